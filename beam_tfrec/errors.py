@@ -1,0 +1,60 @@
+"""The errors that users see, each with the command's exit status."""
+
+import difflib
+from collections.abc import Iterable
+
+from beam_tfrec.reports import BuildReport
+
+
+class Error(Exception):
+    """The base of all our errors. One that `build` raises carries the build's `report`."""
+
+    exit_status = 3
+    report: BuildReport | None = None
+
+
+class DataError(Error):
+    """The data failed a check: a refused build, a damaged shard."""
+
+    exit_status = 1
+
+
+class UsageError(Error, ValueError):
+    """Wrong options, or a manifest that cannot be understood."""
+
+    exit_status = 2
+
+
+class RunError(Error):
+    """Storage or the runner failed. Trying again may help."""
+
+
+class WriteError(RunError):
+    """A file could not be written. Nothing of it is left, so the writer may start it again."""
+
+
+class Reject(Exception):
+    """One row cannot become a record. The same row and files always give the same reject."""
+
+    def __init__(self, reason: str, detail: str) -> None:
+        super().__init__(reason, detail)
+        self.reason = reason
+        self.detail = detail
+        self.path = ""
+        self.view = 0
+
+    def __str__(self) -> str:
+        return f"{self.path}: {self.detail}" if self.path else self.detail
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """A sentence that offers the choice nearest to a mistyped word, or nothing."""
+    by_folded = {choice.casefold(): choice for choice in choices}
+    nearest = difflib.get_close_matches(word.casefold(), by_folded, n=1)
+    return f' Did you mean "{by_folded[nearest[0]]}"?' if nearest else ""
+
+
+def quoted(value: object) -> str:
+    """Users' text for a message: on one line, and short."""
+    text = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(value)[:200])
+    return f'"{text}"'

@@ -1,0 +1,68 @@
+"""Live news from a job for whoever shows progress. Results never depend on it."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+
+class Phase(NamedTuple):
+    name: str
+    total: int | None = None
+
+
+class Advance(NamedTuple):
+    amount: int
+
+
+class Notice(NamedTuple):
+    text: str
+
+
+class Task(NamedTuple):
+    """What a worker has begun, so that it can be named if the worker dies."""
+
+    name: str
+
+
+Event = Phase | Advance | Notice | Task
+Listener = Callable[[Event], None]
+
+listeners: list[Listener] = []
+
+
+def emit(event: Event) -> None:
+    for listener in listeners:
+        listener(event)
+
+
+@contextmanager
+def listening(listener: Listener) -> Iterator[None]:
+    listeners.append(listener)
+    try:
+        yield
+    finally:
+        listeners.remove(listener)
+
+
+class Meter:
+    """Counts finished work, and reports it a few times a second."""
+
+    def __init__(self) -> None:
+        self._count = 0
+        self._due = time.monotonic()
+
+    def __enter__(self) -> "Meter":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        emit(Advance(self._count))
+
+    def advance(self, amount: int = 1) -> bool:
+        """True when it has reported: a good moment for other periodic work."""
+        self._count += amount
+        if (now := time.monotonic()) < self._due:
+            return False
+        emit(Advance(self._count))
+        self._count, self._due = 0, now + 0.2
+        return True

@@ -1,0 +1,13 @@
+"""The sizes past which input is refused. docs/manifests.md lists them."""
+
+MAX_PIXELS = 250_000_000
+MAX_FILE_BYTES = 1 << 30
+# Protobuf writes a message of 2 GiB or more, and then cannot parse it.
+MAX_RECORD_BYTES = 2_000_000_000
+MAX_LINE_CHARACTERS = 16 << 20
+MAX_JSON_DEPTH = 100
+MAX_CLASSES = 1_000_000
+MAX_SPLITS = 1_000
+MAX_VIEWS = 10_000
+# Shard numbers have five digits.
+MAX_SHARDS = 99_999

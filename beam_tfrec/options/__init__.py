@@ -1,0 +1,169 @@
+"""The options of a build: parsed, grouped by the part that uses them, and checked together."""
+
+import dataclasses
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from beam_tfrec.errors import UsageError, quoted, suggest
+from beam_tfrec.options.groups import (
+    Columns,
+    Definition,
+    Guards,
+    Kinds,
+    Labels,
+    Order,
+    Pixels,
+    Running,
+    Storage,
+)
+
+GROUPS: dict[str, Any] = {
+    "columns": Columns,
+    "labels": Labels,
+    "pixels": Pixels,
+    "storage": Storage,
+    "kinds": Kinds,
+    "order": Order,
+    "guards": Guards,
+    "running": Running,
+}
+
+
+def definitions(group: Any) -> dict[str, Definition]:
+    return {field.name: field.metadata["definition"] for field in dataclasses.fields(group)}
+
+
+DEFINITIONS = {name: it for group in GROUPS.values() for name, it in definitions(group).items()}
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+@dataclass(frozen=True)
+class Options:
+    columns: Columns
+    labels: Labels
+    pixels: Pixels
+    storage: Storage
+    kinds: Kinds
+    order: Order
+    guards: Guards
+    running: Running
+    given: dict[str, Any]
+    """The options that were set, as JSON values that `parse` accepts."""
+
+    @classmethod
+    def parse(cls, keywords: Mapping[str, Any]) -> "Options":
+        given = {name: value for name, value in keywords.items() if value is not None}
+        parsed = {name: _parse_one(name, value) for name, value in given.items()}
+        if parsed.get("schema") == "model-garden":
+            parsed.setdefault("image_encoding", "original")
+        groups = {
+            title: group(**{name: parsed[name] for name in definitions(group) if name in parsed})
+            for title, group in GROUPS.items()
+        }
+        recorded = {name: _as_json(value, parsed[name]) for name, value in sorted(given.items())}
+        options = cls(**groups, given=recorded)
+        for reason in _contradictions(options):
+            raise UsageError(reason)
+        return options
+
+
+def _parse_one(name: str, value: Any) -> Any:
+    if name not in DEFINITIONS:
+        raise UsageError(f'There is no option "{name}".{suggest(name, DEFINITIONS)}')
+    try:
+        return DEFINITIONS[name].parse(value)
+    except (ValueError, TypeError) as error:
+        raise UsageError(f"{flag(name)} {quoted(value)}: {error}") from None
+
+
+def _as_json(value: Any, parsed: Any) -> Any:
+    if callable(value):
+        return parsed.name
+    if isinstance(parsed, bool | int):
+        return parsed
+    if isinstance(value, Mapping):
+        return {str(name): str(share) for name, share in value.items()}
+    if isinstance(value, list | tuple):
+        return [str(part) for part in value]
+    return os.fspath(value) if isinstance(value, os.PathLike) else str(value)
+
+
+# Pairs that cannot both be set, with the reason.
+_EXCLUSIVE = [
+    ("num_shards", "shard_size", "each decides the number of shards"),
+    ("path_column", "path_template", "each says where a row's image is"),
+    ("seed", "no_shuffle", "the seed only orders the shuffle"),
+    ("group_by", "key_column", "a set's key is its group value"),
+    ("group_by", "mask_column", "a set has no single geometry for a mask to follow"),
+    ("group_by", "feature_columns", "a set holds images only"),
+    ("group_by", "array_columns", "a set holds images only"),
+    *[
+        ("binary_record", name, "binary records have no columns")
+        for name in (
+            *definitions(Columns),
+            *("mask_column", "group_by", "feature_columns", "array_columns", "split_by"),
+        )
+        if name != "image_root"
+    ],
+]
+# An option, and the one without which it would do nothing.
+_NEEDS = [("binary_header", "binary_record"), ("ignore_index", "mask_column")]
+_NEEDS += [("label_separator", "multi_label")]
+
+
+def _contradictions(options: Options) -> Iterator[str]:
+    given = {name for name, value in options.given.items() if value not in (False, "none")}
+    for first, second, reason in _EXCLUSIVE:
+        if {first, second} <= given:
+            yield f"{flag(first)} and {flag(second)} cannot be used together: {reason}."
+    for name, needed in _NEEDS:
+        if name in given and needed not in given:
+            yield f"{flag(name)} does nothing without {flag(needed)}."
+    yield from _kind_contradictions(options)
+    yield from _encoding_contradictions(options)
+
+
+def _kind_contradictions(options: Options) -> Iterator[str]:
+    labels, pixels, kinds = options.labels, options.pixels, options.kinds
+    if labels.label_type == "float" and labels.classes:
+        yield "--classes cannot be used with --label-type float: such labels are not classes."
+    if labels.label_type == "float" and labels.multi_label:
+        yield "--multi-label takes classes, not floats. For several targets use --keep-columns."
+    if kinds.combine != "none" and not kinds.group_by:
+        yield "--combine needs --group-by, which says what rows form a set."
+    if kinds.combine != "none" and not (pixels.resize and pixels.resize.is_fixed):
+        yield "--combine needs views of one size: add --resize crop:HxW, pad:HxW or stretch:HxW."
+    if kinds.feature_columns and "features" in dict(kinds.array_columns):
+        yield '--feature-columns makes the array "features": give the other one another name.'
+    if pixels.resize and pixels.resize.height * pixels.resize.width > options.guards.max_pixels:
+        yield "--resize asks for more pixels than --max-pixels allows."
+    if layout := kinds.binary_record:
+        label = layout.field("label")
+        if label and label.shape not in ((), (1,)) and not labels.multi_label:
+            yield "The layout's label has several values: add --multi-label, or rename the field."
+        if not layout.field("image"):
+            for name in ("resize", "channels", "dtype", "background", "image_encoding", "schema"):
+                if name in options.given:
+                    yield f'{flag(name)} is for images, and the layout has no field "image".'
+
+
+def _encoding_contradictions(options: Options) -> Iterator[str]:
+    pixels, storage, kinds = options.pixels, options.storage, options.kinds
+    encoding = storage.image_encoding
+    if "quality" in options.given and encoding != "jpeg":
+        yield "--quality does nothing without --image-encoding jpeg."
+    if encoding == "jpeg" and pixels.channels == "rgba":
+        yield "JPEG has no alpha channel: use --image-encoding png with --channels rgba."
+    if encoding == "jpeg" and pixels.dtype == "uint16":
+        yield "JPEG holds 8-bit samples: use --image-encoding png with --dtype uint16."
+    if encoding != "raw" and pixels.dtype == "float32":
+        yield "JPEG and PNG hold no floats: use --image-encoding raw with --dtype float32."
+    if storage.schema == "model-garden" and encoding == "raw":
+        yield "The model garden reads encoded images: leave out --image-encoding raw."
+    if storage.schema == "model-garden" and kinds.group_by and kinds.combine == "none":
+        yield "The model garden reads one image from a record: add --combine to --group-by."

@@ -1,0 +1,80 @@
+"""The layout of a fixed-length binary record, as --binary-record spells it."""
+
+import math
+import re
+from typing import Any, NamedTuple
+
+from beam_tfrec.errors import suggest
+from beam_tfrec.limits import MAX_FILE_BYTES
+from beam_tfrec.options.values import array_name
+
+_TYPES = [f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)]
+_TYPES += ["float16", "float32", "float64"]
+_FIELD = re.compile(r"(\w+):([<>]?)([a-z]+\d*)(?:\[(\d+(?:,\d+)*)\])?(chw|hwc)?")
+_USUAL_DEPTHS = (1, 3, 4)
+PADDING = "_"
+
+
+class Field(NamedTuple):
+    name: str
+    dtype: str
+    """NumPy's spelling, with the byte order: <f4."""
+    shape: tuple[int, ...]
+    offset: int
+    planar: bool
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape) * int(self.dtype[2:])
+
+
+class BinaryLayout(NamedTuple):
+    fields: tuple[Field, ...]
+
+    @property
+    def size(self) -> int:
+        return sum(field.size for field in self.fields)
+
+    def field(self, name: str) -> Field | None:
+        return next((field for field in self.fields if field.name == name), None)
+
+
+def binary_layout(value: Any) -> BinaryLayout:
+    fields: list[Field] = []
+    for part in re.split(r",(?![^\[]*\])", str(value).replace(" ", "")):
+        field = _field(part, offset=sum(field.size for field in fields))
+        if field.name != PADDING and any(field.name == other.name for other in fields):
+            raise ValueError(f'two fields are called "{field.name}"')
+        fields.append(field)
+    layout = BinaryLayout(tuple(fields))
+    if all(field.name in ("label", PADDING) for field in fields):
+        raise ValueError("the layout has no field but the label")
+    if layout.size > MAX_FILE_BYTES:
+        raise ValueError(f"a record may have {MAX_FILE_BYTES:,} bytes, not {layout.size:,}")
+    return layout
+
+
+def _field(spelled: str, offset: int) -> Field:
+    found = _FIELD.fullmatch(spelled)
+    if not found:
+        raise ValueError(f'"{spelled}" is no field: write label:int32 or features:float32[10]')
+    name, order, kind, sizes, axes = found.groups()
+    if kind not in _TYPES:
+        raise ValueError(f'"{kind}" is no type: use {", ".join(_TYPES)}.{suggest(kind, _TYPES)}')
+    shape = tuple(map(int, sizes.split(","))) if sizes else ()
+    if 0 in shape:
+        raise ValueError(f'"{spelled}" holds no values')
+    if name not in ("label", "image", PADDING):
+        array_name(name)
+    dtype = f"{order or '<'}{kind[0]}{int(kind.lstrip('floatuin')) // 8}"
+    return Field(name, dtype, shape, offset, name == "image" and _is_planar(spelled, shape, axes))
+
+
+def _is_planar(spelled: str, shape: tuple[int, ...], axes: str | None) -> bool:
+    if len(shape) not in (2, 3):
+        raise ValueError(f'"{spelled}" needs a height and a width, as in image:uint8[3,32,32]')
+    if len(shape) == 2 or axes:
+        return len(shape) == 3 and axes == "chw"
+    if (shape[0] in _USUAL_DEPTHS) == (shape[2] in _USUAL_DEPTHS):
+        raise ValueError(f"say where the channels are: {spelled}chw or {spelled}hwc")
+    return shape[0] in _USUAL_DEPTHS

@@ -1,0 +1,45 @@
+"""The --config file: the options of `build` under the same names, in TOML."""
+
+import tomllib
+from typing import Any, NamedTuple
+
+from beam_tfrec import storage
+from beam_tfrec.errors import UsageError
+from beam_tfrec.options import DEFINITIONS
+from beam_tfrec.storage import paths
+
+
+class Config(NamedTuple):
+    folder: str
+    """Relative paths in the file start here, since a scheduler's working folder is anywhere."""
+    manifests: list[str]
+    output: str | None
+    options: dict[str, Any]
+    beam_flags: list[str]
+
+
+def read_config(file: paths.PathLike) -> Config:
+    path = paths.absolute(file)
+    try:
+        loaded = tomllib.loads(storage.read(path).decode("utf-8-sig"))
+    except FileNotFoundError:
+        raise UsageError(f"--config: there is no file {path}.") from None
+    except ValueError as error:
+        raise UsageError(f"{path} is not valid TOML: {error}") from None
+    folder = paths.parent(path)
+    settings = {name.replace("-", "_"): value for name, value in loaded.items()}
+    for name in {"output", "image_root", "classes"} & settings.keys():
+        settings[name] = paths.absolute(str(settings[name]), folder)
+    module, _, function = str(settings.get("transform", "")).rpartition(":")
+    beside = paths.absolute(module.removesuffix(".py") + ".py", folder)
+    if module and storage.stat(beside):
+        settings["transform"] = f"{beside}:{function}"
+    manifests = _listed(settings.pop("manifests", []))
+    output = settings.pop("output", None)
+    options = {name: settings.pop(name) for name in DEFINITIONS if name in settings}
+    beam_flags = [f"--{name}={part}" for name, value in settings.items() for part in _listed(value)]
+    return Config(folder, manifests, output, options, beam_flags)
+
+
+def _listed(value: Any) -> list[str]:
+    return [str(part) for part in (value if isinstance(value, list) else [value])]

@@ -1,0 +1,90 @@
+"""The user's --transform function, in a form that travels to workers."""
+
+import functools
+import hashlib
+import importlib.util
+import inspect
+import os
+import sys
+import sysconfig
+import types
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+Function = Callable[[dict[str, Any]], Any]
+
+
+@dataclass(frozen=True)
+class Transform:
+    """The module's source is carried along, so what runs is what `digest` describes."""
+
+    name: str
+    digest: str
+    source: str = field(default="", repr=False)
+    file: str = field(default="", repr=False)
+    given: Function | None = field(default=None, repr=False)
+
+    def function(self) -> Function:
+        return self.given or _load(self.name, self.source, self.file)
+
+
+def transform(value: Any) -> Transform:
+    if callable(value):
+        name = f"{value.__module__}:{getattr(value, '__qualname__', type(value).__name__)}"
+        # What a closure or a notebook's function depends on cannot be seen, so nothing is reused.
+        return Transform(name, os.urandom(16).hex(), given=value)
+    module, _, attribute = str(value).rpartition(":")
+    if not module or not attribute:
+        raise ValueError("expected module:function, as in preprocess:sharpen")
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
+    try:
+        file = _find(module)
+        with open(file, "rb") as opened:
+            source = importlib.util.decode_source(opened.read())
+        function = _load(str(value), source, file)
+    except Exception as error:
+        raise ValueError(f"it cannot be loaded: {type(error).__name__}: {error}") from error
+    if not callable(function):
+        raise ValueError(f"{attribute} is not a function")
+    digest = hashlib.sha256(source.encode())
+    for helper in sorted(_own_files(getattr(function, "__globals__", {}), {file}) - {file}):
+        with open(helper, "rb") as opened:
+            digest.update(opened.read())
+    return Transform(str(value), digest.hexdigest(), source, file)
+
+
+def _find(module: str) -> str:
+    if module.endswith(".py"):
+        return os.path.abspath(module)
+    importlib.invalidate_caches()
+    spec = importlib.util.find_spec(module)
+    if spec is None or not (spec.origin or "").endswith(".py"):
+        raise ModuleNotFoundError(f"no Python module {module} in this folder or on PYTHONPATH")
+    return str(spec.origin)
+
+
+@functools.cache
+def _load(name: str, source: str, file: str) -> Any:
+    module_name, _, attribute = name.rpartition(":")
+    module = types.ModuleType(f"_transform_{hashlib.sha256(source.encode()).hexdigest()[:12]}")
+    module.__file__ = file
+    if not module_name.endswith(".py"):
+        is_package = file.endswith("__init__.py")
+        module.__package__ = module_name if is_package else module_name.rpartition(".")[0]
+    sys.modules[module.__name__] = module
+    exec(compile(source, file, "exec"), module.__dict__)
+    return functools.reduce(getattr, attribute.split("."), module)
+
+
+def _own_files(namespace: dict[str, Any], found: set[str]) -> set[str]:
+    """The files of the user's own modules that a namespace draws on, however indirectly."""
+    installed = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+    for value in list(namespace.values()):
+        module = inspect.getmodule(value)
+        file = getattr(module, "__file__", None) or ""
+        if file.endswith(".py") and file not in found and not file.startswith(installed):
+            found.add(file)
+            _own_files(vars(module), found)
+    return found

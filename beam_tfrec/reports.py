@@ -1,0 +1,84 @@
+"""What a build or a validation tells its caller."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True, kw_only=True)
+class Problem:
+    """One thing that is wrong with a shard, or with one record of it (counted from 0)."""
+
+    shard: str
+    message: str
+    record: int | None = None
+    key: str | None = None
+
+    def __str__(self) -> str:
+        record = "" if self.record is None else f", record {self.record}"
+        key = "" if self.key is None else f" (key {self.key})"
+        return f"{self.shard}{record}{key}: {self.message}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class ValidationReport:
+    """`problems` lists the first few of each shard; `problem_count` counts them all."""
+
+    records: int = 0
+    shards: int = 0
+    problems: list[Problem] = field(default_factory=list)
+    problem_count: int = 0
+    compared: int = 0
+    """The records that were compared with their sources."""
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def ok(self) -> bool:
+        return not self.problems
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"ok": self.ok, **asdict(self)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class BuildReport:
+    """The outcome of a build.
+
+    `status` is published, unchanged, refused, failed or dry-run. Once a build has got through its
+    rows, rows = written + rejected + duplicates + skipped, and written = decoded + reused. Those
+    count rows of the manifests; `records` counts Examples.
+    """
+
+    status: str
+    version: str | None = None
+    path: str | None = None
+    rows: int = 0
+    written: int = 0
+    rejected: int = 0
+    duplicates: int = 0
+    skipped: int = 0
+    records: int = 0
+    decoded: int = 0
+    reused: int = 0
+    unlabelled: int = 0
+    passed_over: int = 0
+    shards: int = 0
+    bytes: int = 0
+    splits: dict[str, int] = field(default_factory=dict)
+    classes: dict[str, int] = field(default_factory=dict)
+    reject_reasons: dict[str, int] = field(default_factory=dict)
+    rejects_path: str | None = None
+    conversions: dict[str, int] = field(default_factory=dict)
+    detected: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    error: str | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+def spell_bytes(size: float) -> str:
+    for unit in ("bytes", "KB", "MB", "GB", "TB"):
+        if size < 999.5 or unit == "TB":
+            break
+        size /= 1000
+    return f"{size:.{int(size < 9.95 and unit != 'bytes')}f} {unit}"

@@ -1,0 +1,50 @@
+"""Files on local disks, S3 and GCS behind one set of functions.
+
+A missing file is a FileNotFoundError. Any other fault is retried with back-off where that can help,
+and then becomes a RunError, so that it is never taken for bad data.
+"""
+
+from beam_tfrec.storage.files import (
+    back_off,
+    children,
+    clone,
+    configure,
+    create,
+    delete,
+    link,
+    open_read,
+    read,
+    read_range,
+    read_stamped,
+    remove_empty_folders,
+    stat,
+    swap,
+    write,
+)
+from beam_tfrec.storage.search import expand, is_folder, near_match, walk
+from beam_tfrec.storage.store import Child, Stat, TooLarge
+
+__all__ = [
+    "Child",
+    "Stat",
+    "TooLarge",
+    "back_off",
+    "children",
+    "clone",
+    "configure",
+    "create",
+    "delete",
+    "expand",
+    "is_folder",
+    "link",
+    "near_match",
+    "open_read",
+    "read",
+    "read_range",
+    "read_stamped",
+    "remove_empty_folders",
+    "stat",
+    "swap",
+    "walk",
+    "write",
+]

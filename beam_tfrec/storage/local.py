@@ -1,0 +1,149 @@
+"""Local and mounted disks."""
+
+import errno
+import fcntl
+import os
+import shutil
+import stat
+import uuid
+from collections.abc import Iterator
+from contextlib import suppress
+
+from beam_tfrec.storage.store import Child, Stat, Store, TooLarge
+
+_NO_SUCH_FILE = {errno.ENOTDIR, errno.ENAMETOOLONG, errno.ELOOP}
+_NOT_SUPPORTED = {errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.ENOLCK}
+
+
+class LocalStore(Store):
+    attempts = 3
+    faults = (OSError,)
+    # After a failed fsync the kernel may drop the data and let a second fsync succeed.
+    can_repeat_commit = False
+
+    def stat(self, path: str) -> Stat:
+        try:
+            return _stat_of_file(os.stat(path), path)
+        except (OSError, ValueError) as error:
+            raise _as_missing(error, path) from None
+
+    def read(self, path: str, limit: int) -> tuple[bytes, str]:
+        descriptor = _open(path)
+        try:
+            # Stamped before it is read: a file rewritten meanwhile looks changed next time.
+            found = _stat_of_file(os.fstat(descriptor), path)
+            if found.size > limit:
+                raise TooLarge(found)
+            return _read_at(descriptor, 0, found.size), found.stamp
+        finally:
+            os.close(descriptor)
+
+    def read_range(self, path: str, offset: int, length: int) -> bytes:
+        descriptor = _open(path)
+        try:
+            return _read_at(descriptor, offset, length)
+        finally:
+            os.close(descriptor)
+
+    def children(self, folder: str) -> Iterator[Child]:
+        with suppress(FileNotFoundError, NotADirectoryError), os.scandir(folder) as entries:
+            for entry in entries:
+                is_folder = os.path.isdir(entry.path) if entry.is_symlink() else entry.is_dir()
+                yield Child(entry.name, is_folder)
+
+    def scratch_path(self, path: str) -> str:
+        folder, name = os.path.split(path)
+        _make_folder(folder)
+        return os.path.join(folder, f".{name}.{uuid.uuid4().hex[:12]}.tmp")
+
+    def commit(self, scratch: str, path: str) -> None:
+        _sync(scratch)
+        os.replace(scratch, path)
+        _sync(os.path.dirname(path))
+
+    def clone(self, source: str, path: str) -> None:
+        scratch = self.scratch_path(path)
+        try:
+            try:
+                os.link(source, scratch)
+            except OSError:
+                shutil.copyfile(source, scratch)
+            self.commit(scratch, path)
+        finally:
+            self.delete(scratch)
+
+    def swap(self, path: str, expected: str | None, data: bytes) -> None:
+        scratch = self.scratch_path(path)
+        folder = os.open(os.path.dirname(path), os.O_RDONLY)
+        try:
+            try:
+                fcntl.flock(folder, fcntl.LOCK_EX)
+            except OSError as error:
+                if error.errno not in {*_NOT_SUPPORTED, errno.EBADF}:
+                    raise
+            if (self.stat(path).stamp if os.path.exists(path) else None) == expected:
+                with open(scratch, "wb") as file:
+                    file.write(data)
+                self.commit(scratch, path)
+        finally:
+            os.close(folder)
+            self.delete(scratch)
+
+    def delete(self, path: str) -> None:
+        with suppress(FileNotFoundError):
+            os.unlink(path)
+
+    def link(self, path: str, target: str) -> None:
+        scratch = self.scratch_path(path)
+        try:
+            os.symlink(target, scratch)
+            os.replace(scratch, path)
+        finally:
+            self.delete(scratch)
+
+
+def _open(path: str) -> int:
+    try:
+        # Without O_NONBLOCK a named pipe would hang the worker.
+        return os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    except (OSError, ValueError) as error:
+        raise _as_missing(error, path) from None
+
+
+def _read_at(descriptor: int, offset: int, length: int) -> bytes:
+    data = os.pread(descriptor, length, offset)
+    while len(data) < length:
+        if not (more := os.pread(descriptor, length - len(data), offset + len(data))):
+            break
+        data += more
+    return data
+
+
+def _as_missing(error: OSError | ValueError, path: str) -> Exception:
+    if isinstance(error, ValueError) or error.errno in _NO_SUCH_FILE:
+        return FileNotFoundError(path)
+    return error
+
+
+def _stat_of_file(found: os.stat_result, path: str) -> Stat:
+    if not stat.S_ISREG(found.st_mode):
+        raise FileNotFoundError(path)
+    return Stat(found.st_size, f"{found.st_size}:{found.st_mtime_ns}")
+
+
+def _make_folder(folder: str) -> None:
+    if not os.path.isdir(folder):
+        _make_folder(os.path.dirname(folder))
+        os.makedirs(folder, exist_ok=True)
+        _sync(os.path.dirname(folder))
+
+
+def _sync(path: str) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in _NOT_SUPPORTED:
+            raise
+    finally:
+        os.close(descriptor)

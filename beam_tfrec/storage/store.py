@@ -1,0 +1,66 @@
+"""What every kind of storage provides."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import NamedTuple
+
+
+class Stat(NamedTuple):
+    size: int
+    stamp: str
+    """Changes when the content does: size and time, an ETag, a generation."""
+
+
+class Child(NamedTuple):
+    name: str
+    is_folder: bool
+
+
+class TooLarge(Exception):
+    def __init__(self, stat: Stat) -> None:
+        super().__init__(stat)
+        self.stat = stat
+
+
+class Store(ABC):
+    """Paths are literal, never patterns. A missing file is always a FileNotFoundError."""
+
+    attempts: int
+    can_repeat_commit = True
+    faults: tuple[type[Exception], ...]
+    """The errors that mean storage failed."""
+
+    def is_transient(self, fault: Exception) -> bool:
+        return True
+
+    @abstractmethod
+    def stat(self, path: str) -> Stat: ...
+
+    @abstractmethod
+    def read(self, path: str, limit: int) -> tuple[bytes, str]:
+        """The content and its stamp, in one request. Raises TooLarge past `limit` bytes."""
+
+    @abstractmethod
+    def read_range(self, path: str, offset: int, length: int) -> bytes: ...
+
+    @abstractmethod
+    def children(self, folder: str) -> Iterator[Child]: ...
+
+    @abstractmethod
+    def scratch_path(self, path: str) -> str:
+        """A new local file in which to prepare the content of `path`."""
+
+    @abstractmethod
+    def commit(self, scratch: str, path: str) -> None:
+        """Makes the scratch file appear at `path`, whole and durable, or not at all."""
+
+    @abstractmethod
+    def clone(self, source: str, path: str) -> None:
+        """Gives a file that will never change a second name."""
+
+    @abstractmethod
+    def swap(self, path: str, expected: str | None, data: bytes) -> None:
+        """Writes `data` only if the file's stamp is `expected` (None: if there is no file)."""
+
+    @abstractmethod
+    def delete(self, path: str) -> None: ...

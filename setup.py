@@ -1,0 +1,37 @@
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+setup(
+    name="beam_tfrec",
+    version="1.0.0",
+    description="Turn manifests of images and labels into validated, sharded TFRecords.",
+    long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    python_requires=">=3.11",
+    packages=find_packages(include=["beam_tfrec*"]),
+    package_data={"beam_tfrec": ["py.typed", "inspection/*.css"]},
+    entry_points={"console_scripts": ["beam-tfrec = beam_tfrec.cli.main:run"]},
+    install_requires=[
+        "apache-beam>=2.77,<3",
+        "crc32c>=2.7",
+        "imagecodecs>=2025.3.30",
+        "isal>=1.7",
+        "numpy>=1.26",
+        "opencv-python-headless>=4.10,<6",
+        "openpyxl>=3.1",
+        "pillow>=11.3",
+        "protobuf>=4.25",
+        "psutil>=5.9",
+        "pyarrow>=14",
+        "rich>=13",
+        "simplejpeg>=1.8",
+        "tifffile>=2025.3.30",
+        "xxhash>=3.4",
+    ],
+    extras_require={
+        "aws": ["boto3>=1.36"],
+        "gcp": ["apache-beam[gcp]", "google-cloud-storage>=2.18"],
+        "tf": ["tensorflow>=2.16"],
+    },
+)
