@@ -1,0 +1,167 @@
+"""Writing and reading whole TFRecord files."""
+
+import threading
+from collections.abc import Generator, Iterator, Sequence
+from typing import BinaryIO, Generic, TypeVar
+
+import xxhash
+
+from beam_tfrec import storage
+from beam_tfrec.errors import DataError, UsageError
+from beam_tfrec.records import framing
+from beam_tfrec.records.compression import Deflater, detect, inflated
+from beam_tfrec.records.framing import Buffer, Damage, Frame
+from beam_tfrec.storage import paths
+
+T = TypeVar("T")
+
+_JOIN_BELOW_BYTES = 1 << 15
+
+
+class Digest:
+    """The size and hash of a file's bytes as they are stored."""
+
+    def __init__(self, data: bytes = b"") -> None:
+        self._hash = xxhash.xxh3_128(data)
+        self.size = len(data)
+
+    def update(self, data: Buffer) -> None:
+        self._hash.update(data)
+        self.size += len(data)
+
+    def __str__(self) -> str:
+        return f"xxh3-128:{self._hash.hexdigest()}"
+
+
+class RecordWriter:
+    """Frames records into a file. A record comes in pieces, so that pixels are not copied."""
+
+    def __init__(self, file: BinaryIO, compression: str) -> None:
+        self._file = file
+        self._deflater = None if compression == "none" else Deflater(compression, self._store)
+        self._write = self._deflater.write if self._deflater else self._store
+        self.digest = Digest()
+        self.records = 0
+        self.offset = 0
+        """Where the next record starts, before compression."""
+
+    def write(self, pieces: Sequence[Buffer]) -> int:
+        """Appends one record and returns its CRC."""
+        length = sum(map(len, pieces))
+        if length < _JOIN_BELOW_BYTES:
+            payload = b"".join(pieces)
+            crc = framing.masked_crc((payload,))
+            self._write(b"".join((framing.header(length), payload, framing.footer(crc))))
+        else:
+            crc = framing.masked_crc(pieces)
+            for piece in (framing.header(length), *pieces, framing.footer(crc)):
+                self._write(piece)
+        self.records += 1
+        self.offset += length + framing.OVERHEAD_BYTES
+        return crc
+
+    def finish(self) -> None:
+        if self._deflater:
+            self._deflater.finish()
+
+    def _store(self, data: Buffer) -> None:
+        self.digest.update(data)
+        self._file.write(data)
+
+
+class RecordFile:
+    """An open TFRecord file, read forwards. Its compression is known from its bytes."""
+
+    def __init__(self, path: str, digest: Digest | None = None) -> None:
+        """`digest` is fed every stored byte that is read."""
+        self._file = storage.open_read(path)
+        self._digest = digest
+        self.compression = detect(self._file.peek(framing.HEADER_BYTES))
+        self._content = inflated(self if digest else self._file, self.compression)
+        self.offset = 0
+
+    def __enter__(self) -> "RecordFile":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._file.close()
+
+    def read(self, size: int) -> bytes:
+        """The next stored bytes."""
+        data = self._file.read(size)
+        if self._digest:
+            self._digest.update(data)
+        return data
+
+    def drain(self) -> None:
+        """Reads to the end, which completes the digest."""
+        while self.read(1 << 20):
+            pass
+
+    def frames(self) -> Iterator[Frame]:
+        return framing.read_frames(self._content)
+
+    def can_reach(self, offset: int) -> bool:
+        return self.compression == "none" or offset >= self.offset
+
+    def frame_at(self, offset: int) -> Frame:
+        """The record at an offset that `can_reach` allows."""
+        if self.compression == "none":
+            self._file.seek(offset)
+        else:
+            while skipped := self._content.read(min(offset - self.offset, 1 << 20)):
+                self.offset += len(skipped)
+        frame = next(framing.read_frames(self._content, offset), None)
+        if frame is None:
+            raise Damage(f"the file is cut: it ends before the record at offset {offset}.")
+        self.offset = offset + len(frame.payload) + framing.OVERHEAD_BYTES
+        return frame
+
+
+def digest_of(path: str) -> Digest:
+    digest = Digest()
+    with RecordFile(path, digest) as file:
+        file.drain()
+    return digest
+
+
+class SharedIterator(Generic[T]):
+    """An iterator that threads can share: each value is handed out once."""
+
+    def __init__(self, values: Iterator[T]) -> None:
+        self._values = values
+        self._lock = threading.Lock()
+
+    def __iter__(self) -> "SharedIterator[T]":
+        return self
+
+    def __next__(self) -> T:
+        with self._lock:
+            return next(self._values)
+
+
+def payloads(path: str) -> Generator[bytes, None, None]:
+    count = 0
+    try:
+        with RecordFile(path) as file:
+            for frame in file.frames():
+                if frame.stored_crc != frame.actual_crc:
+                    raise Damage(frame.fault)
+                yield frame.payload
+                count += 1
+    except Damage as damage:
+        raise DataError(f"{path}, record {count}: {damage}") from None
+
+
+def read_records(path: paths.PathLike) -> Iterator[bytes]:
+    """The bytes of each record of any TFRecord file, compressed or not.
+
+    Both CRCs are checked: a damaged or cut file raises DataError. Threads may share the iterator.
+    """
+    file = paths.absolute(path)
+    if storage.stat(file) is None:
+        raise UsageError(f"There is no file {file}.")
+    return SharedIterator(payloads(file))
