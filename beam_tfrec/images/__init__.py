@@ -1,0 +1,1 @@
+"""Bytes of an image file to an upright height x width x depth array, and back."""

@@ -1,0 +1,108 @@
+"""--image-encoding: pixels to the bytes that a record stores, and back."""
+
+from typing import NamedTuple
+
+import imagecodecs
+import numpy as np
+import simplejpeg
+
+from beam_tfrec.errors import Reject
+from beam_tfrec.images import geometry, jpeg
+from beam_tfrec.images.convert import convert
+from beam_tfrec.images.decode import decode_known, header_of
+from beam_tfrec.images.formats import format_of
+from beam_tfrec.images.picture import Array
+from beam_tfrec.options.groups import Pixels
+
+_JPEG_LONGEST_SIDE = 65_500
+_PNG_LONGEST_SIDE = 1_000_000
+_CHANNELS = {1: "gray", 3: "rgb", 4: "rgba"}
+
+
+class Stored(NamedTuple):
+    data: bytes | memoryview
+    format: str
+    """raw, jpeg or png."""
+    shape: tuple[int, ...]
+    dtype: str
+
+
+_DTYPE_NAMES: dict[np.dtype[np.generic], str] = {}
+
+
+def raw(array: Array) -> Stored:
+    """Row-major and little-endian, without a copy where the array already is."""
+    if array.dtype not in _DTYPE_NAMES:
+        # NumPy works the name out anew each time, which takes longer than all the rest of this.
+        _DTYPE_NAMES[array.dtype] = array.dtype.name
+    ordered = (
+        array if array.itemsize == 1 else array.astype(array.dtype.newbyteorder("<"), copy=False)
+    )
+    data = np.ascontiguousarray(ordered).data.cast("B") if array.size else b""
+    return Stored(data, "raw", array.shape, _DTYPE_NAMES[array.dtype])
+
+
+def encode(pixels: Array, format: str, quality: int = 95) -> Stored:
+    if format == "raw":
+        return raw(pixels)
+    if pixels.shape[2] == 2:
+        # TensorFlow decodes to 1, 3 or 4 channels.
+        pixels = pixels[:, :, [0, 0, 0, 1]]
+    pixels = np.ascontiguousarray(pixels)
+    height, width, depth = pixels.shape
+    dtype = pixels.dtype.name
+    if format == "jpeg":
+        fits = dtype == "uint8" and depth < 4 and max(height, width) <= _JPEG_LONGEST_SIDE
+    else:
+        fits = (
+            dtype in ("uint8", "uint16") and depth < 5 and max(height, width) <= _PNG_LONGEST_SIDE
+        )
+    if not fits:
+        raise Reject(
+            "cannot_encode",
+            f"{format.upper()} cannot hold {height} x {width} x {depth} {dtype}. "
+            "Use --image-encoding raw.",
+        )
+    data = jpeg.encode(pixels, quality) if format == "jpeg" else imagecodecs.png_encode(pixels, 3)
+    return Stored(data, format, pixels.shape, dtype)
+
+
+def original(data: bytes, options: Pixels, max_pixels: int, notes: set[str]) -> Stored | None:
+    """The file itself, checked, if TensorFlow decodes it to just what the options ask for."""
+    format = format_of(data)
+    header = header_of(data, format, max_pixels)
+    if header is None or header.orientation != 1 or not header.is_common or header.gaps:
+        return None
+    size = header[:2]
+    if options.resize and geometry.place(*size, options.resize) != (size, size):
+        return None
+    depth = {"gray": 1, "rgb": 3, "rgba": 4, "keep": header.depth}[options.channels]
+    own_dtype = "uint16" if header.bits == 16 else "uint8"
+    dtype = own_dtype if options.dtype == "keep" else options.dtype
+    if format == "jpeg":
+        if dtype != "uint8" or header.depth == 4 or depth == 4:
+            return None
+        notes.update(jpeg.check(data, header))
+        if depth < header.depth:
+            notes.add("color_dropped")
+    else:
+        # TensorFlow scales when it widens, rounds grey its own way, and cannot blend.
+        widens = (own_dtype, dtype) == ("uint8", "uint16")
+        blends = options.background and header.depth in (2, 4)
+        if widens or blends or depth == 2 or (depth == 1 and header.depth > 2) or header.has_frames:
+            return None
+        convert(decode_known(data, format, header, max_pixels), options, notes)
+    return Stored(data, format, (*size, depth), dtype)
+
+
+def decode_stored(data: bytes, depth: int, dtype: str) -> Array:
+    """What TensorFlow gets from a record's JPEG or PNG with `channels=depth`."""
+    format = format_of(data)
+    header = header_of(data, format, 1 << 40)
+    picture = decode_known(data, format, header, 1 << 40)
+    picture.orientation = 1
+    if format == "jpeg" and depth == 1 and picture.pixels.shape[2] == 3 and not picture.notes:
+        grey: Array = simplejpeg.decode_jpeg(data, "GRAY", strict=False)
+        return grey
+    options = Pixels(channels=_CHANNELS.get(depth, "keep"), dtype=dtype)
+    return np.require(convert(picture, options, set())[0], requirements=["C", "W"])

@@ -1,0 +1,64 @@
+"""Knows a file's format from its first bytes."""
+
+import re
+
+from beam_tfrec.errors import Reject
+
+SNIFF_BYTES = 256
+
+_READ = {
+    "jpeg": rb"\xff\xd8\xff",
+    "png": rb"\x89PNG\r\n\x1a\n",
+    "gif": rb"GIF8[79]a",
+    "webp": rb"RIFF....WEBP",
+    "bmp": rb"BM.{12}[\x0c-\x7c]\0\0\0",
+    "tiff": rb"II[*+]\0|MM\0[*+]",
+    "avif": rb"....ftyp(?:....){0,8}?avi[fs]",
+    "jpeg2000": rb"\0\0\0\x0cjP  \r\n\x87\n|\xff\x4f\xff\x51",
+    "pnm": rb"P[1-6]\s+[#\d]",
+    "npy": rb"\x93NUMPY",
+}
+_NOT_READ = {
+    "HEIC": rb"....ftyp(?:he[iv][cxms]|m[is]f1)",
+    "JPEG XL": rb"\xff\x0a|\0\0\0\x0cJXL ",
+    "OpenEXR": rb"\x76\x2f\x31\x01",
+    "Photoshop": rb"8BPS",
+    "PDF": rb"%PDF",
+    "SVG": rb"\s*(?:<\?xml[^<]*(?:<![^<]*)*)?<svg",
+    "video": rb"....ftyp|RIFF....AVI |\x1a\x45\xdf\xa3",
+}
+_NOT_IMAGES = {
+    "an HTML page, perhaps the error page of a download": rb"(?i:(?:\xef\xbb\xbf)?\s*<[!a-z])",
+    "a Git LFS pointer: run `git lfs pull`": rb"version https://git-lfs",
+    "an archive: unpack it first": rb"PK\x03\x04|\x1f\x8b\x08",
+}
+_READABLE = re.compile(
+    b"|".join(b"(?P<%s>%s)" % (name.encode(), magic) for name, magic in _READ.items()), re.DOTALL
+)
+
+
+def readable_format(data: bytes) -> str | None:
+    found = _READABLE.match(data)
+    return found.lastgroup if found else None
+
+
+def format_of(data: bytes) -> str:
+    """The name of a format that we read; anything else is a reject that says what it is."""
+    # DICOM's preamble may hold anything, a TIFF header included.
+    is_dicom = data[128:132] == b"DICM"
+    if not is_dicom and (name := readable_format(data)):
+        return name
+    if not data:
+        raise Reject("empty", "the file is empty. Copy or download it again.")
+    if other := "DICOM" if is_dicom else _first_match(_NOT_READ, data):
+        raise Reject(
+            "unsupported_format",
+            f"it is a {other} file, which is not read. Convert it to PNG, TIFF or .npy first.",
+        )
+    what = _first_match(_NOT_IMAGES, data) or f"no known image format: it starts {data[:12]!r}"
+    raise Reject("not_an_image", f"it is {what}.")
+
+
+def _first_match(magics: dict[str, bytes], data: bytes) -> str | None:
+    start = data[:SNIFF_BYTES]
+    return next((name for name, magic in magics.items() if re.match(magic, start, re.DOTALL)), None)

@@ -1,0 +1,105 @@
+"""--resize: one placement, which an image, its mask and its boxes all follow."""
+
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from beam_tfrec.images.convert import rounded
+from beam_tfrec.images.picture import Array
+from beam_tfrec.options.values import Resize
+
+_OPENCV_TYPES = ("uint8", "uint16", "int16", "float32", "float64")
+
+
+class Placement(NamedTuple):
+    """Scale to `scaled`, then centre that on a canvas, which crops or pads it."""
+
+    scaled: tuple[int, int]
+    canvas: tuple[int, int]
+
+    @property
+    def corner(self) -> tuple[int, int]:
+        """Where the scaled image's top left corner lies on the canvas."""
+        (height, width), (canvas_height, canvas_width) = self
+        return int((canvas_height - height) / 2), int((canvas_width - width) / 2)
+
+
+def place(height: int, width: int, resize: Resize) -> Placement:
+    target = (resize.height, resize.width)
+    if resize.mode == "stretch":
+        return Placement(target, target)
+    scales = (resize.height / height, resize.width / width)
+    scale = max(scales) if resize.mode in ("shorter", "crop") else min(scales)
+    scaled = (max(1, round(height * scale)), max(1, round(width * scale)))
+    return Placement(scaled, target if resize.is_fixed else scaled)
+
+
+def jpeg_reduction(height: int, width: int, placement: Placement) -> int:
+    """The most that a JPEG decoder may shrink, leaving a proper filter twice the final size."""
+    spare = min(height / placement.scaled[0], width / placement.scaled[1]) / 2
+    return next((factor for factor in (8, 4, 2) if factor <= spare), 1)
+
+
+def resize_image(pixels: Array, placement: Placement, fill: Array | int) -> Array:
+    return _on_canvas(_scaled(pixels, *placement.scaled), placement, fill)
+
+
+def resize_mask(mask: Array, placement: Placement, ignore_index: int) -> Array:
+    """By nearest neighbour between pixel centres; OpenCV's is off by half a pixel."""
+    rows, columns = (
+        (2 * np.arange(new) + 1) * old // (2 * new)
+        for old, new in zip(mask.shape[:2], placement.scaled, strict=True)
+    )
+    return _on_canvas(mask[rows][:, columns], placement, ignore_index)
+
+
+def move_boxes(boxes: Array, placement: Placement) -> Array:
+    """Normalised [ymin, xmin, ymax, xmax] rows, on the canvas and clipped to it."""
+    scaled, corner, canvas = (
+        np.tile(pair, 2) for pair in (placement.scaled, placement.corner, placement.canvas)
+    )
+    moved: Array = np.clip((boxes * scaled + corner) / canvas, 0, 1)
+    return moved
+
+
+@functools.cache
+def _opencv() -> Any:
+    import cv2
+
+    # Workers already fill the cores.
+    cv2.setNumThreads(1)
+    return cv2
+
+
+def _scaled(pixels: Array, height: int, width: int) -> Array:
+    old_height, old_width, depth = pixels.shape
+    if (old_height, old_width) == (height, width):
+        return pixels
+    if pixels.dtype.name not in _OPENCV_TYPES:
+        return rounded(_scaled(pixels.astype(np.float64), height, width), pixels.dtype)
+    if depth > 4:
+        return np.dstack(
+            [_scaled(pixels[:, :, i : i + 4], height, width) for i in range(0, depth, 4)]
+        )
+    if (height - old_height) * (width - old_width) < 0:
+        # OpenCV averages areas only when neither side grows.
+        return _scaled(
+            _scaled(pixels, min(height, old_height), min(width, old_width)), height, width
+        )
+    cv2 = _opencv()
+    shrinks = height <= old_height and width <= old_width
+    method = cv2.INTER_AREA if shrinks else cv2.INTER_LINEAR_EXACT
+    scaled: Array = cv2.resize(np.ascontiguousarray(pixels), (width, height), interpolation=method)
+    return scaled.reshape(height, width, depth)
+
+
+def _on_canvas(pixels: Array, placement: Placement, fill: Array | int) -> Array:
+    (top, left), (height, width) = placement.corner, placement.canvas
+    visible = pixels[max(0, -top) :, max(0, -left) :][:height, :width]
+    if visible.shape[:2] == placement.canvas:
+        return visible
+    canvas = np.empty((height, width, pixels.shape[2]), pixels.dtype)
+    canvas[:] = fill
+    canvas[top : top + visible.shape[0], left : left + visible.shape[1]] = visible
+    return canvas

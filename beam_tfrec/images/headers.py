@@ -1,0 +1,100 @@
+"""The headers of JPEG and PNG. Asking Pillow costs more than decoding a small image."""
+
+import struct
+from typing import NamedTuple
+
+from beam_tfrec.images.picture import cut, damaged
+
+_JPEG_FRAME_MARKERS = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
+_JPEG_BARE_MARKERS = {0x00, 0x01, *range(0xD0, 0xD9)}
+_PNG_DEPTHS = {0: 1, 2: 3, 3: 3, 4: 2, 6: 4}
+_PNG_CHUNK = struct.Struct(">I4s")
+_PNG_HEADER = struct.Struct(">4sIIBB")
+
+
+class Header(NamedTuple):
+    height: int
+    width: int
+    depth: int
+    bits: int
+    orientation: int
+    is_palette: bool = False
+    has_frames: bool = False
+    is_common: bool = True
+    """False for the kinds of JPEG that TensorFlow may lack: arithmetic, lossless."""
+    gaps: tuple[tuple[int, int], ...] = ()
+    """Ranges of stray bytes between a JPEG's header segments."""
+
+
+def jpeg_header(data: bytes) -> Header:
+    frame = None
+    orientation = None
+    gaps = []
+    position = 2
+    try:
+        while True:
+            if data[position] != 0xFF:
+                gaps.append((position, position := data.index(0xFF, position)))
+            marker = data[position + 1]
+            if marker == 0xFF or marker in _JPEG_BARE_MARKERS:
+                position += 1 if marker == 0xFF else 2
+                continue
+            if marker in (0xDA, 0xD9):
+                break
+            end = position + 2 + (data[position + 2] << 8 | data[position + 3])
+            if marker in _JPEG_FRAME_MARKERS and frame is None:
+                frame = (marker, *struct.unpack_from(">BHHB", data, position + 4))
+            elif marker == 0xE1 and not orientation and data.startswith(b"Exif\0", position + 4):
+                orientation = exif_orientation(data[position + 10 : end])
+            position = end
+    except (IndexError, ValueError, struct.error):
+        raise cut() from None
+    if frame is None:
+        raise damaged("its JPEG header gives no size")
+    marker, bits, height, width, depth = frame
+    return Header(
+        height, width, depth, bits, orientation or 1, False, False, marker <= 0xC2, tuple(gaps)
+    )
+
+
+def png_header(data: bytes) -> Header:
+    """Walks every chunk, since EXIF may follow the pixels and a cut file has no last chunk."""
+    orientation = 1
+    has_frames = has_transparency = False
+    position = 8
+    try:
+        first, width, height, bits, color_type = _PNG_HEADER.unpack_from(data, 12)
+        if first != b"IHDR" or color_type not in _PNG_DEPTHS:
+            raise damaged("its PNG header is not valid")
+        while (chunk := _PNG_CHUNK.unpack_from(data, position))[1] != b"IEND":
+            length, name = chunk
+            if name == b"eXIf":
+                orientation = exif_orientation(data[position + 8 : position + 8 + length])
+            elif name == b"tRNS":
+                has_transparency = color_type < 4
+            elif name == b"acTL":
+                has_frames = int.from_bytes(data[position + 8 : position + 12]) > 1
+            position += length + 12
+    except struct.error:
+        raise cut() from None
+    if position + 12 > len(data):
+        raise cut()
+    depth = _PNG_DEPTHS[color_type] + has_transparency
+    return Header(height, width, depth, bits, orientation, color_type == 3, has_frames)
+
+
+def exif_orientation(exif: bytes) -> int:
+    """The orientation tag of an EXIF block. Like viewers, we take a broken block as upright."""
+    exif = exif.removeprefix(b"Exif\0\0")
+    order = "<" if exif[:2] == b"II" else ">"
+    try:
+        (directory,) = struct.unpack_from(order + "I", exif, 4)
+        (count,) = struct.unpack_from(order + "H", exif, directory)
+        for entry in range(directory + 2, directory + 2 + 12 * count, 12):
+            tag, kind = struct.unpack_from(order + "HH", exif, entry)
+            if tag == 0x0112:
+                (value,) = struct.unpack_from(order + ("I" if kind == 4 else "H"), exif, entry + 8)
+                return int(value) if 1 <= value <= 8 else 1
+    except struct.error:
+        pass
+    return 1

@@ -1,0 +1,88 @@
+"""A file's bytes to the image or the mask that the options ask for."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from beam_tfrec.errors import Reject
+from beam_tfrec.images import geometry
+from beam_tfrec.images.convert import convert, fill_color
+from beam_tfrec.images.decode import decode, decode_known, header_of
+from beam_tfrec.images.formats import format_of
+from beam_tfrec.images.geometry import Placement
+from beam_tfrec.images.picture import Array, Picture, check_size, upright
+from beam_tfrec.options.groups import Pixels
+
+
+class Loaded(NamedTuple):
+    pixels: Array
+    source_size: tuple[int, int]
+    """The upright height and width before any resizing."""
+    placement: Placement | None
+
+
+def load_image(data: bytes, options: Pixels, max_pixels: int, notes: set[str]) -> Loaded:
+    format = format_of(data)
+    header = header_of(data, format, max_pixels)
+    size, reduction = None, 1
+    if header and format == "jpeg" and options.resize:
+        size = (header.width, header.height) if header.orientation > 4 else header[:2]
+        reduction = geometry.jpeg_reduction(*size, geometry.place(*size, options.resize))
+    picture = decode_known(data, format, header, max_pixels, reduction=reduction)
+    return finish_image(picture, options, max_pixels, notes, size)
+
+
+def finish_image(
+    picture: Picture,
+    options: Pixels,
+    max_pixels: int,
+    notes: set[str],
+    size: tuple[int, int] | None = None,
+) -> Loaded:
+    pixels, white = convert(picture, options, notes)
+    size = size or pixels.shape[:2]
+    if options.resize is None:
+        return Loaded(pixels, size, None)
+    placement = geometry.place(*size, options.resize)
+    check_size(*placement.scaled, max_pixels, pixels.shape[2] * pixels.itemsize)
+    fill = fill_color(options.background, pixels, white) if options.resize.mode == "pad" else 0
+    return Loaded(geometry.resize_image(pixels, placement, fill), size, placement)
+
+
+def load_mask(data: bytes, image: Loaded, ignore_index: int, max_pixels: int) -> Array:
+    """Class indices, height x width x 1, in the image's geometry."""
+    if format_of(data) == "jpeg":
+        raise Reject("bad_mask", "it is a JPEG, which blurs class indices. Save masks as PNG.")
+    picture = decode(data, max_pixels, indices=True)
+    mask = upright(picture.pixels, picture.orientation)
+    if mask.shape[:2] != image.source_size:
+        raise Reject(
+            "mask_size",
+            "the mask is {} x {}, but its upright image is {} x {}. ".format(
+                *mask.shape[:2], *image.source_size
+            )
+            + "Save it at the image's size.",
+        )
+    has_alpha = mask.shape[2] in (2, 4) and not picture.is_bands
+    colors = mask[:, :, :-1] if has_alpha else mask
+    if (colors != mask[:, :, :1]).any() or (has_alpha and np.ptp(mask[:, :, -1]) > 0):
+        raise Reject(
+            "bad_mask",
+            "it holds colours or alpha, not class indices. Save it as a grey or palette PNG.",
+        )
+    mask = as_indices(mask[:, :, :1], ignore_index)
+    return geometry.resize_mask(mask, image.placement, ignore_index) if image.placement else mask
+
+
+def as_indices(mask: Array, ignore_index: int) -> Array:
+    """A mask in the narrowest usual type that holds its values and the ignore index."""
+    if mask.dtype.name in ("uint8", "uint16"):
+        return mask.astype(np.uint16, copy=False) if ignore_index > 255 else mask
+    with np.errstate(invalid="ignore"):
+        indices = mask.astype(np.int32)
+    if not np.array_equal(indices, mask):
+        raise Reject("bad_mask", "its values are not whole numbers, so they are not classes.")
+    highest = max(indices.max(), ignore_index)
+    if indices.min() < 0 or highest > 65535:
+        return indices
+    return indices.astype(np.uint8 if highest < 256 else np.uint16)

@@ -1,0 +1,69 @@
+"""What every decoder returns, and the refusals they share."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from beam_tfrec.errors import Reject
+from beam_tfrec.limits import MAX_RECORD_BYTES
+
+Array = NDArray[Any]
+
+
+@dataclass(slots=True)
+class Picture:
+    """A file's own samples, before any option applies."""
+
+    pixels: Array
+    """Height x width x depth: grey, grey and alpha, RGB, RGBA, or bands."""
+    orientation: int = 1
+    peak: int | None = None
+    """The value of white, where it is not the largest of the type: 4095 for 12 bits."""
+    is_bands: bool = False
+    """The channels are not known to be colours and alpha."""
+    notes: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.pixels.ndim == 2:
+            self.pixels = self.pixels[:, :, np.newaxis]
+        if self.pixels.dtype.kind == "b":
+            self.pixels, self.peak = (self.pixels != 0).view(np.uint8), 1
+
+
+def check_size(height: int, width: int, max_pixels: int, bytes_per_pixel: int = 1) -> None:
+    """Called with a header's numbers, before memory is taken for them."""
+    if height <= 0 or width <= 0:
+        raise damaged(f"its header gives a size of {height} x {width}")
+    if height * width > max_pixels:
+        raise Reject(
+            "too_large",
+            f"it is {height} x {width}, over the limit of {max_pixels:,} pixels. "
+            "If that is right, raise --max-pixels.",
+        )
+    if height * width * bytes_per_pixel > MAX_RECORD_BYTES:
+        raise Reject(
+            "too_large",
+            f"its {height} x {width} pixels take {height * width * bytes_per_pixel:,} bytes, over "
+            f"the limit of {MAX_RECORD_BYTES:,}. Cut it into tiles.",
+        )
+
+
+def damaged(why: str) -> Reject:
+    return Reject("damaged", f"the file is damaged: {why}. Replace it or remove its row.")
+
+
+def cut() -> Reject:
+    return Reject("damaged", "the file is cut short. Copy or download it again.")
+
+
+def upright(pixels: Array, orientation: int) -> Array:
+    """Applies an EXIF orientation."""
+    if orientation in (5, 6, 7, 8):
+        pixels = pixels.swapaxes(0, 1)
+    if orientation in (3, 4, 7, 8):
+        pixels = pixels[::-1]
+    if orientation in (2, 3, 6, 7):
+        pixels = pixels[:, ::-1]
+    return pixels

@@ -1,0 +1,93 @@
+"""TIFF through tifffile. OpenCV premultiplies alpha, merges bands and accepts damaged strips."""
+
+import io
+import itertools
+import math
+from typing import Any
+
+import numpy as np
+import tifffile
+
+from beam_tfrec.errors import Reject
+from beam_tfrec.images.picture import Array, Picture, check_size, cut
+
+_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB, _PALETTE, _CMYK, _YCBCR = 0, 1, 2, 3, 5, 6
+_JPEG_COMPRESSIONS = (6, 7)
+_MOST_BANDS_AS_PAGES = 64
+
+
+def decode(data: bytes, max_pixels: int, indices: bool) -> Picture:
+    with tifffile.TiffFile(io.BytesIO(data)) as file:
+        page = file.pages.first
+        if page.dtype is None or page.dtype.kind not in "buif" or page.imagedepth > 1:
+            raise _unsupported("samples")
+        if _is_array_written_row_by_row(file):
+            height, width, depth = file.series[0].shape
+            check_size(height, width, max_pixels, depth * page.dtype.itemsize)
+            return Picture(file.series[0].asarray(maxworkers=1), is_bands=True)
+        size = page.samplesperpixel * page.dtype.itemsize
+        check_size(page.imagelength, page.imagewidth, max_pixels, size)
+        check_size(1, max(1, math.prod(page.chunks)), 4 * max_pixels, page.dtype.itemsize)
+        spans = list(zip(page.dataoffsets, page.databytecounts, strict=True))
+        if len(spans) < math.prod(page.chunked) or any(sum(span) > len(data) for span in spans):
+            raise cut()
+        planes = page.asarray(squeeze=False, maxworkers=1)[:, 0]
+        pixels = np.moveaxis(planes, 0, -1).reshape(page.imagelength, page.imagewidth, -1)
+        picture = _interpret(Picture(pixels), page, indices)
+        picture.orientation = int(page.tags.valueof("Orientation", 1))
+        others = itertools.islice(file.pages, 1, 64)
+        if any(not (other.is_reduced or other.is_mask) for other in others):
+            picture.notes += ("first_frame",)
+        return picture
+
+
+def _is_array_written_row_by_row(file: Any) -> bool:
+    """tifffile.imwrite stores a height x width x 5 array as `height` pages of width x 5."""
+    if not file.is_shaped or not file.pages.is_multipage:
+        return False
+    shape = file.series[0].shape
+    return bool(
+        len(shape) == 3
+        and file.pages.first.shape == shape[1:]
+        and shape[2] < min(*shape[:2], _MOST_BANDS_AS_PAGES)
+    )
+
+
+def _interpret(picture: Picture, page: Any, indices: bool) -> Picture:
+    pixels = picture.pixels
+    colors = {_WHITE_IS_ZERO: 1, _BLACK_IS_ZERO: 1, _PALETTE: 1, _RGB: 3, _CMYK: 4}
+    if page.compression in _JPEG_COMPRESSIONS:
+        colors[_YCBCR] = 3
+    if page.photometric not in colors:
+        raise _unsupported("colour space")
+    if indices:
+        return picture
+    is_unsigned = pixels.dtype.kind == "u"
+    white = 2 ** int(np.max(page.bitspersample)) - 1
+    if is_unsigned and white < np.iinfo(pixels.dtype).max:
+        picture.peak = white
+    if page.photometric == _PALETTE:
+        shift = 8 if page.colormap.max() > 255 else 0
+        return Picture((page.colormap.T >> shift).astype(np.uint8)[pixels[:, :, 0]])
+    if page.photometric == _CMYK:
+        if not is_unsigned:
+            raise _unsupported("colour space")
+        return Picture(_from_inks(pixels, white), peak=picture.peak, notes=("cmyk",))
+    if page.photometric == _WHITE_IS_ZERO and is_unsigned:
+        picture.pixels = np.dstack([white - pixels[:, :, :1], pixels[:, :, 1:]])
+    extra = pixels.shape[2] - colors[page.photometric]
+    has_alpha = extra == 1 and tuple(page.extrasamples) != (0,)
+    picture.is_bands = extra > 0 and not has_alpha
+    return picture
+
+
+def _from_inks(pixels: Array, white: int) -> Array:
+    paper = (white - pixels[:, :, :4]).astype(np.uint32)
+    colors: Array = (paper[:, :, :3] * paper[:, :, 3:] + white // 2) // white
+    return colors.astype(pixels.dtype)
+
+
+def _unsupported(what: str) -> Reject:
+    return Reject(
+        "unsupported_format", f"this TIFF's {what} cannot be read. Convert it to RGB or grey first."
+    )
