@@ -1,0 +1,152 @@
+"""What a cell's text means: a number, a label, a list, the name of an image."""
+
+import json
+import math
+import re
+import unicodedata
+from typing import Any
+
+from beam_tfrec.errors import quoted
+from beam_tfrec.manifest.model import Number
+from beam_tfrec.options.values import KeptColumn
+
+Label = int | float | str
+
+IMAGE_EXTENSIONS = (
+    r"jpe?g|jpe|jfif|png|gif|bmp|dib|webp|tiff?|avif|jp2|j2[kc]|jpx|p[bgpn]m|npy|heic|heif|dcm|jxl"
+)
+LIST_SEPARATORS = ";|,"
+_IMAGE_NAME = re.compile(rf"\.(?:{IMAGE_EXTENSIONS})\s*$", re.IGNORECASE)
+_SPLIT_WORD = re.compile(r"train(ing)?|test(ing)?|val(id(ation|ate)?)?|dev|eval|holdout")
+_WHOLE = re.compile(r"[+-]?\d{1,30}(?:\.0*)?", re.ASCII)
+_NUMBER = re.compile(r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?", re.ASCII)
+_LOOKS_LIKE_AN_ID = re.compile(r"0\d+|\d+[eE]\d+|\d{19,}", re.ASCII)
+_COMMA_NUMBER = re.compile(r"[+-]?(?:\d+|\d{1,3}(?:\.\d{3})+),\d+(?:[eE][+-]?\d+)?", re.ASCII)
+_MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}", re.ASCII)
+_NO_VALUE = {"na", "n/a", "null", "none", "#n/a"}
+FLOAT32_MAX = 3.4028234663852886e38
+
+
+def is_image_name(text: str) -> bool:
+    return _IMAGE_NAME.search(text[-32:]) is not None
+
+
+def is_split_word(text: str) -> bool:
+    return _SPLIT_WORD.fullmatch(text) is not None
+
+
+def is_number(text: str) -> bool:
+    return _NUMBER.fullmatch(text) is not None
+
+
+def normal(text: str) -> str:
+    """One spelling for letters that macOS and other systems encode differently."""
+    return text if text.isascii() else unicodedata.normalize("NFC", text)
+
+
+def as_text(cell: Any) -> str:
+    if cell is None:
+        return ""
+    if isinstance(cell, str):
+        return cell.strip()
+    if isinstance(cell, bool):
+        return str(cell).lower()
+    raise ValueError(f"expected one value, found {quoted(cell)}")
+
+
+def as_whole(text: str) -> int | None:
+    """The value of 3, 3.0, 003 or 3e0, if it fits 64 bits."""
+    if _WHOLE.fullmatch(text):
+        value = int(text.partition(".")[0])
+    elif is_number(text) and (number := float(text)).is_integer() and abs(number) < 2**53:
+        value = int(number)
+    else:
+        return None
+    return value if -(2**63) <= value < 2**63 else None
+
+
+def with_decimal_point(text: str, delimiter: str) -> str:
+    """Rewrites a decimal comma. Only files with semicolons are sure never to mean thousands."""
+    if not _COMMA_NUMBER.fullmatch(text):
+        return text
+    if delimiter != ";" and _MAYBE_THOUSANDS.fullmatch(text):
+        raise ValueError(
+            f"{quoted(text)} may mean {text.replace(',', '')} or {text.replace(',', '.')}. "
+            "Write the number without a comma"
+        )
+    return text.replace(".", "").replace(",", ".")
+
+
+def as_float(text: str, delimiter: str) -> float:
+    spelled = with_decimal_point(text, delimiter)
+    if not is_number(spelled) and spelled.lower().lstrip("+-") not in ("nan", "inf", "infinity"):
+        raise ValueError(f"{quoted(text)} is not a number")
+    if is_number(spelled) and abs(float(spelled)) > FLOAT32_MAX:
+        raise ValueError(f"{quoted(text)} is too large for float32")
+    return float(spelled)
+
+
+def as_label(text: str, label_type: str, delimiter: str) -> Label:
+    """A number where the text is plainly one. Whether 007 is one depends on the other labels."""
+    if label_type == "text" or (label_type == "auto" and _LOOKS_LIKE_AN_ID.fullmatch(text)):
+        return normal(text)
+    if label_type == "auto" and delimiter not in ";\t" and _COMMA_NUMBER.fullmatch(text):
+        raise ValueError(
+            f"the label {quoted(text)} may be a number or a list. "
+            "Say which: --label-type float, --multi-label or --label-type text"
+        )
+    spelled = with_decimal_point(text, delimiter)
+    if label_type != "float" and (whole := as_whole(spelled)) is not None:
+        return whole
+    return float(spelled) if is_number(spelled) and math.isfinite(float(spelled)) else normal(text)
+
+
+def as_list(cell: Any, separator: str | None) -> list[Any]:
+    """A JSON or Python list, or values between separators (by default the first kind found)."""
+    if isinstance(cell, list):
+        return cell
+    text = as_text(cell)
+    if text[:1] == "[" and text[-1:] == "]":
+        try:
+            return list(json.loads(text, parse_int=Number, parse_float=Number))
+        except (ValueError, RecursionError):
+            if strings := re.findall(r"""'([^']*)'|"([^"]*)\"""", text):
+                return [single or double for single, double in strings]
+            text, separator = text[1:-1], None
+    separator = separator or next((mark for mark in LIST_SEPARATORS if mark in text), " ")
+    return [part for part in text.split(None if separator == " " else separator) if part.strip()]
+
+
+def as_kept(cell: Any, column: KeptColumn, delimiter: str) -> Any:
+    """The value of a --keep-columns cell, or None for a blank."""
+    if cell is None or (isinstance(cell, str) and not cell.strip()):
+        return None
+    is_number_list = column.type in ("int", "float") and isinstance(cell, str) and "[" in cell
+    if not (isinstance(cell, list) or column.is_list or is_number_list):
+        return _kept_value(cell, column.type, delimiter)
+    separator = " " if delimiter == ";" and column.type == "float" and " " in cell else None
+    listed = [_kept_value(part, column.type, delimiter) for part in as_list(cell, separator)]
+    if None in listed:
+        raise ValueError("a list cannot hold a blank")
+    return listed
+
+
+def _kept_value(cell: Any, kind: str | None, delimiter: str) -> Any:
+    if isinstance(cell, dict | list):
+        raise ValueError("only values and flat lists can be kept")
+    if cell is None or (isinstance(cell, bool) and kind != "text"):
+        return cell if cell is None else float(cell) if kind == "float" else int(cell)
+    text = as_text(cell)
+    if kind is None and isinstance(cell, Number):
+        is_whole = text.lstrip("-").isdigit()
+        kind = "float" if not is_whole else "text" if as_whole(text) is None else "int"
+    if kind in (None, "text"):
+        return str(text)
+    if text.lower() in _NO_VALUE:
+        return None
+    if kind == "float":
+        return as_float(text, delimiter)
+    spelled = {"true": "1", "false": "0"}.get(text.lower()) or with_decimal_point(text, delimiter)
+    if (whole := as_whole(spelled)) is None:
+        raise ValueError(f"{quoted(text)} is not a whole number")
+    return whole

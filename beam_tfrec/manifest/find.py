@@ -1,0 +1,72 @@
+"""From [SPLIT=]file, glob or folder to the manifests that it names."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from beam_tfrec import storage
+from beam_tfrec.errors import UsageError
+from beam_tfrec.manifest.cells import is_split_word
+from beam_tfrec.manifest.model import Manifest
+from beam_tfrec.options import Options, values
+from beam_tfrec.storage import paths
+
+
+class Source(NamedTuple):
+    pattern: str
+    split: str | None
+
+
+def parse_source(argument: paths.PathLike, base: str | None = None) -> Source:
+    """Made absolute at once, since workers have another working folder."""
+    whole = paths.absolute(argument, base)
+    split, equals, rest = str(argument).partition("=")
+    if not equals or paths.scheme(split) or (not paths.scheme(whole) and storage.expand(whole)):
+        return Source(whole, None)
+    pattern = paths.absolute(rest, base)
+    try:
+        return Source(pattern, values.split_name(split))
+    except ValueError as error:
+        if storage.expand(pattern):
+            raise UsageError(f"{argument}: {error}.") from None
+        return Source(whole, None)
+
+
+def find(sources: Sequence[Source], options: Options) -> list[Manifest]:
+    found = [(path, source.split) for source in sources for path in _expand(source.pattern)]
+    folders = [path if storage.is_folder(path) else paths.parent(path) for path, _ in found]
+    if not (options.columns.split_column or options.order.splits):
+        _refuse_merging_splits([path for path, split in found if split is None], len(found))
+    key_root = options.columns.image_root or paths.common_folder(folders)
+    return [
+        Manifest(path, number, split, key_root, len(found) == 1)
+        for number, (path, split) in enumerate(found)
+    ]
+
+
+def _expand(pattern: str) -> list[str]:
+    if matches := storage.expand(pattern):
+        return matches
+    near = storage.near_match(pattern)
+    hint = f" Did you mean {near}?" if near else ""
+    raise UsageError(f"{pattern}: there is no such manifest or folder.{hint}")
+
+
+def _refuse_merging_splits(unassigned: list[str], total: int) -> None:
+    named = {path: word for path in unassigned if (word := _split_word(path))}
+    if (
+        total > 1
+        and set(named.values()) - {"train", "training"}
+        and (len(set(named.values())) > 1 or len(named) < total)
+    ):
+        arguments = " ".join(f"{word}={path}" for path, word in list(named.items())[:6])
+        raise UsageError(
+            "These manifests are named like splits, and would all be merged into train. "
+            f"Say which is which: {arguments} (or give --split-column, if they have one)."
+        )
+
+
+def _split_word(path: str) -> str | None:
+    """The split that a file's name, or else its folder's, suggests."""
+    words = re.findall(r"[a-z]+", paths.name(path).lower())
+    return next(filter(is_split_word, [*words, paths.name(paths.parent(path)).lower()]), None)

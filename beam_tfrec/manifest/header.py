@@ -1,0 +1,94 @@
+"""Finds where a table starts, and whether it has a header, from its first records."""
+
+import re
+from typing import NamedTuple
+
+from beam_tfrec.manifest.cells import is_image_name, is_number
+from beam_tfrec.manifest.columns import USUAL_NAMES, folded, named_columns
+from beam_tfrec.options import Options
+
+Records = list[tuple[int, list[str]]]
+"""Line numbers and cells."""
+
+SAMPLE_RECORDS = 200
+
+
+class Start(NamedTuple):
+    header: list[str] | None
+    first_row: int
+    """An index into the records."""
+    names_known: int = 0
+    """How much of the header we recognise: evidence for choosing between delimiters."""
+
+
+def filled(cells: list[str]) -> int:
+    return sum(1 for cell in cells if cell.strip())
+
+
+def find_start(records: Records, options: Options) -> Start:
+    rows = [cells for _, cells in records]
+    if options.columns.header is False or not rows:
+        return Start(None, 0)
+    first_image = next((i for i, cells in enumerate(rows) if _names_an_image(cells)), None)
+    required = {folded(name) for name in named_columns(options)}
+    scores = [_score(cells, required) for cells in rows[:first_image]]
+    if any(scores):
+        # A title may be called "Images" too, but it is narrower than the header.
+        best = max(range(len(scores)), key=lambda i: (scores[i], filled(rows[i])))
+        # Further down, one known name may be a value: a row whose label is "file".
+        if best == 0 or scores[best] > 1 or filled(rows[best - 1]) < max(2, filled(rows[best])):
+            return Start(rows[best], best + 1, scores[best])
+    if first_image is None:
+        widest = max(map(filled, rows))
+        first = next(i for i, cells in enumerate(rows) if 2 * filled(cells) > widest)
+        is_data = any(map(str.isdecimal, required)) or any(map(is_number, rows[first]))
+        has_header = options.columns.header or not is_data
+        return Start(rows[first], first + 1) if has_header else Start(None, first)
+    return _start_above_images(rows, first_image, bool(options.columns.header))
+
+
+def _start_above_images(rows: list[list[str]], first_image: int, has_header: bool) -> Start:
+    """What stands above the first image may be titles, a header, or rows with odd paths."""
+    model = rows[first_image]
+    first = first_image
+    while first and (
+        filled(above := rows[first - 1]) > 1
+        or _is_blank_path(above, model)
+        or (filled(model) == 1 and " " not in "".join(above).strip())
+    ):
+        first -= 1
+    for index in reversed(range(first, first_image)):
+        if _reads_as_header(rows[index], rows[first_image:]):
+            return Start(rows[index], index + 1)
+    return Start(rows[first], first + 1) if has_header else Start(None, first)
+
+
+def _names_an_image(cells: list[str]) -> bool:
+    return any(map(is_image_name, cells))
+
+
+def _is_blank_path(cells: list[str], row: list[str]) -> bool:
+    return len(cells) == len(row) and not cells[list(map(is_image_name, row)).index(True)].strip()
+
+
+def _score(cells: list[str], required: set[str]) -> int:
+    """How many of the columns that we look for these cells would name."""
+    names = set(map(folded, cells))
+    named = {name for name in required & names if not name.isdecimal()}
+    roles = sum(1 for usual in USUAL_NAMES.values() if names & set(usual))
+    return len(named) * 4 + roles
+
+
+def _reads_as_header(cells: list[str], below: list[list[str]]) -> bool:
+    """For a record with no name that we know: it is unlike the rows below it."""
+    texts = [cell.strip() for cell in cells]
+    if [text for text in texts if text] == [str(number) for number in range(filled(cells))]:
+        return True  # What pandas writes for columns that have no names.
+    path = list(map(is_image_name, below[0])).index(True)
+    if path >= len(texts) or not texts[path] or re.search(r"[/\\.]|\d\d", texts[path]):
+        return False
+    return not any(
+        is_number(text) or any(index < len(row) and row[index].strip() == text for row in below)
+        for index, text in enumerate(texts)
+        if text
+    )

@@ -1,0 +1,75 @@
+"""Parquet manifests, a row group to a part. A row's line is its number, from 1."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import pyarrow
+import pyarrow.parquet
+
+from beam_tfrec.manifest.columns import Chooser, Columns
+from beam_tfrec.manifest.model import PART_ROWS, Batch, Manifest, Number, Part
+from beam_tfrec.manifest.rows import RowMaker
+from beam_tfrec.manifest.text import open_bytes
+from beam_tfrec.options import Options
+
+
+class RowGroup(NamedTuple):
+    manifest: Manifest
+    columns: Columns
+    group: int
+    line: int
+
+    def parse(self, options: Options) -> Iterator[Batch]:
+        names, line = self.columns.names, self.line
+        wanted = [names[index] for index in sorted(self.columns.used())]
+        maker = RowMaker(self.manifest, self.columns, options)
+        with _open(self.manifest) as file:
+            for table in file.iter_batches(PART_ROWS, [self.group], wanted, use_threads=False):
+                yield maker.batch(enumerate(_records(table, names), line))
+                line += table.num_rows
+
+
+def scan(manifest: Manifest, options: Options) -> Iterator[Part]:
+    with _open(manifest) as file:
+        names = list(file.schema_arrow.names)
+        if (first := next(file.iter_batches(200, use_threads=False), None)) is None:
+            return
+        chooser = Chooser(manifest, options, Columns(names, True), _records(first, names))
+        columns = chooser.choose("Parquet")
+        yield chooser.news
+        line = 1
+        for group in range(file.num_row_groups):
+            yield RowGroup(manifest, columns, group, line)
+            line += file.metadata.row_group(group).num_rows
+
+
+@contextmanager
+def _open(manifest: Manifest) -> Iterator[Any]:
+    with open_bytes(manifest) as stream:
+        try:
+            yield pyarrow.parquet.ParquetFile(stream, buffer_size=1 << 20)
+        except (pyarrow.ArrowException, OSError) as error:
+            if isinstance(error, MemoryError) or getattr(error, "errno", None):
+                raise
+            raise manifest.error(None, f"the Parquet file is cut or damaged: {error}") from None
+
+
+def _records(table: Any, names: list[str]) -> list[list[Any]]:
+    blank = [None] * table.num_rows
+    present = dict(zip(table.schema.names, table.columns, strict=True))
+    columns = [list(map(_cell, present[n].to_pylist())) if n in present else blank for n in names]
+    return list(map(list, zip(*columns, strict=True)))
+
+
+def _cell(value: Any) -> Any:
+    if value is None or isinstance(value, str | bool | dict):
+        return value
+    if isinstance(value, list):
+        return [_cell(part) for part in value]
+    if isinstance(value, bytes):
+        return value.decode("utf-8", "surrogateescape")
+    if isinstance(value, int | float):
+        return None if math.isnan(value) else Number(value)
+    return str(value)
