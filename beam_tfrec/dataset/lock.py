@@ -1,0 +1,158 @@
+"""The lock that keeps two builds out of one folder.
+
+A lock is free when it was released, when its process is known to be dead, or when its lease has
+run out. A build that has lost its lock finds out before it publishes.
+"""
+
+import functools
+import json
+import os
+import socket
+import time
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
+
+import psutil
+
+from beam_tfrec import storage
+from beam_tfrec.dataset import layout
+from beam_tfrec.errors import RunError
+from beam_tfrec.storage import paths
+
+LEASE_SECONDS = 15 * 60
+_RENEW_SECONDS = 60
+
+_last_kept: dict[str, float] = {}
+
+
+@functools.cache
+def _machine() -> str:
+    """Equal for processes that can see each other's ids."""
+    with suppress(OSError), open("/proc/sys/kernel/random/boot_id") as boot:
+        return f"{socket.gethostname()} {boot.read().strip()} {os.readlink('/proc/self/ns/pid')}"
+    return socket.gethostname()
+
+
+@dataclass(frozen=True)
+class Launch:
+    """The process that made a job. It is fixed in the graph, so it survives a runner's retries."""
+
+    id: str
+    machine: str
+    pid: int
+    started: float
+
+    @classmethod
+    def here(cls) -> "Launch":
+        return cls(uuid.uuid4().hex[:12], _machine(), os.getpid(), psutil.Process().create_time())
+
+    def is_alive(self) -> bool:
+        try:
+            process = psutil.Process(self.pid)
+            is_same = abs(process.create_time() - self.started) < 2
+            return bool(is_same and process.status() != psutil.STATUS_ZOMBIE)
+        except psutil.NoSuchProcess:
+            return False
+        except psutil.AccessDenied:
+            return True
+
+
+@dataclass(frozen=True)
+class _Holder:
+    launch: Launch
+    run: str
+    machine: str
+    """Where the lock was taken. Only if the job runs where it was launched does it die with it."""
+    expires: float
+
+    @property
+    def has_surely_stopped(self) -> bool:
+        is_visible = self.launch.machine == self.machine == _machine()
+        return self.expires == 0 or (is_visible and not self.launch.is_alive())
+
+
+@dataclass(frozen=True)
+class Lock:
+    root: str
+    run: str
+    has_no_rival: bool
+    """False if the last holder was only presumed dead, and so may still be writing."""
+
+    @classmethod
+    def take(cls, root: str, launch: Launch) -> "Lock":
+        holder, stamp = _read(root)
+        is_clear = holder is None or holder.has_surely_stopped
+        if holder and not is_clear and holder.launch.id != launch.id:
+            if (wait := holder.expires - time.time()) > 0:
+                raise RunError(
+                    f"Another build is running in {root}: it holds the lock (process "
+                    f"{holder.launch.pid} on {holder.launch.machine.split()[0]}). Try again when "
+                    f"it ends. If it has died, the lock lapses within {wait // 60 + 1:.0f} minutes."
+                )
+        mine = _Holder(launch, uuid.uuid4().hex[:12], _machine(), time.time() + LEASE_SECONDS)
+        if not _write(root, stamp, mine):
+            raise RunError(f"Another build has just taken the lock of {root}. Try again later.")
+        return cls(root, mine.run, is_clear)
+
+    def confirm(self) -> None:
+        """Raises if another build has taken over; otherwise extends the lease when it is due."""
+        holder, stamp = _read(self.root)
+        if holder is None or holder.run != self.run:
+            raise RunError(f"Another build has taken over {self.root}, so this one stops.")
+        now = _last_kept[self.run] = time.time()
+        if holder.expires < now + LEASE_SECONDS - _RENEW_SECONDS:
+            # Losing this race to another of our workers is as good as winning it.
+            if not _write(self.root, stamp, replace(holder, expires=now + LEASE_SECONDS)):
+                self.confirm()
+
+    def keep(self) -> None:
+        """Cheap enough to call from any loop."""
+        if time.time() > _last_kept.setdefault(self.run, 0) + _RENEW_SECONDS:
+            self.confirm()
+
+    def release(self) -> None:
+        _release(self.root, lambda holder: holder.run == self.run)
+
+
+def is_held(root: str) -> bool:
+    holder, _ = _read(root)
+    return bool(holder and not holder.has_surely_stopped and holder.expires > time.time())
+
+
+def release_launch(root: str, launch: Launch) -> None:
+    """For a launcher whose job has ended, however it ended."""
+    _release(root, lambda holder: holder.launch.id == launch.id)
+
+
+def let_lapse(root: str, launch: Launch) -> None:
+    """For a step that has failed. If the runner tries it again, the job renews its lease."""
+    _release(root, lambda holder: holder.launch.id == launch.id, expires=1)
+
+
+def _release(root: str, is_ours: Callable[[_Holder], bool], expires: float = 0) -> None:
+    with suppress(RunError):
+        holder, stamp = _read(root)
+        if holder and holder.expires and is_ours(holder):
+            try:
+                _write(root, stamp, replace(holder, expires=expires))
+            except RunError:
+                # A full disk has no room for a new lock, but can lose the old one.
+                storage.delete(paths.join(root, layout.LOCK))
+
+
+def _read(root: str) -> tuple[_Holder | None, str | None]:
+    try:
+        data, stamp = storage.read_stamped(paths.join(root, layout.LOCK))
+    except FileNotFoundError:
+        return None, None
+    try:
+        values = json.loads(data)
+        return _Holder(**values | {"launch": Launch(**values["launch"])}), stamp
+    except (ValueError, KeyError, TypeError):
+        return None, stamp
+
+
+def _write(root: str, stamp: str | None, holder: _Holder) -> bool:
+    return storage.swap(paths.join(root, layout.LOCK), stamp, json.dumps(asdict(holder)).encode())

@@ -1,0 +1,35 @@
+"""The hashes that order rows and assign splits.
+
+They are part of the format and may never change: a new one would move rows between train and test.
+"""
+
+import bisect
+import itertools
+from collections.abc import Sequence
+
+from xxhash import xxh3_64_intdigest
+
+from beam_tfrec.records.wire import utf8
+
+
+def order_hash(key: str, seed: int, copy: int = 0) -> int:
+    return xxh3_64_intdigest(utf8(f"{key}\0{copy}" if copy else key), seed)
+
+
+def bucket_of(hashed: int, buckets: int) -> int:
+    """Buckets are ranges of the hash, so sorting each one sorts the whole."""
+    return hashed * buckets >> 64
+
+
+class SplitChooser:
+    def __init__(self, shares: Sequence[tuple[str, float]]) -> None:
+        # By name, so that the order in which --splits lists them does not matter.
+        ordered = sorted(share for share in shares if share[1]) or [("train", 1.0)]
+        self._names = [name for name, _ in ordered]
+        self._bounds = list(itertools.accumulate(share for _, share in ordered))[:-1]
+
+    def __call__(self, value: str) -> str:
+        if not self._bounds:
+            return self._names[0]
+        place = xxh3_64_intdigest(b"split\0" + utf8(value)) / 2**64
+        return self._names[bisect.bisect(self._bounds, place)]

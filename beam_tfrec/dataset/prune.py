@@ -1,0 +1,95 @@
+"""Removes old versions and abandoned work, and nothing that we did not write."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from beam_tfrec import storage
+from beam_tfrec.dataset import layout
+from beam_tfrec.dataset.lock import Launch, Lock, is_held
+from beam_tfrec.dataset.metadata import read_pointer, read_version
+from beam_tfrec.errors import DataError, UsageError
+from beam_tfrec.parallel import fetch_ahead
+from beam_tfrec.storage import paths
+
+
+@dataclass
+class Pruning:
+    dry_run: bool
+    kept: list[str] = field(default_factory=list)
+    removed: list[str] = field(default_factory=list)
+    work_files: int = 0
+    bytes: int = 0
+    left: list[str] = field(default_factory=list)
+    """Files in removed versions that are not ours."""
+
+
+def prune(path: paths.PathLike, keep: int, dry_run: bool = False) -> Pruning:
+    """Keeps the current version and the newest others, `keep` in all."""
+    root = paths.absolute(path)
+    if not read_pointer(root) and not storage.stat(paths.join(root, layout.LOCK)):
+        raise UsageError(f"{root} is not a dataset's folder: it has no CURRENT.")
+    if dry_run:
+        return _prune(root, keep, Pruning(True), not is_held(root))
+    lock = Lock.take(root, Launch.here())
+    try:
+        return _prune(root, keep, Pruning(False), True)
+    finally:
+        lock.release()
+
+
+def _prune(root: str, keep: int, pruning: Pruning, is_idle: bool) -> Pruning:
+    pointer = read_pointer(root)
+    current = [pointer[0]] if pointer else []
+    # A linked folder was put there by hand.
+    names = [name for name in layout.versions(root) if not os.path.islink(paths.join(root, name))]
+    finished = [name for name in names if layout.is_finished(root, name)]
+    others = [name for name in reversed(finished) if name not in current]
+    pruning.kept = sorted([*current, *others[: keep - len(current)]])
+    doomed = work_files(root) if is_idle else []
+    for folder in (root, paths.join(root, layout.WORK)):
+        for child in storage.children(folder) if is_idle else []:
+            target = layout.scratch_target(child.name) or ""
+            if paths.relative(paths.join(folder, target), root) in layout.POINTERS_AND_REPORTS:
+                doomed.append(paths.join(folder, child.name))
+    pruning.work_files = len(doomed)
+    for name in names:
+        if name not in pruning.kept and (is_idle or name in finished):
+            own, left = version_files(paths.join(root, name))
+            pruning.removed += [name] if own else []
+            pruning.left += left
+            doomed += own
+    pruning.bytes = sum(found.size for found in fetch_ahead(storage.stat, doomed) if found)
+    if not pruning.dry_run:
+        # A version stops being one before its shards go, so nobody opens half of it.
+        delete_all(path for path in doomed if paths.name(path) == layout.METADATA)
+        delete_all(doomed)
+        for name in pruning.removed:
+            storage.remove_empty_folders(paths.join(root, name))
+    return pruning
+
+
+def version_files(folder: str) -> tuple[list[str], list[str]]:
+    """The files in a version's folder that we wrote, and the others."""
+    try:
+        shards = {shard.file for shard in read_version(folder).metadata.shards}
+    except DataError:
+        shards = None
+    own: list[str] = []
+    others: list[str] = []
+    for path in storage.walk(folder):
+        name = paths.relative(path, folder)
+        is_unlisted = shards is not None and ".tfrecord" in name and name not in shards
+        (own if layout.is_own_in_version(name) and not is_unlisted else others).append(path)
+    return own, others
+
+
+def work_files(root: str) -> list[str]:
+    folder = paths.join(root, layout.WORK_SHARDS)
+    names = [name for name, _ in storage.children(folder) if layout.is_own_work_shard(name)]
+    return [paths.join(folder, name) for name in names]
+
+
+def delete_all(files: Iterable[str]) -> None:
+    for _ in fetch_ahead(storage.delete, files):
+        pass

@@ -1,0 +1,278 @@
+"""Reads a published dataset with neither Beam nor TensorFlow."""
+
+import bisect
+import functools
+import io
+import itertools
+import operator
+import os
+import threading
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, overload
+
+import numpy as np
+
+from beam_tfrec import storage
+from beam_tfrec.dataset import layout
+from beam_tfrec.dataset.decoding import Record, decode_record
+from beam_tfrec.dataset.metadata import Schema, Shard, Version, open_version
+from beam_tfrec.dataset.order import order_hash
+from beam_tfrec.dataset.table import read_table
+from beam_tfrec.errors import DataError, UsageError, quoted, suggest
+from beam_tfrec.images.picture import Array
+from beam_tfrec.records.files import RecordFile, SharedIterator, payloads
+from beam_tfrec.records.framing import Damage, Frame, read_frames
+from beam_tfrec.storage import paths
+
+
+def open_dataset(path: paths.PathLike) -> "Dataset":
+    """Opens a dataset's published version, or the version at `path`.
+
+    The version is chosen once: a later build does not change what this object reads.
+    """
+    return Dataset(open_version(path))
+
+
+class Dataset:
+    """One version of a dataset. Get it from `open_dataset`."""
+
+    def __init__(self, version: Version) -> None:
+        self._version = version
+
+    def __repr__(self) -> str:
+        return f"Dataset({self.path!r})"
+
+    @property
+    def path(self) -> str:
+        """The version's folder."""
+        return self._version.folder
+
+    @property
+    def version(self) -> str:
+        return self._version.metadata.version
+
+    @property
+    def splits(self) -> list[str]:
+        return list(self._version.metadata.splits)
+
+    @property
+    def classes(self) -> list[str]:
+        """The names of text labels, by id."""
+        return list(self._version.metadata.classes)
+
+    def split(self, name: str) -> "Split":
+        if name not in self.splits:
+            raise UsageError(
+                f"{self.path} has no split {quoted(name)}, only {', '.join(self.splits)}."
+                f"{suggest(name, self.splits)}"
+            )
+        return Split(self._version, name)
+
+
+class _Share(NamedTuple):
+    """Records `start` to `stop` of a shard."""
+
+    shard: Shard
+    start: int
+    stop: int
+
+
+class Split(Sequence[Record]):
+    """The records of a split, as dicts of NumPy values. Get it from `Dataset.split`.
+
+    It can be pickled, and shared by threads. `split[i]` takes constant time on uncompressed
+    shards; on compressed ones it decompresses up to the record, so iterate over those instead.
+    Every record is checked against its CRCs as it is read.
+    """
+
+    def __init__(self, version: Version, name: str) -> None:
+        self._version = version
+        self._name = name
+        self._shards = version.metadata.splits[name].shards
+        self._starts = [0, *itertools.accumulate(shard.records for shard in self._shards)]
+        self._offsets: dict[int, Array] = {}
+        self._keys = functools.lru_cache(64)(self._read_keys)
+        self._cursor = threading.local()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Split, (self._version, self._name)
+
+    def __repr__(self) -> str:
+        return f"Split({self._version.folder!r}, {self._name!r})"
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+    def __iter__(self) -> Iterator[Record]:
+        return self.stream()
+
+    @overload
+    def __getitem__(self, index: int) -> Record: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Record]: ...
+    def __getitem__(self, index: int | slice) -> Record | list[Record]:
+        if isinstance(index, slice):
+            return [self[i] for i in range(len(self))[index]]
+        if not -len(self) <= (position := operator.index(index)) < len(self):
+            raise IndexError(f"{self._name} has {len(self)} records, and no record {position}")
+        position %= len(self)
+        number = bisect.bisect(self._starts, position) - 1
+        payload = self._payload(number, position - self._starts[number])
+        return decode_record(payload, self._version.metadata.schema)
+
+    @property
+    def files(self) -> list[str]:
+        """The paths of the shards."""
+        return [self._version.path(shard.file) for shard in self._shards]
+
+    def lookup(self, key: str) -> Record:
+        """The record with this key. Raises KeyError if there is none."""
+        numbers: Sequence[int] = range(len(self._shards))
+        if (seed := self._version.metadata.seed) is not None:
+            # A shard is a range of the order, so a few row tables tell which can have the key.
+            def first_hash(number: int) -> int:
+                first_key, copy = next(iter(self._keys(number)))
+                return order_hash(first_key, seed, copy)
+
+            after = bisect.bisect(numbers, order_hash(key, seed), key=first_hash)
+            numbers = numbers[max(after - 1, 0) : after]
+        for number in numbers:
+            if (index := self._keys(number).get((key, 0))) is not None:
+                return self[self._starts[number] + index]
+        raise KeyError(key)
+
+    def stream(self, worker: int = 0, workers: int = 1) -> Iterator[Record]:
+        """One worker's share of the records, in order, whatever the compression.
+
+        Threads may share the iterator: each record is handed out once.
+        """
+        shares = shares_of(self._shards, worker, workers)
+        stored = SharedIterator(
+            payload
+            for shard, start, stop in shares
+            for payload in shard_payloads(
+                self._version.path(shard.file), shard.records, start, stop
+            )
+        )
+        return _Decoded(stored, self._version.metadata.schema)
+
+    def to_tf(
+        self,
+        *,
+        batch_size: int | None = None,
+        shuffle: bool = False,
+        seed: int | None = None,
+        fit: str | None = None,
+        size: tuple[int, int] | None = None,
+        ragged: bool = True,
+        drop_remainder: bool = False,
+        worker: int = 0,
+        workers: int = 1,
+    ) -> Any:
+        """A tf.data.Dataset of dicts, each record in its own stored shape.
+
+        `fit` (random_crop, center_crop, pad or resize) brings images to `size`, which defaults to
+        the split's smallest for crops and its largest otherwise; masks and boxes follow. Without
+        it a batch is padded to its largest image. Views, boxes and other lists batch as ragged
+        tensors, or padded with `ragged=False`. `shuffle` gives a new order each epoch, repeatable
+        with `seed`. `worker` of `workers` takes an equal share of the records.
+        """
+        try:
+            from beam_tfrec.dataset import tf_loader
+        except ModuleNotFoundError as error:
+            if error.name != "tensorflow":
+                raise
+            raise UsageError('to_tf needs TensorFlow: pip install "beam_tfrec[tf]"') from None
+        metadata = self._version.metadata
+        shares = shares_of(self._shards, worker, workers)
+        files = [(self._version.path(shard.file), start, stop) for shard, start, stop in shares]
+        info = metadata.splits[self._name]
+        records = tf_loader.read(files, metadata, info, shuffle, seed)
+        decoded = tf_loader.decode(records, metadata.schema, info, fit, size, seed)
+        return tf_loader.finish(decoded, metadata.schema, batch_size, ragged, drop_remainder)
+
+    def _entries(self, number: int) -> Iterator[Any]:
+        shard = self._shards[number]
+        rows = read_table(self._version.path(layout.table_name(shard.file)), shard.table_digest)
+        return (entry for entry in rows if not entry.reject)
+
+    def _read_keys(self, number: int) -> dict[tuple[str, int], int]:
+        return {(entry.key, entry.copy): i for i, entry in enumerate(self._entries(number))}
+
+    def _payload(self, number: int, index: int) -> bytes:
+        if number not in self._offsets:
+            self._offsets[number] = np.cumsum(
+                [0, *(entry.length for entry in self._entries(number))]
+            )
+        start, stop = self._offsets[number][index : index + 2].tolist()
+        path = self._version.path(self._shards[number].file)
+        try:
+            if self._version.metadata.compression == "none":
+                data = storage.read_range(path, start, stop - start)
+                frame = next(read_frames(io.BytesIO(data), start), None)
+            else:
+                frame = self._decompress_to(path, start)
+            if frame is None or frame.fault:
+                raise Damage(frame.fault if frame else "the file is cut before this record.")
+        except FileNotFoundError:
+            raise _missing(path) from None
+        except Damage as damage:
+            raise DataError(f"{path}, record {index}: {damage}") from None
+        return frame.payload
+
+    def _decompress_to(self, path: str, offset: int) -> Frame:
+        # A forked process must not move the file position that it shares with its parent.
+        place, file = vars(self._cursor).pop("open", (None, None))
+        if place != (path, os.getpid()) or not file.can_reach(offset):
+            file = RecordFile(path)
+        frame: Frame = file.frame_at(offset)
+        self._cursor.open = (path, os.getpid()), file
+        return frame
+
+
+class _Decoded:
+    """Decodes outside the shared iterator's lock, so that threads decode in parallel."""
+
+    def __init__(self, stored: Iterator[bytes], schema: Schema) -> None:
+        self._stored = stored
+        self._schema = schema
+
+    def __iter__(self) -> "_Decoded":
+        return self
+
+    def __next__(self) -> Record:
+        return decode_record(next(self._stored), self._schema)
+
+
+def shares_of(shards: list[Shard], worker: int, workers: int) -> list[_Share]:
+    if not 0 <= worker < workers:
+        raise UsageError(f"worker must be from 0 to workers - 1, not {worker} of {workers}.")
+    total = sum(shard.records for shard in shards)
+    start, stop = total * worker // workers, total * (worker + 1) // workers
+    shares = []
+    for shard in shards:
+        if max(start, 0) < min(stop, shard.records):
+            shares.append(_Share(shard, max(start, 0), min(stop, shard.records)))
+        start, stop = start - shard.records, stop - shard.records
+    return shares
+
+
+def shard_payloads(
+    path: str, records: int, start: int = 0, stop: int | None = None
+) -> Iterator[bytes]:
+    """A shard's records. One that was cut between two records is an error, not a shorter epoch."""
+    count = 0
+    try:
+        for count, payload in enumerate(payloads(path), 1):
+            if start < count <= records:
+                yield payload
+            if count == stop != records:
+                return
+    except FileNotFoundError:
+        raise _missing(path) from None
+    if count != records:
+        raise DataError(f"{path}: expected {records} records, found {count}.")
+
+
+def _missing(path: str) -> DataError:
+    return DataError(f"{path} is missing. If its version was pruned, open the dataset again.")

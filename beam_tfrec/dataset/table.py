@@ -1,0 +1,82 @@
+"""A shard's row table: for each row, where its record lies and what it was made from."""
+
+import json
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+from isal import igzip
+
+from beam_tfrec import storage
+from beam_tfrec.errors import DataError
+from beam_tfrec.records.compression import Deflater
+from beam_tfrec.records.files import Digest
+
+_CHUNK = 2_000
+_encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+
+
+class Entry(NamedTuple):
+    """Stored as a JSON array in this order. New fields go at the end."""
+
+    key: str
+    copy: int
+    """Above 0 for the repeats that --duplicates keep stores."""
+    source_hash: int
+    """Of the row's files as they were: their paths, and their stamps or checksums."""
+    tags_hash: int
+    """Of the features that come from the manifest alone: key, label, meta."""
+    offset: int = 0
+    length: int = 0
+    """With framing. 0 for a reject."""
+    crc: int = 0
+    content_length: int = 0
+    """The features made from files come first in a record, and take this many bytes."""
+    content_hash: int = 0
+    image_hash: int = 0
+    notes: Any = ()
+    reject: Any = None
+    """Reason, detail, path and the index of the view at fault."""
+    label: Any = None
+    source: Any = None
+
+
+class TableWriter:
+    def __init__(self) -> None:
+        self._data = bytearray()
+        self._deflater = Deflater("gzip", self._data.extend)
+
+    def add(self, entry: Entry) -> None:
+        self._deflater.write(f"{_encode(entry)}\n".encode())
+
+    def save(self, path: str) -> str:
+        """Writes the table and returns its digest."""
+        self._deflater.finish()
+        storage.write(path, bytes(self._data))
+        return str(Digest(bytes(self._data)))
+
+
+def check_table(path: str, digest: str) -> bytes:
+    try:
+        data = storage.read(path)
+    except FileNotFoundError:
+        raise DataError(f"the row table {path} is missing.") from None
+    if (found := str(Digest(data))) != digest:
+        raise DataError(f"the row table {path} is damaged: expected {digest}, found {found}.")
+    return data
+
+
+def read_table(path: str, digest: str) -> Iterator[Entry]:
+    lines = igzip.decompress(check_table(path, digest)).splitlines()
+    width = len(Entry._fields)
+    for start in range(0, len(lines), _CHUNK):
+        for values in json.loads(b"[%b]" % b",".join(lines[start : start + _CHUNK])):
+            yield Entry._make(values[:width])
+
+
+def index_text(lengths: Iterable[int]) -> bytes:
+    """The `offset size` lines that NVIDIA DALI and the tfrecord package read."""
+    lines, offset = [], 0
+    for length in lengths:
+        lines.append(b"%d %d\n" % (offset, length))
+        offset += length
+    return b"".join(lines)

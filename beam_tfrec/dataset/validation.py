@@ -1,0 +1,168 @@
+"""What to check for a path, one task to a file, and the report that the findings add up to."""
+
+import functools
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from beam_tfrec import storage
+from beam_tfrec.dataset import layout, table
+from beam_tfrec.dataset.checks import Findings, OwnRecords, check_file
+from beam_tfrec.dataset.foreign import ForeignRecords
+from beam_tfrec.dataset.metadata import Schema, Shard, Version, find_version
+from beam_tfrec.errors import DataError, UsageError
+from beam_tfrec.records.framing import HEADER_BYTES, is_header
+from beam_tfrec.reports import ValidationReport
+from beam_tfrec.storage import paths
+
+_MAX_REPORTED_PROBLEMS = 1_000
+_NUMBERED = re.compile(r"(.*-)(\d+)(-of-(\d{1,6})\b.*)")
+_RECORD_NAME = re.compile(r".*(\.tfrec|\.record|-of-\d+).*(?<!\.idx)(?<!\.index)(?<!\.json)", re.I)
+
+
+class Task(NamedTuple):
+    """One file to check. A file of ours comes with what dataset.json says of it."""
+
+    path: str
+    shard: Shard | None = None
+    schema: Schema | None = None
+    compression: str | None = None
+
+
+def version_tasks(version: Version) -> list[Task]:
+    metadata = version.metadata
+    return [
+        Task(version.path(shard.file), shard, metadata.schema, metadata.compression)
+        for shard in metadata.shards
+    ]
+
+
+def plan(patterns: Sequence[str]) -> Iterator[Task | Findings]:
+    """The files to check, and whatever is wrong with the set of them."""
+    foreign = []
+    tasks_beside = functools.cache(_tasks_in)
+    for path in dict.fromkeys(path for pattern in patterns for path in expand(pattern)):
+        try:
+            if storage.stat(path):
+                ours = tasks_beside(paths.parent(path)).get(paths.name(path))
+                yield ours or Task(path)
+                foreign += [] if ours else [path]
+            elif version := find_version(path):
+                yield from version_tasks(version)
+                yield from strays(version.folder, [shard.file for shard in version.metadata.shards])
+                yield from _miscounts(version)
+            else:
+                foreign += (files := record_files(path))
+                yield from map(Task, files)
+        except DataError as error:
+            yield _problem(path, str(error))
+    yield from _gaps(foreign)
+
+
+def expand(pattern: str) -> list[str]:
+    if found := storage.expand(pattern):
+        return found
+    near = storage.near_match(pattern)
+    raise UsageError(f"There is nothing at {pattern}." + (f" Did you mean {near}?" if near else ""))
+
+
+def _tasks_in(folder: str) -> dict[str, Task]:
+    is_version = storage.is_folder(paths.join(folder, "meta/rows"))
+    version = find_version(folder) if is_version else None
+    return {paths.name(task.path): task for task in version_tasks(version)} if version else {}
+
+
+def record_files(folder: str) -> list[str]:
+    """The TFRecord files below a folder, known by name or else by their first bytes."""
+    files = [path for path in storage.walk(folder) if not paths.name(path).startswith(".")]
+    found = [path for path in files if _RECORD_NAME.fullmatch(paths.name(path))]
+    found = found or [
+        path for path in files[:1000] if is_header(storage.read_range(path, 0, HEADER_BYTES))
+    ]
+    if not found:
+        raise UsageError(f"{folder} holds neither a dataset nor TFRecord files.")
+    return found
+
+
+def strays(folder: str, shards: list[str]) -> Iterator[Findings]:
+    """Files beside the shards that a pattern such as train* or *.tfrecord would pick up."""
+    known = {*shards, layout.METADATA, layout.TFDS_INFO}
+    splits = tuple({shard.partition("-")[0] for shard in shards})
+    for name, is_folder in storage.children(folder):
+        is_shard_like = name.startswith(splits) or ".tfrec" in name or "-of-" in name
+        if is_shard_like and not is_folder and name not in known:
+            yield _problem(name, "this stray file is not one of the version's shards. Remove it.")
+
+
+def _miscounts(version: Version) -> Iterator[Findings]:
+    for name, split in version.metadata.splits.items():
+        if (total := sum(shard.records for shard in split.shards)) != split.records:
+            message = f"{name} should have {split.records} records, but its shards have {total}."
+            yield _problem(layout.METADATA, message)
+
+
+def _gaps(files: list[str]) -> Iterator[Findings]:
+    """Shards that names such as train-00003-of-00008 promise, and that do not exist."""
+    series: dict[tuple[str, str, int, int], set[int]] = defaultdict(set)
+    for found in filter(None, map(_NUMBERED.fullmatch, files)):
+        series[found[1], found[3], len(found[2]), int(found[4])].add(int(found[2]))
+    for (start, end, digits, total), numbers in series.items():
+        first = 1 if total in numbers else 0
+        names = (
+            f"{start}{n:0{digits}d}{end}" for n in range(first, first + total) if n not in numbers
+        )
+        if missing := [name for name in names if not storage.stat(name)]:
+            more = f" So are {len(missing) - 1} more of the {total}." if missing[1:] else ""
+            yield _problem(paths.name(missing[0]), f"the shard is missing.{more}")
+
+
+def _problem(name: str, message: str) -> Findings:
+    findings = Findings(name, is_shard=False)
+    findings.add(message)
+    return findings
+
+
+def check(task: Task, deep: bool = False) -> Findings:
+    if task.schema is None or task.shard is None:
+        name = task.shard.file if task.shard else task.path
+        return check_file(task.path, name, ForeignRecords(deep), task.shard)[0]
+    findings, lengths = check_own(task, deep)
+    if not findings.problems and task.compression == "none":
+        index = paths.join(paths.parent(task.path), layout.index_name(task.shard.file))
+        if not storage.stat(index) or storage.read(index) != table.index_text(lengths):
+            findings.add(f"its index {index} is missing, or does not match its records.")
+    return findings
+
+
+def check_own(task: Task, deep: bool = False) -> tuple[Findings, list[int]]:
+    """A shard of ours and its row table."""
+    assert task.shard and task.schema
+    findings, lengths = check_file(
+        task.path, task.shard.file, OwnRecords(task.schema, deep), task.shard
+    )
+    if findings.records and findings.compression != task.compression:
+        findings.add(f"expected compression {task.compression}, found {findings.compression}.")
+    try:
+        rows = paths.join(paths.parent(task.path), layout.table_name(task.shard.file))
+        table.check_table(rows, task.shard.table_digest)
+    except DataError as error:
+        findings.add(str(error))
+    return findings, lengths
+
+
+def summarise(many: Iterable[Findings]) -> ValidationReport:
+    findings = sorted(many, key=lambda found: found.name)
+    return ValidationReport(
+        records=sum(found.records for found in findings),
+        shards=sum(found.is_shard for found in findings),
+        problems=[it for found in findings for it in found.problems][:_MAX_REPORTED_PROBLEMS],
+        problem_count=sum(found.problem_count for found in findings),
+        compared=sum(found.compared for found in findings),
+        notes=sorted({note for found in findings for note in found.notes}),
+    )
+
+
+def describe_failure(report: ValidationReport) -> str:
+    listed = "".join(f"\n  {problem}" for problem in report.problems[:5])
+    return f"Validation found {report.problem_count} problem(s):{listed}"
