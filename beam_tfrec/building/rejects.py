@@ -1,0 +1,64 @@
+"""The lines of rejects.jsonl."""
+
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from beam_tfrec import storage
+from beam_tfrec.building.items import Item
+from beam_tfrec.building.sources import MISSING
+
+# A hint lists a folder, so only the rejects that someone will read get one.
+_HINTED = 20
+
+
+class RejectLine(NamedTuple):
+    key: str
+    manifest: str | None
+    line: int | None
+    reason: str
+    detail: str
+    path: str | None
+
+    def to_json(self) -> bytes:
+        return json.dumps(self._asdict()).encode() + b"\n"
+
+    def __str__(self) -> str:
+        place = f"{self.manifest}:{self.line}" if self.line else None
+        names = [place, self.detail if self.path else f"{self.key}: {self.detail}"]
+        return ": ".join(filter(None, names))
+
+
+def lines_for(item: Item, reject: Sequence[Any]) -> Iterator[RejectLine]:
+    """A line for each row: one bad view takes the other rows of its set with it."""
+    reason, detail, path, view = reject
+    detail = f"{path}: {detail}" if path else detail
+    for index, (manifest, line) in enumerate(item.origins):
+        if index == view or not path:
+            yield RejectLine(item.key, manifest, line, reason, detail, path or None)
+        else:
+            detail_of_set = f"another view of its set was rejected. {detail}"
+            yield RejectLine(item.key, manifest, line, "set_rejected", detail_of_set, None)
+
+
+def with_hints(lines: Iterable[RejectLine]) -> Iterator[RejectLine]:
+    hinted = 0
+    for line in lines:
+        if line.reason == MISSING and line.path and hinted < _HINTED:
+            hinted += 1
+            if near := storage.near_match(line.path):
+                line = line._replace(detail=f"{line.detail} Did you mean {near}?")
+        yield line
+
+
+def describe(lines: Iterable[RejectLine]) -> str:
+    return "".join(f"\n  {line}" for line in lines)
+
+
+def join_files(parts: Iterable[str], path: str) -> None:
+    lines = (
+        RejectLine(**json.loads(it)) for part in parts for it in storage.read(part).splitlines()
+    )
+    with storage.create(path) as file:
+        for line in with_hints(lines):
+            file.write(line.to_json())
