@@ -1,0 +1,51 @@
+"""Turn manifests of images and labels into validated, sharded TFRecords.
+
+The names here and in `beam_tfrec.transforms` are the public interface. All else may change.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from beam_tfrec.errors import DataError, Error, RunError, UsageError
+from beam_tfrec.reports import BuildReport, Problem, ValidationReport
+
+if TYPE_CHECKING:
+    from beam_tfrec.dataset.reader import Dataset, Split, open_dataset
+    from beam_tfrec.launcher import build, validate
+    from beam_tfrec.records.files import read_records
+
+__all__ = [
+    "BuildReport",
+    "DataError",
+    "Dataset",
+    "Error",
+    "Problem",
+    "RunError",
+    "Split",
+    "UsageError",
+    "ValidationReport",
+    "build",
+    "open_dataset",
+    "read_records",
+    "validate",
+]
+
+# Loaded on first use, so that --help is quick and reading needs no Beam.
+_HOMES = {
+    "Dataset": "dataset.reader",
+    "Split": "dataset.reader",
+    "open_dataset": "dataset.reader",
+    "build": "launcher",
+    "validate": "launcher",
+    "read_records": "records.files",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""The beam-tfrec command: parse, call, print."""

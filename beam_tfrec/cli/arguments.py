@@ -1,0 +1,181 @@
+"""The commands and their flags: reading them, and describing them for --help."""
+
+import argparse
+import re
+from collections import deque
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from beam_tfrec.errors import UsageError, quoted, suggest
+from beam_tfrec.options import GROUPS, definitions, flag, values
+from beam_tfrec.options.groups import Definition, Running
+
+DESCRIPTION = "Turn manifests of images and labels into validated, sharded TFRecords."
+_EXIT_STATUSES = (
+    "Exit status: 0 done; 1 the data failed a check; 2 wrong usage, or a manifest that cannot be "
+    "understood; 3 storage or the runner failed, worth a retry."
+)
+
+
+def _switch(help: str) -> Definition:
+    return Definition(values.switch, "", help)
+
+
+_COMMON = {
+    "json": _switch("print one JSON object on stdout, and nothing else there"),
+    "debug": _switch("show tracebacks and Beam's logs"),
+}
+
+
+class Command(NamedTuple):
+    summary: str
+    operands: str
+    operand_help: str
+    flags: dict[str, Definition]
+    takes_beam_flags: bool = False
+
+
+COMMANDS = {
+    "build": Command(
+        "build, validate and publish a new version of a dataset",
+        "MANIFEST... --output DIR",
+        "MANIFEST is [SPLIT=]file, glob or folder: a CSV, TSV, JSON Lines, JSON, Parquet, .xlsx or "
+        "COCO file, a Caffe list, or folders of classes.",
+        {
+            "output": Definition(values.text, "DIR", "the dataset's folder: local, s3:// or gs://"),
+            "config": Definition(
+                values.text, "FILE.toml", "these options by the same names; flags win"
+            ),
+        },
+        takes_beam_flags=True,
+    ),
+    "validate": Command(
+        "read shards back and check every record",
+        "PATH...",
+        "PATH is a dataset, one version of it, or anyone's TFRecord files. Beam's own options, "
+        "such as --runner, are accepted too.",
+        {
+            "deep": _switch("also decode every encoded image"),
+            "compare_sources": Definition(
+                values.whole(0), "N", "make N records again from their files, and compare them"
+            ),
+            "workers": definitions(Running)["workers"],
+        },
+        takes_beam_flags=True,
+    ),
+    "inspect": Command(
+        "describe a dataset, and print TensorFlow code that reads it",
+        "PATH",
+        "PATH is a dataset, one version of it, or anyone's TFRecord files.",
+        {
+            "sheet": Definition(values.text, "FILE.png", "draw a contact sheet of samples"),
+            "html": Definition(values.text, "FILE", "write a self-contained report"),
+        },
+    ),
+    "diff": Command(
+        "list the rows that differ between two versions",
+        "OLD NEW",
+        "Each is a version, such as out/v000001, or a dataset, which means its published version.",
+        {},
+    ),
+    "prune": Command(
+        "remove old versions and abandoned work",
+        "DIR --keep N",
+        "The published version, and any file that beam-tfrec did not write, always stay.",
+        {
+            "keep": Definition(
+                values.whole(1), "N", "versions to keep, the published one included"
+            ),
+            "dry_run": _switch("say what would be removed, and remove nothing"),
+        },
+    ),
+}
+
+
+@dataclass
+class Arguments:
+    command: str
+    operands: list[str] = field(default_factory=list)
+    flags: dict[str, Any] = field(default_factory=dict)
+    build_options: dict[str, str] = field(default_factory=dict)
+    """Left as text for Options.parse."""
+    beam_flags: list[str] = field(default_factory=list)
+
+
+def _build_options(command: str) -> dict[str, dict[str, Definition]]:
+    return {title: definitions(group) for title, group in GROUPS.items() if command == "build"}
+
+
+def parse(argv: list[str]) -> Arguments:
+    """By hand, because argparse cannot tell the value of one of Beam's flags from a manifest."""
+    name, tokens = argv[0], deque(argv[1:])
+    if name not in COMMANDS:
+        hint = suggest(name, COMMANDS) or f" The commands are {', '.join(COMMANDS)}."
+        raise UsageError(f"There is no command {quoted(name)}.{hint}")
+    command, arguments = COMMANDS[name], Arguments(name)
+    own = command.flags | _COMMON
+    known = own | {k: v for group in _build_options(name).values() for k, v in group.items()}
+    is_dataflow = re.search(r"--runner[= ]\S*dataflow", " ".join(argv), re.IGNORECASE)
+    while tokens:
+        token = tokens.popleft()
+        spelled, equals, value = token.partition("=")
+        option = spelled[2:].replace("-", "_")
+        if token == "--":
+            arguments.operands += [tokens.popleft() for _ in range(len(tokens))]
+        elif not token.startswith("-"):
+            arguments.operands.append(token)
+        elif token[:2] == "--" and option in known and not (spelled == "--dry_run" and is_dataflow):
+            value = value if equals else _take_value(spelled, not known[option].metavar, tokens)
+            if option in own:
+                arguments.flags[option] = _parse_value(option, own[option], value)
+            else:
+                arguments.build_options[option] = value
+        elif command.takes_beam_flags:
+            from beam_tfrec.runners import flags
+
+            option = flags.beam_name(spelled, known)
+            is_switch = flags.is_switch(option) or option == "dry_run"
+            value = value if equals else _take_value(spelled, is_switch, tokens)
+            arguments.beam_flags.append(f"--{option}={value}")
+        else:
+            raise UsageError(f"{name} has no option {spelled}.{suggest(spelled, map(flag, known))}")
+    return arguments
+
+
+def _take_value(spelled: str, is_switch: bool, tokens: deque[str]) -> str:
+    if is_switch:
+        return tokens.popleft() if tokens and tokens[0].lower() in ("true", "false") else "true"
+    if not tokens or tokens[0].startswith("--"):
+        raise UsageError(f"{spelled} needs a value.")
+    return tokens.popleft()
+
+
+def _parse_value(name: str, definition: Definition, value: str) -> Any:
+    try:
+        return definition.parse(value)
+    except ValueError as error:
+        raise UsageError(f"{flag(name)} {quoted(value)}: {error}") from None
+
+
+def help_text(name: str | None) -> str:
+    if name not in COMMANDS:
+        listed = "".join(f"  {name:10}{command.summary}\n" for name, command in COMMANDS.items())
+        return (
+            f"usage: beam-tfrec COMMAND ...\n\n{DESCRIPTION}\n\ncommands:\n{listed}\n"
+            "example:\n  beam-tfrec build train.csv --output out\n\n"
+            "`beam-tfrec COMMAND --help` lists a command's options.\n"
+        )
+    command = COMMANDS[name]
+    parser = argparse.ArgumentParser(
+        usage=f"beam-tfrec {name} {command.operands} [options]",
+        description=f"{command.summary[0].upper()}{command.summary[1:]}. {command.operand_help}",
+        epilog=_EXIT_STATUSES,
+        add_help=False,
+        formatter_class=lambda prog: argparse.HelpFormatter(prog, max_help_position=32),
+    )
+    for title, flags in {"options": command.flags | _COMMON, **_build_options(name)}.items():
+        group = parser.add_argument_group(title, GROUPS[title].__doc__ if title in GROUPS else None)
+        for option, (_, metavar, help) in flags.items():
+            shape: dict[str, Any] = {"metavar": metavar} if metavar else {"action": "store_true"}
+            group.add_argument(flag(option), help=help.replace("%", "%%"), **shape)
+    return parser.format_help()

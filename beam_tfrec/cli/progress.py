@@ -1,0 +1,87 @@
+"""Progress on stderr: a live bar on a terminal, and plain lines anywhere else."""
+
+import sys
+import threading
+import time
+from typing import Any
+
+from beam_tfrec import events
+
+_SECONDS_BETWEEN_LINES = 10
+
+
+class Progress:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._shown: set[str] = set()
+        self._bar: Any = None
+        self._phase = events.Phase("")
+        self._done = 0
+        self._started = self._last_line = time.monotonic()
+
+    def __call__(self, event: events.Event) -> None:
+        with self._lock:
+            if isinstance(event, events.Notice):
+                self._warn(event.text)
+            elif isinstance(event, events.Phase):
+                self._begin(event)
+            elif isinstance(event, events.Advance):
+                self._advance(event.amount)
+
+    def close(self) -> None:
+        with self._lock:
+            if self._bar:
+                self._bar.stop()
+                self._bar = None
+
+    def _warn(self, text: str) -> None:
+        """Each warning once, though it comes both live and in the report."""
+        if text not in self._shown:
+            self._shown.add(text)
+            print(f"warning: {text}", file=sys.stderr)
+
+    def _begin(self, phase: events.Phase) -> None:
+        self._phase, self._done = phase, 0
+        self._started = self._last_line = time.monotonic()
+        if not sys.stderr.isatty() and not self._bar:
+            print(
+                phase.name + (f": {phase.total:,} in all" if phase.total else ""), file=sys.stderr
+            )
+            return
+        self._bar = self._bar or _start_bar()
+        for task in self._bar.task_ids:
+            self._bar.remove_task(task)
+        self._task = self._bar.add_task(phase.name, total=phase.total, status="")
+
+    def _advance(self, amount: int) -> None:
+        # A shard that is tried again is counted again.
+        self._done = min(self._done + amount, self._phase.total or sys.maxsize)
+        if self._bar:
+            self._bar.update(self._task, completed=self._done, status=self._status())
+        elif time.monotonic() > self._last_line + _SECONDS_BETWEEN_LINES:
+            self._last_line = time.monotonic()
+            print(f"{self._phase.name}: {self._status()}", file=sys.stderr)
+
+    def _status(self) -> str:
+        rate = self._done / max(time.monotonic() - self._started, 1e-3)
+        if not self._phase.total or not rate:
+            return f"{self._done:,}, {rate:,.0f}/s"
+        minutes, seconds = divmod(round((self._phase.total - self._done) / rate), 60)
+        return (
+            f"{self._done:,} of {self._phase.total:,}, {rate:,.0f}/s, {minutes}:{seconds:02} left"
+        )
+
+
+def _start_bar() -> Any:
+    from rich import console, progress
+
+    bar = progress.Progress(
+        progress.TextColumn("{task.description}"),
+        progress.BarColumn(bar_width=28),
+        progress.TextColumn("{task.fields[status]}"),
+        console=console.Console(stderr=True),
+        transient=True,
+        refresh_per_second=5,
+    )
+    bar.start()
+    return bar

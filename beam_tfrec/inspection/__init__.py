@@ -1,0 +1,1 @@
+"""`inspect`: what a dataset or a set of TFRecord files holds, in words and pictures."""

@@ -1,0 +1,55 @@
+"""The contact sheet."""
+
+import io
+from typing import Any
+
+from PIL import Image, ImageDraw, ImageFont
+
+from beam_tfrec import storage
+from beam_tfrec.errors import UsageError
+from beam_tfrec.inspection.profile import Profile
+from beam_tfrec.inspection.thumbnail import PAPER, SIDE
+from beam_tfrec.storage import paths
+
+_COLUMNS = 8
+_GAP = 12
+_CAPTION = 38
+
+
+def write_sheet(profile: Profile, path: str) -> None:
+    if not (samples := profile.samples()):
+        raise UsageError(f"--sheet: {profile.path} has no image or array that can be drawn.")
+    columns = min(_COLUMNS, len(samples))
+    step_across, step_down = SIDE + _GAP, SIDE + _CAPTION + _GAP
+    size = (columns * step_across + _GAP, -(-len(samples) // columns) * step_down + _GAP)
+    sheet = Image.new("RGB", size, "white")
+    draw = ImageDraw.Draw(sheet)
+    large, small = _font(14), _font(11)
+    for index, (split, (picture, label, key)) in enumerate(samples):
+        left, top = _GAP + index % columns * step_across, _GAP + index // columns * step_down
+        draw.rectangle((left, top, left + SIDE - 1, top + SIDE - 1), PAPER)
+        sheet.paste(
+            picture, (left + (SIDE - picture.width) // 2, top + (SIDE - picture.height) // 2)
+        )
+        draw.text((left, top + SIDE + 4), _shortened(label, large), "#1c1c1a", large)
+        draw.text((left, top + SIDE + 23), _shortened(f"{split}  {key}", small), "#6b6b66", small)
+    encoded = io.BytesIO()
+    sheet.save(encoded, "JPEG" if path.lower().endswith((".jpg", ".jpeg")) else "PNG")
+    storage.write(paths.absolute(path), encoded.getvalue())
+
+
+def _font(size: int) -> Any:
+    """DejaVu has far more scripts than Pillow's own font."""
+    try:
+        return ImageFont.truetype("DejaVuSans.ttf", size)
+    except OSError:
+        return ImageFont.load_default(size)
+
+
+def _shortened(text: str, font: Any) -> str:
+    shown = "".join(c if c.isprintable() else " " for c in text[:80])
+    if font.getlength(shown) <= SIDE:
+        return shown
+    while font.getlength(f"{shown}...") > SIDE:
+        shown = shown[:-1]
+    return f"{shown}..."

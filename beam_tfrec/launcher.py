@@ -1,0 +1,182 @@
+"""`build` and `validate`: check the options, submit the job, and report how it ended."""
+
+import dataclasses
+import json
+import os
+import tempfile
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from typing import Any
+
+import apache_beam as beam
+from apache_beam.options.pipeline_options import GoogleCloudOptions
+
+from beam_tfrec import events, storage
+from beam_tfrec.building.run import Job
+from beam_tfrec.dataset import layout
+from beam_tfrec.dataset.lock import Launch, release_launch
+from beam_tfrec.errors import DataError, Error, RunError, UsageError
+from beam_tfrec.manifest.find import Source, parse_source
+from beam_tfrec.options import Options
+from beam_tfrec.options.config import Config, read_config
+from beam_tfrec.reports import BuildReport, Problem, ValidationReport
+from beam_tfrec.runners import flags
+from beam_tfrec.runners.engine import Engine
+from beam_tfrec.runners.watch import watching
+from beam_tfrec.storage import paths
+from beam_tfrec.transforms.job import BuildDataset
+from beam_tfrec.transforms.manifests import ReadBatches
+from beam_tfrec.transforms.steps import Steps
+from beam_tfrec.transforms.validation import ValidateShards
+
+Paths = paths.PathLike | Sequence[paths.PathLike]
+
+
+def _listed(given: Paths) -> list[paths.PathLike]:
+    return [given] if isinstance(given, str | os.PathLike) else list(given)
+
+
+def build(
+    manifests: Paths = (),
+    output: paths.PathLike | None = None,
+    *,
+    config: paths.PathLike | None = None,
+    pipeline_options: Any = None,
+    **options: Any,
+) -> BuildReport:
+    """Builds, validates and publishes a new version of the dataset in `output`.
+
+    `manifests` is one or more of [SPLIT=]file, glob or folder. `options` are the command's flags
+    as keywords, and override those in the `config` file. `pipeline_options` are Beam's: a list of
+    flags, a dict or a PipelineOptions.
+
+    Returns when the status is published, unchanged or dry-run. Otherwise raises DataError,
+    UsageError or RunError, with the report as its `report`; the last version stays as it was.
+    """
+    try:
+        settings = read_config(config) if config else Config("", [], None, {}, [])
+        sources = [parse_source(it) for it in _listed(manifests)]
+        sources = sources or [parse_source(it, settings.folder) for it in settings.manifests]
+        if not (output := output or settings.output):
+            raise UsageError("Say where the dataset goes, with --output DIR.")
+        parsed = Options.parse(settings.options | options)
+        beam_options = flags.pipeline_options(pipeline_options, settings.beam_flags)
+        engine = Engine(beam_options, parsed.running.workers, local=parsed.running.dry_run)
+        return _build(sources, paths.absolute(output), parsed, engine)
+    except Error as error:
+        status = "refused" if isinstance(error, DataError) else "failed"
+        error.report = error.report or BuildReport(status=status, error=str(error))
+        raise
+
+
+def _build(sources: list[Source], root: str, options: Options, engine: Engine) -> BuildReport:
+    read = ReadBatches(sources, options)
+    inputs = [
+        root,
+        *(it.pattern for it in sources),
+        options.columns.image_root,
+        options.labels.classes,
+    ]
+    warnings = engine.check_paths([path for path in inputs if path])
+    for warning in warnings:
+        events.emit(events.Notice(warning))
+    if not paths.scheme(root) and os.path.isfile(root):
+        raise UsageError(f"--output {root} is a file. Give a folder.")
+    with ExitStack() as stack:
+        report_path = paths.join(root, layout.REPORT)
+        if options.running.dry_run:
+            report_path = paths.join(stack.enter_context(tempfile.TemporaryDirectory()), "report")
+        local_workers = engine.workers if engine.kind == "local" else None
+        job = Job(
+            root, options, Launch.here(), report_path, local_workers, engine.is_on_other_machines
+        )
+        if engine.only_prepares:
+            engine.run(lambda pipeline: pipeline | read | BuildDataset(job), "Preparing the job")
+            return BuildReport(status="dry-run", warnings=["The job was prepared, and not run."])
+        if engine.kind != "local":
+            stack.enter_context(watching(job))
+        report = _run(job, read, engine)
+    return dataclasses.replace(report, warnings=warnings + report.warnings)
+
+
+def _run(job: Job, read: ReadBatches, engine: Engine) -> BuildReport:
+    is_dry = job.options.running.dry_run
+    is_over = not is_dry
+    try:
+        # A transform's imports may have started threads, which a fork would not copy.
+        fork = not job.options.pixels.transform
+        engine.run(lambda pipeline: pipeline | read | BuildDataset(job), "Reading manifests", fork)
+    except KeyboardInterrupt:
+        # A job on a cluster may outlive its launcher, and still needs its lock.
+        is_over &= engine.kind == "local"
+        raise
+    except Error as error:
+        report = None if isinstance(error, UsageError) else _report_if_any(job)
+        if report is None or report.status != "refused":
+            raise
+        refusal = DataError(report.error)
+        refusal.report = report
+        raise refusal from error.__cause__
+    finally:
+        if is_over:
+            release_launch(job.root, job.launch)
+    report = job.load_report()
+    if report is None or not (is_dry or layout.is_finished(job.root, report.version or "")):
+        raise RunError(
+            f"The job ended, but no version that it published can be seen in {job.root}. "
+            "Workers and launcher must see the same storage there."
+        )
+    return report
+
+
+def _report_if_any(job: Job) -> BuildReport | None:
+    try:
+        return job.load_report()
+    except RunError:
+        return None
+
+
+def _save_report(path: str, report: ValidationReport) -> Iterator[None]:
+    storage.write(path, json.dumps(dataclasses.asdict(report)).encode())
+    yield None
+
+
+def validate(
+    path: Paths,
+    *,
+    deep: bool = False,
+    compare_sources: int = 0,
+    workers: int | None = None,
+    pipeline_options: Any = None,
+) -> ValidationReport:
+    """Reads datasets, versions or anyone's TFRecord files back, and checks every record.
+
+    `deep` also decodes every encoded image. `compare_sources` makes that many records again from
+    their files, and compares them. Problems with the data are in the report, and raise nothing.
+    """
+    targets = [paths.absolute(it) for it in _listed(path)]
+    if not targets:
+        raise UsageError("Give a dataset or TFRecord files to validate.")
+    engine = Engine(flags.pipeline_options(pipeline_options), workers)
+    warnings = engine.check_paths(targets)
+    with tempfile.TemporaryDirectory() as folder:
+        if engine.is_on_other_machines:
+            if not (folder := engine.options.view_as(GoogleCloudOptions).temp_location):
+                raise UsageError("Give --temp_location, where the workers can leave their report.")
+        result = paths.join(paths.absolute(folder), f"validation-{uuid.uuid4().hex}.json")
+        check = ValidateShards(deep=deep, compare_sources=compare_sources, must_pass=False)
+
+        def construct(pipeline: Any) -> None:
+            start = pipeline | beam.Impulse() | beam.Map(lambda _: targets)
+            _ = start | check | Steps(pipeline)(_save_report, result)
+
+        engine.run(construct, "Finding shards")
+        if engine.only_prepares:
+            raise UsageError("The job was prepared and not run, so nothing has been validated.")
+        if storage.stat(result) is None:
+            raise RunError(f"The job ended, but its report cannot be seen at {result}.")
+        values = json.loads(storage.read(result))
+        storage.delete(result)
+    values["problems"] = [Problem(**problem) for problem in values["problems"]]
+    return ValidationReport(**values | {"notes": warnings + values["notes"]})

@@ -1,0 +1,44 @@
+"""Progress of a job on another runner, read from what it leaves in the work folder."""
+
+import json
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from beam_tfrec import events, storage
+from beam_tfrec.building.run import Job
+from beam_tfrec.dataset import layout
+from beam_tfrec.dataset.prune import work_files
+from beam_tfrec.errors import Error
+from beam_tfrec.storage import paths
+
+_POLL_SECONDS = 5
+
+
+@contextmanager
+def watching(job: Job) -> Iterator[None]:
+    stop = threading.Event()
+    threading.Thread(target=_poll, args=(job, stop), daemon=True).start()
+    try:
+        yield
+    finally:
+        stop.set()
+
+
+def _poll(job: Job, stop: threading.Event) -> None:
+    shown = None
+    while not stop.wait(_POLL_SECONDS):
+        with suppress(Error, FileNotFoundError):
+            plan = json.loads(storage.read(job.path(layout.PROGRESS)))
+            if plan["launch"] != job.launch.id:
+                continue
+            if shown is None:
+                shown = 0
+                for warning in plan["warnings"]:
+                    events.emit(events.Notice(warning))
+                events.emit(events.Phase("Writing", plan["rows"]))
+            names = map(paths.name, work_files(job.root))
+            done = sum(name.startswith(plan["run"]) and name.endswith(".receipt") for name in names)
+            rows = max(shown, plan["rows"] * done // plan["shards"])
+            events.emit(events.Advance(rows - shown))
+            shown = rows

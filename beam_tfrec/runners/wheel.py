@@ -1,0 +1,81 @@
+"""Sends this very package to remote workers, as a wheel made from the files that are running."""
+
+import atexit
+import base64
+import functools
+import hashlib
+import shutil
+import tempfile
+import zipfile
+from collections.abc import Iterable, Mapping
+from importlib import metadata
+from pathlib import Path
+
+from apache_beam.options.pipeline_options import (
+    PipelineOptions,
+    PortableOptions,
+    SetupOptions,
+    WorkerOptions,
+)
+
+from beam_tfrec.runners.flags import runner_kind
+
+_NAME = "beam_tfrec"
+
+
+def has_own_workers(options: PipelineOptions) -> bool:
+    """Whether the workers are elsewhere than in or beside this process."""
+    environment = options.view_as(PortableOptions).environment_type
+    return runner_kind(options) != "local" and environment != "LOOPBACK"
+
+
+def ship(options: PipelineOptions, pins: Mapping[str, str]) -> None:
+    """An image of the user's own is taken to have the package already."""
+    setup = options.view_as(SetupOptions)
+    packages = setup.extra_packages or []
+    is_there = any(Path(package).name.startswith(_NAME) for package in packages)
+    if has_own_workers(options) and not is_there:
+        if not options.view_as(WorkerOptions).sdk_container_image:
+            setup.extra_packages = [*packages, _wheel(tuple(pins.items()))]
+
+
+@functools.cache
+def _wheel(pins: tuple[tuple[str, str], ...]) -> str:
+    folder = Path(tempfile.mkdtemp(prefix="beam-tfrec-"))
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    installed = metadata.distribution(_NAME)
+    package = Path(__file__).parents[1]
+    files = {
+        f"{_NAME}/{path.relative_to(package)}": path.read_bytes()
+        for path in sorted(package.rglob("*"))
+        if path.is_file() and "__pycache__" not in path.parts
+    }
+    info = f"{_NAME}-{installed.version}.dist-info"
+    head = ["Metadata-Version: 2.1", f"Name: {_NAME}", f"Version: {installed.version}"]
+    needs = [f"Requires-Dist: {it}" for it in _requirements(installed.requires or [], dict(pins))]
+    files[f"{info}/METADATA"] = "\n".join([*head, *needs, ""]).encode()
+    files[f"{info}/WHEEL"] = b"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
+    record = [f"{name},sha256={_digest(data)},{len(data)}" for name, data in files.items()]
+    files[f"{info}/RECORD"] = "\n".join([*record, f"{info}/RECORD,,", ""]).encode()
+    path = folder / f"{_NAME}-{installed.version}-py3-none-any.whl"
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, data in files.items():
+            archive.writestr(name, data)
+    return str(path)
+
+
+def _requirements(declared: Iterable[str], pins: Mapping[str, str]) -> list[str]:
+    """Libraries that decide the bytes are pinned, so that workers write what this machine would."""
+    needs = [it for it in declared if "extra ==" not in it and not it.startswith(tuple(pins))]
+    needs += [f"{name}=={version}" for name, version in pins.items()]
+    # Workers need the client of whichever store the launcher can reach.
+    clients = [it.partition(";")[0] for it in declared if it.startswith(("boto3", "google-cloud"))]
+    return needs + [client for client in clients if _is_installed(client.partition(">")[0])]
+
+
+def _is_installed(name: str) -> bool:
+    return any(metadata.distributions(name=name))
+
+
+def _digest(data: bytes) -> str:
+    return base64.urlsafe_b64encode(hashlib.sha256(data).digest()).rstrip(b"=").decode()

@@ -1,0 +1,68 @@
+"""ReadManifest."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import apache_beam as beam
+
+from beam_tfrec.errors import UsageError
+from beam_tfrec.manifest.find import Source, find, parse_source
+from beam_tfrec.manifest.model import Batch, Manifest, Part, Row
+from beam_tfrec.manifest.scan import scan
+from beam_tfrec.options import Options
+from beam_tfrec.storage import paths
+from beam_tfrec.transforms.steps import Spread, Steps
+
+
+def _find_manifests(sources: Sequence[Source], options: Options, _: bytes) -> Iterator[Any]:
+    return enumerate(find(sources, options))
+
+
+def _scan_manifest(options: Options, manifest: Manifest) -> Iterator[Any]:
+    return (((manifest.number, i), part) for i, part in enumerate(scan(manifest, options)))
+
+
+def _parse_part(options: Options, part: Part) -> Iterator[Batch]:
+    return part.parse(options)
+
+
+def _rows_of(batch: Batch) -> list[Row]:
+    return batch.rows
+
+
+class ReadBatches(beam.PTransform):
+    """The manifests are opened by the job, so its graph does not grow with them."""
+
+    def __init__(self, sources: Sequence[Source], options: Options) -> None:
+        super().__init__()
+        if not sources:
+            raise UsageError("Give at least one manifest or folder of images.")
+        self._sources = sources
+        self._options = options
+
+    def expand(self, begin: Any) -> Any:
+        step = Steps(begin.pipeline)
+        return (
+            begin
+            | beam.Impulse()
+            | step(_find_manifests, self._sources, self._options)
+            | "SpreadManifests" >> Spread()
+            | step(_scan_manifest, self._options)
+            | "SpreadParts" >> Spread()
+            | step(_parse_part, self._options)
+        )
+
+
+class ReadManifest(beam.PTransform):
+    """Reads manifests or folders, each given as [SPLIT=]path, into rows.
+
+    `split` is None where the manifest gives none. `label` is an int, a float, a str, a list of
+    them, or None. Rows marked DISCARD are left out; duplicates are not.
+    """
+
+    def __init__(self, *manifests: paths.PathLike, **options: Any) -> None:
+        super().__init__()
+        self._read = ReadBatches(list(map(parse_source, manifests)), Options.parse(options))
+
+    def expand(self, begin: Any) -> Any:
+        return begin | self._read | beam.FlatMap(_rows_of).with_output_types(dict[str, Any])

@@ -1,0 +1,96 @@
+"""WriteShards."""
+
+import re
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from typing import Any
+
+import apache_beam as beam
+
+from beam_tfrec import storage
+from beam_tfrec.dataset import layout
+from beam_tfrec.dataset.prune import delete_all
+from beam_tfrec.errors import DataError, UsageError
+from beam_tfrec.limits import MAX_RECORD_BYTES
+from beam_tfrec.options import Options
+from beam_tfrec.records.files import RecordWriter
+from beam_tfrec.storage import paths
+from beam_tfrec.transforms.steps import Steps, StorageDoFn, at_end_of_bundle
+
+ShardFile = dict[str, Any]
+
+
+class _WriteBundle(StorageDoFn):
+    def __init__(self, settings: dict[str, Any], folder: str, compression: str) -> None:
+        super().__init__(settings)
+        self._folder = folder
+        self._compression = compression
+
+    def start_bundle(self) -> None:
+        self._writer: RecordWriter | None = None
+
+    def process(self, example: Any) -> None:
+        payload = example if isinstance(example, bytes) else example.SerializeToString()
+        if len(payload) > MAX_RECORD_BYTES:
+            raise DataError(f"A record has {len(payload):,} bytes, over {MAX_RECORD_BYTES:,}.")
+        if self._writer is None:
+            self._path, self._open = paths.join(self._folder, uuid.uuid4().hex), ExitStack()
+            file = self._open.enter_context(storage.create(self._path))
+            self._writer = RecordWriter(file, self._compression)
+        self._writer.write([payload])
+
+    def finish_bundle(self) -> Iterator[Any]:
+        if writer := self._writer:
+            writer.finish()
+            self._open.close()
+            facts = {
+                "records": writer.records,
+                "size": writer.digest.size,
+                "digest": str(writer.digest),
+            }
+            yield at_end_of_bundle({"path": self._path, **facts})
+
+
+def _name_shards(
+    prefix: str, folder: str, compression: str, _: bytes, written: Iterable[ShardFile]
+) -> Iterator[ShardFile]:
+    files = sorted(written, key=lambda file: file["path"])
+    if not files:
+        raise DataError(f"There are no records to write to {prefix}.")
+    names = [layout.shard_name(prefix, i, len(files), compression) for i in range(len(files))]
+    for file, name in zip(files, names, strict=True):
+        # On a retry the temporary file may be gone already.
+        if storage.stat(file["path"]):
+            storage.clone(file["path"], name)
+    # Three shards rewritten as two must not leave five files.
+    earlier = re.compile(re.escape(prefix) + r"-\d{5}-of-\d{5}\.tfrecord(\.gz|\.zlib)?")
+    parent = paths.parent(prefix)
+    beside = {paths.join(parent, child.name) for child in storage.children(parent)}
+    delete_all([*filter(earlier.fullmatch, beside - set(names)), *storage.walk(folder)])
+    storage.remove_empty_folders(folder)
+    return (file | {"path": name} for file, name in zip(files, names, strict=True))
+
+
+class WriteShards(beam.PTransform):
+    """Writes finished Examples to PREFIX-00000-of-0000N.tfrecord, replacing earlier such files.
+
+    Examples must not cross a shuffle, so each bundle becomes a shard, in no set order, and nothing
+    is versioned. The output is a dict for each shard: `path`, `records`, `size`, `digest`.
+    """
+
+    def __init__(self, prefix: paths.PathLike, *, compression: str = "none") -> None:
+        super().__init__()
+        if str(prefix).endswith("/"):
+            raise UsageError(f"The prefix starts each file's name, as in {prefix}train.")
+        self._prefix = paths.absolute(prefix)
+        self._compression = Options.parse({"compression": compression}).storage.compression
+
+    def expand(self, examples: Any) -> Any:
+        step = Steps(examples.pipeline)
+        folder = paths.join(paths.parent(self._prefix), f".unfinished-{uuid.uuid4().hex[:12]}")
+        written = examples | beam.ParDo(_WriteBundle(step.settings, folder, self._compression))
+        name = step(
+            _name_shards, self._prefix, folder, self._compression, beam.pvalue.AsIter(written)
+        )
+        return examples.pipeline | beam.Impulse() | name

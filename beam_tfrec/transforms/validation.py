@@ -1,0 +1,104 @@
+"""ValidateShards, and the job behind `validate`."""
+
+import os
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import apache_beam as beam
+
+from beam_tfrec import events
+from beam_tfrec.building.compare import compare_with_sources, content_options
+from beam_tfrec.building.run import library_versions
+from beam_tfrec.dataset import validation
+from beam_tfrec.dataset.checks import Findings
+from beam_tfrec.dataset.metadata import Shard, read_version
+from beam_tfrec.dataset.validation import Task
+from beam_tfrec.errors import DataError
+from beam_tfrec.options import Options
+from beam_tfrec.reports import ValidationReport
+from beam_tfrec.storage import paths
+from beam_tfrec.transforms.steps import Spread, Steps
+
+
+class _Comparison(NamedTuple):
+    records: int
+    given: dict[str, Any]
+    libraries: dict[str, str]
+
+
+def _plan_checks(compare_sources: int, target: Any) -> Iterator[Any]:
+    """`target` is a list of paths, one path, or a dict from WriteShards."""
+    if isinstance(target, dict):
+        facts = (target["records"], target["size"], target["digest"], "")
+        yield (
+            target["path"],
+            (Task(target["path"], Shard(paths.name(target["path"]), *facts)), None),
+        )
+        return
+    listed = [target] if isinstance(target, str | os.PathLike) else target
+    planned = list(validation.plan(list(map(paths.absolute, listed))))
+    tasks = [task for task in planned if isinstance(task, Task)]
+    total = sum(task.shard.records for task in tasks if task.shard)
+    events.emit(events.Phase("Validating", total if all(task.shard for task in tasks) else None))
+    versions = {paths.parent(task.path) for task in tasks if task.shard and compare_sources}
+    metadata = {folder: read_version(folder).metadata for folder in versions}
+    before = 0
+    for number, task in enumerate(planned):
+        comparison = None
+        if isinstance(task, Task) and task.shard and compare_sources:
+            # Each shard gets its part of the sample, and the parts add up exactly.
+            share = (
+                compare_sources * (before + task.shard.records) // total
+                - compare_sources * before // total
+            )
+            found = metadata[paths.parent(task.path)]
+            comparison = _Comparison(share, content_options(found), found.libraries)
+            before += task.shard.records
+        yield f"{listed[0]} {number}", (task, comparison)
+
+
+def _check_file(deep: bool, compare_sources: int, planned: Any) -> Iterator[Findings]:
+    task, comparison = planned
+    findings = validation.check(task, deep) if isinstance(task, Task) else task
+    if comparison and comparison.records and not findings.problems:
+        is_exact = comparison.libraries == library_versions()
+        compare_with_sources(
+            task, comparison.records, Options.parse(comparison.given), is_exact, findings
+        )
+    elif compare_sources and not comparison and findings.is_shard:
+        findings.notes.append("Files with no dataset.json have no known sources to compare with.")
+    yield findings
+
+
+def _report(must_pass: bool, _: bytes, findings: Iterable[Findings]) -> Iterator[ValidationReport]:
+    report = validation.summarise(findings)
+    if must_pass and not report.ok:
+        raise DataError(validation.describe_failure(report))
+    yield report
+
+
+class ValidateShards(beam.PTransform):
+    """Reads shards back and checks them, as `validate` does. Its output is one ValidationReport.
+
+    The input is the output of WriteShards, or paths of datasets and TFRecord files. A problem
+    fails the pipeline with DataError, unless `must_pass` is False.
+    """
+
+    def __init__(
+        self, *, deep: bool = False, compare_sources: int = 0, must_pass: bool = True
+    ) -> None:
+        super().__init__()
+        self._deep = deep
+        self._compare_sources = compare_sources
+        self._must_pass = must_pass
+
+    def expand(self, targets: Any) -> Any:
+        step = Steps(targets.pipeline)
+        findings = (
+            targets
+            | step(_plan_checks, self._compare_sources)
+            | Spread()
+            | step(_check_file, self._deep, self._compare_sources)
+        )
+        report = step(_report, self._must_pass, beam.pvalue.AsIter(findings))
+        return targets.pipeline | beam.Impulse() | report
