@@ -11,7 +11,7 @@ K = TypeVar("K", bound=Hashable)
 
 
 def pack(values: list[Any]) -> bytes:
-    return isal_zlib.compress(pickle.dumps(values, pickle.HIGHEST_PROTOCOL), 1)
+    return bytes(isal_zlib.compress(pickle.dumps(values, pickle.HIGHEST_PROTOCOL), 1))
 
 
 def unpack(packed: bytes) -> list[Any]:

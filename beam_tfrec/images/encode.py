@@ -11,6 +11,7 @@ from beam_tfrec.images import geometry, jpeg
 from beam_tfrec.images.convert import convert
 from beam_tfrec.images.decode import decode_known, header_of
 from beam_tfrec.images.formats import format_of
+from beam_tfrec.images.headers import Header
 from beam_tfrec.images.picture import Array
 from beam_tfrec.options.groups import Pixels
 
@@ -48,8 +49,9 @@ def encode(pixels: Array, format: str, quality: int = 95) -> Stored:
     if pixels.shape[2] == 2:
         # TensorFlow decodes to 1, 3 or 4 channels.
         pixels = pixels[:, :, [0, 0, 0, 1]]
-    pixels = np.ascontiguousarray(pixels)
     height, width, depth = pixels.shape
+    # Reshaping also gives axes of length 1 the strides that the PNG encoder insists on.
+    pixels = np.ascontiguousarray(pixels, pixels.dtype.newbyteorder("=")).ravel().reshape(pixels.shape)
     dtype = pixels.dtype.name
     if format == "jpeg":
         fits = dtype == "uint8" and depth < 4 and max(height, width) <= _JPEG_LONGEST_SIDE
@@ -86,13 +88,23 @@ def original(data: bytes, options: Pixels, max_pixels: int, notes: set[str]) -> 
         if depth < header.depth:
             notes.add("color_dropped")
     else:
-        # TensorFlow scales when it widens, rounds grey its own way, and cannot blend.
-        widens = (own_dtype, dtype) == ("uint8", "uint16")
-        blends = options.background and header.depth in (2, 4)
-        if widens or blends or depth == 2 or (depth == 1 and header.depth > 2) or header.has_frames:
+        if _tensorflow_differs(header, depth, dtype, options) or header.has_frames:
             return None
         convert(decode_known(data, format, header, max_pixels), options, notes)
     return Stored(data, format, (*size, depth), dtype)
+
+
+def _tensorflow_differs(png: Header, depth: int, dtype: str, options: Pixels) -> bool:
+    has_alpha = png.depth in (2, 4)
+    return (
+        depth == 2
+        or (has_alpha and options.background is not None)
+        # It scales when it widens, and rounds grey its own way.
+        or (dtype == "uint16" and png.bits < 16)
+        or (depth == 1 and png.depth > 2)
+        # The alpha that it adds to a 1-bit file is 1, not 255.
+        or (depth == 4 and not has_alpha and png.bits < 8)
+    )
 
 
 def decode_stored(data: bytes, depth: int, dtype: str) -> Array:

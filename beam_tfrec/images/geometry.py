@@ -35,14 +35,28 @@ def place(height: int, width: int, resize: Resize) -> Placement:
     return Placement(scaled, target if resize.is_fixed else scaled)
 
 
-def jpeg_reduction(height: int, width: int, placement: Placement) -> int:
+def jpeg_reduction(full: tuple[int, int], scaled: tuple[int, int]) -> int:
     """The most that a JPEG decoder may shrink, leaving a proper filter twice the final size."""
-    spare = min(height / placement.scaled[0], width / placement.scaled[1]) / 2
+    spare = min(full[0] / scaled[0], full[1] / scaled[1]) / 2
     return next((factor for factor in (8, 4, 2) if factor <= spare), 1)
 
 
 def resize_image(pixels: Array, placement: Placement, fill: Array | int) -> Array:
     return _on_canvas(_scaled(pixels, *placement.scaled), placement, fill)
+
+
+def finish_reduction(
+    pixels: Array, full: tuple[int, int], reduction: int, scaled: tuple[int, int]
+) -> Array:
+    """Shrinks a JPEG that its decoder has reduced from the size `full`.
+
+    The last row and column stand for fewer pixels than the rest. Scaling by the true factors, and
+    not to a size, keeps the picture from drifting against its mask.
+    """
+    down, across = (new * reduction / old for new, old in zip(scaled, full, strict=True))
+    cv2 = _opencv()
+    shrunk = cv2.resize(pixels, None, fx=across, fy=down, interpolation=cv2.INTER_AREA)
+    return np.atleast_3d(np.asarray(shrunk))[: scaled[0], : scaled[1]]
 
 
 def resize_mask(mask: Array, placement: Placement, ignore_index: int) -> Array:

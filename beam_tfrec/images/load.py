@@ -24,12 +24,19 @@ class Loaded(NamedTuple):
 def load_image(data: bytes, options: Pixels, max_pixels: int, notes: set[str]) -> Loaded:
     format = format_of(data)
     header = header_of(data, format, max_pixels)
-    size, reduction = None, 1
-    if header and format == "jpeg" and options.resize:
-        size = (header.width, header.height) if header.orientation > 4 else header[:2]
-        reduction = geometry.jpeg_reduction(*size, geometry.place(*size, options.resize))
+    if not (header and format == "jpeg" and options.resize):
+        return finish_image(
+            decode_known(data, format, header, max_pixels), options, max_pixels, notes
+        )
+    turn = -1 if header.orientation > 4 else 1
+    size = header[:2][::turn]
+    scaled = geometry.place(size[0], size[1], options.resize).scaled[::turn]
+    full, target = header[:2], (scaled[0], scaled[1])
+    reduction = geometry.jpeg_reduction(full, target)
     picture = decode_known(data, format, header, max_pixels, reduction=reduction)
-    return finish_image(picture, options, max_pixels, notes, size)
+    if picture.pixels.shape[:2] != full:
+        picture.pixels = geometry.finish_reduction(picture.pixels, full, reduction, target)
+    return finish_image(picture, options, max_pixels, notes, (size[0], size[1]))
 
 
 def finish_image(

@@ -304,7 +304,8 @@ class Chooser:
             f"no column has a usual name for labels; it has {self._listed(unknown)}. "
             "Name the label with --label-column, or give --label-column none."
         )
-        if len(unknown) == 1 and "mask_path" not in columns.single:
+        has_other_use = columns.kept or columns.single.keys() - {"path", "split"}
+        if len(unknown) == 1 and not has_other_use and self._manifest.split != "test":
             raise self._manifest.error(None, message)
         self.news.warnings.append(f"{self._manifest.path}: {message}")
 
@@ -318,7 +319,7 @@ class Chooser:
             raise self._manifest.error(
                 None,
                 f"there is no header, and {self._listed(free)} may each be the label. "
-                f"Choose, as in --label-column {free[-1] + 1}, or take them all with --multi-label.",
+                f"Choose, as in --label-column {free[-1] + 1}, or take all with --multi-label.",
             )
         # Rows further down may have labels where the first ones have none.
         return free or [len(self._columns.names)]

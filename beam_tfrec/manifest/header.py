@@ -58,6 +58,8 @@ def _start_above_images(rows: list[list[str]], first_image: int, has_header: boo
     ):
         first -= 1
     for index in reversed(range(first, first_image)):
+        if list(filter(None, rows[index])) == list(map(str, range(max(2, filled(rows[index]))))):
+            return Start(None, index + 1)  # What pandas writes for columns that have no names.
         if _reads_as_header(rows[index], rows[first_image:]):
             return Start(rows[index], index + 1)
     return Start(rows[first], first + 1) if has_header else Start(None, first)
@@ -82,8 +84,6 @@ def _score(cells: list[str], required: set[str]) -> int:
 def _reads_as_header(cells: list[str], below: list[list[str]]) -> bool:
     """For a record with no name that we know: it is unlike the rows below it."""
     texts = [cell.strip() for cell in cells]
-    if [text for text in texts if text] == [str(number) for number in range(filled(cells))]:
-        return True  # What pandas writes for columns that have no names.
     path = list(map(is_image_name, below[0])).index(True)
     if path >= len(texts) or not texts[path] or re.search(r"[/\\.]|\d\d", texts[path]):
         return False

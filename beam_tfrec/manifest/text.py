@@ -91,6 +91,8 @@ class Text:
                     raise UnicodeDecodeError("cp1252", data, *odd.span(), "")
             return decoder.decode(data, is_last)
         except UnicodeError as error:
+            if b"\0" in data and not str(self.encoding).startswith(("utf-16", "utf-32")):
+                return "\0"
             before = data[: getattr(error, "start", 0)].decode(str(self.encoding), "ignore")
             tried = "UTF-8 or Windows-1252" if self._is_guess else self.encoding
             raise self._manifest.error(

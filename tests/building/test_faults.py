@@ -1,0 +1,59 @@
+import os
+import subprocess
+import sys
+
+import pytest
+
+from beam_tfrec import RunError, storage
+from beam_tfrec.storage.local import LocalStore
+from tests.support.data import ROOT, build
+
+
+@pytest.mark.parametrize("mode", ["stop", "fail"])
+def test_a_fault_at_any_step_harms_nothing_and_the_rerun_is_clean(tmp_path, mode):
+    command = [sys.executable, "-m", "tests.support.faults", mode, tmp_path]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=900)
+    assert done.returncode == 0, done.stderr
+    before_publishing, after = map(int, done.stdout.split())
+    assert before_publishing > 30
+    assert after > 3
+
+
+def test_everything_is_synced_before_the_pointer_moves(photos, out, monkeypatch):
+    fsync, replace = os.fsync, os.replace
+    synced, unsynced_at_publishing = set(), []
+
+    def note_sync(descriptor):
+        synced.add(os.fstat(descriptor).st_ino)
+        fsync(descriptor)
+
+    def note_replace(source, target):
+        if target.endswith("CURRENT"):
+            needed = [out, out / "v000001", *(out / "v000001").rglob("*"), source]
+            unsynced_at_publishing.append([it for it in needed if os.stat(it).st_ino not in synced])
+        replace(source, target)
+        synced.discard(os.stat(os.path.dirname(target)).st_ino)
+
+    monkeypatch.setattr(os, "fsync", note_sync)
+    monkeypatch.setattr(os, "replace", note_replace)
+    build(photos.manifest, out, num_shards=2)
+    assert unsynced_at_publishing == [[]]
+
+
+@pytest.mark.parametrize("failures", [2, 99])
+def test_a_failing_disk_is_retried_and_never_gives_a_reject(photos, out, monkeypatch, failures):
+    read, left = LocalStore.read, [failures]
+
+    def flaky(self, path, limit):
+        if path.endswith("003.png") and left[0]:
+            left[0] -= 1
+            raise PermissionError(13, "Permission denied")
+        return read(self, path, limit)
+
+    monkeypatch.setattr(LocalStore, "read", flaky)
+    if failures == 2:
+        assert build(photos.manifest, out, max_rejects="100%").written == 12
+    else:
+        with pytest.raises(RunError, match=r"Could not read .*003.png: Permission denied"):
+            build(photos.manifest, out, max_rejects="100%")
+        assert storage.stat(str(out / "CURRENT")) is None

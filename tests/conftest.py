@@ -1,0 +1,66 @@
+import functools
+import os
+from pathlib import Path
+
+import pytest
+
+# No client may look for a metadata server, or use real credentials.
+os.environ.update(
+    NO_GCE_CHECK="true",
+    AWS_EC2_METADATA_DISABLED="true",
+    AWS_ACCESS_KEY_ID="test",
+    AWS_SECRET_ACCESS_KEY="test",
+    AWS_DEFAULT_REGION="us-east-1",
+    TF_CPP_MIN_LOG_LEVEL="2",
+    TFDS_DISABLE_GCS="1",
+)
+pytest.register_assert_rewrite("tests.support")
+
+from beam_tfrec.storage import files  # noqa: E402
+from tests.support.data import Photos, build  # noqa: E402
+from tests.support.kinds import KINDS  # noqa: E402
+from tests.support.servers import gcs_server, s3_server  # noqa: E402, F401
+
+
+@pytest.fixture(autouse=True)
+def _no_waiting(monkeypatch):
+    monkeypatch.setattr(files, "FIRST_BACKOFF_SECONDS", 0.001)
+
+
+@pytest.fixture
+def photos(tmp_path):
+    """Twelve images of different sizes, labelled cat and dog, and their manifest."""
+    return Photos(tmp_path / "photos", 12)
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "out"
+
+
+@pytest.fixture(scope="session")
+def tf():
+    import tensorflow
+
+    return tensorflow
+
+
+@pytest.fixture
+def public_data():
+    if not (folder := os.environ.get("BEAM_TFREC_TEST_DATA")):
+        pytest.skip("BEAM_TFREC_TEST_DATA is not set")
+    return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def dataset_of(tmp_path_factory):
+    """Builds each kind once, for tests that only read it."""
+
+    @functools.cache
+    def dataset_of(kind):
+        draw, options = KINDS[kind]
+        folder = tmp_path_factory.mktemp("kind")
+        build(draw(folder), folder / "out", num_shards=2, **options)
+        return folder / "out"
+
+    return dataset_of
