@@ -51,7 +51,9 @@ def encode(pixels: Array, format: str, quality: int = 95) -> Stored:
         pixels = pixels[:, :, [0, 0, 0, 1]]
     height, width, depth = pixels.shape
     # Reshaping also gives axes of length 1 the strides that the PNG encoder insists on.
-    pixels = np.ascontiguousarray(pixels, pixels.dtype.newbyteorder("=")).ravel().reshape(pixels.shape)
+    pixels = (
+        np.ascontiguousarray(pixels, pixels.dtype.newbyteorder("=")).ravel().reshape(pixels.shape)
+    )
     dtype = pixels.dtype.name
     if format == "jpeg":
         fits = dtype == "uint8" and depth < 4 and max(height, width) <= _JPEG_LONGEST_SIDE

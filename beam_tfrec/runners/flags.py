@@ -27,6 +27,16 @@ class _Parser(BeamParser):
         raise UsageError(f"Beam's {message}.")
 
 
+class _Remembering(PipelineOptions):
+    """Beam parses the flags again for each view, and its type checks ask for hundreds of views."""
+
+    def view_as(self, group: type) -> Any:
+        views = vars(self).setdefault("_views", {})
+        if group not in views:
+            views[group] = super().view_as(group)
+        return views[group]
+
+
 def _parser() -> Any:
     parser = _Parser(allow_abbrev=False, add_help=False, conflict_handler="resolve")
     for group in {str(group): group for group in PipelineOptions.__subclasses__()}.values():
@@ -88,7 +98,7 @@ def pipeline_options(given: Any, first: Iterable[str] = ()) -> PipelineOptions:
             raise UsageError(f"--{name} takes true or false, not {value}.")
     if flags:
         _parser().parse_known_args(flags)
-    return PipelineOptions(flags)
+    return _Remembering(flags)
 
 
 def runner_kind(options: PipelineOptions) -> str:

@@ -17,7 +17,7 @@ from beam_tfrec.manifest.model import PART_ROWS, Batch, Row
 from beam_tfrec.options import Options
 from beam_tfrec.storage import paths
 from beam_tfrec.transforms.job import BuildDataset
-from beam_tfrec.transforms.steps import Spread, Steps, at_end_of_bundle
+from beam_tfrec.transforms.steps import Steps, at_end_of_bundle
 
 
 class _IntoBatches(beam.DoFn):
@@ -89,5 +89,5 @@ class ReadDataset(beam.PTransform):
 
     def expand(self, begin: Any) -> Any:
         step = Steps(begin.pipeline)
-        shards = begin | beam.Impulse() | step(_list_shards, self._path, self._split) | Spread()
-        return shards | step(_read_shard).with_output_types(dict[str, Any])
+        shards = begin | beam.Impulse() | step(_list_shards, self._path, self._split)
+        return step.spread(shards, _read_shard)

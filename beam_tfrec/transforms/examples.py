@@ -17,7 +17,7 @@ from beam_tfrec.manifest.model import Row, origin_of
 from beam_tfrec.options import Options
 from beam_tfrec.options.groups import Labels
 from beam_tfrec.records import wire
-from beam_tfrec.transforms.steps import Steps, merged
+from beam_tfrec.transforms.steps import Steps
 
 
 def _note_label(rows: list[Row]) -> Iterator[LabelCensus]:
@@ -83,7 +83,7 @@ class DecodeImages(beam.PTransform):
             )
         else:
             sets = rows | "Wrap" >> beam.Map(lambda row: [row]) | beam.Reshuffle()
-        census = merged(sets | step(_note_label), LabelCensus)
+        census = step.merged(sets | step(_note_label), LabelCensus)
         vocabulary = (
             rows.pipeline | beam.Impulse() | step(_choose_vocabulary, options.labels, census)
         )

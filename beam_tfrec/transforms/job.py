@@ -24,7 +24,7 @@ from beam_tfrec.dataset.lock import let_lapse
 from beam_tfrec.dataset.validation import Task
 from beam_tfrec.manifest.model import Batch
 from beam_tfrec.reports import BuildReport
-from beam_tfrec.transforms.steps import Spread, Steps, merged
+from beam_tfrec.transforms.steps import Steps
 
 METRICS = "beam_tfrec"
 
@@ -46,7 +46,9 @@ class BuildDataset(beam.PTransform):
         )
         counted = batches | step(_take_census).with_outputs("census", main="packs")
         runs = (
-            batches.pipeline | beam.Impulse() | step(_open_run, job, merged(counted.census, Census))
+            batches.pipeline
+            | beam.Impulse()
+            | step(_open_run, job, step.merged(counted.census, Census))
         )
         run = AsSingleton(runs)
 
@@ -56,29 +58,19 @@ class BuildDataset(beam.PTransform):
         shards = pieces | step(_write_shard, job, run, AsSingleton(plans)).with_outputs(
             "totals", "images", main="written"
         )
-        totals = merged(shards.totals, Totals)
+        totals = step.merged(shards.totals, Totals)
         if is_dry:
             return plans | step(_report_dry_run, job, run, totals)
 
         same_images = _leaks_among(step, shards.images, "Images")
         drafts = plans | step(_decide, job, run, totals, same_images, AsIter(shards.written))
-        findings = (
-            drafts
-            | step(_list_shards, job)
-            | "SpreadShards" >> Spread()
-            | step(_validate_shard, run)
-        )
+        findings = step.spread(drafts | step(_list_shards, job), _validate_shard, run)
         return drafts | step(_publish, job, run, AsIter(findings))
 
     def _resolve(self, step: Steps, packs: Any, runs: Any) -> tuple[Any, Any, list[Any]]:
         """Sorted buckets of items, their tally, and any leaks of --split-by."""
         job, run = self._job, AsSingleton(runs)
-        earlier = (
-            runs
-            | step(_list_donors)
-            | "SpreadDonors" >> Spread()
-            | step(_scatter_candidates, job, run)
-        )
+        earlier = step.spread(runs | step(_list_donors), _scatter_candidates, job, run)
         resolved = (
             (packs | step(_scatter_rows, job, run), earlier)
             | "JoinEarlier" >> beam.Flatten()
@@ -93,12 +85,12 @@ class BuildDataset(beam.PTransform):
             tallies = (tallies, reordered.tally) | "JoinTallies" >> beam.Flatten()
         has_owners = job.options.order.split_by
         split_leaks = [_leaks_among(step, resolved.members, "Owners")] if has_owners else []
-        return buckets, merged(tallies, Tally), split_leaks
+        return buckets, step.merged(tallies, Tally), split_leaks
 
 
 def _leaks_among(step: Steps, memberships: Any, name: str) -> Any:
     grouped = memberships | f"Group{name}" >> beam.GroupByKey()
-    return merged(grouped | f"Compare{name}" >> step(_find_leaks), Leaks, f"Merge{name}")
+    return step.merged(grouped | f"Compare{name}" >> step(_find_leaks), Leaks, f"Merge{name}")
 
 
 def _take_census(batch: Batch) -> Iterator[Any]:

@@ -11,7 +11,7 @@ from beam_tfrec.manifest.model import Batch, Manifest, Part, Row
 from beam_tfrec.manifest.scan import scan
 from beam_tfrec.options import Options
 from beam_tfrec.storage import paths
-from beam_tfrec.transforms.steps import Spread, Steps
+from beam_tfrec.transforms.steps import Steps
 
 
 def _find_manifests(sources: Sequence[Source], options: Options, _: bytes) -> Iterator[Any]:
@@ -42,15 +42,9 @@ class ReadBatches(beam.PTransform):
 
     def expand(self, begin: Any) -> Any:
         step = Steps(begin.pipeline)
-        return (
-            begin
-            | beam.Impulse()
-            | step(_find_manifests, self._sources, self._options)
-            | "SpreadManifests" >> Spread()
-            | step(_scan_manifest, self._options)
-            | "SpreadParts" >> Spread()
-            | step(_parse_part, self._options)
-        )
+        manifests = begin | beam.Impulse() | step(_find_manifests, self._sources, self._options)
+        parts = step.spread(manifests, _scan_manifest, self._options)
+        return step.spread(parts, _parse_part, self._options)
 
 
 class ReadManifest(beam.PTransform):

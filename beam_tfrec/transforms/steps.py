@@ -2,9 +2,10 @@
 
 import functools
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import apache_beam as beam
+from apache_beam.pvalue import AsIter, AsSideInput
 from apache_beam.transforms.window import GlobalWindows
 
 from beam_tfrec import storage
@@ -17,8 +18,41 @@ class StorageDoFn(beam.DoFn):
     def __init__(self, settings: dict[str, Any]) -> None:
         self._settings = settings
 
+    def __dir__(self) -> list[str]:
+        # Beam inspects every method for timers, many times over: a third of a small build's time.
+        return ["setup", "start_bundle", "process", "finish_bundle"]
+
     def setup(self) -> None:
         storage.configure(self._settings)
+
+
+class Merged(NamedTuple):
+    """A side input that a step gets as one value: see `Steps.merged`."""
+
+    parts: Any
+    kind: type
+
+
+def _merge(kind: type, parts: Iterable[Any]) -> Any:
+    whole = kind()
+    for part in parts:
+        whole.merge(part)
+    return whole
+
+
+class _MergeBundle(StorageDoFn):
+    def __init__(self, settings: dict[str, Any], kind: type) -> None:
+        super().__init__(settings)
+        self._kind = kind
+
+    def start_bundle(self) -> None:
+        self._whole = self._kind()
+
+    def process(self, part: Any) -> None:
+        self._whole.merge(part)
+
+    def finish_bundle(self) -> Iterator[Any]:
+        yield at_end_of_bundle(self._whole)
 
 
 class _Call(StorageDoFn):
@@ -26,19 +60,27 @@ class _Call(StorageDoFn):
         self,
         settings: dict[str, Any],
         function: Callable[..., Iterable[Any]],
+        merged_kinds: list[type | None],
         on_failure: Callable[[], None] | None,
     ) -> None:
         super().__init__(settings)
         self._function = function
+        self._merged_kinds = merged_kinds
         self._on_failure = on_failure
 
     def process(self, element: Any, *side_inputs: Any) -> Iterator[Any]:
         try:
-            yield from self._function(element, *side_inputs)
+            sides = zip(self._merged_kinds, side_inputs, strict=True)
+            yield from self._function(element, *(_merge(k, it) if k else it for k, it in sides))
         except Exception:
             if self._on_failure:
                 self._on_failure()
             raise
+
+
+def _each(function: Callable[..., Iterable[Any]], group: Any, *sides: Any) -> Iterator[Any]:
+    for task in group[1]:
+        yield from function(task, *sides)
 
 
 class Steps:
@@ -52,61 +94,37 @@ class Steps:
 
     def __call__(self, function: Callable[..., Iterable[Any]], *arguments: Any) -> Any:
         """Calls `function(*constants, element, *side inputs)` and emits what it yields."""
-        sides = [it for it in arguments if isinstance(it, beam.pvalue.AsSideInput)]
-        constants = [it for it in arguments if not isinstance(it, beam.pvalue.AsSideInput)]
-        call = _Call(self.settings, functools.partial(function, *constants), self._on_failure)
-        step = beam.ParDo(call, *sides)
+        return self._par_do(function, arguments, is_grouped=False)
+
+    def spread(self, keyed: Any, function: Callable[..., Iterable[Any]], *arguments: Any) -> Any:
+        """Deals (key, task) pairs out to workers, and calls `function` on each task.
+
+        What one element fans out into would otherwise stay on that element's worker.
+        """
+        step = self._par_do(function, arguments, is_grouped=True)
+        return keyed | f"SpreadFor{step.label}" >> beam.GroupByKey() | step
+
+    def merged(self, parts: Any, kind: type, label: str | None = None) -> Merged:
+        """Joins values by their `merge` method: within each bundle, then in the step that asks."""
+        merge = beam.ParDo(_MergeBundle(self.settings, kind))
+        return Merged(parts | (label or f"Merge{kind.__name__}") >> merge, kind)
+
+    def _par_do(
+        self, function: Callable[..., Iterable[Any]], arguments: tuple[Any, ...], is_grouped: bool
+    ) -> Any:
+        sides = [it for it in arguments if isinstance(it, AsSideInput | Merged)]
+        bound = functools.partial(function, *arguments[: len(arguments) - len(sides)])
+        call = _Call(
+            self.settings,
+            functools.partial(_each, bound) if is_grouped else bound,
+            [it.kind if isinstance(it, Merged) else None for it in sides],
+            self._on_failure,
+        )
+        step = beam.ParDo(
+            call, *(AsIter(it.parts) if isinstance(it, Merged) else it for it in sides)
+        )
         step.label = function.__name__.strip("_").title().replace("_", "")
         return step
-
-
-def _values(group: tuple[Any, Iterable[Any]]) -> Iterable[Any]:
-    return group[1]
-
-
-class Spread(beam.PTransform):
-    """Deals out (key, task) pairs. What one element fans out into stays on its worker otherwise."""
-
-    def expand(self, keyed: Any) -> Any:
-        return keyed | beam.GroupByKey() | beam.FlatMap(_values)
-
-
-class _Merge(beam.CombineFn):
-    def __init__(self, kind: type) -> None:
-        self._kind = kind
-
-    def create_accumulator(self) -> Any:
-        return self._kind()
-
-    def add_input(self, merged: Any, part: Any) -> Any:
-        merged.merge(part)
-        return merged
-
-    def merge_accumulators(self, parts: Iterable[Any]) -> Any:
-        return functools.reduce(self.add_input, parts, self._kind())
-
-    def extract_output(self, merged: Any) -> Any:
-        return merged
-
-
-def _under_one_key(part: Any) -> tuple[int, Any]:
-    return 0, part
-
-
-class _Merged(beam.PTransform):
-    def __init__(self, kind: type) -> None:
-        super().__init__()
-        self._kind = kind
-
-    def expand(self, parts: Any) -> Any:
-        keyed = parts | beam.Map(_under_one_key).with_output_types(tuple[int, Any])
-        return keyed | beam.CombinePerKey(_Merge(self._kind)) | beam.Values()
-
-
-def merged(parts: Any, kind: type, label: str | None = None) -> Any:
-    """A side input: all parts as one, by their `merge` method."""
-    whole = parts | (label or f"Merge{kind.__name__}") >> _Merged(kind)
-    return beam.pvalue.AsSingleton(whole, default_value=kind())
 
 
 def at_end_of_bundle(value: Any) -> Any:

@@ -17,7 +17,7 @@ from beam_tfrec.errors import DataError
 from beam_tfrec.options import Options
 from beam_tfrec.reports import ValidationReport
 from beam_tfrec.storage import paths
-from beam_tfrec.transforms.steps import Spread, Steps
+from beam_tfrec.transforms.steps import Steps
 
 
 class _Comparison(NamedTuple):
@@ -94,11 +94,7 @@ class ValidateShards(beam.PTransform):
 
     def expand(self, targets: Any) -> Any:
         step = Steps(targets.pipeline)
-        findings = (
-            targets
-            | step(_plan_checks, self._compare_sources)
-            | Spread()
-            | step(_check_file, self._deep, self._compare_sources)
-        )
+        planned = targets | step(_plan_checks, self._compare_sources)
+        findings = step.spread(planned, _check_file, self._deep, self._compare_sources)
         report = step(_report, self._must_pass, beam.pvalue.AsIter(findings))
         return targets.pipeline | beam.Impulse() | report

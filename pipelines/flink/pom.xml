@@ -1,6 +1,6 @@
 <?xml version="1.0" encoding="UTF-8"?>
 <!-- Resolves Beam's Flink runner and Flink itself into one folder of jars. Nothing is compiled. -->
-<project xmlns="http://maven.apache.org/POM/4.0.0">
+<project>
   <modelVersion>4.0.0</modelVersion>
   <groupId>beam_tfrec</groupId>
   <artifactId>local-flink</artifactId>

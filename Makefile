@@ -1,0 +1,46 @@
+# Every target sets up what it needs. PYTHON must be 3.11 or later.
+PYTHON ?= python3
+BIN := .venv/bin
+PRISM_VERSION = v$(shell $(BIN)/python -c 'from importlib.metadata import version; print(version("apache-beam"))')
+
+.PHONY: demo test check test-install test-flink test-prism benchmarks
+
+demo: .venv/installed
+	$(BIN)/python pipelines/sample.py demo/images
+	$(BIN)/beam-tfrec build demo/images/manifest.csv --output demo/dataset --splits train=0.8,test=0.2
+	$(BIN)/beam-tfrec validate demo/dataset
+	$(BIN)/beam-tfrec inspect demo/dataset --sheet demo/sheet.png --html demo/report.html
+
+test: .venv/installed-dev
+	$(BIN)/python -m pytest -q -n 2
+
+check: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Installs the package into new environments, so it needs a package index.
+test-install: .venv/installed-dev
+	$(BIN)/python -m pytest -q -m install
+
+# Needs Java 11 or 17, and Maven.
+test-flink:
+	PYTHON=$(PYTHON) pipelines/flink/run.sh python -m pytest -q -m flink tests/runners/test_engines.py
+
+# Needs Go.
+test-prism: .venv/installed-dev
+	GOBIN=$(CURDIR)/.tools/prism go install github.com/apache/beam/sdks/v2/go/cmd/prism@$(PRISM_VERSION)
+	PRISM=$(CURDIR)/.tools/prism/prism $(BIN)/python -m pytest -q -m prism tests/runners/test_engines.py
+
+benchmarks: .venv/installed-dev
+	$(BIN)/python -m benchmarks $(ARGS)
+
+.venv/installed: setup.py
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install -q -e .
+	touch $@
+
+.venv/installed-dev: .venv/installed requirements-dev.txt
+	$(BIN)/python -m pip install -q -e '.[aws,gcp]' -r requirements-dev.txt
+	touch $@

@@ -1,0 +1,112 @@
+"""Runs whole processes, in environments of their own, and measures them."""
+
+import os
+import statistics
+import subprocess
+import sys
+import tarfile
+import tempfile
+import threading
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+import beam_tfrec
+
+ROOT = Path(__file__).parents[1]
+PACKAGES = {
+    "ours": ["-e", str(ROOT)],
+    "beam": ["apache-beam", "opencv-python-headless", "google-crc32c", "tfrecord"],
+    "script": ["simplejpeg", "crc32c"],
+    "tensorflow": [
+        "tensorflow-cpu",
+        "tensorflow-datasets",
+        "importlib_resources",
+        "opencv-python-headless",
+        "pillow",
+    ],
+    "img2dataset": ["img2dataset"],
+}
+# No update checks, no telemetry, and no search for cloud credentials.
+OFFLINE = {
+    "NO_ALBUMENTATIONS_UPDATE": "1",
+    "WANDB_MODE": "disabled",
+    "TFDS_DISABLE_GCS": "1",
+    "NO_GCE_CHECK": "true",
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "AWS_ACCESS_KEY_ID": "test",
+    "AWS_SECRET_ACCESS_KEY": "test",
+    "AWS_DEFAULT_REGION": "us-east-1",
+}
+
+
+class Run(NamedTuple):
+    seconds: float
+    total_mb: float
+    """The peak of all its processes' resident memory, with shared pages counted in each."""
+    largest_mb: float
+    stdout: str = ""
+
+
+def python_of(name: str, folder: Path) -> str:
+    environment = folder / "environments" / name
+    python = str(environment / "bin/python")
+    if not (environment / "ready").exists():
+        print(f"Installing {name}", file=sys.stderr)
+        subprocess.run([sys.executable, "-m", "venv", "--clear", environment], check=True)
+        subprocess.run([python, "-m", "pip", "install", "-q", *PACKAGES[name]], check=True)
+        (environment / "ready").touch()
+    return python
+
+
+def measure(command: Sequence[object]) -> Run:
+    peaks = [0, 0]
+    ended = threading.Event()
+
+    def watch(root: psutil.Process) -> None:
+        while not ended.wait(0.25):
+            with suppress(psutil.Error):
+                sizes = [it.memory_info().rss for it in (root, *root.children(recursive=True))]
+                peaks[:] = max(peaks[0], sum(sizes)), max(peaks[1], *sizes)
+
+    with tempfile.TemporaryFile("w+") as errors:
+        started = time.perf_counter()
+        process = psutil.Popen(
+            list(map(str, command)),
+            stdout=subprocess.PIPE,
+            stderr=errors,
+            text=True,
+            env=os.environ | OFFLINE,
+        )
+        threading.Thread(target=watch, args=(process,)).start()
+        stdout = process.communicate()[0]
+        seconds = time.perf_counter() - started
+        ended.set()
+        if process.returncode:
+            errors.seek(0)
+            raise SystemExit(f"{command} failed:\n{errors.read()[-3000:]}")
+    return Run(seconds, peaks[0] / 1e6, peaks[1] / 1e6, stdout)
+
+
+def median(runs: Sequence[Run]) -> Run:
+    seconds = statistics.median(run.seconds for run in runs)
+    return Run(seconds, max(run.total_mb for run in runs), max(run.largest_mb for run in runs))
+
+
+def check_output(folder: Path, expected: int) -> int:
+    """Counts the records that a run left, and returns their size."""
+    files = [it for it in folder.rglob("*") if ".tfrecord" in it.name or it.suffix == ".tar"]
+    count = 0
+    for file in files:
+        if file.suffix == ".tar":
+            with tarfile.open(file) as archive:
+                count += sum(name.endswith(".jpg") for name in archive.getnames())
+        else:
+            count += sum(1 for _ in beam_tfrec.read_records(file))
+    if count != expected:
+        raise SystemExit(f"{folder} has {count} records, not {expected}.")
+    return sum(file.stat().st_size for file in files)

@@ -1,0 +1,106 @@
+#!/usr/bin/env bash
+# Starts Flink and Beam's job server on loopback, builds and validates the demo there, and stops.
+#
+#   run.sh [--cluster] [COMMAND...]
+#
+# Flink runs inside the job server; with --cluster, as a JobManager and two TaskManagers.
+# A COMMAND runs in place of the demo, and finds the flags for the runner in $FLINK_FLAGS.
+# Needs Java 11 or 17, Maven, and Python 3.11 or later.
+set -euo pipefail
+
+here=$(cd "$(dirname "$0")" && pwd)
+root=$(cd "$here/../.." && pwd)
+beam=$(sed -n 's|.*<beam.version>\(.*\)</beam.version>.*|\1|p' "$here/pom.xml")
+tools=$root/.tools/flink-$beam
+
+if [ ! -e "$tools/ready" ] || [ "$root/setup.py" -nt "$tools/ready" ]; then
+  echo "Fetching Beam $beam and its Flink runner into $tools" >&2
+  mvn -B -q -f "$here/pom.xml" dependency:copy-dependencies \
+    -DincludeScope=runtime -DoutputDirectory="$tools/jars"
+  "${PYTHON:-python3}" -m venv "$tools/venv"
+  "$tools/venv/bin/python" -m pip install -q -e "$root" "apache-beam==$beam" pytest
+  touch "$tools/ready"
+fi
+export PATH=$tools/venv/bin:$PATH
+
+work=$(mktemp -d)
+started=()
+trap 'kill "${started[@]}" 2>/dev/null; wait; rm -rf "$work"' EXIT
+
+free_port() {
+  python -c 'import socket; print(socket.create_server(("127.0.0.1", 0)).getsockname()[1])'
+}
+
+start_java() {
+  local log=$tools/$1.log
+  shift
+  java -Xmx1g -Djava.io.tmpdir="$work" -cp "$tools/jars/*" \
+    --add-opens=java.base/java.{lang,nio,util,util.concurrent,util.concurrent.atomic}=ALL-UNNAMED \
+    "$@" >"$log" 2>&1 &
+  started+=($!)
+}
+
+await_port() {
+  for _ in $(seq 300); do
+    (exec 3<>"/dev/tcp/127.0.0.1/$1") 2>/dev/null && return
+    sleep 0.3
+  done
+  echo "Flink did not start. See the logs in $tools" >&2
+  exit 1
+}
+
+for setting in jobmanager.{rpc.address,bind-host} taskmanager.{host,bind-host} rest.{address,bind-address}; do
+  echo "$setting: 127.0.0.1"
+done >"$work/flink-conf.yaml"
+export FLINK_CONF_DIR=$work
+master='[local]'
+
+if [ "${1:-}" = --cluster ]; then
+  shift
+  rest_port=$(free_port)
+  master=127.0.0.1:$rest_port
+  # Flink's own start scripts would work these sizes out.
+  cat >>"$work/flink-conf.yaml" <<CONF
+rest.port: $rest_port
+jobmanager.rpc.port: $(free_port)
+classloader.resolve-order: parent-first
+taskmanager.numberOfTaskSlots: 1
+taskmanager.cpu.cores: 1
+taskmanager.memory.framework.heap.size: 128m
+taskmanager.memory.framework.off-heap.size: 128m
+taskmanager.memory.task.heap.size: 512m
+taskmanager.memory.task.off-heap.size: 128m
+taskmanager.memory.network.min: 128m
+taskmanager.memory.network.max: 128m
+taskmanager.memory.managed.size: 256m
+taskmanager.memory.jvm-metaspace.size: 256m
+taskmanager.memory.jvm-overhead.min: 192m
+taskmanager.memory.jvm-overhead.max: 192m
+CONF
+  start_java jobmanager org.apache.flink.runtime.entrypoint.StandaloneSessionClusterEntrypoint -c "$work"
+  for number in 1 2; do
+    start_java "taskmanager-$number" org.apache.flink.runtime.taskexecutor.TaskManagerRunner -c "$work"
+  done
+  await_port "$rest_port"
+fi
+
+job_port=$(free_port)
+start_java job-server org.apache.beam.runners.flink.FlinkJobServerDriver \
+  --flink-master="$master" --flink-conf-dir="$work" --artifacts-dir="$work/artifacts" \
+  --job-host=127.0.0.1 --job-port="$job_port" --artifact-port=0 --expansion-port=-1
+await_port "$job_port"
+
+export FLINK_FLAGS="--runner=PortableRunner --job_endpoint=127.0.0.1:$job_port
+  --environment_type=LOOPBACK --experiments=use_loopback_process_worker=true
+  --environment_cache_millis=60000 --parallelism=2
+  --number_of_execution_retries=2 --execution_retry_delay=1000"
+
+if [ $# -gt 0 ]; then
+  "$@"
+else
+  manifest=$(python "$root/pipelines/sample.py" demo/images)
+  # shellcheck disable=SC2086
+  beam-tfrec build "$manifest" --output demo/flink --num-shards 4 $FLINK_FLAGS
+  # shellcheck disable=SC2086
+  beam-tfrec validate demo/flink $FLINK_FLAGS
+fi

@@ -1,0 +1,178 @@
+import contextlib
+import json
+import os
+import pty
+import subprocess
+
+import pytest
+
+import beam_tfrec
+import beam_tfrec.transforms
+from beam_tfrec.cli.arguments import COMMANDS, parse
+from beam_tfrec.cli.main import main
+from tests.support.data import COMMAND, IN_PROCESS, command, flip, put, python, shards
+
+
+@pytest.fixture
+def call(capsys):
+    def call(*words):
+        extra = IN_PROCESS if words[0] in ("build", "validate") else []
+        return main([*map(str, words), *extra]), *capsys.readouterr()
+
+    return call
+
+
+def test_a_build_prints_one_object_and_no_noise(photos, out):
+    put(photos.folder / "loud.py", "print('hello')\ndef f(row):\n    print('row')\n    return row")
+    words = [
+        "manifest.csv",
+        "--output",
+        out,
+        "--runner",
+        "DirectRunner",
+        "--num_shards=2",
+        "--json",
+    ]
+    done = command("build", *words, "--transform=loud:f", cwd=photos.manifest.parent)
+    expected = {
+        "status": "published",
+        "version": "v000001",
+        "path": str(out / "v000001"),
+        "rows": 12,
+    }
+    expected |= {
+        "written": 12,
+        "rejected": 0,
+        "duplicates": 0,
+        "skipped": 0,
+        "records": 12,
+        "decoded": 12,
+        "reused": 0,
+    }
+    assert json.loads(done.stdout).items() >= expected.items()
+    assert set(done.stderr.splitlines()) == {
+        "hello",
+        "row",
+        "Reading manifests",
+        "Writing: 12 in all",
+        "Validating: 12 in all",
+    }
+
+
+def test_a_terminal_gets_a_live_bar(photos, out):
+    ours, theirs = pty.openpty()
+    words = [*COMMAND, "build", photos.manifest, "--output", out]
+    with subprocess.Popen(
+        words,
+        stdout=subprocess.PIPE,
+        stderr=theirs,
+        env=os.environ | {"TERM": "xterm", "COLUMNS": "100"},
+    ) as process:
+        os.close(theirs)
+        screen = b""
+        with contextlib.suppress(OSError):
+            while chunk := os.read(ours, 4096):
+                screen += chunk
+        assert b"Published" in process.stdout.read()
+    assert "━" in screen.decode()
+    assert b"/s, 0:00 left" in screen
+
+
+def test_summaries_and_exit_statuses(call, photos, out):
+    status, stdout, _ = call("build", photos.manifest, "--output", out)
+    assert (status, "12 records in 1 shard" in stdout, "cat 6, dog 6" in stdout) == (0, True, True)
+    assert call("validate", out)[:2] == (0, "Valid: 12 records in 1 shard.\n")
+    put(photos.folder / "images/000.jpg", b"")
+    status, stdout, stderr = call("build", photos.manifest, "--output", out, "--json")
+    assert (status, json.loads(stdout)["status"], json.loads(stdout)["rejected"]) == (
+        1,
+        "refused",
+        1,
+    )
+    assert f"All rejects are listed in {out}/_work/rejects.jsonl" in stderr
+    assert "Dry run" in call("build", photos.manifest, "--output", out, "--dry-run")[1]
+    assert "1 rejected" in call("build", photos.manifest, "--output", out, "--max-rejects", "1")[1]
+    assert "removed    1  (images/000.jpg)" in call("diff", out / "v000001", out)[1]
+    assert "Would remove v000001" in call("prune", out, "--keep=1", "--dry-run")[1]
+    flip(shards(out)[0], 99)
+    status, stdout, _ = call("validate", out, "--json")
+    assert (status, json.loads(stdout)["ok"], json.loads(stdout)["problems"][0]["record"]) == (
+        1,
+        False,
+        0,
+    )
+    status, stdout, stderr = call(
+        "build", photos.manifest, "--output", photos.manifest / "x", "--json"
+    )
+    assert (status, json.loads(stdout)["status"], "Traceback" in stderr) == (3, "failed", False)
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("biuld", 'Did you mean "build"'),
+        ("build m.csv", "--output DIR"),
+        ("build --output o", "at least one manifest"),
+        ("build absent.csv --output o", "no such manifest"),
+        ("build m.csv --output o --num-shard 4", 'Did you mean "--num-shards"'),
+        ("build m.csv --output o --comp gzip", "no option --comp"),
+        ("build m.csv --output o --temp_locaton x", 'Did you mean "--temp_location"'),
+        ("build m.csv --output o --num_workers many", "Beam's argument --num_workers"),
+        ("build m.csv --output o --runner Nothing", "Unexpected pipeline runner"),
+        ("build m.csv --output o --full=maybe", "expected true or false"),
+        ("build m.csv --output", "--output needs a value"),
+        ("build http://127.0.0.1/m.csv --output o", "not supported"),
+        ("validate absent", "nothing at"),
+        ("prune . --keep 0", "at least 1"),
+        ("prune . --keep 1", "not a dataset's folder"),
+        ("inspect . --shet x", 'Did you mean "--sheet"'),
+    ],
+)
+def test_wrong_usage_exits_with_2(call, tmp_path, monkeypatch, words, message):
+    monkeypatch.chdir(tmp_path)
+    status, stdout, stderr = call(*words.split(), "--json")
+    assert status == 2
+    assert message in stderr
+    assert message in json.loads(stdout)["error"]
+    assert os.listdir() == []
+
+
+def test_flags_as_dataflow_and_airflow_spell_them():
+    parsed = parse(
+        [
+            "build",
+            "--no_shuffle=false",
+            "--full",
+            "a.csv",
+            "--no_auth",
+            "b.csv",
+            "--region",
+            "r",
+            "--dry_run",
+        ]
+    )
+    assert parsed.operands == ["a.csv", "b.csv"]
+    assert parsed.build_options == {"no_shuffle": "false", "full": "true", "dry_run": "true"}
+    assert parsed.beam_flags == ["--no_auth=true", "--region=r"]
+    assert (
+        "--dry_run=True" in parse(["build", "--runner=DataflowRunner", "--dry_run=True"]).beam_flags
+    )
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_help_loads_nothing_heavy(name):
+    code = "import sys; from beam_tfrec.cli.main import main; main([sys.argv[1], '--help']); "
+    text = python(
+        code + "assert not {'apache_beam', 'tensorflow', 'numpy'} & set(sys.modules)", name
+    )
+    assert text.startswith(f"usage: beam-tfrec {name}")
+
+
+def test_the_public_names():
+    """Every later release must keep these."""
+    assert all(getattr(beam_tfrec, name) for name in beam_tfrec.__all__)
+    assert " ".join(beam_tfrec.__all__ + beam_tfrec.transforms.__all__) == (
+        "BuildReport DataError Dataset Error Problem RunError Split UsageError ValidationReport "
+        "build open_dataset read_records validate "
+        "BuildExamples DecodeImages ReadDataset ReadManifest ValidateShards WriteDataset WriteShards"
+    )

@@ -1,0 +1,121 @@
+"""Local workers that die, and builds that are stopped."""
+
+import json
+import signal
+import subprocess
+from contextlib import contextmanager
+
+import psutil
+import pytest
+
+from tests.support.data import COMMAND, Photos, build, command, digests, put
+from tests.support.servers import wait_for
+
+TRANSFORMS = """
+import ctypes, pathlib, time
+
+def _is_due(row):
+    '''True from the 40th call on: past the sampled rows and the first shards.'''
+    calls = pathlib.Path(row["path"]).parents[1] / "calls"
+    with open(calls, "a") as file:
+        file.write(".")
+    return calls.stat().st_size >= 40, calls.with_name("marker")
+
+def crash_once(row):
+    is_due, marker = _is_due(row)
+    if is_due and not marker.exists():
+        marker.touch()
+        ctypes.string_at(0)
+    return row
+
+def crash_always(row):
+    return ctypes.string_at(0) if _is_due(row)[0] else row
+
+def stall_once(row):
+    is_due, marker = _is_due(row)
+    if is_due and not marker.with_name("go").exists():
+        marker.touch()
+        time.sleep(600)
+    return row
+"""
+
+
+@pytest.fixture
+def photos(tmp_path):
+    return Photos(tmp_path / "photos", 60)
+
+
+def arguments(photos, out, function):
+    module = put(photos.folder / "mine.py", TRANSFORMS)
+    return [
+        "build",
+        photos.manifest,
+        "--output",
+        out,
+        "--num-shards=10",
+        "--workers=2",
+        "--json",
+        f"--transform={module}:{function}",
+    ]
+
+
+def assert_is_clean(photos, out):
+    build(photos.manifest, out.with_name("clean"), num_shards=10)
+    assert digests(out) == digests(out.with_name("clean"))
+
+
+def test_a_dead_workers_shard_is_tried_again(photos, out):
+    done = command(*arguments(photos, out, "crash_once"))
+    assert done.returncode == 0, done.stderr
+    assert "A worker died (SIGSEGV) while writing shard train-000" in done.stderr
+    assert json.loads(done.stdout)["decoded"] == 60
+    assert_is_clean(photos, out)
+
+
+def test_a_shard_that_keeps_killing_workers_is_named(photos, out):
+    done = command(*arguments(photos, out, "crash_always"))
+    assert done.returncode == 3
+    assert "while writing shard train-000" in json.loads(done.stdout)["error"]
+    assert "Traceback" not in done.stderr
+    assert not (out / "CURRENT").exists()
+
+
+@contextmanager
+def stalled(photos, out):
+    words = [*COMMAND, *map(str, arguments(photos, out, "stall_once"))]
+    with psutil.Popen(words, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            wait_for((photos.folder / "marker").exists)
+            yield process
+        finally:
+            if process.poll() is None:
+                process.kill()
+
+
+def has_ended(process):
+    return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+
+
+@pytest.mark.parametrize("signum", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_a_stopped_build_leaves_no_process_and_resumes(photos, out, signum):
+    with stalled(photos, out) as process:
+        workers = process.children(recursive=True)
+        assert len(workers) == 2
+        process.send_signal(signum)
+        _, stderr = process.communicate(timeout=20)
+        wait_for(lambda: all(map(has_ended, workers)), 10)
+    assert "Traceback" not in stderr
+    assert process.returncode == (-9 if signum == signal.SIGKILL else 128 + signum)
+    (photos.folder / "go").touch()
+    report = json.loads(command(*arguments(photos, out, "stall_once")).stdout)
+    assert report["status"] == "published"
+    assert report["reused"] >= 12
+    assert_is_clean(photos, out)
+
+
+def test_a_running_build_opens_no_port_and_keeps_a_second_one_out(photos, out):
+    with stalled(photos, out) as process:
+        assert [it.net_connections("inet") for it in (process, *process.children())] == [[], [], []]
+        second = command("build", photos.manifest, "--output", out)
+    assert second.returncode == 3
+    assert f"Another build is running in {out}" in second.stderr

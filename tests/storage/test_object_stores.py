@@ -1,0 +1,166 @@
+import hashlib
+import itertools
+import threading
+import uuid
+from collections import Counter
+from urllib.parse import unquote
+
+import pytest
+
+from beam_tfrec import RunError, open_dataset, parallel, storage
+from beam_tfrec.dataset.lock import Launch, Lock
+from beam_tfrec.dataset.prune import prune
+from beam_tfrec.inspection.survey import survey
+from tests.support.data import Photos, build, digests, validate
+
+
+@pytest.fixture(params=["s3", "gs"])
+def store(request):
+    """The proxy, with `root`: a new folder on the store."""
+    proxy = request.getfixturevalue({"s3": "s3_server", "gs": "gcs_server"}[request.param])
+    proxy.reset()
+    proxy.root = f"{request.param}://bucket/{uuid.uuid4().hex}"
+    yield proxy
+    proxy.reset()
+
+
+def upload(photos, store):
+    for path in [photos.manifest, *(photos.folder / row["path"] for row in photos.rows)]:
+        storage.write(f"{store.root}/{path.relative_to(photos.folder)}", path.read_bytes())
+    store.reset()
+    return f"{store.root}/manifest.csv"
+
+
+def remote_digests(out):
+    files = open_dataset(out).split("train").files
+    return {
+        file.rpartition("/")[2]: hashlib.sha256(storage.read(file)).hexdigest() for file in files
+    }
+
+
+def test_the_whole_life_of_a_dataset(photos, store, tmp_path):
+    out = f"{store.root}/out"
+    assert build(upload(photos, store), out, num_shards=2).decoded == 12
+    assert build(f"{store.root}/man*.csv", out, num_shards=2).status == "unchanged"
+    photos.redraw("images/000.jpg")
+    storage.write(f"{store.root}/images/000.jpg", (photos.folder / "images/000.jpg").read_bytes())
+    storage.delete(f"{store.root}/images/{photos.rows.pop()['path'][7:]}")
+    storage.write(
+        f"{store.root}/manifest.csv", photos.manifest.read_bytes() + b"images/gone.png,cat\n"
+    )
+    report = build(f"{store.root}/manifest.csv", out, num_shards=1, max_rejects=1)
+    assert (report.decoded, report.reused, report.reject_reasons) == (1, 10, {"missing": 1})
+    build(photos.manifest, tmp_path / "local", num_shards=1)
+    assert remote_digests(out) == digests(tmp_path / "local")
+    assert prune(out, 1).removed == ["v000001"]
+    assert validate(out, compare_sources=3).ok
+    assert open_dataset(out).split("train").lookup("images/003.png")["label_text"] == "dog"
+    assert survey([out]).splits["train"].sampled == 11
+
+
+def test_one_request_for_each_image(tmp_path, store):
+    manifest = upload(Photos(tmp_path / "photos", 20), store)
+    build(manifest, tmp_path / "out", num_shards=2, image_encoding="png")
+    is_emulated_gcs = store.root.startswith("gs")
+    # The GCS emulator omits the generation from its answers, which costs a look-up there.
+    requests = [
+        unquote(path) for _, path in store.requests if not is_emulated_gcs or "alt=media" in path
+    ]
+    assert list(Counter(path for path in requests if "/images/" in path).values()) == [1] * 20
+
+
+@pytest.mark.parametrize("fault", [429, 503, "drop"])
+def test_passing_faults_are_retried_and_never_rejects(photos, store, tmp_path, fault):
+    manifest, seen = upload(photos, store), Counter()
+
+    def every_other(method, path):
+        seen[method, path] += 1
+        return fault if seen[method, path] % 2 and (fault != "drop" or method == "GET") else None
+
+    store.fault = every_other
+    assert build(manifest, f"{store.root}/out", max_rejects="100%").written == 12
+    store.reset()
+    build(photos.manifest, tmp_path / "local")
+    assert remote_digests(f"{store.root}/out") == digests(tmp_path / "local")
+
+
+@pytest.mark.parametrize(("status", "attempts"), [(500, 7), (403, 1)])
+def test_lasting_faults_fail_the_build(photos, store, out, status, attempts):
+    manifest = upload(photos, store)
+    store.fault = lambda _, path: status if "003.png" in path else None
+    with pytest.raises(RunError, match=r"Could not read .*003.png"):
+        build(manifest, out, max_rejects="100%")
+    assert sum("003.png" in path for _, path in store.requests) == attempts
+
+
+def test_a_time_out_is_retried(s3_server, monkeypatch):
+    from beam_tfrec.storage import s3
+
+    storage.write("s3://bucket/slow", b"late")
+    monkeypatch.setattr(s3, "TIMEOUT_SECONDS", 0.5)
+    storage.configure({"s3_endpoint_url": s3_server.url})
+    turns, answered = itertools.count(), threading.Event()
+    s3_server.fault = lambda *_: answered.wait(30) and None if next(turns) == 0 else None
+    try:
+        assert storage.read("s3://bucket/slow") == b"late"
+        assert next(turns) >= 2
+    finally:
+        answered.set()
+        s3_server.reset()
+        storage.configure({})
+
+
+def test_a_failed_upload_leaves_no_object(store):
+    with pytest.raises(ZeroDivisionError), storage.create(f"{store.root}/a") as file:
+        file.write(b"half")
+        file.write(1 / 0)
+    store.fault = lambda method, path: (
+        500 if method == "PUT" and "partNumber=1" not in path else None
+    )
+    with pytest.raises(RunError):
+        storage.write(f"{store.root}/b", bytes(9 << 20))
+    store.reset()
+    assert storage.children(store.root) == []
+
+
+def test_empty_and_large_objects(store):
+    for size in (0, 9 << 20):
+        data = bytes(range(256)) * (size // 256)
+        storage.write(f"{store.root}/[{size}]", data)
+        storage.clone(f"{store.root}/[{size}]", f"{store.root}/copy")
+        with storage.open_read(f"{store.root}/copy") as file:
+            assert b"".join(iter(lambda: file.read(1 << 20), b"")) == data
+
+
+def test_listings_longer_than_a_page_are_complete(store):
+    names = [f"{store.root}/{number:04}" for number in range(1003)]
+    list(parallel.map_ahead(lambda name: storage.write(name, b"x"), names, 4))
+    assert list(storage.walk(store.root)) == names
+
+
+def test_the_lock_and_conditional_writes(store):
+    Lock.take(store.root, Launch.here())
+    with pytest.raises(RunError, match="Another build"):
+        Lock.take(store.root, Launch.here())
+    path = f"{store.root}/pointer"
+    assert storage.swap(path, None, b"1")
+    stamp = storage.stat(path).stamp
+    assert storage.swap(path, stamp, b"2")
+    if store.root.startswith("s3"):
+        assert not storage.swap(path, stamp, b"3")
+        assert not storage.swap(path, None, b"3")
+    else:
+        # The emulator ignores conditions, so all that can be seen is that they are sent.
+        sent = " ".join(path for _, path in store.requests)
+        assert "ifGenerationMatch=0" in sent
+        assert f"ifGenerationMatch={stamp}" in sent
+
+
+@pytest.mark.parametrize(("weight", "most_ahead"), [(parallel.AHEAD_BYTES // 3 - 1, 3), (1, 16)])
+def test_working_ahead_is_in_order_and_bounded_in_bytes(weight, most_ahead):
+    taken = []
+    inputs = (taken.append(number) or number for number in range(100))
+    results = parallel.map_ahead(lambda number: number, inputs, 8, lambda _: weight)
+    ahead = [(number, len(taken) - number) for number in results]
+    assert [number for number, _ in ahead] == list(range(100))
+    assert max(count for _, count in ahead) == most_ahead
