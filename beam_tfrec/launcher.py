@@ -5,12 +5,9 @@ import json
 import os
 import tempfile
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any
-
-import apache_beam as beam
-from apache_beam.options.pipeline_options import GoogleCloudOptions
 
 from beam_tfrec import events, storage
 from beam_tfrec.building.run import Job
@@ -27,8 +24,7 @@ from beam_tfrec.runners.watch import watching
 from beam_tfrec.storage import paths
 from beam_tfrec.transforms.job import BuildDataset
 from beam_tfrec.transforms.manifests import ReadBatches
-from beam_tfrec.transforms.steps import Steps
-from beam_tfrec.transforms.validation import ValidateShards
+from beam_tfrec.transforms.validation import ValidateInto, ValidateShards
 
 Paths = paths.PathLike | Sequence[paths.PathLike]
 
@@ -137,11 +133,6 @@ def _report_if_any(job: Job) -> BuildReport | None:
         return None
 
 
-def _save_report(path: str, report: ValidationReport) -> Iterator[None]:
-    storage.write(path, json.dumps(dataclasses.asdict(report)).encode())
-    yield None
-
-
 def validate(
     path: Paths,
     *,
@@ -162,16 +153,14 @@ def validate(
     warnings = engine.check_paths(targets)
     with tempfile.TemporaryDirectory() as folder:
         if engine.is_on_other_machines:
-            if not (folder := engine.options.view_as(GoogleCloudOptions).temp_location):
+            if not (folder := engine.temp_location):
                 raise UsageError("Give --temp_location, where the workers can leave their report.")
         result = paths.join(paths.absolute(folder), f"validation-{uuid.uuid4().hex}.json")
         check = ValidateShards(deep=deep, compare_sources=compare_sources, must_pass=False)
 
-        def construct(pipeline: Any) -> None:
-            start = pipeline | beam.Impulse() | beam.Map(lambda _: targets)
-            _ = start | check | Steps(pipeline)(_save_report, result)
-
-        engine.run(construct, "Finding shards")
+        engine.run(
+            lambda pipeline: pipeline | ValidateInto(targets, check, result), "Finding shards"
+        )
         if engine.only_prepares:
             raise UsageError("The job was prepared and not run, so nothing has been validated.")
         if storage.stat(result) is None:

@@ -11,6 +11,7 @@ R = TypeVar("R")
 
 FETCH_THREADS = 32
 AHEAD_BYTES = 64 << 20
+_SLOW_SECONDS = 0.0015
 
 
 def map_ahead(
@@ -49,11 +50,32 @@ def fetch_ahead(
     Threads hide the latency of object stores and network disks, and only slow a local disk down.
     """
     remaining = iter(inputs)
-    delay = 0.0
+    slow_in_a_row = 0
     for value in remaining:
         started = time.perf_counter()
         result = fetch(value)
-        delay = max(0.0, delay + time.perf_counter() - started - 0.001)
+        slow_in_a_row = slow_in_a_row + 1 if time.perf_counter() - started > _SLOW_SECONDS else 0
         yield result
-        if delay > 0.025:
+        if slow_in_a_row == 3:
             yield from map_ahead(fetch, remaining, FETCH_THREADS, weigh)
+
+
+def in_runs(values: Iterable[T], weigh: Callable[[T], int] = lambda _: 0) -> Iterator[T]:
+    """The same values, drawn a hundred or half a megabyte at a time.
+
+    Between the stages of a chain of generators this keeps each stage's code in the CPU's caches,
+    which on tiny images is most of the cost.
+    """
+    run: list[T] = []
+    weight = 0
+    try:
+        for value in values:
+            run.append(value)
+            weight += weigh(value)
+            if len(run) == 100 or weight > 1 << 19:
+                yield from run
+                run, weight = [], 0
+    except Exception:
+        yield from run
+        raise
+    yield from run

@@ -20,7 +20,7 @@ RESIZED = ("--resize=shorter:256", "--image-encoding=jpeg", "--quality=95")
 
 class Contender(NamedTuple):
     command: Sequence[object]
-    records: int
+    manifest: Path
 
 
 @dataclass
@@ -35,16 +35,19 @@ class Bench:
 
     def ours(self, manifest: Path, *flags: str) -> Contender:
         return Contender(
-            self.tool("build", manifest, "--output", self.out, "--json", *flags), _rows(manifest)
+            self.tool("build", manifest, "--output", self.out, "--json", *flags), manifest
         )
 
     def peer(self, environment: str, script: str, manifest: Path, *more: str) -> Contender:
         command = [python_of(environment, self.folder), PEERS / script, manifest, self.out, *more]
-        return Contender(command, _rows(manifest))
+        return Contender(command, manifest)
 
     def once(self, contender: Contender) -> Run:
         shutil.rmtree(self.out, ignore_errors=True)
         self.out.mkdir(parents=True)
+        # Everyone finds the inputs in the page cache.
+        for file in files_of(contender.manifest):
+            file.read_bytes()
         return measure(contender.command)
 
     def race(self, contenders: dict[str, Contender]) -> dict[str, Run]:
@@ -54,7 +57,7 @@ class Bench:
         for _ in range(self.runs):
             for name, contender in contenders.items():
                 runs[name].append(self.once(contender))
-                self.sizes[name] = check_output(self.out, contender.records)
+                self.sizes[name] = check_output(self.out, _rows(contender.manifest))
         return {name: show(name, found) for name, found in runs.items()}
 
 
@@ -216,7 +219,11 @@ def latency(bench: Bench) -> None:
         )
         flags = ["build", manifest, "--output", bench.out, f"--s3_endpoint_url={endpoint}"]
         (ours,) = bench.race(
-            {"beam_tfrec": Contender([sys.executable, "-m", "beam_tfrec", *flags], len(files))}
+            {
+                "beam_tfrec": Contender(
+                    [sys.executable, "-m", "beam_tfrec", *flags], bench.inputs.photos(5_000)
+                )
+            }
         ).values()
     print(f"  reading one at a time would take {serial:.0f} s, from a sample of 200")
     judge("times as fast", serial / ours.seconds, 10)

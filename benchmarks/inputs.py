@@ -1,5 +1,6 @@
 """The files that benchmarks run on. They are made once, and are the same every time."""
 
+import csv
 import io
 import itertools
 import random
@@ -115,4 +116,5 @@ def _write(manifest: Path, files: Iterable[Path]) -> Path:
 
 
 def files_of(manifest: Path) -> list[Path]:
-    return [Path(line.rsplit(",", 1)[0]) for line in manifest.read_text().splitlines()[1:]]
+    with open(manifest) as file:
+        return list(map(Path, dict.fromkeys(row["path"] for row in csv.DictReader(file))))

@@ -60,6 +60,9 @@ def python_of(name: str, folder: Path) -> str:
         subprocess.run([sys.executable, "-m", "venv", "--clear", environment], check=True)
         subprocess.run([python, "-m", "pip", "install", "-q", *PACKAGES[name]], check=True)
         (environment / "ready").touch()
+    if name == "ours":
+        # pip compiles what it installs, but not an editable package.
+        subprocess.run([python, "-m", "compileall", "-q", ROOT / "beam_tfrec"], check=True)
     return python
 
 

@@ -23,7 +23,7 @@ from beam_tfrec.building.tags import Tagger, Tags
 from beam_tfrec.dataset import layout
 from beam_tfrec.dataset.table import Entry, TableWriter, read_table
 from beam_tfrec.errors import Reject, WriteError
-from beam_tfrec.parallel import fetch_ahead, map_ahead
+from beam_tfrec.parallel import fetch_ahead, in_runs, map_ahead
 from beam_tfrec.records import wire
 from beam_tfrec.records.files import RecordWriter
 
@@ -217,10 +217,12 @@ class ShardBuilder:
             work, found = pair
             return (work, self._decode(work, found)) if isinstance(found, Fetched) else pair
 
-        wanted = zip(self._work(), matches or itertools.repeat(()), strict=False)
-        fetched = fetch_ahead(fetch, wanted, _weigh)
+        wanted = zip(in_runs(self._work()), matches or itertools.repeat(()), strict=False)
+        fetched = in_runs(fetch_ahead(fetch, wanted, _weigh), _weigh)
         with closing(Reuser(self._run.donors)) as reuser:
-            for work, found in map_ahead(make, fetched, self._decode_threads(), _weigh):
+            for work, found in in_runs(
+                map_ahead(make, fetched, self._decode_threads(), _weigh), _weigh
+            ):
                 yield work, found if isinstance(found, _Made) else self._reuse(work, found, reuser)
 
     def _decode_threads(self) -> int:

@@ -16,6 +16,7 @@ from beam_tfrec.dataset.features import (
     values,
 )
 from beam_tfrec.dataset.metadata import Extent, Schema, Shard
+from beam_tfrec.parallel import in_runs
 from beam_tfrec.records import example
 from beam_tfrec.records.example import Features, NotAnExample
 from beam_tfrec.records.files import Digest, RecordFile
@@ -129,7 +130,7 @@ def check_file(
     with file, events.Meter() as meter:
         findings.compression = file.compression
         try:
-            for frame in file.frames():
+            for frame in in_runs(file.frames(), lambda frame: len(frame.payload)):
                 shapes.add(_examine(frame, len(lengths), examiner, findings))
                 lengths.append(len(frame.payload) + OVERHEAD_BYTES)
                 meter.advance()

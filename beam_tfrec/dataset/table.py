@@ -11,8 +11,7 @@ from beam_tfrec.errors import DataError
 from beam_tfrec.records.compression import Deflater
 from beam_tfrec.records.files import Digest
 
-_CHUNK = 2_000
-_encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+_ENTRIES_IN_A_LINE = 1_000
 
 
 class Entry(NamedTuple):
@@ -41,15 +40,26 @@ class Entry(NamedTuple):
 
 
 class TableWriter:
+    """Each line of a table is a JSON array of entries, which is far quicker than a line for each."""
+
     def __init__(self) -> None:
         self._data = bytearray()
         self._deflater = Deflater("gzip", self._data.extend)
+        self._entries: list[Entry] = []
 
     def add(self, entry: Entry) -> None:
-        self._deflater.write(f"{_encode(entry)}\n".encode())
+        self._entries.append(entry)
+        if len(self._entries) == _ENTRIES_IN_A_LINE:
+            self._end_line()
+
+    def _end_line(self) -> None:
+        line = json.dumps(self._entries, separators=(",", ":"), check_circular=False)
+        self._deflater.write(f"{line}\n".encode())
+        self._entries.clear()
 
     def save(self, path: str) -> str:
         """Writes the table and returns its digest."""
+        self._end_line()
         self._deflater.finish()
         storage.write(path, bytes(self._data))
         return str(Digest(bytes(self._data)))
@@ -66,10 +76,9 @@ def check_table(path: str, digest: str) -> bytes:
 
 
 def read_table(path: str, digest: str) -> Iterator[Entry]:
-    lines = igzip.decompress(check_table(path, digest)).splitlines()
     width = len(Entry._fields)
-    for start in range(0, len(lines), _CHUNK):
-        for values in json.loads(b"[%b]" % b",".join(lines[start : start + _CHUNK])):
+    for line in igzip.decompress(check_table(path, digest)).splitlines():
+        for values in json.loads(line):
             yield Entry._make(values[:width])
 
 

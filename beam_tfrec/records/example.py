@@ -10,7 +10,8 @@ from google.protobuf.message import DecodeError
 Features = dict[str, list[Any]]
 """Each feature's values: all bytes, all floats or all ints."""
 
-TYPE_NAMES = {"bytes_list": "bytes", "float_list": "float", "int64_list": "int64"}
+_LISTS = ("bytes_list", "float_list", "int64_list")
+_SMALL_RECORD_BYTES = 1 << 15
 
 
 class NotAnExample(Exception):
@@ -18,7 +19,7 @@ class NotAnExample(Exception):
 
 
 @functools.cache
-def _example_class() -> Any:
+def _pool() -> Any:
     field = descriptor_pb2.FieldDescriptorProto
     file = descriptor_pb2.FileDescriptorProto(name="example.proto", package="x", syntax="proto3")
 
@@ -31,41 +32,57 @@ def _example_class() -> Any:
     feature = file.message_type.add(name="Feature")
     feature.oneof_decl.add(name="kind")
     value_types = (field.TYPE_BYTES, field.TYPE_FLOAT, field.TYPE_INT64)
-    for number, (name, kind) in enumerate(zip(TYPE_NAMES, value_types, strict=True), 1):
+    for number, (name, kind) in enumerate(zip(_LISTS, value_types, strict=True), 1):
         add(file.message_type.add(name=name), "value", 1, kind, label=field.LABEL_REPEATED)
         add(feature, name, number, name, oneof_index=0)
     # On the wire a map is a list of entries, and a list is quicker to walk.
     entry = file.message_type.add(name="Entry")
     add(entry, "key", 1, field.TYPE_STRING)
     add(entry, "value", 2, "Feature")
-    add(file.message_type.add(name="Features"), "feature", 1, "Entry", label=field.LABEL_REPEATED)
-    add(file.message_type.add(name="Example"), "features", 1, "Features")
+    for prefix, entries in (("", "Entry"), ("Raw", field.TYPE_BYTES)):
+        features = file.message_type.add(name=f"{prefix}Features")
+        add(features, "feature", 1, entries, label=field.LABEL_REPEATED)
+        add(file.message_type.add(name=f"{prefix}Example"), "features", 1, features.name)
     # A private pool cannot clash with TensorFlow's own definitions.
     pool = descriptor_pool.DescriptorPool()
     pool.Add(file)
-    return message_factory.GetMessageClass(pool.FindMessageTypeByName("x.Example"))
+    return pool
 
 
-def _message(payload: bytes) -> Any:
+@functools.cache
+def _class(name: str) -> Any:
+    return message_factory.GetMessageClass(_pool().FindMessageTypeByName(f"x.{name}"))
+
+
+def parse(payload: bytes) -> Features:
+    """The lists may be shared between records, and must not be changed."""
     try:
-        return _example_class().FromString(payload)
+        if len(payload) > _SMALL_RECORD_BYTES:
+            return dict(map(_feature, _class("Example").FromString(payload).features.feature))
+        entries = _class("RawExample").FromString(payload).features.feature[:]
+        return dict([_parse_small(it) if len(it) < 28 else _parse_entry(it) for it in entries])
     except DecodeError:
         raise NotAnExample(
             f"its {len(payload)} bytes do not parse as a tf.train.Example."
         ) from None
 
 
-def parse(payload: bytes) -> Features:
-    features = {}
-    for entry in _message(payload).features.feature:
-        listed = entry.value.ListFields()
-        features[entry.key] = listed[0][1].value[:] if listed else []
-    return features
+def _feature(entry: Any) -> tuple[str, list[Any]]:
+    listed = entry.value.ListFields()
+    return entry.key, listed[0][1].value[:] if listed else []
+
+
+def _parse_entry(entry: bytes) -> tuple[str, list[Any]]:
+    return _feature(_class("Entry").FromString(entry))
+
+
+# Sizes, types and labels repeat from record to record, and are most of a small record's cost.
+_parse_small = functools.lru_cache(1 << 13)(_parse_entry)
 
 
 def is_sequence_example(payload: bytes) -> bool:
     """A SequenceExample parses as an Example of its context, with a second field left over."""
-    extra = unknown_fields.UnknownFieldSet(_message(payload))
+    extra = unknown_fields.UnknownFieldSet(_class("RawExample").FromString(payload))
     return any(field.field_number == 2 and field.wire_type == 2 for field in extra)
 
 

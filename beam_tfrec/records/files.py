@@ -1,8 +1,9 @@
 """Writing and reading whole TFRecord files."""
 
+import io
 import threading
 from collections.abc import Generator, Iterator, Sequence
-from typing import BinaryIO, Generic, TypeVar
+from typing import Any, BinaryIO, Generic, TypeVar
 
 import xxhash
 
@@ -69,15 +70,31 @@ class RecordWriter:
         self._file.write(data)
 
 
+class _Digesting(io.RawIOBase):
+    def __init__(self, file: io.BufferedReader, digest: Digest) -> None:
+        self._file = file
+        self._digest = digest
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        count = self._file.readinto(buffer)
+        self._digest.update(memoryview(buffer)[:count])
+        return count
+
+
 class RecordFile:
     """An open TFRecord file, read forwards. Its compression is known from its bytes."""
 
     def __init__(self, path: str, digest: Digest | None = None) -> None:
         """`digest` is fed every stored byte that is read."""
         self._file = storage.open_read(path)
-        self._digest = digest
         self.compression = detect(self._file.peek(framing.HEADER_BYTES))
-        self._content = inflated(self if digest else self._file, self.compression)
+        self._stored = (
+            io.BufferedReader(_Digesting(self._file, digest), 1 << 16) if digest else self._file
+        )
+        self._content = inflated(self._stored, self.compression)
         self.offset = 0
 
     def __enter__(self) -> "RecordFile":
@@ -89,16 +106,9 @@ class RecordFile:
     def close(self) -> None:
         self._file.close()
 
-    def read(self, size: int) -> bytes:
-        """The next stored bytes."""
-        data = self._file.read(size)
-        if self._digest:
-            self._digest.update(data)
-        return data
-
     def drain(self) -> None:
         """Reads to the end, which completes the digest."""
-        while self.read(1 << 20):
+        while self._stored.read(1 << 20):
             pass
 
     def frames(self) -> Iterator[Frame]:

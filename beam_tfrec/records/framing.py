@@ -1,5 +1,6 @@
 """A record on disk: its length, the length's CRC, the payload, the payload's CRC."""
 
+import functools
 import struct
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Protocol
@@ -48,6 +49,7 @@ def masked_crc(pieces: Sequence[Buffer]) -> int:
     return (((crc >> 15) | (crc << 17)) + 0xA282EAD8) & 0xFFFFFFFF
 
 
+@functools.lru_cache(maxsize=4096)
 def header(length: int) -> bytes:
     return _HEADER.pack(length, masked_crc((_LENGTH.pack(length),)))
 
@@ -68,7 +70,8 @@ def read_frames(stream: Readable, offset: int = 0) -> Iterator[Frame]:
                 f"the file is cut at offset {offset + len(head)}, inside the header of a record."
             )
         length, stored = _HEADER.unpack(head)
-        if stored != (actual := masked_crc((head[:8],))):
+        if head != header(length):
+            actual = masked_crc((head[:8],))
             doubt = "" if offset else " This may not be a TFRecord file."
             raise Damage(
                 f"the length field at offset {offset} is damaged: its CRC should be {stored:08x}, "

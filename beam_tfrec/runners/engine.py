@@ -56,6 +56,10 @@ class Engine:
         return self.kind != "local" and has_own_workers(self.options)
 
     @property
+    def temp_location(self) -> Any:
+        return self.options.view_as(GoogleCloudOptions).temp_location
+
+    @property
     def only_prepares(self) -> bool:
         """Whether the job is translated or staged as a template, and not run."""
         template = self.options.view_as(GoogleCloudOptions).template_location

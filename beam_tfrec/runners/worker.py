@@ -1,6 +1,7 @@
 """A local worker: Beam's SDK worker in a process of its own, fed through a pipe."""
 
 import contextlib
+import ctypes
 import gc
 import logging
 import os
@@ -14,7 +15,13 @@ from multiprocessing.connection import Connection
 from types import SimpleNamespace
 from typing import Any, NamedTuple, NoReturn
 
+from apache_beam.portability.api import beam_fn_api_pb2 as api
+from apache_beam.runners.portability.fn_api_runner import worker_handlers
+from apache_beam.runners.worker import statesampler
+
 from beam_tfrec import events
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 class Bundle(NamedTuple):
@@ -72,6 +79,16 @@ class _Driver:
         pass
 
 
+class _NoSampler(statesampler.StateSampler):
+    """Keeps metrics, but times no steps: each bundle would wait up to 0.2 s for Beam's timer."""
+
+    def start(self) -> None:
+        statesampler.set_current_tracker(self)
+
+    def stop_if_still_running(self) -> None:
+        statesampler.set_current_tracker(None)
+
+
 def serve(descriptor: int, parent: int, folder: str) -> NoReturn:
     try:
         _isolate(parent, folder)
@@ -96,6 +113,11 @@ def _isolate(parent: int, folder: str) -> None:
     logging.getLogger("apache_beam").setLevel(logging.CRITICAL)
     # Rows are many small objects with no cycles.
     gc.set_threshold(100_000, 20, 20)
+    with contextlib.suppress(AttributeError):
+        # Or glibc hands each image's memory back to the kernel, and faults it in again for the next.
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 64 << 20)
 
     def leave_with_parent() -> None:
         while os.getppid() == parent:
@@ -106,9 +128,7 @@ def _isolate(parent: int, folder: str) -> None:
 
 
 def _serve(connection: Connection) -> None:
-    from apache_beam.portability.api import beam_fn_api_pb2 as api
-    from apache_beam.runners.portability.fn_api_runner import worker_handlers
-
+    statesampler.StateSampler = _NoSampler
     driver = _Driver(connection)
     events.listeners[:] = [driver.send]
     descriptors: dict[str, Any] = {}

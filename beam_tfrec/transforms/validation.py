@@ -1,12 +1,14 @@
 """ValidateShards, and the job behind `validate`."""
 
+import dataclasses
+import json
 import os
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import apache_beam as beam
 
-from beam_tfrec import events
+from beam_tfrec import events, storage
 from beam_tfrec.building.compare import compare_with_sources, content_options
 from beam_tfrec.building.run import library_versions
 from beam_tfrec.dataset import validation
@@ -98,3 +100,27 @@ class ValidateShards(beam.PTransform):
         findings = step.spread(planned, _check_file, self._deep, self._compare_sources)
         report = step(_report, self._must_pass, beam.pvalue.AsIter(findings))
         return targets.pipeline | beam.Impulse() | report
+
+
+def _list_targets(targets: list[str], _: bytes) -> Iterator[list[str]]:
+    yield targets
+
+
+def _save_report(path: str, report: ValidationReport) -> Iterator[None]:
+    storage.write(path, json.dumps(dataclasses.asdict(report)).encode())
+    yield None
+
+
+class ValidateInto(beam.PTransform):
+    """The whole job of `validate`. It leaves its report in a file, for the launcher to read."""
+
+    def __init__(self, targets: list[str], check: ValidateShards, report_path: str) -> None:
+        super().__init__()
+        self._targets = targets
+        self._check = check
+        self._report_path = report_path
+
+    def expand(self, begin: Any) -> Any:
+        step = Steps(begin.pipeline)
+        targets = begin | beam.Impulse() | step(_list_targets, self._targets)
+        return targets | self._check | step(_save_report, self._report_path)
