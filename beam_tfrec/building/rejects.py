@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from beam_tfrec import storage
 from beam_tfrec.building.items import Item
 from beam_tfrec.building.sources import MISSING
+from beam_tfrec.parallel import fetch_ahead
 
 # A hint lists a folder, so only the rejects that someone will read get one.
 _HINTED = 20
@@ -56,9 +57,8 @@ def describe(lines: Iterable[RejectLine]) -> str:
 
 
 def join_files(parts: Iterable[str], path: str) -> None:
-    lines = (
-        RejectLine(**json.loads(it)) for part in parts for it in storage.read(part).splitlines()
-    )
+    texts = fetch_ahead(storage.read, parts, len)
+    lines = (RejectLine(**json.loads(it)) for text in texts for it in text.splitlines())
     with storage.create(path) as file:
         for line in with_hints(lines):
             file.write(line.to_json())

@@ -18,6 +18,7 @@ from beam_tfrec.building.sources import MISSING
 from beam_tfrec.dataset import layout
 from beam_tfrec.dataset.metadata import FORMAT_VERSION, Metadata, Shard, SplitInfo
 from beam_tfrec.dataset.prune import delete_all, version_files, work_files
+from beam_tfrec.errors import RunError
 from beam_tfrec.reports import BuildReport
 
 _COUNTS = ("rows", "written", "rejected", "duplicates", "skipped", "records", "unlabelled")
@@ -84,6 +85,7 @@ def decide(
         shards=sum(shard.files.records > 0 for shard in written),
         bytes=sum(shard.files.size for shard in written if shard.files.records),
     )
+    _check_accounts(report, len(written), sum(plan.shards.values()))
     if why := _too_many_rejects(job, report) or _shrinks_too_far(job, run, report):
         if report.rejected:
             rejects.join_files(reject_files, path := job.path(layout.WORK_REJECTS))
@@ -98,6 +100,17 @@ def decide(
     events.emit(events.Phase("Validating", report.records))
     metadata = dataclasses.replace(metadata, version=_next_version(job, run))
     return Draft(report, metadata, files, reject_files)
+
+
+def _check_accounts(report: BuildReport, shards: int, planned_shards: int) -> None:
+    """The rows were counted before the shuffles, and their outcomes after."""
+    outcomes = report.written + report.rejected + report.duplicates + report.skipped
+    if (outcomes, shards) != (report.rows, planned_shards):
+        raise RunError(
+            f"The runner lost or repeated work: {report.rows:,} rows were planned into "
+            f"{planned_shards:,} shards, but {outcomes:,} came out in {shards:,}. "
+            "Nothing was published. Run the build again."
+        )
 
 
 def _too_many_rejects(job: Job, report: BuildReport) -> str | None:

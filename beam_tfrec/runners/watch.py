@@ -2,6 +2,7 @@
 
 import json
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -26,8 +27,9 @@ def watching(job: Job) -> Iterator[None]:
 
 
 def _poll(job: Job, stop: threading.Event) -> None:
-    shown = None
-    while not stop.wait(_POLL_SECONDS):
+    shown, listing_seconds = None, 0.0
+    # A large job's work folder takes hundreds of requests to list.
+    while not stop.wait(_POLL_SECONDS + 10 * listing_seconds):
         with suppress(Error, FileNotFoundError):
             plan = json.loads(storage.read(job.path(layout.PROGRESS)))
             if plan["launch"] != job.launch.id:
@@ -37,7 +39,9 @@ def _poll(job: Job, stop: threading.Event) -> None:
                 for warning in plan["warnings"]:
                     events.emit(events.Notice(warning))
                 events.emit(events.Phase("Writing", plan["rows"]))
+            started = time.monotonic()
             names = map(paths.name, work_files(job.root))
+            listing_seconds = time.monotonic() - started
             done = sum(name.startswith(plan["run"]) and name.endswith(".receipt") for name in names)
             rows = max(shown, plan["rows"] * done // plan["shards"])
             events.emit(events.Advance(rows - shown))

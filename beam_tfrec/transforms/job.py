@@ -48,7 +48,7 @@ class BuildDataset(beam.PTransform):
         runs = (
             batches.pipeline
             | beam.Impulse()
-            | step(_open_run, job, step.merged(counted.census, Census))
+            | step(_open_run, job, step.merged(counted.census, Census, is_large=True))
         )
         run = AsSingleton(runs)
 
@@ -58,7 +58,7 @@ class BuildDataset(beam.PTransform):
         shards = pieces | step(_write_shard, job, run, AsSingleton(plans)).with_outputs(
             "totals", "images", main="written"
         )
-        totals = step.merged(shards.totals, Totals)
+        totals = step.merged(shards.totals, Totals, is_large=True)
         if is_dry:
             return plans | step(_report_dry_run, job, run, totals)
 
@@ -109,11 +109,13 @@ def _list_donors(run: Run) -> Iterator[Any]:
 
 
 def _scatter_candidates(job: Job, numbered: tuple[int, Donor], run: Run) -> Iterator[Any]:
+    run.keep_lock()
     for bucket, packed in donors.scatter_candidates(*numbered, job.options.order.seed, run.buckets):
         yield bucket, (False, packed)
 
 
 def _scatter_rows(job: Job, rows: bytes, run: Run) -> Iterator[Any]:
+    run.keep_lock()
     for bucket, packed in resolve.scatter_rows(rows, job.options.order.seed, run.buckets):
         yield bucket, (True, packed)
 

@@ -1,6 +1,7 @@
 """The few Beam shapes that all our transforms are made of."""
 
 import functools
+import random
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -12,6 +13,8 @@ from beam_tfrec import storage
 from beam_tfrec.building.run import library_versions
 from beam_tfrec.runners import wheel
 from beam_tfrec.runners.flags import runner_kind, storage_settings
+
+_FAN_IN = 16
 
 
 class StorageDoFn(beam.DoFn):
@@ -78,6 +81,14 @@ class _Call(StorageDoFn):
             raise
 
 
+def _deal(part: Any) -> Iterator[Any]:
+    yield random.randrange(_FAN_IN), part
+
+
+def _merge_group(kind: type, group: Any) -> Iterator[Any]:
+    yield _merge(kind, group[1])
+
+
 def _each(function: Callable[..., Iterable[Any]], group: Any, *sides: Any) -> Iterator[Any]:
     for task in group[1]:
         yield from function(task, *sides)
@@ -104,10 +115,18 @@ class Steps:
         step = self._par_do(function, arguments, is_grouped=True)
         return keyed | f"SpreadFor{step.label}" >> beam.GroupByKey() | step
 
-    def merged(self, parts: Any, kind: type, label: str | None = None) -> Merged:
-        """Joins values by their `merge` method: within each bundle, then in the step that asks."""
-        merge = beam.ParDo(_MergeBundle(self.settings, kind))
-        return Merged(parts | (label or f"Merge{kind.__name__}") >> merge, kind)
+    def merged(self, parts: Any, kind: type, label: str = "", is_large: bool = False) -> Merged:
+        """Joins values by their `merge` method: within each bundle, then in the step that asks.
+
+        `is_large` adds a shuffle between the two, so that the side input stays _FAN_IN values
+        however many bundles there are. It is for values that list every class.
+        """
+        label = label or f"Merge{kind.__name__}"
+        parts |= label >> beam.ParDo(_MergeBundle(self.settings, kind))
+        if is_large:
+            groups = parts | f"{label}Deal" >> self(_deal) | f"{label}Group" >> beam.GroupByKey()
+            parts = groups | f"{label}Again" >> self(_merge_group, kind)
+        return Merged(parts, kind)
 
     def _par_do(
         self, function: Callable[..., Iterable[Any]], arguments: tuple[Any, ...], is_grouped: bool

@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from beam_tfrec import RunError, storage
+from beam_tfrec.building import plan
 from beam_tfrec.storage.local import LocalStore
 from tests.support.data import ROOT, build
 
@@ -57,3 +58,17 @@ def test_a_failing_disk_is_retried_and_never_gives_a_reject(photos, out, monkeyp
         with pytest.raises(RunError, match=r"Could not read .*003.png: Permission denied"):
             build(photos.manifest, out, max_rejects="100%")
         assert storage.stat(str(out / "CURRENT")) is None
+
+
+@pytest.mark.parametrize("copies", [0, 2])
+def test_a_runner_that_loses_or_repeats_rows_publishes_nothing(photos, out, monkeypatch, copies):
+    place = plan.place
+
+    def faulty(*arguments):
+        first, *others = place(*arguments)
+        return [first] * copies + others
+
+    monkeypatch.setattr(plan, "place", faulty)
+    with pytest.raises(RunError, match="lost or repeated work: 12 rows were planned into 2"):
+        build(photos.manifest, out, num_shards=2)
+    assert not (out / "CURRENT").exists()
