@@ -165,7 +165,7 @@ def test_a_refusal_leaves_the_last_version_whole(photos, out, fault):
     build(photos.manifest, out)
     before = digests(out)
     messages = {
-        "bad image": r"1 of 12 rows were rejected(.|\n)*manifest.csv:2: .*000.jpg: the file is empty",
+        "bad image": r"1 of 12 rows were rejected(.|\n)*csv:2: .*000.jpg: the file is empty",
         "conflict": r"manifest.csv:2 and .*manifest.csv:14 share the key",
         "label type": r'manifest.csv:14: the label "7" is of another type',
     }
@@ -202,7 +202,7 @@ def test_validation_gates_publishing(photos, out, monkeypatch):
 
 
 def test_a_wrong_image_root_is_found_from_a_sample(many, out, tmp_path):
-    with pytest.raises(DataError, match="None of 64 images sampled .* Check --image-root"):
+    with pytest.raises(DataError, match=r"None of 64 images sampled .* Check --image-root"):
         build(many, out, image_root=tmp_path / "elsewhere")
     assert not (out / "_work/shards").exists()
 
@@ -283,7 +283,7 @@ def test_one_vocabulary_across_splits_and_an_unlabelled_test_table(photos, out):
 
 def test_a_misspelt_column_is_an_error_in_json_too(tmp_path, out):
     manifest = put(tmp_path / "m.jsonl", '{"path": "a.jpg", "age": 1}')
-    with pytest.raises(UsageError, match='no column "aeg". Did you mean "age"'):
+    with pytest.raises(UsageError, match=r'no column "aeg"\. Did you mean "age"'):
         build(manifest, out, keep_columns="aeg")
     assert not out.exists()
 

@@ -8,6 +8,8 @@ import pytest
 
 from beam_tfrec import DataError, open_dataset, storage
 from beam_tfrec.building import run
+from beam_tfrec.dataset.diff import diff
+from beam_tfrec.dataset.metadata import open_version
 from tests.support.data import (
     Photos,
     build,
@@ -210,3 +212,4 @@ def test_format_version_1_opens_and_regenerates(tmp_path):
     }
     assert build(folder / "manifest.csv", out, **options).version == "v000002"
     assert digests(out) == before
+    assert diff(open_version(out / "v000001"), open_version(out)).counts == {"unchanged": 8}
