@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from benchmarks.inputs import Inputs, files_of
 from benchmarks.measure import Run, check_output, measure, median, python_of
+from benchmarks.sizing import print_costs
 from benchmarks.slow_store import slow_store
 
 PEERS = Path(__file__).with_name("peers")
@@ -76,9 +77,8 @@ def show(name: str, runs: Sequence[Run]) -> Run:
 
 def judge(what: str, value: float, at_least: float = 0, at_most: float = float("inf")) -> None:
     target = f"at least {at_least}" if at_least else f"at most {at_most}"
-    print(
-        f"  -> {what}: {value:.2f} ({target}: {'met' if at_least <= value <= at_most else 'MISSED'})"
-    )
+    verdict = "met" if at_least <= value <= at_most else "MISSED"
+    print(f"  -> {what}: {value:.2f} ({target}: {verdict})")
 
 
 def _against(bench: Bench, ours: Contender, peers: dict[str, tuple[Contender, float]]) -> Run:
@@ -182,6 +182,13 @@ def scale(bench: Bench) -> None:
     judge("times the memory", heavy.total_mb / light.total_mb, at_most=1.1)
 
 
+def sizing(bench: Bench) -> None:
+    """What a job of 10 million or 1 billion images would shuffle and hold"""
+    pngs = bench.inputs.tiny(100_000)
+    bench.once(bench.ours(pngs))
+    print_costs(pngs, bench.out)
+
+
 def regenerate(bench: Bench) -> None:
     """20,000 photos to shorter:256 JPEG: clean, 1% changed, nothing changed"""
     photos = bench.inputs.photos(20_000)
@@ -255,6 +262,7 @@ CASES: dict[str, Callable[[Bench], None]] = {
         start,
         workers,
         scale,
+        sizing,
         regenerate,
         latency,
         loader,

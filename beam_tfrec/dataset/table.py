@@ -40,7 +40,7 @@ class Entry(NamedTuple):
 
 
 class TableWriter:
-    """Each line of a table is a JSON array of entries, which is far quicker than a line for each."""
+    """A line is a JSON array of many entries, which is far quicker than a line for each."""
 
     def __init__(self) -> None:
         self._data = bytearray()

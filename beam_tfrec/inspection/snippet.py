@@ -172,7 +172,9 @@ def for_files(
         if kind != "bytes":
             body = [f'row["image"] = tf.reshape({data}, {shape})']
         elif is_single and stored.format != "raw":
-            body = [f'row["image"] = tf.io.decode_image({data}, expand_animations=False)']
+            # A grey file may stand for an image of three channels.
+            depth = stored.shape[2] if stored.shape[2:] in ((3,), (4,)) else 0
+            body = [f'row["image"] = tf.io.decode_image({data}, {depth}, expand_animations=False)']
         elif is_single and "tensor" in names:
             body = [f'row["image"] = tf.io.parse_tensor({data}, tf.{stored.dtype})']
         elif is_single and names:

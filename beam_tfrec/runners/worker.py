@@ -114,7 +114,7 @@ def _isolate(parent: int, folder: str) -> None:
     # Rows are many small objects with no cycles.
     gc.set_threshold(100_000, 20, 20)
     with contextlib.suppress(AttributeError):
-        # Or glibc hands each image's memory back to the kernel, and faults it in again for the next.
+        # Or glibc gives each image's memory back to the kernel, and faults it in for the next.
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_MMAP_THRESHOLD, 32 << 20)
         mallopt(_M_TRIM_THRESHOLD, 64 << 20)

@@ -5,6 +5,7 @@
 #
 # Flink runs inside the job server; with --cluster, as a JobManager and two TaskManagers.
 # A COMMAND runs in place of the demo, and finds the flags for the runner in $FLINK_FLAGS.
+# It has no network.
 # Needs Java 11 or 17, Maven, and Python 3.11 or later.
 set -euo pipefail
 
@@ -22,6 +23,16 @@ if [ ! -e "$tools/ready" ] || [ "$root/setup.py" -nt "$tools/ready" ]; then
   touch "$tools/ready"
 fi
 export PATH=$tools/venv/bin:$PATH
+
+# Beam's servers listen on every interface, with no authentication, whatever host they are given.
+# So all runs in a network namespace that has loopback alone, where the system allows one.
+isolated=(unshare --map-root-user --net sh -c 'ip link set lo up && exec "$@"' sh)
+if [ -z "${FLINK_IS_ISOLATED:-}" ]; then
+  if "${isolated[@]}" true 2>/dev/null; then
+    FLINK_IS_ISOLATED=1 exec "${isolated[@]}" "$0" "$@"
+  fi
+  echo "No network namespace: other machines may reach Beam's ports while this runs." >&2
+fi
 
 work=$(mktemp -d)
 started=()
@@ -52,6 +63,12 @@ await_port() {
 for setting in jobmanager.{rpc.address,bind-host} taskmanager.{host,bind-host} rest.{address,bind-address}; do
   echo "$setting: 127.0.0.1"
 done >"$work/flink-conf.yaml"
+# By default Flink restarts no batch job, and reserves 16 MB for each of a task's many outputs.
+cat >>"$work/flink-conf.yaml" <<CONF
+restart-strategy.type: fixed-delay
+restart-strategy.fixed-delay.attempts: 2
+taskmanager.network.sort-shuffle.min-buffers: 64
+CONF
 export FLINK_CONF_DIR=$work
 master='[local]'
 
@@ -92,8 +109,7 @@ await_port "$job_port"
 
 export FLINK_FLAGS="--runner=PortableRunner --job_endpoint=127.0.0.1:$job_port
   --environment_type=LOOPBACK --experiments=use_loopback_process_worker=true
-  --environment_cache_millis=60000 --parallelism=2
-  --number_of_execution_retries=2 --execution_retry_delay=1000"
+  --environment_cache_millis=60000 --parallelism=2"
 
 if [ $# -gt 0 ]; then
   "$@"

@@ -86,7 +86,8 @@ def test_a_wrong_height_under_correct_crcs(tf, copy):
     height, width = (features[side].int64_list.value[0] for side in ("height", "width"))
     assert (
         f"record 1 (key {features['key'].bytes_list.value[0].decode()}): image_raw has "
-        f"{(height - 1) * width * 3} bytes, but {height} x {width} x 3 uint8 needs {height * width * 3}."
+        f"{(height - 1) * width * 3} bytes, "
+        f"but {height} x {width} x 3 uint8 needs {height * width * 3}."
     ) in problems(copy)
 
 

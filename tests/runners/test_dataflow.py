@@ -12,7 +12,7 @@ from beam_tfrec.runners.engine import Engine
 from tests.support.data import ROOT, command
 from tests.support.data import build as build_here
 
-DATAFLOW = ["--runner=DataflowRunner", "--project=x", "--region=us-central1", "--no_auth"]
+DATAFLOW = ["--runner=DataflowRunner", "--project=demo", "--region=us-central1", "--no_auth"]
 
 
 @pytest.fixture(autouse=True)
@@ -52,14 +52,14 @@ def test_a_template_stages_with_our_wheel_and_does_not_grow_with_the_rows(tmp_pa
         folder = tmp_path / name
         flags = [f"--{it}_location={folder}/{it}" for it in ("staging", "temp", "template")]
         flags += [
-            f"--dataflow_endpoint={gcs_server.url}",
+            f"--dataflow_endpoint=http://localhost:{gcs_server.server_port}",
             f"--manifests=gs://bucket/{name}.csv",
             "--output=gs://bucket/o",
         ]
-        folder.mkdir()
+        (folder / "staging").mkdir(parents=True)
         launcher = [sys.executable, ROOT / "pipelines/dataflow/launcher.py"]
         done = subprocess.run(
-            [*launcher, *DATAFLOW, *flags], capture_output=True, text=True, cwd=tmp_path
+            [*launcher, *DATAFLOW, *flags], capture_output=True, text=True, cwd=tmp_path, timeout=90
         )
         assert done.returncode == 0, done.stderr
         assert gcs_server.requests == []

@@ -1,0 +1,134 @@
+"""What one row and one shard cost the job, measured on its own steps, and scaled up."""
+
+import dataclasses
+import pickle
+import time
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any, TypeVar
+
+from beam_tfrec.building import donors, leaks, plan, resolve
+from beam_tfrec.building.census import Census
+from beam_tfrec.building.ledger import Totals
+from beam_tfrec.building.packing import pack
+from beam_tfrec.building.run import Job, Run, open_run
+from beam_tfrec.dataset.lock import Launch
+from beam_tfrec.dataset.metadata import read_version
+from beam_tfrec.dataset.table import read_table
+from beam_tfrec.manifest.find import Source, find
+from beam_tfrec.manifest.scan import scan
+from beam_tfrec.options import Options
+from beam_tfrec.reports import spell_bytes
+
+T = TypeVar("T")
+
+SIZES = (10_000_000, 1_000_000_000)
+RECORD_BYTES = 40_000
+OPTIONS = Options.parse({"dry_run": True})
+
+
+def _timed(action: Callable[[], T]) -> tuple[T, float]:
+    started = time.perf_counter()
+    return action(), time.perf_counter() - started
+
+
+def _size(value: Any) -> int:
+    return len(pickle.dumps(value))
+
+
+def _packed(keyed: Iterable[tuple[Any, bytes]]) -> int:
+    return sum(len(packed) for _, packed in keyed)
+
+
+class Sample:
+    """A manifest, and the dataset that was built from it."""
+
+    def __init__(self, manifest: Path, dataset: Path) -> None:
+        self.job = Job(str(dataset), OPTIONS, Launch.here(), "")
+        (found,) = find([Source(str(manifest), None)], OPTIONS)
+        parts, self.scan_seconds = _timed(lambda: list(scan(found, OPTIONS)))
+        self.text_bytes = sum(map(_size, parts))
+        self.batches = [it for part in parts for it in part.parse(OPTIONS) if it.rows]
+        census = Census()
+        for batch in self.batches:
+            census.merge(Census.of(batch))
+        self.census_bytes = _size(census)
+        self.rows = census.rows
+        self.run = open_run(self.job, census)
+        assert self.run.previous
+        self.version = self.run.previous
+
+    def run_of(self, rows: int, shards: int) -> Run:
+        """The sample's Run, with as many rows and earlier shards as a larger dataset has."""
+        split = self.version.metadata.splits["train"]
+        listed = [
+            dataclasses.replace(
+                split.shards[0],
+                file=f"train-{number:05d}-of-{shards:05d}.tfrecord",
+                digest=f"xxh3-128:{number:032x}",
+                table_digest=f"xxh3-128:{number + 1:032x}",
+            )
+            for number in range(shards)
+        ]
+        splits = {"train": dataclasses.replace(split, shards=listed)}
+        version = self.version._replace(
+            metadata=dataclasses.replace(self.version.metadata, splits=splits)
+        )
+        return dataclasses.replace(
+            self.run,
+            census=dataclasses.replace(self.run.census, rows=rows),
+            previous=version,
+            donors=donors.find_donors(self.job.root, version, self.run.recipe, False),
+        )
+
+
+def costs(sample: Sample, rows: int, scratch: Path) -> dict[str, str]:
+    shards = plan.shard_count(rows, RECORD_BYTES, OPTIONS.order)
+    run, part = sample.run_of(rows, shards), sample.batches[0].rows
+    assert run.previous
+    donor = sample.run.donors[0]
+    entries = list(read_table(donor.table, donor.table_digest))
+    # A shard's entries are one range of hashes, so they go to few buckets. A part's go to all.
+    earlier = _packed(donors.scatter_candidates(0, donor, 0, 1)) / len(entries)
+    by_key = _packed(resolve.scatter_rows(pack(part), 0, run.buckets)) / len(part)
+    items = resolve.Resolver(sample.job, run).resolve([pack(part)], [])
+    by_shard = len(pack(list(map(tuple, items)))) / len(items)
+    images = [(it.image_hash, "train", it.key) for it in entries[: rows // shards]]
+    by_image = _packed(leaks.scatter_memberships(images, run.buckets)) / len(images)
+    text = sample.text_bytes / sample.rows
+    totals = Totals()
+    totals.classes = {"train": run.previous.metadata.splits["train"].class_counts}
+
+    metadata, write_seconds = _timed(run.previous.metadata.to_json)
+    (scratch / "dataset.json").write_bytes(metadata)
+    _, read_seconds = _timed(lambda: read_version(str(scratch)))
+
+    def in_all(row_bytes: float) -> str:
+        return f"{spell_bytes(int(row_bytes * rows))} ({row_bytes:.0f} B a row)"
+
+    return {
+        "shards": f"{shards:,} of {spell_bytes(rows // shards * RECORD_BYTES)}",
+        "shuffled: manifest text": in_all(text),
+        "shuffled: rows by key": in_all(by_key),
+        "shuffled: rows by shard": in_all(by_shard),
+        "shuffled: earlier entries, twice": in_all(2 * earlier),
+        "shuffled: image hashes": in_all(by_image),
+        "group by key": f"{rows // run.buckets:,} rows, "
+        + spell_bytes(int(rows // run.buckets * (by_key + earlier))),
+        "group by shard": f"{rows // shards:,} rows, "
+        + spell_bytes(int(rows // shards * (by_shard + earlier))),
+        "side input: the run": spell_bytes(_size(run)),
+        "side input: census and totals": spell_bytes(16 * (sample.census_bytes + _size(totals))),
+        "dataset.json": spell_bytes(len(metadata)),
+        "row tables": in_all(Path(donor.table).stat().st_size / len(entries)),
+        "one worker: scanning one manifest": f"{sample.scan_seconds / sample.rows * rows:.0f} s",
+        "one worker: dataset.json, read and written": f"{read_seconds + write_seconds:.1f} s",
+    }
+
+
+def print_costs(manifest: Path, dataset: Path) -> None:
+    sample = Sample(manifest, dataset)
+    columns = [costs(sample, rows, dataset / "_work") for rows in SIZES]
+    print(f"  {'':44}" + "".join(f"{f'{rows:,} rows':28}" for rows in SIZES))
+    for name in columns[0]:
+        print(f"  {name:44}" + "".join(f"{column[name]:28}" for column in columns))
