@@ -63,10 +63,12 @@ await_port() {
 for setting in jobmanager.{rpc.address,bind-host} taskmanager.{host,bind-host} rest.{address,bind-address}; do
   echo "$setting: 127.0.0.1"
 done >"$work/flink-conf.yaml"
-# By default Flink restarts no batch job, and reserves 16 MB for each of a task's many outputs.
+# docs/runners.md explains these.
 cat >>"$work/flink-conf.yaml" <<CONF
 restart-strategy.type: fixed-delay
 restart-strategy.fixed-delay.attempts: 2
+restart-strategy.fixed-delay.delay: 8 s
+jobmanager.execution.failover-strategy: full
 taskmanager.network.sort-shuffle.min-buffers: 64
 CONF
 export FLINK_CONF_DIR=$work
@@ -109,7 +111,7 @@ await_port "$job_port"
 
 export FLINK_FLAGS="--runner=PortableRunner --job_endpoint=127.0.0.1:$job_port
   --environment_type=LOOPBACK --experiments=use_loopback_process_worker=true
-  --environment_cache_millis=60000 --parallelism=2"
+  --environment_cache_millis=3000 --parallelism=2"
 
 if [ $# -gt 0 ]; then
   "$@"
