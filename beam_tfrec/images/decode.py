@@ -5,11 +5,10 @@ import struct
 
 import imagecodecs
 
-from beam_tfrec.errors import Reject
 from beam_tfrec.images import arrays, jpeg, pillow
 from beam_tfrec.images.formats import format_of
 from beam_tfrec.images.headers import Header, jpeg_header, png_header
-from beam_tfrec.images.picture import Picture, check_size, damaged
+from beam_tfrec.images.picture import Picture, blame, check_size
 
 # Their warnings name no file, and whatever matters in them becomes a reject.
 for _noisy in ("imagecodecs", "tifffile"):
@@ -57,11 +56,8 @@ def decode_known(
         if format == "jpeg2000":
             return _jpeg2000(data, max_pixels)
         return pillow.decode(data, format, max_pixels, indices)
-    except (Reject, MemoryError, ImportError):
-        # The last two describe this machine and not the file, so they must never be rejects.
-        raise
     except Exception as error:
-        raise damaged(f"it does not decode as {format.upper()} ({error})") from None
+        raise blame(error, format) from None
 
 
 def _png(data: bytes, header: Header, max_pixels: int, indices: bool) -> Picture:

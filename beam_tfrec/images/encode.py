@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import imagecodecs
 import numpy as np
-import simplejpeg
 
 from beam_tfrec.errors import Reject
 from beam_tfrec.images import geometry, jpeg
@@ -116,7 +115,6 @@ def decode_stored(data: bytes, depth: int, dtype: str) -> Array:
     picture = decode_known(data, format, header, 1 << 40)
     picture.orientation = 1
     if format == "jpeg" and depth == 1 and picture.pixels.shape[2] == 3 and not picture.notes:
-        grey: Array = simplejpeg.decode_jpeg(data, "GRAY", strict=False)
-        return grey
+        return jpeg.luminance(data)
     options = Pixels(channels=_CHANNELS.get(depth, "keep"), dtype=dtype)
     return np.require(convert(picture, options, set())[0], requirements=["C", "W"])

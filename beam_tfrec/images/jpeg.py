@@ -7,7 +7,7 @@ import simplejpeg
 from beam_tfrec.errors import Reject
 from beam_tfrec.images import pillow
 from beam_tfrec.images.headers import Header
-from beam_tfrec.images.picture import Array, Picture, cut, damaged
+from beam_tfrec.images.picture import Array, Picture, blame, cut, damaged
 
 _END = b"\xff\xd9"
 _COLOR_SPACES = {1: "GRAY", 3: "RGB", 4: "CMYK"}
@@ -53,8 +53,20 @@ def check(data: bytes, header: Header) -> tuple[str, ...]:
     try:
         _strict(data, header, "GRAY", 8)
     except (ValueError, KeyError):
-        return decode(data, header).notes
+        try:
+            return decode(data, header).notes
+        except Exception as error:
+            raise blame(error, "jpeg") from None
     return ()
+
+
+def luminance(data: bytes) -> Array:
+    """The grey that TensorFlow gets from a colour JPEG, without a round trip through RGB."""
+    try:
+        grey: Array = simplejpeg.decode_jpeg(data, "GRAY", strict=False)
+    except (ValueError, KeyError) as error:
+        raise blame(error, "jpeg") from None
+    return grey
 
 
 def _strict(data: bytes, header: Header, color_space: str, reduction: int) -> Array:

@@ -54,6 +54,14 @@ def damaged(why: str) -> Reject:
     return Reject("damaged", f"the file is damaged: {why}. Replace it or remove its row.")
 
 
+def blame(error: Exception, format: str) -> Exception:
+    """What to raise for a decoder's exception."""
+    # The last two describe this machine and not the file, so they must never be rejects.
+    if isinstance(error, Reject | MemoryError | ImportError):
+        return error
+    return damaged(f"it does not decode as {format.upper()} ({error})")
+
+
 def cut() -> Reject:
     return Reject("damaged", "the file is cut short. Copy or download it again.")
 

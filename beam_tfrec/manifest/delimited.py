@@ -99,7 +99,7 @@ def _records(
     if delimiter == _CAFFE:
         for line, content in enumerate(map(str.strip, lines_of(text)), first_line):
             if content:
-                found = None if is_image_name(content) else _CAFFE_LINE.fullmatch(content[:4096])
+                found = None if is_image_name(content) else _CAFFE_LINE.fullmatch(content)
                 yield line, [part for part in found.groups() if part] if found else [content]
         return
     csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_LINE_CHARACTERS))
@@ -158,7 +158,9 @@ def _whole_records(
     """Moves the ends of blocks out of quoted cells, so that each block parses alone."""
     held_line, held = 0, ""
     for line, text in blocks:
-        if held:
+        if held and '"' not in text.replace('""', ""):
+            text, held = "", held + text
+        elif held:
             line, text, held = held_line, held + text, ""
         if '"' in text:
             try:

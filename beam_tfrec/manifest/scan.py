@@ -19,6 +19,8 @@ _NOT_MANIFESTS = {
     rb"\x28\xb5\x2f\xfd|BZh\d1AY|\xfd7zXZ": "only gzip is read. Decompress the file first.",
 }
 _JSON_OBJECT = re.compile(r'\s*\{\s*["}]')
+# Such a file is refused either way, but as JSON the message names the line at fault.
+_JSON_AFTER_A_REMARK = re.compile(r'(?:(?:#|//|```)[^\n]*\n)+\s*\{\s*"')
 _JSON_ARRAY = re.compile(r'\s*\[\s*(?:[{\["]|\]\s*$|$)')
 _COCO_SECTION = re.compile(r'"(?:images|annotations|categories|licenses)"\s*:\s*\[\s*[{\]]')
 
@@ -62,11 +64,11 @@ def _scan_text(manifest: Manifest, pieces: Iterator[str], options: Options) -> I
     pieces = itertools.chain([start], pieces)
     if _JSON_ARRAY.match(start):
         return objects.scan_array(manifest, JsonStream(manifest, pieces), options)
-    if not _JSON_OBJECT.match(start):
-        return delimited.scan(manifest, blocks(manifest, pieces), options)
-    if _is_one_document(start):
+    if _JSON_OBJECT.match(start) and _is_one_document(start):
         return coco.scan(manifest, JsonStream(manifest, pieces), options)
-    return objects.scan_lines(manifest, blocks(manifest, pieces), options)
+    if _JSON_OBJECT.match(start) or _JSON_AFTER_A_REMARK.match(start):
+        return objects.scan_lines(manifest, blocks(manifest, pieces), options)
+    return delimited.scan(manifest, blocks(manifest, pieces), options)
 
 
 def _is_one_document(start: str) -> bool:

@@ -32,7 +32,7 @@ class _Remembering(PipelineOptions):
     """Beam parses the flags again for each view, and its type checks ask for hundreds of views."""
 
     def view_as(self, group: type) -> Any:
-        views = vars(self).setdefault("_views", {})
+        views = self.__dict__.setdefault("_views", {})
         if group not in views:
             views[group] = super().view_as(group)
         return views[group]

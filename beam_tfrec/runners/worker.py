@@ -11,6 +11,7 @@ import tempfile
 import threading
 import time
 import traceback
+import warnings
 from multiprocessing.connection import Connection
 from types import SimpleNamespace
 from typing import Any, NamedTuple, NoReturn
@@ -109,6 +110,7 @@ def _isolate(parent: int, folder: str) -> None:
     noise = os.open(os.path.join(folder, f"{os.getpid()}.log"), os.O_WRONLY | os.O_CREAT)
     os.dup2(noise, 1)
     os.dup2(noise, 2)
+    warnings.filterwarnings("ignore", module="PIL")
     logging.root.handlers.clear()
     logging.getLogger("apache_beam").setLevel(logging.CRITICAL)
     # Rows are many small objects with no cycles.

@@ -9,6 +9,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import suppress
 
+from beam_tfrec.errors import UsageError
 from beam_tfrec.storage.store import Child, Stat, Store, TooLarge
 
 _NO_SUCH_FILE = {errno.ENOTDIR, errno.ENAMETOOLONG, errno.ELOOP}
@@ -120,6 +121,11 @@ def _read_at(descriptor: int, offset: int, length: int) -> bytes:
 
 
 def _as_missing(error: OSError | ValueError, path: str) -> Exception:
+    if isinstance(error, UnicodeEncodeError) and error.encoding != "utf-8":
+        return UsageError(
+            f"{path} cannot be opened under this system's {error.encoding} locale. "
+            "Set PYTHONUTF8=1, or use a UTF-8 locale."
+        )
     if isinstance(error, ValueError) or error.errno in _NO_SUCH_FILE:
         return FileNotFoundError(path)
     return error

@@ -1,12 +1,12 @@
-"""An Airflow 3 DAG. It calls the command, so Airflow's environment needs none of our libraries."""
+"""An Airflow 3.3 DAG. It calls the command, so Airflow needs none of our libraries."""
 
 import json
 import os
 import subprocess
 from datetime import datetime, timedelta
 
-from airflow.exceptions import AirflowFailException, AirflowSkipException
 from airflow.sdk import dag, task
+from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 
 COMMAND = os.environ.get("BEAM_TFREC", "/opt/beam-tfrec/bin/beam-tfrec")
 CONFIG = os.environ.get("BEAM_TFREC_CONFIG", "/srv/photos/nightly.toml")

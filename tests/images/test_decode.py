@@ -270,11 +270,13 @@ def test_fuzzed_files_decode_or_are_rejected(format):
     exif[0x0112] = 6
     original = npy(noise(1)) if format == "npy" else encoded(noise(1), format, exif=exif)
     reasons = set()
-    for _ in range(150):
+    for _ in range(3000 if format == "JPEG" else 150):
         data = bytearray(original)
         at = rng.randrange(min(len(data), 300))
         data[at : at + rng.choice([1, 1, 2, 9])] = rng.randbytes(rng.choice([0, 1, 1, 2]))
         try:
+            if kept := encode.original(bytes(data), Options.parse({}).pixels, 10**6, set()):
+                assert encode.decode_stored(kept.data, 1, "uint8").shape == (*kept.shape[:2], 1)
             assert load(bytes(data), max_pixels=10**6).shape[2] == 3
         except Reject as reject:
             reasons.add(reject.reason)

@@ -103,6 +103,7 @@ REFUSED = {
     "thousands": ("path\tlabel\na.jpg\t1,234\n", ":2: .*may mean 1234 or 1.234"),
     "several labels": ('{"path": "a.jpg", "label": [1, 2]}', ":1: .*--multi-label"),
     "bad json line": ('{"path": "a.jpg"}\n{"path": "b.jpg"\n', ":2: this is not valid JSON"),
+    "a remark before json": ('# made on Monday\n{"path": "a.jpg"}', ":1: this is not valid JSON"),
     "cut json array": (json.dumps(OBJECTS, indent=1)[:-2], ":13: .*cut short"),
     "deep json": ('{"path": "a.jpg", "x": ' + "[" * 100_000, "nested deeper"),
     "long line": ("path\n" + "a" * 17_000_000, ":2: the line is longer"),
@@ -328,3 +329,10 @@ def test_fuzzed_manifests_are_read_or_refused(read, case):
             assert all(read(bytes(data), "key", multi_label=rng.random() < 0.3))
         except UsageError as error:
             assert "manifest" in str(error)
+
+
+def test_long_cells_are_read_whole(read):
+    labels = list(range(2000))
+    assert read(f"a.jpg {' '.join(map(str, labels))}\n", "label", multi_label=True) == [labels]
+    # A pattern that backtracks would take hours over this.
+    assert read(f"path,label\na.jpg,{'9' * 500_000}x\n", "label") == ["9" * 500_000 + "x"]
