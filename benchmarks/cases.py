@@ -44,11 +44,11 @@ class Bench:
         return Contender(command, manifest)
 
     def once(self, contender: Contender) -> Run:
-        shutil.rmtree(self.out, ignore_errors=True)
-        self.out.mkdir(parents=True)
         # Everyone finds the inputs in the page cache.
         for file in files_of(contender.manifest):
             file.read_bytes()
+        shutil.rmtree(self.out, ignore_errors=True)
+        self.out.mkdir(parents=True)
         return measure(contender.command)
 
     def race(self, contenders: dict[str, Contender]) -> dict[str, Run]:
@@ -216,24 +216,22 @@ print((time.perf_counter() - started) / 200)
 
 
 def latency(bench: Bench) -> None:
-    """5,000 photos to raw, from S3 with 30 ms added to every read"""
-    files = files_of(bench.inputs.photos(5_000))
-    manifest = bench.folder / "s3.csv"
-    manifest.write_text("path\n" + "".join(f"s3://bucket/{i}\n" for i in range(len(files))))
-    with slow_store(files) as endpoint:
-        serial = float(measure([sys.executable, "-c", _ONE_AT_A_TIME, endpoint]).stdout) * len(
-            files
-        )
-        flags = ["build", manifest, "--output", bench.out, f"--s3_endpoint_url={endpoint}"]
-        (ours,) = bench.race(
-            {
-                "beam_tfrec": Contender(
-                    [sys.executable, "-m", "beam_tfrec", *flags], bench.inputs.photos(5_000)
-                )
-            }
-        ).values()
-    print(f"  reading one at a time would take {serial:.0f} s, from a sample of 200")
-    judge("times as fast", serial / ours.seconds, 10)
+    """From S3 with 30 ms added to every read, to raw"""
+    inputs = bench.inputs
+    for name, local in (
+        ("5,000 photos", inputs.photos(5_000)),
+        ("10,000 PNGs", inputs.tiny(10_000)),
+    ):
+        files, manifest = files_of(local), bench.folder / "s3.csv"
+        manifest.write_text("path\n" + "".join(f"s3://bucket/{i}\n" for i in range(len(files))))
+        with slow_store(files) as endpoint:
+            one_read = float(measure([sys.executable, "-c", _ONE_AT_A_TIME, endpoint]).stdout)
+            command = [sys.executable, "-m", "beam_tfrec", "build", manifest, "--output", bench.out]
+            ours = Contender([*command, f"--s3_endpoint_url={endpoint}"], local)
+            seconds = bench.race({name: ours})[name].seconds
+        serial = one_read * len(files)
+        print(f"  reading one at a time would take {serial:.0f} s, from a sample of 200")
+        judge("times as fast", serial / seconds, 10)
 
 
 def loader(bench: Bench) -> None:

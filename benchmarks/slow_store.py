@@ -30,7 +30,10 @@ def slow_store(files: list[Path]) -> Iterator[str]:
             self.send_header("Content-Length", str(len(data)))
             self.send_header("ETag", f'"{len(data)}"')
             self.end_headers()
-            self.wfile.write(data)
+            if self.command == "GET":
+                self.wfile.write(data)
+
+        do_HEAD = do_GET
 
     with _Server(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
