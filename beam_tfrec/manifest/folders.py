@@ -8,7 +8,8 @@ from typing import NamedTuple
 from beam_tfrec import storage
 from beam_tfrec.errors import quoted
 from beam_tfrec.manifest.cells import is_image_name, is_split_word
-from beam_tfrec.manifest.columns import Chooser, Columns
+from beam_tfrec.manifest.chooser import Chooser
+from beam_tfrec.manifest.columns import Columns
 from beam_tfrec.manifest.model import PART_ROWS, Batch, Manifest, Part
 from beam_tfrec.manifest.rows import RowMaker, key_of
 from beam_tfrec.options import Options

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from beam_tfrec.errors import quoted
-from beam_tfrec.manifest.columns import USUAL_NAMES, Chooser, Columns, folded
+from beam_tfrec.manifest.chooser import Chooser
+from beam_tfrec.manifest.columns import USUAL_NAMES, Columns, folded
 from beam_tfrec.manifest.jsontext import JsonStream, parse_line
 from beam_tfrec.manifest.model import PART_ROWS, Batch, Manifest, Part
 from beam_tfrec.manifest.rows import RowMaker

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import pyarrow
 import pyarrow.parquet
 
-from beam_tfrec.manifest.columns import Chooser, Columns
+from beam_tfrec.manifest.chooser import Chooser
+from beam_tfrec.manifest.columns import Columns
 from beam_tfrec.manifest.model import PART_ROWS, Batch, Manifest, Number, Part
 from beam_tfrec.manifest.rows import RowMaker
 from beam_tfrec.manifest.text import open_bytes

@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Iterator
 
 from beam_tfrec.manifest.cells import is_image_name
-from beam_tfrec.manifest.columns import Chooser, Columns
+from beam_tfrec.manifest.chooser import Chooser
+from beam_tfrec.manifest.columns import Columns
 from beam_tfrec.manifest.header import Records, Start
 from beam_tfrec.manifest.model import Batch, Manifest
 from beam_tfrec.manifest.rows import RowMaker
