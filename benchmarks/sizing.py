@@ -12,6 +12,7 @@ from beam_tfrec.building.census import Census
 from beam_tfrec.building.ledger import Totals
 from beam_tfrec.building.packing import pack
 from beam_tfrec.building.run import Job, Run, open_run
+from beam_tfrec.building.shard import Written
 from beam_tfrec.dataset.lock import Launch
 from beam_tfrec.dataset.metadata import read_version
 from beam_tfrec.dataset.table import read_table
@@ -119,6 +120,7 @@ def costs(sample: Sample, rows: int, scratch: Path) -> dict[str, str]:
         + spell_bytes(int(rows // shards * (by_shard + earlier))),
         "side input: the run": spell_bytes(_size(run)),
         "side input: census and totals": spell_bytes(16 * (sample.census_bytes + _size(totals))),
+        "side input: written shards": spell_bytes(shards * _size(Written("train", 0, donor, None))),
         "dataset.json": spell_bytes(len(metadata)),
         "row tables": in_all(Path(donor.table).stat().st_size / len(entries)),
         "one worker: scanning one manifest": f"{sample.scan_seconds / sample.rows * rows:.0f} s",

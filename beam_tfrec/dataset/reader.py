@@ -188,7 +188,8 @@ class Split(Sequence[Record]):
         files = [(self._version.path(shard.file), start, stop) for shard, start, stop in shares]
         info = metadata.splits[self._name]
         records = tf_loader.read(files, metadata, info, shuffle, seed)
-        decoded = tf_loader.decode(records, metadata.schema, info, fit, size, seed)
+        in_order = not shuffle or seed is not None
+        decoded = tf_loader.decode(records, metadata.schema, info, fit, size, seed, in_order)
         return tf_loader.finish(decoded, metadata.schema, batch_size, ragged, drop_remainder)
 
     def _entries(self, number: int) -> Iterator[Any]:

@@ -55,10 +55,11 @@ def decode(
     fit: str | None,
     size: tuple[int, int] | None,
     seed: int | None,
+    in_order: bool,
 ) -> Any:
     parser = Parser(schema, split)
     if fit is None and size is None:
-        return records.map(lambda payload: parser.parse(payload, None), _AUTO)
+        return records.map(lambda payload: parser.parse(payload, None), _AUTO, in_order)
     fitter = _Fitter.of(split, fit or "resize", size, schema.ignore_index)
 
     def fitted(payload: Any, draw: Any = 0) -> Tensors:
@@ -66,9 +67,9 @@ def decode(
         return fitter.apply(record, draw) if "image" in record else record
 
     if fit != "random_crop":
-        return records.map(fitted, _AUTO)
-    draws = tf.data.Dataset.random(seed, rerandomize_each_iteration=True)
-    return tf.data.Dataset.zip(records, draws).map(fitted, _AUTO)
+        return records.map(fitted, _AUTO, in_order)
+    draws = tf.data.Dataset.random(seed, rerandomize_each_iteration=True).batch(2, True)
+    return tf.data.Dataset.zip(records, draws).map(fitted, _AUTO, in_order)
 
 
 def finish(
@@ -97,6 +98,8 @@ class _Fitter:
     fit: str
     size: tuple[int, int]
     ignore_index: int
+    only_crops: bool
+    """No image is too small. Each op saved counts, beside so quick a decode."""
 
     @classmethod
     def of(cls, split: SplitInfo, fit: str, size: Any, ignore_index: int) -> "_Fitter":
@@ -109,7 +112,9 @@ class _Fitter:
         size = size or ((extent.smallest if fit.endswith("crop") else extent.largest) or [])[:2]
         if not isinstance(size, tuple | list) or len(size) != 2 or min(size) < 1:
             raise UsageError(f"size is (height, width), as in (224, 224), not {size}.")
-        return cls(fit, (size[0], size[1]), ignore_index)
+        smallest = extent.smallest or [0, 0]
+        only_crops = fit.endswith("crop") and smallest[0] >= size[0] and smallest[1] >= size[1]
+        return cls(fit, (size[0], size[1]), ignore_index, only_crops)
 
     def apply(self, record: Tensors, draw: Any) -> Tensors:
         size, target = tf.shape(record["image"])[:2], tf.constant(self.size)
@@ -122,9 +127,7 @@ class _Fitter:
         elif self.fit == "center_crop":
             corner = tf.maximum(size - target, 0) // 2
         else:
-            seed = tf.stack([tf.cast(draw, tf.int64), 0])
-            chance = tf.random.stateless_uniform([2], seed, 0, tf.int32.max, tf.int32)
-            corner = chance % (tf.maximum(size - target, 0) + 1)
+            corner = tf.cast(draw, tf.int32) % tf.maximum(size - (target - 1), 1)
         fitted = record | {"image": self._place(record["image"], scaled, corner, None)}
         if "mask" in record:
             fitted["mask"] = self._place(record["mask"], scaled, corner, self.ignore_index)
@@ -142,6 +145,9 @@ class _Fitter:
 
     def _place(self, pixels: Any, scaled: Any, corner: Any, ignore_index: int | None) -> Any:
         dtype, depth = pixels.dtype, pixels.shape[2]
+        if self.only_crops:
+            cropped = tf.slice(pixels, tf.pad(corner, [[0, 1]]), [*self.size, -1])
+            return tf.ensure_shape(cropped, [*self.size, depth])
         if self.fit in ("resize", "pad"):
             if ignore_index is None:
                 pixels = tf.image.resize(pixels, scaled, antialias=True)

@@ -111,7 +111,7 @@ class Parser:
         shapes = tf.stack([stored[side] for side in _SIDES], axis=1)
         dtype, static = _common_type(extent), list(extent.shape or [])
         if fit_view:
-            static[:2] = fit_view(tf.zeros([1, 1, 1], dtype)).shape[:2]
+            static[:2] = fit_view(tf.zeros([*(extent.smallest or [])[:2], 1], dtype)).shape[:2]
         rank = 2 if static[2] is None else 1 if None in static else 0
 
         def view(parts: tuple[Any, Any]) -> Any:

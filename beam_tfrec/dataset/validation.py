@@ -57,7 +57,8 @@ def plan(patterns: Sequence[str]) -> Iterator[Task | Findings]:
                 yield from map(Task, files)
         except DataError as error:
             yield _problem(path, str(error))
-    yield from _gaps(foreign)
+    # Whoever names one shard asks about that shard.
+    yield from _gaps([] if foreign == list(patterns[:1]) else foreign)
 
 
 def expand(pattern: str) -> list[str]:

@@ -227,6 +227,7 @@ def test_a_gap_in_foreign_shard_numbers_and_an_empty_file(foreign, tmp_path):
     foreign({"x": 1}, name="a-00000-of-00003")
     foreign(name="a-00002-of-00003")
     assert "a-00001-of-00003: the shard is missing" in problems(tmp_path)
+    assert check(tmp_path / "a-00000-of-00003").ok
     assert "a-00002-of-00003: the file holds no records" in problems(tmp_path / "a-*")
 
 
