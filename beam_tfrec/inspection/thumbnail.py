@@ -4,7 +4,7 @@ import colorsys
 import math
 
 import numpy as np
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, ImageFilter
 
 from beam_tfrec.dataset.decoding import Record
 from beam_tfrec.images.picture import Array
@@ -54,11 +54,14 @@ def _fitted(pixels: Array, side: int) -> Image.Image:
 
 
 def _overlaid(picture: Image.Image, mask: Array, ignore_index: int) -> Image.Image:
-    """Class 0 and the ignore index stay clear."""
+    """Class 0 and the ignore index stay clear. An outline tells a tint from the image's colour."""
     small = Image.fromarray(mask.astype(np.int32)).resize(picture.size, Image.Resampling.NEAREST)
     indices, pixels = np.asarray(small), np.array(picture)
     for index in set(np.unique(indices).tolist()) - {0, ignore_index}:
-        pixels[indices == index] = pixels[indices == index] // 2 + np.array(_color(index)) // 2
+        inside = indices == index
+        core = np.asarray(Image.fromarray(inside.view(np.uint8)).filter(ImageFilter.MinFilter(5)))
+        pixels[inside] = pixels[inside] // 4 * 3 + np.array(_color(index)) // 4
+        pixels[inside & (core == 0)] = _color(index)
     return Image.fromarray(pixels)
 
 

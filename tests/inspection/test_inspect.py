@@ -54,7 +54,8 @@ def test_the_figures_are_those_of_the_sources(photos, out, capsys):
 def test_masks_are_overlaid(dataset_of):
     picture = survey([dataset_of("masks")]).splits["train"].samples[0].picture
     colors = np.unique(np.asarray(picture).reshape(-1, 3), axis=0)
-    assert [len(set(color)) > 1 for color in colors.tolist()] == [False, True, True]
+    # The grey image itself, and a tint and an outline for each of two classes.
+    assert sorted(len(set(color)) > 1 for color in colors.tolist()) == [False, *[True] * 4]
 
 
 def test_the_page_is_self_contained_and_labels_stay_text(photos, out, tmp_path):

@@ -51,12 +51,12 @@ def run(*arguments, status=0):
 
 def test_the_shards_are_those_of_a_local_build(tmp_path, out, flags):
     photos = Photos(tmp_path / "photos", 80)
-    options = ["--output", out, "--num-shards=4", "--splits=train=0.7,test=0.3", *flags]
+    shape = ["--num-shards=4", "--splits=train=0.7,test=0.3"]
     for generation, decoded in enumerate([80, 1]):
-        report = run("build", photos.manifest, *options)
+        report = run("build", photos.manifest, "--output", out, *shape, *flags)
         assert (report["status"], report["decoded"]) == ("published", decoded)
         local = tmp_path / f"local{generation}"
-        build(photos.manifest, local, num_shards=4, splits="train=0.7,test=0.3")
+        run("build", photos.manifest, "--output", local, *shape)
         assert digests(out) == digests(local)
         photos.add()
     assert run("validate", out, *flags)["records"] == 81
