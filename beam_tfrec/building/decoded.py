@@ -1,5 +1,6 @@
 """From an item's files to its decoded arrays: image or views, mask, boxes, other arrays."""
 
+import copy
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
@@ -164,7 +165,7 @@ def _transformed(decoded: Decoded, row: Decoded, transform: Transform, options: 
     who = f"--transform {transform.name}"
     function = transform.function()
     try:
-        result = function({**row, **decoded})
+        result = function({**copy.deepcopy(row), **decoded})
     except (MemoryError, OSError, ImportError) as error:
         # These tell of the machine, not the row: another attempt might store another record.
         raise RunError(f"{row['key']}: {who} raised {type(error).__name__}: {error}") from error
@@ -182,7 +183,7 @@ def _transformed(decoded: Decoded, row: Decoded, transform: Transform, options: 
         )
     elif any(repr(result.get(name, row.get(name))) != repr(row.get(name)) for name in _ROW_FIELDS):
         raise Reject(
-            "transform", f"{who} may change a row's arrays, but not its key, label or split."
+            "transform", f"{who} may change a row's arrays, but not its key, label, split or meta."
         )
     if main == "views" and "image" in result:
         result.pop("views", None)

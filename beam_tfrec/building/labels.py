@@ -116,6 +116,12 @@ def choose_vocabulary(
     multi = options.multi_label or census.has_lists
     known = previous.classes if previous else []
     pinned = previous.schema.label_type if previous else None
+    if previous and pinned and not census.firsts:
+        if previous.counts["unlabelled"] < previous.counts["written"]:
+            raise DataError(
+                f"No row has a label, but the rows of {previous.version} have. Check the label "
+                "column, or build a dataset with no labels into a new folder."
+            )
     if options.classes:
         classes = read_classes(options.classes)
         _refuse_moved_ids(known, classes, options.classes)

@@ -72,10 +72,11 @@ def make_plan(job: Job, run: Run, tally: Tally, leaks: Leaks) -> Plan:
 def _refuse_contradictions(job: Job, run: Run, tally: Tally, leaks: Leaks) -> None:
     if tally.conflicts:
         listed = "".join(f"\n  {example}" for example in tally.conflict_examples)
+        option = "--group-by" if job.options.kinds.group_by else "--key-column"
         job.refuse(
             base_report(run.census),
             f"{tally.conflicts:,} row(s) disagree with another row that has the same key. "
-            f"Correct or remove them, or choose another --key-column.{listed}",
+            f"Correct or remove them, or choose another {option}.{listed}",
             run.lock,
         )
     if leaks.count:

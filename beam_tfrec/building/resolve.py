@@ -1,6 +1,7 @@
 """Rows that share a key meet in a bucket, and become items in their final order."""
 
 import heapq
+import itertools
 import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
@@ -139,6 +140,7 @@ class Resolver:
         if "is_set" in source:
             meta = _meta_of_set(rows)
             problem = next((row["problem"] for row in rows if "problem" in row), None)
+            problem = problem or _gap_in_meta(rows, meta)
             if len(rows) > MAX_VIEWS:
                 problem = ("too_large", f"the set has {len(rows):,} views, over {MAX_VIEWS:,}.")
         if options.pixels.transform:
@@ -181,6 +183,17 @@ def _meta_of_set(rows: list[Row]) -> dict[str, Any]:
         for name, value in row.get("meta", {}).items():
             meta.setdefault(name, []).extend(value if isinstance(value, list) else [value])
     return meta
+
+
+def _gap_in_meta(rows: list[Row], meta: dict[str, Any]) -> tuple[str, str] | None:
+    """A list has no blank, so leaving one out would give a view its neighbour's value."""
+    for name, row in itertools.product(meta, rows):
+        if name not in row.get("meta", {}):
+            return "blank", (
+                f"{quoted(name)} is blank at {origin_of(row)}, but not for all views of its set. "
+                "Fill it in, or leave it out of --keep-columns."
+            )
+    return None
 
 
 def scatter_by_order(items: list[Item], buckets: int) -> Iterator[tuple[Any, bytes]]:

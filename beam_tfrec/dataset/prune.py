@@ -61,6 +61,8 @@ def _prune(root: str, keep: int, pruning: Pruning, is_idle: bool) -> Pruning:
             doomed += own
     pruning.bytes = sum(found.size for found in fetch_ahead(storage.stat, doomed) if found)
     if not pruning.dry_run:
+        for name in current:
+            storage.link(paths.join(root, layout.LATEST), name)
         # A version stops being one before its shards go, so nobody opens half of it.
         delete_all(path for path in doomed if paths.name(path) == layout.METADATA)
         delete_all(doomed)

@@ -1,14 +1,15 @@
 """The user's --transform function, in a form that travels to workers."""
 
+import ast
 import functools
 import hashlib
 import importlib.util
-import inspect
 import os
 import sys
 import sysconfig
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -41,17 +42,15 @@ def transform(value: Any) -> Transform:
         sys.path.append(os.getcwd())
     try:
         file = _find(module)
-        with open(file, "rb") as opened:
-            source = importlib.util.decode_source(opened.read())
+        source = _read(file)
         function = _load(str(value), source, file)
     except Exception as error:
         raise ValueError(f"it cannot be loaded: {type(error).__name__}: {error}") from error
     if not callable(function):
         raise ValueError(f"{attribute} is not a function")
     digest = hashlib.sha256(source.encode())
-    for helper in sorted(_own_files(getattr(function, "__globals__", {}), {file}) - {file}):
-        with open(helper, "rb") as opened:
-            digest.update(opened.read())
+    for helper in sorted(_own_files(source, _package_of(module, file), {file}) - {file}):
+        digest.update(_read(helper).encode())
     return Transform(str(value), digest.hexdigest(), source, file)
 
 
@@ -70,21 +69,43 @@ def _load(name: str, source: str, file: str) -> Any:
     module_name, _, attribute = name.rpartition(":")
     module = types.ModuleType(f"_transform_{hashlib.sha256(source.encode()).hexdigest()[:12]}")
     module.__file__ = file
-    if not module_name.endswith(".py"):
-        is_package = file.endswith("__init__.py")
-        module.__package__ = module_name if is_package else module_name.rpartition(".")[0]
+    module.__package__ = _package_of(module_name, file)
     sys.modules[module.__name__] = module
     exec(compile(source, file, "exec"), module.__dict__)
     return functools.reduce(getattr, attribute.split("."), module)
 
 
-def _own_files(namespace: dict[str, Any], found: set[str]) -> set[str]:
-    """The files of the user's own modules that a namespace draws on, however indirectly."""
+def _package_of(module: str, file: str) -> str:
+    if module.endswith(".py"):
+        return ""
+    return module if file.endswith("__init__.py") else module.rpartition(".")[0]
+
+
+def _own_files(source: str, package: str, found: set[str]) -> set[str]:
+    """The files of the user's own modules that a loaded module imports, however indirectly."""
     installed = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
-    for value in list(namespace.values()):
-        module = inspect.getmodule(value)
-        file = getattr(module, "__file__", None) or ""
+    for name in _imports(ast.parse(source), package):
+        file = getattr(sys.modules.get(name), "__file__", None) or ""
         if file.endswith(".py") and file not in found and not file.startswith(installed):
             found.add(file)
-            _own_files(vars(module), found)
+            _own_files(_read(file), _package_of(name, file), found)
     return found
+
+
+def _imports(node: ast.AST, package: str) -> Iterator[str]:
+    """Read from the source, since an imported constant does not know its module."""
+    if isinstance(node, ast.Import):
+        for alias in node.names:
+            yield from (alias.name, alias.name.partition(".")[0])
+    elif isinstance(node, ast.ImportFrom):
+        with suppress(ImportError):
+            base = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+            yield from (base, *(f"{base}.{alias.name}" for alias in node.names))
+    elif not isinstance(node, ast.FunctionDef | ast.expr):
+        for child in ast.iter_child_nodes(node):
+            yield from _imports(child, package)
+
+
+def _read(file: str) -> str:
+    with open(file, "rb") as opened:
+        return importlib.util.decode_source(opened.read())

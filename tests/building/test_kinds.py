@@ -171,7 +171,7 @@ def test_a_transform_decides_the_shape(photos, out, transforms, tmp_path):
     ("function", "error", "message"),
     [
         ("picky", DataError, r"manifest.csv:5: images/003.png: .*raised ValueError: too dark"),
-        ("relabel", DataError, "not its key, label or split"),
+        ("relabel", DataError, "not its key, label, split"),
         ("offline", RunError, r"images/\d+.*TimeoutError: no answer"),
         ("absent", UsageError, "cannot be loaded"),
     ],
@@ -276,3 +276,21 @@ def test_a_small_model_learns(tf, dataset_of, kind, name, scale):
     model.compile("adam", tf.keras.losses.SparseCategoricalCrossentropy(from_logits=True))
     losses = model.fit(pairs, epochs=12, verbose=0).history["loss"]
     assert losses[-1] < 0.8 * losses[0]
+
+
+def test_a_blank_never_shifts_the_kept_values_of_a_set(photos, out):
+    for number, row in enumerate(photos.rows):
+        row |= {"label": "cat", "thing": number // 3, "age": "" if 1 <= number < 6 else number}
+    report = build(photos.manifest, out, group_by="thing", keep_columns="age:int", max_rejects=3)
+    assert '"age" is blank at' in rejects(report)[0]["detail"]
+    ages = {key: list(it.get("meta/age", [])) for key, it in records(out).items()}
+    assert ages == {"1": [], "2": [6, 7, 8], "3": [9, 10, 11]}
+
+
+def test_a_transform_cannot_change_meta_in_place(photos, out):
+    def older(row):
+        row["meta"]["label"] = "bird"
+        return row
+
+    with pytest.raises(DataError, match="not its key, label, split or meta"):
+        build(photos.manifest, out, keep_columns="label", transform=older)

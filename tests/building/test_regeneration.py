@@ -13,6 +13,7 @@ from beam_tfrec.dataset.metadata import open_version
 from tests.support.data import (
     Photos,
     build,
+    command,
     current,
     digests,
     flip,
@@ -213,3 +214,19 @@ def test_format_version_1_opens_and_regenerates(tmp_path):
     assert build(folder / "manifest.csv", out, **options).version == "v000002"
     assert digests(out) == before
     assert diff(open_version(out / "v000001"), open_version(out)).counts == {"unchanged": 8}
+
+
+def test_a_constant_that_a_transform_imports_is_part_of_its_source(photos, out):
+    put(photos.folder / "crop.py", "from sizes import TOP\ndef f(row): return row['image'][:TOP]")
+    for setting, height in (("TOP=2", 2), ("TOP = 3", 3)):
+        put(photos.folder / "sizes.py", setting)
+        words = ["build", photos.manifest, "--output", out, "--transform=crop:f"]
+        assert command(*words, cwd=photos.folder).returncode == 0
+        assert {len(it["image"]) for it in records(out).values()} == {height}
+
+
+def test_losing_the_label_column_refuses_the_build(photos, out):
+    build(photos.manifest, out)
+    photos.rows = [{"path": it["path"], "lable": it["label"], "x": 1} for it in photos.rows]
+    with pytest.raises(DataError, match="No row has a label, but the rows of v000001 have"):
+        build(photos.manifest, out)
