@@ -80,10 +80,16 @@ def test_a_shard_that_keeps_killing_workers_is_named(photos, out):
     assert not (out / "CURRENT").exists()
 
 
+def heed_ctrl_c():
+    """Tests that a shell runs in the background would pass on its ignoring of SIGINT."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 @contextmanager
 def stalled(photos, out):
     words = [*COMMAND, *map(str, arguments(photos, out, "stall_once"))]
-    with psutil.Popen(words, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with psutil.Popen(words, preexec_fn=heed_ctrl_c, **pipes) as process:
         try:
             wait_for((photos.folder / "marker").exists)
             yield process
