@@ -1,7 +1,7 @@
 """The errors that users see, each with the command's exit status."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from beam_tfrec.reports import BuildReport
 
@@ -47,10 +47,10 @@ class Reject(Exception):
         return f"{self.path}: {self.detail}" if self.path else self.detail
 
 
-def suggest(word: str, choices: Iterable[str]) -> str:
+def suggest(word: str, choices: Iterable[str], fold: Callable[[str], str] = str.casefold) -> str:
     """A sentence that offers the choice nearest to a mistyped word, or nothing."""
-    by_folded = {choice.casefold(): choice for choice in choices}
-    nearest = difflib.get_close_matches(word.casefold(), by_folded, n=1)
+    by_folded = {fold(choice): choice for choice in choices}
+    nearest = difflib.get_close_matches(fold(word), by_folded, n=1)
     return f' Did you mean "{by_folded[nearest[0]]}"?' if nearest else ""
 
 

@@ -49,6 +49,11 @@ def is_finished(root: str, version: str) -> bool:
     return storage.stat(paths.join(root, version, METADATA)) is not None
 
 
+def has_row_tables(folder: str) -> bool:
+    """True of a version of ours, even one that has lost its dataset.json."""
+    return storage.is_folder(paths.join(folder, "meta/rows"))
+
+
 def shard_name(split: str, index: int, count: int, compression: str) -> str:
     return f"{split}-{index:05d}-of-{count:05d}{SUFFIXES[compression]}"
 

@@ -188,7 +188,7 @@ def find_version(path: str) -> Version | None:
     if pointer := read_pointer(path):
         return read_version(paths.join(path, pointer[0]))
     is_ours = storage.stat(paths.join(path, layout.METADATA)) and not _is_foreign(path)
-    if is_ours or storage.is_folder(paths.join(path, "meta/rows")):
+    if is_ours or layout.has_row_tables(path):
         # `latest` moves on; a reader stays with the version that it opened.
         return read_version(paths.real(path))
     if storage.is_folder(paths.join(path, layout.WORK)):

@@ -69,8 +69,7 @@ def expand(pattern: str) -> list[str]:
 
 
 def _tasks_in(folder: str) -> dict[str, Task]:
-    is_version = storage.is_folder(paths.join(folder, "meta/rows"))
-    version = find_version(folder) if is_version else None
+    version = find_version(folder) if layout.has_row_tables(folder) else None
     return {paths.name(task.path): task for task in version_tasks(version)} if version else {}
 
 

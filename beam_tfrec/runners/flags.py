@@ -1,7 +1,6 @@
 """Beam's own options: checked strictly, since Beam only warns of one it does not know."""
 
 import argparse
-import difflib
 import functools
 from collections.abc import Iterable, Mapping
 from typing import Any, NoReturn
@@ -9,7 +8,7 @@ from typing import Any, NoReturn
 from apache_beam.options.pipeline_options import PipelineOptions, S3Options, StandardOptions
 from apache_beam.options.pipeline_options import _BeamArgumentParser as BeamParser
 
-from beam_tfrec.errors import UsageError
+from beam_tfrec.errors import UsageError, suggest
 from beam_tfrec.options import DEFINITIONS, flag
 
 # Options that Flink's and Spark's job servers define, and Python passes on unread.
@@ -62,9 +61,8 @@ def beam_name(spelled: str, ours: Iterable[str] = DEFINITIONS) -> str:
     for candidate in (name, name.replace("-", "_")):
         if spelled.startswith("--") and candidate in beam_names():
             return candidate
-    known = {flag(it): flag(it) for it in ours} | {flag(it): f"--{it}" for it in beam_names()}
-    nearest = difflib.get_close_matches(flag(name).lower(), known, n=1)
-    hint = f' Did you mean "{known[nearest[0]]}"?' if nearest else ""
+    known = [*map(flag, ours), *(f"--{it}" for it in beam_names())]
+    hint = suggest(flag(name), known, lambda it: it.replace("_", "-").lower())
     raise UsageError(f"There is no option {spelled}, here or in Beam.{hint}")
 
 
