@@ -6,7 +6,7 @@ BIN := .venv/bin
 unexport PYTHONDONTWRITEBYTECODE
 PRISM_VERSION = v$(shell $(BIN)/python -c 'from importlib.metadata import version; print(version("apache-beam"))')
 
-.PHONY: demo test check test-readers test-stores test-install test-flink test-prism benchmarks
+.PHONY: demo test check constraints test-readers test-stores test-install test-flink test-prism benchmarks
 
 demo: .venv/installed
 	$(BIN)/python pipelines/sample.py demo/images
@@ -23,6 +23,13 @@ check: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# Moves every pin to the newest release. Run .ci/run before you commit the result.
+constraints:
+	$(PYTHON) -m venv --clear .tools/newest
+	.tools/newest/bin/python -m pip install -q --no-compile -e '.[aws,azure,gcp]' -r requirements-dev.txt
+	{ grep '^#' constraints.txt; .tools/newest/bin/python -m pip freeze --exclude-editable; } > .tools/constraints.txt
+	mv .tools/constraints.txt constraints.txt
+
 # PyTorch and the other outside readers that take gigabytes.
 test-readers: .venv/installed-readers
 	$(BIN)/python -m pytest -q -m readers
@@ -31,7 +38,7 @@ test-readers: .venv/installed-readers
 test-stores: .venv/installed-dev .tools/minio/bin/minio .tools/gcs/fake-gcs-server .tools/azurite/node_modules/.bin/azurite-blob
 	$(BIN)/python -m pytest -q -n 2 -m stores tests/storage
 
-# Installs the package into new environments, so it needs a package index.
+# Installs the package into new environments, with the newest Beam, so it needs a package index.
 test-install: .venv/installed-dev
 	$(BIN)/python -m pytest -q -m install
 
@@ -56,13 +63,13 @@ benchmarks: .venv/installed-dev
 .tools/azurite/node_modules/.bin/azurite-blob:
 	npm install --silent --no-audit --no-fund --prefix .tools/azurite azurite@3.35.0
 
-.venv/installed: setup.py
+.venv/installed: setup.py constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install -q -e .
+	$(BIN)/python -m pip install -q -c constraints.txt -e .
 	touch $@
 
 .venv/installed-dev: .venv/installed requirements-dev.txt
-	$(BIN)/python -m pip install -q --no-compile -e '.[aws,azure,gcp]' -r requirements-dev.txt
+	$(BIN)/python -m pip install -q --no-compile -c constraints.txt -e '.[aws,azure,gcp]' -r requirements-dev.txt
 	touch $@
 
 .venv/installed-readers: .venv/installed-dev requirements-readers.txt

@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from beam_tfrec.limits import TESTED_BEAM_RELEASES
 from tests.support.data import build, digests, python
 
 NEW_RELEASE = """
@@ -42,7 +43,9 @@ def test_a_changed_beam_builds_the_same_in_one_process(photos, out, change):
         [sys.executable, "-c", code, *words], capture_output=True, text=True, timeout=120
     )
     assert json.loads(done.stdout)["status"] == "published", done.stderr
-    assert ('pip install "apache-beam==2.78.*"' in done.stderr) == (change != "nothing")
+    assert (f'pip install "apache-beam=={TESTED_BEAM_RELEASES[-1]}.*"' in done.stderr) == (
+        change != "nothing"
+    )
     build(photos.manifest, out.with_name("clean"), num_shards=2)
     assert digests(out) == digests(out.with_name("clean"))
 

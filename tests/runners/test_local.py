@@ -13,6 +13,7 @@ import psutil
 import pytest
 
 import beam_tfrec
+from beam_tfrec.limits import TESTED_BEAM_RELEASES
 from beam_tfrec.runners import engine, scratch
 from tests.support.data import COMMAND, Photos, build, command, digests, put
 from tests.support.servers import wait_for
@@ -151,6 +152,8 @@ def test_what_a_launcher_killed_with_its_workers_leaves_goes_at_the_next_start(
 
 
 def test_away_from_linux_workers_are_started_and_not_forked(photos, out, monkeypatch):
+    # Any other release of Beam would start one more worker, for a trial job.
+    monkeypatch.setattr("apache_beam.__version__", TESTED_BEAM_RELEASES[-1] + ".0")
     monkeypatch.setattr(engine, "may_fork", True)
     monkeypatch.setattr(engine, "sys", SimpleNamespace(platform="darwin"))
     monkeypatch.setattr(threading, "active_count", lambda: 1)
