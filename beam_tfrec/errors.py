@@ -1,7 +1,8 @@
 """The errors that users see, each with the command's exit status."""
 
 import difflib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
 from beam_tfrec.model import Rejection
 from beam_tfrec.reports import BuildReport
@@ -20,10 +21,28 @@ class DataError(Error):
     exit_status = 1
 
 
+class Advice(NamedTuple):
+    """One way to run a refused build again."""
+
+    purpose: str
+    flags: Sequence[str] = ()
+    ignores: Sequence[str] = ()
+    """Patterns for --ignore-files."""
+    manifests: Sequence[str] = ()
+    """In place of the one that was refused."""
+
+    def together_with(self, other: "Advice") -> "Advice":
+        return self._replace(
+            flags=[*self.flags, *other.flags], ignores=[*self.ignores, *other.ignores]
+        )
+
+
 class UsageError(Error, ValueError):
     """Wrong options, or a manifest that cannot be understood."""
 
     exit_status = 2
+    advice: Sequence[Advice] = ()
+    """What its message says in words, for a caller that can make whole commands of it."""
 
 
 class RunError(Error):

@@ -92,7 +92,7 @@ def _build(
             scratch,
             tuple(_ignored_flags(engine, options)),
         )
-        read = ReadBatches(arguments, options, spec.area)
+        read = ReadBatches(arguments, options, spec.area, root)
         if engine.only_prepares:
             engine.run(lambda pipeline: pipeline | read | BuildDataset(spec), "Preparing the job")
             return BuildReport(

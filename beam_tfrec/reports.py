@@ -71,6 +71,8 @@ class BuildReport:
     moved: int = 0
     unlabelled: int = 0
     passed_over: int = 0
+    files: dict[str, int] = field(default_factory=dict)
+    """Every file of the folders that were given, by what it was taken for."""
     shards: int = 0
     bytes: int = 0
     splits: dict[str, int] = field(default_factory=dict)

@@ -19,8 +19,7 @@ from beam_tfrec.building.state import BuildState, open_build
 from beam_tfrec.dataset.history import History
 from beam_tfrec.dataset.lock import LauncherProcess
 from beam_tfrec.dataset.metadata import read_version
-from beam_tfrec.manifest.find import ManifestArgument, find
-from beam_tfrec.manifest.formats import scan
+from beam_tfrec.manifest.find import ManifestArgument, find, scan
 from beam_tfrec.options import Options
 from beam_tfrec.reports import spell_bytes
 from beam_tfrec.transforms.steps import FAN_IN

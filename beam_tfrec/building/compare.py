@@ -7,7 +7,6 @@ import numpy as np
 
 from beam_tfrec import storage
 from beam_tfrec.building import fetching
-from beam_tfrec.building.color_table import read_colors
 from beam_tfrec.building.making import RecordMaker
 from beam_tfrec.dataset import layout
 from beam_tfrec.dataset.checks import FileCheck
@@ -22,6 +21,7 @@ from beam_tfrec.fields.categories import Categories
 from beam_tfrec.fields.reading import RecordReader
 from beam_tfrec.fields.stored import to_array
 from beam_tfrec.images.picture import Array
+from beam_tfrec.manifest.color_table import read_colors
 from beam_tfrec.model import Origin, Row
 from beam_tfrec.model.plain import Plain, typed_inputs
 from beam_tfrec.options import Options, definitions

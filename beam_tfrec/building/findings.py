@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from beam_tfrec.building.manifest_stats import ManifestStats
 from beam_tfrec.errors import quoted
 from beam_tfrec.fields.vocabulary import Vocabulary
-from beam_tfrec.manifest.layouts import holds_images, is_part_of_a_layout
 from beam_tfrec.model import Finding
 from beam_tfrec.model.problems import FINDING_EXAMPLES
 from beam_tfrec.options import Options
@@ -45,15 +44,6 @@ def of_manifests(
             f"If it is right, say so with --label-type {vocabulary.type}.",
             count,
             [name[:200] for name in names],
-        )
-    if len(vocabulary.classes) <= 100 and any(map(holds_images, vocabulary.classes)):
-        folders = list(filter(is_part_of_a_layout, vocabulary.classes))
-        yield Finding(
-            "suspect_labels",
-            f"The class {quoted(folders[0])} is named like a folder of a layout. Give the label "
-            "file, or the folder that holds the classes. If it is right, give --label-type text.",
-            len(folders),
-            folders[:FINDING_EXAMPLES],
         )
 
 

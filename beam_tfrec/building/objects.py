@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
-from beam_tfrec.building.color_table import read_colors
 from beam_tfrec.building.labels import look_alikes, read_classes
 from beam_tfrec.dataset.metadata import Metadata
 from beam_tfrec.errors import DataError, UsageError, quoted
@@ -14,7 +13,7 @@ from beam_tfrec.fields.categories import Categories
 from beam_tfrec.fields.object_features import ObjectCounts
 from beam_tfrec.limits import MAX_CLASSES
 from beam_tfrec.manifest.parts import ManifestNotes
-from beam_tfrec.model import GARDEN, Finding, Row, Schema
+from beam_tfrec.model import GARDEN, Finding, MaskColor, Row, Schema
 from beam_tfrec.model.problems import FINDING_EXAMPLES
 from beam_tfrec.options import Options
 from beam_tfrec.reports import BuildReport
@@ -41,7 +40,7 @@ class ObjectStats:
         for row in rows:
             if (annotations := row.inputs.annotations) is None or row.rejection:
                 continue
-            objects = annotations.objects
+            objects = annotations.things
             self.images += 1
             self.classes.update([(it.category, it.name) for it in objects])
             counts = (len(it.keypoints) // 3 for it in objects)
@@ -82,10 +81,13 @@ class ObjectStats:
 
 
 def choose_categories(
-    stats: ObjectStats, notes: ManifestNotes, options: Options, previous: Metadata | None
+    stats: ObjectStats,
+    notes: ManifestNotes,
+    options: Options,
+    previous: Metadata | None,
+    colors: list[MaskColor],
 ) -> Categories:
     """Ids that a manifest gives stay. Named classes keep their earlier ids, or get the next."""
-    colors = read_colors(options.objects.mask_colors) if options.objects.mask_colors else []
     if not (stats.images or notes.categories):
         named = {index: it.name for index, it in enumerate(colors) if it.name}
         return Categories(named, colors=colors)
@@ -94,7 +96,8 @@ def choose_categories(
     used = sorted(name for number, name in stats.classes if number is None)
     listed = [name for _, names in sorted(notes.class_lists.items()) for name in names]
     file = options.labels.classes if used or listed else None
-    if by_line := read_classes(file) if file else []:
+    # LabelMe's labels.txt starts with a line that is no class.
+    if by_line := [it for it in read_classes(file) if it != "__ignore__"] if file else []:
         first = 0 if _BACKGROUND.fullmatch(by_line[0]) else 1
         given = _united(given, dict(enumerate(by_line, first)))
         listed = used = []

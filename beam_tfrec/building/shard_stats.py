@@ -108,7 +108,7 @@ class ShardStats:
         if record.previous:
             self._compare(record, entry)
         if annotations := record.row.inputs.annotations:
-            counts.objects.update((record.split, it.category or 0) for it in annotations.objects)
+            counts.objects.update((record.split, it.category or 0) for it in annotations.things)
         self._add_record(record.split, entry, label, rows)
 
     def add_untouched(self, split: str, entries: Iterable[Entry], objects: dict[int, int]) -> None:

@@ -14,6 +14,7 @@ from beam_tfrec.building.labels import LabelStats
 from beam_tfrec.building.libraries import library_versions
 from beam_tfrec.building.making import RecordMaker
 from beam_tfrec.building.manifest_stats import SAMPLED_ROWS, ManifestStats
+from beam_tfrec.building.mask_values import colors_of_masks
 from beam_tfrec.building.published import Published, find_published, next_version
 from beam_tfrec.building.shard_files import ShardFiles, unpublished_shards
 from beam_tfrec.building.spec import BuildSpec
@@ -100,6 +101,7 @@ def first_report(stats: ManifestStats) -> BuildReport:
         rows=stats.rows + notes.skipped,
         skipped=notes.skipped,
         passed_over=notes.passed_over,
+        files=dict(sorted(notes.files.items())),
         annotation_files=dict(sorted(notes.annotation_files.items())),
         detected=notes.detected,
         warnings=notes.warnings,
@@ -165,7 +167,8 @@ def _choose_classes(
     """Classes that only abandoned versions had come back only to hold the place of a later id."""
     stats.notes.class_names = published.rescued_classes + stats.notes.class_names
     vocabulary = stats.vocabulary(options, settled)
-    categories = objects.choose_categories(stats.objects, stats.notes, options, settled)
+    colors = colors_of_masks(stats, options)
+    categories = objects.choose_categories(stats.objects, stats.notes, options, settled, colors)
     if not (settled and published.version):
         return vocabulary, categories
     current, classes = published.version.metadata, list(vocabulary.classes)

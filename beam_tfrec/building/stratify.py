@@ -122,7 +122,7 @@ class Stratifier:
         with suppress(Reject):
             classes = [it.name or str(it.value) for it in self._vocabulary.classes_of(row.label)]
         if not classes and row.inputs.annotations:
-            classes = sorted({it.name for it in row.inputs.annotations.objects})
+            classes = sorted({it.name for it in row.inputs.annotations.things})
         return classes or [_NO_CLASS]
 
 

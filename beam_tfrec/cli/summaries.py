@@ -40,8 +40,10 @@ def of_build(report: BuildReport, seconds: float) -> Iterator[str]:
         return
     else:
         yield f"Dry run: a build would write {size}, about {weight} before compression."
-    # A guessed encoding can garble labels, so it is always shown.
-    detected = [it for it in report.detected if report.status == "dry-run" or ": text in " in it]
+    # These change what is stored, so they are always shown.
+    guesses = (": text in ", "The masks hold ")
+    is_dry = report.status == "dry-run"
+    detected = [it for it in report.detected if is_dry or any(mark in it for mark in guesses)]
     yield from (line("detected", text) for text in detected)
     parts = {"written": report.written, "rejected": report.rejected}
     parts |= {"duplicates": report.duplicates, "skipped": report.skipped}
@@ -75,7 +77,7 @@ def of_build(report: BuildReport, seconds: float) -> Iterator[str]:
         where = f" (listed in {report.rejects_path})" if report.rejects_path else ""
         yield line("rejects", by_name(report.reject_reasons) + where)
     if report.passed_over:
-        yield line("ignored", f"{counted(report.passed_over, 'file')} other than images")
+        yield line("ignored", f"{counted(report.passed_over, 'file')}, not part of the data")
     yield from _conversions(report.conversions)
     if report.groups_path:
         has_groups = any(finding.code in AUDIT_CODES for finding in report.findings)

@@ -40,6 +40,7 @@ def recipe(
         "annotated_on": options.objects.annotated_on,
         "colors": [color[:3] for color in colors],
         "keeps_jpeg": keeps_jpeg,
+        "pages": pixels.pages == "channels",
         "image_shape": kinds.image_shape,
         "bilinear": pixels.resize_filter == "bilinear" and bilinear.library_version(),
     }

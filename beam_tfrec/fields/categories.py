@@ -37,7 +37,7 @@ class Categories:
             return
         found.keypoints, found.has_difficult = self.keypoints, self.has_difficult
         try:
-            for it in found.objects:
+            for it in found.things:
                 if it.category is None:
                     name = self._listed.classes_of(it.name)[0].name if self.file else it.name
                     it.category = self.ids[name]

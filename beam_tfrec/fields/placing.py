@@ -28,7 +28,7 @@ class Placer:
 
     def boxes(self) -> tuple[Array, list[Annotation]]:
         """The objects that can be seen, with their boxes from 0 to 1."""
-        objects = self._annotations.objects
+        objects = self._annotations.things
         corners = np.array(list(map(self._corners, objects)), float).reshape(-1, 4)
         whole = corners / np.tile(self._units, 2)
         boxes: Array = np.clip(whole, 0, 1)
@@ -36,6 +36,12 @@ class Placer:
             self._notes.add("bad_box")
         # Rounding alone takes a box up to a pixel past the edge.
         if (np.abs(whole - boxes) * np.tile(self._size, 2) > 1).any():
+            if self._annotations.is_format_assumed:
+                raise Reject(
+                    "bad_annotation",
+                    "taken as a corner and a size, a box passes the edge of the image. Say how "
+                    "boxes are meant: --box-format xyxy (two corners) or --box-format xywh.",
+                )
             self._notes.add("box_clipped")
         if self._turn != 1:
             ends = _turned(boxes[:, :2], self._turn), _turned(boxes[:, 2:], self._turn)
@@ -59,7 +65,9 @@ class Placer:
         is_narrow = min(classes) >= 0 and max(classes) < 256
         painted = np.zeros(self._size, np.uint8 if is_narrow else np.int64, order="F")
         for it in objects:
-            painted[self._drawn(it).view(bool)] = it.category
+            painted[self._drawn(it).view(bool)] = (
+                ignore_index if it.paints == "ignore" else it.category or 0
+            )
         return self._placed(painted, ignore_index)[:, :, np.newaxis]
 
     def keypoints(self, objects: list[Annotation]) -> Array:

@@ -32,7 +32,7 @@ def load_image(data: bytes, options: PixelOptions, max_pixels: int, notes: set[s
     header = header_of(data, format, max_pixels)
     if not (header and format == "jpeg" and options.resize):
         white = 65535 if options.dtype == "uint16" else 255
-        request = Request(max_pixels, False, header, 1, options.dicom_window, white)
+        request = Request(max_pixels, False, header, 1, options.dicom_window, white, options.pages)
         return finish_image(decode_known(data, format, request), options, max_pixels, notes)
     turn = -1 if header.orientation > 4 else 1
     size = header[:2][::turn]

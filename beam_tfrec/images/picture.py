@@ -40,6 +40,8 @@ class Request(Struct, gc=False):
     window: Window | None = None
     """For DICOM: the values to spread from 0 to `white`."""
     white: int = 255
+    pages: str | None = None
+    """What to make of several: "first" or "channels"."""
 
 
 class Picture(Struct, gc=False):

@@ -8,7 +8,6 @@ import unicodedata
 from beam_tfrec.errors import quoted
 from beam_tfrec.images.formats import EXTENSIONS
 from beam_tfrec.model import Label, MetaValue
-from beam_tfrec.model.splits import is_split_word as is_split_word
 from beam_tfrec.options.values import KeptColumn
 
 IMAGE_EXTENSIONS = "|".join(EXTENSIONS)
@@ -44,6 +43,11 @@ def is_number(text: str) -> bool:
 def normal(text: str) -> str:
     """One spelling for letters that macOS and other systems encode differently."""
     return text if text.isascii() else unicodedata.normalize("NFC", text)
+
+
+def folded(name: str) -> str:
+    """Names of columns and folders are compared so."""
+    return re.sub(r"[\s_-]+", "", normal(name)).casefold()
 
 
 def as_text(cell: Cell) -> str:

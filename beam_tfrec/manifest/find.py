@@ -1,24 +1,32 @@
-"""From [SPLIT=]file, glob or folder to the manifests that it names."""
+"""From [SPLIT=]file, glob or folder to the manifests that it names, and from those to parts."""
 
-import re
-from collections.abc import Sequence
+import shlex
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from beam_tfrec import storage
 from beam_tfrec.errors import UsageError
-from beam_tfrec.manifest.cells import is_split_word
-from beam_tfrec.manifest.joins import joined_tables
-from beam_tfrec.manifest.packed import shards
-from beam_tfrec.manifest.packed.naming import unwrapped
-from beam_tfrec.manifest.parts import Manifest
+from beam_tfrec.manifest.folders.explain import explain
+from beam_tfrec.manifest.folders.layouts import shards
+from beam_tfrec.manifest.formats import scan_file
+from beam_tfrec.manifest.packed import dataset
+from beam_tfrec.manifest.packed.archives import unwrapped
+from beam_tfrec.manifest.parts import Command, Manifest, Part
+from beam_tfrec.manifest.tables.joins import joined_tables
+from beam_tfrec.model.splits import split_in, split_of_folder, usual_name
 from beam_tfrec.options import Options, values
-from beam_tfrec.parallel import fetch_ahead
 from beam_tfrec.storage import paths
+
+# A refusal repeats the arguments in its advice, unless a shell has made a long list of them.
+_MOST_REPEATED = 20
 
 
 class ManifestArgument(NamedTuple):
     pattern: str
     split: str | None
+
+    def __str__(self) -> str:
+        return f"{self.split}={self.pattern}" if self.split else self.pattern
 
 
 def parse_argument(argument: paths.PathLike, base: str | None = None) -> ManifestArgument:
@@ -36,33 +44,64 @@ def parse_argument(argument: paths.PathLike, base: str | None = None) -> Manifes
         return ManifestArgument(whole, None)
 
 
-def find(arguments: Sequence[ManifestArgument], options: Options) -> list[Manifest]:
-    named = [(path, argument.split) for argument in arguments for path in _expand(argument.pattern)]
-    listed = list(fetch_ahead(lambda it: shards.contents_of(it[0], options), named))
-    found = [
-        (path, split) for it, (_, split) in zip(listed, named, strict=True) for path in it.manifests
-    ]
+def find(
+    arguments: Sequence[ManifestArgument], options: Options, output: str = "out"
+) -> Iterator[Manifest | Part]:
+    """Folders are explained here, so that the files in them go to workers one by one."""
+    for manifest in _manifests(arguments, options, output):
+        # Listing a tar takes reading it, so several are left to their workers.
+        is_now = manifest.is_alone or not storage.is_archive(manifest.path)
+        yield from (
+            explain(manifest, options) if is_now and _is_folder(manifest, options) else [manifest]
+        )
+
+
+def scan(found: Manifest | Part, options: Options) -> Iterator[Part]:
+    if not isinstance(found, Manifest):
+        yield found
+    elif _is_folder(manifest := found._replace(path=unwrapped(found.path)), options):
+        for inner in explain(manifest, options):
+            yield from scan(inner, options)
+    else:
+        yield from scan_file(manifest, options)
+
+
+def _is_folder(manifest: Manifest, options: Options) -> bool:
+    """One of our own datasets describes itself, as a file does."""
+    path = manifest.path
+    is_listed = storage.stat(path) is None or storage.is_archive(path)
+    return is_listed and not options.kinds.binary_record and not dataset.version_in(path)
+
+
+def _manifests(
+    arguments: Sequence[ManifestArgument], options: Options, output: str
+) -> list[Manifest]:
+    found = [(path, argument) for argument in arguments for path in _expand(argument.pattern)]
+    packed = shards.among([path for path, _ in found], options)
     if len(found) == 1:
-        # Several are left to their workers, since it takes reading them. Their keys do not need it.
         found = [(unwrapped(found[0][0]), found[0][1])]
     folders = [path if storage.is_folder(path) else paths.parent(path) for path, _ in found]
-    unassigned = [path for path, split in found if split is None]
-    by_name = shards.splits_of(shards.among(unassigned, options), options)
+    if options.tables.layout and not any(path in folders for path, _ in found):
+        raise UsageError("--layout says what the paths in a folder mean, and no folder is given.")
+    unassigned = [path for path, argument in found if argument.split is None]
+    by_name = packed.splits([it for it in unassigned if it in packed.formats], options)
     if not (options.columns.split_column or options.order.splits):
         _refuse_merging_splits([path for path in unassigned if path not in by_name], len(found))
     key_root = options.columns.image_root or paths.common_folder(folders)
-    joined, beside = joined_tables(options), {it.manifests[0]: it.others for it in listed}
+    joined = joined_tables(options)
+    spelled = tuple(map(str, arguments)) if len(arguments) <= _MOST_REPEATED else ()
     return [
         Manifest(
             path,
             number,
-            split or by_name.get(path),
+            argument.split or by_name.get(path),
             key_root,
             len(found) == 1,
             joined=joined,
-            beside=beside.get(path, ()),
+            has_objects=packed.have_objects,
+            command=Command(spelled or (str(argument),), str(argument), output),
         )
-        for number, (path, split) in enumerate(found)
+        for number, (path, argument) in enumerate(found)
     ]
 
 
@@ -78,10 +117,10 @@ def _refuse_merging_splits(unassigned: list[str], total: int) -> None:
     named = {path: word for path in unassigned if (word := _split_word(path))}
     if (
         total > 1
-        and set(named.values()) - {"train", "training"}
+        and set(map(usual_name, named.values())) - {"train"}
         and (len(set(named.values())) > 1 or len(named) < total)
     ):
-        arguments = " ".join(f"{word}={path}" for path, word in list(named.items())[:6])
+        arguments = shlex.join(f"{word}={path}" for path, word in list(named.items())[:6])
         raise UsageError(
             "These manifests are named like splits, and would all be merged into train. "
             f"Say which is which: {arguments} (or give --split-column, if they have one)."
@@ -91,6 +130,5 @@ def _refuse_merging_splits(unassigned: list[str], total: int) -> None:
 def _split_word(path: str) -> str | None:
     """The split that a file's name, or else its folder's, suggests."""
     # An XML file is named after its image, which may well be test_01.jpg.
-    name = paths.name(path).lower()
-    words = [] if name.endswith(".xml") else re.findall(r"[a-z]+", name)
-    return next(filter(is_split_word, [*words, paths.name(paths.parent(path)).lower()]), None)
+    named = None if path.lower().endswith(".xml") else split_in(paths.name(path))
+    return named.word if named else split_of_folder(paths.name(paths.parent(path)))

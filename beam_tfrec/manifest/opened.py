@@ -7,7 +7,6 @@ from functools import cached_property
 from io import BufferedIOBase
 
 from beam_tfrec import storage
-from beam_tfrec.manifest.listings import Listings
 from beam_tfrec.manifest.parts import Manifest
 from beam_tfrec.manifest.text import Text, open_bytes
 from beam_tfrec.options import Options
@@ -21,7 +20,6 @@ class OpenManifest(ExitStack):
         self.manifest = manifest
         self.options = options
         self.is_folder = storage.stat(manifest.path) is None or storage.is_archive(manifest.path)
-        self.listings = Listings()
         self._text: Text | None = None
 
     @cached_property

@@ -7,9 +7,9 @@ from typing import NamedTuple, Protocol
 
 from msgspec import Struct
 
-from beam_tfrec.errors import UsageError, quoted
+from beam_tfrec.errors import Advice, UsageError, quoted
 from beam_tfrec.manifest.cells import Cell
-from beam_tfrec.manifest.columns import ColumnMap
+from beam_tfrec.manifest.tables.columns import ColumnMap
 from beam_tfrec.model import Finding, Origin, Rejection, Row
 from beam_tfrec.model.problems import merge_findings
 from beam_tfrec.options import Options
@@ -30,6 +30,31 @@ class JoinedTable(NamedTuple):
     sample: list[Sequence[Cell]]
 
 
+class Command(NamedTuple):
+    """How the build was asked for, so that a refusal can give the whole command to run instead."""
+
+    arguments: tuple[str, ...] = ()
+    own: str = ""
+    """The one that named this manifest."""
+    output: str = "out"
+
+
+class Located(NamedTuple):
+    is_there: bool
+    split: str | None
+    is_ignored: bool
+
+
+class Locator(Protocol):
+    """Knows the images of the folder in which a manifest was found."""
+
+    def find(self, written: str, resolved: str, is_main: bool = True) -> str:
+        """The image that a name stands for. `resolved` is where it would lie, taken literally."""
+
+    def locate(self, path: str) -> Located:
+        """Once for each row, with the path of its image."""
+
+
 class Manifest(NamedTuple):
     path: str
     number: int
@@ -47,15 +72,26 @@ class Manifest(NamedTuple):
     """A folder is read as a table of this many columns. Nobody wrote them, so none is unused."""
     label_column: int | None = None
     """The one among those to use, unless a joined table has labels."""
-    beside: tuple[str, ...] = ()
-    """For the first shard of a folder: the folder's other files, which are not read."""
+    base: str | None = None
+    """Where its relative paths start, if not in the folder that holds it."""
+    locator: Locator | None = None
+    """It stays on the worker that surveyed the folder, so no part may carry it away."""
+    is_found: bool = False
+    """Nobody named it, so boxes or masks that it would lose are an error, and not a finding."""
+    needs_every_column: bool = False
+    """And so are labels and captions."""
+    has_objects: bool = False
+    """Other files of its set have boxes, so a record with none shows no object."""
+    command: Command = Command()
 
     def origin(self, line: int, place: int | None = None) -> Origin:
         """`place` orders the rows where their lines do not."""
         return Origin(self.path, line, (self.number, self.part, line if place is None else place))
 
-    def error(self, line: int | None, message: str) -> UsageError:
-        return UsageError(f"{self.path}{f':{line}' if line else ''}: {message}")
+    def error(self, line: int | None, message: str, advice: Sequence[Advice] = ()) -> UsageError:
+        error = UsageError(f"{self.path}{f':{line}' if line else ''}: {message}")
+        error.advice = advice
+        return error
 
 
 class JoinContext(NamedTuple):
@@ -79,7 +115,8 @@ class ManifestNotes:
     """What is learnt from manifests besides their rows. It merges in any order."""
 
     skipped: int = 0
-    passed_over: int = 0
+    files: Counter[str] = field(default_factory=Counter)
+    """Every file of the folders that were given, by what it was taken for."""
     detected: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
@@ -97,10 +134,17 @@ class ManifestNotes:
     """By a manifest's path and number."""
     unused_columns: set[str] = field(default_factory=set)
     """Also the kinds of annotation, such as COCO's "segmentation", that are not stored."""
+    color_table: str = ""
+    """A file that was found beside masks, and says which colour is which class."""
+
+    @property
+    def passed_over(self) -> int:
+        return self.files["passed_over"]
 
     def merge(self, other: "ManifestNotes") -> None:
         self.skipped += other.skipped
-        self.passed_over += other.passed_over
+        self.files.update(other.files)
+        self.color_table = max(self.color_table, other.color_table)
         self.detected = sorted({*self.detected, *other.detected})[:_MOST_MESSAGES]
         self.warnings = sorted({*self.warnings, *other.warnings})[:_MOST_MESSAGES]
         self.findings = merge_findings(self.findings + other.findings)[:_MOST_MESSAGES]
@@ -133,6 +177,8 @@ class Batch:
     rows: list[Row] = field(default_factory=list)
     notes: ManifestNotes = field(default_factory=ManifestNotes)
     unjoined: list[Unjoined] = field(default_factory=list)
+    discarded: list[str] = field(default_factory=list)
+    """In a manifest that was found in a folder: the images of the rows marked DISCARD."""
 
     def parse(self, options: Options) -> Iterator["Batch"]:
         yield self

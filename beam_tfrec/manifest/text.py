@@ -12,6 +12,7 @@ from beam_tfrec import storage
 from beam_tfrec.errors import UsageError
 from beam_tfrec.limits import MAX_LINE_CHARACTERS
 from beam_tfrec.manifest.parts import Manifest
+from beam_tfrec.options import Options
 from beam_tfrec.records import framing
 
 BLOCK_BYTES = 1 << 19
@@ -105,6 +106,13 @@ def _encoding_of(sample: bytes, is_the_end: bool) -> str:
     matches = charset_normalizer.from_bytes(sample, threshold=1, cp_isolation=allowed)
     possible = {name for match in matches for name in match.could_be_from_charset}
     return codecs.lookup(min(possible, key=_ENCODINGS.index, default="utf_8")).name
+
+
+def whole_text(path: str, options: Options) -> str:
+    """Of a small file, such as a list of classes."""
+    file = Manifest(path, 0, None, "", True)
+    with open_bytes(file) as stream:
+        return "".join(Text(file, stream, options.columns.manifest_encoding).pieces())
 
 
 def without_gaps(line: int, text: str) -> Iterator[tuple[int, str]]:

@@ -30,6 +30,8 @@ class Annotation(Struct, gc=False):
     outlines: tuple[Outline, ...] = ()
     keypoints: tuple[float, ...] = ()
     """The x, y and visibility of each."""
+    paints: str = ""
+    """Either "ignore" or "background", for a region of a class mask, which is no object."""
 
 
 class Annotations(Struct, gc=False):
@@ -47,6 +49,13 @@ class Annotations(Struct, gc=False):
     """How many to store for each object."""
     is_partial: bool = False
     """From one row of a table. The image's other rows are yet to be joined to it."""
+    is_format_assumed: bool = False
+    """The boxes were taken as a corner and a size, though they might be two corners."""
+
+    @property
+    def things(self) -> list[Annotation]:
+        """The objects, without the regions that are only painted."""
+        return [it for it in self.objects if not it.paints]
 
 
 class MaskColor(NamedTuple):

@@ -16,7 +16,7 @@ from beam_tfrec.model.row import Inputs, Row
 
 Plain = dict[str, Any]
 # The members of Annotations that appear only where they are set.
-_RARE = ("is_relative", "has_difficult", "keypoints", "is_partial")
+_RARE = ("is_relative", "has_difficult", "keypoints", "is_partial", "is_format_assumed")
 
 
 @dataclass(frozen=True, repr=False)
@@ -61,7 +61,7 @@ def plain_row(row: Row) -> Plain:
         "split_by": row.split_by,
         "partition": row.partition,
         "problem": row.rejection and row.rejection[:2],
-        "packed": PackedInputs(inputs) if _is_packed(inputs) else None,
+        "packed": PackedInputs(inputs) if _is_packed(inputs) or inputs.pixel_options else None,
     }
     plain |= {name: value for name, value in optional.items() if value is not None}
     return _with_attachments(plain, inputs)
@@ -112,9 +112,15 @@ def _with_attachments(plain: Plain, inputs: Inputs) -> Plain:
 
 
 def _plain_object(it: Annotation) -> list[object]:
-    *box, difficult, outlines, keypoints = astuple(it)
+    *box, difficult, outlines, keypoints, paints = astuple(it)
     if difficult or outlines or keypoints:
-        return [*box, difficult, list(map(list, outlines)), list(keypoints)]
+        return [
+            *box,
+            difficult,
+            list(map(list, outlines)),
+            list(keypoints),
+            *[paints] * bool(paints),
+        ]
     return box
 
 

@@ -69,6 +69,11 @@ class PixelOptions:
     dicom_window: Window | None = option(
         window, "CENTER,WIDTH|header|minmax", "the DICOM values to spread from black to white"
     )
+    pages: str | None = option(
+        values.one_of("first", "channels"),
+        "first|channels",
+        "of a TIFF or DICOM with several pages: keep the first, or stack them as channels",
+    )
     resize: Resize | None = option(
         values.resize, "MODE:SIZE", "shorter:N, longer:N, crop:HxW, pad:HxW or stretch:HxW"
     )

@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeVar
 
 from beam_tfrec.options import values
 from beam_tfrec.options.define import option
+from beam_tfrec.options.layout import Layout, layout
 from beam_tfrec.storage import paths
 
 T = TypeVar("T")
@@ -53,8 +54,18 @@ def _pattern(value: object) -> re.Pattern[str]:
 
 @dataclass(frozen=True)
 class TableOptions:
-    """Label files as they are published."""
+    """Folders and label files as they are published."""
 
+    layout: Layout | None = option(
+        layout, "PATTERN", "what the paths in a folder mean, as in '{split}/{label}/*'"
+    )
+    ignore_files: tuple[str, ...] = option(
+        each(values.text),
+        "GLOB",
+        "files or folders that are left out on purpose; may be repeated",
+        (),
+        repeats=True,
+    )
     join: tuple[str, ...] = option(
         each(paths.absolute),
         "FILE",

@@ -10,7 +10,9 @@ from beam_tfrec.storage.clients import configure, environment_settings
 from beam_tfrec.storage.files import clone, create, delete, link, remove_empty_folders, swap, write
 from beam_tfrec.storage.reading import (
     ARCHIVE_SUFFIX,
+    archive_of,
     children,
+    hidden_members,
     is_archive,
     is_in_archive,
     open_read,
@@ -18,6 +20,7 @@ from beam_tfrec.storage.reading import (
     read_if_plain,
     read_range,
     read_stamped,
+    reduce_children,
     stat,
     stats_in,
 )
@@ -32,6 +35,7 @@ __all__ = [
     "DamagedMember",
     "Stat",
     "TooLarge",
+    "archive_of",
     "back_off",
     "children",
     "clone",
@@ -40,6 +44,7 @@ __all__ = [
     "delete",
     "environment_settings",
     "expand",
+    "hidden_members",
     "is_archive",
     "is_folder",
     "is_in_archive",
@@ -50,6 +55,7 @@ __all__ = [
     "read_if_plain",
     "read_range",
     "read_stamped",
+    "reduce_children",
     "remove_empty_folders",
     "stamps_of",
     "stat",

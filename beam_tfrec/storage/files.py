@@ -63,10 +63,12 @@ def children(folder: str, limit: int | None = None) -> list[Child]:
     A link to a folder above it is left out, since what that holds does not belong here.
     """
 
-    def collect(store: Store) -> list[Child]:
-        return sorted(set(itertools.islice(store.children(folder), limit)))
+    return reduce_children(folder, lambda listed: sorted(set(itertools.islice(listed, limit))))
 
-    return _attempt("list", folder, collect)
+
+def reduce_children(folder: str, reduce: Callable[[Iterator[Child]], T]) -> T:
+    """For a folder too large to hold as a list. They come in any order, and anew after a fault."""
+    return _attempt("list", folder, lambda store: reduce(store.children(folder)))
 
 
 def stats_in(folder: str, limit: int | None = None) -> dict[str, Stat]:

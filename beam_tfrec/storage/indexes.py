@@ -9,7 +9,7 @@ from isal import isal_zlib
 from beam_tfrec.storage import files
 
 # Raise this when what any index says changes its form or meaning.
-_REVISION = 1
+_REVISION = 2
 _LENGTHS = struct.Struct("<QQ")
 
 

@@ -10,7 +10,8 @@ import re
 import sys
 import threading
 import time
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from beam_tfrec.storage import files, paths, staging
 from beam_tfrec.storage.clients import local
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
 
     from beam_tfrec.storage.archives.archive import Archive
+
+T = TypeVar("T")
 
 ARCHIVE_SUFFIX = re.compile(r"\.(?i:zip|tgz|tar(?:\.gz|\.bz2|\.xz)?)(?=/|$)")
 # Outside a build. In a bucket, asking whether an archive has changed costs as much as a member.
@@ -162,6 +165,34 @@ def children(folder: str, limit: int | None = None) -> list[Child]:
     if not (within := _within(f"{folder}/")):
         return files.children(folder, limit)
     return sorted(itertools.islice(within[0].children(within[1].rstrip("/")), limit))
+
+
+def reduce_children(folder: str, reduce: Callable[[Iterator[Child]], T]) -> T:
+    """For a folder too large to hold as a list. They come in any order, and anew after a fault."""
+    if not (within := _within(f"{folder}/")):
+        return files.reduce_children(folder, reduce)
+    return reduce(within[0].children(within[1].rstrip("/")))
+
+
+class HiddenMember(NamedTuple):
+    path: str
+    differs: bool
+    """From the later member of its name, which is the one that is read."""
+
+
+def hidden_members(archive: str) -> list[HiddenMember]:
+    found = _archive(archive)
+    return (
+        [HiddenMember(paths.join(archive, name), it) for name, it in found.hidden()]
+        if found
+        else []
+    )
+
+
+def archive_of(folder: str) -> str | None:
+    """The innermost archive that a folder lies in, or is."""
+    within = _within(f"{folder}/")
+    return within[0].path if within else None
 
 
 def stats_in(folder: str) -> dict[str, Stat]:

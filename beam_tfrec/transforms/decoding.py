@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from beam_tfrec.building import fetching, object_rows, objects, sets, user_code
 from beam_tfrec.building.making import RecordMaker
 from beam_tfrec.building.manifest_stats import ManifestStats
+from beam_tfrec.building.mask_values import colors_of_masks
 from beam_tfrec.dataset.order import SplitChooser
 from beam_tfrec.errors import DataError, Reject
 from beam_tfrec.fields import Setup
@@ -48,7 +49,8 @@ def _settle(options: Options, _: bytes, stats: ManifestStats, *learnt: ManifestN
     for notes in learnt:
         stats.notes.merge(notes)
     stats.objects.check(options, stats.inputs)
-    categories = objects.choose_categories(stats.objects, stats.notes, options, None)
+    colors = colors_of_masks(stats, options)
+    categories = objects.choose_categories(stats.objects, stats.notes, options, None, colors)
     vocabulary = stats.vocabulary(options, None)
     schema = stats.schema(options, vocabulary)
     yield Setup(schema, options, vocabulary, needs_pixels=True, categories=categories)

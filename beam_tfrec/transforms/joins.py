@@ -12,9 +12,9 @@ from beam_tfrec.building.buckets import bucket_count
 from beam_tfrec.building.packing import Pack, scatter, unpacked
 from beam_tfrec.dataset.order import bucket_of, order_hash
 from beam_tfrec.errors import UsageError
-from beam_tfrec.manifest import joins
-from beam_tfrec.manifest.formats import scan
+from beam_tfrec.manifest.formats import scan_file
 from beam_tfrec.manifest.parts import PART_ROWS, Batch, Part, Unjoined
+from beam_tfrec.manifest.tables import joins
 from beam_tfrec.options import Options
 from beam_tfrec.storage import staging
 from beam_tfrec.transforms.batch_coder import as_batches
@@ -87,7 +87,7 @@ class _JoinTable(beam.PTransform):
 
 
 def _scan_table(options: Options, number: int, _: bytes) -> Emitted:
-    return enumerate(scan(*joins.table_to_join(options, number)))
+    return enumerate(scan_file(*joins.table_to_join(options, number)))
 
 
 def _parse_table(options: Options, number: int, part: Part) -> Emitted:

@@ -6,8 +6,7 @@ from collections.abc import Iterator, Sequence
 import apache_beam as beam
 
 from beam_tfrec.errors import UsageError
-from beam_tfrec.manifest.find import ManifestArgument, find, parse_argument
-from beam_tfrec.manifest.formats import scan
+from beam_tfrec.manifest.find import ManifestArgument, find, parse_argument, scan
 from beam_tfrec.manifest.parts import Batch, Manifest, ManifestNotes, Part
 from beam_tfrec.model.plain import Plain, plain_row
 from beam_tfrec.options import Options
@@ -19,12 +18,15 @@ from beam_tfrec.transforms.joins import JoinTables
 from beam_tfrec.transforms.steps import Steps
 
 
-def _find_manifests(arguments: Sequence[ManifestArgument], options: Options, _: bytes) -> Emitted:
-    return enumerate(find(arguments, options))
+def _find_manifests(
+    arguments: Sequence[ManifestArgument], options: Options, output: str, _: bytes
+) -> Emitted:
+    return ((number, (number, it)) for number, it in enumerate(find(arguments, options, output)))
 
 
-def _scan_manifest(options: Options, manifest: Manifest) -> Emitted:
-    return (((manifest.number, i), part) for i, part in enumerate(scan(manifest, options)))
+def _scan_manifest(options: Options, numbered: tuple[int, Manifest | Part]) -> Emitted:
+    number, found = numbered
+    return (((number, i), part) for i, part in enumerate(scan(found, options)))
 
 
 def _parse_part(options: Options, part: Part) -> Iterator[Batch]:
@@ -55,6 +57,7 @@ class ReadBatches(beam.PTransform):
         arguments: Sequence[ManifestArgument],
         options: Options,
         area: staging.Area | None = None,
+        output: str = "out",
     ) -> None:
         super().__init__()
         if not arguments:
@@ -62,10 +65,15 @@ class ReadBatches(beam.PTransform):
         self._sources = arguments
         self._options = options
         self._area = area
+        self._output = output
 
     def expand(self, begin: Begin) -> Elements:
         step = Steps(begin.pipeline, area=self._area)
-        manifests = begin | beam.Impulse() | step(_find_manifests, self._sources, self._options)
+        manifests = (
+            begin
+            | beam.Impulse()
+            | step(_find_manifests, self._sources, self._options, self._output)
+        )
         parts = step.spread(manifests, _scan_manifest, self._options)
         batches = as_batches(step.spread(parts, _parse_part, self._options))
         if not self._options.tables.join:

@@ -10,8 +10,7 @@ import pytest
 
 from beam_tfrec import UsageError
 from beam_tfrec.manifest import text
-from beam_tfrec.manifest.find import find, parse_argument
-from beam_tfrec.manifest.formats import scan
+from beam_tfrec.manifest.find import find, parse_argument, scan
 from beam_tfrec.model.plain import plain_row
 from beam_tfrec.options import Options
 from tests.support.data import encoded, noise, put
@@ -240,7 +239,7 @@ def test_parts_end_between_records_and_know_their_lines(tmp_path, monkeypatch, n
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 def test_a_block_of_short_lines_is_shared_out(tmp_path, monkeypatch, newline):
-    monkeypatch.setattr("beam_tfrec.manifest.formats.delimited.PART_ROWS", 150)
+    monkeypatch.setattr("beam_tfrec.manifest.tables.delimited.PART_ROWS", 150)
     lines = ["path,label", *(f"{i}.jpg,{i}" for i in range(400))]
     found = [it.rows for it in batches(put(tmp_path / "m", newline.join(lines))) if it.rows]
     assert len(found) >= 3 and max(map(len, found)) <= 150

@@ -11,8 +11,7 @@ import pytest
 import beam_tfrec
 from beam_tfrec import DataError, UsageError, sources
 from beam_tfrec.images.decode import decode
-from beam_tfrec.manifest.find import find, parse_argument
-from beam_tfrec.manifest.formats import scan
+from beam_tfrec.manifest.find import find, parse_argument, scan
 from beam_tfrec.manifest.packed.parquet_files import ImageColumn
 from beam_tfrec.manifest.parts import ManifestNotes
 from beam_tfrec.options import Options
@@ -232,7 +231,7 @@ def test_archives_have_the_keys_of_the_folders_that_they_unpack_to(tmp_path):
     def described(*arguments):
         return [(row.key, row.label, row.split) for row in read(*arguments)[0]]
 
-    for name in ("train/cat/1.png", "train/dog/2.png", "train/dog/2.txt", "val/cat/3.png"):
+    for name in ("train/cat/1.png", "train/dog/2.png", "train/dog/README.txt", "val/cat/3.png"):
         put(tmp_path / "pets" / name, noise(0))
     files = files_in(tmp_path / "pets")
     wrapped = {f"x/pets/{name}": data for name, data in files.items()} | {"__MACOSX/x/._a.png": b""}

@@ -306,20 +306,18 @@ def test_parallel_folders_are_paired_by_stem(tmp_path, image, mask, split):
 
 
 @pytest.mark.parametrize(
-    ("files", "expected", "unread"),
+    ("files", "expected"),
     [
-        (["JPEGImages/a.jpg", "Annotations/a.mat"], [(None, None)], ["Annotations"]),
-        (["images/cat/a.jpg", "images/dog/a.jpg"], [(None, "cat"), (None, "dog")], []),
-        (["data/test/cat/a.jpg", "data/train/cat/a.jpg"], [("test", "cat"), ("train", "cat")], []),
-        (["mask/a.jpg", "no_mask/a.jpg"], [(None, "mask"), (None, "no_mask")], []),
-        (["a.jpg", "a.txt", "labels.csv"], [(None, None)], ["a.txt", "labels.csv"]),
+        (["images/cat/a.jpg", "images/dog/a.jpg"], [(None, "cat"), (None, "dog")]),
+        (["data/test/cat/a.jpg", "data/train/cat/a.jpg"], [("test", "cat"), ("train", "cat")]),
+        (["mask/a.jpg", "no_mask/a.jpg"], [(None, "mask"), (None, "no_mask")]),
     ],
 )
-def test_the_folders_of_a_layout_are_not_classes(tmp_path, files, expected, unread):
+def test_the_folders_of_a_layout_are_not_classes(tmp_path, files, expected):
     for name in files:
         put(tmp_path / name, b"x")
     assert [(it["split"], it["label"]) for it in rows_of(tmp_path)] == expected
-    assert [name for it in findings_of(tmp_path) for name in it.examples] == unread
+    assert findings_of(tmp_path) == []
 
 
 @pytest.mark.parametrize("folder", ["train", "train/images", "data/train", "train/part1"])

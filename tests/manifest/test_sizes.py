@@ -10,8 +10,7 @@ import pytest
 
 from beam_tfrec import UsageError
 from beam_tfrec.manifest import jsontext
-from beam_tfrec.manifest.find import find, parse_argument
-from beam_tfrec.manifest.formats import scan
+from beam_tfrec.manifest.find import find, parse_argument, scan
 from beam_tfrec.options import Options
 from tests.manifest.test_manifests import rows_of
 from tests.support.data import IN_PROCESS, Photos, build, command, put, rejects
@@ -22,7 +21,7 @@ from tests.support.data import IN_PROCESS, Photos, build, command, put, rejects
 def test_blank_lines_do_not_travel(tmp_path, row, end):
     text = end * 100_000 + "".join(row.format(name) + end * 700_000 for name in "abc")
     path, options = put(tmp_path / "m.gz", gzip.compress(text.encode())), Options.parse({})
-    parts = list(scan(find([parse_argument(path)], options)[0], options))
+    parts = list(scan(next(find([parse_argument(path)], options)), options))
     assert len(pickle.dumps(parts)) < 10_000
     rows = [row for part in parts for batch in part.parse(options) for row in batch.rows]
     assert [row.origin.line for row in rows] == [100_001, 800_001, 1_500_001]

@@ -96,8 +96,14 @@ def test_what_voc_leaves_out_is_named(voc):
     put(voc / "ImageSets/Main/test.txt", "")
     picture(voc / "JPEGImages/new.jpg")
     picture(voc / "SegmentationClass/a.png")
-    messages = " ".join(it.message for it in read(voc)[1].findings)
-    assert all(it in messages for it in ("in no list", "new.jpg", "--annotations boxes,semantic"))
+    with pytest.raises(UsageError, match="Nothing lists or annotates 2 image"):
+        read(voc)
+    rows, notes = read(voc, max_rejects=2)
+    assert [(row.key, row.rejection.reason) for row in rows if row.rejection] == [
+        ("JPEGImages/c.jpg", "not_listed"),
+        ("JPEGImages/new.jpg", "not_listed"),
+    ]
+    assert "--annotations boxes,semantic" in notes.findings[0].message
 
 
 def test_voc_as_people_write_it(tmp_path):
@@ -133,7 +139,10 @@ def test_damaged_xml_is_a_reject_with_its_place(voc, text, line, why):
 def test_folders_of_classes_with_xml_stay_classes(tmp_path):
     for name in ("car", "train"):
         put(picture(tmp_path / name / "a.jpg").with_suffix(".xml"), voc_xml(KITE))
-    assert [row.label for row in read(tmp_path)[0]] == ["car", "train"]
+    assert [(row.label, len(boxes_of(row))) for row in read(tmp_path)[0]] == [
+        ("car", 1),
+        ("train", 1),
+    ]
 
 
 def yolo(root, yaml, labels, layout="images/{}"):
@@ -235,7 +244,8 @@ def test_a_bad_yolo_row_is_a_reject_with_its_line(tmp_path, bad):
 
 def test_captions_beside_images_are_not_yolo(tmp_path):
     put(picture(tmp_path / "a.jpg").with_suffix(".txt"), "2 dogs and 1 cat")
-    assert read(tmp_path)[0][0].inputs.annotations is None
+    with pytest.raises(UsageError, match=r"a\.txt is not read, and is named like the image"):
+        read(tmp_path)
 
 
 def labelme(path, *shapes, **more):
@@ -295,6 +305,7 @@ def test_exports_of_coco(tmp_path):
         coco_file(tmp_path / f"roboflow/{split}/_annotations.coco.json", [{}], names=["a.jpg"])
         file = coco_file(tmp_path / f"coco/{split}2017/x", [{}], names=["a.jpg"])
         put(tmp_path / f"coco/annotations/instances_{split}2017.json", file.read_text())
+        file.unlink()
     assert splits(read(tmp_path / "roboflow")[0]) == {
         "train/a.jpg": "train",
         "valid/a.jpg": "valid",
@@ -310,14 +321,12 @@ def test_exports_of_coco(tmp_path):
 
 def test_a_coco_file_of_any_name_speaks_for_its_folder(tmp_path):
     file = coco_file(tmp_path / "images/x", [{}]).rename(tmp_path / "result.json")
-    put(tmp_path / "notes.json", '{"images": ["a.jpg"]}')
+    put(tmp_path / "notes.json", '{"year": 2020}')
     rows, _ = read(tmp_path)
     assert (rows[0].key, boxes_of(rows[0])) == ("images/a.jpg", [("boat", 4, 2, 16, 8)])
     put(tmp_path / "older.json", file.read_text())
-    with pytest.raises(UsageError, match="several COCO files"):
+    with pytest.raises(UsageError, match=r"older\.json and result\.json both list"):
         read(tmp_path)
-    picture(tmp_path / "kite/c.jpg")
-    assert {row.label for row in read(tmp_path)[0]} == {"images", "kite"}
 
 
 @pytest.mark.parametrize("suffix", [".xml", ".txt", ".json"])
@@ -329,6 +338,7 @@ def test_any_damage_to_a_file_gives_a_row_or_a_reject(tmp_path, suffix):
             tmp_path / "x", ("a", "circle", [5, 5, 7, 7], {}), ("b", None, SQUARE, {})
         ).read_text(),
     }[suffix].encode()
+    (tmp_path / "x").unlink()
     draw = random.Random(0)
     put(tmp_path / "classes.txt", "kite")
     for number in range(400):

@@ -24,29 +24,49 @@ _MOST_BANDS_AS_PAGES = 64
 def decode(data: bytes, request: Request) -> Picture:
     import tifffile
 
-    max_pixels = request.max_pixels
     with tifffile.TiffFile(io.BytesIO(data)) as file:
-        page = file.pages.first
-        if page.dtype is None or page.dtype.kind not in "buif" or page.imagedepth > 1:
+        first = file.pages.first
+        if first.dtype is None or first.dtype.kind not in "buif" or first.imagedepth > 1:
             raise _unsupported("samples")
         if _is_array_written_row_by_row(file):
             height, width, depth = file.series[0].shape
-            check_size(height, width, max_pixels, depth * page.dtype.itemsize)
+            check_size(height, width, request.max_pixels, depth * first.dtype.itemsize)
             return Picture(file.series[0].asarray(maxworkers=1), is_bands=True)
-        size = page.samplesperpixel * page.dtype.itemsize
-        check_size(page.imagelength, page.imagewidth, max_pixels, size)
-        check_size(1, max(1, math.prod(page.chunks)), 4 * max_pixels, page.dtype.itemsize)
-        spans = list(zip(page.dataoffsets, page.databytecounts, strict=True))
-        if len(spans) < math.prod(page.chunked) or any(sum(span) > len(data) for span in spans):
-            raise cut()
-        planes = page.asarray(squeeze=False, maxworkers=1)[:, 0]
-        pixels = np.moveaxis(planes, 0, -1).reshape(page.imagelength, page.imagewidth, -1)
-        picture = _interpret(Picture(pixels), page, request.indices)
-        picture.orientation = int(page.tags.valueof("Orientation", 1))
-        others = itertools.islice(file.pages, 1, 64)
-        if any(not (other.is_reduced or other.is_mask) for other in others):
+        picture = _decode_page(first, len(data), request)
+        later = itertools.islice(file.pages, 1, None if request.pages == "channels" else 64)
+        others = [it.aspage() for it in later if not (it.is_reduced or it.is_mask)]
+        if others and request.pages == "channels":
+            return _stacked(picture, others, len(data), request)
+        if others:
             picture.notes += ("first_frame",)
         return picture
+
+
+def _decode_page(page: "TiffPage", file_size: int, request: Request) -> Picture:
+    item_size, max_pixels = page.dtype.itemsize, request.max_pixels
+    check_size(page.imagelength, page.imagewidth, max_pixels, page.samplesperpixel * item_size)
+    check_size(1, max(1, math.prod(page.chunks)), 4 * max_pixels, item_size)
+    spans = list(zip(page.dataoffsets, page.databytecounts, strict=True))
+    if len(spans) < math.prod(page.chunked) or any(sum(span) > file_size for span in spans):
+        raise cut()
+    planes = page.asarray(squeeze=False, maxworkers=1)[:, 0]
+    pixels = np.moveaxis(planes, 0, -1).reshape(page.imagelength, page.imagewidth, -1)
+    picture = _interpret(Picture(pixels), page, request.indices)
+    picture.orientation = int(page.tags.valueof("Orientation", 1))
+    return picture
+
+
+def _stacked(first: Picture, others: list["TiffPage"], file_size: int, request: Request) -> Picture:
+    height, width, depth = first.pixels.shape
+    if any(
+        (it.imagelength, it.imagewidth, it.dtype) != (height, width, others[0].dtype)
+        for it in others
+    ):
+        raise Reject("wrong_shape", "its pages differ in size or type, so they are no channels.")
+    size = depth * first.pixels.itemsize * (1 + len(others))
+    check_size(height, width, request.max_pixels, size)
+    bands = [first.pixels, *(_decode_page(it, file_size, request).pixels for it in others)]
+    return Picture(np.dstack(bands), first.orientation, first.peak, is_bands=True)
 
 
 def _is_array_written_row_by_row(file: "TiffFile") -> bool:

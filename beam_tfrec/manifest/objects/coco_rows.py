@@ -1,6 +1,7 @@
 """The images and annotations of a COCO file, from its stream to rows."""
 
 import math
+import pickle
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -10,10 +11,10 @@ from isal import isal_zlib
 from beam_tfrec.images import outlines
 from beam_tfrec.limits import MAX_KEYPOINTS
 from beam_tfrec.manifest.cells import Cell, as_whole
-from beam_tfrec.manifest.objects import marking
-from beam_tfrec.manifest.objects.marking import Remarks
+from beam_tfrec.manifest.objects import rules
+from beam_tfrec.manifest.objects.image_files import ImageFile
+from beam_tfrec.manifest.objects.rules import Remarks
 from beam_tfrec.manifest.parts import Batch, Manifest
-from beam_tfrec.manifest.paths import key_of, resolve_path
 from beam_tfrec.model import Annotation, Annotations, Inputs, Outline, Ref, Rejection, Row
 from beam_tfrec.options import Options
 
@@ -47,41 +48,39 @@ class Image(msgspec.Struct, array_like=True, gc=False):
 
 class CocoPart(NamedTuple):
     manifest: Manifest
-    base: str
     categories: dict[int, str]
     images: bytes
     """Compressed, since a runner may hold all the parts of a file at once."""
+    files: bytes
 
     @classmethod
     def of(
-        cls, manifest: Manifest, base: str, categories: dict[int, str], images: list[Image]
+        cls, manifest: Manifest, categories: dict[int, str], found: list[tuple[ImageFile, Image]]
     ) -> "CocoPart":
-        return cls(
-            manifest, base, categories, isal_zlib.compress(msgspec.msgpack.encode(images), 1)
-        )
+        images = msgspec.msgpack.encode([image for _, image in found])
+        files = pickle.dumps([file for file, _ in found])
+        return cls(manifest, categories, *(isal_zlib.compress(it, 1) for it in (images, files)))
 
     def parse(self, options: Options) -> Iterator[Batch]:
         batch = Batch()
         remarks = Remarks(batch.notes)
         images = msgspec.msgpack.decode(isal_zlib.decompress(self.images), type=list[Image])
-        batch.rows = [self._row(image, remarks, options) for image in images]
+        files = pickle.loads(isal_zlib.decompress(self.files))
+        batch.rows = [self._row(*it, remarks) for it in zip(files, images, strict=True)]
         remarks.finish()
         yield batch
 
-    def _row(self, image: Image, remarks: Remarks, options: Options) -> Row:
-        manifest = self.manifest
-        path = resolve_path(image.file_name.decode(errors="surrogatepass"), self.base)
-        is_apart = not f"{self.base}/".startswith(f"{manifest.key_root.rstrip('/')}/")
-        key = (marking.image_key if is_apart and manifest.key_root else key_of)(path, manifest)
+    def _row(self, file: ImageFile, image: Image, remarks: Remarks) -> Row:
+        manifest, (path, key, split) = self.manifest, file
         found = Annotations(image.id, image.height, image.width, [])
         origin = manifest.origin(image.line, image.position)
-        row = Row(key, manifest.split, None, Inputs((Ref(path),), annotations=found), origin)
+        row = Row(key, split, None, Inputs((Ref(path),), annotations=found), origin)
         for it in (msgspec.msgpack.decode(raw, type=Listed) for raw in image.listed):
             place, what = f"{manifest.path}:{it.line}", f"annotation {it.id} of {key}"
             if it.has_unstored_outline:
-                remarks.unstored("segmentation", marking.OUTLINES_UNSTORED, key)
+                remarks.unstored("segmentation", rules.OUTLINES_UNSTORED, key)
             if it.has_unstored_keypoints:
-                remarks.unstored("keypoints", marking.KEYPOINTS_UNSTORED, key)
+                remarks.unstored("keypoints", rules.KEYPOINTS_UNSTORED, key)
             category = as_whole(it.category)
             if it.fault:
                 origin.line, row.rejection = (
@@ -162,7 +161,7 @@ def _add_outlines(listed: Listed, shapes: Cell, lacks_box: bool) -> None:
             polygons.append(corners)
     listed.outlines = tuple(map(outlines.polygon, polygons))
     if lacks_box and polygons:
-        box = marking.around([it for corners in polygons for it in corners], "")
+        box = rules.around([it for corners in polygons for it in corners], "")
         listed.box = (box.left, box.top, box.width, box.height)
 
 

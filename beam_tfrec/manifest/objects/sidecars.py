@@ -1,7 +1,6 @@
 """Formats that have a small annotation file for each image. Those are read in parallel."""
 
 import io
-import itertools
 import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple, Protocol
@@ -9,15 +8,17 @@ from typing import NamedTuple, Protocol
 from beam_tfrec import storage
 from beam_tfrec.errors import UsageError
 from beam_tfrec.limits import MAX_ANNOTATION_BYTES
-from beam_tfrec.manifest.listings import stem
-from beam_tfrec.manifest.objects.marking import Damaged, Remarks, image_key
+from beam_tfrec.manifest.names import stem
+from beam_tfrec.manifest.objects.rules import Damaged, Remarks, image_key
 from beam_tfrec.manifest.parts import Batch, Manifest
 from beam_tfrec.manifest.text import Text
 from beam_tfrec.model import Annotations, Inputs, Origin, Ref, Rejection, Row
 from beam_tfrec.options import Options
 from beam_tfrec.parallel import fetch_ahead
+from beam_tfrec.storage import paths
 
 _FILES_IN_A_PART = 2_000
+_FOR_ANNOTATIONS = re.compile(r"(?:annotation|label|xml|json)s?", re.IGNORECASE)
 _DECLARED_ENCODING = re.compile(rb"""<\?xml[^>]*encoding=["']((?!utf)[\w-]{1,40})["']""", re.I)
 
 
@@ -28,6 +29,7 @@ class Sidecar(NamedTuple):
     """None where only the file can tell."""
     split: str | None
     mask: str | None = None
+    label: str | None = None
 
 
 class Reader(Protocol):
@@ -72,7 +74,7 @@ class SidecarPart(NamedTuple):
         yield batch
 
     def _row(self, sidecar: Sidecar, index: int) -> Row:
-        file, image, split, mask = sidecar
+        file, image, split, mask, label = sidecar
         position = (self.manifest.number, self.number, index)
         inputs = Inputs(
             (Ref(image),) if image else (),
@@ -81,19 +83,25 @@ class SidecarPart(NamedTuple):
             annotations=self.reader.nothing() if self.reader else None,
         )
         origin = Origin(file, 1, position) if file else Origin(self.manifest.path, None, position)
-        return Row(image_key(image or str(file), self.manifest), split, None, inputs, origin)
+        return Row(image_key(image or str(file), self.manifest), split, label, inputs, origin)
 
 
 def parts_of(
-    manifest: Manifest,
-    groups: Iterable[tuple[Reader | None, list[Sidecar]]],
-    expects_masks: bool = False,
+    manifest: Manifest, reader: Reader | None, sidecars: list[Sidecar], expects_masks: bool = False
 ) -> Iterator[SidecarPart]:
-    numbers = itertools.count()
-    for reader, sidecars in groups:
-        for start in range(0, len(sidecars), _FILES_IN_A_PART):
-            some = sidecars[start : start + _FILES_IN_A_PART]
-            yield SidecarPart(manifest, next(numbers), reader, some, expects_masks)
+    for number, start in enumerate(range(0, len(sidecars), _FILES_IN_A_PART)):
+        some = sidecars[start : start + _FILES_IN_A_PART]
+        yield SidecarPart(manifest, number, reader, some, expects_masks)
+
+
+def image_folders_near(file: str) -> list[str]:
+    """Where the image of a lone annotation file may be. Nothing is listed, as there may be many."""
+    folder = paths.parent(file)
+    above = paths.parent(folder)
+    twin = paths.join(paths.parent(above), "images", paths.name(folder))
+    beside = [paths.join(above, name) for name in ("JPEGImages", "images")]
+    is_apart = _FOR_ANNOTATIONS.fullmatch(paths.name(folder))
+    return [*beside, folder, above] if is_apart else [folder, *beside, twin]
 
 
 def find_image(file: str, stated: str, folders: Iterable[str]) -> str:

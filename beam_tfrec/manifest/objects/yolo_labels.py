@@ -3,10 +3,9 @@
 from typing import NamedTuple
 
 from beam_tfrec.errors import quoted
-from beam_tfrec.images import outlines
 from beam_tfrec.manifest import cells
-from beam_tfrec.manifest.objects import marking
-from beam_tfrec.manifest.objects.marking import Damaged, Remarks
+from beam_tfrec.manifest.objects import rules
+from beam_tfrec.manifest.objects.rules import Damaged, Remarks
 from beam_tfrec.manifest.parts import Manifest
 from beam_tfrec.manifest.text import lines_of
 from beam_tfrec.model import Annotation, Annotations, Row
@@ -23,12 +22,16 @@ class YoloReader(NamedTuple):
     names: list[str]
     shape: KeypointShape | None
     """None if nothing says whether long rows are outlines or keypoints."""
+    channels: int = 3
 
     def nothing(self) -> Annotations:
         return Annotations("", 0, 0, [], is_relative=True)
 
     def read(self, text: str, row: Row, remarks: Remarks, options: Options) -> None:
         row.inputs.annotations = found = self.nothing()
+        if self.channels not in (1, 3):
+            # Ultralytics keeps the bands of such an image as the pages of a TIFF.
+            row.inputs.pixel_options = {"pages": "channels"}
         seen = set()
         for line, content in enumerate(lines_of(text), 1):
             if not (numbers := _numbers(content, line)):
@@ -47,10 +50,10 @@ class YoloReader(NamedTuple):
             new = self._object(numbers, line)
             if new.outlines and not options.objects.needs_outlines:
                 new.outlines = ()
-                remarks.unstored("outlines", marking.OUTLINES_UNSTORED, row.key)
+                remarks.unstored("outlines", rules.OUTLINES_UNSTORED, row.key)
             if new.keypoints and "keypoints" not in options.objects.stored:
                 new.keypoints = ()
-                remarks.unstored("keypoints", marking.KEYPOINTS_UNSTORED, row.key)
+                remarks.unstored("keypoints", rules.KEYPOINTS_UNSTORED, row.key)
             remarks.add(found, new, place)
 
     def _object(self, numbers: tuple[float, ...], line: int) -> Annotation:
@@ -69,9 +72,11 @@ class YoloReader(NamedTuple):
             )
             raise Damaged(line, f"the row has {len(numbers)} numbers. A box has 5, and {others}")
         # An oriented box is an outline with four corners.
-        outlined = marking.around(_fractions(rest, line), name)
-        outlined.outlines = (outlines.relative_polygon(rest),)
-        return outlined
+        found = rules.outlined(rest, name, is_relative=True)
+        # As Ultralytics has it, corners may lie outside the image, but not the centre.
+        centre = (found.left + found.width / 2, found.top + found.height / 2)
+        _fractions((*centre, found.width, found.height), line)
+        return found
 
     def _name(self, number: float, line: int) -> str:
         if not (number.is_integer() and 0 <= number < len(self.names)):

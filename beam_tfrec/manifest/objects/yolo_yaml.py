@@ -4,11 +4,12 @@ from typing import NamedTuple
 
 from beam_tfrec.errors import quoted
 from beam_tfrec.limits import MAX_CLASSES
-from beam_tfrec.manifest.cells import as_whole, is_split_word, normal
+from beam_tfrec.manifest.cells import as_whole, normal
 from beam_tfrec.manifest.parts import Manifest
+from beam_tfrec.model.splits import is_split_word
 from beam_tfrec.options.objects import KeypointShape, keypoint_shape
 
-_READ = {"path", "names", "nc", "kpt_shape"}
+_READ = {"path", "names", "nc", "kpt_shape", "channels"}
 _BLANKS = ("", "~", "null", "None")
 _LONGEST = 4 << 20
 
@@ -20,15 +21,16 @@ class Description(NamedTuple):
     names: list[str] | str
     """Or the file that lists them."""
     shape: KeypointShape
+    channels: int
     unread: set[str]
 
 
 def describe(file: Manifest, text: str) -> Description:
     entries = _load(file, text)
     sources = {
-        split: listed
+        split.lower(): listed
         for split, value in entries.items()
-        if is_split_word(split) and (listed := _texts(file, split, value))
+        if is_split_word(split.lower()) and (listed := _texts(file, split, value))
     }
     if not sources:
         raise file.error(None, 'YOLO needs "train" or "val", naming a folder of images.')
@@ -38,8 +40,9 @@ def describe(file: Manifest, text: str) -> Description:
     except ValueError as error:
         raise file.error(None, f"kpt_shape: {error}.") from None
     path = "".join(_texts(file, "path", entries.get("path", ""))[:1])
-    unread = {name for name in entries if name not in _READ and not is_split_word(name)}
-    return Description(path, sources, _names(file, entries), shape, unread)
+    unread = {name for name in entries if name not in _READ and not is_split_word(name.lower())}
+    channels = as_whole("".join(_texts(file, "channels", entries.get("channels", "")))) or 3
+    return Description(path, sources, _names(file, entries), shape, channels, unread)
 
 
 def _load(file: Manifest, text: str) -> dict[str, object]:

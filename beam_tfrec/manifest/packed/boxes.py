@@ -7,8 +7,8 @@ import numpy as np
 from beam_tfrec.errors import Reject
 from beam_tfrec.images import outlines
 from beam_tfrec.images.decode import decode
-from beam_tfrec.manifest.objects.table_columns import LARGEST_FRACTION
 from beam_tfrec.manifest.parts import ManifestNotes
+from beam_tfrec.manifest.tables.nested_objects import LARGEST_FRACTION
 from beam_tfrec.model import Annotation, Annotations, Finding, Rejection, Row, Values
 from beam_tfrec.options import Options
 from beam_tfrec.records.example import Features, text
@@ -17,14 +17,14 @@ _SIDES = [f"image/object/bbox/{side}" for side in ("ymin", "xmin", "ymax", "xmax
 _KEYPOINTS = [f"image/object/keypoint/{part}" for part in ("y", "x", "visibility")]
 _LABELS, _NAMES = "image/object/class/label", "image/object/class/text"
 _MASKS, CROWDS, _DIFFICULT = (f"image/object/{it}" for it in ("mask", "is_crowd", "difficult"))
+_IMAGENET_LABELS = "image/object/bbox/label"
 _ID = "image/source_id"
 FEATURES = {*_SIDES, *_KEYPOINTS, _LABELS, _NAMES, _MASKS, CROWDS, _DIFFICULT, _ID}
-FEATURES |= {"image/object/area"}
+FEATURES |= {"image/object/area", _IMAGENET_LABELS}
 
 
 def are_among(sample: Iterable[Features]) -> bool:
-    """ImageNet's records have boxes too, but no class for each under this name."""
-    return any(_LABELS in features and _SIDES[0] in features for features in sample)
+    return any(_SIDES[0] in it and (_LABELS in it or _IMAGENET_LABELS in it) for it in sample)
 
 
 def add_from_features(row: Row, features: Features, options: Options, notes: ManifestNotes) -> None:
@@ -40,8 +40,9 @@ def add_from_features(row: Row, features: Features, options: Options, notes: Man
 
 
 def _as_values(features: Features, options: Options) -> Values:
-    labels = features.get(_LABELS, [])
-    names = [text(bytes(it)) for it in features.get(_NAMES, ())] or [""] * len(labels)
+    labels = features.get(_LABELS, features.get(_IMAGENET_LABELS, []))
+    names = [text(bytes(it)) for it in features.get(_NAMES, ())]
+    names = names or ["" if _LABELS in features else str(it) for it in labels]
     found: Values = {
         "boxes": np.array([features.get(side, []) for side in _SIDES], float).T,
         "box_labels": labels,

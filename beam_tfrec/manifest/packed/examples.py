@@ -171,6 +171,10 @@ def _foreign(taker: _Taker, layout: Layout) -> Entry:
     shape, dtype = _stated_shape(taker, names), taker.dtype(names.get("dtype"), layout.dtype)
     if not (values := taker.take(name := names["image"])):
         raise Reject("blank", f"it has no {name}, which other records have.")
+    if values == [b""]:
+        raise Reject(
+            "blank", f"its {name} is empty: the record holds no image. Export it with images."
+        )
     if type(values[0]) is not bytes:
         entry.images = [_numbers(taker, name, values, shape(0), layout.dtype)]
     else:

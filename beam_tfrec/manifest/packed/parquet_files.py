@@ -14,6 +14,7 @@ from beam_tfrec.images.formats import SNIFF_BYTES, looks_like_an_image
 from beam_tfrec.manifest.packed.class_ids import distinct
 from beam_tfrec.manifest.packed.values import Value
 from beam_tfrec.manifest.parts import Manifest
+from beam_tfrec.manifest.tables.nested_objects import class_field
 from beam_tfrec.manifest.text import open_bytes
 from beam_tfrec.model.ref import Put
 
@@ -109,15 +110,28 @@ def _holds_images(file: "ParquetFile", name: str, kind: "DataType") -> bool:
 
 def class_names(file: "ParquetFile") -> dict[str, list[str]]:
     """For each column that Hugging Face's metadata calls a ClassLabel, or a list of them."""
+    return _class_labels(_features(file))
+
+
+def nested_class_names(file: "ParquetFile", column: str) -> list[str]:
+    """Of the objects in a column."""
+    listed = _class_labels(_innermost(_features(file).get(column)))
+    return listed.get(class_field(list(listed)) or "", [])
+
+
+def _features(file: "ParquetFile") -> dict[str, object]:
     try:
-        features = json.loads(file.schema_arrow.metadata[b"huggingface"])["info"]["features"]
-        described = {name: _innermost(feature) for name, feature in features.items()}
-    except (TypeError, LookupError, ValueError, AttributeError, RecursionError):
+        return dict(json.loads(file.schema_arrow.metadata[b"huggingface"])["info"]["features"])
+    except (TypeError, LookupError, ValueError, RecursionError):
         return {}
+
+
+def _class_labels(features: object) -> dict[str, list[str]]:
+    listed = features.items() if isinstance(features, dict) else ()
     return {
         name: distinct(it["names"])
-        for name, it in described.items()
-        if isinstance(it, dict) and it.get("_type") == "ClassLabel"
+        for name, feature in listed
+        if isinstance(it := _innermost(feature), dict) and it.get("_type") == "ClassLabel"
         if isinstance(it.get("names"), list)
     }
 

@@ -9,7 +9,7 @@ from xxhash import xxh3_64_intdigest
 
 from beam_tfrec import events
 from beam_tfrec.errors import RunError, UsageError
-from beam_tfrec.model.splits import is_split_word
+from beam_tfrec.model.splits import split_of_folder
 from beam_tfrec.storage import files, indexes, paths, staging
 from beam_tfrec.storage.archives import tars, zips
 from beam_tfrec.storage.archives.members import (
@@ -53,6 +53,10 @@ class Archive:
     def children(self, folder: str) -> Iterator[Child]:
         return self._members.children(self._spelled(folder) + b"/" if folder else b"")
 
+    def hidden(self) -> Iterator[tuple[str, bool]]:
+        for name, differs in self._members.hidden():
+            yield name.decode("utf-8", "surrogateescape"), differs
+
     def _spelled(self, name: str) -> bytes:
         """A path may leave out the folders that wrap the whole archive."""
         spelled = name.encode("utf-8", "surrogateescape")
@@ -73,7 +77,7 @@ class Archive:
                 return
             # A split's files must not also seem to lie at the top, where they would be read twice.
             is_namesake = paths.name(self.path).startswith(f"{only.name}.")
-            if is_split_word(only.name.lower()) and not is_namesake:
+            if split_of_folder(only.name) and not is_namesake:
                 return
             prefix += only.name.encode("utf-8", "surrogateescape") + b"/"
             yield prefix

@@ -12,6 +12,7 @@ from beam_tfrec.limits import FREE_EXPANSION_BYTES, MAX_EXPANSION, MAX_MEMBERS
 from beam_tfrec.storage.store import Child, Stat
 
 _COUNT = struct.Struct("<Q")
+_HIDDEN = b"\0"
 _MEMBER = struct.Struct("<BQQQQ")
 
 
@@ -56,6 +57,13 @@ def clean_name(name: bytes) -> bytes:
     return b"" if b"__MACOSX" in parts else b"/".join(parts)
 
 
+def add(members: dict[bytes, Member], name: bytes, member: Member) -> None:
+    """A member that this one hides stays in the table, under a name that no path can have."""
+    if name in members:
+        members[b"%s%s%d" % (name, _HIDDEN, len(members))] = members[name]
+    members[name] = member
+
+
 def check_limits(members: int, size: int, archive_size: int) -> None:
     if members > MAX_MEMBERS:
         raise Unreadable(f"it has over {MAX_MEMBERS:,} members, which is the limit. Split it.")
@@ -97,6 +105,13 @@ class Members:
             return None
         return Member(*_MEMBER.unpack_from(self._table, self._rows + _MEMBER.size * index))
 
+    def hidden(self) -> Iterator[tuple[bytes, bool]]:
+        """The name of each member that a later one hides, and whether their bytes differ."""
+        for name in self.below(b"") if self._table.find(_HIDDEN, self._names) > 0 else ():
+            visible, mark, _ = name.partition(_HIDDEN)
+            if mark and (earlier := self.find(name)) and (later := self.find(visible)):
+                yield visible, earlier.stat != later.stat
+
     def has_folder(self, prefix: bytes) -> bool:
         index = bisect.bisect_left(self, prefix)
         return index < self._count and self[index].startswith(prefix)
@@ -109,6 +124,7 @@ class Members:
         index = bisect.bisect_left(self, prefix)
         while index < self._count and (name := self[index]).startswith(prefix):
             child, slash, _ = name[len(prefix) :].partition(b"/")
-            yield Child(child.decode("utf-8", "surrogateescape"), bool(slash))
+            if _HIDDEN not in child:
+                yield Child(child.decode("utf-8", "surrogateescape"), bool(slash))
             # "0" is the character after "/", so this skips all that the folder holds.
             index = bisect.bisect_left(self, prefix + child + b"0", index) if slash else index + 1

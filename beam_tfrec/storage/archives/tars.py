@@ -20,6 +20,7 @@ from beam_tfrec.storage.archives.members import (
     Members,
     Place,
     Unreadable,
+    add,
     as_table,
     check_limits,
     clean_name,
@@ -81,7 +82,7 @@ def list_members(
     for header in reader.headers():
         name = clean_name(header.name)
         if name and header.type in _FILES and not header.name.endswith(b"/"):
-            members[name] = _take(reader, name, header.size, copies)
+            add(members, name, _take(reader, name, header.size, copies))
             links.pop(name, None)
         elif name and header.type == _HARD_LINK and clean_name(header.link) in members:
             members[name] = members[clean_name(header.link)]

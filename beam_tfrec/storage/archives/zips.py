@@ -8,7 +8,14 @@ from typing import BinaryIO
 
 from isal import isal_zlib
 
-from beam_tfrec.storage.archives.members import Member, Place, Unreadable, check_limits, clean_name
+from beam_tfrec.storage.archives.members import (
+    Member,
+    Place,
+    Unreadable,
+    add,
+    check_limits,
+    clean_name,
+)
 
 HEADER = struct.Struct("<4s22xHH")
 _LONGEST_HEADER = HEADER.size + 2 * 0xFFFF
@@ -28,11 +35,11 @@ def list_members(file: BinaryIO, archive_size: int) -> dict[bytes, Member]:
     check_limits(len(entries), sum(entry.file_size for entry in entries), archive_size)
     entries.sort(key=lambda entry: entry.header_offset)
     ends = [entry.header_offset for entry in entries[1:]] + [archive_size]
-    members = {}
+    members: dict[bytes, Member] = {}
     for entry, end in zip(entries, ends, strict=False):
         spelled = _name_of(entry)
         if (name := clean_name(spelled)) and not spelled.endswith(b"/"):
-            members[name] = _member(entry, end)
+            add(members, name, _member(entry, end))
     return members
 
 

@@ -1,0 +1,203 @@
+"""Which folders are classes. That needs evidence too, since any tree can be read as classes."""
+
+import re
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from beam_tfrec import storage
+from beam_tfrec.errors import Advice, quoted
+from beam_tfrec.manifest import names
+from beam_tfrec.manifest.folders.reading import Doubt
+from beam_tfrec.manifest.folders.survey import Survey
+from beam_tfrec.manifest.folders.tree import Folder
+from beam_tfrec.model.splits import split_in, usual_name
+
+_NUMBERED_PART = re.compile(
+    r"(?:.*[\W_])?(?:part|shard|chunk|batch|fold|seq|sequence|video|clip)[\W_]?\d+", re.IGNORECASE
+)
+_NUMBERED_ARCHIVE = re.compile(r"(?:\D*[\W_])?0\d*")
+_NO_CLASS = re.compile(r"unknown|unlabell?ed|all(_?classes)?", re.IGNORECASE)
+
+
+class Place(NamedTuple):
+    folder: Folder
+    label: str | None
+    """A class has all the images below its folder. A place with none has only its own."""
+
+
+class ClassTree:
+    """The survey as wrapping folders, splits and classes."""
+
+    def __init__(self, survey: Survey, holds_photos: Callable[[Folder], bool] | None = None):
+        self._survey = survey
+        self._holds_photos = holds_photos or (lambda folder: folder.images_below > 0)
+        self._wrappers: list[Folder] = []
+        self.split_doubts: list[Doubt] = []
+        self.label_doubts: list[Doubt] = []
+        self.places = list(self._below(survey.root))
+        self.labels = {
+            folder: label for top, label in self.places if label for folder in top.walk()
+        }
+        """The class of each folder that has one."""
+        classes = set(self.labels.values())
+        self.is_labelled = len(classes) > 1
+        for wrapper in self._wrappers:
+            if wrapper.name in classes and wrapper.folders:
+                why = (
+                    f"{quoted(wrapper.name)} is a class in one split, and holds folders in another."
+                )
+                self.label_doubts.append(Doubt(why, self._by_depth(wrapper)))
+
+    def plain_labels(self) -> dict[Folder, str]:
+        """For images that are annotated already: folders such as patient_7 are no classes."""
+        is_plain = self.is_labelled and not self.label_doubts and not self.split_doubts
+        is_wanted = self._survey.options.columns.label_column != "none"
+        has_numbers = any(re.search(r"\d", name) for name in set(self.labels.values()))
+        return self.labels if is_plain and is_wanted and not has_numbers else {}
+
+    def as_a_class(self, folder: Folder, names: tuple[str, ...]) -> list[Advice]:
+        """How to say that one of the folders on the way to this one is a class."""
+        depth = folder.parts.index(names[0]) + 1 if names else len(folder.parts)
+        found = next(it for it in self._survey.folders() if it.parts == folder.parts[:depth])
+        pattern = self._pattern(found, "{label}/**")
+        return [Advice(f"If {quoted(found.name)} is a class", ["--layout", pattern])]
+
+    def _inside(self, folder: Folder) -> list[Folder]:
+        return list(filter(self._holds_photos, folder.folders))
+
+    def _below(self, folder: Folder) -> Iterator[Place]:
+        if folder.images:
+            yield Place(folder, None)
+        inside = self._inside(folder)
+        splits = [] if self._survey.manifest.split else [it for it in inside if it.names_its_split]
+        if splits:
+            yield from self._in_splits(inside, splits)
+        elif inside and self._only_wrap(folder, inside):
+            self._wrappers += inside
+            for wrapper in inside:
+                yield from self._below(wrapper)
+        else:
+            if len(inside) > 1 and (doubt := self._against_classes(inside)):
+                self.label_doubts.append(doubt)
+            yield from (Place(it, it.name) for it in inside)
+
+    def _only_wrap(self, parent: Folder, inside: list[Folder]) -> bool:
+        if len(inside) > 1:
+            return all(names.holds_images(it.name) for it in inside)
+        (only,) = inside
+        is_namesake = bool(parent.parts) and only.name == parent.name
+        is_no_class = bool(only.split and _NO_CLASS.fullmatch(only.name))
+        says_its_split = bool(only.split) and usual_name(only.name) == usual_name(only.split)
+        says_its_split &= only.name != "train" or only.split == "train"
+        return (
+            not only.images
+            or names.says_nothing(only.name)
+            or is_namesake
+            or is_no_class
+            or says_its_split
+        )
+
+    def _in_splits(self, inside: list[Folder], splits: list[Folder]) -> Iterator[Place]:
+        rests = {it: named.rest if (named := split_in(it.name)) else "" for it in splits}
+        are_classes = len({rest.lower() for rest in rests.values() if rest}) > 1
+        if others := [it for it in inside if it not in splits]:
+            self.split_doubts.append(self._not_all_splits(splits, others[0]))
+        elif are_classes and any(map(self._inside, splits)):
+            why = f"{_some(splits)} name a split and something else, and hold folders too."
+            self.label_doubts.append(Doubt(why, self._by_depth(splits[0])))
+        for folder in inside:
+            if are_classes and rests.get(folder):
+                yield Place(folder, rests[folder])
+            else:
+                yield from self._below(folder)
+
+    def _not_all_splits(self, splits: list[Folder], other: Folder) -> Doubt:
+        named = [f"{it.split}={it.path}" for it in splits]
+        advice = [Advice("To read only the splits", manifests=named)]
+        if not any(map(self._inside, [*splits, other])):
+            pattern = self._pattern(other, "{label}/**")
+            advice.append(Advice("If they are all classes", ["--layout", pattern]))
+        why = f"{quoted(splits[0].name)} looks like a split, but {quoted(other.name)} does not."
+        return Doubt(why, advice)
+
+    def _against_classes(self, folders: list[Folder]) -> Doubt | None:
+        if why := _named_otherwise(folders):
+            return Doubt(why, self._by_depth(folders[0], has_deeper_classes=False))
+        deep = {it: self._inner_names(it) for it in folders if not it.images}
+        shared = set.intersection(*deep.values()) if len(deep) == len(folders) else set()
+        wordy = [it for it, inner in deep.items() if any(not _has_digit(name) for name in inner)]
+        if shared:
+            why = (
+                f"{_some(folders)} all hold a folder {quoted(min(shared))}, so they may be "
+                "domains, splits or versions, and not classes."
+            )
+        elif 2 * len(wordy) >= len(folders):
+            why = f"{_some(wordy)}: there are only folders there, and those may be the classes."
+        else:
+            return None
+        return Doubt(why, self._by_depth(next(iter(deep))))
+
+    def _inner_names(self, folder: Folder) -> set[str]:
+        """Those that could be classes. A class may hold its splits, or a folder called images."""
+        found = set()
+        for inner in self._inside(folder):
+            if inner.names_its_split or names.holds_images(inner.name) or inner.name == folder.name:
+                found |= self._inner_names(inner)
+            else:
+                found.add(inner.name)
+        return found
+
+    def _by_depth(self, folder: Folder, has_deeper_classes: bool = True) -> list[Advice]:
+        """The ways to say at which depth the classes are, if there are any."""
+        advice = []
+        deepest = next((it for it in folder.walk() if it.images), folder)
+        for example in dict.fromkeys([deepest if has_deeper_classes else folder, folder]):
+            pattern = self._pattern(example, "{label}/**")
+            advice.append(Advice(f"If {quoted(example.name)} is a class", ["--layout", pattern]))
+        no_labels = ["--label-column", "none"]
+        return [*advice, Advice("To store the images with no labels", no_labels)]
+
+    def _pattern(self, folder: Folder, end: str) -> str:
+        """A --layout for the folders above this one, and then `end`."""
+        pieces, above = [], self._survey.root
+        for name in folder.parts[:-1]:
+            inner = next(it for it in above.folders if it.name == name)
+            piece = "*"
+            if inner.names_its_split and not self._survey.manifest.split:
+                piece = _with_split_field(name, [it.name for it in self._inside(above)])
+            pieces.append(piece)
+            above = inner
+        return "/".join([*pieces, end])
+
+
+def _named_otherwise(folders: list[Folder]) -> str | None:
+    if part := next((it for it in folders if names.holds_images(it.name)), None):
+        other = next(it for it in folders if not names.holds_images(it.name))
+        return f"{quoted(part.name)} is no class, so {quoted(other.name)} may be none either."
+    if all(map(_is_a_numbered_part, folders)):
+        return f"{_some(folders)} are named like the parts of one set, and not like classes."
+    return None
+
+
+def _is_a_numbered_part(folder: Folder) -> bool:
+    is_archive = f"/{folder.name}." in folder.path and storage.ARCHIVE_SUFFIX.search(folder.path)
+    pattern = _NUMBERED_ARCHIVE if is_archive else _NUMBERED_PART
+    return bool(pattern.fullmatch(folder.name) or _NUMBERED_PART.fullmatch(folder.name))
+
+
+def _with_split_field(name: str, siblings: list[str]) -> str:
+    """seg_{split} for seg_train, if its siblings are named alike. Otherwise all is the split."""
+    named = split_in(name)
+    start = name.lower().rfind(named.word) if named else 0
+    before, after = name[:start], name[start + len(named.word) :] if named else ""
+    fits = all(it.startswith(before) and it.endswith(after) for it in siblings)
+    return f"{before}{{split}}{after}" if fits and not set(name) & set("{}*?") else "{split}"
+
+
+def _has_digit(name: str) -> bool:
+    return any(map(str.isdigit, name))
+
+
+def _some(folders: list[Folder]) -> str:
+    listed = [quoted(it.name) for it in folders[:3]]
+    return ", ".join(listed) + " and others" if len(folders) > 3 else " and ".join(listed)

@@ -1,0 +1,104 @@
+"""The start of any file as text, in which the names of images can be sought."""
+
+import io
+import itertools
+import lzma
+import tarfile
+import zipfile
+import zlib
+from bz2 import BZ2Decompressor
+from contextlib import suppress
+
+from beam_tfrec import storage
+from beam_tfrec.errors import UsageError
+from beam_tfrec.manifest.folders.survey import START_BYTES, Survey
+from beam_tfrec.manifest.packed.parquet_files import open_parquet
+
+_ROWS = 1_000
+_MEMBERS = 8
+
+
+def text_of(survey: Survey, path: str) -> str:
+    """Its first block, and its last, since a file may list its images after all else."""
+    start = survey.start_of(path)
+    if start.startswith(b"PAR1"):
+        return _parquet_rows(survey, path)
+    if start.startswith(b"PK\x03\x04"):
+        return _inside_a_zip(path)
+    if (plain := _decompressed(start)) is not start:
+        return _decoded(plain)
+    size = found.size if len(start) == START_BYTES and (found := storage.stat(path)) else 0
+    if size > START_BYTES and not storage.is_in_archive(path):
+        start += b"\n" + storage.read_range(path, max(START_BYTES, size - START_BYTES), START_BYTES)
+    return _decoded(start)
+
+
+def is_binary(survey: Survey, path: str) -> bool:
+    start = survey.start_of(path)
+    if start.startswith((b"PAR1", b"PK\x03\x04")):
+        return not path.lower().endswith((".xlsx", ".parquet"))
+    sample = _decompressed(start)[:4096]
+    is_wide_text = sample.startswith((b"\xff\xfe", b"\xfe\xff"))
+    return not is_wide_text and any(byte < 9 for byte in sample)
+
+
+def members_of(survey: Survey, archive: str) -> list[str]:
+    """Some of their names. A tar is not listed, since that takes reading all of it."""
+    found: list[str] = []
+    with suppress(tarfile.TarError, zipfile.BadZipFile, EOFError, ValueError, OSError):
+        if survey.start_of(archive).startswith(b"PK"):
+            with storage.open_read(archive) as file:
+                found = zipfile.ZipFile(file).namelist()
+        else:
+            start = _decompressed(storage.read_range(archive, 0, 16 * START_BYTES), 4 << 20)
+            with tarfile.open(fileobj=io.BytesIO(start), mode="r|") as tar:
+                for member in tar:
+                    found += [member.name] * member.isfile()
+    files = [name for name in found if not name.endswith("/") and "__MACOSX" not in name]
+    return files[:: len(files) // _ROWS + 1]
+
+
+def _decoded(data: bytes) -> str:
+    # Without its zeros, UTF-16 is near enough for finding names.
+    return data.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe").decode(errors="replace")
+
+
+def _decompressed(start: bytes, limit: int = START_BYTES) -> bytes:
+    with suppress(zlib.error, lzma.LZMAError, OSError):
+        if start.startswith(b"\x1f\x8b"):
+            return zlib.decompressobj(31).decompress(start, limit)
+        if start.startswith(b"\xfd7zXZ"):
+            return lzma.LZMADecompressor().decompress(start, limit)
+        if start.startswith(b"BZh"):
+            return BZ2Decompressor().decompress(start, limit)
+    return start
+
+
+def _parquet_rows(survey: Survey, path: str) -> str:
+    with suppress(UsageError), open_parquet(survey.manifest._replace(path=path)) as file:
+        columns = [it.name for it in file.schema_arrow if "binary" not in str(it.type)]
+        for batch in file.iter_batches(_ROWS, columns=columns, use_threads=False):
+            return "\n".join("\t".join(map(str, row.values())) for row in batch.to_pylist())
+    return ""
+
+
+def _inside_a_zip(path: str) -> str:
+    """Workbooks, NumPy's .npz and PyTorch's files are all zips."""
+    with suppress(Exception), storage.open_read(path) as file:
+        archive = zipfile.ZipFile(file)
+        members = archive.infolist()
+        if "xl/workbook.xml" in archive.namelist():
+            # Only a small one is opened as a workbook, which reads all of its strings.
+            if sum(it.file_size for it in members) < 16 << 20:
+                return _sheet_rows(file)
+            members.sort(key=lambda it: -it.file_size)
+        return "\n".join(_decoded(archive.open(it).read(START_BYTES)) for it in members[:_MEMBERS])
+    return ""
+
+
+def _sheet_rows(file: io.BufferedReader) -> str:
+    import openpyxl
+
+    sheets = openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets[:_MEMBERS]
+    rows = (row for it in sheets for row in itertools.islice(it.values, _ROWS))
+    return "\n".join("\t".join(str(it) for it in row[:100] if it is not None) for row in rows)

@@ -1,0 +1,285 @@
+"""Judges the files that a reading leaves: which of them speak of the images.
+
+Such a file shares an image's stem, names some images, or is data that cannot be shown to be
+harmless. A README, a licence, a notebook and a stray file do none of that.
+"""
+
+import functools
+import itertools
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+from beam_tfrec import storage
+from beam_tfrec.manifest import names
+from beam_tfrec.manifest.cells import IMAGE_EXTENSIONS, is_image_name, normal
+from beam_tfrec.manifest.folders import contents
+from beam_tfrec.manifest.folders.index import stem_of
+from beam_tfrec.manifest.folders.survey import Survey
+from beam_tfrec.manifest.folders.tree import Folder, extension_of
+from beam_tfrec.storage import paths
+
+BY_STEM, BY_CONTENT, AS_DATA = "stem", "content", "data"
+
+# Files of one kind at one depth are judged together if there are more than this.
+_MOST_JUDGED_ALONE = 60
+_MOST_LINES = 2_000
+_MOST_WORDS_IN_A_NAME = 3
+_ALWAYS_DATA = re.compile(rb"MATLAB \d|\0\0\x08[\x01-\x03]\0")
+_MEDIA = re.compile(r"\.(?:mp[34]|mov|avi|mkv|webm|wav|m4a|exe|dll|so|ttf|otf|ico|lnk|swp)")
+_CELL_END = re.compile(r"""[\t\r\n,;|"'<>=:\[\]{}\x00-\x1f\ufffd]""")
+_COLUMN_END = re.compile(r"""[\s,;|:"']+""")
+_IMAGE_NAME = re.compile(
+    rf"(?<![\w.+()-])[\w.+()-]{{1,200}}?\.(?:{IMAGE_EXTENSIONS})(?![a-z]{{2}})", re.IGNORECASE
+)
+_NUMBER = re.compile(r"(?<![\w.])-?\d+(?:\.\d+)?(?:[eE][+-]?\d+)?(?![\w.])")
+_NUMBERED_STEM = re.compile(r"(.*?)(\d+)(\D*)")
+_ID_OF_AN_IMAGE = re.compile(
+    r"(?:image|img|frame|photo|picture|file)[_ ]?(?:id|index|idx|no|num|number|name)?"
+    r"""["']?\s*[:=>]\s*["']?(\d+)\b""",
+    re.I,
+)
+_CHECKSUM = re.compile(r"[0-9a-f]{32,128} [ *]?\S.*|\w+ \(.*\) = [0-9a-f]{32,128}")
+
+
+class Evidence(NamedTuple):
+    kind: str
+    why: str
+    """It follows the name of the file."""
+
+
+class Judge:
+    def __init__(self, survey: Survey) -> None:
+        self._survey = survey
+        self.about = functools.cache(self._about)
+        """What one file says of the images, if anything, given whether they have labels."""
+
+    def speaking(self, explained: Collection[str], has_labels: bool) -> dict[str, Evidence]:
+        groups: dict[tuple[int, str], list[str]] = defaultdict(list)
+        for folder in self._survey.folders():
+            for kind in folder.others:
+                left = (it for it in folder.files(kind) if it not in explained)
+                groups[len(folder.parts), kind] += left
+        found: dict[str, Evidence] = {}
+        for files in groups.values():
+            found |= self._speaking_among(files, has_labels)
+        return found
+
+    def _speaking_among(self, files: list[str], has_labels: bool) -> dict[str, Evidence]:
+        if len(files) <= _MOST_JUDGED_ALONE:
+            found = {path: it for path in files if (it := self.about(path, has_labels))}
+            return found or self._as_a_series(files)
+        named_alike = (it for it in files if self._image_named_like(it))
+        sample = [*itertools.islice(named_alike, 20), *files[:: len(files) // 20 + 1]]
+        evidence = next(filter(None, (self.about(it, has_labels) for it in sample)), None)
+        if evidence:
+            return {it: evidence for it in files if not names.is_about_the_dataset(paths.name(it))}
+        return self._as_a_series(files)
+
+    def _as_a_series(self, files: list[str]) -> dict[str, Evidence]:
+        """Files that say nothing one by one, but of which there is one for each image."""
+        files = [it for it in files if not names.is_about_the_dataset(paths.name(it))]
+        images = self._survey.root.images_below
+        if len(files) < 2 or not any(map(self._survey.start_of, files[:20])):
+            return {}
+        sample = files[:: len(files) // 200 + 1]
+        numbered = [_NUMBERED_STEM.fullmatch(names.stem(paths.name(it))) for it in sample]
+        alike = sum(bool(it and self._with_number(it[2])) for it in numbered)
+        is_most = 2 * len(files) >= min(images, 20)
+        if is_most and 2 * sum(bool(self._image_named_like(it)) for it in sample) > len(sample):
+            return dict.fromkeys(files, Evidence(BY_STEM, "is named like an image"))
+        if names.is_document(paths.name(files[0])):
+            return {}
+        if is_most and 2 * alike > len(sample):
+            return dict.fromkeys(files, Evidence(BY_STEM, "is numbered as the images are"))
+        folders = [self._folder_of(it) for it in sample]
+        if is_most and all(it.images_below == 1 for it in folders) and len(set(folders)) > 1:
+            return dict.fromkeys(files, Evidence(BY_STEM, "lies alone with one image"))
+        return {}
+
+    def _about(self, path: str, has_labels: bool) -> Evidence | None:
+        survey, name = self._survey, paths.name(path)
+        if names.is_document(name) or names.is_an_example(name):
+            return None
+        if not (start := survey.start_of(path)):
+            return None
+        if storage.is_archive(path):
+            return self._about_an_archive(path)
+        if image := self._image_named_like(path):
+            return Evidence(BY_STEM, f"is named like the image {image}")
+        if _MEDIA.fullmatch(extension_of(name)):
+            return None
+        text, is_binary = contents.text_of(survey, path), contents.is_binary(survey, path)
+        lines = [line for line in text.splitlines()[:_MOST_LINES] if line.strip()]
+        if lines and all(map(_CHECKSUM.fullmatch, lines[:20])):
+            return None
+        phrases = _phrases_in(text)
+        named = self._image_named_in(text, phrases) or self._stem_listed_in(text, phrases)
+        if not (named or is_binary):
+            named = self._number_listed_in(text, lines, has_labels) or self._every_number_in(text)
+        if named:
+            return Evidence(BY_CONTENT, f"names the image {named}")
+        why = self._as_data(path, start, lines, is_binary, has_labels)
+        return Evidence(AS_DATA, why) if why else None
+
+    def _about_an_archive(self, path: str) -> Evidence | None:
+        """One that has been unpacked here is only a copy."""
+        folder, index = self._folder_of(path), self._survey.index
+        members = [paths.name(it) for it in contents.members_of(self._survey, path)]
+        present = {paths.name(it) for it in self._survey.files()}
+        for name in members:
+            if names.is_hidden(name) or names.is_document(name) or name in present:
+                continue
+            if not is_image_name(name):
+                is_a_label = names.mentions_annotations(f"{name} {paths.name(path)}")
+                if is_a_label or self._image_named_like(folder.file(name)):
+                    return Evidence(AS_DATA, f"holds {name}, which is not unpacked")
+            elif not any(it.name == name for it in index.with_stem(stem_of(name))[:100]):
+                return Evidence(AS_DATA, f"holds other images, such as {name}")
+        return None
+
+    def _as_data(
+        self, path: str, start: bytes, lines: list[str], is_binary: bool, has_labels: bool
+    ) -> str | None:
+        """For a file that names no image. Labels may come in the order of the images."""
+        folder, relative = self._folder_of(path), self._survey.relative(path)
+        is_hinted = names.mentions_annotations(" ".join(relative.split("/")[-2:]))
+        if _ALWAYS_DATA.match(start) or (is_binary and (is_hinted or not has_labels)):
+            return "holds data in a format that is not read"
+        if is_binary or not lines:
+            return None
+        counts = [len(_NUMBER.findall(line[:1000])) for line in lines[:200]]
+        has_coordinates = 2 * sum(count >= 4 for count in counts) >= len(counts)
+        is_of_a_folder = names.stem(paths.name(path)) in self._survey.index.folder_names
+        if has_coordinates and (is_hinted or is_of_a_folder or not has_labels):
+            return "holds rows of numbers, which may be boxes or points"
+        sizes = {len(it.images) for it in self._near(folder)} | {self._survey.root.images_below}
+        is_as_long = bool({len(lines), len(lines) - 1} & sizes - {0, 1})
+        words = {word for line in lines for word in _COLUMN_END.split(line)}
+        lists_classes = (
+            has_labels
+            and len(set(lines)) == len(lines)
+            and (
+                words & self._survey.index.folder_names.keys()
+                or not self._survey.index.folder_names
+            )
+        )
+        if is_as_long and not lists_classes and (is_hinted or not has_labels):
+            is_prose = sum(map(len, map(str.split, lines))) > 4 * len(lines) and not is_hinted
+            return None if is_prose else "has a line for each image"
+        return "is named like a file of labels" if is_hinted and not has_labels else None
+
+    def _near(self, folder: Folder) -> Iterator[Folder]:
+        parent = self._survey.folder_at(paths.parent(folder.path))
+        return itertools.chain([folder], folder.folders, parent.folders if parent else ())
+
+    def _folder_of(self, path: str) -> Folder:
+        return self._survey.folder_at(paths.parent(path)) or self._survey.root
+
+    def _first_with(self, stem: str) -> str | None:
+        index = self._survey.index
+        return index.with_stem(stem)[0].name if stem and index.count(stem) else None
+
+    def _image_named_like(self, path: str) -> str | None:
+        """a.txt, a.jpg.json, gt_a1.txt and a1_boxes.txt all go with their image."""
+        name = normal(paths.name(path))
+        whole = [name, names.stem(name), stem_of(names.stem(name)), name.partition(".")[0]]
+        if found := next(filter(self._survey.index.count, whole), None):
+            return self._first_with(found)
+        words = re.split(r"([_\-. ])", names.stem(name))[:40]
+        for first, end in itertools.combinations(range(0, len(words) + 2, 2), 2):
+            part = "".join(words[first : end - 1])
+            rest = "".join([*words[:first], " ", *words[end:]])
+            if self._survey.index.count(part) and (
+                _is_distinctive(part) or names.mentions_annotations(rest)
+            ):
+                return self._first_with(part)
+        return None
+
+    def _image_named_in(self, text: str, phrases: set[str]) -> str | None:
+        """By its whole name, or by a stem that could be nothing else."""
+        # In a binary file, the byte before a name may be any letter.
+        glued = {name[cut:] for name in _IMAGE_NAME.findall(text) for cut in (0, "\ufffd" in text)}
+        stems = (stem_of(it) for it in phrases | glued if is_image_name(it) or _is_distinctive(it))
+        return self._first_with(min(filter(self._survey.index.count, stems), default=""))
+
+    def _stem_listed_in(self, text: str, phrases: set[str]) -> str | None:
+        """Stems such as "a" and "rose" are words too, so it takes several."""
+        index = self._survey.index
+        cells = {_last_part(it) for it in _CELL_END.split(text)}
+        cells |= {_last_part(line.split()[0]) for line in text.splitlines() if line.strip()}
+        found = [
+            it
+            for it in phrases - index.folder_names.keys()
+            if (len(it) > 3 or it in cells) and not it.isdecimal() and index.count(it)
+        ]
+        is_enough = len(cells.intersection(found)) >= min(2, len(index) or 2)
+        is_enough |= len(found) > 1 and 2 * len(found) >= min(len(index), 20)
+        return self._first_with(min(found)) if is_enough else None
+
+    def _every_number_in(self, text: str) -> str | None:
+        """A file of numbers, among which is that of nearly every image."""
+        numbers, images = _NUMBER.findall(text), len(self._survey.index)
+        whole = {it for it in numbers if it.isdecimal() and len(it) < 30}
+        found = set(filter(None, map(self._with_number, whole)))
+        is_complete = len(found) >= 0.9 * min(images, 200) and len(numbers) >= 5 * len(found)
+        return self._first_with(min(found)) if found and is_complete else None
+
+    def _number_listed_in(self, text: str, lines: list[str], has_labels: bool) -> str | None:
+        """Any table has small numbers. A column of ids is one that nearly all name images."""
+        index = self._survey.index
+        rows = [_COLUMN_END.split(line.strip(" \t\"'")[:200]) for line in lines]
+        columns = [[row[i] for row in rows if len(row) > i] for i in range(3)]
+        columns.append(re.findall(r'"(\d+)"\s*:', text))
+        stated = _ID_OF_AN_IMAGE.findall(text)[:_MOST_LINES]
+        in_paths = [_last_part(it) for it in columns[0] if "/" in it]
+        for place, column in enumerate([*columns, stated, in_paths]):
+            stems = [self._with_number(it) for it in column if it.isdecimal() and len(it) < 30]
+            found = set(filter(None, stems))
+            if not found or sum(map(bool, stems)) < 0.8 * (len(column) - 1):
+                continue
+            is_sure = column is stated or column is in_paths
+            is_padded = any(len(it) > 2 and it[0] == "0" and index.count(it) for it in column)
+            # Beside classes, only a row for each image tells ids from any other numbers.
+            is_complete = len(found) >= 0.9 * min(len(index), _MOST_LINES // 2)
+            if is_sure or is_padded or is_complete:
+                return self._first_with(min(found))
+            if not has_labels and len(found) > 1 and (place == 0 or len(found) >= len(stems)):
+                return self._first_with(min(found))
+        return None
+
+    def _with_number(self, number: str) -> str | None:
+        """The stem of an image that has this number, however it is padded or prefixed."""
+        stems = (f"{start}{int(number):0{size}}{end}" for start, size, end in self._numberings)
+        return next(filter(self._survey.index.count, itertools.chain([number], stems)), None)
+
+    @functools.cached_property
+    def _numberings(self) -> list[tuple[str, int, str]]:
+        folders = self._survey.index.folders
+        sample = (name for it in folders[:: len(folders) // 20 + 1] for name in it.images.spread(5))
+        found = filter(None, (_NUMBERED_STEM.fullmatch(stem_of(name)) for name in sample))
+        forms = Counter((it[1], len(it[2]) * (it[2][0] == "0"), it[3]) for it in found)
+        return [form for form, _ in forms.most_common(4)]
+
+
+def _phrases_in(text: str) -> set[str]:
+    """All that could be the name of a file: each cell, and each run of a few words in one."""
+    cells = {it.strip() for it in _CELL_END.split(text)}
+    runs = {
+        " ".join(words[first : first + size])
+        for words in map(str.split, cells)
+        for size in range(1, _MOST_WORDS_IN_A_NAME + 1)
+        for first in range(len(words) - size + 1)
+    }
+    return {_last_part(it) for it in cells | runs if 0 < len(it) < 1000}
+
+
+def _last_part(text: str) -> str:
+    return normal(text.strip().replace("\\", "/").rpartition("/")[2])
+
+
+def _is_distinctive(stem: str) -> bool:
+    """Unlike "1", "2020" or "cat", it does not turn up in a file by chance."""
+    digits = sum(map(str.isdigit, stem))
+    return digits >= 6 or (0 < digits < len(stem) and len(stem) >= 4 and stem[0] != "-")

@@ -1,0 +1,295 @@
+"""A folder whose paths say all that there is: splits, classes, and masks that mirror the images.
+
+It is read as a table with a row for each image, so that options and joins can name its columns.
+"""
+
+import dataclasses
+import functools
+import itertools
+import pickle
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from isal import isal_zlib
+
+from beam_tfrec.errors import Advice, quoted
+from beam_tfrec.manifest import names
+from beam_tfrec.manifest.cells import Cell, normal
+from beam_tfrec.manifest.folders import class_lists, mirrors
+from beam_tfrec.manifest.folders.classes import ClassTree
+from beam_tfrec.manifest.folders.evidence import Judge
+from beam_tfrec.manifest.folders.masks import Masks, glob_of, masks_of
+from beam_tfrec.manifest.folders.reading import (
+    IMAGE,
+    MASK,
+    PASSED_OVER,
+    Doubt,
+    Ledger,
+    Reading,
+)
+from beam_tfrec.manifest.folders.survey import Survey
+from beam_tfrec.manifest.folders.tree import Folder
+from beam_tfrec.manifest.parts import Batch, Manifest, ManifestNotes, Part
+from beam_tfrec.manifest.paths import ExactPath, fill, resolve_path
+from beam_tfrec.manifest.tables.chooser import ColumnChooser
+from beam_tfrec.manifest.tables.columns import ColumnMap
+from beam_tfrec.manifest.tables.rows import RowMaker
+from beam_tfrec.model import Finding, Origin
+from beam_tfrec.model.problems import FINDING_EXAMPLES
+from beam_tfrec.model.splits import short_name
+from beam_tfrec.options import Options
+from beam_tfrec.options.layout import Layout
+from beam_tfrec.storage import paths
+
+_OWN_COLUMNS = ["path", "label", "split", "name", "stem", "folder"]
+_IMAGES_IN_A_PART = 2_500
+_WORD_AND_NUMBER = re.compile(r"([A-Za-z][A-Za-z_ -]*?)[._ -]+\(?\d+\)?\.\w+")
+_OF_A_CAMERA = re.compile(
+    r"(?i)img|image|dsc\w?|pxl|photo|pic|frame|scan|screenshot|train|test|val"
+)
+
+_Listed = tuple[str | None, ...]
+"""An image's path, label, split and folder, then its mask or the columns of --layout."""
+
+
+class ImagesPart(NamedTuple):
+    manifest: Manifest
+    columns: ColumnMap
+    number: int
+    listed: bytes
+    """Compressed, since a runner may hold all the parts of a folder at once."""
+    has_masks: bool
+
+    def parse(self, options: Options) -> Iterator[Batch]:
+        manifest, batch = self.manifest, Batch()
+        maker = RowMaker(manifest, self.columns, options)
+        for place, listed in enumerate(pickle.loads(isal_zlib.decompress(self.listed))):
+            origin = Origin(manifest.path, None, (manifest.number, self.number, place))
+            maker.add(batch, _cells_of(listed, self.has_masks), origin)
+        yield batch
+
+
+def _cells_of(listed: _Listed, has_masks: bool) -> list[Cell]:
+    path, label, split, folder, *more = listed
+    name = paths.name(path or "")
+    if has_masks and more[0]:
+        more[0] = ExactPath(more[0])
+    return [ExactPath(path), label, split, name, name.rpartition(".")[0] or name, folder, *more]
+
+
+class _Table(NamedTuple):
+    form: str
+    rows: Callable[[Ledger], Iterator[_Listed]]
+    more_columns: tuple[str, ...] = ()
+    has_splits: bool = False
+    has_labels: bool = False
+    has_masks: bool = False
+    notes: Callable[[Ledger], ManifestNotes] = lambda _: ManifestNotes()
+
+
+def read(survey: Survey, judge: Judge) -> Reading:
+    options = survey.options
+    claims: dict[str, str] = {}
+    if layout := options.tables.layout:
+        table, doubts = _by_layout(survey, layout), list[Doubt]()
+    elif masks_of(survey).files and not options.tables.mask_template:
+        table, doubts = _with_masks(survey, masks_of(survey), claims)
+    else:
+        table, doubts = _by_classes(survey)
+    is_given = options.tables.join or options.tables.label_pattern or options.tables.mask_template
+    has_labels = table.has_labels or table.has_masks or bool(is_given)
+    has_labels |= options.columns.label_column is not None or not survey.root.images_below
+    return Reading(table.form, claims, functools.partial(_parts, survey, table), doubts, has_labels)
+
+
+def _by_layout(survey: Survey, layout: Layout) -> _Table:
+    own = ("label", "split", "folder")
+    more = tuple(name for name in layout.columns if name not in own)
+
+    def rows(ledger: Ledger) -> Iterator[_Listed]:
+        ledger.take_the_rest(PASSED_OVER)
+        first, count = None, 0
+        for folder, name in survey.root.images_in_order():
+            relative = "/".join([*folder.parts, name])
+            first = first or relative
+            if found := layout.pattern.fullmatch(normal(relative)):
+                ledger.take_path(path := folder.file(name))
+                count, cells = count + 1, found.groupdict()
+                split = cells.get("split") and short_name(cells["split"])
+                place = cells.get("folder", folder.name)
+                yield path, cells.get("label"), split, place, *(cells[it] for it in more)
+        if first and not count:
+            raise survey.manifest.error(
+                None, f"--layout {quoted(layout.text)} matches no image. One is {quoted(first)}."
+            )
+
+    has_labels = any(name not in ("split", "id") for name in layout.columns)
+    return _Table("the paths of --layout", rows, more, "split" in layout.columns, has_labels)
+
+
+def _by_classes(survey: Survey) -> tuple[_Table, list[Doubt]]:
+    options, masks = survey.options, masks_of(survey)
+    tree = ClassTree(survey, masks.holds_photos)
+    keeps_splits = not survey.manifest.split
+
+    def rows(ledger: Ledger) -> Iterator[_Listed]:
+        ledger.take_the_rest(IMAGE)
+        for top, label in tree.places:
+            images = top.images_in_order() if label else zip(itertools.repeat(top), top.images)
+            for folder, name in images:
+                split = folder.split if keeps_splits else None
+                yield f"{folder.path}/{name}", label, split, label or folder.name
+
+    is_given = options.tables.join or options.tables.label_pattern or options.columns.label_column
+    doubts = tree.split_doubts + ([] if is_given else tree.label_doubts)
+    if not options.tables.mask_template:
+        doubts = [*_on_mirrors(survey, tree), *masks.doubts, *doubts]
+    has_splits = keeps_splits and any(it.split for it in survey.folders())
+    form = "folders of " + ("splits and " * has_splits) + ("classes" if tree.labels else "images")
+    notes = functools.partial(_on_labels_in_names, survey, bool(is_given or tree.is_labelled))
+    return _Table(form, rows, (), has_splits, tree.is_labelled, notes=notes), doubts
+
+
+def _with_masks(survey: Survey, masks: Masks, claims: dict[str, str]) -> tuple[_Table, list[Doubt]]:
+    tree = ClassTree(survey, masks.holds_photos)
+    lie_beside = any(paths.parent(photo) == mask.folder.path for photo, mask in masks.of.items())
+    is_unmasked = not masks.of and not any(it.mirror.folders for it in masks.relations)
+    labels = tree.plain_labels() if lie_beside or is_unmasked else {}
+    if all(it.images_below <= 2 for it in labels) and any(
+        it.photo.prefix for it in masks.relations
+    ):
+        labels = {}
+    masked = {paths.parent(photo) for photo in masks.of}
+    listed = class_lists.for_masks(survey)
+    claims |= listed.claims | dict.fromkeys(masks.companions(), PASSED_OVER)
+    lacking: list[str] = []
+
+    def is_read(folder: Folder) -> bool:
+        """A folder with no mask at all is a split or a class, or else something other."""
+        if folder.path in masked or not masked:
+            return True
+        parent = survey.folder_at(paths.parent(folder.path))
+        is_beside_photos = parent and any(
+            it.path in masked and names.holds_images(it.name) for it in parent.folders
+        )
+        return bool(folder.split or folder in labels) and not is_beside_photos
+
+    def rows(ledger: Ledger) -> Iterator[_Listed]:
+        lacking.clear()
+        read = {it for it in survey.folders() if it.images and is_read(it)}
+        for folder, name in survey.root.images_in_order():
+            if folder in read and (path := folder.file(name)) not in masks.files:
+                ledger.take_path(path)
+                mask = masks.of.get(path)
+                if masks.of and not mask and (folder.path in masked or not folder.split):
+                    lacking.append(path)
+                split = None if survey.manifest.split else folder.split
+                yield path, labels.get(folder), split, folder.name, mask and mask.path
+
+    def notes(ledger: Ledger) -> ManifestNotes:
+        found = masks.account(ledger)
+        found.merge(listed.notes)
+        found.unused_columns |= {"polygons"} if PASSED_OVER in claims.values() else set()
+        if lacking:
+            message = f"{survey.root.path}: some images have no mask of the same name."
+            examples = list(map(survey.relative, lacking[:FINDING_EXAMPLES]))
+            found.findings.append(Finding("unused_data", message, len(lacking), examples))
+        return found
+
+    doubts = [*masks.doubts, *_on_mirrors(survey, tree), *tree.split_doubts]
+    return _Table("images and their masks", rows, ("mask",), True, False, True, notes), doubts
+
+
+def _on_mirrors(survey: Survey, tree: ClassTree) -> Iterator[Doubt]:
+    """Within a class, a copy beside each photo is only one more photo of the class."""
+    for photo, mirror, example, kind in masks_of(survey).relations:
+        is_beside = photo.folders == mirror.folders
+        if kind == mirrors.MASKS or (kind == mirrors.SCENES and is_beside and tree.is_labelled):
+            continue
+        ours, theirs = map(survey.relative, example)
+        globs = sorted({glob_of(it.mirror) for it in masks_of(survey).relations if it.kind == kind})
+        advice = [Advice(f"To leave out those like {theirs}", ignores=globs)]
+        if kind == mirrors.PERHAPS_MASKS:
+            advice.insert(0, Advice("If they are masks", ["--mask-column", mirror.name]))
+        elif kind == mirrors.SCENES and photo.text.strip():
+            advice.append(Advice(f"To leave out those like {ours}", ignores=[glob_of(photo)]))
+        if not is_beside and (folder := survey.folder_at(paths.parent(example[1]))):
+            advice += tree.as_a_class(folder, mirror.folders[:1])
+        why = (
+            f"{theirs} goes with {ours}, and others likewise. They seem to be {kind}. To store "
+            "both in one record, list the pairs in a table, and give --path-column A,B."
+        )
+        yield Doubt(why, advice)
+
+
+def _on_labels_in_names(survey: Survey, has_labels: bool, ledger: Ledger) -> ManifestNotes:
+    """As in cat.1.jpg and dog.1.jpg. Holiday photos are named so too, so it is only a finding."""
+    for folder in () if has_labels else itertools.islice(survey.folders(), 20):
+        sample = folder.images.spread(200)
+        found = filter(None, map(_WORD_AND_NUMBER.fullmatch, sample))
+        words = Counter(it[1] for it in found if not _OF_A_CAMERA.fullmatch(it[1]))
+        if len(words) > 1 and words.total() >= max(0.9 * len(sample), 2 * len(words)):
+            message = (
+                f"{survey.root.path}: names such as {quoted(sample[0])} may hold labels. To store "
+                r"them, give --label-pattern '([^/]+?)[._ -]+\(?\d+\)?\.\w+$'. If there are none, "
+                "give --label-column none."
+            )
+            examples = sorted(words)[:FINDING_EXAMPLES]
+            return ManifestNotes(findings=[Finding("unused_data", message, len(words), examples)])
+    return ManifestNotes()
+
+
+def _parts(survey: Survey, table: _Table, ledger: Ledger) -> Iterator[Part]:
+    manifest, columns, meaning, notes = _choose_columns(survey, table)
+    rows = table.rows(ledger)
+    if meaning.mask_template and not columns.awaits_join:
+        manifest, rows = _without_templated_masks(survey, manifest, meaning, list(rows), ledger)
+    yield Batch([], notes)
+    for number in itertools.count():
+        if not (some := list(itertools.islice(rows, _IMAGES_IN_A_PART))):
+            break
+        listed = isal_zlib.compress(pickle.dumps(some), 1)
+        yield ImagesPart(manifest, columns, number, listed, table.has_masks)
+    yield Batch([], table.notes(ledger))
+
+
+def _choose_columns(
+    survey: Survey, table: _Table
+) -> tuple[Manifest, ColumnMap, ColumnMap, ManifestNotes]:
+    """What is read of each row, and what that means after any join."""
+    manifest, options = survey.manifest, survey.options
+    # A column of --layout takes the place of ours of the same name.
+    own = ["" if name in table.more_columns else name for name in _OWN_COLUMNS]
+    if manifest.joined:
+        # A joined table's own label and split come first.
+        own[1] = "folder label"
+        own[2] = "split" if table.has_splits or manifest.split else "no split"
+    if table.has_masks and options.kinds.mask_column != "none":
+        kinds = dataclasses.replace(options.kinds, mask_column="mask")
+        options = dataclasses.replace(options, kinds=kinds)
+    listed = [*own, *table.more_columns]
+    manifest = manifest._replace(made_up_columns=len(listed), label_column=1)
+    if {"class", "category"} & set(table.more_columns) and not manifest.joined:
+        listed[1] = ""
+    chooser = ColumnChooser(manifest, options, ColumnMap(listed, True), [["a.jpg"]])
+    columns = chooser.choose(table.form)
+    joined = chooser.notes.joins.get((manifest.path, manifest.number))
+    return manifest, columns, joined.columns if joined else columns, chooser.notes
+
+
+def _without_templated_masks(
+    survey: Survey, manifest: Manifest, columns: ColumnMap, rows: list[_Listed], ledger: Ledger
+) -> tuple[Manifest, Iterator[_Listed]]:
+    """The files that --mask-template names are no samples. It may start above the folder."""
+    texts = [fill(columns.mask_template, _cells_of(row, False), None) for row in rows]
+    root, image_root = survey.root.path, survey.options.columns.image_root
+    bases = [image_root] if image_root else [root, paths.parent(root)]
+    found = [{survey.index.at(resolve_path(it, base)) for it in texts} - {None} for base in bases]
+    masks = max(found, key=len)
+    base = bases[found.index(masks)] if masks else bases[-1]
+    for image in filter(None, masks):
+        ledger.take(image, MASK)
+    taken = {image.path for image in masks if image}
+    return manifest._replace(base=base), (row for row in rows if row[0] not in taken)

@@ -1,0 +1,195 @@
+"""Pascal VOC: a folder, one of its lists in ImageSets, or lone XML files."""
+
+import functools
+import re
+from collections.abc import Iterator
+
+from beam_tfrec.errors import Advice
+from beam_tfrec.manifest import names
+from beam_tfrec.manifest.folders import class_lists, exports, sidecar_files
+from beam_tfrec.manifest.folders.evidence import Judge
+from beam_tfrec.manifest.folders.index import Image, stem_of
+from beam_tfrec.manifest.folders.reading import MASK, PASSED_OVER, Doubt, Ledger, Reading
+from beam_tfrec.manifest.folders.sidecar_files import Members, Pairing
+from beam_tfrec.manifest.folders.split_folders import is_for_testing
+from beam_tfrec.manifest.folders.survey import Survey
+from beam_tfrec.manifest.folders.tree import Folder
+from beam_tfrec.manifest.objects import rules
+from beam_tfrec.manifest.objects.sidecars import Sidecar, image_folders_near, parts_of
+from beam_tfrec.manifest.objects.voc import VocReader
+from beam_tfrec.manifest.opened import OpenManifest
+from beam_tfrec.manifest.parts import Batch, ManifestNotes, Part
+from beam_tfrec.model import Finding
+from beam_tfrec.model.problems import FINDING_EXAMPLES
+from beam_tfrec.model.splits import split_of_folder
+from beam_tfrec.storage import paths
+
+_START = re.compile(rb"<annotation[\s>/]", re.IGNORECASE)
+_FILENAME = re.compile(rb"<filename>\s*([^<]*?)\s*<")
+_LIST = re.compile(r"(.*)/ImageSets/(?:Main|Segmentation)/[^/]+\.txt")
+_YEAR = re.compile(r"VOC\d{4}")
+_CLASS_MASKS = ("segmentationclass", "segmentationclasspng")
+_INSTANCE_MASKS = "segmentationobject"
+
+
+def recognises(opened: OpenManifest) -> bool:
+    manifest = opened.manifest
+    if _LIST.fullmatch(manifest.path):
+        return bool(opened.options.objects.stored) and not rules.table_options(opened.options)
+    if not manifest.path.lower().endswith(".xml"):
+        return False
+    # Among many, a damaged one must become a reject, and not stop the build.
+    return not manifest.is_alone or bool(_START.search(opened.first_text.encode()))
+
+
+def scan(opened: OpenManifest) -> Iterator[Part]:
+    manifest, options = opened.manifest, opened.options
+    if listed := _LIST.fullmatch(manifest.path):
+        yield from _of_one_list(opened, Survey(manifest._replace(path=listed[1]), options))
+        return
+    rules.check_options(manifest, options, "Pascal VOC")
+    root = options.columns.image_root
+    reader = VocReader(manifest, [root] if root else image_folders_near(manifest.path))
+    yield Batch([], ManifestNotes(detected=[f"{paths.parent(manifest.path)}: Pascal VOC files"]))
+    yield from parts_of(manifest, reader, [Sidecar(manifest.path, None, manifest.split)])
+
+
+def read(survey: Survey, judge: Judge) -> Reading | None:
+    if not (export := _Export.of(survey)):
+        return None
+    doubts = []
+    if len(years := [it for it in survey.folders() if _YEAR.fullmatch(it.name) and it.parts]) > 1:
+        advice = [Advice(f"For {it.name}", manifests=[it.path]) for it in years]
+        doubts.append(Doubt("It holds several years of Pascal VOC. Give one, or each.", advice))
+    claims = export.members.claims | export.class_lists.claims
+    return Reading("Pascal VOC", claims, export.parts, doubts, has_objects=True)
+
+
+def _of_one_list(opened: OpenManifest, survey: Survey) -> Iterator[Part]:
+    manifest = opened.manifest
+    lines = opened.first_text.splitlines()[:100]
+    if lines and all(re.search(r"\s(?:-1|0|1)$", it.strip()) for it in lines if it.strip()):
+        raise manifest.error(
+            None, "this list says which images show one class. Give train.txt or val.txt."
+        )
+    if not (export := _Export.of(survey)):
+        raise manifest.error(None, f"{survey.root.path} has no XML files and no class masks.")
+    found = sidecar_files.images_in_list(
+        survey, manifest.path, manifest.split, sidecar_files.is_photo
+    )
+    files = export.pairing.files
+    sidecars, bare = [], []
+    for path, image in found:
+        sidecars.append(
+            Sidecar(image and files.get(image), image.path if image else path, manifest.split)
+        )
+        bare += [image.path] if image and export.needs_files and image not in files else []
+    if bare and not is_for_testing(
+        manifest.split or split_of_folder(names.stem(paths.name(manifest.path)))
+    ):
+        raise manifest.error(
+            None, f"{len(bare):,} of its images have no XML file, such as {bare[0]}."
+        )
+    if bare:
+        export.members.notes.merge(exports.on_withheld_annotations(survey, bare))
+    export.members.manifest = manifest
+    yield from export.parts_for(sidecars, Ledger(survey))
+
+
+class _Export:
+    def __init__(self, survey: Survey, pairing: Pairing | None, masks: list[Folder]) -> None:
+        self._survey, self._mask_folders = survey, masks
+        self._has_boxes = pairing is not None
+        # With no XML there are no boxes, so the class masks are what is meant.
+        self._wants_masks = bool(masks) and (
+            "semantic" in survey.options.objects.stored or not self._has_boxes
+        )
+        self.needs_files = self._has_boxes and "boxes" in survey.options.objects.stored
+        self.pairing = pairing or Pairing()
+        self.members = Members(survey, self.pairing, self._wants_masks)
+        self.class_lists = class_lists.for_masks(survey) if masks else class_lists.none()
+
+    @classmethod
+    def of(cls, survey: Survey) -> "_Export | None":
+        stated = functools.partial(_stated_image, survey)
+        pairing = sidecar_files.pair(survey, ".xml", _START.search, stated)
+        named = {it: it.name.lower() for it in survey.folders()}
+        masks = [it for it, name in named.items() if name in _CLASS_MASKS and it.images_below]
+        if pairing or (masks and "jpegimages" in named.values()):
+            return cls(survey, pairing, masks[:1])
+        return None
+
+    def parts(self, ledger: Ledger) -> Iterator[Part]:
+        masks = self._masks() if self._wants_masks else {}
+        sidecars = self.members.sidecars(ledger, False, () if self.needs_files else masks.keys())
+        manifest = self.members.manifest
+        for path in [] if self.members.lists else self.pairing.orphans:
+            folder = self._survey.folder_at(paths.parent(path)) or self._survey.root
+            split = rules.own_split(folder.split, manifest, self._survey.options)
+            sidecars.append(Sidecar(path, None, split))
+        if masks:
+            self._pass_over_photos_with_no_mask(masks, ledger)
+        yield from self.parts_for(sidecars, ledger)
+
+    def parts_for(self, sidecars: list[Sidecar], ledger: Ledger) -> Iterator[Part]:
+        survey, manifest, notes = self._survey, self.members.manifest, self.members.notes
+        rules.check_options(manifest, survey.options, "Pascal VOC")
+        notes.detected = [f"{manifest.path}: Pascal VOC"]
+        self._pass_over_masks(ledger, notes)
+        if self._wants_masks:
+            masks = {photo.path: mask for photo, mask in self._masks().items()}
+            found = [masks.get(it.image or "") for it in sidecars]
+            for mask in filter(None, found):
+                ledger.take(mask, MASK)
+            sidecars = [
+                it._replace(mask=mask and mask.path)
+                for it, mask in zip(sidecars, found, strict=True)
+            ]
+            notes.color_table = self.class_lists.notes.color_table
+        yield Batch([], notes)
+        folders = [it.path for it in survey.index.folders[:3]]
+        reader = VocReader(manifest, folders or [survey.root.path]) if self._has_boxes else None
+        yield from parts_of(manifest, reader, sidecars, self._wants_masks)
+
+    def _masks(self) -> dict[Image, Image]:
+        index = self._survey.index
+        return {
+            photo: mask
+            for folder in self._mask_folders[0].walk()
+            for mask in index.images_in(folder)
+            for photo in index.nearest(stem_of(mask.name), folder, sidecar_files.is_photo)[:1]
+        }
+
+    def _pass_over_photos_with_no_mask(self, masks: dict[Image, Image], ledger: Ledger) -> None:
+        """Pascal VOC has masks for a sixth of its photos, and only those serve for segmenting."""
+        folders = {photo.folder for photo in masks}
+        left = [it for folder in folders for it in ledger.left_in(folder) if it not in masks]
+        for image in left:
+            ledger.take(image, PASSED_OVER)
+        if left:
+            examples = sorted(self._survey.relative(it.path) for it in left)[:FINDING_EXAMPLES]
+            message = (
+                f"{len(left):,} image(s) have no mask, and are left out. One is {examples[0]}."
+            )
+            self.members.notes.findings.append(Finding("unused_data", message, len(left), examples))
+
+    def _pass_over_masks(self, ledger: Ledger, notes: ManifestNotes) -> None:
+        survey = self._survey
+        for top in survey.folders():
+            if top.name.lower() == _INSTANCE_MASKS:
+                advice = "For a mask of each object, export to COCO."
+            elif top in self._mask_folders:
+                advice = "" if self._wants_masks else "Add --annotations boxes,semantic."
+            else:
+                continue
+            for image in (it for folder in top.walk() for it in survey.index.images_in(folder)):
+                ledger.take(image, PASSED_OVER)
+            if advice:
+                notes.unused_columns.add(top.name)
+                message = f"The masks in {top.path} are not stored. {advice}"
+                notes.findings.append(Finding("unused_data", message, 1, [top.name]))
+
+
+def _stated_image(survey: Survey, path: str) -> str | None:
+    found = _FILENAME.search(survey.start_of(path).replace(b"\0", b""))
+    return found[1].decode(errors="replace") if found else None

@@ -1,0 +1,317 @@
+"""YOLO, as Ultralytics, Roboflow, CVAT and Darknet lay it out: a data.yaml, or a folder."""
+
+import functools
+import re
+from collections import Counter
+from collections.abc import Iterator
+
+from beam_tfrec import storage
+from beam_tfrec.errors import Advice, quoted
+from beam_tfrec.manifest import names
+from beam_tfrec.manifest.cells import normal
+from beam_tfrec.manifest.folders import exports, sidecar_files
+from beam_tfrec.manifest.folders.evidence import Judge
+from beam_tfrec.manifest.folders.reading import (
+    ANNOTATION,
+    CLASS_LIST,
+    PASSED_OVER,
+    TABLE,
+    Doubt,
+    Ledger,
+    Reading,
+)
+from beam_tfrec.manifest.folders.survey import Survey
+from beam_tfrec.manifest.objects import rules
+from beam_tfrec.manifest.objects.sidecars import Sidecar, parts_of
+from beam_tfrec.manifest.objects.yolo_labels import YoloReader
+from beam_tfrec.manifest.objects.yolo_yaml import Description, describe
+from beam_tfrec.manifest.opened import OpenManifest
+from beam_tfrec.manifest.parts import Batch, Manifest, ManifestNotes, Part
+from beam_tfrec.manifest.paths import resolve_path
+from beam_tfrec.manifest.text import lines_of, whole_text
+from beam_tfrec.model import Finding
+from beam_tfrec.model.problems import FINDING_EXAMPLES
+from beam_tfrec.model.splits import split_of_folder, usual_name
+from beam_tfrec.options import Options
+from beam_tfrec.options.objects import KeypointShape
+from beam_tfrec.storage import paths
+
+_YAML = (".yaml", ".yml")
+_KEYS = [
+    re.compile(rf"""(?:^|[\r{{,])\s*["']?(?:{it})["']?\s*:""", re.M | re.I)
+    for it in ("train|val(?:id(?:ation)?)?|test", "names|nc")
+]
+_ROW = re.compile(
+    rb"(?:\xef\xbb\xbf|\xff\xfe)?\s*\d+(?:\.0*)?"
+    rb"(?:[ \t]+-?[01]?(?:[.,]\d+(?:e-\d+)?|(?<=\d))){4}(?:\s|$)"
+)
+_NAME_FILES = ("classes.txt", "obj.names", "_darknet.labels", "classes.names")
+_MOST_YAML_FILES = 20
+
+
+def recognises(opened: OpenManifest) -> bool:
+    return opened.manifest.path.lower().endswith(_YAML)
+
+
+def scan(opened: OpenManifest) -> Iterator[Part]:
+    """A description that is given says outright what is meant, so nothing is judged beside it."""
+    manifest, options = opened.manifest, opened.options
+    described = _Described(manifest, manifest.path, options)
+    sources = [path for found in described.sources.values() for path in found]
+    survey = Survey(manifest._replace(path=_root_of(sources, options)), options)
+    yield from described.parts(survey, described.pair(survey), Ledger(survey))
+
+
+def _root_of(sources: list[str], options: Options) -> str:
+    """The folder that holds all of their images and labels."""
+    folders = []
+    for source in sources:
+        if storage.stat(source) and not storage.is_archive(source):
+            lines = filter(None, _lines(source, options))
+            home, prefixes = paths.parent(source), options.tables.replace_prefix
+            named = {paths.parent(resolve_path(line, home, prefixes)) for line in lines}
+            folders += list(filter(storage.is_folder, named)) or [home]
+        else:
+            folders.append(source)
+    above = [f"{it}/".rpartition("/images/")[0] or it for it in folders]
+    return paths.common_folder(above) or above[0]
+
+
+def read(survey: Survey, judge: Judge) -> Reading | None:
+    files = [it for it in list(survey.files(*_YAML))[:_MOST_YAML_FILES] if _describes(survey, it)]
+    pairing = sidecar_files.pair(survey, ".txt", _ROW.match)
+    has_folders = any(it.name.lower() in ("images", "labels") for it in survey.folders())
+    # A classifier's folders of splits and classes may come with a data.yaml too.
+    if not pairing and not (files and has_folders):
+        return None
+    caches = dict.fromkeys(survey.files(".cache"), PASSED_OVER)
+    if pairing and not files:
+        return _undescribed(survey, pairing, caches)
+    doubts = []
+    if len(files) > 1:
+        advice = [Advice(f"For {survey.relative(it)}", manifests=[it]) for it in files[:5]]
+        doubts.append(Doubt("Several YAML files describe it. Give one of them.", advice))
+    claims = caches | dict.fromkeys(files, CLASS_LIST) | (pairing.claims if pairing else {})
+    if doubts or not survey.options.objects.stored:
+        return Reading("YOLO", claims, lambda _: iter(()), doubts, has_objects=True)
+    described = _Described(exports.with_key_root(survey, files), files[0], survey.options)
+    sidecars = described.pair(survey)
+    claims |= {it.file: ANNOTATION for it in sidecars if it.file}
+    claims |= {it: TABLE for found in described.sources.values() for it in found}
+    parts = functools.partial(described.parts, survey, sidecars)
+    return Reading("YOLO", claims, parts, has_objects=True)
+
+
+def _describes(survey: Survey, path: str) -> bool:
+    start = storage.read_range(path, 0, 1 << 20).replace(b"\0", b"").decode("ascii", "ignore")
+    return all(key.search(start) for key in _KEYS)
+
+
+def _undescribed(survey: Survey, pairing: sidecar_files.Pairing, claims: dict[str, str]) -> Reading:
+    members, options = sidecar_files.Members(survey, pairing), survey.options
+    listed = [it for it in survey.files() if paths.name(it) in _NAME_FILES]
+    listed.sort(key=lambda it: (it.count("/"), _NAME_FILES.index(paths.name(it))))
+
+    def parts(ledger: Ledger) -> Iterator[Part]:
+        # The export's own file says what its numbers mean. --classes then only orders the names.
+        if not (file := next(iter(listed), options.labels.classes)):
+            raise survey.manifest.error(
+                None,
+                "these are YOLO's label files, but no data.yaml or classes.txt names their "
+                "classes. List the names in a file for --classes, or give --annotations none.",
+            )
+        classes = _names_in(members.manifest, file, options)
+        for other in listed[1:]:
+            if _names_in(members.manifest, other, options) != classes:
+                raise survey.manifest.error(None, f"{file} and {other} list different classes.")
+        sidecars = members.sidecars(ledger, bare_are_empty=True)
+        members.report_orphans("label file(s)")
+        shape = KeypointShape(0, 0) if options.objects.needs_outlines else None
+        reader = YoloReader(members.manifest, classes, options.objects.keypoint_shape or shape)
+        yield from _parts(survey.root.path, reader, sidecars, members.notes, options)
+
+    claims |= members.claims | dict.fromkeys(listed, CLASS_LIST)
+    return Reading("YOLO", claims, parts, has_objects=True)
+
+
+class _Described:
+    """An export with a data.yaml."""
+
+    def __init__(self, manifest: Manifest, file: str, options: Options) -> None:
+        self._manifest, self._file, self._options = manifest, file, options
+        rules.check_options(manifest, options, "YOLO")
+        self._description: Description = describe(
+            manifest._replace(path=file), whole_text(file, options)
+        )
+        self._notes = ManifestNotes(unused_columns=set(self._description.unread))
+        self.sources = {
+            split: [path for it in listed if (path := self._locate(split, it))]
+            for split, listed in self._description.sources.items()
+        }
+        """For each split, the folders and lists of images that are there."""
+
+    def pair(self, survey: Survey) -> list[Sidecar]:
+        labels, splits, sidecars = _LabelFiles(survey), dict[str, str](), []
+        for split, sources in self.sources.items():
+            listed = [it for source in sources for it in _images_in(survey, source, split)]
+            if listed and splits.keys() >= set(listed):
+                message = (
+                    f"{self._file}: {split} has only images of {splits[listed[0]]}, so it is left "
+                    "out."
+                )
+                self._notes.findings.append(Finding("unused_data", message, len(listed), [split]))
+                continue
+            splits |= dict.fromkeys(listed, split)
+            own = rules.own_split(split, self._manifest, self._options)
+            sidecars += [Sidecar(labels.take(image), image, own) for image in listed]
+        if strays := labels.left():
+            message = f"{len(strays):,} label file(s) belong to no image of any split."
+            message += f" One is {strays[0]}."
+            self._notes.findings.append(
+                Finding("unused_data", message, len(strays), strays[:FINDING_EXAMPLES])
+            )
+        return sidecars
+
+    def parts(self, survey: Survey, sidecars: list[Sidecar], ledger: Ledger) -> Iterator[Part]:
+        manifest, options, description = self._manifest, self._options, self._description
+        for sidecar in sidecars:
+            ledger.take_path(sidecar.image or "")
+        if isinstance(classes := description.names, str):
+            if not storage.stat(path := resolve_path(classes, paths.parent(self._file))):
+                raise manifest.error(
+                    None, f"names should be a list, and is no file: {quoted(classes)}."
+                )
+            classes = _names_in(manifest, path, options)
+        shape = options.objects.keypoint_shape or description.shape
+        reader = YoloReader(manifest, classes, shape, description.channels)
+        yield from _parts(self._file, reader, sidecars, self._notes, options)
+
+    def _locate(self, split: str, source: str) -> str | None:
+        """`path` is often another machine's, and Roboflow's sources start with a ../ too many."""
+        file, stated = self._file, self._description.path
+        home, image_root = paths.parent(file), self._options.columns.image_root
+        prefixes = self._options.tables.replace_prefix
+        roots = [image_root] if image_root else [resolve_path(stated, home, prefixes), home]
+        if stated and not image_root:
+            roots += [paths.join(it, paths.name(roots[0])) for it in (home, paths.parent(home))]
+        inside = re.sub(r"^(?:\.\.[/\\])+", "", source)
+        candidates = [resolve_path(it, root, prefixes) for root in roots for it in (source, inside)]
+        # Beside another export, ../train/images exists too, and is not the one that is meant.
+        if source != inside and not stated:
+            candidates.reverse()
+        for path in [*candidates, *_respelled(inside, split, home)]:
+            if storage.stat(path) or storage.is_folder(path):
+                return path
+        message = f"{split} is {quoted(source)}, but there is no {candidates[0]}."
+        if split == "train" or len(self._description.sources) == 1:
+            raise self._manifest.error(None, f"{message} Give its root as --image-root.")
+        if source == f"../{'valid' if split == 'val' else split}/images":
+            # Roboflow names all three splits, even those that it does not write.
+            self._notes.detected.append(f"{file}: {message}")
+        else:
+            message = f"{file}: {message} It is left out."
+            self._notes.findings.append(Finding("missing_annotations", message, 1, [split]))
+        return None
+
+
+def _respelled(source: str, split: str, home: str) -> Iterator[str]:
+    """Where a source may be once its folder is renamed, or the export has left its machine."""
+    *above, last = source.replace("\\", "/").rstrip("/").split("/")
+    spellings = ["val", "valid", "validation"] if usual_name(split) == "validation" else []
+    for ending in ([*above[-1:], last], [last]):
+        named = [it for it in ending if split_of_folder(names.stem(it))]
+        for spelling in [*named[:1], *spellings] if named else ():
+            yield paths.join(home, *(spelling if it == named[0] else it for it in ending))
+
+
+def _images_in(survey: Survey, source: str, split: str) -> list[str]:
+    if folder := survey.folder_at(source):
+        return [it.file(name) for it, name in folder.images_in_order()]
+    if survey.is_ignored(source):
+        return []
+    if storage.is_folder(source):
+        elsewhere = Survey(survey.manifest._replace(path=source), survey.options)
+        return _images_in(elsewhere, source, split)
+    found = sidecar_files.images_in_list(survey, source, split, sidecar_files.is_photo)
+    return [image.path if image else path for path, image in found]
+
+
+class _LabelFiles:
+    """Ultralytics' rule: the last images/ becomes labels/, or else the file lies beside."""
+
+    def __init__(self, survey: Survey) -> None:
+        self._survey = survey
+        self._folders: dict[str, dict[str, str]] = {}
+        self._taken: set[str | None] = set()
+
+    def take(self, image: str) -> str | None:
+        before, images, after = image.rpartition("/images/")
+        for path in (f"{before}/labels/{after}", image) if images else (image,):
+            if (folder := paths.parent(path)) not in self._folders:
+                self._folders[folder] = {normal(names.stem(it)): it for it in self._in(folder)}
+            if found := self._folders[folder].get(normal(names.stem(path))):
+                break
+        self._taken.add(found)
+        return found
+
+    def left(self) -> list[str]:
+        """A few are notes or lists. Many are not worth opening to see."""
+        files = [it for known in self._folders.values() for it in known.values()]
+        left = sorted(set(files) - self._taken)
+        return [it for it in left if len(left) > 100 or _ROW.match(self._survey.start_of(it))]
+
+    def _in(self, path: str) -> list[str]:
+        survey = self._survey
+        if not f"{path}/".startswith(survey.root.file("")):
+            survey = Survey(survey.manifest._replace(path=path), survey.options)
+        folder = survey.folder_at(path)
+        return folder.files(".txt") if folder else []
+
+
+def _parts(
+    place: str, reader: YoloReader, sidecars: list[Sidecar], notes: ManifestNotes, options: Options
+) -> Iterator[Part]:
+    manifest, shape = reader.manifest, reader.shape
+    rules.check_options(manifest, options, "YOLO")
+    if twice := [name for name, count in Counter(reader.names).items() if count > 1]:
+        raise manifest.error(None, f"two classes are called {quoted(twice[0])}. Rename one.")
+    if "keypoints" in options.objects.stored and not (shape and shape.points):
+        raise manifest.error(
+            None, "no kpt_shape says how many keypoints there are. Give --keypoint-shape."
+        )
+    _name_missing_files(manifest, sidecars, notes)
+    notes.class_lists[manifest.number] = reader.names
+    notes.detected.append(f"{place}: YOLO, with {len(reader.names):,} classes")
+    yield Batch([], notes)
+    yield from parts_of(manifest, reader, sidecars)
+
+
+def _lines(path: str, options: Options) -> list[str]:
+    return [line.strip() for line in lines_of(whole_text(path, options).rstrip())]
+
+
+def _names_in(manifest: Manifest, path: str, options: Options) -> list[str]:
+    found = list(map(normal, _lines(path, options)))
+    if not found or "" in found:
+        raise manifest._replace(path=path).error(
+            [*found, ""].index("") + 1,
+            "the line is blank, but line numbers are ids. Name its class.",
+        )
+    return found
+
+
+def _name_missing_files(manifest: Manifest, sidecars: list[Sidecar], notes: ManifestNotes) -> None:
+    missing = [str(it.image) for it in sidecars if not it.file]
+    if missing and len(missing) == len(sidecars):
+        raise manifest.error(
+            None,
+            f"none of its {len(missing):,} images has a label file. That of {missing[0]} would "
+            "have labels/ for images/, and end in .txt.",
+        )
+    if missing:
+        message = (
+            f"{len(missing):,} of {len(sidecars):,} images have no label file, and are stored with "
+            f"no objects. One is {missing[0]}. An empty file says that this is meant."
+        )
+        examples = [rules.image_key(it, manifest) for it in missing[:FINDING_EXAMPLES]]
+        notes.findings.append(Finding("missing_annotations", message, len(missing), examples))

@@ -1,0 +1,92 @@
+"""Finds the images that a table or an annotation file names, among those of the survey."""
+
+import re
+from collections.abc import Callable
+
+from beam_tfrec import storage
+from beam_tfrec.manifest.cells import is_image_name, normal
+from beam_tfrec.manifest.folders.index import Image, stem_of
+from beam_tfrec.manifest.folders.split_folders import is_for_testing
+from beam_tfrec.manifest.folders.survey import Survey
+from beam_tfrec.manifest.folders.tree import Folder
+from beam_tfrec.manifest.parts import Located
+from beam_tfrec.model.splits import usual_name, words_in
+from beam_tfrec.storage import paths
+
+
+# A line of an unknown format may end in a path, and what stands before that is no folder.
+_OTHER_CELLS = re.compile(r"(?:^|\s)-?[\d.]+\s.*\s|[|,;=\t]")
+
+
+class SurveyLocator:
+    """For one file. A path that is right as it is written always wins.
+
+    Otherwise the name may lack its extension or its folder, or be another machine's. It then
+    stands for the one image of that name that fits the folders which it does give, and the file's
+    own folder and split.
+    """
+
+    def __init__(
+        self, survey: Survey, file: str, split: str | None, is_photo: Callable[[Image], bool]
+    ) -> None:
+        self._survey, self._split, self._is_photo = survey, split, is_photo
+        home = survey.folder_at(paths.parent(file)) or survey.root
+        self._home = home
+        self._scope = home.file("") if home.parts and home.images_below else ""
+        self._shuns_test_images = bool(split) and not is_for_testing(split)
+        self._folders: dict[tuple[str, ...], Folder] = {}
+        self.ambiguous: list[Image] = []
+        """The first images that one name could equally stand for."""
+
+    def find(self, written: str, resolved: str, is_main: bool = True) -> str:
+        index, root = self._survey.index, self._survey.root
+        if paths.is_url(resolved) or index.at(resolved):
+            return resolved
+        *folders, name = normal(written.replace("\\", "/")).split("/")
+        if not index.count(stem := stem_of(name)) or self._survey.is_ignored(resolved):
+            return resolved
+        if not resolved.startswith(root.file("")) and storage.stat(resolved):
+            return resolved
+        if any(map(_OTHER_CELLS.search, folders)):
+            return resolved
+        folders = [it for it in folders if it not in ("", ".", "..")]
+        found = self._candidates(stem, name, tuple(folders), is_main)
+        if len(found) > 1:
+            self.ambiguous = self.ambiguous or found
+        return found[0].path if len(found) == 1 else resolved
+
+    def locate(self, path: str) -> Located:
+        image = self._survey.index.at(path)
+        split = image.folder.split if image else None
+        return Located(bool(image), split, not image and self._survey.is_ignored(path))
+
+    def _candidates(
+        self, stem: str, name: str, folders: tuple[str, ...], is_main: bool
+    ) -> list[Image]:
+        def fits(image: Image) -> bool:
+            if is_image_name(name) and normal(image.name) != name:
+                return False
+            if not is_main:
+                return bool(folders) and image.folder.parts[-len(folders) :] == folders
+            return image.path.startswith(self._scope) and self._is_photo(image)
+
+        found = self._survey.index.nearest(stem, self._as_folder(folders), fits)
+        trained = [it for it in found if not is_for_testing(it.folder.split)]
+        if 0 < len(trained) < len(found) and not is_for_testing(self._split):
+            # The splits are numbered alike, so a name that only the test split has is a mistake.
+            self._shuns_test_images = True
+        found = trained if self._shuns_test_images and not self._says_test(folders) else found
+        own = [it for it in found if usual_name(it.folder.split) == usual_name(self._split)]
+        return own or found
+
+    def _says_test(self, folders: tuple[str, ...]) -> bool:
+        return any(is_for_testing(word.lower()) for it in folders for word in words_in(it))
+
+    def _as_folder(self, folders: tuple[str, ...]) -> Folder:
+        """A place to measure nearness from: the file's own folder, then those that a name gives."""
+        if folders not in self._folders:
+            if len(self._folders) > 10_000:
+                self._folders.clear()
+            above = self._home.parts if self._scope or not folders else ()
+            self._folders[folders] = Folder("", (*above, *folders))
+        return self._folders[folders]

@@ -1,0 +1,186 @@
+"""Layouts with a small annotation file for each image: finding those files, and their images."""
+
+import itertools
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, field
+
+from beam_tfrec.manifest import names
+from beam_tfrec.manifest.cells import is_image_name, normal
+from beam_tfrec.manifest.folders import exports
+from beam_tfrec.manifest.folders.classes import ClassTree
+from beam_tfrec.manifest.folders.index import Image, stem_of
+from beam_tfrec.manifest.folders.locator import SurveyLocator
+from beam_tfrec.manifest.folders.reading import ANNOTATION, Ledger
+from beam_tfrec.manifest.folders.split_folders import is_for_testing
+from beam_tfrec.manifest.folders.survey import Survey
+from beam_tfrec.manifest.folders.tree import Folder
+from beam_tfrec.manifest.objects import rules
+from beam_tfrec.manifest.objects.sidecars import Sidecar
+from beam_tfrec.manifest.parts import Manifest, ManifestNotes
+from beam_tfrec.manifest.paths import resolve_path
+from beam_tfrec.manifest.text import lines_of, whole_text
+from beam_tfrec.model import Finding
+from beam_tfrec.model.problems import FINDING_EXAMPLES
+from beam_tfrec.model.splits import usual_name
+from beam_tfrec.parallel import fetch_ahead
+from beam_tfrec.storage import paths
+
+IsOurs = Callable[[bytes], object]
+"""Judges the start of a file."""
+
+_SNIFFED_FILES = 8
+_SNIFFED_FOLDERS = 30
+
+
+@dataclass
+class Pairing:
+    files: dict[Image, str] = field(default_factory=dict)
+    orphans: list[str] = field(default_factory=list)
+    """Files of the format that go with no image."""
+
+    @property
+    def claims(self) -> dict[str, str]:
+        return dict.fromkeys([*self.files.values(), *self.orphans], ANNOTATION)
+
+
+def is_photo(image: Image) -> bool:
+    return not any(map(names.holds_masks, image.folder.parts[-2:])) or bool(image.folder.others)
+
+
+def pair(
+    survey: Survey,
+    extension: str,
+    is_ours: IsOurs,
+    stated_image: Callable[[str], str | None] | None = None,
+) -> Pairing | None:
+    """None if no file is of the format.
+
+    A file goes with the image of its own name. `stated_image` reads the name that it gives itself.
+    Without that, it goes with every image of its stem.
+    """
+
+    def says_ours(path: str) -> bool:
+        return bool(is_ours(survey.start_of(path).replace(b"\0", b"")))
+
+    def verdict(folder: Folder) -> bool | None:
+        """From all over the folder, since the first few may be notes, empty or damaged."""
+        sample = list(map(folder.file, folder.others[extension].spread(_SNIFFED_FILES)))
+        if any(map(says_ours, sample)):
+            return True
+        named = [it for it in sample if survey.index.count(names.stem(paths.name(it)))]
+        return False if any(survey.start_of(it).strip() for it in named) or not named else None
+
+    folders = [it for it in survey.folders() if extension in it.others]
+    if not any(fetch_ahead(verdict, folders[:: len(folders) // _SNIFFED_FOLDERS + 1])):
+        return None
+    pairing, unpaired = Pairing(), []
+    for folder, found in zip(folders, fetch_ahead(verdict, folders), strict=True):
+        for name in folder.others[extension] if found is not False else ():
+            images = survey.index.nearest(stem_of(names.stem(name)), folder, is_photo)
+            if not images or len({it.folder for it in images}) > 1 or (stated_image and images[1:]):
+                unpaired.append((folder, folder.file(name)))
+            else:
+                pairing.files |= {it: folder.file(name) for it in images if it not in pairing.files}
+    verdicts = fetch_ahead(says_ours, [path for _, path in unpaired])
+    for folder, path in itertools.compress(unpaired, verdicts):
+        own = stem_of(names.stem(paths.name(path)))
+        stated = normal(((stated_image and stated_image(path)) or "").replace("\\", "/"))
+        name = stated.rpartition("/")[2]
+        images = survey.index.nearest(own, folder, is_photo) or survey.index.nearest(
+            stem_of(name), folder, is_photo
+        )
+        named = [it for it in images if normal(it.name) == name] or images
+        if len(named) == 1 and named[0] not in pairing.files:
+            pairing.files[named[0]] = path
+        elif not images:
+            pairing.orphans.append(path)
+    return pairing
+
+
+class Members:
+    """Which images of a pairing become rows, and of which split."""
+
+    def __init__(self, survey: Survey, pairing: Pairing, prefers_masks: bool = False) -> None:
+        self._survey, self._pairing = survey, pairing
+        self.lists, self.claims = exports.split_lists(survey, prefers_masks)
+        self.claims |= pairing.claims
+        self.manifest: Manifest = exports.with_key_root(survey, self.claims)
+        self.notes = ManifestNotes()
+
+    def sidecars(
+        self, ledger: Ledger, bare_are_empty: bool, masked: Collection[Image] = ()
+    ) -> list[Sidecar]:
+        """With `bare_are_empty`, an image with no file among others that have one shows nothing.
+
+        Those that are `masked` need no file.
+        """
+        survey, files = self._survey, self._pairing.files
+        listed, missing = self._listed()
+        annotated = {image.folder for image in files}
+        labels = self._labels()
+        rows, withheld = [], []
+        for image in (it for top in survey.index.folders for it in survey.index.images_in(top)):
+            splits = listed.get(image) or (
+                [image.folder.split] if image.folder.split or not listed else []
+            )
+            if image not in files and image not in masked:
+                is_withheld = is_photo(image) and any(map(is_for_testing, splits))
+                if not (is_withheld or (bare_are_empty and image.folder in annotated)):
+                    continue
+                withheld += [image.path] * (not bare_are_empty)
+            for split in splits:
+                ledger.take(image)
+                own = rules.own_split(split, self.manifest, survey.options)
+                rows.append(
+                    Sidecar(files.get(image), image.path, own, label=labels.get(image.folder))
+                )
+        if withheld:
+            self.notes.merge(exports.on_withheld_annotations(survey, withheld))
+        return rows + missing
+
+    def report_orphans(self, what: str) -> None:
+        if orphans := sorted(self._pairing.orphans):
+            message = f"{len(orphans):,} {what} belong to no image. One is {orphans[0]}."
+            self.notes.findings.append(
+                Finding("unused_data", message, len(orphans), orphans[:FINDING_EXAMPLES])
+            )
+
+    def _labels(self) -> dict[Folder, str]:
+        """Folders of classes stay so when their images have annotation files beside them."""
+        pairs = self._pairing.files.items()
+        are_beside = all(paths.parent(file) == image.folder.path for image, file in pairs)
+        if not are_beside or self._survey.options.labels.classes:
+            return {}
+        return ClassTree(self._survey).plain_labels()
+
+    def _listed(self) -> tuple[dict[Image, list[str | None]], list[Sidecar]]:
+        """The splits of each image that a list has, and rows for the names that are no image's."""
+        survey = self._survey
+        listed: dict[Image, list[str | None]] = {}
+        missing = []
+        for name, path in sorted(self.lists.items(), key=lambda it: it[0] == exports.BOTH):
+            is_rest = name == exports.BOTH
+            split = "train" if is_rest and "train" not in map(usual_name, self.lists) else name
+            for written, image in images_in_list(survey, path, split, is_photo):
+                if image is None and not (is_rest and len(self.lists) > 1):
+                    own = rules.own_split(split, self.manifest, survey.options)
+                    missing.append(Sidecar(None, written, own))
+                elif image and not (is_rest and image in listed):
+                    listed.setdefault(image, []).append(split)
+        return listed, missing
+
+
+def images_in_list(
+    survey: Survey, path: str, split: str | None, is_allowed: Callable[[Image], bool]
+) -> Iterator[tuple[str, Image | None]]:
+    """For each line its image, or else the path at which there is none."""
+    locator = SurveyLocator(survey, path, split, is_allowed)
+    prefixes = survey.options.tables.replace_prefix
+    usual = next((it for it in survey.index.folders if names.holds_images(it.name)), survey.root)
+    for line in filter(None, map(str.strip, lines_of(whole_text(path, survey.options)))):
+        is_path = is_image_name(line) and "/" in line.replace("\\", "/")
+        resolved = resolve_path(line, paths.parent(path) if is_path else usual.path, prefixes)
+        found = locator.find(line, resolved if is_path else f"{resolved}?")
+        if not survey.is_ignored(resolved):
+            image = survey.index.at(found)
+            yield resolved if is_image_name(resolved) else f"{resolved}.jpg", image

@@ -1,0 +1,219 @@
+"""Lists a folder once. Every layout reads the result, and none lists on its own."""
+
+import fnmatch
+import functools
+import glob
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+from urllib.parse import unquote
+
+from beam_tfrec import storage
+from beam_tfrec.images.formats import EXTENSIONS, SNIFF_BYTES, looks_like_an_image
+from beam_tfrec.manifest import names
+from beam_tfrec.manifest.folders.index import ImageIndex, stem_of
+from beam_tfrec.manifest.folders.split_folders import mark_splits
+from beam_tfrec.manifest.folders.tree import Folder, Names, NameSorter, extension_of
+from beam_tfrec.manifest.packed.archives import unwrapped
+from beam_tfrec.manifest.parts import Manifest
+from beam_tfrec.options import Options
+from beam_tfrec.parallel import fetch_ahead
+from beam_tfrec.storage import paths
+
+START_BYTES = 1 << 16
+_IMAGE = "image"
+_IMAGE_ENDINGS = frozenset(EXTENSIONS)
+_NEVER_IMAGES = {".txt", ".json", ".jsonl", ".xml", ".csv", ".tsv", ".yaml", ".yml", ".toml"}
+# If none of so many files with one extension is an image, the rest are not opened to see.
+_SNIFFED_OF_A_KIND = 32
+_EMBEDDED = re.compile(r"""!\[[^\]\n]*\]\(<?([^)\s>]+)|\bsrc=["']([^"'\n]+)""")
+_FOR_ILLUSTRATIONS = re.compile(r"assets?|docs?|fig(ure)?s?|media|static|resources?|misc", re.I)
+
+
+class _Listing(NamedTuple):
+    files: dict[str, Names]
+    """The images, and the other files by extension."""
+    folders: list[str]
+    passed_over: int
+
+
+class Survey:
+    """The tree below one manifest, without the files that are hidden or ignored."""
+
+    def __init__(self, manifest: Manifest, options: Options) -> None:
+        self.manifest, self.options = manifest, options
+        self.root = Folder(manifest.path, ())
+        self.passed_over = 0
+        """The files that are not in the tree."""
+        self.memos: dict[type, object] = {}
+        """What has been worked out from it, by type."""
+        globs = [it.rstrip("/") for it in options.tables.ignore_files]
+        forms = (form for it in globs for form in (fnmatch.translate(it), re.escape(it) + r"\Z"))
+        self._ignored = re.compile("|".join(forms)) if globs else None
+        self.start_of = functools.lru_cache(512)(_start_of)
+        """A file's first bytes, which several layouts may ask for."""
+        self._grow([self.root])
+        self._set_illustrations_aside()
+        self._settle()
+
+    def folders(self) -> Iterator[Folder]:
+        return self.root.walk()
+
+    def files(self, *extensions: str) -> Iterator[str]:
+        """The paths of the files that are no images: all, or those with these extensions."""
+        return (path for folder in self.folders() for path in folder.files(*extensions))
+
+    def relative(self, path: str) -> str:
+        return "" if path == self.root.path else paths.relative(path, self.root.path)
+
+    def folder_at(self, path: str) -> Folder | None:
+        return self._by_path.get(path)
+
+    def is_ignored(self, path: str) -> bool:
+        """Whether --ignore-files names it, or a folder that it lies in."""
+        if not self._ignored or not path.startswith(self.root.file("")):
+            return False
+        relative = self.relative(path)
+        spellings = (paths.name(path), relative, f"./{relative}", path)
+        return any(map(self._ignored.match, spellings)) or (
+            "/" in relative and self.is_ignored(paths.parent(path))
+        )
+
+    def glob_for(self, path: str) -> str:
+        """The pattern for --ignore-files that names just this file or folder."""
+        relative = self.relative(path)
+        is_shared = "/" not in relative and (
+            relative in self._names_below or self.index.count(stem_of(relative)) > 1
+        )
+        return "./" * (is_shared or relative[:1] == "-") + glob.escape(relative)
+
+    @functools.cached_property
+    def _names_below(self) -> set[str]:
+        inner = [it for top in self.root.folders for it in top.walk()]
+        files = (paths.name(path) for folder in inner for path in folder.files())
+        return {*files, *(it.name for folder in inner for it in folder.folders)}
+
+    @functools.cached_property
+    def index(self) -> ImageIndex:
+        """A folder that holds only annotations has its images under --image-root."""
+        folders, image_root = list(self.folders()), self.options.columns.image_root
+        if image_root and not self.root.images_below and image_root != self.root.path:
+            self._grow([elsewhere := Folder(unwrapped(image_root), ())], counts=False)
+            _count_images(elsewhere)
+            mark_splits(elsewhere)
+            folders += elsewhere.walk()
+        return ImageIndex(folders)
+
+    def open_archives(self, archives: Iterable[str]) -> None:
+        """Makes each the folder that it would unpack to."""
+        opened = {path: self._by_path[paths.parent(path)] for path in archives}
+        new = []
+        for path, parent in opened.items():
+            name = storage.ARCHIVE_SUFFIX.split(paths.name(path))[0]
+            new.append(Folder(unwrapped(path), (*parent.parts, name)))
+            parent.folders.append(new[-1])
+        for parent in set(opened.values()):
+            parent.folders.sort(key=lambda it: it.name)
+            for kind, listed in parent.others.items():
+                parent.others[kind] = Names(it for it in listed if parent.file(it) not in opened)
+        self._grow(new)
+        self._settle()
+
+    def _settle(self) -> None:
+        _count_images(self.root)
+        mark_splits(self.root)
+        self._by_path = {folder.path: folder for folder in self.folders()}
+
+    def _grow(self, level: list[Folder], counts: bool = True) -> None:
+        """A level at a time, so that a bucket's folders are listed side by side."""
+        while level:
+            for folder, listing in zip(level, fetch_ahead(self._list, level), strict=True):
+                folder.images = listing.files.pop(_IMAGE, folder.images)
+                folder.others = listing.files
+                folder.folders = [
+                    Folder(folder.file(name), (*folder.parts, name)) for name in listing.folders
+                ]
+                self.passed_over += listing.passed_over * counts
+            level = [inner for folder in level for inner in folder.folders]
+
+    def _list(self, folder: Folder) -> _Listing:
+        sort = functools.partial(self._sort_children, folder)
+        files, folders, left_out = storage.reduce_children(folder.path, sort)
+        if folder.parts and _is_an_output(folders):
+            return _Listing({}, [], 0)
+        passed_over = sum(
+            sum(1 for _ in storage.walk(folder.file(it.name))) if it.is_folder else 1
+            for it in left_out
+        )
+        return _Listing(_with_unnamed_images(folder, files), folders, passed_over)
+
+    def _sort_children(
+        self, folder: Folder, children: Iterable[storage.Child]
+    ) -> tuple[dict[str, Names], list[str], list[storage.Child]]:
+        sorters, folders, left_out = defaultdict[str, NameSorter](NameSorter), set(), []
+        for child in children:
+            name, is_folder = child
+            if names.is_hidden(name) or (self._ignored and self.is_ignored(folder.file(name))):
+                left_out.append(child)
+            elif is_folder:
+                folders.add(name)
+            elif "." in name and name.rpartition(".")[2].lower().rstrip() in _IMAGE_ENDINGS:
+                sorters[_IMAGE].add(name)
+            else:
+                sorters[extension_of(name)].add(name)
+        return {kind: it.finish() for kind, it in sorters.items()}, sorted(folders), left_out
+
+    def _set_illustrations_aside(self) -> None:
+        """The pictures that a README shows are no samples, unless they lie among samples."""
+        readmes = [it for it in self.files(".md") if names.is_about_the_dataset(paths.name(it))]
+        shown = {
+            paths.absolute(unquote(link or source), paths.parent(path))
+            for path in readmes[:10]
+            for link, source in _EMBEDDED.findall(self.start_of(path).decode(errors="replace"))
+        }
+        for folder in self.folders() if shown else ():
+            is_apart = _FOR_ILLUSTRATIONS.fullmatch(folder.name) or (
+                folder.folders and folder.path in map(paths.parent, readmes)
+            )
+            if is_apart and all(folder.file(name) in shown for name in folder.images):
+                self.passed_over += len(folder.images)
+                folder.images = Names()
+
+
+def _start_of(path: str, length: int = START_BYTES) -> bytes:
+    try:
+        return storage.read_range(path, 0, length) if storage.stat(path) else b""
+    except FileNotFoundError:
+        return b""
+
+
+def _is_an_output(folders: list[str]) -> bool:
+    return "_work" in folders
+
+
+def _with_unnamed_images(folder: Folder, files: dict[str, Names]) -> dict[str, Names]:
+    """A file with an unusual name is opened, to see whether it is an image."""
+
+    def is_image(name: str) -> bool:
+        return not names.is_document(name) and looks_like_an_image(
+            _start_of(folder.file(name), SNIFF_BYTES)
+        )
+
+    for kind in sorted(files.keys() - _NEVER_IMAGES - {_IMAGE}):
+        if kind and not any(fetch_ahead(is_image, files[kind].spread(_SNIFFED_OF_A_KIND))):
+            continue
+        images, others = NameSorter(), NameSorter()
+        for name in files.get(_IMAGE, ()):
+            images.add(name)
+        for name, found in zip(files[kind], fetch_ahead(is_image, files[kind]), strict=True):
+            (images if found else others).add(name)
+        files[_IMAGE], files[kind] = images.finish(), others.finish()
+    return {kind: listed for kind, listed in files.items() if listed}
+
+
+def _count_images(folder: Folder) -> int:
+    """Also drops the folders that hold no file."""
+    folder.images_below = len(folder.images) + sum(map(_count_images, folder.folders))
+    folder.folders = [it for it in folder.folders if it.images or it.others or it.folders]
+    return folder.images_below

@@ -1,0 +1,108 @@
+"""A folder as the survey remembers it, in a few bytes for each file."""
+
+import heapq
+import itertools
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+from isal import isal_zlib
+
+from beam_tfrec.storage import paths
+
+_NAMES_IN_A_BLOCK = 2_000
+_NAMES_SORTED_AT_ONCE = 100_000
+
+
+class Names:
+    """File names in their order, compressed in blocks."""
+
+    def __init__(self, in_order: Iterable[str] = ()) -> None:
+        self._blocks: list[bytes] = []
+        self._count = 0
+        names = iter(in_order)
+        while block := list(itertools.islice(names, _NAMES_IN_A_BLOCK)):
+            self._count += len(block)
+            text = "/".join(block).encode(errors="surrogatepass")
+            self._blocks.append(isal_zlib.compress(text, 1))
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __iter__(self) -> Iterator[str]:
+        return itertools.chain.from_iterable(map(_names_in, self._blocks))
+
+    def spread(self, count: int) -> list[str]:
+        """At most `count` of them, from all over the list."""
+        return list(itertools.islice(self, 0, None, -(-self._count // count) or 1))
+
+
+def _names_in(block: bytes) -> list[str]:
+    return bytes(isal_zlib.decompress(block)).decode(errors="surrogatepass").split("/")
+
+
+class NameSorter:
+    """Takes names in any order, without ever holding all of them as text."""
+
+    def __init__(self) -> None:
+        self._runs: list[Names] = []
+        self._waiting: list[str] = []
+
+    def add(self, name: str) -> None:
+        self._waiting.append(name)
+        if len(self._waiting) == _NAMES_SORTED_AT_ONCE:
+            self._runs.append(Names(sorted(self._waiting)))
+            self._waiting = []
+
+    def finish(self) -> Names:
+        self._waiting.sort()
+        return Names(heapq.merge(*self._runs, self._waiting) if self._runs else self._waiting)
+
+
+@dataclass(eq=False)
+class Folder:
+    path: str
+    parts: tuple[str, ...]
+    """The names of the folders from the top of the survey down to it."""
+    images: Names = field(default_factory=Names)
+    others: dict[str, Names] = field(default_factory=dict)
+    """Its other files, by their extension in lower case."""
+    folders: list["Folder"] = field(default_factory=list)
+    split: str | None = None
+    """By its own name, or that of a folder above it."""
+    names_its_split: bool = False
+    images_below: int = 0
+    """Its own included."""
+
+    @property
+    def name(self) -> str:
+        return self.parts[-1] if self.parts else paths.name(self.path)
+
+    def file(self, name: str) -> str:
+        return f"{self.path.rstrip('/')}/{name}"
+
+    def files(self, *extensions: str) -> list[str]:
+        """The paths of the files that are no images: all, or those with these extensions."""
+        kinds = extensions or self.others
+        return sorted(self.file(name) for kind in kinds for name in self.others.get(kind, ()))
+
+    def walk(self) -> Iterator["Folder"]:
+        """It, and every folder below it."""
+        yield self
+        for folder in self.folders:
+            yield from folder.walk()
+
+    def images_in_order(self) -> Iterator[tuple["Folder", str]]:
+        """Every image below it, with files and folders together in order of name."""
+        if not self.folders:
+            return zip(itertools.repeat(self), self.images)
+        own = ((name, [(self, name)]) for name in self.images)
+        inner = ((it.name, it.images_in_order()) for it in self.folders)
+        runs: Iterable[tuple[str, Iterable[tuple[Folder, str]]]]
+        runs = heapq.merge(own, inner, key=lambda run: run[0])
+        return itertools.chain.from_iterable(run for _, run in runs)
+
+
+def extension_of(name: str) -> str:
+    """In lower case. The end of a name such as 1.2.840.113 or train-00000-of-00002 is none."""
+    _, dot, tail = name.rpartition(".")
+    return f".{tail.lower()}" if dot and len(tail) <= 10 and tail[:1].isalpha() else ""

@@ -1,0 +1,133 @@
+"""COCO annotation files: a row for each image, with its objects."""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+
+import msgspec
+from msgspec.structs import replace
+
+from beam_tfrec.errors import quoted
+from beam_tfrec.manifest.cells import Cell, as_whole
+from beam_tfrec.manifest.jsontext import JsonStream
+from beam_tfrec.manifest.objects import rules
+from beam_tfrec.manifest.objects.coco_rows import CocoPart, Image, packed, plain
+from beam_tfrec.manifest.objects.image_files import ImageFiles
+from beam_tfrec.manifest.opened import OpenManifest
+from beam_tfrec.manifest.parts import Batch, Manifest, ManifestNotes, Part
+from beam_tfrec.model import Finding
+
+_OBJECT = re.compile(r'\s*\{\s*["}]')
+_SECTION = re.compile(r'"(?:images|annotations|categories|licenses)"\s*:\s*\[\s*[{\]]')
+_IMAGES_IN_A_PART = 2_000
+_OF_AN_IMAGE = {"id", "file_name", "height", "width", "license", "date_captured", "extra"}
+_OF_AN_IMAGE |= {"coco_url", "flickr_url", "url"}
+_SHAPES = {"bbox", "segmentation"}
+
+
+def recognises(opened: OpenManifest) -> bool:
+    """Text that is one large object, and not the first of many lines."""
+    if not _OBJECT.match(start := opened.first_text):
+        return False
+    first_line, *rest = re.split(r"[\r\n]", start.strip(), maxsplit=1)
+    try:
+        first = json.loads(first_line)
+    except (ValueError, RecursionError):
+        return first_line.strip() == "{" or bool(_SECTION.search(start))
+    return not rest and isinstance(first.get("images"), list)
+
+
+def scan(opened: OpenManifest) -> Iterator[Part]:
+    """An image's annotations may lie all over the file, so all are held, packed, until its end."""
+    manifest, options = opened.manifest, opened.options
+    stream = JsonStream(manifest, opened.text())
+    images: dict[str, Image] = {}
+    annotations: dict[str, list[msgspec.Raw]] = defaultdict(list)
+    notes = ManifestNotes(detected=[f"{manifest.path}: COCO annotations"])
+    has_shapes, boxless, unknown = False, dict[str, Cell](), set[str]()
+    for section in stream.keys():  # noqa: SIM118 - a stream, not a dict
+        if stream.peek() != "[":
+            if isinstance(stream.value(), dict) and section != "info":
+                unknown.add(section)
+            continue
+        for line, item in stream.items():
+            if section == "images":
+                _add_image(manifest, line, _with(manifest, line, item, "id", "file_name"), images)
+                unknown.update(item.keys() - _OF_AN_IMAGE if isinstance(item, dict) else ())
+            elif section == "annotations":
+                item = _with(manifest, line, item, "image_id")
+                has_shapes = has_shapes or bool(item.keys() & _SHAPES)
+                boxless = boxless or item
+                annotations[plain(item["image_id"])].append(packed(line, item, options))
+            elif section == "categories":
+                item = _with(manifest, line, item, "id", "name")
+                if (number := as_whole(str(item["id"]))) is None:
+                    raise manifest.error(line, "a category's id must be a whole number.")
+                notes.categories[number] = str(item["name"])
+            elif section != "licenses":
+                unknown.add(section)
+    stream.expect_end()
+    if not images:
+        raise manifest.error(
+            None,
+            'this JSON object is not a COCO file with "images". Other manifests are an array of '
+            "objects, or one object a line.",
+        )
+    rules.check_options(manifest, options, "COCO")
+    if boxless and not has_shapes:
+        raise manifest.error(None, f"{_kind_of(boxless)}, and cannot be stored as objects.")
+    if unknown and not boxless:
+        listed_names = ", ".join(map(quoted, sorted(unknown)[:10]))
+        why = (
+            f'it has no "annotations" as COCO has them. What it has in {listed_names} is not read.'
+        )
+        raise manifest.error(None, why)
+    listed = list(images.values())
+    files = ImageFiles(manifest, options, [_name_of(it) for it in listed], notes)
+    for start in range(0, len(listed), _IMAGES_IN_A_PART):
+        some = [
+            (files.take(_name_of(it)), replace(it, listed=annotations.pop(it.id, [])))
+            for it in listed[start : start + _IMAGES_IN_A_PART]
+        ]
+        taken = [(file, image) for file, image in some if file]
+        yield CocoPart.of(manifest._replace(locator=None), notes.categories, taken)
+    if annotations:
+        count, first = sum(map(len, annotations.values())), next(iter(annotations))
+        message = (
+            f"{manifest.path}: {count} annotations belong to images that the file does not list, "
+            f"such as image {first}."
+        )
+        notes.findings.append(Finding("unused_data", message, count, [first]))
+    yield Batch([], notes)
+
+
+def _with(manifest: Manifest, line: int, item: Cell, *names: str) -> dict[str, Cell]:
+    found = item if isinstance(item, dict) else {}
+    for name in names:
+        if found.get(name) is None:
+            raise manifest.error(line, f'COCO needs "{name}" in {quoted(item)}.')
+    return found
+
+
+def _add_image(
+    manifest: Manifest, line: int, item: dict[str, Cell], images: dict[str, Image]
+) -> None:
+    if (name := plain(item["id"])) in images:
+        raise manifest.error(line, f"two images have the id {name}. Give each its own.")
+    height, width = (as_whole(str(item.get(side))) or 0 for side in ("height", "width"))
+    file_name = str(item["file_name"]).encode(errors="surrogatepass")
+    images[name] = Image(line, len(images), name, file_name, height, width, [])
+
+
+def _name_of(image: Image) -> str:
+    return image.file_name.decode(errors="surrogatepass")
+
+
+def _kind_of(annotation: dict[str, Cell]) -> str:
+    """Of a file in which no annotation has a box or an outline."""
+    if "segments_info" in annotation:
+        return "this is a panoptic file. Its segments are in separate pictures"
+    if "caption" in annotation:
+        return "this is a file of captions. They have no boxes"
+    return f"its annotations have {', '.join(map(quoted, annotation))}, but no bbox"

@@ -1,0 +1,184 @@
+"""CVAT's own XML for images: one file, with an element for each image and its shapes."""
+
+import itertools
+import math
+import re
+from collections.abc import Iterator
+
+import numpy as np
+
+from beam_tfrec.errors import quoted
+from beam_tfrec.images import outlines
+from beam_tfrec.manifest import cells
+from beam_tfrec.manifest.objects import rules
+from beam_tfrec.manifest.objects.image_files import ImageFiles
+from beam_tfrec.manifest.objects.rules import Damaged, Remarks
+from beam_tfrec.manifest.objects.xml_tree import Element, children_of_root
+from beam_tfrec.manifest.opened import OpenManifest
+from beam_tfrec.manifest.parts import Batch, Manifest, ManifestNotes, Part
+from beam_tfrec.model import Annotation, Annotations, Inputs, Ref, Rejection, Row
+from beam_tfrec.model.splits import split_of_folder
+from beam_tfrec.options import Options
+
+_START = re.compile(r"<annotations[\s>].*?<(?:version>1\.|image\s[^>]*\bname\s*=)", re.DOTALL)
+_SHAPES = ("box", "polygon", "ellipse", "mask")
+_SHAPE = re.compile(f"<(?:{'|'.join(_SHAPES)}) ")
+_IMAGES_IN_A_PART = 2_000
+_CORNERS_OF_AN_ELLIPSE = 64
+
+
+def recognises(opened: OpenManifest) -> bool:
+    is_named = opened.manifest.path.lower().removesuffix(".gz").endswith(".xml")
+    may_be = is_named and (opened.manifest.is_alone or b"annotations" in opened.first_bytes.lower())
+    may_be |= is_named and opened.manifest.locator is not None
+    return may_be and bool(_START.search(opened.first_text[:1_000_000]))
+
+
+def scan(opened: OpenManifest) -> Iterator[Part]:
+    manifest, options = opened.manifest, opened.options
+    rules.check_options(manifest, options, "CVAT")
+    notes = ManifestNotes(detected=[f"{manifest.path}: CVAT's XML"])
+    start = opened.first_text
+    has_shapes = bool(options.objects.annotations or _SHAPE.search(start) or "<tag " not in start)
+    images, files = _images(opened, notes), None
+    while some := list(itertools.islice(images, _IMAGES_IN_A_PART)):
+        listed = [it.attributes.get("name", "") for it in some]
+        files = files or ImageFiles(manifest, options, listed, notes)
+        batch = Batch()
+        remarks = Remarks(batch.notes)
+        rows = (_row(manifest, files, element, remarks, options, has_shapes) for element in some)
+        batch.rows = list(filter(None, rows))
+        remarks.finish()
+        yield batch
+    yield Batch([], notes)
+
+
+def _images(opened: OpenManifest, notes: ManifestNotes) -> Iterator[Element]:
+    manifest = opened.manifest
+    try:
+        for element in children_of_root(opened.text()):
+            if element.tag == "track":
+                why = "these are the tracks of a video. Export them as CVAT for images"
+                raise Damaged(element.line, why)
+            if element.tag == "image":
+                yield element
+            elif element.tag == "meta":
+                labels = [it for it in element.below("label") if it.text_of("type") != "tag"]
+                found = (cells.normal(it.text_of("name")) for it in labels)
+                notes.class_lists[manifest.number] = list(filter(None, found))
+    except Damaged as fault:
+        raise manifest.error(fault.line, f"{fault.why}.") from None
+
+
+def _row(
+    manifest: Manifest,
+    files: ImageFiles,
+    image: Element,
+    remarks: Remarks,
+    options: Options,
+    has_shapes: bool,
+) -> Row | None:
+    name, subset = image.attributes.get("name", ""), image.attributes.get("subset", "")
+    if subset and not files.exists(name) and files.exists(f"{subset}/{name}"):
+        name = f"{subset}/{name}"
+    if not (file := files.take(name)):
+        return None
+    height, width = (
+        cells.as_whole(image.attributes.get(it, "")) or 0 for it in ("height", "width")
+    )
+    found = Annotations(image.attributes.get("id", ""), height, width, [])
+    split = file.split or rules.own_split(split_of_folder(subset), manifest, options)
+    origin = manifest.origin(image.line, cells.as_whole(found.image_id))
+    row = Row(
+        file.key,
+        split,
+        None,
+        Inputs((Ref(file.path),), annotations=found if has_shapes else None),
+        origin,
+    )
+    tags = [
+        cells.normal(it.attributes.get("label", "")) for it in image.children if it.tag == "tag"
+    ]
+    row.label = rules.label_among(tags, manifest, image.line, options)
+    try:
+        shapes = sorted(image.children, key=lambda it: _number(it, "z_order", 0))
+        for shape in shapes:
+            remarks.notes.unused_columns |= {
+                it.attributes.get("name", "") for it in shape.children if it.tag == "attribute"
+            }
+            if shape.tag in _SHAPES and not has_shapes:
+                raise manifest.error(shape.line, rules.LATE_OBJECTS)
+            if shape.tag in _SHAPES:
+                new = _object(shape, found, options)
+                if new.outlines and not options.objects.needs_outlines:
+                    new.outlines = ()
+                    remarks.unstored("outlines", rules.OUTLINES_UNSTORED, row.key)
+                remarks.add(found, new, f"{manifest.path}:{shape.line}")
+            elif shape.tag != "tag":
+                rules.refuse_unstorable(manifest, shape.line, shape.tag, remarks, options)
+    except Damaged as fault:
+        row.origin.line, row.rejection = (
+            fault.line or image.line,
+            Rejection("bad_annotation", f"{fault.why}."),
+        )
+    return row
+
+
+def _object(shape: Element, image: Annotations, options: Options) -> Annotation:
+    if not (name := cells.normal(shape.attributes.get("label", "").strip())):
+        raise Damaged(shape.line, f"the <{shape.tag}> has no label")
+    if shape.tag == "mask":
+        return _of_a_mask(shape, name, image, options)
+    if shape.tag == "polygon":
+        corners = _numbers(shape, "points")
+        if len(corners) < 6 or len(corners) % 2:
+            raise Damaged(shape.line, "the polygon needs three points or more")
+        return rules.outlined(corners, name)
+    if shape.tag == "ellipse":
+        x, y, across, down = (_number(shape, it) for it in ("cx", "cy", "rx", "ry"))
+        angles = [math.tau * it / _CORNERS_OF_AN_ELLIPSE for it in range(_CORNERS_OF_AN_ELLIPSE)]
+        corners = [it for a in angles for it in (x + across * math.cos(a), y + down * math.sin(a))]
+    else:
+        left, top, right, bottom = (_number(shape, it) for it in ("xtl", "ytl", "xbr", "ybr"))
+        x, y = (left + right) / 2, (top + bottom) / 2
+        corners = [left, top, right, top, right, bottom, left, bottom]
+    if degrees := _number(shape, "rotation", 0):
+        corners = rules.rotated(corners, x, y, degrees)
+    is_plain = shape.tag == "box" and not degrees and not options.objects.needs_outlines
+    return rules.around(corners, name) if is_plain else rules.outlined(corners, name)
+
+
+def _of_a_mask(shape: Element, name: str, image: Annotations, options: Options) -> Annotation:
+    """Its runs go along the rows of its own box, and start with zeros."""
+    left, top, width, height = (
+        int(_number(shape, it)) for it in ("left", "top", "width", "height")
+    )
+    runs = list(map(int, _numbers(shape, "rle")))
+    is_inside = (
+        min(left, top, *runs) >= 0 and left + width <= image.width and top + height <= image.height
+    )
+    if not is_inside or sum(runs) != width * height or min(width, height) <= 0:
+        raise Damaged(shape.line, "the mask's run lengths do not fit its box, or its image")
+    if image.height * image.width > options.guards.max_pixels:
+        raise Damaged(shape.line, "its image has more pixels than --max-pixels allows")
+    whole = np.zeros((image.height, image.width), bool)
+    patch = np.repeat(np.arange(len(runs)) % 2 == 1, runs).reshape(height, width)
+    whole[top : top + height, left : left + width] = patch
+    return Annotation(left, top, width, height, None, name, 0, outlines=(outlines.runs_of(whole),))
+
+
+def _numbers(shape: Element, name: str) -> list[float]:
+    words = re.split(r"[\s,;]+", shape.attributes.get(name, "").strip())
+    if not all(cells.is_number(it) and abs(float(it)) < 1e12 for it in words):
+        found = quoted(shape.attributes.get(name, ""))
+        raise Damaged(shape.line, f"{name} of the <{shape.tag}> should be numbers, not {found}")
+    return list(map(float, words))
+
+
+def _number(shape: Element, name: str, default: float | None = None) -> float:
+    if default is not None and name not in shape.attributes:
+        return default
+    first, *rest = _numbers(shape, name)
+    if rest:
+        raise Damaged(shape.line, f"{name} of the <{shape.tag}> should be one number")
+    return first

@@ -1,0 +1,200 @@
+"""Label Studio's JSON export: an array of tasks, each with an image and what was marked on it."""
+
+import itertools
+import re
+from collections.abc import Iterator
+from urllib.parse import unquote
+
+import msgspec
+
+from beam_tfrec.errors import quoted
+from beam_tfrec.manifest.cells import Cell, is_image_name, normal
+from beam_tfrec.manifest.jsontext import JsonStream
+from beam_tfrec.manifest.objects import rules
+from beam_tfrec.manifest.objects.image_files import ImageFiles
+from beam_tfrec.manifest.objects.rules import Damaged, Remarks
+from beam_tfrec.manifest.opened import OpenManifest
+from beam_tfrec.manifest.parts import Batch, Manifest, ManifestNotes, Part
+from beam_tfrec.model import Annotation, Annotations, Inputs, Ref, Rejection, Row
+from beam_tfrec.options import Options
+from beam_tfrec.storage import paths
+
+_MARKS = [
+    re.compile(it)
+    for it in (r"\A\s*\[\s*\{", r'"data"\s*:\s*\{', r'"(?:annotations|completions)"\s*:\s*\[')
+]
+_RESULT = re.compile(r'"result"\s*:\s*\[')
+_SHAPE = re.compile(r'"type"\s*:\s*"(?:rectangle|polygon)(?:labels)?"')
+_ON_ITS_SERVER = re.compile(r"(?:https?://[^/]+)?/data/(?:local-files/\?d=|upload/(?:\d+/)?)(.*)")
+_UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")
+_TASKS_IN_A_PART = 2_000
+
+
+class _Value(msgspec.Struct):
+    """Places are in percent of the image's sides."""
+
+    x: float = 0
+    y: float = 0
+    width: float = 0
+    height: float = 0
+    rotation: float = 0
+    points: list[tuple[float, float]] = []
+    rectanglelabels: list[str] = []
+    polygonlabels: list[str] = []
+    labels: list[str] = []
+    choices: list[str] = []
+
+
+class _Result(msgspec.Struct):
+    type: str
+    id: str | None = None
+    value: _Value = msgspec.field(default_factory=_Value)
+    original_width: int | None = None
+    original_height: int | None = None
+    image_rotation: float | None = None
+
+
+class _Annotation(msgspec.Struct):
+    result: list[_Result] = []
+    was_cancelled: bool = False
+    ground_truth: bool = False
+
+
+def recognises(opened: OpenManifest) -> bool:
+    return all(mark.search(opened.first_text) for mark in (*_MARKS, _RESULT))
+
+
+def scan(opened: OpenManifest) -> Iterator[Part]:
+    manifest, options = opened.manifest, opened.options
+    notes = ManifestNotes(detected=[f"{manifest.path}: Label Studio's JSON"])
+    has_shapes = bool(options.objects.stored) and bool(
+        options.objects.annotations or _SHAPE.search(opened.first_text)
+    )
+    if has_shapes or options.objects.stored:
+        rules.check_options(manifest, options, "Label Studio")
+    stream = JsonStream(manifest, opened.text())
+    tasks, files = enumerate(stream.items()), None
+    while some := list(itertools.islice(tasks, _TASKS_IN_A_PART)):
+        spellings = [_spellings_of(manifest, line, task, notes) for _, (line, task) in some]
+        sought = [name for it in spellings[:2] for name in it[:2]]
+        files = files or ImageFiles(manifest, options, sought, notes)
+        reader = _TaskReader(manifest, options, has_shapes, batch := Batch())
+        for (place, (line, task)), names in zip(some, spellings, strict=True):
+            local = (name for name in names if not paths.is_url(name) and files.exists(name))
+            if file := files.take(next(local, names[0])):
+                inputs, origin = Inputs((Ref(file.path),)), manifest.origin(line, place)
+                reader.add(Row(file.key, file.split, None, inputs, origin), task)
+        reader.remarks.finish()
+        yield batch
+    stream.expect_end()
+    yield Batch([], notes)
+
+
+def _spellings_of(manifest: Manifest, line: int, task: Cell, notes: ManifestNotes) -> list[str]:
+    """The names that its image may have here. Label Studio puts a hash before an upload's name."""
+    data = task.get("data") if isinstance(task, dict) else None
+    texts = (
+        {k: it for k, it in data.items() if isinstance(it, str)} if isinstance(data, dict) else {}
+    )
+    images = [name for name, it in texts.items() if is_image_name(it.partition("?X-")[0])]
+    if len(images := images or [name for name in texts if name == "image"]) != 1:
+        raise manifest.error(line, f'the "data" of a task should name one image: {quoted(data)}.')
+    notes.unused_columns |= texts.keys() - {*images}
+    if not (served := _ON_ITS_SERVER.fullmatch(written := texts[images[0]])):
+        return [written]
+    name = paths.name(path := unquote(served[1]))
+    return list(dict.fromkeys([path, _UPLOAD_PREFIX.sub("", name), name, written]))
+
+
+class _TaskReader:
+    def __init__(
+        self, manifest: Manifest, options: Options, has_shapes: bool, batch: Batch
+    ) -> None:
+        self._manifest, self._options = manifest, options
+        self._has_shapes, self._batch = has_shapes, batch
+        self.remarks = Remarks(batch.notes)
+
+    def add(self, row: Row, task: Cell) -> None:
+        assert isinstance(task, dict)
+        self._batch.rows.append(row)
+        if self._has_shapes:
+            row.inputs.annotations = Annotations("", 0, 0, [], is_relative=True)
+        try:
+            self._read(row, _the_annotation(task.get("annotations", task.get("completions"))))
+        except Damaged as fault:
+            row.rejection = Rejection("bad_annotation", f"{fault.why}.")
+
+    def _read(self, row: Row, results: list[_Result]) -> None:
+        manifest, options, line = self._manifest, self._options, row.origin.line or 1
+        shapes = [it for it in results if it.type.startswith(("rectangle", "polygon"))]
+        regions = {it.id for it in shapes} - {None}
+        choices: list[str] = []
+        for result in results:
+            if result.type == "choices" and result.id not in regions:
+                choices += map(normal, result.value.choices)
+            elif result.type == "choices":
+                self.remarks.notes.unused_columns.add("choices")
+            elif result not in shapes and not (result.type == "labels" and result.id in regions):
+                rules.refuse_unstorable(manifest, line, result.type, self.remarks, options)
+        row.label = rules.label_among(choices, manifest, line, options)
+        if shapes and not (found := row.inputs.annotations):
+            if options.objects.stored:
+                raise manifest.error(line, rules.LATE_OBJECTS)
+            return
+        labels = {it.id: it.value.labels for it in results if it.type == "labels"}
+        for shape in shapes:
+            assert found
+            new = _object(shape, labels.get(shape.id, []), options)
+            if new.outlines and not options.objects.needs_outlines:
+                new.outlines = ()
+                self.remarks.unstored("outlines", rules.OUTLINES_UNSTORED, row.key)
+            self.remarks.add(found, new, row.place)
+
+
+def _the_annotation(listed: Cell) -> list[_Result]:
+    try:
+        found = msgspec.convert(_with_plain_text(listed) or [], list[_Annotation], strict=False)
+    except msgspec.ValidationError as error:
+        raise Damaged(None, f"this is not as Label Studio writes it: {error}") from None
+    done = [it for it in found if not it.was_cancelled]
+    done = [it for it in done if it.ground_truth] or done
+    if not done:
+        raise Damaged(None, "the task has not been annotated. Export only finished tasks")
+    if len(done) > 1:
+        raise Damaged(None, f"the task has {len(done)} annotations. Mark one as the ground truth")
+    return done[0].result
+
+
+def _with_plain_text(cell: Cell) -> object:
+    """msgspec turns text into numbers, but not a subclass of it."""
+    if isinstance(cell, dict):
+        return {name: _with_plain_text(it) for name, it in cell.items()}
+    if isinstance(cell, list):
+        return list(map(_with_plain_text, cell))
+    return str.__str__(cell) if isinstance(cell, str) else cell
+
+
+def _object(shape: _Result, labels: list[str], options: Options) -> Annotation:
+    value = shape.value
+    if len(names := value.rectanglelabels or value.polygonlabels or labels) != 1:
+        raise Damaged(None, f"an object needs one class, and has {len(names)}")
+    if shape.image_rotation:
+        raise Damaged(None, "the image was rotated while it was annotated, which is not read")
+    if shape.type.startswith("polygon"):
+        if len(value.points) < 3:
+            raise Damaged(None, "a polygon needs three points or more")
+        corners = [it / 100 for point in value.points for it in point]
+        return rules.outlined(corners, normal(names[0]), is_relative=True)
+    left, top, right, bottom = value.x, value.y, value.x + value.width, value.y + value.height
+    corners = [it / 100 for it in (left, top, right, top, right, bottom, left, bottom)]
+    if value.rotation:
+        if not (shape.original_width and shape.original_height):
+            raise Damaged(None, "a rotated box needs original_width and original_height")
+        # It turns about its first corner, and in pixels.
+        sides = [shape.original_width, shape.original_height] * 4
+        pixels = [it * side for it, side in zip(corners, sides, strict=True)]
+        turned = rules.rotated(pixels, pixels[0], pixels[1], value.rotation)
+        corners = [it / side for it, side in zip(turned, sides, strict=True)]
+    elif not options.objects.needs_outlines:
+        return rules.around(corners, normal(names[0]))
+    return rules.outlined(corners, normal(names[0]), is_relative=True)

@@ -1,0 +1,1 @@
+"""Tables: their formats, which column plays which part, and cells to rows."""

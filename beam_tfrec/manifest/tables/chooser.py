@@ -1,0 +1,286 @@
+"""Decides which column plays which part, from the options, the usual names and the first rows."""
+
+import math
+from collections.abc import Collection, Sequence
+
+from beam_tfrec.errors import Advice, quoted
+from beam_tfrec.manifest import cells
+from beam_tfrec.manifest.cells import Cell, folded
+from beam_tfrec.manifest.parts import JoinContext, Manifest, ManifestNotes
+from beam_tfrec.manifest.paths import resolve_path
+from beam_tfrec.manifest.tables import join_columns, unused
+from beam_tfrec.manifest.tables.columns import (
+    LINE,
+    ColumnMap,
+    TemplatePart,
+    single_options,
+    template_parts,
+)
+from beam_tfrec.manifest.tables.label_columns import LabelChooser
+from beam_tfrec.manifest.tables.object_columns import choose_objects
+from beam_tfrec.manifest.tables.sample import TableSample
+from beam_tfrec.options import Options
+from beam_tfrec.storage import paths
+
+# Looking for a typo compares a name with every column, and only the first error is shown.
+_MOST_SUGGESTIONS = 3
+_MOST_COLUMNS_TRIED = 20
+
+
+class ColumnChooser:
+    """Works out the ColumnMap of one manifest, and says in `notes` what it found."""
+
+    def __init__(
+        self,
+        manifest: Manifest,
+        options: Options,
+        columns: ColumnMap,
+        sample: Sequence[Sequence[Cell]],
+    ) -> None:
+        self._manifest = manifest
+        self._options = options
+        self._given = columns
+        self._table = TableSample(manifest, columns.names, sample)
+        if not columns.has_header:
+            self._table.nameless = set(range(len(columns.names)))
+        self._columns = ColumnMap(self._table.names, columns.has_header, columns.delimiter)
+        self._may_lack_columns = False
+        self._absent = 0
+        self.notes = ManifestNotes()
+
+    def choose(
+        self, form: str, may_lack_columns: bool = False, must_ask: bool = False
+    ) -> ColumnMap:
+        """With `may_lack_columns`, a row that has no such column has a blank there.
+
+        With `must_ask`, a table whose label has no usual name is refused, not built without one.
+        """
+        columns, options, manifest = self._columns, self._options, self._manifest
+        if manifest.is_joined:
+            return self._deferred(join_columns.keyed(self._table, columns, options))
+        columns.joins = join_columns.extend(self._table)
+        self._may_lack_columns = may_lack_columns and not columns.joins
+        self._take_named()
+        choose_objects(self._table, columns, options)
+        self._find_content()
+        for part in ("split", "key"):
+            if getattr(options.columns, f"{part}_column") is None:
+                self._find_by_name(part)
+        if "split" not in columns.single and options.columns.split_column is None:
+            self._find_split_by_content()
+        LabelChooser(self._table, columns, options, self.notes).choose(
+            must_ask or manifest.needs_every_column
+        )
+        unused.account_for(
+            self._table, columns, self._gather("ignore_columns"), options, self.notes
+        )
+        self._describe(form)
+        return self._deferred(columns) if columns.joins else columns
+
+    def _deferred(self, columns: ColumnMap) -> ColumnMap:
+        """The format reads its own columns as they are. What they mean waits in the notes."""
+        manifest, given = self._manifest, self._given
+        self.notes.joins[manifest.path, manifest.number] = JoinContext(manifest, columns)
+        return ColumnMap(given.names, given.has_header, given.delimiter, awaits_join=True)
+
+    def _describe(self, form: str) -> None:
+        columns, table = self._columns, self._table
+        parts = [*columns.single.items(), *(("label", index) for index in columns.labels[:3])]
+        found = [f"{part} from {table.describe(i)}" for part, i in parts if i < len(table.names)]
+        if columns.objects and columns.objects.box:
+            units = "fractions" if columns.objects.is_relative else "pixels"
+            box = table.listed(columns.objects.box)
+            found.append(f"boxes ({columns.objects.format}, in {units}) from {box}")
+        self.notes.detected.append(
+            f"{self._manifest.path}: {form}; {', '.join(found) or 'no labels'}"
+        )
+
+    def _lookup(self, option: str, name: str, is_optional: bool = False) -> int | None:
+        """An optional column need only be in one manifest, as a test table has no labels."""
+        if (index := self._table.find(name)) is not None:
+            self.notes.columns[folded(name)] = ""
+            return index
+        self._absent += 1
+        error = self._table.no_such_column(option, name, self._absent <= _MOST_SUGGESTIONS)
+        if not is_optional or (self._manifest.is_alone and not self._may_lack_columns):
+            raise error
+        self.notes.columns[folded(name)] = str(error)
+        return self._table.add_column(name) if self._may_lack_columns else None
+
+    def _required(self, option: str, name: str) -> int:
+        return self._lookup(option, name) or 0
+
+    def _several(self, option: str, listed: str | None) -> list[int]:
+        """One column, or several with commas between them. A name may have a comma of its own."""
+        if not listed or listed == "none":
+            return []
+        names = [listed] if self._table.find(listed) is not None else listed.split(",")
+        return [self._required(option, name.strip()) for name in names]
+
+    def _gather(self, option: str) -> list[int]:
+        """For an option that takes names, patterns such as f*, and ranges such as a..c."""
+        group = self._options.kinds if option == "feature_columns" else self._options.tables
+        found: list[int] = []
+        for pattern in getattr(group, option):
+            first, dots, last = pattern.partition("..")
+            if dots and self._table.find(pattern) is None:
+                ends = [self._required(option, end) for end in (first, last)]
+                found += range(min(ends), max(ends) + 1)
+            elif matches := self._table.matching(pattern, [*self._columns.used(), *found]):
+                found += matches
+            elif (index := self._lookup(option, pattern, option == "ignore_columns")) is not None:
+                found.append(index)
+        return found
+
+    def _template(self, option: str, spelled: str | None) -> list[TemplatePart]:
+        def column(name: str) -> int:
+            is_line = name == "line" and self._table.find(name) is None
+            return LINE if is_line else self._required(option, name)
+
+        parts = template_parts(option, spelled)
+        return [
+            TemplatePart(text, column(name) if name else None, spec) for text, name, spec in parts
+        ]
+
+    def _take_named(self) -> None:
+        columns, options = self._columns, self._options
+        if len(named := self._several("path_column", options.columns.path_column)) > 1:
+            columns.views = named
+        elif named:
+            columns.single["path"] = named[0]
+        for part, (option, name) in single_options(options).items():
+            if name and name != "none":
+                if (
+                    index := self._lookup(option, name, part in ("mask_path", "split"))
+                ) is not None:
+                    columns.single[part] = index
+        columns.split_by = self._several("split_by", options.order.split_by)
+        if (name := options.columns.label_column) and name != "none":
+            index = self._lookup("label_column", name, is_optional=True)
+            columns.labels = [] if index is None else [index]
+        for kept in options.columns.keep_columns:
+            if (index := self._lookup("keep_columns", kept.name, is_optional=True)) is not None:
+                columns.kept[kept.name] = index
+        columns.template = self._template("path_template", options.columns.path_template)
+        columns.mask_template = self._template("mask_template", options.tables.mask_template)
+        for name, column in options.kinds.array_columns:
+            columns.arrays[name] = self._required("array_columns", column)
+        if self._has_one_hot_columns():
+            columns.one_hot = {i: self._table.name(i) for i in self._gather("one_hot_columns")}
+        columns.features = self._gather("feature_columns")
+
+    def _has_one_hot_columns(self) -> bool:
+        """Like a label column, they need only be in one manifest."""
+        first = "".join(self._options.tables.one_hot_columns[:1]).partition("..")[0]
+        if not first or self._table.matching(first, ()):
+            return bool(first)
+        return self._lookup("one_hot_columns", first, is_optional=True) is not None
+
+    def _usual(self, part: str) -> list[int]:
+        columns = self._columns
+        taken = {*columns.features, *columns.arrays.values(), *columns.labels, *columns.one_hot}
+        taken |= {*columns.views, *(columns.single.get(it, -1) for it in ("path", "mask_path"))}
+        return [index for index in self._table.usual(part) if index not in taken]
+
+    def _find_content(self) -> None:
+        """Every row needs an image or an array."""
+        columns, options = self._columns, self._options
+        if shape := options.kinds.image_shape:
+            columns.features = columns.features or self._pixel_columns(math.prod(shape))
+        elif options.columns.path_column == "none" and not (columns.features or columns.arrays):
+            raise self._manifest.error(
+                None,
+                "with --path-column none, a row has no image and no array. If its pixels are in "
+                "the table, give --image-shape HxW. For other numbers, give --feature-columns.",
+            )
+        elif not (columns.template or options.columns.path_column):
+            self._find_path(required=not (columns.features or columns.arrays))
+
+    def _pixel_columns(self, count: int) -> list[int]:
+        """One column with all the numbers in a cell, or else a column for each."""
+        table, taken = self._table, {*self._columns.used()}
+        taken |= {index for part in ("label", "split", "key") for index in table.usual(part)}
+        free = [index for index in range(len(table.names)) if index not in taken]
+        whole = [
+            i for i in free if any(len(cells.numbers_in(it)) == count for it in table.cells(i)[:5])
+        ]
+        if len(whole) == 1 or len(free) == count:
+            return whole if len(whole) == 1 else free
+        raise self._manifest.error(
+            None,
+            f"--image-shape needs {count:,} numbers a row, and neither one column nor the "
+            f"{len(free):,} free ones have that many. Check it, or give --feature-columns.",
+        )
+
+    def _find_path(self, required: bool) -> None:
+        columns, table = self._columns, self._table
+        named = self._usual("path")
+        taken = {columns.single.get("mask_path"), *columns.arrays.values(), *columns.labels}
+        with_images = [
+            i for i in range(len(table.names)) if i not in taken and table.names_images(i)
+        ]
+        with_images = with_images or self._of_ids(taken)
+        likely = [index for index in named if index in with_images] or with_images or named[:1]
+        if not likely and required:
+            likely = [i for i in range(len(table.names)) if i not in taken and table.holds_urls(i)]
+        if len(likely) > 1 and likely[0] in named and "path" in folded(table.names[likely[0]]):
+            likely = [index for index in likely if "path" in folded(table.names[index])]
+        if len(likely) > 1:
+            both = ",".join(map(table.as_argument, likely[:4]))
+            raise self._manifest.error(
+                None,
+                f"{table.listed(likely)} all name images. Choose one with --path-column, and any "
+                f"mask with --mask-column. To store them together, give --path-column {both}.",
+                [self._as_image_and_mask(likely)],
+            )
+        if likely:
+            columns.single["path"] = likely[0]
+        elif required:
+            raise self._manifest.error(
+                None,
+                f"no column of image paths was found among {table.listed()}. Name it with "
+                "--path-column, or make paths from ids with "
+                f"--path-template '{self._likely_id()}.jpg'. "
+                "If the pixels are in the table, give --image-shape. If the columns are wrong, "
+                "give --delimiter or --header.",
+            )
+
+    def _as_image_and_mask(self, indexes: list[int]) -> Advice:
+        image, other = (self._table.spelled(it) for it in indexes[:2])
+        flags = ["--path-column", image, "--mask-column", other]
+        return Advice(f"If {quoted(other)} names masks", flags)
+
+    def _of_ids(self, taken: Collection[int | None]) -> list[int]:
+        """The column whose cells stand for the most images of the folder, if any does."""
+        table, locator = self._table, self._manifest.locator
+        if not locator:
+            return []
+        home, labels = paths.parent(self._manifest.path), table.usual("label")
+        counts = {}
+        for index in range(min(len(table.names), _MOST_COLUMNS_TRIED)):
+            texts = [] if index in (*taken, *labels) else table.texts(index)
+            resolved = [resolve_path(it, home) for it in texts]
+            found = [locator.find(*it) for it in zip(texts, resolved, strict=True)]
+            hits = [path for path, literal in zip(found, resolved, strict=True) if path != literal]
+            if 2 * len(hits) > len(texts):
+                counts[index] = len(set(hits))
+        return [max(counts, key=counts.__getitem__)] if counts else []
+
+    def _likely_id(self) -> str:
+        names = [name for name in self._table.names if name.isprintable() and "'" not in name]
+        ids = [name for name in names if folded(name).endswith("id")]
+        return f"{{{next(filter(None, ids + names), '1')[:60]}}}"
+
+    def _find_by_name(self, part: str) -> None:
+        for index in self._usual(part):
+            # "set" and "partition" have other meanings, so their values must look like splits.
+            is_vague = folded(self._table.names[index]) in ("set", "subset", "partition")
+            if not is_vague or self._table.split_likeness(index):
+                self._columns.single[part] = index
+                return
+
+    def _find_split_by_content(self) -> None:
+        for index in sorted(self._table.nameless - self._columns.used()):
+            if self._table.split_likeness(index) == 1:
+                self._columns.single["split"] = index
+                return

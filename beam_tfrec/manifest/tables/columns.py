@@ -1,0 +1,159 @@
+"""The parts that columns play, and the names by which they are known."""
+
+import string
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from beam_tfrec.errors import UsageError, quoted
+from beam_tfrec.options import Options, flag
+
+_PATH_NAMES = "path imagepath filepath imgpath imageuri uri filename imagefile imagefilename"
+_PATH_NAMES += " imagename imgname fname file image img imageurl url images files paths"
+_LABEL_NAMES = "label labels class classes category target classname labelname classid labelid"
+_LABEL_NAMES += " classlabel categoryid categoryname"
+USUAL_NAMES = {
+    "path": _PATH_NAMES.split(),
+    "label": _LABEL_NAMES.split(),
+    "split": ["split", "splitname", "subset", "set", "mluse", "partition"],
+    "key": ["key"],
+}
+LINE = -1
+"""In place of a column's index: the row's line number."""
+
+
+class TemplatePart(NamedTuple):
+    """Some text, and then a cell in a format."""
+
+    text: str
+    column: int | None
+    format: str
+
+
+class Join(NamedTuple):
+    key: int
+    """The column whose cell finds a row's partner."""
+    width: int
+    """How many columns the partner adds."""
+
+
+@dataclass
+class ObjectColumns:
+    """Those of a table that has a row for each object, or a cell for those of each image."""
+
+    box: list[int] = field(default_factory=list)
+    """Four columns, or one that lists four numbers."""
+    format: str = "xyxy"
+    is_relative: bool = False
+    runs: int | None = None
+    other_corners: list[int] = field(default_factory=list)
+    """They only repeat the box's numbers."""
+    others: dict[str, int] = field(default_factory=dict)
+    """By the part: the image's height and width, is_crowd, difficult."""
+    likely_class: int | None = None
+    """Where no column has a usual name for labels."""
+    is_nested: bool = False
+    """A row is an image, and one cell lists all of its objects."""
+    is_format_assumed: bool = False
+
+    def parts(self) -> Iterator[tuple[int, str]]:
+        yield from ((i, "box") for i in (*self.box, *self.other_corners))
+        yield from ((i, "run lengths") for i in (self.runs,) if i is not None)
+        yield from ((i, _PART_NAMES.get(part, part)) for part, i in self.others.items())
+
+
+@dataclass
+class ColumnMap:
+    """Which column plays which part, as indexes into a row's cells."""
+
+    names: list[str]
+    has_header: bool
+    delimiter: str = ""
+    single: dict[str, int] = field(default_factory=dict)
+    """By the part: path, key, split, checksum, mask_path, group."""
+    views: list[int] = field(default_factory=list)
+    """The paths, where a row has several."""
+    split_by: list[int] = field(default_factory=list)
+    labels: list[int] = field(default_factory=list)
+    one_hot: dict[int, str] = field(default_factory=dict)
+    """With the class that each stands for."""
+    label_separator: str | None = None
+    template: list[TemplatePart] = field(default_factory=list)
+    mask_template: list[TemplatePart] = field(default_factory=list)
+    kept: dict[str, int] = field(default_factory=dict)
+    features: list[int] = field(default_factory=list)
+    arrays: dict[str, int] = field(default_factory=dict)
+    objects: ObjectColumns | None = None
+    joins: list[Join] = field(default_factory=list)
+    unstored: list[int] = field(default_factory=list)
+    """Columns that play no part, and in which rows that collapse into one should not differ."""
+    awaits_join: bool = False
+    """The cells are passed on as they are, and become rows after the join."""
+
+    def parts(self) -> Iterator[tuple[int, str]]:
+        """Each column that plays a part, and what it becomes."""
+        yield from ((i, _PART_NAMES.get(part, part)) for part, i in self.single.items())
+        yield from ((i, "label") for i in (*self.labels, *self.one_hot))
+        yield from ((i, "view") for i in self.views)
+        yield from ((i, "split-by") for i in self.split_by)
+        yield from ((i, "features") for i in self.features)
+        yield from ((i, f"meta/{name}") for name, i in self.kept.items())
+        yield from ((i, name) for name, i in self.arrays.items())
+        yield from self.objects.parts() if self.objects else ()
+        yield from ((join.key, "join") for join in self.joins)
+        for name, template in (("path", self.template), ("mask", self.mask_template)):
+            yield from ((i, name) for _, i, _ in template if i is not None and i != LINE)
+
+    def used(self) -> set[int]:
+        if self.awaits_join:
+            return {i for i, name in enumerate(self.names) if name or not self.has_header}
+        return {index for index, _ in self.parts()}
+
+
+_PART_NAMES = {"mask_path": "mask", "height": "image size", "width": "image size"}
+
+
+def single_options(options: Options) -> dict[str, tuple[str, str | None]]:
+    columns = options.columns
+    return {
+        "key": ("key_column", columns.key_column),
+        "split": ("split_column", columns.split_column),
+        "checksum": ("checksum_column", columns.checksum_column),
+        "mask_path": ("mask_column", options.kinds.mask_column),
+        "group": ("group_by", options.kinds.group_by),
+        "partition": ("partition_by", options.order.partition_by),
+    }
+
+
+def template_parts(option: str, spelled: str | None) -> list[tuple[str, str | None, str]]:
+    """Its pieces of text, each with the name and the format of the column that follows."""
+    try:
+        parsed = string.Formatter().parse(spelled or "")
+        parts = [(text, name, spec or "") for text, name, spec, _ in parsed]
+        for _, _, spec in parts:
+            format(0 if spec.endswith("d") else "", spec)
+    except ValueError as error:
+        raise UsageError(f"{flag(option)} {quoted(spelled)}: {error}.") from None
+    if spelled and not any(name for _, name, _ in parts):
+        raise UsageError(f"{flag(option)} {quoted(spelled)} names no column, as {{id}}.jpg does.")
+    return parts
+
+
+def named_columns(options: Options) -> Iterator[str]:
+    """Every column that an option names."""
+    columns, tables = options.columns, options.tables
+    named = [columns.label_column, *(name for _, name in single_options(options).values())]
+    for listed in (columns.path_column, options.order.split_by):
+        named += [listed, *(listed or "").split(",")]
+    for option, spelled in (
+        ("path_template", columns.path_template),
+        ("mask_template", tables.mask_template),
+    ):
+        named += [name for _, name, _ in template_parts(option, spelled)]
+    named += [column.name for column in columns.keep_columns]
+    named += [column for _, column in options.kinds.array_columns]
+    named += [*options.objects.box_columns, options.objects.rle_column]
+    named += [on.left for on in tables.join_on]
+    patterns = (*options.kinds.feature_columns, *tables.one_hot_columns)
+    named += [end for name in patterns for end in name.split("..")]
+    return (name for name in named if name and name != "none")

@@ -1,0 +1,156 @@
+"""--join: matches a manifest's rows with another table's, a bucket of keys at a time."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from msgspec.structs import replace
+
+from beam_tfrec import storage
+from beam_tfrec.errors import UsageError, quoted
+from beam_tfrec.manifest.cells import Cell, id_text, normal
+from beam_tfrec.manifest.formats import scan_file
+from beam_tfrec.manifest.parts import (
+    Batch,
+    JoinContext,
+    JoinedTable,
+    Manifest,
+    ManifestNotes,
+    Unjoined,
+)
+from beam_tfrec.manifest.paths import ExactPath, key_of
+from beam_tfrec.manifest.tables.join_columns import stem_of
+from beam_tfrec.manifest.tables.rows import RowMaker
+from beam_tfrec.model import Finding, Origin, Rejection
+from beam_tfrec.model.problems import FINDING_EXAMPLES
+from beam_tfrec.options import Options
+from beam_tfrec.options.tables import JoinOn
+from beam_tfrec.storage import paths
+
+Contexts = dict[tuple[str | None, int], JoinContext]
+
+_SAMPLED_ROWS = 50
+
+
+def _join_on(options: Options, number: int) -> JoinOn:
+    given = options.tables.join_on
+    return given[number if len(given) > 1 else 0]
+
+
+def table_to_join(options: Options, number: int) -> tuple[Manifest, Options]:
+    """A joined table, and the options to read it with. Its layout is detected on its own."""
+    path = options.tables.join[number]
+    if storage.stat(path) is None:
+        raise UsageError(f"--join: there is no file {path}.")
+    key = _join_on(options, number).right.removeprefix(f"{stem_of(path)}.")
+    own = {"key_column": key, "manifest_encoding": options.columns.manifest_encoding}
+    return Manifest(path, number, None, paths.parent(path), True, is_joined=True), Options.parse(
+        own
+    )
+
+
+def joined_tables(options: Options) -> tuple[JoinedTable, ...]:
+    return tuple(_look_at(options, number) for number in range(len(options.tables.join)))
+
+
+def _look_at(options: Options, number: int) -> JoinedTable:
+    (manifest, own), notes = table_to_join(options, number), ManifestNotes()
+    for batch in (batch for part in scan_file(manifest, own) for batch in part.parse(own)):
+        notes.merge(batch.notes)
+        if batch.unjoined:
+            columns, sample = (
+                notes.joins[manifest.path, number].columns,
+                batch.unjoined[:_SAMPLED_ROWS],
+            )
+            left, key = _join_on(options, number).left, columns.single["key"]
+            return JoinedTable(
+                manifest.path,
+                left,
+                key,
+                columns.names,
+                columns.has_header,
+                [it.cells for it in sample],
+            )
+    raise manifest.error(None, "--join needs a table with some rows, and this is not one.")
+
+
+def _context(contexts: Contexts, origin: Origin) -> JoinContext:
+    return contexts[origin.manifest, origin.position[0]]
+
+
+def keyed(
+    rows: Iterable[Unjoined], contexts: Contexts, number: int | None
+) -> Iterator[tuple[str, Unjoined]]:
+    """By the key of the join with this number, or with None by the key of a joined table."""
+    for row in rows:
+        manifest, columns = _context(contexts, row.origin)
+        cell = row.cells[columns.single["key"] if number is None else columns.joins[number].key]
+        try:
+            yield (
+                key_of(cell, manifest) if isinstance(cell, ExactPath) else normal(id_text(cell)),
+                row,
+            )
+        except ValueError as error:
+            raise manifest.error(row.origin.line, f"--join-on: {error}.") from None
+
+
+class Matcher:
+    """Holds one bucket of the joined table, while the manifests' rows stream past."""
+
+    def __init__(
+        self, partners: Iterable[tuple[str, Unjoined]], options: Options, number: int
+    ) -> None:
+        self._path, self._number = options.tables.join[number], number
+        self._merges = options.guards.duplicates == "merge"
+        self._partners: dict[str, list[Unjoined]] = defaultdict(list)
+        seen = set()
+        for key, row in sorted(partners, key=lambda it: it[1].origin.position):
+            # A row that is simply repeated leaves no doubt.
+            if (key, spelled := repr(row.cells)) not in seen:
+                seen.add((key, spelled))
+                self._partners[key].append(row)
+        self._unmatched = set(self._partners)
+
+    def match(self, rows: Iterable[tuple[str, Unjoined]], contexts: Contexts) -> Iterator[Unjoined]:
+        for key, row in rows:
+            partners = self._partners.get(key, []) if key else []
+            if partners:
+                self._unmatched.discard(key)
+            if len(partners) == 1 or (partners and self._merges):
+                yield from (replace(row, cells=row.cells + it.cells) for it in partners)
+            else:
+                blanks: list[Cell] = [None] * _context(contexts, row.origin).columns.joins[
+                    self._number
+                ].width
+                rejection = row.rejection or self._rejection(key, partners)
+                yield replace(row, cells=row.cells + blanks, rejection=rejection)
+
+    def _rejection(self, key: str, partners: list[Unjoined]) -> Rejection:
+        if not partners:
+            return Rejection(
+                "no_partner", f"no row of {self._path} has {quoted(key)}. Check --join-on."
+            )
+        lines = ", ".join(str(it.origin.line) for it in partners[:FINDING_EXAMPLES])
+        return Rejection(
+            "several_partners",
+            f"{len(partners):,} different rows of {self._path} have {quoted(key)}, "
+            f"at lines {lines}. Keep one, or store them all with --duplicates merge.",
+        )
+
+    def notes(self) -> ManifestNotes:
+        """Once all rows have been matched."""
+        if not self._unmatched:
+            return ManifestNotes()
+        count = sum(len(self._partners[key]) for key in self._unmatched)
+        message = f"{self._path} has rows that match no row of the manifests, and are not stored."
+        examples = sorted(key[:200] for key in self._unmatched)[:FINDING_EXAMPLES]
+        return ManifestNotes(findings=[Finding("unused_data", message, count, examples)])
+
+
+def batch_of(joined: Iterable[Unjoined], contexts: Contexts, options: Options) -> Batch:
+    batch, makers = Batch(), dict[tuple[str, int], RowMaker]()
+    for row in joined:
+        manifest, columns = _context(contexts, row.origin)
+        if (name := (manifest.path, manifest.number)) not in makers:
+            makers[name] = RowMaker(manifest, columns, options)
+        makers[name].add_joined(batch, row)
+    return batch

@@ -1,0 +1,128 @@
+"""Rows that are JSON objects, which may leave fields out, and spell them in their own way."""
+
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+from beam_tfrec.errors import quoted
+from beam_tfrec.manifest.cells import Cell, folded
+from beam_tfrec.manifest.parts import Batch, Manifest, ManifestNotes
+from beam_tfrec.manifest.tables import unused
+from beam_tfrec.manifest.tables.chooser import ColumnChooser
+from beam_tfrec.manifest.tables.columns import USUAL_NAMES, ColumnMap
+from beam_tfrec.manifest.tables.rows import RowMaker
+from beam_tfrec.manifest.tables.sample import TableSample
+from beam_tfrec.options import Options
+
+_VERTEX_CLASSES = ("classificationAnnotation", "classificationAnnotations")
+_VERTEX_BOXES = "boundingBoxAnnotations"
+_VERTEX_CORNERS = ("xMin", "yMin", "xMax", "yMax")
+_VERTEX_LABELS = "dataItemResourceLabels"
+_VERTEX_NESTED = (*_VERTEX_CLASSES, _VERTEX_LABELS)
+_SAMPLED_ROWS = 200
+
+
+class JsonRow(Struct):
+    value: Cell
+    line: int
+    place: int
+    """Orders the rows of a file."""
+    earlier_on_line: int = 0
+
+
+def _as_object(manifest: Manifest, row: JsonRow) -> dict[str, Cell]:
+    value = row.value
+    if type(value) is str:
+        return {"path": value}
+    if not isinstance(value, dict):
+        raise manifest.error(
+            row.line,
+            f'expected an object such as {{"path": "a.jpg", "label": 3}}, not {quoted(value)}.',
+        )
+    return value if value.keys().isdisjoint(_VERTEX_NESTED) else _without_vertex_nesting(value)
+
+
+def _table_rows(manifest: Manifest, row: JsonRow) -> list[dict[str, Cell]]:
+    """Vertex AI lists an image's boxes, and leaves out a corner of 0. Each box becomes a row."""
+    image = _as_object(manifest, row)
+    boxes = image.get(_VERTEX_BOXES)
+    if not isinstance(boxes, list):
+        return [image]
+    image = {name: cell for name, cell in image.items() if name != _VERTEX_BOXES}
+    rows = []
+    for box in boxes:
+        if not isinstance(box, dict):
+            raise manifest.error(row.line, f"a box should be an object, not {quoted(box)}.")
+        own = {"label" if name == "displayName" else name: it for name, it in box.items()}
+        rows.append(image | dict.fromkeys(_VERTEX_CORNERS, "0") | own)
+    return rows or [image | dict.fromkeys(("label", *_VERTEX_CORNERS))]
+
+
+def _without_vertex_nesting(row: dict[str, Cell]) -> dict[str, Cell]:
+    """Vertex AI wraps each class in an object, and keeps the split among a row's labels."""
+    flat = dict(row)
+    for name in _VERTEX_CLASSES:
+        found = row.get(name)
+        listed = found if isinstance(found, list) else [found]
+        names = [it.get("displayName") for it in listed if isinstance(it, dict)]
+        if found is not None and len(names) == len(listed) and "label" not in flat:
+            flat["label"] = names
+            del flat[name]
+    if isinstance(labels := row.get(_VERTEX_LABELS), dict):
+        del flat[_VERTEX_LABELS]
+        flat |= {
+            name.rpartition("/")[2]: it
+            for name, it in labels.items()
+            if name.rpartition("/")[2] not in flat
+        }
+    return flat
+
+
+def choose_columns(
+    manifest: Manifest, options: Options, sample: Iterable[JsonRow], form: str
+) -> tuple[ColumnMap, ManifestNotes]:
+    objects = [value for row in sample for value in _table_rows(manifest, row)]
+    names = list({folded(name): name for value in objects for name in value}.values())
+    # The first rows, and the first to have each name, so that a rare one is seen to be filled.
+    firsts = {name: i for i, value in reversed(list(enumerate(objects))) for name in value}
+    chosen = sorted(
+        {*range(min(_SAMPLED_ROWS, len(objects))), *list(firsts.values())[:_SAMPLED_ROWS]}
+    )
+    rows = [[objects[i].get(name) for name in names] for i in chosen]
+    chooser = ColumnChooser(manifest, options, ColumnMap(names, has_header=True), rows)
+    return chooser.choose(form, may_lack_columns=True), chooser.notes
+
+
+def batch_of(
+    manifest: Manifest, columns: ColumnMap, options: Options, objects: Iterable[JsonRow]
+) -> Batch:
+    indexes = {folded(name): index for index, name in enumerate(columns.names)}
+    known: dict[str, int | None] = {}
+
+    def locate(name: str, line: int) -> int | None:
+        index = indexes.get(folded(name))
+        for role, found in (("label", columns.labels), ("split", "split" in columns.single)):
+            is_unset = (
+                not (found or columns.awaits_join or columns.one_hot)
+                and getattr(options.columns, f"{role}_column") is None
+            )
+            if index is None and is_unset and folded(name) in USUAL_NAMES[role][:2]:
+                raise manifest.error(
+                    line, f"the first rows have no {quoted(name)}. Give --{role}-column {name}."
+                )
+        return index
+
+    maker, batch = RowMaker(manifest, columns, options), Batch()
+    for row, value in ((it, flat) for it in objects for flat in _table_rows(manifest, it)):
+        record: list[Cell] = [None] * len(columns.names)
+        for name, cell in value.items():
+            if name not in known:
+                known[name] = locate(name, row.line)
+            if (index := known[name]) is not None:
+                record[index] = cell
+        suffix = f"#{row.earlier_on_line + 1}" if row.earlier_on_line else ""
+        maker.add(batch, record, manifest.origin(row.line, row.place), suffix)
+    batch.notes.columns = {folded(name): "" for name in known}
+    late = TableSample(manifest, [name for name, index in known.items() if index is None], [])
+    unused.account_for_late(late, options, batch.notes)
+    return batch

@@ -1,0 +1,114 @@
+"""A column that holds all the objects of a row's image, as Hugging Face and CreateML write it."""
+
+import re
+from typing import NamedTuple
+
+from beam_tfrec.errors import Advice, quoted
+from beam_tfrec.manifest import cells
+from beam_tfrec.manifest.cells import Cell
+from beam_tfrec.manifest.tables.columns import ObjectColumns
+from beam_tfrec.manifest.tables.sample import TableSample
+from beam_tfrec.options import Options
+
+LARGEST_FRACTION = 1.5
+"""A fraction may pass the edge a little. A table in pixels has larger numbers at once."""
+FORMATS = {"xywh": "a corner and a size", "xyxy": "two corners", "cxcywh": "a centre and a size"}
+_BOX = re.compile(r"b?box(es)?|coordinates")
+_CLASS = re.compile(r"categor(y|ies)(_?ids?)?|labels?|class(es)?(_?ids?)?")
+_CROWD = "iscrowd"
+_CREATE_ML = ("x", "y", "width", "height")
+# Few boxes that are a corner and a size can all be read as two corners as well.
+_ENOUGH_TO_DOUBT = 4
+
+
+class Nested(NamedTuple):
+    box: list[Cell]
+    label: Cell
+    is_crowd: Cell
+    others: set[str]
+    """The names of what else it has."""
+
+
+def objects_in(cell: Cell) -> list[Nested]:
+    """From a list of objects, or an object of lists. Raises ValueError."""
+    if isinstance(cell, dict):
+        lists = {name: it for name, it in cell.items() if isinstance(it, list)}
+        if len(set(map(len, lists.values()))) > 1 or not (lists or not any(cell.values())):
+            raise ValueError("the lists of its objects are not equally long")
+        cell = [dict(zip(lists, it, strict=True)) for it in zip(*lists.values(), strict=True)]
+    if cell is not None and not isinstance(cell, list):
+        raise ValueError(f"expected a list of objects, found {quoted(cell)}")
+    return list(map(_nested, cell or ()))
+
+
+def _nested(entry: Cell) -> Nested:
+    found = entry if isinstance(entry, dict) else {}
+    box, label = (next(filter(it.fullmatch, found), "") for it in (_BOX, _CLASS))
+    numbers = found.get(box)
+    if isinstance(numbers, dict) and numbers.keys() == set(_CREATE_ML):
+        numbers = [numbers[name] for name in _CREATE_ML]
+    if not isinstance(numbers, list) or len(numbers) != 4:
+        raise ValueError(f"an object needs a box of four numbers, not {quoted(entry)}")
+    others = found.keys() - {box, label, _CROWD}
+    if not label and (unknown := [it for it in others if it not in ("id", "area")]):
+        raise ValueError(f"an object has no category or label, but {quoted(min(unknown))}")
+    return Nested(numbers, found.get(label), found.get(_CROWD), others)
+
+
+def class_field(names: list[str]) -> str | None:
+    return next(filter(_CLASS.fullmatch, names), None)
+
+
+def choose(table: TableSample, free: list[int], options: Options) -> ObjectColumns | None:
+    """The first of these columns that holds objects, with how their boxes are meant."""
+    for index in free:
+        filled = [it for it in table.cells(index) if isinstance(it, dict | list) and it]
+        objects = [it for cell in filled for it in _if_sound(cell)]
+        is_named = table.names[index] in ("objects", "annotations")
+        if not objects and not (is_named and any(map(_has_no_object, table.cells(index)))):
+            continue
+        boxes = [_numbers(it.box) for it in objects]
+        is_small = 0 < max((it for box in boxes for it in box), default=0) <= LARGEST_FRACTION
+        units = options.objects.box_units
+        found = ObjectColumns([index], "xywh", units == "relative" if units else is_small)
+        found.is_nested = True
+        is_create_ml = any(isinstance(it, list) and "coordinates" in str(it[:1]) for it in filled)
+        if format := options.objects.box_format or ("cxcywh" if is_create_ml else ""):
+            found.format = format
+        else:
+            _settle_format(table, found, [it for it in boxes if it])
+        return found
+    return None
+
+
+def _settle_format(table: TableSample, found: ObjectColumns, boxes: list[list[float]]) -> None:
+    """Hugging Face's guide has a corner and a size, as COCO does, but datasets differ."""
+    may_be_corners = all(right > left and bottom > top for left, top, right, bottom in boxes)
+    if not found.is_relative and not (may_be_corners and len(boxes) >= _ENOUGH_TO_DOUBT):
+        found.is_format_assumed = may_be_corners
+        return
+    raise table.manifest.error(
+        None,
+        f"the boxes in {table.describe(found.box[0])} may be meant in several ways. Say which: "
+        + ", ".join(f"--box-format {name} ({meaning})" for name, meaning in FORMATS.items())
+        + ".",
+        [Advice(f"If a box is {it}", ["--box-format", name]) for name, it in FORMATS.items()],
+    )
+
+
+def _if_sound(cell: Cell) -> list[Nested]:
+    try:
+        return objects_in(cell)
+    except ValueError:
+        return []
+
+
+def _has_no_object(cell: Cell) -> bool:
+    return cell == [] or (
+        isinstance(cell, dict) and any(map(_BOX.fullmatch, cell)) and not any(cell.values())
+    )
+
+
+def _numbers(box: list[Cell]) -> list[float]:
+    texts = [it for it in box if isinstance(it, str) and cells.is_number(it)]
+    return list(map(float, texts)) if len(texts) == 4 else []

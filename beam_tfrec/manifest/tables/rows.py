@@ -1,0 +1,219 @@
+"""Cells to rows."""
+
+import functools
+from collections.abc import Iterable, Sequence
+
+from xxhash import xxh3_64_intdigest
+
+from beam_tfrec.errors import Reject, quoted
+from beam_tfrec.manifest import cells
+from beam_tfrec.manifest.cells import Cell, as_text, id_text, normal
+from beam_tfrec.manifest.packed.values import PackedCell, PackedViews
+from beam_tfrec.manifest.parts import Batch, Manifest, Unjoined
+from beam_tfrec.manifest.paths import ExactPath, fill, key_of, resolve_path
+from beam_tfrec.manifest.tables.columns import ColumnMap
+from beam_tfrec.manifest.tables.row_labels import LabelReader
+from beam_tfrec.manifest.tables.row_objects import ObjectReader
+from beam_tfrec.model import Inputs, Meta, Origin, Ref, Rejection, Row
+from beam_tfrec.options import Options, values
+from beam_tfrec.storage import paths
+
+_DISCARD = "discard"
+
+
+class RowMaker:
+    def __init__(self, manifest: Manifest, columns: ColumnMap, options: Options) -> None:
+        self._manifest = manifest
+        self._columns = columns
+        self._options = options
+        self._base = options.columns.image_root or manifest.base or paths.parent(manifest.path)
+        self._replacements = options.tables.replace_prefix
+        self._path = columns.single.get("path")
+        self._others = {role: index for role, index in columns.single.items() if role != "path"}
+        self._width = max(len(columns.names), max(columns.used(), default=0) + 1)
+        self._label = LabelReader(manifest, columns, options)
+        self._objects = ObjectReader(columns, options) if columns.objects else None
+        self._split = functools.lru_cache(64)(self._parse_split)
+
+    def batch(self, records: Iterable[tuple[int, Sequence[Cell]]]) -> Batch:
+        """The rows of some records, each given with its line."""
+        batch, origin = Batch(), self._manifest.origin
+        for line, record in records:
+            self.add(batch, record, origin(line))
+        return batch
+
+    def add(self, batch: Batch, record: Sequence[Cell], origin: Origin, suffix: str = "") -> None:
+        """A row with no file is known by its line. `suffix` tells apart rows that share one."""
+        if len(record) < self._width:
+            record = [*record, *[None] * (self._width - len(record))]
+        if self._columns.awaits_join:
+            batch.unjoined.append(
+                Unjoined(list(record[: len(self._columns.names)]), origin, suffix)
+            )
+            return
+        try:
+            row = self._row(record, origin, suffix)
+        except ValueError as error:
+            raise self._manifest.error(origin.line, f"{error}.") from None
+        if row.split == _DISCARD:
+            batch.notes.skipped += 1
+            if self._manifest.is_found:
+                batch.discarded += [ref.path for ref in row.inputs.files()]
+            return
+        if self._objects:
+            self._objects.add(row, record, batch.notes)
+        batch.rows.append(row)
+
+    def add_joined(self, batch: Batch, joined: Unjoined) -> None:
+        before = len(batch.rows)
+        self.add(batch, joined.cells, joined.origin, joined.suffix)
+        for row in batch.rows[before:]:
+            row.rejection = joined.rejection or row.rejection
+
+    def _row(self, record: Sequence[Cell], origin: Origin, suffix: str) -> Row:
+        columns = self._columns
+        row = Row("", self._manifest.split, None, Inputs(), origin)
+        self._add_files(row, record)
+        if not row.key:
+            row.key = f"{key_of(self._manifest.path, self._manifest)}:{origin.line}{suffix}"
+        try:
+            row.label = self._label(record, row.key)
+        except Reject as reject:
+            row.rejection = row.rejection or reject.rejection
+        if columns.features:
+            row.inputs.features = self._features(record, row)
+        if columns.kept:
+            row.meta = self._kept(record)
+        for role, index in self._others.items():
+            self._take(row, role, index, record)
+        if columns.split_by:
+            row.split_by = ", ".join(self._filled(row, i, record) for i in columns.split_by) or None
+        if columns.unstored:
+            unstored = repr([record[index] for index in columns.unstored])
+            row.unstored_hash = xxh3_64_intdigest(unstored.encode(errors="replace"))
+        return row
+
+    def _add_files(self, row: Row, record: Sequence[Cell]) -> None:
+        columns, inputs = self._columns, row.inputs
+        if self._path is not None or columns.template:
+            line = row.origin.line
+            cell = (
+                fill(columns.template, record, line)
+                if columns.template
+                else record[self._path or 0]
+            )
+            if isinstance(cell, PackedViews):
+                views = [self._file(it, row, "an image of the list") for it in cell or [None]]
+                inputs.images, inputs.is_set, row.key = tuple(filter(None, views)), True, ""
+            elif image := self._file(cell, row, "the image's path"):
+                inputs.images = (image,)
+        elif columns.views:
+            views = [self._file(record[index], row, "a view's path") for index in columns.views]
+            inputs.images, inputs.is_set = tuple(filter(None, views)), True
+            # One image may be in many pairs.
+            if not any(view.stamp for view in inputs.images):
+                row.key = ",".join(key_of(view.path, self._manifest) for view in inputs.images)
+        if columns.mask_template:
+            self._add_mask(row, fill(columns.mask_template, record, row.origin.line))
+        if columns.arrays:
+            inputs.arrays = {
+                name: ref
+                for name, index in columns.arrays.items()
+                if (ref := self._file(record[index], row, f"the path of {name}"))
+            }
+
+    def _resolved(self, cell: Cell, is_main: bool = False) -> str | None:
+        if isinstance(cell, ExactPath):
+            return str(cell)
+        if not (text := _path_text(cell)):
+            return None
+        path, locator = resolve_path(text, self._base, self._replacements), self._manifest.locator
+        return locator.find(text, path, is_main) if locator else path
+
+    def _file(self, cell: Cell, row: Row, what: str) -> Ref | None:
+        """The first file of a row also gives its key."""
+        if isinstance(cell, PackedCell):
+            return cell.ref
+        if (path := self._resolved(cell, is_main=not row.key)) is None:
+            row.rejection = Rejection("blank", f"{what} is blank. Fill it in or remove the row.")
+            return None
+        row.key = row.key or key_of(path, self._manifest)
+        return Ref(path)
+
+    def _add_mask(self, row: Row, cell: Cell) -> None:
+        row.inputs.expects_mask = True
+        if isinstance(cell, PackedCell):
+            row.inputs.mask = cell.ref
+        else:
+            row.inputs.mask = Ref(path) if (path := self._resolved(cell)) else None
+
+    def _take(self, row: Row, role: str, index: int, record: Sequence[Cell]) -> None:
+        if role == "split":
+            row.split = self._split(id_text(record[index]))
+        elif role == "mask_path":
+            self._add_mask(row, record[index])
+        elif role == "checksum":
+            row.inputs.checksums = (text,) if (text := normal(id_text(record[index]))) else ()
+        elif (text := self._filled(row, index, record)) and role == "group":
+            row.group, row.inputs.is_set = text, True
+        elif role == "partition":
+            row.partition = text or None
+        elif text and not isinstance(record[index], ExactPath):
+            row.key = text
+
+    def _filled(self, row: Row, index: int, record: Sequence[Cell]) -> str:
+        if not (text := id_text(record[index])):
+            name = quoted(self._columns.names[index] or f"column {index + 1}")
+            row.rejection = Rejection(
+                "blank", f"its {name} is blank. Fill it in or remove the row."
+            )
+        return normal(text)
+
+    def _parse_split(self, text: str) -> str | None:
+        given = self._manifest.split
+        split = values.split_name(text) if text else "unassigned"
+        if split == "unassigned":
+            return given
+        if given and split not in (given, _DISCARD):
+            raise ValueError(
+                f"the row's split is {split}, but the manifest was given as {given}=. "
+                f"Leave out {given}=, or give --split-column none"
+            )
+        return split
+
+    def _kept(self, record: Sequence[Cell]) -> Meta:
+        meta = {}
+        for column in self._options.columns.keep_columns:
+            if (index := self._columns.kept.get(column.name)) is not None:
+                try:
+                    value = cells.as_kept(record[index], column, self._columns.delimiter)
+                except ValueError as error:
+                    raise ValueError(
+                        f"column {quoted(column.name)}: {error}. Correct the cell, or change "
+                        "the column's type in --keep-columns"
+                    ) from None
+                if value is not None:
+                    meta[column.name] = value
+        return meta
+
+    def _features(self, record: Sequence[Cell], row: Row) -> list[float]:
+        vector = []
+        for index in self._columns.features:
+            cell = record[index]
+            try:
+                for part in cells.numbers_in(cell):
+                    vector.append(cells.as_float(as_text(part), self._columns.delimiter))
+            except ValueError as error:
+                name = quoted(self._columns.names[index] or index + 1)
+                detail = f"column {name}: {error}. Write nan for a missing value."
+                row.rejection = Rejection("bad_feature", detail)
+        return vector
+
+
+def _path_text(cell: Cell) -> str:
+    if isinstance(cell, dict):
+        # Hugging Face's image column is {"bytes": ..., "path": ...}.
+        if cell.get("bytes") or "path" not in cell:
+            raise ValueError("the image is inside the table, which works in Parquet only")
+        cell = cell["path"]
+    return id_text(cell)

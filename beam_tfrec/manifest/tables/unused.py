@@ -1,0 +1,195 @@
+"""Accounts for every column of a table: what it became, or that it is not stored."""
+
+import re
+from collections.abc import Collection, Iterator
+
+from beam_tfrec.errors import Advice
+from beam_tfrec.manifest.cells import Cell, folded, is_number
+from beam_tfrec.manifest.parts import ManifestNotes
+from beam_tfrec.manifest.tables.columns import USUAL_NAMES, ColumnMap
+from beam_tfrec.manifest.tables.sample import TableSample
+from beam_tfrec.model import Finding
+from beam_tfrec.options import Options
+
+_MASKS = "masks. Store them with --mask-column {}"
+_BOXES = (
+    "boxes or outlines. Store boxes with --box-columns and --box-format, or keep the values with "
+    "--keep-columns {}"
+)
+_RUNS = "run lengths. Give --rle-column {}"
+_NAMES = "the names of the classes. Store them with --label-column {0}, or --keep-columns {0}"
+_CAPTIONS = "captions. Store them with --keep-columns {}"
+_LABELS = "labels. Store them with --label-column {0}, or beside the label with --keep-columns {0}"
+# What a column holds and what to do about it, by the end of its folded name.
+_WANTED = {
+    r"(gt|seg|binary|class|label|instance)?(masks?|seg(mentations?)?(map|mask)?)"
+    r"(path|file(name)?|name|uri)?": _MASKS,
+    r"encodedpixels|rle(mask)?|maskrle": _RUNS,
+    r"(b|bounding)?box(es)?(annotations?)?|[xy]m(in|ax)|[xy][12]|objects|annotations?|polygons?|keypoints"
+    r"|shapes|regions?": _BOXES,
+    r".*captions?\d*|te?xt|prompt|sentences?|transcript(ion)?|alttext": _CAPTIONS,
+    r"image/class/text": _NAMES,
+}
+_NUMBERS = re.compile(r"(?<![\w.])(?:-?[\d.]{1,30}[\s,;|\]\[()]{1,9}){3}-?\d")
+_NO_COORDINATE = re.compile(r"(width|height|size|id|age|year|fold|count|score|time|lat|lon)$")
+_INDEX = re.compile(r"|unnamed.*|index|id")
+
+
+def option_for(table: TableSample, index: int) -> str | None:
+    """For a column whose name says that it is surely wanted: what it holds, and how to store it."""
+    name = folded(table.names[index].rpartition(".")[2])
+    advice = next((it for pattern, it in _WANTED.items() if re.fullmatch(pattern, name)), None)
+    # A column called "mask" may say whether a face wears one.
+    return (
+        None
+        if advice == _MASKS and table.texts(index) and not _names_files(table, index)
+        else advice
+    )
+
+
+def _names_files(table: TableSample, index: int) -> bool:
+    return any(re.search(r"\.[A-Za-z]\w*$|/|\d \d", text) for text in table.texts(index))
+
+
+def account_for(
+    table: TableSample,
+    columns: ColumnMap,
+    ignored: Collection[int],
+    options: Options,
+    notes: ManifestNotes,
+) -> None:
+    parts: dict[int, dict[str, None]] = {}
+    for index, part in columns.parts():
+        is_image = part == "features" and options.kinds.image_shape
+        parts.setdefault(index, {})["image" if is_image else part] = None
+    wanted: dict[int, str] = {}
+    for index, name in enumerate(table.names):
+        if index < table.manifest.made_up_columns:
+            continue
+        if index in parts:
+            notes.stored_columns[table.name(index)] = ", ".join(parts[index])
+        elif name or (index in table.nameless and table.is_filled(index)):
+            notes.unused_columns.add(table.name(index))
+            if index in ignored:
+                continue
+            if not (name and _INDEX.fullmatch(folded(name))):
+                columns.unstored.append(index)
+            if table.is_filled(index) and (advice := _advice(table, columns, index, options)):
+                wanted[index] = advice
+    if table.manifest.is_found and options.objects.stored:
+        wanted = dict.fromkeys(_like_shapes(table, columns, options), _BOXES) | wanted
+    notes.findings += _not_stored(table, wanted, options)
+
+
+def _like_shapes(table: TableSample, columns: ColumnMap, options: Options) -> list[int]:
+    """The columns that hold nested numbers, or that are coordinates side by side."""
+
+    def has_numbers(cell: Cell) -> bool:
+        if isinstance(cell, dict | list):
+            return any(map(has_numbers, cell.values() if isinstance(cell, dict) else cell))
+        return isinstance(cell, str) and is_number(cell)
+
+    def is_nested(index: int) -> bool:
+        listed = (it for it in table.cells(index) if isinstance(it, dict | list))
+        return any(map(has_numbers, listed)) or any(map(_NUMBERS.search, table.texts(index)))
+
+    def is_numeric(index: int) -> bool:
+        texts, name = table.texts(index), folded(table.names[index])
+        is_flags = set(texts) <= {"0", "1", "-1"}
+        return all(map(is_number, texts)) and not is_flags and not _NO_COORDINATE.search(name)
+
+    if options.objects.box_columns == ("none",):
+        return []
+    free = [it for it in columns.unstored if not columns.objects]
+    numeric = set(filter(is_numeric, free))
+    fewest = 2 if table.manifest.needs_every_column else 4
+    runs = (range(it, it + fewest) for it in numeric)
+    in_runs = {index for run in runs if numeric.issuperset(run) for index in run}
+    is_a_box = len(numeric) >= 4 and table.manifest.needs_every_column
+    return sorted({*filter(is_nested, free), *(numeric if is_a_box else in_runs)})
+
+
+def account_for_late(table: TableSample, options: Options, notes: ManifestNotes) -> None:
+    """For the names of JSON objects that the first rows did not have."""
+    ignored = set(map(folded, options.tables.ignore_columns))
+    notes.unused_columns.update(table.names)
+    late = (index for index, name in enumerate(table.names) if folded(name) not in ignored)
+    wanted = {index: advice for index in late if (advice := option_for(table, index))}
+    notes.findings += _not_stored(table, wanted, options)
+
+
+def _not_stored(table: TableSample, wanted: dict[int, str], options: Options) -> list[Finding]:
+    """Raises UsageError instead, where the table was only found in a folder."""
+    manifest, findings = table.manifest, []
+    for index, advice in wanted.items():
+        column = table.as_argument(index)
+        message = (
+            f"{table.describe(index)} is not stored, and seems to hold {advice.format(column)}. "
+            f"To leave it out on purpose, give --ignore-columns {column}."
+        )
+        is_of_shapes = advice in (_MASKS, _BOXES, _RUNS)
+        if manifest.is_found and (is_of_shapes or manifest.needs_every_column):
+            raise manifest.error(None, message, list(_ways_out(table, wanted, options)))
+        findings.append(
+            Finding("unused_data", f"{manifest.path}: {message}", 1, [table.name(index)])
+        )
+    return findings
+
+
+def _ways_out(table: TableSample, wanted: dict[int, str], options: Options) -> Iterator[Advice]:
+    named = list(map(table.spelled, wanted))
+    kinds = set(wanted.values())
+    if kinds == {_MASKS} and len(named) == 1:
+        yield Advice("To store the masks", ["--mask-column", *named])
+    elif kinds == {_RUNS} and len(named) == 1:
+        for order, way in (("columns", "down the columns"), ("rows", "along the rows")):
+            flags = ["--rle-column", *named, "--rle-order", order]
+            yield Advice(f"If the runs go {way}", flags)
+    elif kinds == {_BOXES} and len(named) == 4:
+        for format, meaning in (("xyxy", "two corners"), ("xywh", "a corner and a size")):
+            flags = ["--box-columns", ",".join(named), "--box-format", format]
+            yield Advice(f"If they are {meaning}", flags)
+    elif kinds == {_CAPTIONS}:
+        flags = ["--keep-columns", ",".join(named), "--duplicates", "merge"]
+        yield Advice("To store them, as a list for each image", flags)
+    ignored = ",".join([*options.tables.ignore_columns, *named])
+    yield Advice("To leave that out on purpose", ["--ignore-columns", ignored])
+
+
+def _advice(table: TableSample, columns: ColumnMap, index: int, options: Options) -> str | None:
+    advice, name = option_for(table, index), folded(table.names[index].rpartition(".")[2])
+    if advice == _MASKS and options.kinds.mask_column == "none":
+        return None
+    if advice == _BOXES and (
+        options.objects.box_columns == ("none",) or not options.objects.stored
+    ):
+        return None
+    if advice:
+        return advice
+    if name in USUAL_NAMES["label"] and options.columns.label_column != "none":
+        return None if _says_the_same(table, index, columns.labels) else _LABELS
+    if (
+        "url" not in name
+        and _names_other_images(table, index, columns)
+        and not options.columns.path_column
+    ):
+        return (
+            "other images. Store them with --mask-column {0} or --array-columns {0}, "
+            "or as views with --path-column"
+        )
+    return None
+
+
+def _says_the_same(table: TableSample, index: int, labels: list[int]) -> bool:
+    """As a column of class names does, beside one of class ids."""
+    if not labels:
+        return False
+    ours, theirs = (list(map(repr, table.cells(it))) for it in (index, labels[0]))
+    return len(set(ours)) == len(set(theirs)) == len(set(zip(ours, theirs, strict=True)))
+
+
+def _names_other_images(table: TableSample, index: int, columns: ColumnMap) -> bool:
+    if "path" not in columns.single or not table.names_images(index):
+        return False
+    pairs = zip(table.texts(index), table.texts(columns.single["path"]), strict=False)
+    return not all(path.endswith(other) or other.endswith(path) for other, path in pairs)

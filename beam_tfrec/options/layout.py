@@ -1,0 +1,41 @@
+"""--layout: a pattern that says what the parts of a path mean."""
+
+import re
+from typing import NamedTuple
+
+from beam_tfrec.options import values
+
+_PIECE = re.compile(r"\{([^{}]*)\}|\*\*/|\*\*|[*?]|[^{}*?]+|[{}]")
+_WILDCARDS = {"**/": "(?:[^/]+/)*", "**": ".+", "*": "[^/]*", "?": "[^/]"}
+# Matching takes a name's length to the power of the wildcards in it.
+_MOST_IN_A_NAME = 5
+
+
+class Layout(NamedTuple):
+    text: str
+    columns: tuple[str, ...]
+    pattern: re.Pattern[str]
+    """It has a group for each column."""
+
+
+def layout(value: object) -> Layout:
+    text = values.text(value).replace("\\", "/").removeprefix("./")
+    text += "**" * text.endswith("/")
+    if text.count("**") > 2 or any(
+        len(re.findall(r"\*+|\{", name)) > _MOST_IN_A_NAME for name in text.split("/")
+    ):
+        raise ValueError(f"a name may have {_MOST_IN_A_NAME} wildcards, and a pattern two **")
+    columns: list[str] = []
+    pieces = []
+    for piece in _PIECE.finditer(text):
+        name = piece[1]
+        if piece[0] in "{}" or (name is not None and not name.isidentifier()):
+            raise ValueError("put one word in each pair of braces, as in '{split}/{label}/*'")
+        if name is None:
+            pieces.append(_WILDCARDS.get(piece[0]) or re.escape(piece[0]))
+        elif name in columns:
+            pieces.append(f"(?P={name})")
+        else:
+            columns.append(name)
+            pieces.append(f"(?P<{name}>[^/]+?)")
+    return Layout(text, tuple(columns), re.compile("".join(pieces), re.DOTALL))
