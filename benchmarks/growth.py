@@ -3,8 +3,12 @@
 import os
 import shutil
 import sys
+import timeit
+from pathlib import Path
 
-from benchmarks.bench import Bench, judge, show
+from beam_tfrec.manifest.find import find, parse_argument
+from beam_tfrec.options import Options
+from benchmarks.bench import Bench, Contender, judge, show
 from benchmarks.inputs import files_of
 from benchmarks.measure import check_output, measure, times_as_long
 from benchmarks.sizing import print_costs
@@ -95,3 +99,23 @@ def latency(bench: Bench) -> None:
         serial = one_read * len(files)
         print(f"  reading one at a time would take {serial:.0f} s, from a sample of 200")
         judge("times as fast", serial / seconds, 15)
+
+
+def survey(bench: Bench) -> None:
+    """100,000 tiny PNGs in folders of classes, against the time to explain that folder"""
+    pngs, folder = bench.inputs.tiny(100_000), bench.folder / "classes"
+    for number, file in enumerate([] if folder.exists() else files_of(pngs)):
+        (link := folder / f"class{number % 100}" / f"{number // 100}.png").parent.mkdir(
+            parents=True, exist_ok=True
+        )
+        os.link(file, link)
+    ours = Contender(bench.tool("build", folder, "--output", bench.out, "--json"), pngs)
+    built, listed = bench.race({"the folder": ours, "a CSV of them": bench.ours(pngs)}).values()
+    seconds = min(timeit.repeat(lambda: _explain(folder), number=1, repeat=bench.runs))
+    judge("percent of the build spent on the survey", 100 * seconds / built.seconds, at_most=5)
+    judge("times as long as from a CSV", times_as_long(built, listed), at_most=1.05)
+
+
+def _explain(folder: Path) -> None:
+    for _ in find([parse_argument(folder)], Options.parse({})):
+        pass

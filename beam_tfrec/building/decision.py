@@ -83,7 +83,7 @@ def dry_run_report(
     if report.rejected:
         examples = rejects.describe(rejects.with_hints(counts.examples, state.known_classes))
         warnings.append(f"{report.rejected:,} row(s) would be rejected, such as:{examples}")
-    if why := _why_refused(spec, state, report):
+    if why := _why_refused(spec, state, report, counts):
         warnings.append(f"The build would be refused. {why}")
     return dataclasses.replace(
         report,
@@ -121,7 +121,7 @@ def decide(
     is_unchanged = _is_unchanged(spec, state, report, metadata, named, reject_files)
     if not is_unchanged:
         report = _with_changes(spec, state, report, counts, images)
-    why = _why_refused(spec, state, report)
+    why = _why_refused(spec, state, report, counts)
     if why := why or (None if is_unchanged else _repeats_a_rollback(spec, state, metadata)):
         if report.rejected:
             path = spec.path(layout.WORK_REJECTS)
@@ -150,15 +150,17 @@ def _check_accounts(report: BuildReport, shards: int, planned_shards: int) -> No
         )
 
 
-def _why_refused(spec: BuildSpec, state: BuildState, report: BuildReport) -> str | None:
+def _why_refused(
+    spec: BuildSpec, state: BuildState, report: BuildReport, counts: RowCounts
+) -> str | None:
     return (
-        _too_many_rejects(spec, report)
+        _too_many_rejects(spec, report, counts)
         or _shrinks_too_far(spec, state, report)
         or findings.refusal(report, spec.options)
     )
 
 
-def _too_many_rejects(spec: BuildSpec, report: BuildReport) -> str | None:
+def _too_many_rejects(spec: BuildSpec, report: BuildReport, counts: RowCounts) -> str | None:
     limit = spec.options.guards.max_rejects
     considered = report.written + report.rejected
     if report.rejected <= limit.of(considered) and report.records:
@@ -168,7 +170,7 @@ def _too_many_rejects(spec: BuildSpec, report: BuildReport) -> str | None:
     reasons = ", ".join(f"{count:,} {reason}" for reason, count in report.reject_reasons.items())
     start = f"{report.rejected:,} of {considered:,} rows were rejected ({reasons})"
     if report.reject_reasons.get(MISSING) == considered:
-        return f"{start}. Check --image-root and --path-template."
+        return f"{start}. {rejects.why_all_are_missing(counts.examples, spec.options)}"
     if not report.records:
         return f"{start}, which leaves nothing to publish."
     return f"{start}, and --max-rejects allows {limit}. Mend those rows, or raise --max-rejects."

@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+import shlex
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from beam_tfrec import storage
@@ -10,8 +11,10 @@ from beam_tfrec.fields.vocabulary import UNKNOWN_LABEL, Vocabulary
 from beam_tfrec.model import Rejection, Row
 from beam_tfrec.model.problems import MISSING
 from beam_tfrec.model.text import one_line
+from beam_tfrec.options import Options
 from beam_tfrec.parallel import fetch_ahead
 from beam_tfrec.records.files import Digest
+from beam_tfrec.storage import paths
 
 # A hint lists a folder or compares every class, so only the rejects that someone will read get one.
 _HINTED = 20
@@ -61,6 +64,23 @@ def with_hints(
             hinted += 1
             line = line._replace(detail=vocabulary.with_hint(line.detail))
         yield line
+
+
+def why_all_are_missing(lines: Sequence[RejectLine], options: Options) -> str:
+    """The option that would find the first image, if a usual mistake explains its absence."""
+    path, manifest = next(((it.path, it.manifest) for it in lines if it.path), ("", None))
+    base = options.columns.image_root or paths.parent(manifest or "")
+    folders = path.split("/")
+    for depth in range(1, len(folders)) if not path.startswith(f"{base}/") else ():
+        if storage.stat(paths.join(base, *folders[depth:])):
+            prefix = "/".join(folders[:depth])
+            return f"They are found with --replace-prefix {shlex.quote(f'{prefix}/=')}."
+    first_word, space, _ = paths.name(path).partition(" ")
+    if space and not options.columns.delimiter:
+        extension = path.rpartition(".")[2]
+        if storage.stat(paths.join(paths.parent(path), f"{first_word}.{extension}")):
+            return "Spaces seem to part the cells: add --delimiter whitespace."
+    return "Check --image-root, --path-template and --replace-prefix."
 
 
 def describe(lines: Iterable[RejectLine]) -> str:

@@ -240,5 +240,5 @@ def _look_for_sampled_images(spec: BuildSpec, stats: ManifestStats) -> None:
             rejects_path=path,
         ),
         f"None of {len(lines)} images sampled from the {stats.rows:,} rows exists. "
-        f"Check --image-root, --path-template and --replace-prefix.{rejects.describe(lines[:3])}",
+        f"{rejects.why_all_are_missing(lines, spec.options)}{rejects.describe(lines[:3])}",
     )

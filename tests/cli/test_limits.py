@@ -37,7 +37,7 @@ def test_huge_images_and_files_are_rejects(tmp_path, out):
     for format in ("JPEG", "PNG", "GIF", "BMP", "TIFF"):
         put(tmp_path / f"in/a/huge.{format}", claiming(format, 60_000))
     put(tmp_path / "in/a/huge.pgm", b"P5 60000 60000 255 ...")
-    put(tmp_path / "in/a/huge.npy", npy(noise(0)).replace(b"(8, 10, 3), }  ", b"(60000, 60000)}"))
+    put(tmp_path / "in/a/array.npy", npy(noise(0)).replace(b"(8, 10, 3), }  ", b"(60000, 60000)}"))
     os.truncate(put(tmp_path / "in/a/long.jpg", noise(0)), 5 << 30)
     done = command("build", tmp_path / "in", "--output", out, "--workers=2", preexec_fn=cap_memory)
     assert done.returncode == 1, done.stderr

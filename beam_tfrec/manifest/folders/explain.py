@@ -52,6 +52,10 @@ LAYOUTS: dict[str, Layout] = {
 }
 _MOST_REASONS = 4
 _MOST_ANSWERS = 6
+_CONVERT = (
+    "That format is not read. To store what it holds, write it as a table with a column of image "
+    "names, or as COCO, Pascal VOC or YOLO."
+)
 _LAST_PART = 1 << 30
 
 
@@ -243,6 +247,8 @@ def _refuse(survey: Survey, candidates: list[_Candidate], chosen: str = "") -> U
             purpose = f"To read it as {reading.description}, and leave the rest out on purpose"
             advice.append(settling._replace(purpose=purpose))
     reading, left = candidates[0]
+    if left and not answers and len(advice) < 2:
+        reasons.append(_CONVERT)
     return refusal(survey, reading, ledgers[0], left, reasons, [*answers[:_MOST_ANSWERS], *advice])
 
 
@@ -255,8 +261,3 @@ def _why_left(survey: Survey, left: dict[str, Evidence]) -> Iterator[str]:
     for first, *others in list(kinds.values())[:_MOST_REASONS]:
         more = f" So it is with {len(others):,} more." if others else ""
         yield f"{survey.relative(first)} is not read, and {left[first].why.rstrip('.')}.{more}"
-    if any(it.kind != TABLE for it in left.values()):
-        yield (
-            "To store what it holds, convert it to a table, COCO, Pascal VOC or YOLO, and put that "
-            "in its place."
-        )

@@ -2,6 +2,7 @@
 
 import bisect
 import functools
+import itertools
 from array import array
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -41,21 +42,32 @@ class ImageIndex:
         self.folders = [folder for folder in folders if folder.images]
         self._firsts: list[int] = []
         self._odd_names: dict[int, str] = {}
-        hashes, self._endings, known = array("q"), array("H"), dict[str, int]()
+        hashes, self._endings = array("q"), array("H")
+        known = defaultdict[str, int](itertools.count().__next__)
         for folder in self.folders:
             self._firsts.append(len(hashes))
-            for name in folder.images:
-                if not name.startswith(stem := stem_of(name)):
-                    self._odd_names[len(hashes)] = name
-                hashes.append(hash(stem))
-                ending = name[len(stem) :] if name.startswith(stem) else ""
-                self._endings.append(known.setdefault(ending, len(known)))
+            for block in folder.images.blocks():
+                stems, endings = self._cut(block, len(hashes))
+                hashes.extend(map(hash, stems))
+                self._endings.extend(map(known.__getitem__, endings))
         self._ending_texts = list(known)
         order = np.argsort(np.frombuffer(hashes, np.int64), kind="stable")
         self._hashes = np.frombuffer(hashes, np.int64)[order].data
         self._numbers = order.astype(np.uint32).data
         self._first_of = dict(zip(self.folders, self._firsts, strict=True))
         self._by_path = {folder.path: folder for folder in self.folders}
+
+    def _cut(self, block: list[str], first: int) -> tuple[list[str], list[str]]:
+        """The stems and the endings. Most blocks are plain names that all end alike."""
+        ending, joined = block[0][len(stem_of(block[0])) :], "/".join(block) + "/"
+        if is_image_name(ending) and joined.isascii() and joined.count(f"{ending}/") == len(block):
+            return joined.split(f"{ending}/")[:-1], [ending] * len(block)
+        stems, endings = list(map(stem_of, block)), []
+        for number, (name, stem) in enumerate(zip(block, stems, strict=True), first):
+            if not name.startswith(stem):
+                self._odd_names[number] = name
+            endings.append(name[len(stem) :] if name.startswith(stem) else "")
+        return stems, endings
 
     def __len__(self) -> int:
         return len(self._endings)

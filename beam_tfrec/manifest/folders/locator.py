@@ -13,7 +13,6 @@ from beam_tfrec.manifest.parts import Located
 from beam_tfrec.model.splits import usual_name, words_in
 from beam_tfrec.storage import paths
 
-
 # A line of an unknown format may end in a path, and what stands before that is no folder.
 _OTHER_CELLS = re.compile(r"(?:^|\s)-?[\d.]+\s.*\s|[|,;=\t]")
 

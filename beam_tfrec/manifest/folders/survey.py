@@ -3,6 +3,8 @@
 import fnmatch
 import functools
 import glob
+import itertools
+import operator
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -12,6 +14,7 @@ from urllib.parse import unquote
 from beam_tfrec import storage
 from beam_tfrec.images.formats import EXTENSIONS, SNIFF_BYTES, looks_like_an_image
 from beam_tfrec.manifest import names
+from beam_tfrec.manifest.cells import is_image_name
 from beam_tfrec.manifest.folders.index import ImageIndex, stem_of
 from beam_tfrec.manifest.folders.split_folders import mark_splits
 from beam_tfrec.manifest.folders.tree import Folder, Names, NameSorter, extension_of
@@ -23,7 +26,8 @@ from beam_tfrec.storage import paths
 
 START_BYTES = 1 << 16
 _IMAGE = "image"
-_IMAGE_ENDINGS = frozenset(EXTENSIONS)
+_IMAGE_ENDINGS = {f".{spelled}" for it in EXTENSIONS for spelled in (it, it.upper())}
+_CHILDREN_AT_ONCE = 10_000
 _NEVER_IMAGES = {".txt", ".json", ".jsonl", ".xml", ".csv", ".tsv", ".yaml", ".yml", ".toml"}
 # If none of so many files with one extension is an image, the rest are not opened to see.
 _SNIFFED_OF_A_KIND = 32
@@ -128,7 +132,9 @@ class Survey:
     def _grow(self, level: list[Folder], counts: bool = True) -> None:
         """A level at a time, so that a bucket's folders are listed side by side."""
         while level:
-            for folder, listing in zip(level, fetch_ahead(self._list, level), strict=True):
+            # On a disk the time goes to sorting names, which threads only slow down.
+            listings = (fetch_ahead if paths.scheme(level[0].path) else map)(self._list, level)
+            for folder, listing in zip(level, listings, strict=True):
                 folder.images = listing.files.pop(_IMAGE, folder.images)
                 folder.others = listing.files
                 folder.folders = [
@@ -152,16 +158,24 @@ class Survey:
         self, folder: Folder, children: Iterable[storage.Child]
     ) -> tuple[dict[str, Names], list[str], list[storage.Child]]:
         sorters, folders, left_out = defaultdict[str, NameSorter](NameSorter), set(), []
-        for child in children:
-            name, is_folder = child
-            if names.is_hidden(name) or (self._ignored and self.is_ignored(folder.file(name))):
-                left_out.append(child)
-            elif is_folder:
-                folders.add(name)
-            elif "." in name and name.rpartition(".")[2].lower().rstrip() in _IMAGE_ENDINGS:
-                sorters[_IMAGE].add(name)
-            else:
-                sorters[extension_of(name)].add(name)
+        remaining = iter(children)
+        while some := list(itertools.islice(remaining, _CHILDREN_AT_ONCE)):
+            # Nearly all are images, which are picked out in one quick pass.
+            is_plain = [
+                not is_folder and name[0] != "." and name[name.rfind(".") :] in _IMAGE_ENDINGS
+                for name, is_folder in some
+            ]
+            if self._ignored:
+                is_plain = [False] * len(some)
+            sorters[_IMAGE].add(name for name, _ in itertools.compress(some, is_plain))
+            for child in itertools.compress(some, map(operator.not_, is_plain)):
+                name = child.name
+                if names.is_hidden(name) or self.is_ignored(folder.file(name)):
+                    left_out.append(child)
+                elif child.is_folder:
+                    folders.add(name)
+                else:
+                    sorters[_IMAGE if is_image_name(name) else extension_of(name)].add([name])
         return {kind: it.finish() for kind, it in sorters.items()}, sorted(folders), left_out
 
     def _set_illustrations_aside(self) -> None:
@@ -204,10 +218,9 @@ def _with_unnamed_images(folder: Folder, files: dict[str, Names]) -> dict[str, N
         if kind and not any(fetch_ahead(is_image, files[kind].spread(_SNIFFED_OF_A_KIND))):
             continue
         images, others = NameSorter(), NameSorter()
-        for name in files.get(_IMAGE, ()):
-            images.add(name)
+        images.add(files.get(_IMAGE, ()))
         for name, found in zip(files[kind], fetch_ahead(is_image, files[kind]), strict=True):
-            (images if found else others).add(name)
+            (images if found else others).add([name])
         files[_IMAGE], files[kind] = images.finish(), others.finish()
     return {kind: listed for kind, listed in files.items() if listed}
 

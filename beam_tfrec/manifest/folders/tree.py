@@ -29,7 +29,10 @@ class Names:
         return self._count
 
     def __iter__(self) -> Iterator[str]:
-        return itertools.chain.from_iterable(map(_names_in, self._blocks))
+        return itertools.chain.from_iterable(self.blocks())
+
+    def blocks(self) -> Iterator[list[str]]:
+        return map(_names_in, self._blocks)
 
     def spread(self, count: int) -> list[str]:
         """At most `count` of them, from all over the list."""
@@ -47,9 +50,9 @@ class NameSorter:
         self._runs: list[Names] = []
         self._waiting: list[str] = []
 
-    def add(self, name: str) -> None:
-        self._waiting.append(name)
-        if len(self._waiting) == _NAMES_SORTED_AT_ONCE:
+    def add(self, names: Iterable[str]) -> None:
+        self._waiting += names
+        if len(self._waiting) >= _NAMES_SORTED_AT_ONCE:
             self._runs.append(Names(sorted(self._waiting)))
             self._waiting = []
 

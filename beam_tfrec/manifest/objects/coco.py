@@ -76,7 +76,7 @@ def scan(opened: OpenManifest) -> Iterator[Part]:
         )
     rules.check_options(manifest, options, "COCO")
     if boxless and not has_shapes:
-        raise manifest.error(None, f"{_kind_of(boxless)}, and cannot be stored as objects.")
+        raise manifest.error(None, f"{_kind_of(boxless)}. Only boxes and outlines are stored.")
     if unknown and not boxless:
         listed_names = ", ".join(map(quoted, sorted(unknown)[:10]))
         why = (
@@ -127,7 +127,7 @@ def _name_of(image: Image) -> str:
 def _kind_of(annotation: dict[str, Cell]) -> str:
     """Of a file in which no annotation has a box or an outline."""
     if "segments_info" in annotation:
-        return "this is a panoptic file. Its segments are in separate pictures"
+        return "this is a panoptic file, whose segments are in separate pictures"
     if "caption" in annotation:
-        return "this is a file of captions. They have no boxes"
+        return "this is a file of captions"
     return f"its annotations have {', '.join(map(quoted, annotation))}, but no bbox"

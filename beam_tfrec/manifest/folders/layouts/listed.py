@@ -51,6 +51,7 @@ _OF_TABLES = ("parquet", "workbook", "json-array", "json-lines", "delimited")
 # More of one kind in a folder are a file for each image.
 _MOST_IN_A_FOLDER = 20
 _SAMPLED_ROWS = 200
+_NO_TABLE = Doubt("names some images, but not in a table that is understood")
 _ONE_HOT_FILE = "_classes.csv"
 # Under --splits, the training rows of other files are divided. These name their splits for good.
 _KEEPS_ITS_SPLIT = re.compile(r"metadata\.\w+|_annotations\..*|(instances|person_keypoints)_.*")
@@ -181,6 +182,8 @@ def _against(survey: Survey, found: _List, tree: ClassTree) -> Doubt | None:
     try:
         return _against_its_rows(survey, found, tree)
     except UsageError as error:
+        if "no column of image paths" in str(error):
+            return _NO_TABLE
         why = str(error).removeprefix(found.path).lstrip(":0123456789 ")
         return Doubt(f"as a table it leaves a question: {why}", error.advice)
 
@@ -209,7 +212,7 @@ def _against_its_rows(survey: Survey, found: _List, tree: ClassTree) -> Doubt | 
         return Doubt(f"has a name that may stand for {one} or for {other}", advice)
     located = [it for it in rows if it.path and _is_known(locator.locate(it.path))]
     if 2 * len(located) <= len(rows):
-        return Doubt("names some images, but not in a table with a row for each")
+        return _NO_TABLE
     options = found.options
     if not (options.columns.label_column or options.labels.label_type != "auto"):
         if odd := next(
