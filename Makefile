@@ -11,7 +11,7 @@ PRISM_VERSION = v$(shell $(BIN)/python -c 'from importlib.metadata import versio
 demo: .venv/installed
 	$(BIN)/python pipelines/sample.py demo/images
 	$(BIN)/beam-tfrec build demo/images/manifest.csv --output demo/dataset --splits train=0.8,test=0.2 \
-		--mask-column mask --split-by thing --stratify
+		--mask-column mask --split-by thing --stratify --image-encoding original
 	$(BIN)/beam-tfrec validate demo/dataset
 	$(BIN)/beam-tfrec inspect demo/dataset --sheet demo/sheet.png --html demo/report.html
 
