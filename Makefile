@@ -6,7 +6,7 @@ BIN := .venv/bin
 unexport PYTHONDONTWRITEBYTECODE
 PRISM_VERSION = v$(shell $(BIN)/python -c 'from importlib.metadata import version; print(version("apache-beam"))')
 
-.PHONY: demo test check constraints test-readers test-stores test-install test-flink test-prism benchmarks
+.PHONY: demo test check constraints test-simulation test-readers test-stores test-install test-flink test-prism benchmarks
 
 demo: .venv/installed
 	$(BIN)/python pipelines/sample.py demo/images
@@ -30,6 +30,10 @@ constraints:
 	.tools/newest/bin/python -m pip install -q --no-compile -e '.[aws,azure,gcp]' -r requirements-dev.txt
 	{ grep '^#' constraints.txt; .tools/newest/bin/python -m pip freeze --exclude-editable; } > .tools/constraints.txt
 	mv .tools/constraints.txt constraints.txt
+
+# The simulation of `make test`, with many more seeds.
+test-simulation: .venv/installed-dev
+	BEAM_TFREC_SIMULATIONS=$(or $(SEEDS),200) $(BIN)/python -m pytest -q -n 2 tests/simulation
 
 # PyTorch and the other outside readers that take gigabytes.
 test-readers: .venv/installed-readers

@@ -1,10 +1,13 @@
 """The errors that users see, each with the command's exit status."""
 
 import difflib
+import itertools
+import shlex
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from beam_tfrec.model import Rejection
+from beam_tfrec.model.secrets import without_secrets
 from beam_tfrec.reports import BuildReport
 
 
@@ -13,6 +16,9 @@ class Error(Exception):
 
     exit_status = 3
     report: BuildReport | None = None
+
+    def __str__(self) -> str:
+        return without_secrets(super().__str__())
 
 
 class DataError(Error):
@@ -30,6 +36,20 @@ class Advice(NamedTuple):
     """Patterns for --ignore-files."""
     manifests: Sequence[str] = ()
     """In place of the one that was refused."""
+
+    @property
+    def words(self) -> list[str]:
+        ignores = (word for it in dict.fromkeys(self.ignores) for word in ("--ignore-files", it))
+        return [*self.flags, *ignores]
+
+    def followed_by(self, other: "Advice") -> "Advice":
+        """With the answer to the question that this one raises. Of two values the later counts."""
+        starts = [i for i, word in enumerate(self.flags) if word.startswith("--")]
+        groups = (self.flags[i:j] for i, j in itertools.pairwise([*starts, None]))
+        kept = [word for group in groups if group[0] not in other.flags for word in group]
+        purpose = f"{self.purpose}, and {other.purpose[:1].lower()}{other.purpose[1:]}"
+        manifests = other.manifests or self.manifests
+        return Advice(purpose, [*kept, *other.flags], [*self.ignores, *other.ignores], manifests)
 
     def together_with(self, other: "Advice") -> "Advice":
         return self._replace(
@@ -78,7 +98,14 @@ def suggest(word: str, choices: Iterable[str], fold: Callable[[str], str] = str.
     return f' Did you mean "{by_folded[nearest[0]]}"?' if nearest else ""
 
 
+def command(*words: str) -> str:
+    """One that we suggest. Every such command is made here, so that text stays text in a shell."""
+    return shlex.join(["beam-tfrec", *map(without_secrets, words)])
+
+
 def quoted(value: object) -> str:
     """Users' text for a message: on one line, and short."""
-    text = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(value)[:200])
+    text = "".join(
+        c if c.isprintable() else ascii(c)[1:-1] for c in without_secrets(str(value))[:200]
+    )
     return f'"{text}"'

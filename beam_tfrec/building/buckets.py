@@ -39,11 +39,8 @@ class PlannedRecord(Struct, gc=False):
     """Empty while it waits for --stratify."""
     row: Row
     previous: tuple[PreviousEntry, ...] = ()
-
-    @property
-    def published(self) -> PreviousEntry | None:
-        """Its entry in the published version, which comes first."""
-        return self.previous[0] if self.previous and self.previous[0].split else None
+    kept_split: str | None = None
+    """The one in which its key was published, for --stratify."""
 
 
 class HashedRows(NamedTuple):
@@ -72,6 +69,8 @@ class BucketStats:
     duplicates: int = 0
     conflicts: int = 0
     conflict_examples: list[str] = field(default_factory=list)
+    moved_rows: list[str] = field(default_factory=list)
+    """Examples of rows that a new value of --split-by would take to another split."""
     unlike_duplicates: int = 0
     """Rows that collapsed although their unstored cells differ."""
     unlike_keys: list[str] = field(default_factory=list)
@@ -102,6 +101,7 @@ class BucketStats:
         self.conflicts += other.conflicts
         examples = self.conflict_examples + other.conflict_examples
         self.conflict_examples = sorted(examples)[:_EXAMPLES]
+        self.moved_rows = sorted(self.moved_rows + other.moved_rows)[:_EXAMPLES]
         self.unlike_duplicates += other.unlike_duplicates
         self.unlike_keys = sorted({*self.unlike_keys, *other.unlike_keys})[:_EXAMPLES]
         self.keys.merge(other.keys)

@@ -10,7 +10,7 @@ from beam_tfrec.errors import quoted
 from beam_tfrec.model import Finding
 from beam_tfrec.model.problems import FINDING_EXAMPLES
 from beam_tfrec.options import Options, flag
-from beam_tfrec.options.comparison import differing_options
+from beam_tfrec.options.comparison import differing_options, spelled
 from beam_tfrec.reports import BuildReport
 
 # Of the rows: how many must be relabelled, or would have to be to restore the classes' shares.
@@ -25,11 +25,12 @@ def findings(
 ) -> Iterator[Finding]:
     if report.moved:
         keys = counts.changed_keys["moved"]
-        advice = "Give --splits as before." if "splits" in old.options else "Check the manifests."
+        is_drawn_anew = "splits" in options.guards.force or "splits" not in old.options
+        advice = "" if options.order.splits and is_drawn_anew else " Check the manifests."
         yield Finding(
             "split_moved",
             f"{report.moved:,} record(s) are in another split than in {old.version}, such as "
-            f"{quoted(keys[0])}. A model may now be tested on what it was trained on. {advice}",
+            f"{quoted(keys[0])}. A model may now be tested on what it was trained on.{advice}",
             report.moved,
             keys,
         )
@@ -46,16 +47,12 @@ def findings(
     yield from _class_drift(old, report, counts, has_same_options=not differing)
     if differing:
         listed = ", ".join(
-            f"{flag(name)} was {_spelled(was)} and is {_spelled(now)}"
+            f"{flag(name)} was {spelled(was)} and is {spelled(now)}"
             for name, (was, now) in list(differing.items())[:FINDING_EXAMPLES]
         )
         examples = list(map(flag, differing))[:FINDING_EXAMPLES]
         message = f"The options differ from those of {old.version}: {listed}."
         yield Finding("options_changed", message, len(differing), examples)
-
-
-def _spelled(value: object) -> str:
-    return "not given" if value is None else quoted(value)
 
 
 def _class_drift(

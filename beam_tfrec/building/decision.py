@@ -24,7 +24,7 @@ from beam_tfrec.dataset import layout
 from beam_tfrec.dataset.history import contents_hash
 from beam_tfrec.dataset.metadata import Metadata
 from beam_tfrec.dataset.prune import delete_all, version_files, work_files
-from beam_tfrec.errors import RunError
+from beam_tfrec.errors import DataError, RunError
 from beam_tfrec.model.problems import MISSING
 from beam_tfrec.parallel import fetch_ahead
 from beam_tfrec.reports import BuildReport
@@ -117,7 +117,12 @@ def decide(
     )
     _check_accounts(report, len(written), sum(plan.shards.values()))
     report = auditing.with_image_findings(spec, report, images if audited is None else audited)
-    metadata = new_metadata(spec, state, report, named := name_shards(written, plan))
+    named = name_shards(written, plan)
+    try:
+        metadata = new_metadata(spec, state, report, named)
+    except DataError as error:
+        put_aside(spec, state, named)
+        spec.refuse(report, str(error), state.lock)
     is_unchanged = _is_unchanged(spec, state, report, metadata, named, reject_files)
     if not is_unchanged:
         report = _with_changes(spec, state, report, counts, images)
@@ -133,10 +138,11 @@ def decide(
         put_aside(spec, state, named)
         spec.refuse(report, why, state.lock)
     if is_unchanged:
-        return PendingVersion(dataclasses.replace(report, status="unchanged"), None, named)
+        report = dataclasses.replace(report, status="unchanged")
+        return PendingVersion(report, None, named, [], counts.has_hidden_inputs)
     events.emit(events.Phase("Validating", report.records))
     metadata = dataclasses.replace(metadata, findings=report.findings)
-    return PendingVersion(report, metadata, named, reject_files)
+    return PendingVersion(report, metadata, named, reject_files, counts.has_hidden_inputs)
 
 
 def _check_accounts(report: BuildReport, shards: int, planned_shards: int) -> None:
@@ -189,11 +195,11 @@ def _shrinks_too_far(spec: BuildSpec, state: BuildState, report: BuildReport) ->
 
 def _repeats_a_rollback(spec: BuildSpec, state: BuildState, metadata: Metadata) -> str | None:
     names = [name for name, it in state.rolled_back.items() if it == contents_hash(metadata)]
-    if not names or spec.options.guards.force:
+    if not names or "rollback" in spec.options.guards.force:
         return None
     return (
         f"This build would publish the same records as {names[-1]}, which was rolled back. "
-        "Mend its input, or add --force."
+        "Mend its input, or add --force=rollback."
     )
 
 

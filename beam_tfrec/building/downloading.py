@@ -4,6 +4,7 @@ Every attempt at a shard so sees the same bytes. A pack ends with the list of wh
 build that was killed or refused leaves its downloads to the next.
 """
 
+import hashlib
 import itertools
 import json
 import time
@@ -44,25 +45,25 @@ def download_for(
     if not needy:
         return
     packs = _Packs(bucket, state.buckets, options)
-    refs = {} if options.running.full else packs.earlier()
+    wanted = {it: None for record in needy for it in _addresses(record.row.inputs)}
+    refs = {} if options.running.full else packs.earlier(wanted)
     for record in needy:
         # What was downloaded and then rejected may have been an error page.
         if any(it.entry.reject for it in record.previous):
             for address in _addresses(record.row.inputs):
                 refs.pop(address, None)
-    wanted = {it: None for record in needy for it in _addresses(record.row.inputs)}
     refs |= packs.download([it for it in wanted if it not in refs], state.keep_lock)
     for record in needy:
         inputs = record.row.inputs
         checksums = fetching.checksums_by_ref(inputs)
         record.row.inputs = inputs.with_refs(
-            {ref: refs[ref.path, checksums.get(ref, "")] for ref in inputs.files() if ref.is_url}
+            {ref: refs[ref.address, checksums.get(ref, "")] for ref in inputs.files() if ref.is_url}
         )
 
 
 def _addresses(inputs: Inputs) -> Iterator[Address]:
     checksums = fetching.checksums_by_ref(inputs)
-    return ((ref.path, checksums.get(ref, "")) for ref in inputs.files() if ref.is_url)
+    return ((ref.address, checksums.get(ref, "")) for ref in inputs.files() if ref.is_url)
 
 
 def _is_needed(record: PlannedRecord, options: Options) -> bool:
@@ -86,11 +87,13 @@ class _Packs:
         rules = (options.urls.allow_private_urls, options.urls.url_hash, options.urls.url_max_size)
         self._owner = indexes.Owner("", "", repr(rules))
 
-    def earlier(self) -> dict[Address, Ref]:
-        refs = {}
-        for pack in self._overlapping():
-            for url, checksum, *span in json.loads(indexes.load(pack, self._owner) or "[]"):
-                refs[url, checksum] = _downloaded(url, pack, *span)
+    def earlier(self, wanted: Iterable[Address]) -> dict[Address, Ref]:
+        refs, packs = {}, list(self._overlapping())
+        by_digest = {_digest(it): it for it in wanted} if packs else {}
+        for pack in packs:
+            for digest, *span in json.loads(indexes.load(pack, self._owner) or "[]"):
+                if address := by_digest.get(digest):
+                    refs[address] = _downloaded(address[0], pack, *span)
         return refs
 
     def _overlapping(self) -> Iterator[str]:
@@ -131,11 +134,16 @@ class _Packs:
                 else:
                     span = put(data)
                     refs[wanted] = _downloaded(wanted.url, pack, *span)
-                    held.append([*wanted, *span])
+                    held.append([_digest(wanted), *span])
                 if put.size > _PACK_BYTES or time.monotonic() > deadline:
                     break
             indexes.finish(file, self._owner, json.dumps(held).encode())
         return refs
+
+
+def _digest(address: Address) -> str:
+    """What a pack lists a download by, since its link may hold a secret."""
+    return hashlib.sha256(ascii(tuple(address)).encode()).hexdigest()[:32]
 
 
 def _downloaded(url: str, pack: str, offset: int, length: int, stamp: str) -> Ref:

@@ -86,7 +86,7 @@ class KeySamples:
             f"gone, such as {quoted(move.example)}, and the same names have come under "
             f"{quoted(move.now)}. Keys decide splits, so test images would land in train. To keep "
             f"the keys and the splits, add --key-prefix {shlex.quote(f'{move.now}={move.before}')} "
-            "once. If these are other files, add --force."
+            "once. If these are other files, add --force=splits."
         )
 
     def likeliest_move(self) -> Move | None:

@@ -97,6 +97,12 @@ def choose_vocabulary(
         _refuse_other_types(stats, options, pinned, known)
     if not (kind := pinned or _infer_type(stats, options, warnings)):
         return Vocabulary()
+    if kind == "int" and options.label_type == "auto" and {-1} < stats.names:
+        raise UsageError(
+            "Some labels are -1, which is how a record says that it has no label. If -1 is a "
+            f"class, give --label-type text{' and a new folder' * bool(pinned)}. If it means no "
+            "label, give --label-type int."
+        )
     if kind == "float" and multi:
         raise UsageError(
             f"{stats.example('float')} is not a class, and --multi-label takes classes."
@@ -158,6 +164,8 @@ def _refuse_other_types(
         allowed = {"text", "int"}
     if options.label_type == "auto" and (others := sorted(stats.firsts.keys() - allowed)):
         fix = "If it is a class's name, give --label-type text." if pinned == "text" else ""
+        if pinned != "text" and cells.is_number(str(stats.firsts[others[0]].label)):
+            fix = f"If it is a folder's name, give --label-type {pinned}. Otherwise correct it."
         raise DataError(
             f"{stats.example(others[0])} is of another type: {advice}. "
             f"{fix or 'Correct it, or build into a new folder.'}"

@@ -10,9 +10,10 @@ from msgspec import Struct
 
 from beam_tfrec.building import user_code
 from beam_tfrec.building.fetching import RowFiles
+from beam_tfrec.building.user_code import UserFunction
 from beam_tfrec.errors import Reject
-from beam_tfrec.fields import FileField, ManifestField, Setup, all_fields
-from beam_tfrec.fields.field import IMAGE_RANK
+from beam_tfrec.fields import FileField, ManifestField, Setup, added, all_fields
+from beam_tfrec.fields.field import IMAGE_RANK, Encoded
 from beam_tfrec.fields.image import ImageField
 from beam_tfrec.fields.loading import Loading
 from beam_tfrec.images import extras
@@ -21,7 +22,10 @@ from beam_tfrec.images.convert import fill_color
 from beam_tfrec.images.fingerprint import Fingerprint, fingerprint
 from beam_tfrec.limits import MAX_RECORD_BYTES
 from beam_tfrec.model import Record, Row, Values
+from beam_tfrec.options.opened_files import OpenedFile
 from beam_tfrec.records.framing import Buffer
+
+_LAST_RANK = "~"
 
 
 class Content(Struct, gc=False):
@@ -51,6 +55,7 @@ class RecordMaker:
             needed = set(inputs)
             self._from_files = [field for field in self._from_files if needed & set(field.inputs)]
         first, options = self._from_files[:1], setup.options
+        self._function = options.pixels.transform and UserFunction(options.pixels.transform)
         is_lone = inputs == {"images"} and not (options.pixels.transform or self._audits)
         self._lone = first[0] if is_lone and isinstance(first[0], ImageField) else None
 
@@ -81,6 +86,10 @@ class RecordMaker:
     def content(self, row: Row, files: RowFiles) -> Content:
         return self.encode(self.load(row, files))
 
+    def opened_for(self, row: Row) -> Sequence[OpenedFile]:
+        """The data files on which the content that was last made depends."""
+        return self._function.opened_for(row) if self._function else ()
+
     def load(self, row: Row, files: RowFiles) -> Record:
         """Decodes and resizes, then applies --transform, then --combine."""
         own = row.inputs.pixel_options
@@ -90,6 +99,8 @@ class RecordMaker:
         if (name := repr(own)) not in self._variants:
             options = replace(self._options, pixels=replace(self._options.pixels, **own))
             self._variants[name] = RecordMaker(replace(self._setup, options=options), self._inputs)
+            if options.pixels.transform:
+                self._variants[name]._function = self._function
         return self._variants[name]
 
     def _load(self, row: Row, files: RowFiles) -> Record:
@@ -98,8 +109,8 @@ class RecordMaker:
         for field in self._from_files:
             field.load(loading)
         record.source_size = loading.image.source_size if loading.image else None
-        if options.pixels.transform:
-            record.values = user_code.transformed(record, options.pixels.transform, self.accept)
+        if self._function:
+            record.values = user_code.transformed(record, self._function, self.accept)
         if options.kinds.combine != "none" and "views" in record.values:
             views = record.values.pop("views")
             white = 1 if views[0].dtype.kind == "f" else np.iinfo(views[0].dtype).max
@@ -118,6 +129,8 @@ class RecordMaker:
 
     def encode(self, record: Record) -> Content:
         entries = [entry for field in self._from_files for entry in field.encode(record)]
+        if self._function and (pieces_of_meta := list(added.encode(record))):
+            entries.append(Encoded(_LAST_RANK, [*pieces_of_meta]))
         if len(entries) > 1:
             entries.sort(key=lambda entry: entry.rank)
         pieces: list[Buffer] = []

@@ -1,6 +1,7 @@
 """One row on its way to a shard, and decoding it."""
 
 import time
+from collections.abc import Sequence
 
 from msgspec import Struct
 
@@ -14,6 +15,7 @@ from beam_tfrec.dataset import provenance
 from beam_tfrec.errors import Reject
 from beam_tfrec.model import Rejection
 from beam_tfrec.model.plain import Plain
+from beam_tfrec.options.opened_files import OpenedFile
 
 # A shard is in a random order, so its first records are a fair sample.
 TIMED_DECODES = 200
@@ -30,6 +32,7 @@ class Outcome(Struct, gc=False):
     content: Content | None = None
     source_hash: int = 0
     files_hash: int = 0
+    opened: Sequence[OpenedFile] = ()
     is_decoded: bool = False
     is_plain: bool = False
     """Its one input is a whole file on a disk."""
@@ -58,4 +61,6 @@ def decode_files(outcome: Outcome, files: RowFiles, rows: ShardRows, stats: Shar
     fate = fetching.Fate.of(outcome.content.notes if outcome.content else (), outcome.rejection)
     stamps = files.stamps[fate.vouched_for(row.inputs) :]
     outcome.source_hash = fetching.source_hash(outcome.source, row.inputs, stamps, fate)
+    outcome.files_hash = provenance.with_libraries(outcome.files_hash, fate.libraries)
+    outcome.opened = rows.maker.opened_for(row)
     outcome.files = None

@@ -15,9 +15,11 @@ from beam_tfrec.building.state import BuildState
 from beam_tfrec.dataset import layout, tfds
 from beam_tfrec.dataset.last_check import ShardFacts
 from beam_tfrec.dataset.metadata import COUNTS, FORMAT_VERSION, Metadata, Shard, SplitInfo
+from beam_tfrec.fields import added
 from beam_tfrec.fields.object_features import ObjectCounts
 from beam_tfrec.images import extras
 from beam_tfrec.model import merge_extents
+from beam_tfrec.model.secrets import scrubbed
 from beam_tfrec.reports import BuildReport
 from beam_tfrec.storage import paths
 
@@ -31,6 +33,7 @@ class PendingVersion(NamedTuple):
     metadata: Metadata | None = None
     files: NamedShards = []  # noqa: RUF012 - never changed
     reject_files: list[str] = []  # noqa: RUF012
+    has_hidden_inputs: bool = False
 
 
 def name_shards(written: list[WrittenShard], plan: Plan) -> NamedShards:
@@ -59,6 +62,7 @@ def new_metadata(
     """Its shapes come later, once validation has read them back."""
     assert state.lock
     options, key_rule = spec.options, state.key_rule(spec.options)
+    meta = added.columns(report.conversions, report.records) | state.schema.meta
     splits = {
         name: SplitInfo(records, {}, report.split_classes[name], [], report.objects.get(name, {}))
         for name, records in report.splits.items()
@@ -70,12 +74,12 @@ def new_metadata(
         version=paths.name(state.folder),
         created=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
         run=state.lock.run,
-        schema=state.schema,
+        schema=dataclasses.replace(state.schema, meta=meta),
         compression=options.storage.compression,
         seed=None if options.order.no_shuffle else options.order.seed,
         classes=state.vocabulary.classes,
         categories={str(number): name for number, name in state.categories.names.items()},
-        options=options.given,
+        options={name: scrubbed(it) for name, it in options.given.items()},
         libraries=state.libraries | extras.installed(report.conversions),
         recipe=state.recipe,
         counts={name: getattr(report, name) for name in COUNTS},
@@ -89,6 +93,7 @@ def new_metadata(
         key_prefixes=dict(key_rule.prefixes),
         is_stratified=options.order.stratify,
         tfds_form=tfds.FORM,
+        draw=state.draw.name,
     )
 
 

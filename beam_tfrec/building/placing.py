@@ -48,7 +48,7 @@ def place_and_check(state: BuildState, task: FileToCheck, files: ShardFiles) -> 
     if files.file != task.path:
         storage.clone(files.file, task.path)
     found, index = storage.stat(task.path), paths.join(folder, layout.index_name(name))
-    stamp = found.stamp if found else None
+    stamp = storage.own_stamp(found.stamp) if found else None
     if _needs_no_reading(state, files) and found and found.size == files.size:
         assert files.published and state.previous
         if task.compression == "none":

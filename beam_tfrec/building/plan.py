@@ -10,6 +10,7 @@ from typing import NamedTuple
 from beam_tfrec import events, storage
 from beam_tfrec.building import findings
 from beam_tfrec.building.buckets import Bucket, BucketStats, Lane, PlannedRecord, SortedRecords
+from beam_tfrec.building.kept_splits import REDRAW
 from beam_tfrec.building.leaks import Leaks
 from beam_tfrec.building.packing import Pack, scatter
 from beam_tfrec.building.record_sizes import RecordSizes, measure_records
@@ -183,8 +184,16 @@ def _refuse_contradictions(
         )
     if state.previous and (why := buckets.keys.why_refused(state.previous.metadata)):
         spec.refuse(first_report(state.stats), why, state.lock)
+    listed = "".join(f"\n  {quoted(value)}: {rows}." for rows, value in leaks.examples)
+    if buckets.moved_rows or (leaks.count and set(state.stats.splits) == {None}):
+        listed = "".join(f"\n  {row}" for row in buckets.moved_rows) or listed
+        spec.refuse(
+            first_report(state.stats),
+            "Rows keep the splits in which they were published, but some now have a value of "
+            f"--split-by that belongs to another split. Leave those rows out. {REDRAW}{listed}",
+            state.lock,
+        )
     if leaks.count:
-        listed = "".join(f"\n  {quoted(value)}: {rows}." for rows, value in leaks.examples)
         spec.refuse(
             first_report(state.stats),
             f"The given splits leak: {leaks.count:,} value(s) of --split-by are in two splits. "

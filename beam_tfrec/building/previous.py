@@ -1,6 +1,7 @@
 """Earlier outcomes for a row's key, and reading their records back."""
 
 import io
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -11,9 +12,13 @@ from beam_tfrec import storage
 from beam_tfrec.building.leaks import Membership
 from beam_tfrec.building.packing import Pack, scatter
 from beam_tfrec.building.shard_files import ShardFiles
+from beam_tfrec.dataset import provenance
 from beam_tfrec.dataset.order import bucket_of, order_hash
 from beam_tfrec.dataset.table import Entry, read_table
 from beam_tfrec.errors import DataError
+from beam_tfrec.model.problems import TRANSFORM
+from beam_tfrec.model.secrets import without_secrets
+from beam_tfrec.options import Options, opened_files
 from beam_tfrec.records import example, wire
 from beam_tfrec.records.example import NotAnExample
 from beam_tfrec.records.files import RecordFile, payloads
@@ -43,14 +48,22 @@ class PreviousEntry(Struct, gc=False):
 def entries_of(files: ShardFiles) -> list[Entry]:
     """If a published shard has lost its table, its records still tell the keys in its split."""
     try:
-        return list(read_table(files.table, files.table_digest, with_sources=False))
+        entries = list(read_table(files.table, files.table_digest, with_sources=False))
+        return [_with_public_key(it) if it.revision < 2 else it for it in entries]
     except DataError:
         copies, entries = Counter[str](), []
     with suppress(DataError, FileNotFoundError):
-        for key in filter(None, map(_key_of, payloads(files.file) if files.published else ())):
+        keys = filter(None, map(_key_of, payloads(files.file) if files.published else ()))
+        for key in map(without_secrets, keys):
             entries.append(Entry(key, copies[key], _MATCHES_NOTHING, 0))
             copies[key] += 1
     return entries
+
+
+def _with_public_key(entry: Entry) -> Entry:
+    """The first rules left secrets in keys. Its row, which has none, must keep its split."""
+    key = ",".join(map(without_secrets, re.split(r",(?=https?://)", entry.key)))
+    return entry if key == entry.key else entry._replace(key=key)
 
 
 def _key_of(payload: bytes) -> str | None:
@@ -66,20 +79,27 @@ def images_in(files: ShardFiles, entries: list[Entry]) -> Iterator[Membership]:
         )
 
 
-def scatter_entries(
-    number: int, files: ShardFiles, entries: list[Entry], seed: int, buckets: int, audits: bool
-) -> Iterator[tuple[int, Pack[PreviousEntry]]]:
-    """Sends each entry to the bucket in which its key's new row will be.
+def _as_far_as_it_holds(entry: Entry, files: ShardFiles, options: Options) -> Entry:
+    """An entry that matches nothing still tells which split its row was in."""
+    if (
+        not files.is_reusable
+        or (options.audits and not (entry.fingerprints or entry.reject))
+        or provenance.is_outdated(entry.revision, entry.notes, options)
+        # It may have failed for a passing reason, such as a GPU's memory.
+        or (entry.reject and entry.reject.reason == TRANSFORM)
+        or (entry.opened and not opened_files.are_unchanged(entry.opened))
+    ):
+        return entry._replace(source_hash=_MATCHES_NOTHING, files_hash=0)
+    # What a stopped --full build left is good for files with the same bytes, whatever their stamps.
+    return entry._replace(source_hash=_MATCHES_NOTHING) if options.running.full else entry
 
-    An audit cannot reuse a record that has no fingerprints.
-    """
-    if audits or not files.is_reusable:
-        entries = [
-            entry
-            if files.is_reusable and (entry.fingerprints or entry.reject)
-            else entry._replace(source_hash=_MATCHES_NOTHING, files_hash=0)
-            for entry in entries
-        ]
+
+def scatter_entries(
+    number: int, files: ShardFiles, entries: list[Entry], options: Options, buckets: int
+) -> Iterator[tuple[int, Pack[PreviousEntry]]]:
+    """Sends each entry to the bucket in which its key's new row will be."""
+    entries = [_as_far_as_it_holds(entry, files, options) for entry in entries]
+    seed = options.order.seed
     split = files.split
     yield from scatter(
         (

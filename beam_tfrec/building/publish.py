@@ -16,7 +16,8 @@ from beam_tfrec.building.placing import PlacedShard
 from beam_tfrec.building.shard_files import has_digest
 from beam_tfrec.building.spec import BuildSpec
 from beam_tfrec.building.state import BuildState
-from beam_tfrec.dataset import consistency, layout, staged, validation
+from beam_tfrec.dataset import consistency, drawn_splits, layout, staged, validation
+from beam_tfrec.dataset.history import read_history
 from beam_tfrec.dataset.last_check import LastCheck, Stamps, newer_table, read_last_check, stamps_in
 from beam_tfrec.dataset.metadata import Metadata, Version, read_version
 from beam_tfrec.dataset.prune import delete_all, version_files, work_files
@@ -37,7 +38,10 @@ def publish(
     placed = {it.check.name: it for it in shards}
     if pending.metadata:
         _finish_version(spec, state, pending, pending.metadata, placed)
+        _remember_splits(spec, state, pending.metadata.version)
         _move_pointer(spec, state, pending.metadata.version)
+    elif state.previous and state.draw.is_binding and not state.draw.files:
+        _remember_splits(spec, state, state.previous.metadata.version)
     report = _final_report(spec, state, pending)
     storage.link(spec.path(layout.LATEST), report.version or "")
     # The version is out. What cannot be noted or tidied now, the next build will.
@@ -139,6 +143,17 @@ def _absent_or_stray(
     yield from consistency.strays(folder, [shard.file for shard in metadata.shards])
 
 
+def _remember_splits(spec: BuildSpec, state: BuildState, version: str) -> None:
+    """Before the pointer moves, so that every published split is on record."""
+    assert state.lock
+    if files := drawn_splits.files_of(spec.root, state.lock.run):
+        history = read_history(spec.root, version)
+        history.draws.pop(state.draw.name, None)
+        history.draws[state.draw.name] = files
+        state.lock.confirm()
+        history.save(spec.root)
+
+
 def _move_pointer(spec: BuildSpec, state: BuildState, version: str) -> None:
     assert state.lock
     state.lock.confirm()
@@ -170,9 +185,9 @@ def _note_for_next_build(
         facts,
         stamps,
         newer,
-        state.inputs_hash,
+        None if pending.has_hidden_inputs else state.inputs_hash,
         report.to_dict(),
-        state.partition_hashes,
+        {} if pending.has_hidden_inputs else state.partition_hashes,
     )
     known.save(spec.root)
 
@@ -202,9 +217,14 @@ def _tidy(spec: BuildSpec, state: BuildState, report: BuildReport) -> None:
     needed = {newer_table(spec.root, digest) for digest in known.newer_tables.values()}
     doomed = [*work_files(spec.root), *map(spec.path, lists), *staged.packs(spec.root)]
     doomed += set(storage.walk(spec.path(layout.NEWER_TABLES))) - needed
+    if storage.is_folder(spec.path(layout.SPLITS)):
+        doomed += drawn_splits.unused_files(
+            spec.root, read_history(spec.root, report.version).draws
+        )
     if not layout.is_finished(spec.root, paths.name(state.folder)):
         doomed += version_files(state.folder)[0]
     state.lock.confirm()
     delete_all(doomed)
-    for folder in (staged.pack_folder(spec.root), spec.path(layout.NEWER_TABLES), state.folder):
-        storage.remove_empty_folders(folder)
+    for folder in (layout.NEWER_TABLES, layout.SPLITS, paths.name(state.folder)):
+        storage.remove_empty_folders(spec.path(folder))
+    storage.remove_empty_folders(staged.pack_folder(spec.root))

@@ -16,9 +16,9 @@ from beam_tfrec.dataset.last_check import (
     stamps_in,
 )
 from beam_tfrec.dataset.metadata import Metadata, Shard, Version, read_pointer, read_version
-from beam_tfrec.dataset.prune import version_files
+from beam_tfrec.dataset.prune import version_files, work_files
 from beam_tfrec.dataset.validation import FileToCheck
-from beam_tfrec.errors import DataError
+from beam_tfrec.errors import DataError, command
 from beam_tfrec.options import Options
 from beam_tfrec.records.compression import SUFFIXES
 from beam_tfrec.records.files import Digest
@@ -27,7 +27,7 @@ from beam_tfrec.storage import paths
 
 @dataclass(frozen=True)
 class Published:
-    """With no `version`, there is none, or --force has set a damaged one aside."""
+    """With no `version`, there is none, or --force=metadata has set a damaged one aside."""
 
     history: History
     pointer_stamp: str | None = None
@@ -105,9 +105,9 @@ def _last_finished(root: str) -> str | None:
 
 def _ways_out(root: str) -> str:
     return (
-        f"Go back to a sound version with `beam-tfrec rollback {root} VERSION` (`beam-tfrec "
-        "versions` lists them). Or add --force, which builds a new version with the label ids of "
-        f"{layout.CLASSES}, and draws any stratified splits anew."
+        f"Go back to a sound version with `{command('rollback', root, 'VERSION')}` (`beam-tfrec "
+        "versions` lists them). Or add --force=metadata, which builds a new version with the label "
+        f"ids of {layout.CLASSES}."
     )
 
 
@@ -119,7 +119,12 @@ def next_version(root: str, history: History, current: Version | None, has_no_ri
     )
     if names and (last := layout.version_number(names[-1])) > highest:
         is_free = has_no_rival and not layout.is_finished(root, names[-1])
-        is_free = is_free and not version_files(paths.join(root, names[-1]))[1]
+        folder = paths.join(root, names[-1])
+        is_free = is_free and not version_files(folder)[1]
+        # In a bucket, our shards come before their tables, but after their claims.
+        is_free = is_free and bool(
+            not paths.scheme(root) or work_files(root) or layout.has_row_tables(folder)
+        )
         return layout.version_name(last if is_free else last + 1)
     return layout.version_name(highest + 1)
 

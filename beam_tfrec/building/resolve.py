@@ -6,14 +6,17 @@ from collections.abc import Iterable
 
 from beam_tfrec.building import object_rows, sets
 from beam_tfrec.building.buckets import BucketStats, PlannedRecord, TakenKey
+from beam_tfrec.building.kept_splits import Draw
 from beam_tfrec.building.keys import KeySamples
 from beam_tfrec.building.leaks import Membership
 from beam_tfrec.building.previous import PreviousEntry
+from beam_tfrec.dataset.drawn_splits import Drawn
 from beam_tfrec.dataset.order import SplitChooser, order_hash
 from beam_tfrec.errors import quoted
 from beam_tfrec.fields.categories import Categories
 from beam_tfrec.model import Row
 from beam_tfrec.model.plain import plain_row
+from beam_tfrec.model.secrets import token_of
 from beam_tfrec.options import Options
 
 _BOOKKEEPING = {"manifest", "line", "position"}
@@ -22,22 +25,22 @@ _BOOKKEEPING = {"manifest", "line", "position"}
 class Resolver:
     """Plans the records of one bucket."""
 
-    def __init__(
-        self, options: Options, categories: Categories, has_previous: bool = False
-    ) -> None:
+    def __init__(self, options: Options, categories: Categories, draw: Draw) -> None:
         self._categories = categories
         self._order = options.order
         self._duplicates = options.guards.duplicates
         self._choose_split = SplitChooser(options.order.splits)
-        self._watches_keys = (
-            has_previous and bool(options.order.splits) and not options.guards.force
-        )
+        self._keeps_splits, self._has_record = draw.is_binding, bool(draw.files)
+        self._drawn_splits = {name for name, share in options.order.splits if share}
+        self._kept: dict[str, str] = {}
+        self.remembered: list[Drawn] = []
+        """The splits that a later build could not work out, if these keys were to leave."""
         self.stats = BucketStats()
         self.memberships: list[Membership] = []
         """Of the values of --split-by."""
 
     def resolve(
-        self, rows: Iterable[Row], previous: Iterable[PreviousEntry]
+        self, rows: Iterable[Row], previous: Iterable[PreviousEntry], drawn: Iterable[Drawn] = ()
     ) -> list[PlannedRecord]:
         by_key: dict[str, list[Row]] = defaultdict(list)
         for row in rows:
@@ -45,8 +48,11 @@ class Resolver:
         earlier: dict[tuple[str, int], tuple[PreviousEntry, ...]] = defaultdict(tuple)
         for found in sorted(previous, key=lambda it: it.shard):
             earlier[found.entry.key, found.entry.copy] += (found,)
-        if self._watches_keys:
-            self._sample_keys(by_key, {it[0].entry.key for it in earlier.values() if it[0].split})
+        firsts = (it[0] for it in earlier.values() if self._keeps_splits and self._order.splits)
+        published = {it.entry.key: it.split for it in firsts if it.split}
+        if self._keeps_splits and self._order.splits:
+            self._sample_keys(by_key, set(published))
+        self._recall({str(it.owner): it.split for it in drawn} | published)
         records, order = [], self._order
         for key, sharing in by_key.items():
             for copy, row in enumerate(self._distinct(key, sharing)):
@@ -54,9 +60,10 @@ class Resolver:
                 place = (
                     row.origin.position if order.no_shuffle else order_hash(key, order.seed, copy)
                 )
-                records.append(
-                    PlannedRecord(place, copy, row.split or "", row, earlier.get((key, copy), ()))
-                )
+                entries, kept = earlier.get((key, copy), ()), self._kept.get(key)
+                if row.is_known_by_place and self._has_record:
+                    kept = None
+                records.append(PlannedRecord(place, copy, row.split or "", row, entries, kept))
         self.stats.add_to_samples(records)
         self.stats.rows = sum(1 + len(record.row.joined) for record in records)
         return records
@@ -70,6 +77,23 @@ class Resolver:
                     f"{row.place} and another row share the key {quoted(key)}, but their "
                     f"partition is {quoted(row.partition)} and {quoted(partition)}."
                 )
+
+    def _recall(self, splits: dict[str, str]) -> None:
+        order = self._order
+        self._kept = {key: it for key, it in splits.items() if it in self._drawn_splits}
+        self.remembered = [
+            Drawn(key, split)
+            for key, split in sorted(self._kept.items())
+            if order.stratify or order.split_by or split != self._choose_split(key)
+        ]
+
+    def _draw(self, key: str, row: Row) -> str:
+        drawn = self._choose_split(row.split_draw)
+        kept = None if row.is_known_by_place else self._kept.get(key)
+        if kept and kept != drawn and row.split_by:
+            moved = f"{row.place}: from {kept} to {drawn}, where {quoted(row.split_by)} is."
+            self.stats.merge(BucketStats(moved_rows=[moved]))
+        return drawn if row.split_by else kept or drawn
 
     def _sample_keys(self, by_key: dict[str, list[Row]], published: set[str]) -> None:
         """Of the new keys, only those matter whose split will be drawn from them."""
@@ -87,7 +111,7 @@ class Resolver:
                 for first, other in sets.share(rows, name):
                     self._conflict(key, first, other, name)
         for row in () if self._order.stratify else rows:
-            row.split = row.split or self._choose_split(row.split_draw)
+            row.split = row.split or self._draw(key, row)
             if row.split_by is not None:
                 self.memberships.append(Membership(row.split_by, row.split, row.place))
         if len(rows) > 1:
@@ -124,15 +148,19 @@ class Resolver:
 
     def _conflict(self, key: str, first: Row, other: Row, name: str) -> None:
         one, another = (quoted(plain_row(row).get(name)) for row in (first, other))
+        differs = (
+            "links have different tokens" if name == "token" else f"{name} is {one} and {another}"
+        )
         self.stats.add_conflict(
-            f"{first.place} and {other.place} share the key {quoted(key)}, but their "
-            f"{name} is {one} and {another}."
+            f"{first.place} and {other.place} share the key {quoted(key)}, but their {differs}."
         )
 
 
 def _disagreement(first: Row, other: Row, may_differ: set[str]) -> str | None:
     """The first thing in which two rows differ, by the name that users know."""
     one, another = plain_row(first), plain_row(other)
+    if _tokens(first) != _tokens(other):
+        return "token"
     for name in sorted((one.keys() | another.keys()) - _BOOKKEEPING - may_differ):
         # By repr, under which NaN equals NaN.
         if repr(one.get(name)) != repr(another.get(name)):
@@ -141,6 +169,10 @@ def _disagreement(first: Row, other: Row, may_differ: set[str]) -> str | None:
             if another["path"] < one["path"]:
                 first.inputs.images = other.inputs.images
     return None
+
+
+def _tokens(row: Row) -> list[str]:
+    return [token for ref in row.inputs.files() if (token := token_of(ref.signed))]
 
 
 def _is_one_file(first: str | None, other: str | None) -> bool:

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from beam_tfrec.errors import quoted
 from beam_tfrec.limits import MAX_VIEWS
-from beam_tfrec.model import Label, Meta, Rejection, Row
+from beam_tfrec.model import Label, Labels, Meta, Rejection, Row
 
 SHARED_BY_A_SET = ("split", "label", "split_by", "partition")
 
@@ -41,17 +41,46 @@ def as_set(rows: list[Row]) -> Row:
 
 
 def as_merged(rows: list[Row]) -> Row:
-    """Rows of one image. Their labels become a list, and so does each kept column."""
-    first, meta = rows[0], _joined_meta(rows)
-    label = first.label
+    """Rows of one image. Their labels become a list, and so does each kept column.
+
+    The lists are sorted together, so the order of the manifest's rows does not show in them.
+    """
+    first, ordered = rows[0], sorted(rows, key=_by_values)
+    meta, label, fault = _joined_meta(ordered), first.label, None
     if not any(isinstance(row.label, float) for row in rows):
-        listed = (row.label if isinstance(row.label, list) else [row.label] for row in rows)
-        label = list(dict.fromkeys(it for labels in listed for it in labels if it is not None))
-    # One list has no neighbour to fall out of step with.
-    gap = _gap_in(meta, rows) if len(meta) > 1 else None
-    rejection = next((row.rejection for row in rows if row.rejection), gap)
+        label = list(dict.fromkeys(it for row in ordered for it in _as_list(row.label)))
+    # One list has no neighbour to fall out of step with, and neither has one label for all.
+    has_own_labels = any(row.label != first.label for row in rows)
+    if len(meta) > 1 or has_own_labels:
+        fault = _gap_in(meta, rows) or _out_of_step(rows, has_own_labels)
+    rejection = next((row.rejection for row in rows if row.rejection), fault)
     joined = tuple(row.origin for row in rows[1:])
     return replace(first, label=label, meta=meta, rejection=rejection, joined=joined)
+
+
+def _as_list(value: Labels) -> list[Label]:
+    return value if isinstance(value, list) else [] if value is None else [value]
+
+
+def _by_values(row: Row) -> list[list[tuple[bool, Label]]]:
+    values = [row.label, *(value for _, value in sorted((row.meta or {}).items()))]
+    return [[(isinstance(it, str), it) for it in _as_list(value)] for value in values]
+
+
+def _out_of_step(rows: list[Row], has_own_labels: bool) -> Rejection | None:
+    """Values that differ between rows belong to their labels, which a record holds once each."""
+    if not has_own_labels or all(repr(row.meta) == repr(rows[0].meta) for row in rows):
+        return None
+    labels = [_as_list(row.label) for row in rows]
+    values = (_as_list(it) for row in rows for it in (row.meta or {}).values())
+    if {*map(len, labels), *map(len, values)} == {1} and len({it[0] for it in labels}) == len(rows):
+        return None
+    return Rejection(
+        "bad_meta",
+        "its rows do not have one label and one value each, with no label twice, so the merged "
+        "lists would not line up. Keep the label as a column too, with --keep-columns and "
+        "--label-column none, or make a record of each row with --key-column.",
+    )
 
 
 def _joined_meta(rows: list[Row]) -> Meta:

@@ -13,8 +13,11 @@ from beam_tfrec.building.shard_reuse import Matches
 from beam_tfrec.building.shard_rows import ShardRow, ShardRows
 from beam_tfrec.building.shard_stats import ShardStats
 from beam_tfrec.dataset import provenance
-from beam_tfrec.images import extras
+from beam_tfrec.images.formats import format_of
+from beam_tfrec.images.position import without_position
+from beam_tfrec.options import Options
 from beam_tfrec.parallel import fetch_ahead, in_runs, map_ahead, runs_of
+from beam_tfrec.records import example, wire
 
 # Below this size of record, threads spend more time on the interpreter's lock than they save.
 _THREADS_PAY_ABOVE_BYTES = 16_000
@@ -50,7 +53,7 @@ def _of_any_rows(
     with closing(PreviousRecords(rows.state.earlier)) as previous:
 
         def complete(outcome: Outcome) -> Outcome:
-            if not (outcome.content or outcome.rejection or _reuse(outcome, previous)):
+            if not (outcome.content or outcome.rejection or _reuse(outcome, previous, options)):
                 files = fetching.fetch(outcome.row.record.row.inputs, options)
                 outcome.files_hash = hash_of_files(outcome, files)
                 decode_files(outcome, files, rows, stats)
@@ -78,34 +81,38 @@ def _has_known_bytes(outcome: Outcome, files: RowFiles) -> bool:
     record = outcome.row.record
     if not (record.previous and hashed):
         return False
-    # An optional decoder's version counts in `source_hash` alone.
-    outcome.matches = tuple(
-        index
-        for index, it in enumerate(record.previous)
-        if it.entry.files_hash == hashed and not extras.stamps(it.entry.notes, None)
-    )
+    for index, previous in enumerate(record.previous):
+        fate = fetching.Fate.of(previous.entry.notes, None)
+        if previous.entry.files_hash == provenance.with_libraries(hashed, fate.libraries):
+            stamps = files.stamps[len(record.row.inputs.checksums) :]
+            now = fetching.source_hash(outcome.source, record.row.inputs, stamps, fate)
+            outcome.matches, outcome.source_hash = (*outcome.matches, index), now
     if outcome.matches:
-        stamps = files.stamps[len(record.row.inputs.checksums) :]
-        outcome.source_hash = fetching.source_hash(
-            outcome.source, record.row.inputs, stamps, fetching.Fate()
-        )
         outcome.files = None
     return bool(outcome.matches)
 
 
-def _reuse(outcome: Outcome, records: PreviousRecords) -> bool:
+def _reuse(outcome: Outcome, records: PreviousRecords, options: Options) -> bool:
     """False if no earlier record can be read: its shard is damaged, or too costly to seek in."""
     for previous in map(outcome.row.record.previous.__getitem__, outcome.matches):
         old = previous.entry
         if old.reject:
             outcome.rejection = old.reject
         elif (data := records.content(previous)) is not None:
+            if provenance.may_hold_a_position(old.revision, options) and _holds_a_position(data):
+                continue
             outcome.content = Content(
                 [data], len(data), old.content_hash, old.image_hash, old.notes, old.fingerprints
             )
         else:
             continue
         outcome.source_hash = outcome.source_hash or old.source_hash
-        outcome.files_hash = old.files_hash
+        outcome.files_hash, outcome.opened = old.files_hash, old.opened
         return True
     return False
+
+
+def _holds_a_position(content: memoryview) -> bool:
+    features = example.parse(b"".join(wire.example([content])))
+    files = next((features[it] for it in ("image_encoded", "image/encoded") if it in features), [])
+    return any(without_position(it, format_of(it)) is not it for it in map(bytes, files))

@@ -6,6 +6,7 @@ from beam_tfrec.building.published import rechecked
 from beam_tfrec.building.shard_files import ShardFiles
 from beam_tfrec.building.shard_rows import ShardRow, ShardRows
 from beam_tfrec.building.shard_stats import ShardStats
+from beam_tfrec.dataset import provenance
 from beam_tfrec.parallel import fetch_ahead
 
 Matches = tuple[int, ...]
@@ -41,6 +42,7 @@ def find_identical(rows: ShardRows, matches: list[Matches]) -> tuple[ShardFiles,
             for it in map(row.record.previous.__getitem__, indexes)
             if (it.position, it.table_length) == (position, len(matches))
             and it.entry.tags_hash == row.tags_hash
+            and not provenance.may_hold_a_position(it.entry.revision, rows.spec.options)
         }
         if position == 0:
             agreeing = {shard: rows.new_stats() for shard in same}

@@ -12,7 +12,7 @@ from beam_tfrec.dataset.consistency import MOST_COUNTED_CLASSES
 from beam_tfrec.dataset.diff import changes
 from beam_tfrec.dataset.table import Entry
 from beam_tfrec.model import Label, Labels, Schema
-from beam_tfrec.model.problems import SKIPPED
+from beam_tfrec.model.problems import SKIPPED, TRANSFORM
 
 _EXAMPLES = 5
 
@@ -26,6 +26,8 @@ class RowCounts:
     skipped: int = 0
     """By a --transform."""
     unlabelled: int = 0
+    has_hidden_inputs: bool = False
+    """A --transform opened files, or failed. So the same rows may give another result."""
     records: Counter[str] = field(default_factory=Counter)
     reasons: Counter[str] = field(default_factory=Counter)
     notes: Counter[str] = field(default_factory=Counter)
@@ -47,6 +49,7 @@ class RowCounts:
         self.reused += other.reused
         self.skipped += other.skipped
         self.unlabelled += other.unlabelled
+        self.has_hidden_inputs |= other.has_hidden_inputs
         self.records.update(other.records)
         self.reasons.update(other.reasons)
         self.notes.update(other.notes)
@@ -92,6 +95,8 @@ class ShardStats:
 
     def add(self, record: PlannedRecord, entry: Entry, label: Labels, is_decoded: bool) -> None:
         counts, rows = self.counts, 1 + len(record.row.joined)
+        if entry.opened or (entry.reject and entry.reject.reason == TRANSFORM):
+            counts.has_hidden_inputs = True
         if entry.reject and entry.reject.reason == SKIPPED:
             counts.skipped += rows
             return

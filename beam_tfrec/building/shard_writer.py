@@ -14,7 +14,7 @@ from beam_tfrec.building.shard_files import ShardFiles, save_receipt
 from beam_tfrec.building.shard_reuse import Matches, published_twin
 from beam_tfrec.building.shard_rows import ShardRows
 from beam_tfrec.building.shard_stats import ShardStats
-from beam_tfrec.dataset import layout
+from beam_tfrec.dataset import layout, provenance
 from beam_tfrec.dataset.table import Entry, TableWriter
 from beam_tfrec.errors import RunError, WriteError
 from beam_tfrec.records import wire
@@ -98,7 +98,8 @@ def _append(writer: RecordWriter, outcome: Outcome) -> Entry:
     row, content, source = outcome.row, outcome.content, outcome.source
     key, copy = row.record.row.key, row.record.copy
     if content is None:
-        return Entry(key, copy, outcome.source_hash, row.tags_hash, reject=outcome.rejection)
+        entry = Entry(key, copy, outcome.source_hash, row.tags_hash, reject=outcome.rejection)
+        return entry._replace(revision=provenance.RULES, opened=outcome.opened)
     offset = writer.offset
     crc = writer.write(wire.example([*content.pieces, row.features]))
     return Entry(
@@ -119,4 +120,6 @@ def _append(writer: RecordWriter, outcome: Outcome) -> Entry:
         None if "record" in source or "features" in source else source,
         content.fingerprints,
         outcome.files_hash,
+        provenance.RULES,
+        outcome.opened,
     )

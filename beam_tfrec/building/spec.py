@@ -33,7 +33,11 @@ class BuildSpec:
     @property
     def area(self) -> staging.Area:
         recipe, folder = provenance.recipe(self.options, {}), self.path(layout.WORK)
-        return staging.Area(self.scratch or folder, self.launcher.id, recipe, not self.scratch)
+        is_eager, is_full = not self.scratch, self.options.running.full
+        encoding = self.options.columns.zip_encoding
+        return staging.Area(
+            self.scratch or folder, self.launcher.id, recipe, is_eager, is_full, encoding
+        )
 
     def path(self, name: str) -> str:
         return paths.join(self.root, name)

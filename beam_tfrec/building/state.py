@@ -9,6 +9,7 @@ from xxhash import xxh3_64_hexdigest
 from beam_tfrec import events, sources, storage
 from beam_tfrec.building import findings, garden, objects, rejects, stratify, unchanged, untouched
 from beam_tfrec.building.buckets import bucket_count
+from beam_tfrec.building.kept_splits import Draw, find_draw
 from beam_tfrec.building.keys import KeyRule
 from beam_tfrec.building.labels import LabelStats
 from beam_tfrec.building.libraries import library_versions
@@ -59,6 +60,7 @@ class BuildState:
     """The outcome, if it is known already. The steps that follow then have nothing to do."""
     partition_hashes: dict[str, str]
     untouched: Untouched
+    draw: Draw
 
     @functools.cached_property
     def untouched_shards(self) -> set[int]:
@@ -117,10 +119,11 @@ def open_build(spec: BuildSpec, stats: ManifestStats) -> BuildState:
     run = xxh3_64_hexdigest(f"{spec.launcher.id} {stats.draw}".encode())[:12]
     lock = None if options.running.dry_run else Lock.take(spec.root, spec.launcher, run)
     try:
-        published = find_published(spec.root, options.guards.force)
+        published = find_published(spec.root, "metadata" in options.guards.force)
         settled = published.settled()
         vocabulary, categories = _choose_classes(options, stats, published, settled)
-        stratify.check(options, vocabulary, settled)
+        stratify.check(options, vocabulary)
+        draw = find_draw(options, settled, published.history, run, None in stats.splits)
     except DataError as error:
         spec.refuse(first_report(stats), str(error), lock)
     report = _with_first_findings(spec, stats, vocabulary, categories, lock)
@@ -158,6 +161,7 @@ def open_build(spec: BuildSpec, stats: ManifestStats) -> BuildState:
         rerun,
         settings.hashes(spec, stats),
         {} if rerun else untouched.find(spec, published, shards, stats, settings),
+        draw,
     )
 
 
@@ -165,7 +169,10 @@ def _choose_classes(
     options: Options, stats: ManifestStats, published: Published, settled: Metadata | None
 ) -> tuple[Vocabulary, Categories]:
     """Classes that only abandoned versions had come back only to hold the place of a later id."""
-    stats.notes.class_names = published.rescued_classes + stats.notes.class_names
+    if "classes" in options.guards.force:
+        settled = None
+    else:
+        stats.notes.class_names = published.rescued_classes + stats.notes.class_names
     vocabulary = stats.vocabulary(options, settled)
     colors = colors_of_masks(stats, options)
     categories = objects.choose_categories(stats.objects, stats.notes, options, settled, colors)

@@ -9,14 +9,16 @@ from typing import NamedTuple
 from beam_tfrec.building.apportion import Counts, Kind, apportion
 from beam_tfrec.building.buckets import PlannedRecord
 from beam_tfrec.building.packing import Pack, scatter
-from beam_tfrec.dataset.metadata import Metadata
+from beam_tfrec.dataset.drawn_splits import Drawn
 from beam_tfrec.dataset.order import bucket_of, stratum_hash
-from beam_tfrec.errors import DataError, Reject, UsageError
+from beam_tfrec.errors import Reject, UsageError
 from beam_tfrec.fields.vocabulary import Vocabulary
 from beam_tfrec.options import Options
 
 _NO_CLASS = ""
 
+Member = PlannedRecord | Drawn
+"""What is known of a unit: one of its records, or the split that its group had."""
 Quotas = dict[int, Counts]
 """For each bucket, how many of its free units of each kind go to each split."""
 
@@ -26,7 +28,7 @@ class _Unit(NamedTuple):
     """Those to which the manifest gave no split."""
     kind: Kind
     split: str | None
-    """One that it has already: from the manifest, or from the last version."""
+    """One that it has already: from the manifest, or from an earlier version."""
 
 
 @dataclass
@@ -43,37 +45,45 @@ class UnitCounts:
             self.settled.setdefault(kind, Counter()).update(splits)
 
 
-def check(options: Options, vocabulary: Vocabulary, previous: Metadata | None) -> None:
-    order = options.order
-    if order.stratify and vocabulary.type == "float":
+def check(options: Options, vocabulary: Vocabulary) -> None:
+    if options.order.stratify and vocabulary.type == "float":
         raise UsageError("--stratify takes classes, and these labels are floats. Leave it out.")
-    if previous and previous.is_stratified and order.splits and not order.stratify:
-        if not options.guards.force:
-            raise DataError(
-                f"The splits of {previous.version} were drawn with --stratify, and without it rows "
-                "would move between them. Give --stratify, or --force to draw them anew."
-            )
 
 
 def _owner(record: PlannedRecord) -> str:
-    return record.row.split_by or record.row.key
+    return record.row.split_draw
 
 
-def scatter_by_owner(
-    records: list[PlannedRecord], buckets: int
-) -> Iterator[tuple[int, Pack[PlannedRecord]]]:
-    return scatter((bucket_of(stratum_hash(_owner(it)), buckets), it) for it in records)
+def scatter_by_owner(members: Iterable[Member], buckets: int) -> Iterator[tuple[int, Pack[Member]]]:
+    def hashed(it: Member) -> int:
+        return int(it.owner) if isinstance(it, Drawn) else stratum_hash(_owner(it))
+
+    return scatter((bucket_of(hashed(it), buckets), it) for it in members)
+
+
+def remembered(members: Iterable[Member]) -> list[Drawn]:
+    """Once the records have their splits: every group so far, and the keys that are new."""
+    splits = {it.owner: it.split for it in members if isinstance(it, Drawn)}
+    for record in records_among(members):
+        if _owner(record) != record.row.key:
+            splits[stratum_hash(_owner(record))] = record.split
+        if not (record.kept_split or record.row.is_known_by_place):
+            splits[record.row.key] = record.split
+    return sorted(map(Drawn._make, splits.items()), key=repr)
+
+
+def records_among(members: Iterable[Member]) -> list[PlannedRecord]:
+    return [it for it in members if isinstance(it, PlannedRecord)]
 
 
 class Stratifier:
     def __init__(self, options: Options, vocabulary: Vocabulary) -> None:
         self._shares = {name: share for name, share in options.order.splits if share}
-        self._kept_splits = () if options.guards.force else self._shares
         self._vocabulary = vocabulary
 
-    def count(self, bucket: int, records: Iterable[PlannedRecord]) -> UnitCounts:
+    def count(self, bucket: int, members: list[Member]) -> UnitCounts:
         counts = UnitCounts({bucket: Counter()})
-        for unit in self._units(records):
+        for unit in self._units(members):
             if unit.split is None:
                 counts.free[bucket][unit.kind] += 1
             elif unit.split in self._shares:
@@ -91,31 +101,26 @@ class Stratifier:
             for bucket, in_bucket in sorted(counts.free.items())
         }
 
-    def assign(self, records: list[PlannedRecord], quota: Counts) -> None:
+    def assign(self, members: list[Member], quota: Counts) -> None:
         left = {kind: Counter(splits) for kind, splits in quota.items()}
-        for unit in self._units(records):
+        for unit in self._units(members):
             split = unit.split or next(iter(_take(left[unit.kind], 1)))
             for record in unit.records:
-                record.split = record.row.split = self._earlier_split(record) or split
+                record.split = record.row.split = record.kept_split or split
 
-    def _units(self, records: Iterable[PlannedRecord]) -> Iterator[_Unit]:
+    def _units(self, members: list[Member]) -> Iterator[_Unit]:
+        of_groups = {it.owner: it.split for it in members if isinstance(it, Drawn)}
         by_owner: dict[str, list[PlannedRecord]] = defaultdict(list)
-        for record in records:
+        for record in records_among(members):
             by_owner[_owner(record)].append(record)
-        for owner in sorted(by_owner, key=lambda owner: (stratum_hash(owner), owner)):
-            members = by_owner[owner]
-            if undecided := [record for record in members if not record.split]:
-                known = (record.split or self._earlier_split(record) for record in members)
+        for hashed, owner in sorted((stratum_hash(owner), owner) for owner in by_owner):
+            records = by_owner[owner]
+            if undecided := [record for record in records if not record.split]:
+                known = (record.split or record.kept_split for record in records)
                 classes = Counter(name for record in undecided for name in self._classes(record))
-                yield _Unit(
-                    undecided,
-                    tuple(sorted(classes.items())),
-                    min(filter(None, known), default=None),
-                )
-
-    def _earlier_split(self, record: PlannedRecord) -> str | None:
-        earlier = record.published
-        return earlier.split if earlier and earlier.split in self._kept_splits else None
+                earlier = of_groups[hashed] if of_groups.get(hashed) in self._shares else None
+                split = min(filter(None, known), default=earlier)
+                yield _Unit(undecided, tuple(sorted(classes.items())), split)
 
     def _classes(self, record: PlannedRecord) -> list[str]:
         row, classes = record.row, []

@@ -6,13 +6,13 @@ from collections.abc import Iterable, Mapping
 
 from xxhash import xxh3_128_hexdigest
 
-from beam_tfrec.building import auditing, rejects
+from beam_tfrec.building import auditing, kept_splits, rejects
 from beam_tfrec.building.manifest_stats import ManifestStats
 from beam_tfrec.building.published import Published, rechecked
 from beam_tfrec.building.rejects import RejectLine
 from beam_tfrec.building.shard_files import ShardFiles
 from beam_tfrec.building.spec import BuildSpec
-from beam_tfrec.dataset import consistency
+from beam_tfrec.dataset import consistency, provenance
 from beam_tfrec.dataset.metadata import Metadata, Version
 from beam_tfrec.images import extras
 from beam_tfrec.model.problems import CHANGE_CODES
@@ -31,7 +31,7 @@ def inputs_hash(spec: BuildSpec, stats: ManifestStats, *settled: object) -> str 
 
 def hash_with_options(spec: BuildSpec, *values: object) -> str:
     given = {name: it for name, it in spec.options.given.items() if name not in _HOW_TO_RUN}
-    return xxh3_128_hexdigest(ascii((given, extras.installed(), values)).encode())
+    return xxh3_128_hexdigest(ascii((provenance.RULES, given, extras.installed(), values)).encode())
 
 
 def at_a_glance(
@@ -43,7 +43,7 @@ def at_a_glance(
 ) -> BuildReport | None:
     """The last build's report, if it was given just the same. Then no row need be sorted."""
     known, version, running = published.last_check, published.version, spec.options.running
-    if running.dry_run or not published.pointer_stamp:
+    if running.dry_run or not published.pointer_stamp or "splits" in spec.options.guards.force:
         return None
     if not (version and hashed and hashed == known.inputs_hash):
         return None
@@ -71,6 +71,7 @@ def is_the_same(old: Version, new: Metadata, reject_files: list[str]) -> bool:
     counted_objects = any(split.object_counts for split in old.metadata.splits.values())
     return (
         _essentials(old.metadata, counted_objects) == _essentials(new, counted_objects)
+        and not kept_splits.changed_options(old.metadata.options, new.options)
         and not any(consistency.of_description(old))
         and _lists_the_same(consistency.reject_lines(old), rejects.lines_in(reject_files))
     )

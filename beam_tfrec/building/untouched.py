@@ -69,7 +69,9 @@ def _rows_stand_alone(spec: BuildSpec, stats: ManifestStats) -> bool:
     """Whether a row's split and place can be settled, and checked, without the other partitions."""
     order = spec.options.order
     may_leak = order.split_by and set(stats.splits) != {None}
-    return not (order.stratify or order.no_shuffle or may_leak or spec.options.running.dry_run)
+    is_drawn_anew = "splits" in spec.options.guards.force
+    depends = order.stratify or order.no_shuffle or may_leak or is_drawn_anew
+    return not (depends or spec.options.running.dry_run)
 
 
 def _keeps_ids(published: Published, settings: Settings) -> bool:

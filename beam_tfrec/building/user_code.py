@@ -6,9 +6,13 @@ from collections.abc import Callable
 import numpy as np
 
 from beam_tfrec.errors import Reject, RunError, SkipRow
-from beam_tfrec.model import Record, Values
-from beam_tfrec.model.problems import SKIPPED
+from beam_tfrec.fields import added, field_names
+from beam_tfrec.model import Record, Row, Values
+from beam_tfrec.model.problems import SKIPPED, TRANSFORM
+from beam_tfrec.options import opened_files
+from beam_tfrec.options.opened_files import OpenedFile
 from beam_tfrec.options.transform import Transform
+from beam_tfrec.storage import paths
 
 _READ_ONLY = ("key", "path", "split", "label", "meta")
 
@@ -24,31 +28,64 @@ def writable(values: Values) -> Values:
     return {name: list(map(own, it)) if name == "views" else own(it) for name, it in values.items()}
 
 
-def transformed(record: Record, transform: Transform, accept: Callable[[Values], Values]) -> Values:
-    row, values, who = record.row, writable(record.values), f"--transform {transform.name}"
+class UserFunction:
+    """A --transform, ready to call, which knows the files that its results depend on."""
+
+    def __init__(self, transform: Transform) -> None:
+        self.who = f"--transform {transform.name}"
+        self._loaded = transform.loaded()
+        self._of_rows: dict[str, list[OpenedFile]] = {}
+
+    def __call__(self, row: Row, values: Values) -> object:
+        """A file with the name of the row's own, such as cat.json for cat.png, is that row's.
+
+        Any other may have been kept in memory, and so counts for every row from then on.
+        """
+        try:
+            with opened_files.watch() as opened:
+                return self._loaded.function(values)
+        finally:
+            own = [path for path in opened if _stem(path) == _stem(row.path or row.key)]
+            self._of_rows = {row.key: [opened_files.as_it_is(it) for it in own if not opened[it]]}
+            self._loaded.note({path: it for path, it in opened.items() if path not in own})
+
+    def opened_for(self, row: Row) -> list[OpenedFile]:
+        """Of the row that was last given to it."""
+        return [*self._loaded.files(), *self._of_rows.get(row.key, ())]
+
+
+def _stem(path: str) -> str:
+    return paths.name(path).partition(".")[0]
+
+
+def transformed(
+    record: Record, function: UserFunction, accept: Callable[[Values], Values]
+) -> Values:
+    row, values, who = record.row, writable(record.values), function.who
     facts: Values = {"key": row.key, "split": row.split, "label": row.label, "path": row.path}
     facts |= {} if row.meta is None else {"meta": row.meta}
-    function = transform.function()
     try:
-        result = function({**copy.deepcopy(facts), **values})
+        result = function(row, {**copy.deepcopy(facts), **values})
     except SkipRow as skip:
         raise Reject(SKIPPED, str(skip)) from None
     except (MemoryError, OSError, ImportError) as error:
         # These tell of the machine, not the row: another attempt might store another record.
         raise RunError(f"{row.key}: {who} raised {type(error).__name__}: {error}") from error
     except Exception as error:
-        raise Reject("transform", f"{who} raised {type(error).__name__}: {error}") from None
+        raise Reject(TRANSFORM, f"{who} raised {type(error).__name__}: {error}") from None
     given = _as_values(result, values, who)
     if any(repr(given.get(name, facts.get(name))) != repr(facts.get(name)) for name in _READ_ONLY):
         raise Reject(
-            "transform", f"{who} may change a row's arrays, but not its key, label, split or meta."
+            TRANSFORM, f"{who} may change a row's arrays, but not its key, label, split or meta."
         )
     try:
         accepted = accept(given)
         if values.keys() & {"image", "views"} and not accepted.keys() & {"image", "views"}:
             raise Reject("bad_array", "the row has no image")
+        known = dict.fromkeys([*_READ_ONLY, *field_names()]) | accepted
+        accepted |= added.take(given, known, row.meta)
     except Reject as reject:
-        raise Reject("transform", f"after {who}, {reject.rejection.detail}") from None
+        raise Reject(TRANSFORM, f"after {who}, {reject.rejection.detail}") from None
     return accepted
 
 
@@ -63,7 +100,7 @@ def _as_values(result: object, values: Values, who: str) -> Values:
     if not isinstance(result, dict):
         hint = " To leave a row out, raise beam_tfrec.SkipRow." if result is None else ""
         raise Reject(
-            "transform", f"{who} returned {type(result).__name__}, not an array or the row.{hint}"
+            TRANSFORM, f"{who} returned {type(result).__name__}, not an array or the row.{hint}"
         )
     is_combined = first == "views" and "image" in result
     return {name: value for name, value in result.items() if not (is_combined and name == "views")}

@@ -122,7 +122,7 @@ COMMANDS = {
     "rollback": Command(
         "validate an earlier version, and make it the published one",
         "DIR VERSION",
-        "A later build that would repeat an abandoned version is refused, unless given --force.",
+        "A later build that would repeat an abandoned version needs --force=rollback.",
         {"workers": definitions(RunningOptions)["workers"]},
         takes_beam_flags=True,
     ),

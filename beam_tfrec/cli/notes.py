@@ -13,6 +13,8 @@ NOTES = {
     "dicom": "were DICOM, of which only the pixels are stored",
     "rescaled": "had a DICOM rescale, which was applied",
     "inverted": "were MONOCHROME1, and were inverted so that white is highest",
+    "windowed": "had their values spread by --dicom-window",
+    "position_removed": "had a GPS position, which was cut out (--keep-exif)",
     "heic": "were HEIC",
     "no_mask": "have no mask",
     "bad_box": "had boxes that are empty, outside the image or of no category; those were left out",

@@ -112,7 +112,8 @@ def of_export(report: "ExportReport") -> Iterator[str]:
 
 def _conversions(counts: Mapping[str, int]) -> Iterator[str]:
     for note, count in counts.items():
-        yield line("note", f"{counted(count, 'record')} {NOTES.get(note, note)}")
+        meaning = NOTES.get(note, f"have {note} from --transform")
+        yield line("note", f"{counted(count, 'record')} {meaning}")
 
 
 def of_validation(report: ValidationReport) -> Iterator[str]:

@@ -14,6 +14,7 @@ from beam_tfrec import storage
 from beam_tfrec.dataset import layout
 from beam_tfrec.dataset.metadata import Version, open_version
 from beam_tfrec.dataset.order import bucket_of, order_hash
+from beam_tfrec.dataset.overwriting import writable
 from beam_tfrec.dataset.table import Entry, read_table
 from beam_tfrec.fields.meta import MetaField
 from beam_tfrec.model.plain import Plain
@@ -73,7 +74,8 @@ def diff(
     before, after = open_version(old), open_version(new)
     difference = Difference(before.folder, after.folder)
     with ExitStack() as stack:
-        file = stack.enter_context(storage.create(paths.absolute(rows))) if rows else None
+        path = rows and writable(rows, "--rows", b'{"key": "', b'"changes": ["', b'"old": ')
+        file = stack.enter_context(storage.create(path)) if path else None
         _compare(before, after, difference, file)
     was, now = _class_counts(before), _class_counts(after)
     difference.classes = {c: (was[c], now[c]) for c in sorted(was | now) if was[c] != now[c]}

@@ -1,4 +1,4 @@
-"""What a dataset must remember of versions that it went back from, even once they are pruned."""
+"""What a dataset must remember of its earlier versions, even once they are pruned."""
 
 import json
 from dataclasses import asdict, dataclass, field, replace
@@ -21,6 +21,8 @@ class History:
     categories: dict[str, str] = field(default_factory=dict)
     rolled_back: dict[str, str] = field(default_factory=dict)
     """The `contents_hash` of each, by its name."""
+    draws: dict[str, list[str]] = field(default_factory=dict)
+    """The files of `drawn_splits` for each draw. The latest comes last."""
 
     def add(self, metadata: Metadata) -> None:
         if (number := layout.version_number(metadata.version)) >= self.highest:
@@ -57,7 +59,8 @@ def read_history(root: str, current: str | None) -> History:
         history = History()
     except (ValueError, msgspec.ValidationError) as error:
         raise DataError(
-            f"{path} is damaged: {error}. Remove it; only what was rolled back is forgotten."
+            f"{path} is damaged: {error}. Remove it. That forgets what was rolled back, and the "
+            "splits of rows that have left."
         ) from None
     after = max(history.highest, layout.version_number(current) if current else 0)
     for name in layout.versions(root):

@@ -88,7 +88,7 @@ def newer_table(root: str, digest: str) -> str:
 def stamps_in(folder: str) -> Stamps:
     """Of a version's shards, tables and indexes, from three listings."""
     return {
-        f"{inner}{name}": found.stamp
+        f"{inner}{name}": storage.own_stamp(found.stamp)
         for inner in ("", "meta/rows/", "meta/index/")
         for name, found in storage.stats_in(paths.join(folder, inner).rstrip("/")).items()
     }

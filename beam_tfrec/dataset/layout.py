@@ -9,6 +9,7 @@ from beam_tfrec.storage import paths
 CURRENT = "CURRENT"
 LATEST = "latest"
 HISTORY = "history.json"
+SPLITS = "splits"
 METADATA = "dataset.json"
 TFDS_INFO = "dataset_info.json"
 TFDS_LABELS = "label.labels.txt"
@@ -48,6 +49,7 @@ _OWN_IN_VERSION = re.compile(
 _OWN_WORK_SHARD = re.compile(
     r"[0-9a-f]{12}-[a-z0-9_]+-\d{5}\.(?:records|rows|rejects|receipt|claim)"
 )
+_OWN_SPLITS = re.compile(r"[0-9a-f]{12}/(?:keys|dealt)-\d+\.json\.gz")
 _SCRATCH = re.compile(r"(.*/|)\.([^/]+)\.[0-9a-f]{12}\.tmp")
 
 
@@ -102,3 +104,7 @@ def is_own_in_version(name: str) -> bool:
 
 def is_own_work_shard(name: str) -> bool:
     return _OWN_WORK_SHARD.fullmatch(scratch_target(name) or name) is not None
+
+
+def is_own_split(name: str) -> bool:
+    return _OWN_SPLITS.fullmatch(scratch_target(name) or name) is not None

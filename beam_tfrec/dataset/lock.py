@@ -119,6 +119,10 @@ class Lock:
             if not _write(self.root, stamp, replace(holder, expires=now + LEASE_SECONDS)):
                 self.confirm()
 
+    def is_ours(self) -> bool:
+        holder, _ = _read(self.root)
+        return bool(holder and holder.run == self.run)
+
     def keep(self) -> None:
         """Cheap enough to call from any loop."""
         if time.time() > _last_kept.setdefault(self.run, 0) + _RENEW_SECONDS:

@@ -9,7 +9,7 @@ import msgspec
 
 from beam_tfrec import storage
 from beam_tfrec.dataset import layout
-from beam_tfrec.errors import DataError, UsageError, quoted
+from beam_tfrec.errors import DataError, UsageError, command, quoted
 from beam_tfrec.fields import Setup
 from beam_tfrec.fields.categories import Categories
 from beam_tfrec.fields.vocabulary import Vocabulary
@@ -74,6 +74,8 @@ class Metadata:
     rejects_digest: str | None = None
     tfds_form: int = 1
     """Which form the files for TFDS have: see `tfds.FORM`."""
+    draw: str = ""
+    """Versions with the same draw keep each other's splits."""
 
     @property
     def shards(self) -> list[Shard]:
@@ -167,7 +169,7 @@ def find_version(path: str) -> Version | None:
     if finished := [it for it in layout.versions(path) if layout.is_finished(path, it)]:
         raise UsageError(
             f"{path} has no {layout.CURRENT}, which names the published version. Build again, or "
-            f"run `beam-tfrec rollback {path} {finished[-1]}`."
+            f"run `{command('rollback', path, finished[-1])}`."
         )
     if storage.is_folder(paths.join(path, layout.WORK)):
         raise UsageError(f"{path} has no published version: no build into it has succeeded yet.")

@@ -16,6 +16,9 @@ from beam_tfrec.options import Options
 
 # Raise this with any change of ours that alters a record's content, so that none is reused.
 _REVISION = 1
+# Raise this instead where few records are affected, and say which in `is_outdated`.
+RULES = 2
+_NOTES_OF_REVISED_RULES = {"alpha_dropped", "bits_dropped", "first_frame", "dicom"}
 _PLACES = ("paths", "mask_path", "array_paths", "checksums")
 
 
@@ -40,7 +43,8 @@ def recipe(
         "annotated_on": options.objects.annotated_on,
         "colors": [color[:3] for color in colors],
         "keeps_jpeg": keeps_jpeg,
-        "pages": pixels.pages == "channels",
+        "pages": pixels.pages,
+        "keep_exif": pixels.keep_exif,
         "image_shape": kinds.image_shape,
         "bilinear": pixels.resize_filter == "bilinear" and bilinear.library_version(),
     }
@@ -48,6 +52,21 @@ def recipe(
     if pixels.dicom_window:
         ingredients.append(["dicom_window", pixels.dicom_window])
     return xxh3_128_hexdigest(json.dumps(ingredients, sort_keys=True).encode())
+
+
+def is_outdated(revision: int, notes: Sequence[str], options: Options) -> bool:
+    """Whether today's rules might make something else of a row that earlier rules made."""
+    if revision >= RULES:
+        return False
+    # The first rules did not note which files a transform opened, and windowed DICOM alone.
+    pixels = options.pixels
+    return bool(pixels.transform or pixels.dicom_window or _NOTES_OF_REVISED_RULES & {*notes})
+
+
+def may_hold_a_position(revision: int, options: Options) -> bool:
+    """The first rules left a photo's GPS position in it. Only its record can tell if it had one."""
+    keeps_files = options.storage.image_encoding == "original"
+    return revision < 2 and keeps_files and not options.pixels.keep_exif
 
 
 def source_of(row: Row, options: Options) -> Plain:
@@ -76,6 +95,11 @@ def files_hash(source: Plain, contents: Sequence[bytes]) -> int:
     for data in contents:
         hashed = xxh3_64_intdigest(data, hashed)
     return hashed
+
+
+def with_libraries(hashed: int, libraries: Sequence[str]) -> int:
+    """A `files_hash` for a row that went through optional decoders, given their versions."""
+    return xxh3_64_intdigest(ascii(libraries).encode(), hashed) if hashed and libraries else hashed
 
 
 def tags_hash(manifest_features: bytes, rejection: Rejection | None) -> int:

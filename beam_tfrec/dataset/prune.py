@@ -7,8 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from beam_tfrec import storage
-from beam_tfrec.dataset import layout, staged
-from beam_tfrec.dataset.history import read_history
+from beam_tfrec.dataset import drawn_splits, layout, staged
+from beam_tfrec.dataset.history import History, read_history
 from beam_tfrec.dataset.lock import LauncherProcess, Lock, is_held
 from beam_tfrec.dataset.metadata import read_pointer, read_version
 from beam_tfrec.dataset.versions import dataset_folder
@@ -54,6 +54,8 @@ def _prune(root: str, keep: int, pruning: Pruning, is_idle: bool) -> Pruning:
             target = layout.scratch_target(child.name) or ""
             if paths.relative(paths.join(folder, target), root) in layout.POINTERS_AND_REPORTS:
                 doomed.append(paths.join(folder, child.name))
+    history = _history_for(root, pruning.kept, current)
+    doomed += drawn_splits.unused_files(root, history.draws) if is_idle else []
     pruning.work_files = len(doomed)
     for name in names:
         if name not in pruning.kept and (is_idle or name in finished):
@@ -64,15 +66,25 @@ def _prune(root: str, keep: int, pruning: Pruning, is_idle: bool) -> Pruning:
     pruning.bytes = _bytes_freed(doomed)
     if not pruning.dry_run:
         for name in current:
-            if max(map(layout.version_number, finished), default=0) > layout.version_number(name):
-                read_history(root, name).save(root)
+            if history != History():
+                history.save(root)
             storage.link(paths.join(root, layout.LATEST), name)
         # A version stops being one before its shards go, so nobody opens half of it.
         delete_all(path for path in doomed if paths.name(path) == layout.METADATA)
         delete_all(doomed)
-        for name in pruning.removed:
+        for name in (*(it for it in names if it not in pruning.kept), layout.SPLITS):
             storage.remove_empty_folders(paths.join(root, name))
     return pruning
+
+
+def _history_for(root: str, kept: list[str], current: list[str]) -> History:
+    """Without the draws to which no rollback can return."""
+    history = read_history(root, current[0] if current else None)
+    if len(history.draws) > 1:
+        with suppress(DataError):
+            in_use = {read_version(paths.join(root, name)).metadata.draw for name in kept}
+            history.draws = {name: it for name, it in history.draws.items() if name in in_use}
+    return history
 
 
 def _bytes_freed(doomed: list[str]) -> int:
@@ -89,10 +101,13 @@ def _bytes_freed(doomed: list[str]) -> int:
 
 def version_files(folder: str) -> tuple[list[str], list[str]]:
     """The files in a version's folder that we wrote, and the others."""
+    shards: set[str] | None
     try:
         shards = {shard.file for shard in read_version(folder).metadata.shards}
     except DataError:
-        shards = None
+        # On a disk, a row table is in place before its shard, and is removed after it.
+        is_ours = paths.scheme(folder) or layout.has_row_tables(folder)
+        shards = None if is_ours else set()
     own: list[str] = []
     others: list[str] = []
     for path in storage.walk(folder):
@@ -109,5 +124,9 @@ def work_files(root: str) -> list[str]:
 
 
 def delete_all(files: Iterable[str]) -> None:
-    for _ in fetch_ahead(storage.delete, files):
-        pass
+    """Row tables go last, since they mark a version's folder as ours."""
+    listed = list(files)
+    for are_tables in (False, True):
+        some = (path for path in listed if ("/meta/rows/" in path) == are_tables)
+        for _ in fetch_ahead(storage.delete, some):
+            pass

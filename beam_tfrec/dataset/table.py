@@ -13,6 +13,7 @@ from beam_tfrec.errors import DataError
 from beam_tfrec.images.fingerprint import Fingerprint
 from beam_tfrec.model import Labels, Rejection
 from beam_tfrec.model.plain import Plain
+from beam_tfrec.options.opened_files import OpenedFile
 from beam_tfrec.records.compression import Deflater
 from beam_tfrec.records.files import Digest
 
@@ -47,6 +48,10 @@ class Entry(NamedTuple):
     """One for each image, from a build with --audit."""
     files_hash: int = 0
     """Of the bytes of the row's files, or 0. It tells a file that was only touched or moved."""
+    revision: int = 1
+    """Of the rules by which it was made: see `provenance.RULES`."""
+    opened: Sequence[OpenedFile] = ()
+    """The data files that a --transform had read by then."""
 
 
 class TableWriter:

@@ -1,6 +1,7 @@
 """The folder of an export. Files get their names only once all are checked; export.json is last."""
 
 import json
+import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass
@@ -9,6 +10,8 @@ from typing import NamedTuple
 import msgspec
 
 from beam_tfrec import events, storage
+from beam_tfrec.dataset import layout
+from beam_tfrec.dataset.lock import LauncherProcess, Lock, is_held
 from beam_tfrec.dataset.metadata import Shard, Version
 from beam_tfrec.dataset.target import sound_payloads
 from beam_tfrec.errors import RunError, UsageError, quoted
@@ -22,6 +25,9 @@ REPORT = "export.json"
 _UNFINISHED = ".unfinished"
 _CLAIMED = f"{_UNFINISHED}/claimed"
 """Lists the folder's files while they are being replaced, when no export.json can."""
+_EARLIER = f"{_UNFINISHED}/earlier"
+"""Links to the export that is being replaced, so that a full disk cannot lose both."""
+_DIGESTS = "side_digests"
 
 
 class Staged(NamedTuple):
@@ -51,8 +57,55 @@ class Export:
                 "Give a new or empty folder."
             )
 
+    def begin(self) -> None:
+        """Takes the folder, until `tidy`."""
+        try:
+            Lock.take(self._lock.root, LauncherProcess.here(), self.run)
+        except RunError as error:
+            if not is_held(self._lock.root):
+                raise
+            raise RunError(
+                f"Another export is writing to {self.folder}. Try again later."
+            ) from error
+        self._restore()
+        if edited := self._edited():
+            raise UsageError(
+                f"{self._path(edited)} has been changed since it was exported, and would be "
+                "replaced. Move it away, or give another folder."
+            )
+
+    @property
+    def _lock(self) -> Lock:
+        return Lock(self._path(_UNFINISHED), self.run, True)
+
+    def _edited(self) -> str | None:
+        """Such as the README, which is a dataset's card on Hugging Face."""
+        if not (report := self.load_report()):
+            return None
+        digests = json.loads(self._read(REPORT)).get(_DIGESTS, {})
+        names = {
+            it: [file.name for file in report.files if file.split == it] for it in report.splits
+        }
+        # An export from before there were digests is compared with what it would be today.
+        fresh = (
+            FORMATS[report.format](self.version.metadata).side_files(names)
+            if not digests and report.format == self.format
+            else {}
+        )
+        for name in self._visible().intersection(report.side_files):
+            if str(Digest(data := self._read(name))) != digests.get(name) and data != fresh.get(
+                name
+            ):
+                return name
+        stats = storage.stats_in(self.folder)
+        return next(
+            (it.name for it in report.files if it.name in stats and stats[it.name].size != it.size),
+            None,
+        )
+
     def stage(self, split: str, shard: Shard) -> Staged:
         name = self._name(shard)
+        self._lock.confirm()
         events.emit(events.Activity(f"exporting {name}"))
         format = FORMATS[self.format](self.version.metadata)
         payloads = _counted(sound_payloads(self.version.path(shard.file), shard))
@@ -72,12 +125,17 @@ class Export:
         report, side_files = self._report(staged)
         # With no path in it, the file is the same wherever the folder lies.
         facts = {name: it for name, it in asdict(report).items() if name != "path"}
+        facts[_DIGESTS] = {name: str(Digest(data)) for name, data in side_files.items()}
         described = json.dumps(facts, indent=1).encode() + b"\n"
         is_staged = all(storage.stat(self._staged(file.name)) for file in report.files)
         if not is_staged and self._read(REPORT) == described:
             return
         names = {*(file.name for file in report.files), *side_files}
+        self._lock.confirm()
         earlier = self._exported()
+        if not paths.scheme(self.folder) and storage.stat(self._path(REPORT)):
+            for name in (*earlier, REPORT):
+                storage.clone(self._path(name), self._path(f"{_EARLIER}/{name}"))
         storage.write(self._path(_CLAIMED), json.dumps(sorted(earlier | names)).encode())
         for name in (REPORT, *earlier):
             storage.delete(self._path(name))
@@ -90,12 +148,35 @@ class Export:
 
     def tidy(self) -> None:
         """Leaves a finished export, this one or an earlier, or else no file that was exported."""
+        if is_held(self._lock.root) and not self._lock.is_ours():
+            return
+        try:
+            self._restore()
+        except OSError as error:
+            self._lock.release()
+            raise RunError(f"Could not put back the earlier export: {error}.") from error
         if not storage.stat(self._path(REPORT)):
             for name in self._exported():
                 storage.delete(self._path(name))
-        for child in storage.children(self._path(_UNFINISHED)):
-            storage.delete(self._path(f"{_UNFINISHED}/{child.name}"))
+        for child in storage.children(self.folder):
+            if layout.scratch_target(child.name):
+                storage.delete(self._path(child.name))
+        # The report goes first, since it says that the earlier export is whole.
+        storage.delete(self._path(f"{_EARLIER}/{REPORT}"))
+        for path in list(storage.walk(self._path(_UNFINISHED))):
+            storage.delete(path)
         storage.remove_empty_folders(self._path(_UNFINISHED))
+
+    def _restore(self) -> None:
+        """Puts back an export whose replacement did not finish. Renaming takes no room."""
+        kept = self._path(_EARLIER)
+        if storage.stat(self._path(REPORT)) or not (text := self._read(f"{_EARLIER}/{REPORT}")):
+            return
+        report = msgspec.convert(json.loads(text), ExportReport)
+        for name in self._exported() - {*(it.name for it in report.files), *report.side_files}:
+            storage.delete(self._path(name))
+        for name in sorted(os.listdir(kept), key=REPORT.__eq__):
+            os.replace(os.path.join(kept, name), self._path(name))
 
     def load_report(self) -> ExportReport | None:
         try:

@@ -31,6 +31,11 @@ FIELDS: dict[str, type[Field]] = {
 }
 
 
+def field_names() -> set[str]:
+    """The entries of a decoded row that some field has. Any other array or value is the user's."""
+    return {"num_views", *(name for field in FIELDS.values() for name in field.names)}
+
+
 def all_fields(setup: Setup) -> list[Field]:
     return [kind(setup) for kind in FIELDS.values()]
 
@@ -40,4 +45,13 @@ def stored_fields(setup: Setup) -> list[Field]:
     return [field for field in all_fields(setup) if field.is_stored()]
 
 
-__all__ = ["FIELDS", "Field", "FileField", "ManifestField", "Setup", "all_fields", "stored_fields"]
+__all__ = [
+    "FIELDS",
+    "Field",
+    "FileField",
+    "ManifestField",
+    "Setup",
+    "all_fields",
+    "field_names",
+    "stored_fields",
+]

@@ -79,9 +79,9 @@ class ArrayField(FileField):
 
     @functools.cached_property
     def _taken(self) -> set[str]:
-        from beam_tfrec.fields import FIELDS
+        from beam_tfrec.fields import field_names
 
-        return {"num_views", *(name for field in FIELDS.values() for name in field.names)}
+        return field_names()
 
     def _stored(self) -> dict[str, Extent]:
         return {name: it for name, it in self.setup.arrays.items() if name not in self._taken}

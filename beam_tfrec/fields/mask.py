@@ -52,7 +52,10 @@ class MaskField(FileField):
         options, ignore_index = self.setup.options, self.schema.ignore_index
         if ref and image:
             limit, colors = options.guards.max_pixels, self.setup.categories.colors
-            mask = loading.read(ref, lambda it: load_mask(it, image, ignore_index, limit, colors))
+            pages = options.pixels.pages
+            mask = loading.read(
+                ref, lambda it: load_mask(it, image, ignore_index, limit, colors, pages)
+            )
             loading.record.values["mask"] = mask
         elif loading.inputs.expects_mask:
             loading.record.notes.add("no_mask")

@@ -1,7 +1,11 @@
 """The columns that --keep-columns stores, as meta/NAME."""
 
+import shlex
 from collections.abc import Iterable
 
+import numpy as np
+
+from beam_tfrec.errors import Reject
 from beam_tfrec.fields.field import ManifestField
 from beam_tfrec.fields.stored import (
     FeatureSpec,
@@ -9,6 +13,7 @@ from beam_tfrec.fields.stored import (
     values,
 )
 from beam_tfrec.model import (
+    Label,
     MetaColumn,
     MetaValue,
     Row,
@@ -36,6 +41,21 @@ def stored_type(value: MetaValue, column: MetaColumn | None) -> str:
     return widest([type_of(value), column.type if column else None]) or "int"
 
 
+def too_long_for_float32(listed: Iterable[Label]) -> float | None:
+    """The first number that would lose some of its whole part, as a timestamp does."""
+    large = (float(it) for it in listed if 2**24 < abs(float(it)) < 2**63)
+    return next((it for it in large if abs(float(np.float32(it)) - it) >= 1), None)
+
+
+def encoded(name: str, value: MetaValue, kind: str) -> bytes:
+    feature, listed = f"meta/{name}", value if isinstance(value, list) else [value]
+    if kind == "text":
+        return wire.texts(feature, map(str, listed))
+    if kind == "float":
+        return wire.floats(feature, list(map(float, listed)))
+    return wire.ints(feature, map(int, listed))
+
+
 class MetaField(ManifestField):
     names = ("meta",)
 
@@ -45,13 +65,22 @@ class MetaField(ManifestField):
         )
 
     def _entry(self, name: str, value: MetaValue) -> bytes:
-        feature, listed = f"meta/{name}", value if isinstance(value, list) else [value]
         kind = stored_type(value, self.schema.meta.get(name))
-        if kind == "text":
-            return wire.texts(feature, map(str, listed))
         if kind == "float":
-            return wire.floats(feature, list(map(float, listed)))
-        return wire.ints(feature, map(int, listed))
+            self._check_precision(name, value if isinstance(value, list) else [value])
+        return encoded(name, value, kind)
+
+    def _check_precision(self, name: str, listed: list[Label]) -> None:
+        is_asked_for = any(
+            it.name == name and it.type for it in self.setup.options.columns.keep_columns
+        )
+        if not is_asked_for and (number := too_long_for_float32(listed)) is not None:
+            raise Reject(
+                "bad_meta",
+                f"its {name} is {number}, which float32 would make {np.float32(number):.0f}. Give "
+                f"--keep-columns {shlex.quote(f'{name}:text')}, or :int for whole numbers, or "
+                ":float to round it.",
+            )
 
     def is_stored(self) -> bool:
         """Users' code may give a row columns that the schema does not know."""

@@ -46,12 +46,15 @@ def encode(given: Values) -> Iterator[Buffer]:
     boxes, details = given["boxes"], given["box_details"]
     pixel_count = math.prod(given["image"].shape[:2])
     areas = ((boxes[:, 2:] - boxes[:, :2]).prod(axis=1) * pixel_count).tolist()
+    stated = [getattr(it, "fill", 0) * area for it, area in zip(details, areas, strict=True)]
     if "box_masks" in given:
         masks = [it if isinstance(it, PackedMask) else pack_mask(it) for it in given["box_masks"]]
         areas = [mask.area or area for mask, area in zip(masks, areas, strict=True)]
         yield from wire.blobs(MASKS, [mask.png for mask in masks])
     yield from map(wire.floats, SIDES, boxes.T.tolist())
     yield wire.ints(LABELS, given["box_labels"].tolist())
+    # Rounded, since the boxes' float32 would put an area of 1024 on either side of COCO's bound.
+    areas = [float(f"{it:.6g}") or area for it, area in zip(stated, areas, strict=True)]
     yield wire.floats(_AREAS, areas)
     yield wire.texts(NAMES, [name for name, _ in details])
     yield wire.ints(_CROWDS, [is_crowd for _, is_crowd in details])

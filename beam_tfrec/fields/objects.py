@@ -15,6 +15,7 @@ from beam_tfrec.fields.placing import placing
 from beam_tfrec.fields.stored import FeatureSpec
 from beam_tfrec.images.picture import Array
 from beam_tfrec.model import Record, Values
+from beam_tfrec.model.annotations import Details
 from beam_tfrec.records.example import Features
 
 if TYPE_CHECKING:
@@ -37,7 +38,7 @@ class ObjectsField(FileField):
         with placing(loading, options.objects.annotated_on) as placer:
             loaded["boxes"], kept = placer.boxes()
             loaded["box_labels"] = np.array([it.category for it in kept], np.int64)
-            loaded["box_details"] = [[it.name, it.is_crowd] for it in kept]
+            loaded["box_details"] = [Details.of(it.name, it.is_crowd, it.fill) for it in kept]
             if annotations.has_difficult:
                 loaded["box_difficult"] = np.array([it.difficult for it in kept], np.int64)
             if "keypoints" in options.objects.stored:
@@ -85,7 +86,7 @@ class ObjectsField(FileField):
         categories = self.setup.categories
         if not name or name in categories.ids:
             name = categories.names.get(label, "")
-        return [name, is_crowd]
+        return Details.of(name, is_crowd, getattr(details, "fill", 0))
 
     def encode(self, record: Record) -> Iterator[Encoded]:
         if "boxes" in record.values:

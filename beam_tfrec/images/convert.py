@@ -58,7 +58,7 @@ def _with_dtype(
         raise Reject(
             "wrong_dtype",
             f"its samples are {pixels.dtype.name}, which have no known range to fit into {dtype}. "
-            f"Use --dtype keep{' or --dicom-window' if 'dicom' in notes else ''}.",
+            "Use --dtype keep or --dicom-window.",
         )
     if dtype == "uint16":
         return pixels.astype(np.uint16, copy=False), white

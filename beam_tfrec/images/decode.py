@@ -15,11 +15,13 @@ def header_of(data: bytes, format: str, max_pixels: int) -> Header | None:
     return header
 
 
-def decode(data: bytes, max_pixels: int, indices: bool = False) -> Picture:
+def decode(
+    data: bytes, max_pixels: int, indices: bool = False, pages: str | None = None
+) -> Picture:
     """With `indices`, palettes are not applied and narrow samples are not scaled."""
     format = format_of(data)
     header = header_of(data, format, max_pixels)
-    return decode_known(data, format, Request(max_pixels, indices, header))
+    return decode_known(data, format, Request(max_pixels, indices, header, pages=pages))
 
 
 def decode_known(data: bytes, format: str, request: Request) -> Picture:

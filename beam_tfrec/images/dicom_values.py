@@ -6,6 +6,7 @@ import numpy as np
 
 from beam_tfrec.errors import Reject
 from beam_tfrec.images.picture import Array, Picture, Request
+from beam_tfrec.images.window import spread
 from beam_tfrec.options.window import Window
 
 if TYPE_CHECKING:
@@ -72,24 +73,13 @@ def _rescaled(file: "Dataset", samples: Array) -> Array:
 
 
 def _windowed(file: "Dataset", values: Array, window: Window) -> Array:
-    """From 0 to 1, by the functions of the standard's part 3, C.11.2."""
-    values = np.nan_to_num(values.astype(np.float64))
-    center, width, function = window.center, window.width, "LINEAR"
-    if window.source == "minmax":
-        return np.asarray((values - values.min()) / (np.ptp(values) or 1))
-    if window.source == "header":
-        fields = _fields_of_first_frame(file, "FrameVOILUTSequence")
-        center, width = _number(fields, "WindowCenter", 0), _number(fields, "WindowWidth", 0)
-        function = fields.get("VOILUTFunction") or function
-        if width <= 0:
-            return _looked_up(file, values)
-    if function == "SIGMOID":
-        return np.asarray((1 + np.tanh(2 * (values - center) / width)) / 2)
-    if function == "LINEAR":
-        if width <= 1:
-            return (values > center - 0.5).astype(np.float64)
-        center, width = center - 0.5, width - 1
-    return np.clip((values - center) / width + 0.5, 0, 1)
+    if window.source != "header":
+        return spread(values, window)
+    fields = _fields_of_first_frame(file, "FrameVOILUTSequence")
+    center, width = _number(fields, "WindowCenter", 0), _number(fields, "WindowWidth", 0)
+    if width <= 0:
+        return _looked_up(file, np.nan_to_num(values.astype(np.float64)))
+    return spread(values, Window("given", center, width), fields.get("VOILUTFunction") or "LINEAR")
 
 
 def _looked_up(file: "Dataset", values: Array) -> Array:

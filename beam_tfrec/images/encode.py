@@ -7,12 +7,13 @@ import imagecodecs
 import numpy as np
 
 from beam_tfrec.errors import Reject
-from beam_tfrec.images import geometry
+from beam_tfrec.images import geometry, ruin
 from beam_tfrec.images.convert import convert
 from beam_tfrec.images.decode import decode_known, header_of
 from beam_tfrec.images.decoders import jpeg
 from beam_tfrec.images.formats import format_of
 from beam_tfrec.images.picture import Array, Header, Request
+from beam_tfrec.images.position import without_position
 from beam_tfrec.images.preview import Preview
 from beam_tfrec.options.groups import PixelOptions
 
@@ -81,6 +82,8 @@ def original(data: bytes, options: PixelOptions, max_pixels: int, notes: set[str
     header = header_of(data, format, max_pixels)
     if header is None or header.orientation != 1 or not header.is_common or header.gaps:
         return None
+    if header.bits > 8 and options.dicom_window:
+        return None
     size = header[:2]
     if options.resize and geometry.place(*size, options.resize) != (size, size):
         return None
@@ -98,7 +101,12 @@ def original(data: bytes, options: PixelOptions, max_pixels: int, notes: set[str
         if _tensorflow_differs(header, depth, dtype, options) or header.has_frames:
             return None
         picture = decode_known(data, format, Request(max_pixels, header=header))
+        ruin.check(picture, options)
         preview = Preview(convert(picture, options, notes)[0])
+    if not options.keep_exif and (rest := without_position(data, format)) is not data:
+        notes.add("position_removed")
+        # Checked again, so that what is stored is what was checked.
+        return original(rest, options, max_pixels, notes)
     return Stored(data, format, (*size, depth), dtype, preview)
 
 

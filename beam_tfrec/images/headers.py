@@ -2,6 +2,7 @@
 
 import functools
 import struct
+from contextlib import suppress
 
 from beam_tfrec.images.picture import Header, cut, damaged
 
@@ -83,17 +84,19 @@ def _walk_png(data: bytes) -> Header:
 
 
 def exif_orientation(exif: bytes) -> int:
-    """The orientation tag of an EXIF block. Like viewers, we take a broken block as upright."""
-    exif = exif.removeprefix(b"Exif\0\0")
-    order = "<" if exif[:2] == b"II" else ">"
-    try:
-        (directory,) = struct.unpack_from(order + "I", exif, 4)
-        (count,) = struct.unpack_from(order + "H", exif, directory)
-        for entry in range(directory + 2, directory + 2 + 12 * count, 12):
+    """Like viewers, we take a broken block as upright."""
+    value = exif_tags(exif.removeprefix(b"Exif\0\0")).get(0x0112, 1)
+    return value if 1 <= value <= 8 else 1
+
+
+def exif_tags(exif: bytes, directory: int | None = None) -> dict[int, int]:
+    """Each tag of a directory, by default the first, with its value if that is one number."""
+    order, tags = "<" if exif[:2] == b"II" else ">", dict[int, int]()
+    with suppress(struct.error):
+        start = directory or struct.unpack_from(order + "I", exif, 4)[0]
+        (count,) = struct.unpack_from(order + "H", exif, start)
+        for entry in range(start + 2, start + 2 + 12 * count, 12):
             tag, kind = struct.unpack_from(order + "HH", exif, entry)
-            if tag == 0x0112:
-                (value,) = struct.unpack_from(order + ("I" if kind == 4 else "H"), exif, entry + 8)
-                return int(value) if 1 <= value <= 8 else 1
-    except struct.error:
-        pass
-    return 1
+            form = order + ("I" if kind in (4, 13) else "H")
+            tags.setdefault(tag, struct.unpack_from(form, exif, entry + 8)[0])
+    return tags

@@ -6,13 +6,14 @@ import numpy as np
 from msgspec import Struct
 
 from beam_tfrec.errors import Reject
-from beam_tfrec.images import geometry, mask_colors
+from beam_tfrec.images import geometry, mask_colors, ruin
 from beam_tfrec.images.convert import convert, fill_color
 from beam_tfrec.images.decode import decode, decode_known, header_of
 from beam_tfrec.images.encode import Stored
 from beam_tfrec.images.formats import format_of
 from beam_tfrec.images.geometry import Placement
 from beam_tfrec.images.picture import Array, Picture, Request, check_size, upright
+from beam_tfrec.images.window import windowed
 from beam_tfrec.model import MaskColor
 from beam_tfrec.options.groups import PixelOptions
 
@@ -54,6 +55,9 @@ def finish_image(
     notes: set[str],
     size: tuple[int, int] | None = None,
 ) -> Loaded:
+    if options.dicom_window and picture.pixels.itemsize > 1:
+        picture = windowed(picture, options.dicom_window, options.dtype, notes)
+    ruin.check(picture, options)
     pixels, white = convert(picture, options, notes)
     size = size or pixels.shape[:2]
     if options.resize is None:
@@ -66,12 +70,17 @@ def finish_image(
 
 
 def load_mask(
-    data: bytes, image: Loaded, ignore_index: int, max_pixels: int, table: Sequence[MaskColor] = ()
+    data: bytes,
+    image: Loaded,
+    ignore_index: int,
+    max_pixels: int,
+    table: Sequence[MaskColor] = (),
+    pages: str | None = None,
 ) -> Array:
     """Class indices, height x width x 1, in the image's geometry."""
     if format_of(data) == "jpeg":
         raise Reject("bad_mask", "it is a JPEG, which blurs class indices. Save masks as PNG.")
-    picture = decode(data, max_pixels, indices=not table)
+    picture = decode(data, max_pixels, indices=not table, pages=pages if pages == "first" else None)
     mask = upright(picture.pixels, picture.orientation)
     if mask.shape[:2] != image.source_size:
         raise Reject(

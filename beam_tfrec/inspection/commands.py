@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 
 from beam_tfrec.auditing.report import AuditReport
+from beam_tfrec.dataset.overwriting import writable
 from beam_tfrec.dataset.target import Target, find_target
 from beam_tfrec.errors import UsageError, quoted
 from beam_tfrec.inspection.evidence import gather
-from beam_tfrec.inspection.page import write_page
+from beam_tfrec.inspection.page import PAGE_MARKS, write_page
 from beam_tfrec.inspection.profile import Profile
 from beam_tfrec.inspection.sampling import MOST_SAMPLES, Selection
-from beam_tfrec.inspection.sheet import write_sheet
+from beam_tfrec.inspection.sheet import SHEET_MARK, write_sheet
 from beam_tfrec.inspection.survey import survey_of
 from beam_tfrec.model.problems import AUDIT_CODES
 from beam_tfrec.options import values
@@ -36,6 +37,8 @@ def inspect(
         count = None if count is None else values.whole(1, MOST_SAMPLES)(count)
     except ValueError as error:
         raise UsageError(f"--count {quoted(count)}: {error}") from None
+    sheet = sheet and writable(sheet, "--sheet", SHEET_MARK.encode())
+    html = html and writable(html, "--html", *PAGE_MARKS)
     target = find_target(patterns)
     selection = Selection(split, None if label is None else str(label), count)
     profile = survey_of(target, selection, draws=bool(sheet or html))

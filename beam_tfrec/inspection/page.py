@@ -15,6 +15,7 @@ from beam_tfrec.storage import paths
 _MOST_BARS = 40
 _RAREST_BARS = 10
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+PAGE_MARKS = (b'<!doctype html><html lang="en"><meta charset="utf-8">', _POLICY.encode())
 
 
 def write_page(profile: Profile, path: str, evidence: Mapping[str, Evidence] | None = None) -> None:

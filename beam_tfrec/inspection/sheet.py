@@ -3,6 +3,7 @@
 import io
 
 from PIL import Image, ImageDraw
+from PIL.PngImagePlugin import PngInfo
 
 from beam_tfrec import storage
 from beam_tfrec.errors import UsageError
@@ -14,6 +15,7 @@ from beam_tfrec.storage import paths
 _COLUMNS = 8
 _GAP = 12
 _CAPTION = 38
+SHEET_MARK = "A contact sheet from beam-tfrec inspect"
 
 
 def write_sheet(profile: Profile, path: str) -> None:
@@ -37,7 +39,9 @@ def write_sheet(profile: Profile, path: str) -> None:
         draw.text((left, top + SIDE + 4), _shortened(label, large), "#1c1c1a", large)
         draw.text((left, top + SIDE + 23), key_caption(split, key, small), "#6b6b66", small)
     encoded = io.BytesIO()
-    sheet.save(encoded, "JPEG" if path.lower().endswith((".jpg", ".jpeg")) else "PNG")
+    format = "JPEG" if path.lower().endswith((".jpg", ".jpeg")) else "PNG"
+    (texts := PngInfo()).add_text("Comment", SHEET_MARK)
+    sheet.save(encoded, format, comment=SHEET_MARK, pnginfo=texts)
     storage.write(paths.absolute(path), encoded.getvalue())
 
 

@@ -7,8 +7,11 @@ from collections.abc import Sequence
 
 from beam_tfrec import events, storage
 from beam_tfrec.auditing.report import AuditReport
+from beam_tfrec.dataset.overwriting import writable
 from beam_tfrec.dataset.target import Target, find_target
 from beam_tfrec.errors import DataError, RunError, UsageError
+from beam_tfrec.inspection.commands import write_audit_page
+from beam_tfrec.inspection.page import PAGE_MARKS
 from beam_tfrec.jobs.running import result_folder, warn
 from beam_tfrec.model.problems import AUDIT_CODES
 from beam_tfrec.options import Options
@@ -52,12 +55,12 @@ def audit(
     engine = Engine(flags.pipeline_options(pipeline_options), options.running.workers)
     warnings = warn(engine, list(map(paths.absolute, patterns)))
     target = find_target(patterns)
-    report = _run(engine, target, paths.absolute(groups or DEFAULT_GROUPS), bool(groups))
+    html = html and writable(html, "--html", *PAGE_MARKS)
+    groups_path = writable(groups or DEFAULT_GROUPS, "--groups", b'{"code": "', b'"keys": [')
+    report = _run(engine, target, groups_path, bool(groups))
     error = _why_failed(report, options.guards.fail_on)
     report = dataclasses.replace(report, warnings=warnings + report.warnings, error=error)
     if html:
-        from beam_tfrec.inspection.commands import write_audit_page
-
         events.emit(events.Phase("Drawing the page"))
         write_audit_page(target, report, paths.absolute(html))
     if error:

@@ -39,6 +39,7 @@ def export(
     job = Export(open_version(path), name, folder, uuid.uuid4().hex[:12])
     job.check()
     try:
+        job.begin()
         engine.run(lambda pipeline: pipeline | ExportVersion(job), "Finding shards")
     except BaseException:
         if not engine.may_be_running:
@@ -46,6 +47,7 @@ def export(
                 job.tidy()
         raise
     if engine.only_prepares:
+        job.tidy()
         raise UsageError("The job was prepared and not run, so nothing has been exported.")
     report = job.load_report()
     if not report or (report.format, report.version) != (name, job.version.metadata.version):

@@ -107,6 +107,12 @@ def as_label(text: str, label_type: str, delimiter: str) -> Label:
     return float(spelled) if is_number(spelled) and math.isfinite(float(spelled)) else normal(text)
 
 
+def as_class_name(text: str, label_type: str) -> Label:
+    """A folder's name. 1.1 and 1.10 are two folders, so only plain digits are a number."""
+    is_a_name = label_type == "auto" and not (text.isascii() and text.isdigit())
+    return as_label(text, "text" if is_a_name else label_type, ",")
+
+
 def as_list(cell: Cell, separator: str | None) -> list[Cell]:
     """A JSON or Python list, or values between separators (by default the first kind found)."""
     if isinstance(cell, list):

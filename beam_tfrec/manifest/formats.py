@@ -67,4 +67,7 @@ def scan_file(manifest: Manifest, options: Options) -> Iterator[Part]:
     with OpenManifest(manifest, options) as opened:
         yield from FORMATS[format_of(opened)].scan(opened)
         if opened.encoding not in (None, "utf-8"):
-            yield Batch([], ManifestNotes(detected=[f"{manifest.path}: text in {opened.encoding}"]))
+            found = f"{manifest.path}: text in {opened.encoding}"
+            if opened.encoding == "cp1252" and not options.columns.manifest_encoding:
+                found += ", by a guess. If names look wrong, give --manifest-encoding"
+            yield Batch([], ManifestNotes(detected=[found]))

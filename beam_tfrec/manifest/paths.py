@@ -7,6 +7,7 @@ from beam_tfrec.manifest.cells import Cell, as_whole, id_text, normal
 from beam_tfrec.manifest.packed.archives import as_unpacked
 from beam_tfrec.manifest.parts import Manifest
 from beam_tfrec.manifest.tables.columns import LINE, TemplatePart
+from beam_tfrec.model.secrets import without_secrets
 from beam_tfrec.options.tables import Replacement
 from beam_tfrec.storage import paths
 
@@ -41,10 +42,12 @@ def key_of(path: str, manifest: Manifest) -> str:
 
     A path outside the root that the manifest gave whole stays whole, since it does not move.
     """
+    if paths.is_url(path):
+        return normal(paths.relative(without_secrets(path), without_secrets(manifest.key_root)))
     key = paths.relative(path, manifest.key_root)
     if isinstance(path, _Climbing) and key == path and manifest.key_root:
         key = posixpath.relpath(f"/{path}", f"/{manifest.key_root}")
-    return normal(str(key) if paths.is_url(key) else as_unpacked(str(key), path))
+    return normal(as_unpacked(str(key), path))
 
 
 def fill(template: Sequence[TemplatePart], record: Sequence[Cell], line: int | None) -> str:

@@ -12,6 +12,7 @@ from beam_tfrec import storage
 from beam_tfrec.errors import UsageError
 from beam_tfrec.limits import MAX_LINE_CHARACTERS
 from beam_tfrec.manifest.parts import Manifest
+from beam_tfrec.model.text import is_misread
 from beam_tfrec.options import Options
 from beam_tfrec.records import framing
 
@@ -105,6 +106,8 @@ def _encoding_of(sample: bytes, is_the_end: bool) -> str:
     # Paths and numbers are not prose, which the default threshold expects.
     matches = charset_normalizer.from_bytes(sample, threshold=1, cp_isolation=allowed)
     possible = {name for match in matches for name in match.could_be_from_charset}
+    if "utf_8" not in possible and is_misread(sample.decode("cp1252", "ignore")):
+        possible.discard("cp1252")
     return codecs.lookup(min(possible, key=_ENCODINGS.index, default="utf_8")).name
 
 

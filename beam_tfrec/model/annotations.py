@@ -1,6 +1,7 @@
 """The objects that someone marked in one image, as their manifest gives them."""
 
-from typing import NamedTuple
+import math
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 
@@ -32,6 +33,29 @@ class Annotation(Struct, gc=False):
     """The x, y and visibility of each."""
     paints: str = ""
     """Either "ignore" or "background", for a region of a class mask, which is no object."""
+    fill: float = 0
+    """Its stated area as a share of its box's, where the two differ."""
+
+
+def fill_of(area: float, box_area: float) -> float:
+    """0 for an area that says no more than the box does."""
+    is_stated = 0 < area < math.inf and box_area > 0
+    return area / box_area if is_stated and not math.isclose(area, box_area, rel_tol=1e-5) else 0
+
+
+class Details(list[Any]):
+    """An object's name and whether it is a crowd, as users' code sees them in `box_details`.
+
+    Its `fill` rides along unseen, and so stays with it when that code drops or reorders objects.
+    """
+
+    fill = 0.0
+
+    @classmethod
+    def of(cls, name: object, is_crowd: object, fill: float) -> "Details":
+        details = cls([name, is_crowd])
+        details.fill = fill
+        return details
 
 
 class Annotations(Struct, gc=False):

@@ -67,6 +67,20 @@ def plain_row(row: Row) -> Plain:
     return _with_attachments(plain, inputs)
 
 
+def users_row(row: Row) -> Plain:
+    """With its links as they were given, since a user's pipeline has yet to download them."""
+    plain, inputs = plain_row(row), row.inputs
+    if any(ref.signed for ref in inputs.files()):
+        signed = {
+            "path": inputs.images[0].address if inputs.images else None,
+            "view_paths": [ref.address for ref in inputs.images],
+            "mask_path": inputs.mask and inputs.mask.address,
+            "array_paths": {name: ref.address for name, ref in (inputs.arrays or {}).items()},
+        }
+        plain |= {name: it for name, it in signed.items() if plain.get(name)}
+    return plain
+
+
 def plain_inputs(inputs: Inputs) -> Plain:
     refs = (inputs.binary_record,) if inputs.binary_record else inputs.images
     plain: Plain = {"paths": [ref.path for ref in refs]}
@@ -112,14 +126,14 @@ def _with_attachments(plain: Plain, inputs: Inputs) -> Plain:
 
 
 def _plain_object(it: Annotation) -> list[object]:
-    *box, difficult, outlines, keypoints, paints = astuple(it)
-    if difficult or outlines or keypoints:
+    *box, difficult, outlines, keypoints, paints, fill = astuple(it)
+    if difficult or outlines or keypoints or fill:
         return [
             *box,
             difficult,
             list(map(list, outlines)),
             list(keypoints),
-            *[paints] * bool(paints),
+            *[paints, fill][: 2 if fill else bool(paints)],
         ]
     return box
 

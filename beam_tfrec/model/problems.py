@@ -7,6 +7,7 @@ from typing import NamedTuple
 MISSING = "missing"
 SKIPPED = "skipped"
 """The reason of a row that a --transform left out on purpose. It counts as no reject."""
+TRANSFORM = "transform"
 
 
 AUDIT_CODES = (

@@ -4,8 +4,10 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple, Protocol
 
 from msgspec import Struct
+from msgspec.structs import force_setattr
 
 from beam_tfrec.model.problems import Rejection
+from beam_tfrec.model.secrets import without_secrets
 
 
 class Span(NamedTuple):
@@ -45,6 +47,18 @@ class Ref(Struct, frozen=True, gc=False):
     container: Container | None = None
     rejection: Rejection | None = None
     """Why its download failed."""
+    signed: str = ""
+    """A link as it was given, if it held a secret. `path` then has none, and is safe to show."""
+
+    def __post_init__(self) -> None:
+        if self.path[:1] == "h" and (public := without_secrets(self.path)) != self.path:
+            force_setattr(self, "signed", self.path)
+            force_setattr(self, "path", public)
+
+    @property
+    def address(self) -> str:
+        """What to ask a server for."""
+        return self.signed or self.path
 
     @property
     def is_url(self) -> bool:

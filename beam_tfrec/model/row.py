@@ -5,6 +5,7 @@ These are Structs because millions of them are made and pickled, at half the cos
 
 from collections.abc import Mapping
 from itertools import compress
+from typing import cast
 
 from msgspec import Struct
 from msgspec.structs import astuple, replace
@@ -12,6 +13,7 @@ from msgspec.structs import astuple, replace
 from beam_tfrec.model.annotations import Annotations
 from beam_tfrec.model.problems import Rejection
 from beam_tfrec.model.ref import Ref
+from beam_tfrec.model.secrets import scrubbed, without_secrets
 
 Label = int | float | str
 Labels = Label | list[Label] | None
@@ -85,6 +87,16 @@ class Row(Struct, gc=False):
     unstored_hash: int = 0
     """Of the cells that are not stored, to notice rows that are duplicates only in part."""
 
+    def drop_secrets(self) -> None:
+        """From any link that is a key or a value. Its files' Refs have put theirs aside."""
+        if "://" in self.key:
+            self.key = without_secrets(self.key)
+        if self.group or self.split_by:
+            self.group = self.group and without_secrets(self.group)
+            self.split_by = self.split_by and without_secrets(self.split_by)
+        if self.meta:
+            self.meta = {name: cast(MetaValue, scrubbed(it)) for name, it in self.meta.items()}
+
     @property
     def path(self) -> str | None:
         ref = self.inputs.images[0] if self.inputs.images else self.inputs.binary_record
@@ -95,12 +107,17 @@ class Row(Struct, gc=False):
         return self.group or self.key
 
     @property
-    def split_draw(self) -> str:
-        """What --splits hashes. A key that is only a place in a file may come to mean another."""
+    def is_known_by_place(self) -> bool:
+        """Its key is only its place in a file, and may come to mean another image."""
         images = self.inputs.images
         is_packed = bool(images) and images[0].source == "packed" and not self.group
-        is_a_place = is_packed and self.key.endswith(f":{self.origin.line}")
-        return self.split_by or (images[0].stamp if is_a_place else self.record_key)
+        return is_packed and self.key.endswith(f":{self.origin.line}")
+
+    @property
+    def split_draw(self) -> str:
+        """What its split goes by."""
+        own = self.inputs.images[0].stamp if self.is_known_by_place else self.record_key
+        return self.split_by or own
 
     @property
     def origins(self) -> tuple[Origin, ...]:

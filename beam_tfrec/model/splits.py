@@ -8,6 +8,7 @@ _USUAL_NAMES = {
     **dict.fromkeys(("val", "valid", "validation", "validate", "dev"), "validation"),
     **dict.fromkeys(("test", "testing", "eval", "evaluation", "holdout"), "test"),
 }
+FLAGS = {"0": 0, "false": 0, "no": 0, "1": 1, "true": 1, "yes": 1}
 # Beside a split word, these say nothing about which images are meant.
 _FILLERS = re.compile(
     r"(data)?sets?|data|splits?|partial|obj|dir|folder|files|v|part|images?|imgs?|photos|pics"
@@ -15,6 +16,8 @@ _FILLERS = re.compile(
 )
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\W\d_A-Za-z]+")
 _JOINED = re.compile(r"(train(?:ing)?|test(?:ing)?|val(?:id(?:ation)?)?)((?:data)?set|data|images)")
+_NUMBERED_IN_A_SPLIT = re.compile(r"([A-Z]?[a-z]+|[A-Z]+)[A-Z]?[_\- .]?\d")
+_ITEM_OF_A_LIST = re.compile(r"^\w[.)] ")
 
 
 class NamedSplit(NamedTuple):
@@ -42,13 +45,15 @@ def words_in(name: str) -> list[str]:
 def split_in(name: str) -> NamedSplit | None:
     """Of several split words the last counts, since a dataset's own name comes first."""
     words: list[str] = []
-    for word in words_in(name):
+    for word in words_in(_ITEM_OF_A_LIST.sub("", name)):
         joined = _JOINED.fullmatch(word.lower())
         words += joined.groups() if joined else [word]
     places = [index for index, word in enumerate(words) if is_split_word(word.lower())]
     if not places:
         return None
     last = places[-1]
+    if [it.lower() for it in words[last - 1 : last + 1]] == ["test", "dev"]:
+        return split_in("_".join([*words[:last], *words[last + 1 :]]))
     if last - 1 in places and words[last - 1].lower() != words[last].lower():
         # train_val and train_test name two splits together.
         return None
@@ -68,3 +73,18 @@ def split_of_folder(name: str) -> str | None:
 def short_name(word: str) -> str:
     """The split of a word that is only a part of a name: training_set holds train."""
     return {"training": "train", "testing": "test", "evaluation": "test"}.get(word, word)
+
+
+def split_of_file(name: str) -> str | None:
+    """For a name that starts with a split and goes on with a number, as testA_12.png does."""
+    found = _NUMBERED_IN_A_SPLIT.match(name)
+    return short_name(found[1].lower()) if found and is_split_word(found[1].lower()) else None
+
+
+def splits_of_flag(column: str) -> tuple[str, str] | None:
+    """What no and yes mean in a column such as is_test or is_training_image."""
+    named = split_in(column)
+    if not named or named.rest.lower() not in ("is", "in", "for"):
+        return None
+    split = _USUAL_NAMES[named.word]
+    return ("test", "train") if split == "train" else ("train", split)

@@ -1,9 +1,9 @@
-"""Commands that we suggest. They are quoted here, so that users' text stays text in a shell."""
+"""Options as the flags of a command that we suggest, and back."""
 
 import itertools
-import shlex
 from collections.abc import Iterator, Sequence
 
+from beam_tfrec.errors import command
 from beam_tfrec.options import DEFINITIONS, Options, flag
 
 
@@ -17,7 +17,7 @@ def build_command(
         if DEFINITIONS[name].repeats or flag(name) not in more
         for word in _as_flags(name, value)
     )
-    return shlex.join(["beam-tfrec", "build", *manifests, "--output", output, *given, *more])
+    return command("build", *manifests, "--output", output, *given, *more)
 
 
 def with_flags(options: Options, words: Sequence[str]) -> Options:
@@ -25,7 +25,12 @@ def with_flags(options: Options, words: Sequence[str]) -> Options:
     given = {name: value for name, value in options.given.items() if name != "transform"}
     for word, following in itertools.pairwise([*words, "--"]):
         if word.startswith("--"):
-            given[word[2:].replace("-", "_")] = following.startswith("--") or following
+            name, value = word[2:].replace("-", "_"), following.startswith("--") or following
+            earlier = given.get(name, [])
+            if DEFINITIONS[name].repeats:
+                given[name] = [*(earlier if isinstance(earlier, list) else [earlier]), value]
+            else:
+                given[name] = value
     return Options.parse(given)
 
 
@@ -38,4 +43,5 @@ def _as_flags(name: str, value: object) -> Iterator[str]:
     if not isinstance(value, list):
         value = [value]
     for text in map(str, value if DEFINITIONS[name].repeats else [",".join(map(str, value))]):
-        yield from [f"{flag(name)}={text}"] if text.startswith("-") else [flag(name), text]
+        is_joined = text.startswith("-") or not DEFINITIONS[name].metavar
+        yield from [f"{flag(name)}={text}"] if is_joined else [flag(name), text]

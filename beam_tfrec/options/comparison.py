@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import fields
 
+from beam_tfrec.errors import quoted
+from beam_tfrec.model.secrets import scrubbed
 from beam_tfrec.options import DEFINITIONS, GROUPS
 
 # They say how to run, when to refuse, or where things lie, and not what to make.
@@ -21,11 +23,16 @@ def differing_options(
     old: Mapping[str, object], new: Mapping[str, object]
 ) -> dict[str, tuple[object, object]]:
     """Both are as `Options.given` has them. Two spellings of one value do not differ."""
+    old, new = ({name: scrubbed(it) for name, it in side.items()} for side in (old, new))
     return {
         name: (old.get(name), new.get(name))
         for name in sorted({*old, *new} - _OF_NO_CONSEQUENCE)
         if _meaning(name, old.get(name)) != _meaning(name, new.get(name))
     }
+
+
+def spelled(given: object) -> str:
+    return "not given" if given is None else quoted(given)
 
 
 def _meaning(name: str, given: object) -> object:

@@ -40,6 +40,9 @@ class ColumnOptions:
     manifest_encoding: str | None = option(
         values.encoding, "NAME", "the manifest's text encoding (default: detected)"
     )
+    zip_encoding: str | None = option(
+        values.encoding, "NAME", "of the names in a zip file from Windows, such as cp932"
+    )
     sheet_name: str | None = option(values.text, "NAME", "the sheet of a workbook to read")
 
 
@@ -67,13 +70,16 @@ class PixelOptions:
         values.color, "COLOR", "blend transparent pixels onto this colour, and pad with it"
     )
     dicom_window: Window | None = option(
-        window, "CENTER,WIDTH|header|minmax", "the DICOM values to spread from black to white"
+        window,
+        "CENTER,WIDTH|header|minmax",
+        "the values of a deep image to spread from black to white",
     )
     pages: str | None = option(
         values.one_of("first", "channels"),
         "first|channels",
         "of a TIFF or DICOM with several pages: keep the first, or stack them as channels",
     )
+    keep_exif: bool = switch("keep a GPS position in files that are stored as they came")
     resize: Resize | None = option(
         values.resize, "MODE:SIZE", "shorter:N, longer:N, crop:HxW, pad:HxW or stretch:HxW"
     )
@@ -157,7 +163,12 @@ class GuardOptions:
     fail_on: tuple[str, ...] = option(
         values.finding_codes, "CODE,...|all", "refuse a dataset that has these findings", ()
     )
-    force: bool = switch("draw splits anew, or repeat a version that was rolled back")
+    force: tuple[str, ...] = option(
+        values.forced,
+        "",
+        "=splits, rollback, metadata or classes: do what a refusal names (alone: the first three)",
+        (),
+    )
     audit: bool = switch("look for near copies, repeats, label conflicts, blank and tiny images")
     duplicates: str = choice("collapse|keep|merge", "what to do with rows that share a key")
     max_pixels: int = option(

@@ -6,16 +6,22 @@ import hashlib
 import importlib.util
 import os
 import sys
-import sysconfig
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import cast
 
 from beam_tfrec.model.plain import Plain
+from beam_tfrec.options import opened_files
+from beam_tfrec.options.opened_files import OpenedFile
 
 Function = Callable[[Plain], object]
+
+MOST_SHARED_FILES = 64
+# No file has this digest, so nothing is reused.
+_TOO_MANY = ("/", "too many files")
+_loaded: dict[tuple[str, str, str], "LoadedFunction"] = {}
 
 
 @dataclass(frozen=True)
@@ -28,8 +34,32 @@ class Transform:
     file: str = field(default="", repr=False)
     given: Function | None = field(default=None, repr=False)
 
-    def function(self) -> Function:
-        return self.given or _load(self.name, self.source, self.file)
+    def loaded(self) -> "LoadedFunction":
+        return (
+            LoadedFunction(self.given) if self.given else _load(self.name, self.source, self.file)
+        )
+
+
+@dataclass
+class LoadedFunction:
+    """The function in one process, and the data files that it may be holding in memory."""
+
+    function: Function
+    opened: dict[str, str] = field(default_factory=dict)
+    """The digest of each when it was first read."""
+    written: set[str] = field(default_factory=set)
+    """Logs and caches, which are no input."""
+
+    def note(self, paths: Mapping[str, bool]) -> None:
+        self.written.update(path for path, is_written in paths.items() if is_written)
+        for path in paths:
+            if path in self.written:
+                self.opened.pop(path, None)
+            elif path not in self.opened and len(self.opened) <= MOST_SHARED_FILES:
+                self.opened[path] = opened_files.as_it_is(path)[1]
+
+    def files(self) -> list[OpenedFile]:
+        return [_TOO_MANY] if len(self.opened) > MOST_SHARED_FILES else [*self.opened.items()]
 
 
 def transform(value: object) -> Transform:
@@ -45,7 +75,7 @@ def transform(value: object) -> Transform:
     try:
         file = _find(module)
         source = _read(file)
-        function = _load(str(value), source, file)
+        function = _load(str(value), source, file).function
     except Exception as error:
         raise ValueError(f"it cannot be loaded: {type(error).__name__}: {error}") from error
     if not callable(function):
@@ -66,8 +96,23 @@ def _find(module: str) -> str:
     return str(spec.origin)
 
 
-@functools.cache
-def _load(name: str, source: str, file: str) -> Function:
+def _load(name: str, source: str, file: str) -> LoadedFunction:
+    """Once in a process, unless a file that it has read changes."""
+    loaded = _loaded.get((name, source, file))
+    if not (loaded and opened_files.are_unchanged(loaded.opened.items())):
+        with opened_files.watch() as paths:
+            loaded = LoadedFunction(_execute(name, source, file))
+        own = _own_files(source, _package_of(name.rpartition(":")[0], file), {file})
+        for module in own:
+            text = source if module == file else _read(module)
+            loaded.note(dict.fromkeys(sorted(opened_files.named_in(text, module)), False))
+        # The modules themselves count in the digest, wherever they lie.
+        loaded.note({path: it for path, it in paths.items() if path not in own})
+        _loaded[name, source, file] = loaded
+    return loaded
+
+
+def _execute(name: str, source: str, file: str) -> Function:
     module_name, _, attribute = name.rpartition(":")
     module = types.ModuleType(f"_transform_{hashlib.sha256(source.encode()).hexdigest()[:12]}")
     module.__file__ = file
@@ -85,10 +130,9 @@ def _package_of(module: str, file: str) -> str:
 
 def _own_files(source: str, package: str, found: set[str]) -> set[str]:
     """The files of the user's own modules that a loaded module imports, however indirectly."""
-    installed = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
     for name in _imports(ast.parse(source), package):
         file = getattr(sys.modules.get(name), "__file__", None) or ""
-        if file.endswith(".py") and file not in found and not file.startswith(installed):
+        if file.endswith(".py") and file not in found and not opened_files.is_installed(file):
             found.add(file)
             _own_files(_read(file), _package_of(name, file), found)
     return found

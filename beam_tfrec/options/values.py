@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import NamedTuple
 
 from beam_tfrec.errors import quoted, suggest
@@ -179,6 +180,13 @@ def finding_codes(value: object) -> tuple[str, ...]:
     if "all" in codes:
         return FINDING_CODES
     return tuple(map(one_of(*FINDING_CODES), codes))
+
+
+def forced(value: object) -> tuple[str, ...]:
+    """Numbering the classes anew changes what every id means, so it must be asked for by name."""
+    with suppress(ValueError):
+        return ("splits", "rollback", "metadata") if switch(value) else ()
+    return tuple(map(one_of("splits", "rollback", "metadata", "classes"), names(value)))
 
 
 def shares(value: object) -> tuple[tuple[str, float], ...]:

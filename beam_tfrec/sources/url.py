@@ -18,7 +18,7 @@ def read(ref: Ref, options: UrlOptions | None = None, checksum: str = "") -> Fet
         return packed.read(ref)
     from beam_tfrec.sources.web.downloads import Wanted, download
 
-    ((_, data),) = download([Wanted(ref.path, checksum)], options or UrlOptions())
+    ((_, data),) = download([Wanted(ref.address, checksum)], options or UrlOptions())
     return Fetched(data, xxh3_64_hexdigest(data) if isinstance(data, bytes) else data.detail)
 
 

@@ -8,6 +8,7 @@ for bad data.
 from beam_tfrec.storage.archives.members import DamagedMember
 from beam_tfrec.storage.clients import configure, environment_settings
 from beam_tfrec.storage.files import clone, create, delete, link, remove_empty_folders, swap, write
+from beam_tfrec.storage.local import own_stamp
 from beam_tfrec.storage.reading import (
     ARCHIVE_SUFFIX,
     archive_of,
@@ -51,6 +52,7 @@ __all__ = [
     "link",
     "near_match",
     "open_read",
+    "own_stamp",
     "read",
     "read_if_plain",
     "read_range",

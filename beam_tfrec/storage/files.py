@@ -118,8 +118,11 @@ def delete(path: str) -> None:
 
 
 def link(path: str, target: str) -> None:
-    """Points a symbolic link at `target`, where the storage has such links."""
-    if not paths.scheme(path):
+    """Points a symbolic link at `target`, where the storage has such links.
+
+    Anything else of that name is someone's own, and stays.
+    """
+    if not paths.scheme(path) and (os.path.islink(path) or not os.path.lexists(path)):
         with suppress(OSError):
             local.link(path, target)
 

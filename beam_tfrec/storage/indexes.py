@@ -6,10 +6,10 @@ from typing import BinaryIO, NamedTuple
 
 from isal import isal_zlib
 
-from beam_tfrec.storage import files
+from beam_tfrec.storage import files, staging
 
 # Raise this when what any index says changes its form or meaning.
-_REVISION = 2
+_REVISION = 3
 _LENGTHS = struct.Struct("<QQ")
 
 
@@ -20,9 +20,12 @@ class Owner(NamedTuple):
     stamp: str
     recipe: str
     revision: int = _REVISION
+    launch: str = ""
+    """The one that wrote it. `finish` fills it in."""
 
 
 def finish(file: BinaryIO, owner: Owner, content: bytes) -> None:
+    owner = owner._replace(launch=staging.area().launch)
     body, label = isal_zlib.compress(content, 1), json.dumps(owner).encode()
     file.writelines([body, label, _LENGTHS.pack(len(body), len(label))])
 
@@ -31,7 +34,8 @@ def load(path: str, owner: Owner) -> bytes | None:
     """None if it is missing, damaged or out of date."""
     try:
         found, start, length = _trailer(path)
-        if found != owner:
+        area = staging.area()
+        if found != owner._replace(launch=area.launch if area.starts_afresh else found.launch):
             return None
         return bytes(isal_zlib.decompress(files.read_range(path, start, length)))
     except (FileNotFoundError, ValueError, isal_zlib.error):

@@ -16,6 +16,7 @@ from beam_tfrec.storage.store import Child, Stat, Store, TooLarge
 
 _NO_SUCH_FILE = {errno.ENOTDIR, errno.ENAMETOOLONG, errno.ELOOP, errno.ENXIO}
 _NOT_SUPPORTED = {errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.ENOLCK}
+_STATUS = "@"
 _KINDS = {stat.S_IFDIR: "a folder", stat.S_IFIFO: "a named pipe", stat.S_IFSOCK: "a socket"}
 
 
@@ -97,7 +98,8 @@ class LocalStore(Store):
             except OSError as error:
                 if error.errno not in {*_NOT_SUPPORTED, errno.EBADF}:
                     raise
-            if (self.stat(path).stamp if os.path.exists(path) else None) == expected:
+            found = own_stamp(self.stat(path).stamp) if os.path.exists(path) else None
+            if found == (expected and own_stamp(expected)):
                 with open(scratch, "wb") as file:
                     file.write(data)
                 self.commit(scratch, path)
@@ -125,7 +127,7 @@ def quick_stamps(files: list[str]) -> list[str | None]:
         try:
             found = os.stat(path)
             is_file = stat.S_ISREG(found.st_mode)
-            stamps.append(f"{found.st_size}:{found.st_mtime_ns}" if is_file else None)
+            stamps.append(_stamp(found) if is_file else None)
         except (OSError, ValueError):
             stamps.append(None)
     return stamps
@@ -177,7 +179,20 @@ def _as_missing(error: OSError | ValueError, path: str) -> Exception:
 def _size_and_stamp(found: os.stat_result, path: str) -> tuple[int, str]:
     if not stat.S_ISREG(found.st_mode):
         raise FileNotFoundError(path)
-    return found.st_size, f"{found.st_size}:{found.st_mtime_ns}"
+    return found.st_size, _stamp(found)
+
+
+def _stamp(found: os.stat_result) -> str:
+    """`cp -p` and unzip set a file's time, but no program can set its change time.
+
+    Swapping two folders changes neither time of their files, and only the inode tells.
+    """
+    return f"{found.st_size}:{found.st_mtime_ns}{_STATUS}{found.st_ctime_ns}:{found.st_ino}"
+
+
+def own_stamp(stamp: str) -> str:
+    """For files that we write, and that versions share: each new link moves the change time."""
+    return stamp.partition(_STATUS)[0]
 
 
 def _make_folder(folder: str) -> None:

@@ -32,8 +32,13 @@ class Area(NamedTuple):
     """Of the build's records. An index from another recipe is no sign that they can be reused."""
     is_eager: bool = False
     """Packs are written while their source is first read. Otherwise only when one is asked for."""
+    starts_afresh: bool = False
+    """Under --full, nothing counts that another launch left."""
+    zip_encoding: str | None = None
+    """Of the names in zip files that do not say theirs."""
 
     def pack(self, *identity: object) -> str:
+        identity += (self.launch,) * self.starts_afresh
         return paths.join(self.folder, PACKS, f"{_digest(identity)}.pack")
 
     def index_file(self, *identity: object) -> str:
@@ -47,7 +52,8 @@ os.register_at_fork(after_in_child=_locks.clear)
 
 def area() -> Area:
     """That of the running build. Outside one, a temporary folder that goes with the process."""
-    return _area.get() or Area(_temporary_folder().name)
+    chosen = _area.get() or Area("")
+    return chosen if chosen.folder else chosen._replace(folder=_temporary_folder().name)
 
 
 def run_in(

@@ -8,7 +8,7 @@ from typing import NamedTuple
 class Stat(NamedTuple):
     size: int
     stamp: str
-    """Changes when the content does: size and time, an ETag, a generation."""
+    """Changes when the content does: size and times, an ETag, a generation."""
 
 
 class Child(NamedTuple):

@@ -121,8 +121,11 @@ def _read_shard(shard: _ShardToRead) -> Emitted:
     reader = RecordReader(shard.schema)
     for payload in shard_payloads(shard.path, shard.records):
         row = reader.decode(payload) | {"split": shard.split}
-        if "boxes" in row and any(crowds := example.parse(payload).get(boxes.CROWDS, ())):
+        features = example.parse(payload) if "boxes" in row else {}
+        if any(crowds := features.get(boxes.CROWDS, ())):
             row["box_crowds"] = list(crowds)
+        if fills := boxes.fills_in(features):
+            row["box_fills"] = fills
         yield row
 
 
@@ -130,6 +133,7 @@ class ReadDataset(beam.PTransform):
     """The records of a dataset, or of one split, as `open_dataset` gives them, plus `split`.
 
     A record that has a crowd among its objects also has `box_crowds`, a 0 or 1 for each.
+    One whose objects have areas of their own has `box_fills`: each as a share of its box, or 0.
     The version is chosen once, when the job runs.
     """
 

@@ -19,6 +19,7 @@ from beam_tfrec.model.plain import Plain, plain_row
 from beam_tfrec.model.problems import SKIPPED
 from beam_tfrec.options import Options
 from beam_tfrec.runners.throttling import counting_throttling
+from beam_tfrec.storage import staging
 from beam_tfrec.transforms import chain
 from beam_tfrec.transforms.beam_types import Element, Elements, Emitted, Group
 from beam_tfrec.transforms.rows import RowConverter
@@ -63,6 +64,10 @@ class _Decode(StorageDoFn):
         self._maker: RecordMaker | None = None
 
     def process(self, members: Element, setup: Element) -> Iterator[Element]:
+        area = staging.Area("", zip_encoding=setup.options.columns.zip_encoding)
+        return staging.run_in(area, self._decode, members, setup)
+
+    def _decode(self, members: Members, setup: Setup) -> Iterator[Element]:
         maker = self._maker = self._maker or RecordMaker(setup)
         first, given = members[0]
         try:

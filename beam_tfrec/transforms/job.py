@@ -66,15 +66,21 @@ class BuildDataset(beam.PTransform):
     ) -> tuple[Elements, Merged, list[Merged]]:
         """Sorted buckets of records, their stats, and any leaks of --split-by."""
         spec, state = self._spec, AsSingleton(states)
+        arrivals = [packs | step(do.scatter_rows, spec, state), previous]
+        if spec.options.order.splits:
+            files = states | step(do.list_drawn)
+            drawn = step.spread(files, do.scatter_drawn, spec, state, tagged="groups")
+            arrivals.append(drawn.main)
         resolved = (
-            (packs | step(do.scatter_rows, spec, state), previous)
+            arrivals
             | "JoinPrevious" >> beam.Flatten()
             | "GroupKeys" >> beam.GroupByKey()
             | step(do.resolve_bucket, spec, state).with_outputs("stats", "members", main="records")
         )
         buckets, stats, members = resolved.records, resolved.stats, resolved.members
         if spec.options.order.stratify:
-            buckets, members = self._stratify(step, buckets, states)
+            of_units = (buckets, drawn.groups) | "JoinGroups" >> beam.Flatten()
+            buckets, members = self._stratify(step, of_units, states)
         if needs_reordering(spec.options):
             grouped = buckets | "GroupOrder" >> beam.GroupByKey()
             reordered = grouped | step(do.sort_bucket).with_outputs("stats", main="records")

@@ -30,7 +30,7 @@ from beam_tfrec.building.buckets import (
 )
 from beam_tfrec.building.leaks import Leaks, Membership
 from beam_tfrec.building.manifest_stats import ManifestStats
-from beam_tfrec.building.packing import Pack, unpacked
+from beam_tfrec.building.packing import Pack, scatter, unpacked
 from beam_tfrec.building.pending import PendingVersion
 from beam_tfrec.building.placing import PlacedShard, place_and_check, placing_tasks
 from beam_tfrec.building.plan import Plan, ShardId, ShardPiece
@@ -43,7 +43,10 @@ from beam_tfrec.building.shard_stats import RowCounts, ShardStats
 from beam_tfrec.building.spec import BuildSpec
 from beam_tfrec.building.stamping import stamp_files
 from beam_tfrec.building.state import BuildState
-from beam_tfrec.building.stratify import Quotas, Stratifier, UnitCounts
+from beam_tfrec.building.stratify import Member, Quotas, Stratifier, UnitCounts
+from beam_tfrec.dataset import drawn_splits
+from beam_tfrec.dataset.drawn_splits import Drawn
+from beam_tfrec.dataset.order import bucket_of, order_hash
 from beam_tfrec.dataset.validation import FileToCheck
 from beam_tfrec.manifest.parts import Batch
 from beam_tfrec.model import Row
@@ -54,15 +57,18 @@ METRICS = "beam_tfrec"
 
 
 class Arrival(NamedTuple):
-    """What reaches a bucket: new rows, entries of earlier shards, or keys that are taken."""
+    """What reaches a bucket: new rows, entries of earlier shards, or keys, taken or drawn."""
 
     rows: Pack[Row] | None = None
     previous: Pack[PreviousEntry] | None = None
     taken: Pack[TakenKey] | None = None
+    drawn: Pack[Drawn] | None = None
 
 
 def count_rows(spec: BuildSpec, batch: Batch) -> Emitted:
     Metrics.counter(METRICS, "rows").inc(len(batch.rows) + batch.notes.skipped)
+    for row in batch.rows:
+        row.drop_secrets()
     stamped, stats = stamp_files(spec, batch.rows), ManifestStats.of(batch)
     packs = buckets.pack_by_hash(batch.rows, spec.options.order.seed)
     stats.rows_hash = sum(it.rows.hash() for it in packs) if stamped.is_complete else None
@@ -88,15 +94,29 @@ def list_earlier(state: BuildState) -> Emitted:
 
 def scatter_previous(spec: BuildSpec, number: int, state: BuildState) -> Emitted:
     state.keep_lock()
-    files, seed, audits = state.earlier[number], spec.options.order.seed, spec.options.audits
+    files = state.earlier[number]
     entries = previous.entries_of(files)
     for bucket, pack in previous.scatter_entries(
-        number, files, entries, seed, state.buckets, audits
+        number, files, entries, spec.options, state.buckets
     ):
         yield bucket, Arrival(previous=pack)
     if state.previous and len(state.previous.metadata.splits) > 1:
         for keyed in leaks.scatter_memberships(previous.images_in(files, entries), state.buckets):
             yield TaggedOutput("images", keyed)
+
+
+def list_drawn(state: BuildState) -> Emitted:
+    return enumerate(() if state.unchanged else state.draw.files)
+
+
+def scatter_drawn(spec: BuildSpec, file: str, state: BuildState) -> Emitted:
+    drawn, seed = drawn_splits.load(spec.root, file), spec.options.order.seed
+    keyed = ((order_hash(it.owner, seed), it) for it in drawn if isinstance(it.owner, str))
+    for bucket, pack in scatter((bucket_of(hashed, state.buckets), it) for hashed, it in keyed):
+        yield bucket, Arrival(drawn=pack)
+    groups = (it for it in drawn if isinstance(it.owner, int))
+    for by_owner in stratify.scatter_by_owner(groups, state.buckets):
+        yield TaggedOutput("groups", by_owner)
 
 
 def scatter_rows(spec: BuildSpec, packs: list[HashedRows], state: BuildState) -> Emitted:
@@ -114,11 +134,14 @@ def scatter_rows(spec: BuildSpec, packs: list[HashedRows], state: BuildState) ->
 def resolve_bucket(spec: BuildSpec, group: Group[int, Arrival], state: BuildState) -> Emitted:
     state.keep_lock()
     bucket, arrivals = group[0], list(group[1])
-    resolver = Resolver(spec.options, state.categories, has_previous=state.previous is not None)
+    resolver = Resolver(spec.options, state.categories, state.draw)
     records = resolver.resolve(
         unpacked(it.rows for it in arrivals if it.rows),
         unpacked(it.previous for it in arrivals if it.previous),
+        unpacked(it.drawn for it in arrivals if it.drawn),
     )
+    if state.lock:
+        drawn_splits.save(spec.root, state.lock.run, f"keys-{bucket}", resolver.remembered)
     resolver.check_taken(records, unpacked(it.taken for it in arrivals if it.taken))
     downloading.download_for(records, bucket, spec, state)
     if spec.options.order.stratify:
@@ -132,10 +155,8 @@ def resolve_bucket(spec: BuildSpec, group: Group[int, Arrival], state: BuildStat
         yield TaggedOutput("members", keyed)
 
 
-def count_units(
-    spec: BuildSpec, group: Group[int, Pack[PlannedRecord]], state: BuildState
-) -> Emitted:
-    yield Stratifier(spec.options, state.vocabulary).count(group[0], unpacked(group[1]))
+def count_units(spec: BuildSpec, group: Group[int, Pack[Member]], state: BuildState) -> Emitted:
+    yield Stratifier(spec.options, state.vocabulary).count(group[0], list(unpacked(group[1])))
 
 
 def share_out(spec: BuildSpec, state: BuildState, counts: UnitCounts) -> Emitted:
@@ -143,11 +164,16 @@ def share_out(spec: BuildSpec, state: BuildState, counts: UnitCounts) -> Emitted
 
 
 def assign_splits(
-    spec: BuildSpec, group: Group[int, Pack[PlannedRecord]], state: BuildState, quotas: Quotas
+    spec: BuildSpec, group: Group[int, Pack[Member]], state: BuildState, quotas: Quotas
 ) -> Emitted:
     state.keep_lock()
-    records = list(unpacked(group[1]))
-    Stratifier(spec.options, state.vocabulary).assign(records, quotas[group[0]])
+    bucket, members = group[0], list(unpacked(group[1]))
+    Stratifier(spec.options, state.vocabulary).assign(members, quotas[bucket])
+    if state.lock:
+        drawn_splits.save(
+            spec.root, state.lock.run, f"dealt-{bucket}", stratify.remembered(members)
+        )
+    records = stratify.records_among(members)
     yield from buckets.scatter_by_order(records, state.buckets)
     owned = (
         Membership(it.row.split_by, it.split, it.row.place) for it in records if it.row.split_by

@@ -8,7 +8,7 @@ import apache_beam as beam
 from beam_tfrec.errors import UsageError
 from beam_tfrec.manifest.find import ManifestArgument, find, parse_argument, scan
 from beam_tfrec.manifest.parts import Batch, Manifest, ManifestNotes, Part
-from beam_tfrec.model.plain import Plain, plain_row
+from beam_tfrec.model.plain import Plain, users_row
 from beam_tfrec.options import Options
 from beam_tfrec.storage import paths, staging
 from beam_tfrec.transforms import chain
@@ -46,7 +46,7 @@ def _check_notes(_: bytes, notes: ManifestNotes) -> Emitted:
 
 def _rows_of(batch: Batch, _: ManifestNotes) -> list[Plain]:
     """It takes the notes so that no row comes out of manifests that turn out to be misread."""
-    return list(map(plain_row, batch.rows))
+    return list(map(users_row, batch.rows))
 
 
 class ReadBatches(beam.PTransform):
@@ -64,7 +64,7 @@ class ReadBatches(beam.PTransform):
             raise UsageError("Give at least one manifest or folder of images.")
         self._sources = arguments
         self._options = options
-        self._area = area
+        self._area = area or staging.Area("", zip_encoding=options.columns.zip_encoding)
         self._output = output
 
     def expand(self, begin: Begin) -> Elements:

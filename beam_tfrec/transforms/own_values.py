@@ -10,7 +10,7 @@ import numpy as np
 
 from beam_tfrec import storage
 from beam_tfrec.errors import Reject, UsageError, quoted
-from beam_tfrec.fields import FIELDS
+from beam_tfrec.fields import field_names
 from beam_tfrec.fields.given import as_numbers
 from beam_tfrec.manifest.packed import boxes
 from beam_tfrec.manifest.packed.values import Value, as_decoded
@@ -24,7 +24,7 @@ from beam_tfrec.storage.staging import Area
 from beam_tfrec.transforms.beam_types import Element
 from beam_tfrec.transforms.rows import RowConverter
 
-_NOT_ARRAYS = {"num_views", *(name for field in FIELDS.values() for name in field.names)}
+_NOT_ARRAYS = field_names()
 _NAME_FILES = ("path", "array_paths", "offset")
 
 

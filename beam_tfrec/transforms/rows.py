@@ -6,6 +6,8 @@ from collections.abc import Collection
 import numpy as np
 
 from beam_tfrec.errors import UsageError, quoted
+from beam_tfrec.fields import field_names
+from beam_tfrec.fields.added import is_storable, python_value
 from beam_tfrec.model import Meta, Origin, Rejection, Row
 from beam_tfrec.model.plain import PackedInputs, Plain, typed_inputs
 from beam_tfrec.options import Options, values
@@ -32,6 +34,12 @@ _COLUMN_OPTIONS |= {"mask_column": "mask_path", "group_by": "group", "split_by":
 _COLUMN_OPTIONS |= {"partition_by": "partition"}
 # A hash of the key would part what these must keep together.
 _NEEDED_BY_EVERY_ROW = ("split_by", "group_by", "partition_by")
+_OURS = {
+    *field_names(),
+    *SHOWN_BY_ROWS.values(),
+    *("key", "path", "split", "manifest", "line", "position", "view_paths", "problem", "packed"),
+    *("annotations", "record", "box_crowds", "box_fills"),
+}
 
 
 class RowConverter:
@@ -65,7 +73,7 @@ class RowConverter:
         row = Row(
             str(plain.get("key") or plain["path"]),
             None,
-            _python_value(plain.get("label")),
+            python_value(plain.get("label")),
             typed_inputs(source, self._record_bytes),
             Origin(plain.get("manifest"), plain.get("line"), plain.get("position", (0, 0, 0))),
             group=_text(plain.get("group")),
@@ -77,19 +85,31 @@ class RowConverter:
             plain["packed"].restore(row.inputs)
         try:
             row.split = values.split_name(plain["split"]) if plain.get("split") else None
-            row.meta = _meta(plain["meta"]) if "meta" in plain else None
+            own = self._own_entries(plain)
+            row.meta = _meta((plain.get("meta") or {}) | own) if own or "meta" in plain else None
         except ValueError as error:
             raise UsageError(f"{row.place}: {error}.") from None
+        row.drop_secrets()
         if not row.rejection:
             self._refuse_unmet_options(plain, row)
         return row
+
+    def _own_entries(self, plain: Plain) -> Plain:
+        """The numbers and text that a user's step has added, and that play no other part."""
+        named = {part.strip() for it in self._columns.values() for part in (it, *it.split(","))}
+        named -= {it.name for it in self._options.columns.keep_columns}
+        return {
+            name.removeprefix("meta/"): it
+            for name, it in plain.items()
+            if name not in _OURS and name not in named and it is not None and is_storable(it)
+        }
 
     def _with_named_columns(self, given: Plain) -> Plain:
         """An option such as split_by="patient" may name an entry of the row, or of its meta."""
         # A decoded array may have the name of one of our entries, such as "position".
         plain = {name: it for name, it in given.items() if not isinstance(it, np.ndarray)}
         plain |= {
-            name: _python_value(given[name]) for name in ("label", "features") if name in given
+            name: python_value(given[name]) for name in ("label", "features") if name in given
         }
         known = (plain.get("meta") or {}) | plain if self._columns else {}
         for entry, column in self._columns.items():
@@ -114,23 +134,13 @@ class RowConverter:
 
 
 def _text(value: object) -> str | None:
-    return None if value is None else str(_python_value(value))
+    return None if value is None else str(python_value(value))
 
 
 def _meta(given: Plain) -> Meta:
-    meta = {name: _python_value(value) for name, value in given.items() if value is not None}
+    meta = {name: python_value(value) for name, value in given.items() if value is not None}
     for name, value in meta.items():
         for part in value if isinstance(value, list) else [value]:
             if type(part) not in (int, float, str):
                 raise ValueError(f"meta/{name} cannot hold {quoted(part)}")
     return meta
-
-
-def _python_value(value: Element) -> Element:
-    if isinstance(value, np.ndarray | np.generic):
-        value = value.tolist()
-    if isinstance(value, list | tuple):
-        return list(map(_python_value, value))
-    if isinstance(value, bytes):
-        return value.decode("utf-8", "surrogateescape")
-    return int(value) if isinstance(value, bool) else value

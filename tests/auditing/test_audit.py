@@ -65,7 +65,7 @@ def test_every_planted_problem_is_found_listed_and_shown(faulty):
 
 def test_a_clean_dataset_has_no_findings_and_no_stale_groups(tmp_path, out):
     build(clean(tmp_path), out, compression="gzip")
-    (stale := tmp_path / "audit-groups.jsonl").write_text("{}\n")
+    (stale := tmp_path / "audit-groups.jsonl").write_text('{"code": "leak", "keys": []}\n')
     report = audit(out, fail_on="all")
     assert (report.records, report.findings, report.warnings, stale.read_text()) == (20, [], [], "")
 

@@ -307,7 +307,7 @@ def test_split_by_keeps_patients_whole_and_refuses_leaks(tmp_path, out):
     assert train and test and not train & test
     photos.rows[0]["split"], photos.rows[1]["split"] = "train", "test"
     with pytest.raises(DataError, match=r'"p0": .*csv:3 is in test and .*csv:2 is in train'):
-        build(photos.manifest, out, split_by="patient")
+        build(photos.manifest, out, split_by="patient", splits="train=0.5,test=0.5")
 
 
 def test_the_same_image_in_two_splits_is_reported(photos, out):

@@ -168,7 +168,7 @@ def test_findings_against_the_last_version(photos, out):
     splits = {"splits": "train=0.5,test=0.5", "stratify": True}
     build(photos.manifest, out, **splits)
     assert codes(splits="test=50%,train=50%", stratify="yes", seed=0, max_rejects=5) == []
-    assert codes() == ["split_moved", "options_changed"]
+    assert codes(force="splits") == ["split_moved", "options_changed"]
     assert codes(resize="shorter:4", **splits) == ["options_changed"]
     for row in photos.rows:
         row["label"] = {"cat": "dog", "dog": "cat"}[row["label"]]

@@ -61,7 +61,7 @@ def test_lost_row_tables_move_no_row(photos, out):
     before = records(out, "test").keys()
     shutil.rmtree(current(out) / "meta/rows")
     with pytest.raises(DataError, match="split_moved: 12 record"):
-        build(photos.manifest, out, fail_on="split_moved")
+        build(photos.manifest, out, fail_on="split_moved", force="splits")
     report = build(photos.manifest, out, stratify=True, fail_on="all", **SPLITS)
     assert (report.status, report.changed, report.added) == ("published", 0, 0)
     assert records(out, "test").keys() == before

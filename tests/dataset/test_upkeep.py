@@ -66,6 +66,7 @@ def test_prune_removes_only_what_is_old_and_ours(photos, out):
     put(out / "CURRENT", "v000002\n")
     abandoned = [
         "v000005/train-00000-of-00001.tfrecord",
+        "v000005/meta/rows/train-00000-of-00001.jsonl.gz",
         "_work/shards/0123456789ab-train-00000.rows",
     ]
     abandoned += [".CURRENT.0123456789ab.tmp"]

@@ -26,7 +26,7 @@ def export(path, output, format):
 def export_by_steps(path, output, format):
     """The job's own steps, with no pipeline."""
     job = Export(open_version(path), format, str(output), "run")
-    job.check()
+    job.check(), job.begin()
     splits = job.version.metadata.splits
     job.finish([job.stage(name, shard) for name in splits for shard in splits[name].shards])
     return job.load_report()
@@ -131,6 +131,7 @@ def test_an_export_that_dies_while_naming_its_files_is_replaced(pets, out, tmp_p
 
 def test_the_last_step_can_run_twice(pets, out, tmp_path):
     job = Export(open_version(out), "webdataset", str(tmp_path / "x"), "run")
+    job.begin()
     splits = job.version.metadata.splits
     staged = [job.stage(name, shard) for name in splits for shard in splits[name].shards]
     job.finish(staged)

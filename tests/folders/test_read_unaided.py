@@ -31,6 +31,30 @@ def task(image, kind, value):
 
 # The files, and then what each record has.
 LAYOUTS = {
+    "splits in the names of files": (
+        ["train_1.jpg testA_1.jpg", {"train_1_anno.png testA_1_anno.png": MASK}],
+        {"train_1.jpg": "train train_1_anno.png", "testA_1.jpg": "test testA_1_anno.png"},
+    ),
+    "splits in two letters": (
+        [
+            "X-TR/X-TR-Image/a.jpg X-TE/X-TE-Image/b.jpg",
+            {"X-TR/X-TR-Mask/a.png X-TE/X-TE-Mask/b.png": MASK},
+        ],
+        {"X-TR/X-TR-Image/a.jpg": "train a.png", "X-TE/X-TE-Image/b.jpg": "test b.png"},
+    ),
+    "a public and a private test": (
+        ["Training/cat/1.jpg Training/dog/2.jpg PublicTest/cat/3.jpg PrivateTest/dog/4.jpg"],
+        {
+            "Training/cat/1.jpg": "training cat",
+            "Training/dog/2.jpg": "training dog",
+            "PublicTest/cat/3.jpg": "public_test cat",
+            "PrivateTest/dog/4.jpg": "private_test dog",
+        },
+    ),
+    "classes that hold images and masks": (
+        ["sick/images/a.jpg well/images/b.jpg", {"sick/masks/a.png well/masks/b.png": MASK}],
+        {"sick/images/a.jpg": "sick a.png", "well/images/b.jpg": "well b.png"},
+    ),
     "a table beside images": (
         ["images/a.jpg images/b.jpg", {"labels.csv": "image,label\na.jpg,kite\nb.jpg,boat"}],
         {"images/a.jpg": "kite", "images/b.jpg": "boat"},

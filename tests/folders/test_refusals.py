@@ -17,6 +17,28 @@ DEPTH = (noise(0, 20, 40, 1, np.uint16) | 1024).astype(np.uint16)
 
 # The files, and what the message must say.
 REFUSED = {
+    "lists of the classes of each split": (
+        ["ant/1.jpg bee/2.jpg cow/3.jpg", {"train.txt": "ant\nbee", "test.txt": "cow"}],
+        "puts the folder cow in a split",
+    ),
+    "a column of yes and no for the split": (
+        [TWO, {"t.csv": "image,label,is_test\na1.jpg,x,0\nb2.jpg,y,1"}],
+        'If "is_test" holds splits (1 in train, 1 in test; labels "x", "y")',
+    ),
+    "a folder of tests beside classes": (["cat/1.jpg dog/2.jpg test/3.jpg"], "looks like a split"),
+    "two tables with the same question": (
+        [TWO, {"train.csv": "image,sex,age\na1.jpg,m,7", "valid.csv": "image,sex,age\nb2.jpg,f,8"}],
+        'If "sex" is the label (1 in train, 1 in valid; labels "f", "m")',
+    ),
+    "an answer that leaves an image over": (
+        [TWO, {"t.csv": 'image,bbox\na1.jpg,"[4, 2, 16, 8]"'}],
+        "--box-columns bbox --box-format xywh --ignore-files images/b2.jpg",
+    ),
+    "two kinds of mask that are counted": (
+        ["a1.jpg b2.jpg", {"a1_1stHO.png a1_2ndHO.png b2_1stHO.png b2_2ndHO.png": WHITE}],
+        "--mask-column 2ndHO",
+    ),
+    "masks in jpeg": (["images/a.jpg", {"masks/a.jpg": WHITE}], "a JPEG, which blurs"),
     "boxes in a folder of each class": (
         ["Kite/k.jpg Boat/b.jpg", {"Kite/Label/k.txt Boat/Label/b.txt": "Kite 4 2 20 10"}],
         "Boat/Label/b.txt is not read, and is named like the image b.jpg",

@@ -173,7 +173,7 @@ def test_alpha_is_dropped_and_noted_or_blended():
     assert not notes
 
 
-@pytest.mark.parametrize("format", ["GIF", "TIFF", "WEBP", "PNG"])
+@pytest.mark.parametrize("format", ["GIF", "WEBP", "PNG"])
 def test_further_frames_are_noted(format):
     first, second = (Image.new("RGB", (8, 8), color) for color in ("red", "blue"))
     data = encoded(first, format, save_all=True, append_images=[second], lossless=True)

@@ -47,7 +47,7 @@ def test_an_enhanced_file_has_its_rescale_with_each_frame():
     group.PixelValueTransformationSequence = [rescale]
     frames = np.stack([RAMP, RAMP // 2])
     data = dicom(frames, "MONOCHROME2", 12, PerFrameFunctionalGroupsSequence=[group, group])
-    assert same(load(data, **KEEP), RAMP.astype(np.int16) * 2 - 5)
+    assert same(load(data, pages="first", **KEEP), RAMP.astype(np.int16) * 2 - 5)
 
 
 def test_windows_agree_with_pydicom():

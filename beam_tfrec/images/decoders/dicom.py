@@ -5,6 +5,7 @@ Only the pixels, and the fields that say how to read them, are looked at.
 
 import io
 import logging
+import re
 import warnings
 from typing import TYPE_CHECKING
 
@@ -16,6 +17,7 @@ from beam_tfrec.images import dicom_values
 from beam_tfrec.images.extras import imported
 from beam_tfrec.images.headers import jpeg_header
 from beam_tfrec.images.picture import Array, Picture, Request, check_size, cut, damaged
+from beam_tfrec.images.ruin import several_pages
 
 if TYPE_CHECKING:
     from pydicom import Dataset
@@ -29,6 +31,7 @@ _LOSSLESS_JPEG = {f"{_SYNTAX}4.{number}" for number in (57, 70)}
 _JPEG_LS = {f"{_SYNTAX}4.{number}" for number in (80, 81)}
 _JPEG_2000 = {f"{_SYNTAX}4.{number}" for number in (90, 91, 201, 202, 203)}
 _READ_BY_PYDICOM = {_SYNTAX[:-1], *(_SYNTAX + end for end in ("1", "1.99", "2", "5"))}
+_COMPONENTS_CALLED_RGB = re.compile(rb"(?s)\xff[\xc0-\xc2]\0\x11.{5}\x03[Rr]..[Gg]..[Bb]")
 _PIXEL_DATA = ("PixelData", "FloatPixelData", "DoubleFloatPixelData")
 
 # Its warnings are of header fields that we do not read, and may quote a patient's.
@@ -44,8 +47,12 @@ def decode(data: bytes, request: Request) -> Picture:
             raise cut()
         raise Reject("not_an_image", "it is a DICOM file with no pixels, such as a report.")
     check_size(file.Rows, file.Columns, request.max_pixels, file.SamplesPerPixel * 4)
-    samples = _first_frame(file)
-    notes = ("dicom", "first_frame") if int(file.get("NumberOfFrames") or 1) > 1 else ("dicom",)
+    frames = int(file.get("NumberOfFrames") or 1)
+    if frames > 1 and request.pages == "channels":
+        return _stacked(file, frames, request)
+    if frames > 1 and not request.pages:
+        raise several_pages(frames)
+    samples, notes = _frame(file, 0), ("dicom", "first_frame") if frames > 1 else ("dicom",)
     if request.indices:
         return Picture(samples, notes=notes)
     picture = dicom_values.as_picture(file, samples, request)
@@ -53,13 +60,25 @@ def decode(data: bytes, request: Request) -> Picture:
     return picture
 
 
-def _first_frame(file: "Dataset") -> Array:
+def _stacked(file: "Dataset", frames: int, request: Request) -> Picture:
+    """The frames are rescaled and windowed as one tall picture, so that they stay comparable."""
+    check_size(file.Rows, file.Columns, request.max_pixels, file.SamplesPerPixel * 4 * frames)
+    groups = file.get("PerFrameFunctionalGroupsSequence") or ()
+    if len({repr(it.get("PixelValueTransformationSequence")) for it in groups}) > 1:
+        raise Reject("several_pages", "each frame has a rescale of its own. Use --pages first.")
+    tall = np.concatenate([_frame(file, index) for index in range(frames)])
+    picture = dicom_values.as_picture(file, tall, request)
+    bands = np.dstack(np.split(picture.pixels, frames))
+    return Picture(bands, peak=picture.peak, is_bands=True, notes=(*picture.notes, "dicom"))
+
+
+def _frame(file: "Dataset", index: int) -> Array:
     """Grey as it is stored, and colour as RGB."""
     from pydicom import encaps, pixels
 
     syntax = file.file_meta.TransferSyntaxUID
     if syntax in _READ_BY_PYDICOM:
-        return np.asarray(pixels.pixel_array(file, index=0))
+        return np.asarray(pixels.pixel_array(file, index=index))
     if syntax not in _LOSSY_JPEG | _LOSSLESS_JPEG | _JPEG_LS | _JPEG_2000:
         raise Reject(
             "unsupported_format",
@@ -67,7 +86,7 @@ def _first_frame(file: "Dataset") -> Array:
             "Decompress it first, as with gdcmconv --raw.",
         )
     frames = int(file.get("NumberOfFrames") or 1)
-    frame = encaps.get_frame(file.PixelData, 0, number_of_frames=frames)
+    frame = encaps.get_frame(file.PixelData, index, number_of_frames=frames)
     samples = _decompressed(frame, syntax, file)
     if samples.shape[:2] != (file.Rows, file.Columns):
         raise _other_size()
@@ -91,10 +110,17 @@ def _decompressed(frame: bytes, syntax: str, file: "Dataset") -> Array:
         return np.moveaxis(samples, 0, -1) if is_planar else samples
     if file.SamplesPerPixel == 1:
         return np.asarray(imagecodecs.jpeg8_decode(frame))
-    # The stream need not say which colour space it is in.
-    is_converted = syntax in _LOSSY_JPEG and file.PhotometricInterpretation != "RGB"
-    space = "YCbCr" if is_converted else "RGB"
+    space = _color_space(frame, file) if syntax in _LOSSY_JPEG else "RGB"
     return np.asarray(imagecodecs.jpeg8_decode(frame, colorspace=space, outcolorspace="RGB"))
+
+
+def _color_space(frame: bytes, file: "Dataset") -> str:
+    """Encoders leave the DICOM header as it was, so it counts only if the stream says nothing."""
+    start = frame[: frame.find(b"\xff\xda")]
+    if _COMPONENTS_CALLED_RGB.search(start):
+        return "RGB"
+    is_jfif = re.search(rb"(?s)\xff\xe0..JFIF\0", start)
+    return "YCbCr" if is_jfif or file.PhotometricInterpretation != "RGB" else "RGB"
 
 
 def _size_of(frame: bytes, syntax: str) -> tuple[int, int]:

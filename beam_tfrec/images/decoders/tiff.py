@@ -9,6 +9,7 @@ import numpy as np
 
 from beam_tfrec.errors import Reject
 from beam_tfrec.images.picture import Array, Picture, Request, check_size, cut
+from beam_tfrec.images.ruin import several_pages
 
 if TYPE_CHECKING:
     from tifffile import TiffFile, TiffPage
@@ -19,6 +20,8 @@ EXTENSIONS = "tif tiff"
 _WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB, _PALETTE, _CMYK, _YCBCR = 0, 1, 2, 3, 5, 6
 _JPEG_COMPRESSIONS = (6, 7)
 _MOST_BANDS_AS_PAGES = 64
+# Of the first page's area. The second level of a pyramid has a quarter.
+_LARGEST_THUMBNAIL = 0.3
 
 
 def decode(data: bytes, request: Request) -> Picture:
@@ -35,11 +38,18 @@ def decode(data: bytes, request: Request) -> Picture:
         picture = _decode_page(first, len(data), request)
         later = itertools.islice(file.pages, 1, None if request.pages == "channels" else 64)
         others = [it.aspage() for it in later if not (it.is_reduced or it.is_mask)]
-        if others and request.pages == "channels":
-            return _stacked(picture, others, len(data), request)
+        pages = [it for it in others if _area(it) > _LARGEST_THUMBNAIL * _area(first)]
+        if pages and request.pages == "channels":
+            return _stacked(picture, pages, len(data), request)
+        if pages and not request.pages:
+            raise several_pages(1 + len(pages))
         if others:
             picture.notes += ("first_frame",)
         return picture
+
+
+def _area(page: "TiffPage") -> int:
+    return int(page.imagelength * page.imagewidth)
 
 
 def _decode_page(page: "TiffPage", file_size: int, request: Request) -> Picture:

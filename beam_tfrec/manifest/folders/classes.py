@@ -55,6 +55,17 @@ class ClassTree:
         has_numbers = any(re.search(r"\d", name) for name in set(self.labels.values()))
         return self.labels if is_plain and is_wanted and not has_numbers else {}
 
+    def sorts_images(self) -> bool:
+        """Whether its folders are classes even though a tree of masks mirrors them.
+
+        Below leftImg8bit or JPEGImages they are cities or sequences, which no two splits share.
+        """
+        places = [it for it in self.places if it.label]
+        if any(names.holds_images(name) for it in places for name in it.folder.parts[:-1]):
+            return False
+        has_splits = len({it.folder.split for it in places}) > 1
+        return not has_splits or len({it.label for it in places}) < len(places)
+
     def as_a_class(self, folder: Folder, names: tuple[str, ...]) -> list[Advice]:
         """How to say that one of the folders on the way to this one is a class."""
         depth = folder.parts.index(names[0]) + 1 if names else len(folder.parts)
@@ -99,6 +110,10 @@ class ClassTree:
 
     def _in_splits(self, inside: list[Folder], splits: list[Folder]) -> Iterator[Place]:
         rests = {it: named.rest if (named := split_in(it.name)) else "" for it in splits}
+        rests = {
+            it: "" if rest.lower() in (it.split or "").split("_") else rest
+            for it, rest in rests.items()
+        }
         are_classes = len({rest.lower() for rest in rests.values() if rest}) > 1
         if others := [it for it in inside if it not in splits]:
             self.split_doubts.append(self._not_all_splits(splits, others[0]))

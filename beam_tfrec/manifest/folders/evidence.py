@@ -18,6 +18,7 @@ from beam_tfrec.manifest.folders import contents
 from beam_tfrec.manifest.folders.index import stem_of
 from beam_tfrec.manifest.folders.survey import Survey
 from beam_tfrec.manifest.folders.tree import Folder, extension_of
+from beam_tfrec.model.splits import is_split_word, words_in
 from beam_tfrec.storage import paths
 
 BY_STEM, BY_CONTENT, AS_DATA = "stem", "content", "data"
@@ -120,8 +121,22 @@ class Judge:
             named = self._number_listed_in(text, lines, has_labels) or self._every_number_in(text)
         if named:
             return Evidence(BY_CONTENT, f"names the image {named}")
+        if folder := self._folder_listed_in(path, lines):
+            return Evidence(AS_DATA, f"puts the folder {folder} in a split")
         why = self._as_data(path, start, lines, is_binary, has_labels)
         return Evidence(AS_DATA, why) if why else None
+
+    def _folder_listed_in(self, path: str, lines: list[str]) -> str | None:
+        """In a file such as val.txt, which lists some of the classes or sequences."""
+        if not any(is_split_word(it.lower()) for it in words_in(paths.name(path))):
+            return None
+        free = {it.name for it in self._survey.folders() if it.images_below and not it.split}
+        listed = free.intersection(_last_part(_CELL_END.split(it)[0]) for it in lines)
+        if not listed or 2 * len(listed) < len(lines):
+            return None
+        parents = (it for it in self._survey.folders() if listed & {i.name for i in it.folders})
+        beside = {inner.name for it in parents for inner in it.folders if inner.images_below}
+        return min(listed) if beside - listed else None
 
     def _about_an_archive(self, path: str) -> Evidence | None:
         """One that has been unpacked here is only a copy."""

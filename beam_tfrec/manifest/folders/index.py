@@ -29,6 +29,10 @@ class Image(NamedTuple):
     def path(self) -> str:
         return self.folder.file(self.name)
 
+    @property
+    def split(self) -> str | None:
+        return self.folder.split_of(self.name)
+
 
 def stem_of(name: str) -> str:
     """Of an image's name, which may have no extension."""

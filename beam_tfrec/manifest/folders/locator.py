@@ -31,7 +31,8 @@ class SurveyLocator:
         self._survey, self._split, self._is_photo = survey, split, is_photo
         home = survey.folder_at(paths.parent(file)) or survey.root
         self._home = home
-        self._scope = home.file("") if home.parts and home.images_below else ""
+        below = (it for folder in home.walk() for it in survey.index.images_in(folder))
+        self._scope = home.file("") if home.parts and any(map(is_photo, below)) else ""
         self._shuns_test_images = bool(split) and not is_for_testing(split)
         self._folders: dict[tuple[str, ...], Folder] = {}
         self.ambiguous: list[Image] = []
@@ -56,7 +57,7 @@ class SurveyLocator:
 
     def locate(self, path: str) -> Located:
         image = self._survey.index.at(path)
-        split = image.folder.split if image else None
+        split = image.split if image else None
         return Located(bool(image), split, not image and self._survey.is_ignored(path))
 
     def _candidates(

@@ -22,6 +22,7 @@ from beam_tfrec.storage import paths
 _OF_CLASSES = re.compile(r"label_?(train_?)?ids|semantic|class", re.IGNORECASE)
 _OTHER_FORM = re.compile(r"colou?r|instance|object|vis|preview", re.IGNORECASE)
 _FOLDERS_LOOKED_AT = 8
+_NO_MASKS = Advice("To store no masks", ["--mask-column", "none"])
 
 
 def masks_of(survey: Survey) -> "Masks":
@@ -116,6 +117,12 @@ class Masks:
             if len(chosen) > 1:
                 self.doubts.append(self._several_masks(photo, chosen))
                 return
+            if chosen and chosen[0][0].extension in (".jpg", ".jpeg") and not self.doubts:
+                why = (
+                    f"{self._survey.relative(chosen[0][1].path)} is a mask, and a JPEG, which "
+                    "blurs class indices. To store such masks, round them and save them as PNG."
+                )
+                self.doubts.append(Doubt(why, [_NO_MASKS]))
             for mark, mask in rivals:
                 if (mark, mask) in chosen:
                     self.of[photo] = mask
@@ -152,7 +159,7 @@ class Masks:
             for mark, mask in rivals[:3]
             if choices.count(mark.name) == 1
         ]
-        advice.append(Advice("To store no masks", ["--mask-column", "none"]))
+        advice.append(_NO_MASKS)
         return Doubt(f"{listed} may each be the mask of {relative(photo)}.", advice)
 
     def _doubt_unpaired_folders(self) -> None:

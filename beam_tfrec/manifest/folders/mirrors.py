@@ -28,7 +28,7 @@ _SMALL_FAMILY = 8
 _PAIRS_LOOKED_AT = 3
 _MOST_FRUITLESS_RELATIONS = 8
 _PREFIX = re.compile(r"[A-Za-z]+(?:[_\-. ]+|(?=\d))")
-_SUFFIX_START = re.compile(r"[_\-. ]+(?=[A-Za-z]|\d+[a-z]{2}_)|(?<=\d)(?=[A-Za-z]{1,12}$)")
+_SUFFIX_START = re.compile(r"[_\-. ]+(?=[A-Za-z]|\d+(?:st|nd|rd|th))|(?<=\d)(?=[A-Za-z]{1,12}$)")
 _OTHER_KINDS = {"depth", "depths", "disparity", "disp", "flow", "lr", "hr", "normals"}
 
 

@@ -47,9 +47,7 @@ def _command(survey: Survey, advice: Advice) -> str:
     command = survey.manifest.command
     others = [it for it in command.arguments if it != command.own]
     given = [*others, *advice.manifests] if advice.manifests else command.arguments
-    ignores = [word for it in dict.fromkeys(advice.ignores) for word in ("--ignore-files", it)]
-    flags = [*advice.flags, *ignores]
-    return build_command(given or [survey.root.path], command.output, survey.options, flags)
+    return build_command(given or [survey.root.path], command.output, survey.options, advice.words)
 
 
 def _rows(

@@ -120,9 +120,7 @@ class Members:
         labels = self._labels()
         rows, withheld = [], []
         for image in (it for top in survey.index.folders for it in survey.index.images_in(top)):
-            splits = listed.get(image) or (
-                [image.folder.split] if image.folder.split or not listed else []
-            )
+            splits = listed.get(image) or ([image.split] if image.split or not listed else [])
             if image not in files and image not in masked:
                 is_withheld = is_photo(image) and any(map(is_for_testing, splits))
                 if not (is_withheld or (bare_are_empty and image.folder in annotated)):

@@ -5,13 +5,23 @@ from collections import defaultdict
 
 from beam_tfrec.manifest import names
 from beam_tfrec.manifest.folders.tree import Folder
-from beam_tfrec.model.splits import short_name, split_in, split_of_folder, usual_name, words_in
+from beam_tfrec.model.splits import (
+    short_name,
+    split_in,
+    split_of_file,
+    split_of_folder,
+    usual_name,
+    words_in,
+)
 
 _UNLABELLED = re.compile(r"pred(ict(ions?)?)?|unlabell?ed|inference")
+_QUALIFIED = re.compile(r"test_(public|private|seen|unseen)|[a-z]_(test|val)|query|gallery|probe")
+_ABBREVIATIONS = {"tr": "train", "te": "test", "ts": "test"}
 
 
 def mark_splits(folder: Folder) -> None:
     """Sets the split of every folder below. Inside a split, no name is taken for another."""
+    folder.has_splits_in_names = not folder.split and _has_splits_in_names(folder)
     own = {} if folder.split else _splits_among(folder.folders)
     for inner in folder.folders:
         inner.split, inner.names_its_split = own.get(inner, folder.split), inner in own
@@ -23,10 +33,29 @@ def is_for_testing(split: str | None) -> bool:
     return usual_name(split) == "test" or bool(_UNLABELLED.fullmatch(split or ""))
 
 
+def _has_splits_in_names(folder: Folder) -> bool:
+    if not (folder.images and split_of_file(next(iter(folder.images)))):
+        return False
+    found = set(map(split_of_file, folder.images))
+    return None not in found and len(set(map(usual_name, found))) > 1
+
+
+def _abbreviated(siblings: list[Folder]) -> dict[Folder, str]:
+    """Such as DUTS-TR and DUTS-TE, or imagesTr and imagesTs. Alone, TR could be Turkey."""
+    by_start: dict[tuple[str, ...], dict[Folder, str]] = defaultdict(dict)
+    for folder in siblings:
+        *start, last = [word.lower() for word in words_in(folder.name)] or [""]
+        if start:
+            by_start[tuple(start)][folder] = _ABBREVIATIONS.get(last, "")
+    if not any(set(it.values()) == {"train", "test"} for it in by_start.values()):
+        return {}
+    return {folder: it for alike in by_start.values() for folder, it in alike.items() if it}
+
+
 def _splits_among(siblings: list[Folder]) -> dict[Folder, str]:
     named = {folder: found for folder in siblings if (found := split_in(folder.name))}
     if not named:
-        return {}
+        return _abbreviated(siblings)
     splits_by_rest = defaultdict(set)
     for word, rest in named.values():
         splits_by_rest[rest.lower()].add(usual_name(word))
@@ -36,7 +65,10 @@ def _splits_among(siblings: list[Folder]) -> dict[Folder, str]:
         if not rest or len(splits_by_rest[rest.lower()]) > 1
     }
     others = [it for it in siblings if it not in splits and it.images_below]
-    if len(splits) == 1 and not next(iter(splits)).folders:
+    if splits and (qualified := _qualified(others)):
+        return splits | qualified
+    # A train is a thing too, and a test seldom is.
+    if list(splits.values()) == ["train"] and not next(iter(splits)).folders:
         if any(not _is_part_of_a_layout(it.name) for it in others):
             return {}
     for folder in others if len(splits) > 1 else ():
@@ -44,6 +76,14 @@ def _splits_among(siblings: list[Folder]) -> dict[Folder, str]:
         if _UNLABELLED.fullmatch(last) and "_".join(start) in splits_by_rest:
             splits[folder] = last
     return splits
+
+
+def _qualified(others: list[Folder]) -> dict[Folder, str]:
+    """Beside a plain split: PublicTest and test_A, or the query and gallery of a search."""
+    words = {it: [word.lower() for word in words_in(it.name)] for it in others}
+    if all(_QUALIFIED.fullmatch("_".join(sorted(it, key=len))) for it in words.values()):
+        return {folder: "_".join(it) for folder, it in words.items()}
+    return {}
 
 
 def _is_part_of_a_layout(name: str) -> bool:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from isal import isal_zlib
 
+from beam_tfrec.model.splits import split_of_file
 from beam_tfrec.storage import paths
 
 _NAMES_IN_A_BLOCK = 2_000
@@ -73,12 +74,18 @@ class Folder:
     split: str | None = None
     """By its own name, or that of a folder above it."""
     names_its_split: bool = False
+    has_splits_in_names: bool = False
+    """Its images are called train_1.jpg and test_1.jpg."""
     images_below: int = 0
     """Its own included."""
 
     @property
     def name(self) -> str:
         return self.parts[-1] if self.parts else paths.name(self.path)
+
+    def split_of(self, name: str) -> str | None:
+        """Of one of its images."""
+        return split_of_file(name) if self.has_splits_in_names else self.split
 
     def file(self, name: str) -> str:
         return f"{self.path.rstrip('/')}/{name}"

@@ -16,6 +16,7 @@ from beam_tfrec.manifest.objects.image_files import ImageFile
 from beam_tfrec.manifest.objects.rules import Remarks
 from beam_tfrec.manifest.parts import Batch, Manifest
 from beam_tfrec.model import Annotation, Annotations, Inputs, Outline, Ref, Rejection, Row
+from beam_tfrec.model.annotations import fill_of
 from beam_tfrec.options import Options
 
 
@@ -33,6 +34,7 @@ class Listed(msgspec.Struct, array_like=True, gc=False):
     """What is wrong with an outline or keypoints that are to be stored."""
     has_unstored_outline: bool = False
     has_unstored_keypoints: bool = False
+    area: float = 0
 
 
 class Image(msgspec.Struct, array_like=True, gc=False):
@@ -106,6 +108,7 @@ class CocoPart(NamedTuple):
                     0,
                     it.outlines,
                     it.keypoints,
+                    fill=fill_of(it.area, width * height),
                 )
                 remarks.add(found, new, place, what)
         return row
@@ -117,6 +120,7 @@ def packed(line: int, item: dict[str, Cell], options: Options) -> msgspec.Raw:
     listed = Listed(line, plain(item.get("id")), plain(item.get("category_id")), is_crowd)
     box = _floats(item.get("bbox")) or ()
     listed.box = box if len(box) == 4 else ()
+    (listed.area,) = _floats([item.get("area")]) or (0,)
     shapes, points = item.get("segmentation"), item.get("keypoints")
     try:
         if shapes and (options.objects.needs_outlines or not item.get("bbox")):

@@ -1,9 +1,10 @@
 """Fits a packed format to the table reader, which then treats it as it does any table."""
 
 import dataclasses
+import shlex
 from collections.abc import Collection, Iterable, Mapping
 
-from beam_tfrec.errors import quoted
+from beam_tfrec.errors import UsageError, quoted
 from beam_tfrec.manifest.cells import folded
 from beam_tfrec.manifest.parts import Batch, Manifest, ManifestNotes
 from beam_tfrec.model import Finding, Rejection
@@ -31,10 +32,14 @@ def account_for_images(
     reported: Collection[str] = {name for it in notes.findings for name in it.examples}
     for name in images:
         if name in notes.unused_columns and name not in reported and folded(name) not in ignored:
+            column = shlex.quote(name)
             message = (
                 f"{manifest.path}: {quoted(name)} holds images, and is not stored. Store it with "
-                "--mask-column, or leave it out on purpose with --ignore-columns."
+                f"--mask-column {column}, or leave it out on purpose with "
+                f"--ignore-columns {column}."
             )
+            if manifest.is_found:
+                raise UsageError(message)
             notes.findings.append(Finding("unused_data", message, 1, [name]))
 
 

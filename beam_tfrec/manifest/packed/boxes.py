@@ -10,6 +10,7 @@ from beam_tfrec.images.decode import decode
 from beam_tfrec.manifest.parts import ManifestNotes
 from beam_tfrec.manifest.tables.nested_objects import LARGEST_FRACTION
 from beam_tfrec.model import Annotation, Annotations, Finding, Rejection, Row, Values
+from beam_tfrec.model.annotations import fill_of
 from beam_tfrec.options import Options
 from beam_tfrec.records.example import Features, text
 
@@ -20,7 +21,8 @@ _MASKS, CROWDS, _DIFFICULT = (f"image/object/{it}" for it in ("mask", "is_crowd"
 _IMAGENET_LABELS = "image/object/bbox/label"
 _ID = "image/source_id"
 FEATURES = {*_SIDES, *_KEYPOINTS, _LABELS, _NAMES, _MASKS, CROWDS, _DIFFICULT, _ID}
-FEATURES |= {"image/object/area", _IMAGENET_LABELS}
+_AREAS = "image/object/area"
+FEATURES |= {_AREAS, _IMAGENET_LABELS}
 
 
 def are_among(sample: Iterable[Features]) -> bool:
@@ -39,6 +41,18 @@ def add_from_features(row: Row, features: Features, options: Options, notes: Man
         row.inputs.annotations.image_id = text(given)
 
 
+def fills_in(features: Features) -> list[float]:
+    """Of each object, or none at all. Areas that are fractions, or are masks', say nothing new."""
+    height, width = (features.get(it) or features.get(f"image/{it}") for it in ("height", "width"))
+    areas, sides = features.get(_AREAS, []), [features.get(side, []) for side in _SIDES]
+    if not (height and width and areas) or _MASKS in features or max(areas) <= 1:
+        return []
+    boxes = [(it[2] - it[0]) * (it[3] - it[1]) for it in zip(*sides, strict=True)]
+    pixels = int(height[0]) * int(width[0])
+    fills = [fill_of(area, box * pixels) for area, box in zip(areas, boxes, strict=True)]
+    return fills if any(fills) else []
+
+
 def _as_values(features: Features, options: Options) -> Values:
     labels = features.get(_LABELS, features.get(_IMAGENET_LABELS, []))
     names = [text(bytes(it)) for it in features.get(_NAMES, ())]
@@ -46,6 +60,7 @@ def _as_values(features: Features, options: Options) -> Values:
     found: Values = {
         "boxes": np.array([features.get(side, []) for side in _SIDES], float).T,
         "box_labels": labels,
+        "box_fills": fills_in(features),
         "box_details": list(zip(names, features.get(CROWDS) or [0] * len(labels), strict=True)),
     }
     if len(features.get(_DIFFICULT, [None] * (len(labels) + 1))) == len(labels):
@@ -72,6 +87,11 @@ def add_from_values(row: Row, given: Values, options: Options, notes: ManifestNo
             corners.tolist(), given.get("box_labels", ()), details, strict=True
         )
     ]
+    fills = [getattr(it, "fill", 0) for it in details]
+    if len(given.get("box_fills", ())) == len(objects):
+        fills = given.get("box_fills", [])
+    for it, fill in zip(objects, fills, strict=True):
+        it.fill = fill
     found = Annotations("", 0, 0, objects, is_relative=True, has_difficult="box_difficult" in given)
     for it, difficult in zip(objects, given.get("box_difficult", [0] * len(objects)), strict=True):
         it.difficult = int(difficult)

@@ -74,6 +74,7 @@ class ColumnChooser:
         unused.account_for(
             self._table, columns, self._gather("ignore_columns"), options, self.notes
         )
+        columns.rivals = join_columns.rivals(self._table, columns, options)
         self._describe(form)
         return self._deferred(columns) if columns.joins else columns
 

@@ -85,6 +85,8 @@ class ColumnMap:
     arrays: dict[str, int] = field(default_factory=dict)
     objects: ObjectColumns | None = None
     joins: list[Join] = field(default_factory=list)
+    rivals: list[tuple[str, int, int]] = field(default_factory=list)
+    """An option, the column that was taken for it, and a joined one that has the same name."""
     unstored: list[int] = field(default_factory=list)
     """Columns that play no part, and in which rows that collapse into one should not differ."""
     awaits_join: bool = False

@@ -2,7 +2,7 @@
 
 import itertools
 
-from beam_tfrec.manifest.cells import Cell
+from beam_tfrec.manifest.cells import Cell, folded
 from beam_tfrec.manifest.tables.columns import ColumnMap, Join
 from beam_tfrec.manifest.tables.sample import TableSample
 from beam_tfrec.options import Options
@@ -47,3 +47,24 @@ def extend(table: TableSample) -> list[Join]:
         ]
         joins.append(Join(key, len(joined.names)))
     return joins
+
+
+def rivals(table: TableSample, columns: ColumnMap, options: Options) -> list[tuple[str, int, int]]:
+    """Where no option has chosen between two tables, they must agree."""
+    guessed = {
+        "label_column": columns.labels[:1],
+        "split_column": [columns.single.get("split", -1)],
+    }
+    ignored = set(map(folded, options.tables.ignore_columns))
+    return [
+        (option, own, other)
+        for option, taken in guessed.items()
+        if getattr(options.columns, option) is None
+        for own in taken
+        if table.manifest.made_up_columns <= own < len(table.names) and table.names[own]
+        for joined in table.manifest.joined
+        if (other := table.find(f"{stem_of(joined.path)}.{table.names[own]}")) not in (None, own)
+        and other is not None
+        and table.names[other]
+        and folded(table.names[other]) not in ignored
+    ]

@@ -21,6 +21,7 @@ _NEVER_A_LABEL = re.compile(
     r"|study|series|video|scene|object|instance|lesion|unique)u?id"
 )
 _ENDS_IN_THE_WORD_ID = re.compile(r".*(?:[\s_.-][iI][dD]|[a-z0-9]I[dD])")
+_NAMES_A_LABEL = re.compile(r"(labels?|class|category)$")
 _FEWEST_ROWS_THAT_COUNT = 3
 
 
@@ -97,7 +98,7 @@ class LabelChooser:
         return not (folded(name).endswith("id") and is_unique)
 
     def _without_splits(self, unknown: list[int]) -> list[int]:
-        splits = [index for index in unknown if self._table.split_likeness(index) == 1]
+        splits = [index for index in unknown if self._table.may_hold_splits(index)]
         if (
             splits
             and "split" not in self._columns.single
@@ -107,6 +108,13 @@ class LabelChooser:
                 None,
                 f"{self._table.describe(splits[0])} seems to hold splits. Say so with "
                 "--split-column, or give --split-column none.",
+                [
+                    Advice(
+                        f"If {self._table.describe(splits[0])} holds splits",
+                        ["--split-column", self._table.spelled(splits[0])],
+                    ),
+                    Advice("If it holds no splits", ["--split-column", "none"]),
+                ],
             )
         return [index for index in unknown if index not in splits]
 
@@ -134,6 +142,7 @@ class LabelChooser:
             or columns.single.keys() - {"path", "split", "partition"}
         )
         is_lone = len(unknown) == 1 and not _ENDS_IN_THE_WORD_ID.fullmatch(table.names[unknown[0]])
+        must_ask |= any(_NAMES_A_LABEL.search(folded(table.names[it])) for it in unknown)
         if (
             (is_lone or must_ask)
             and not has_other_use

@@ -25,6 +25,7 @@ class Nested(NamedTuple):
     box: list[Cell]
     label: Cell
     is_crowd: Cell
+    area: Cell
     others: set[str]
     """The names of what else it has."""
 
@@ -52,7 +53,9 @@ def _nested(entry: Cell) -> Nested:
     others = found.keys() - {box, label, _CROWD}
     if not label and (unknown := [it for it in others if it not in ("id", "area")]):
         raise ValueError(f"an object has no category or label, but {quoted(min(unknown))}")
-    return Nested(numbers, found.get(label), found.get(_CROWD), others)
+    return Nested(
+        numbers, found.get(label), found.get(_CROWD), found.get("area"), others - {"area"}
+    )
 
 
 def class_field(names: list[str]) -> str | None:

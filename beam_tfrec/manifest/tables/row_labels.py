@@ -29,6 +29,9 @@ class LabelReader:
         self._is_ragged = not (columns.has_header or columns.joins or options.columns.label_column)
         self._other_columns = columns.used() - set(columns.labels)
         self._of_folder = None if options.columns.label_column == "none" else manifest.label
+        self._are_folders = not self._pattern and all(
+            index < manifest.made_up_columns for index in columns.labels
+        )
 
     def __call__(self, record: Sequence[Cell], key: str) -> Labels:
         """`key` is the path that a pattern looks in."""
@@ -57,6 +60,8 @@ class LabelReader:
         labels = self._options
         # Under --classes a label is a name first, so "1.10" must stay as it is written.
         kind = "text" if labels.classes and labels.label_type == "auto" else labels.label_type
+        if text and self._are_folders:
+            return cells.as_class_name(text, kind)
         return cells.as_label(text, kind, self._columns.delimiter or ",") if text else None
 
     def _hot(self, record: Sequence[Cell]) -> list[str]:

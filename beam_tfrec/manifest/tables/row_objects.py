@@ -13,6 +13,7 @@ from beam_tfrec.manifest.tables import nested_objects
 from beam_tfrec.manifest.tables.columns import ColumnMap
 from beam_tfrec.manifest.tables.nested_objects import LARGEST_FRACTION
 from beam_tfrec.model import Annotation, Annotations, Rejection, Row
+from beam_tfrec.model.annotations import fill_of
 from beam_tfrec.options import Options
 
 _BLANKS = {"", "nan", "na", "n/a", "null", "none"}
@@ -76,7 +77,7 @@ class ObjectReader:
         found.is_partial, found.is_format_assumed = False, self._own.is_format_assumed
         remarks = Remarks(notes)
         try:
-            for box, label, is_crowd, others in nested_objects.objects_in(cell):
+            for box, label, is_crowd, area, others in nested_objects.objects_in(cell):
                 notes.unused_columns |= {f"{self._column}.{name}" for name in others}
                 if others & {"segmentation", "polygon", "keypoints", "mask"}:
                     remarks.report(_NESTED_SHAPES, row.key)
@@ -85,6 +86,8 @@ class ObjectReader:
                 if isinstance(label, cells.Number) and not self._options.labels.classes:
                     new.category = cells.as_whole(label)
                 new.is_crowd = int(as_text(is_crowd) in ("1", "true"))
+                if isinstance(area, cells.Number) and not found.is_relative:
+                    new.fill = fill_of(float(area), new.width * new.height)
                 remarks.add(found, new, row.place)
         except ValueError as fault:
             detail = f"line {row.origin.line}: {fault}."

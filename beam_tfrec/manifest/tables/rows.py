@@ -1,6 +1,7 @@
 """Cells to rows."""
 
 import functools
+import shlex
 from collections.abc import Iterable, Sequence
 
 from xxhash import xxh3_64_intdigest
@@ -15,7 +16,8 @@ from beam_tfrec.manifest.tables.columns import ColumnMap
 from beam_tfrec.manifest.tables.row_labels import LabelReader
 from beam_tfrec.manifest.tables.row_objects import ObjectReader
 from beam_tfrec.model import Inputs, Meta, Origin, Ref, Rejection, Row
-from beam_tfrec.options import Options, values
+from beam_tfrec.model.splits import FLAGS, splits_of_flag
+from beam_tfrec.options import Options, flag, values
 from beam_tfrec.storage import paths
 
 _DISCARD = "discard"
@@ -74,6 +76,8 @@ class RowMaker:
         columns = self._columns
         row = Row("", self._manifest.split, None, Inputs(), origin)
         self._add_files(row, record)
+        for rival in columns.rivals:
+            self._check_agreement(record, *rival)
         if not row.key:
             row.key = f"{key_of(self._manifest.path, self._manifest)}:{origin.line}{suffix}"
         try:
@@ -92,6 +96,17 @@ class RowMaker:
             unstored = repr([record[index] for index in columns.unstored])
             row.unstored_hash = xxh3_64_intdigest(unstored.encode(errors="replace"))
         return row
+
+    def _check_agreement(self, record: Sequence[Cell], option: str, own: int, other: int) -> None:
+        pair = (record[own], record[other])
+        ours, theirs = (it if isinstance(it, list | dict) else id_text(it) for it in pair)
+        if theirs and ours != theirs:
+            names = [self._columns.names[it] for it in (own, other)]
+            choices = " or ".join(f"{flag(option)} {shlex.quote(it)}" for it in names)
+            raise ValueError(
+                f"its {quoted(names[0])} is {quoted(ours)}, but the joined {quoted(names[1])} is "
+                f"{quoted(theirs)}. Say which counts: {choices}"
+            )
 
     def _add_files(self, row: Row, record: Sequence[Cell]) -> None:
         columns, inputs = self._columns, row.inputs
@@ -172,6 +187,9 @@ class RowMaker:
     def _parse_split(self, text: str) -> str | None:
         given = self._manifest.split
         split = values.split_name(text) if text else "unassigned"
+        name = "".join(self._columns.names[self._others["split"] :][:1])
+        if text.lower() in FLAGS and (meanings := splits_of_flag(name)):
+            split = meanings[FLAGS[text.lower()]]
         if split == "unassigned":
             return given
         if given and split not in (given, _DISCARD):

@@ -11,7 +11,7 @@ from beam_tfrec.manifest import cells
 from beam_tfrec.manifest.cells import Cell, folded
 from beam_tfrec.manifest.parts import Manifest
 from beam_tfrec.manifest.tables.columns import USUAL_NAMES
-from beam_tfrec.model.splits import is_split_word
+from beam_tfrec.model.splits import FLAGS, is_split_word, splits_of_flag
 from beam_tfrec.options import flag
 from beam_tfrec.storage import paths
 
@@ -82,7 +82,16 @@ class TableSample:
     def split_likeness(self, index: int) -> float:
         """The share of the column's values that name a split."""
         texts = [text.lower() for text in self.texts(index)]
-        return sum(is_split_word(it) or it in _SPLIT_MARKERS for it in texts) / max(len(texts), 1)
+        words = (re.sub(r"^(public|private)[ _]?", "", it) for it in texts)
+        return sum(is_split_word(it) or it in _SPLIT_MARKERS for it in words) / max(len(texts), 1)
+
+    def may_hold_splits(self, index: int) -> bool:
+        """By its values, or as a column of yes and no that is called is_test."""
+        name, texts = self.name(index), {it.lower() for it in self.texts(index)}
+        if splits_of_flag(name):
+            return texts <= FLAGS.keys()
+        is_numbered = folded(name) == "partition" and self.manifest.is_found
+        return is_numbered or self.split_likeness(index) == 1
 
     def find(self, name: str) -> int | None:
         """By its name, spelled exactly or nearly, or else by its number from 1."""

@@ -95,7 +95,7 @@ def _like_shapes(table: TableSample, columns: ColumnMap, options: Options) -> li
 
     def is_numeric(index: int) -> bool:
         texts, name = table.texts(index), folded(table.names[index])
-        is_flags = set(texts) <= {"0", "1", "-1"}
+        is_flags = set(texts) <= {"0", "1", "-1", "0.0", "1.0", "-1.0"}
         return all(map(is_number, texts)) and not is_flags and not _NO_COORDINATE.search(name)
 
     if options.objects.box_columns == ("none",):
@@ -145,7 +145,7 @@ def _ways_out(table: TableSample, wanted: dict[int, str], options: Options) -> I
         for order, way in (("columns", "down the columns"), ("rows", "along the rows")):
             flags = ["--rle-column", *named, "--rle-order", order]
             yield Advice(f"If the runs go {way}", flags)
-    elif kinds == {_BOXES} and len(named) == 4:
+    elif kinds == {_BOXES} and len(named) in (1, 4):
         for format, meaning in (("xyxy", "two corners"), ("xywh", "a corner and a size")):
             flags = ["--box-columns", ",".join(named), "--box-format", format]
             yield Advice(f"If they are {meaning}", flags)

@@ -42,7 +42,7 @@ class Archive:
         self.path, self.found, self._reading = path, found, reading
         self._area = area = staging.area()
         self._pack, self._index = area.pack(path, found.stamp), area.index_file(path)
-        self._owner = indexes.Owner(path, found.stamp, area.recipe)
+        self._owner = indexes.Owner(path, found.stamp, area.recipe + (area.zip_encoding or ""))
         self._members = Members(indexes.load(self._index, self._owner) or self._list())
         self._wrappers = list(self._lone_folders())
 
@@ -160,7 +160,7 @@ class Archive:
 
     def _list_zip(self) -> bytes:
         with self._opened() as file:
-            members = zips.list_members(file, self.found.size)
+            members = zips.list_members(file, self.found.size, self._area.zip_encoding)
         table = as_table(members)
         if len(members) >= _WORTH_AN_INDEX:
             with files.create(self._index) as index:

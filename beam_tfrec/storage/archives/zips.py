@@ -8,6 +8,7 @@ from typing import BinaryIO
 
 from isal import isal_zlib
 
+from beam_tfrec.model.text import is_misread
 from beam_tfrec.storage.archives.members import (
     Member,
     Place,
@@ -21,10 +22,11 @@ HEADER = struct.Struct("<4s22xHH")
 _LONGEST_HEADER = HEADER.size + 2 * 0xFFFF
 _PLACES = {zipfile.ZIP_STORED: Place.ZIP_STORED, zipfile.ZIP_DEFLATED: Place.ZIP_DEFLATED}
 _IS_ENCRYPTED, _IS_UTF8 = 0x1, 0x800
+_UNICODE_PATH = 0x7075
 _BLOCK_BYTES = 1 << 20
 
 
-def list_members(file: BinaryIO, archive_size: int) -> dict[bytes, Member]:
+def list_members(file: BinaryIO, archive_size: int, encoding: str | None) -> dict[bytes, Member]:
     try:
         entries = zipfile.ZipFile(file).infolist()
     except (zipfile.BadZipFile, NotImplementedError, ValueError, struct.error) as error:
@@ -36,20 +38,47 @@ def list_members(file: BinaryIO, archive_size: int) -> dict[bytes, Member]:
     entries.sort(key=lambda entry: entry.header_offset)
     ends = [entry.header_offset for entry in entries[1:]] + [archive_size]
     members: dict[bytes, Member] = {}
-    for entry, end in zip(entries, ends, strict=False):
-        spelled = _name_of(entry)
+    for entry, end, text in zip(entries, ends, _names(entries, encoding), strict=False):
+        # Some Windows tools write backslashes.
+        spelled = text.replace("\\", "/").encode()
         if (name := clean_name(spelled)) and not spelled.endswith(b"/"):
             add(members, name, _member(entry, end))
     return members
 
 
-def _name_of(entry: zipfile.ZipInfo) -> bytes:
-    """macOS and Linux write UTF-8 without saying so, and some Windows tools write backslashes."""
-    name = entry.filename
-    if not entry.flag_bits & _IS_UTF8 and not name.isascii():
-        with suppress(UnicodeError):
-            name = name.encode("cp437").decode()
-    return name.replace("\\", "/").encode()
+def _names(entries: list[zipfile.ZipInfo], encoding: str | None) -> list[str]:
+    """macOS and Linux write UTF-8 without saying so, and Windows its own code page."""
+    stated = list(map(_stated_name, entries))
+    unmarked = (it for it, name in zip(entries, stated, strict=True) if name is None)
+    written = b"\0".join(it.orig_filename.encode("cp437") for it in unmarked)
+    if (text := _decoded(written, encoding)) is None:
+        raise Unreadable(
+            f"the names in the zip file are not in {encoding or 'UTF-8'}. Name their encoding "
+            "with --zip-encoding, such as cp932 (Japanese), gbk, cp949, cp866 or cp850."
+        )
+    decoded = iter(text.split("\0"))
+    return [next(decoded) if name is None else name for name in stated]
+
+
+def _decoded(names: bytes, encoding: str | None) -> str | None:
+    with suppress(UnicodeError):
+        return names.decode(encoding or "utf-8")
+    # The format's own default, which is right for Western names.
+    return None if encoding or is_misread(text := names.decode("cp437")) else text
+
+
+def _stated_name(entry: zipfile.ZipInfo) -> str | None:
+    if entry.flag_bits & _IS_UTF8 or entry.orig_filename.isascii():
+        return entry.filename
+    # Info-ZIP's Unicode Path field, which zipfile reads only from Python 3.12 on.
+    start = struct.pack("<BI", 1, isal_zlib.crc32(entry.orig_filename.encode("cp437")))
+    extra = entry.extra
+    while len(extra) >= 4:
+        kind, length = struct.unpack_from("<HH", extra)
+        if kind == _UNICODE_PATH and extra[4:9] == start:
+            return extra[9 : 4 + length].decode(errors="replace")
+        extra = extra[4 + length :]
+    return None
 
 
 def _member(entry: zipfile.ZipInfo, end: int) -> Member:

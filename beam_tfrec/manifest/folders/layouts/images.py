@@ -139,14 +139,14 @@ def _by_classes(survey: Survey) -> tuple[_Table, list[Doubt]]:
         for top, label in tree.places:
             images = top.images_in_order() if label else zip(itertools.repeat(top), top.images)
             for folder, name in images:
-                split = folder.split if keeps_splits else None
+                split = folder.split_of(name) if keeps_splits else None
                 yield f"{folder.path}/{name}", label, split, label or folder.name
 
     is_given = options.tables.join or options.tables.label_pattern or options.columns.label_column
     doubts = tree.split_doubts + ([] if is_given else tree.label_doubts)
     if not options.tables.mask_template:
         doubts = [*_on_mirrors(survey, tree), *masks.doubts, *doubts]
-    has_splits = keeps_splits and any(it.split for it in survey.folders())
+    has_splits = keeps_splits and any(it.split or it.has_splits_in_names for it in survey.folders())
     form = "folders of " + ("splits and " * has_splits) + ("classes" if tree.labels else "images")
     notes = functools.partial(_on_labels_in_names, survey, bool(is_given or tree.is_labelled))
     return _Table(form, rows, (), has_splits, tree.is_labelled, notes=notes), doubts
@@ -156,7 +156,7 @@ def _with_masks(survey: Survey, masks: Masks, claims: dict[str, str]) -> tuple[_
     tree = ClassTree(survey, masks.holds_photos)
     lie_beside = any(paths.parent(photo) == mask.folder.path for photo, mask in masks.of.items())
     is_unmasked = not masks.of and not any(it.mirror.folders for it in masks.relations)
-    labels = tree.plain_labels() if lie_beside or is_unmasked else {}
+    labels = tree.plain_labels() if lie_beside or is_unmasked or tree.sorts_images() else {}
     if all(it.images_below <= 2 for it in labels) and any(
         it.photo.prefix for it in masks.relations
     ):
@@ -185,7 +185,7 @@ def _with_masks(survey: Survey, masks: Masks, claims: dict[str, str]) -> tuple[_
                 mask = masks.of.get(path)
                 if masks.of and not mask and (folder.path in masked or not folder.split):
                     lacking.append(path)
-                split = None if survey.manifest.split else folder.split
+                split = None if survey.manifest.split else folder.split_of(name)
                 yield path, labels.get(folder), split, folder.name, mask and mask.path
 
     def notes(ledger: Ledger) -> ManifestNotes:

@@ -12,7 +12,7 @@ from isal import isal_zlib
 
 from beam_tfrec.errors import Advice, UsageError, quoted
 from beam_tfrec.manifest import names
-from beam_tfrec.manifest.cells import as_label, as_text, is_image_name, normal
+from beam_tfrec.manifest.cells import as_class_name, as_text, is_image_name, normal
 from beam_tfrec.manifest.folders import class_lists, exports
 from beam_tfrec.manifest.folders.classes import ClassTree
 from beam_tfrec.manifest.folders.evidence import BY_CONTENT, BY_STEM, Judge
@@ -41,7 +41,6 @@ from beam_tfrec.manifest.text import whole_text
 from beam_tfrec.model import Annotations, Finding, Inputs, Labels, Origin, Ref, Row
 from beam_tfrec.model.splits import short_name, split_in, usual_name
 from beam_tfrec.options import Options
-from beam_tfrec.options.command import with_flags
 from beam_tfrec.storage import paths
 
 _EXTENSIONS = {".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson", ".parquet", ".xlsx", ".xml"}
@@ -157,21 +156,10 @@ def _try(survey: Survey, path: str, may_be_a_table: bool, tree: ClassTree) -> _L
     if not may_be_a_table or format not in _OF_TABLES or path.lower().endswith(".xml"):
         return None
     doubt = _against(survey, found, tree)
-    return doubt._replace(advice=list(_completed(survey, found, tree, doubt))) if doubt else found
-
-
-def _completed(
-    survey: Survey, found: _List, tree: ClassTree, doubt: Doubt, steps: int = 3
-) -> Iterator[Advice]:
-    """One answer may raise the next question, so each is tried, and given with all it needs."""
-    for advice in doubt.advice if steps else ():
-        answered = found._replace(options=with_flags(found.options, advice.flags))
-        if advice.ignores or not (following := _against(survey, answered, tree)):
-            yield advice
-            continue
-        for more in list(_completed(survey, answered, tree, following, steps - 1))[:3]:
-            purpose = f"{advice.purpose}, and {more.purpose[:1].lower()}{more.purpose[1:]}"
-            yield advice.together_with(more)._replace(purpose=purpose)
+    if doubt is _NO_TABLE and _starts_with_an_id(survey, path):
+        spaces = Advice("If spaces part its columns", ["--delimiter", "whitespace"])
+        return doubt if survey.options.columns.delimiter else doubt._replace(advice=[spaces])
+    return doubt or found
 
 
 def _against(survey: Survey, found: _List, tree: ClassTree) -> Doubt | None:
@@ -238,7 +226,8 @@ def _split_of(survey: Survey, path: str) -> str | None:
     """That of its name, as its folder spells it if they agree."""
     folder = survey.folder_at(paths.parent(path)) or survey.root
     name = paths.name(path)
-    named = None if name in names.METADATA_FILES else split_in(name.partition(".")[0])
+    is_of_all = name in names.METADATA_FILES or "partition" in name.lower()
+    named = None if is_of_all else split_in(names.stem(name.removesuffix(".gz")))
     if not named or usual_name(named.word) == usual_name(folder.split):
         return folder.split
     return named.word if name.startswith(("instances", "person")) else short_name(named.word)
@@ -472,7 +461,7 @@ class _Reader:
                 Doubt(tree.label_doubts[0].why, tree.label_doubts[0].advice[-1:])
             )
         kind = "text" if options.labels.classes else options.labels.label_type
-        label = as_label(as_text(tree.labels[folder]), kind, ",")
+        label = as_class_name(as_text(tree.labels[folder]), kind)
         return [label] if options.labels.multi_label else label
 
     def _unlisted_folders(self) -> Iterator[Batch]:
@@ -501,9 +490,7 @@ class _Reader:
                 inputs = Inputs((Ref(image.path),), expects_mask=self._has_masks)
                 inputs.mask = mask and Ref(mask.path)
                 inputs.annotations = Annotations("", 0, 0, []) if self._has_objects else None
-                split = manifest.split or rules.own_split(
-                    image.folder.split, manifest, survey.options
-                )
+                split = manifest.split or rules.own_split(image.split, manifest, survey.options)
                 origin = Origin(manifest.path, None, (manifest.number, len(self._lists), place))
                 label = None if self._has_objects else self._label_of(image.folder)
                 batch.rows.append(Row(key_of(image.path, manifest), split, label, inputs, origin))

@@ -319,6 +319,7 @@ def _parts(
             split=manifest.split or (own and _as_split_name(own)),
             is_alone=manifest.is_alone and len(named) == 1,
             has_objects=manifest.has_objects or packed.have_objects,
+            is_found=True,
         )
 
 

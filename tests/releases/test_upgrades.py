@@ -1,4 +1,4 @@
-"""Builds with the first release, from git and in an environment of its own, and with this code."""
+"""Builds with each release, from git and in an environment of its own, and with this code."""
 
 import json
 import subprocess
@@ -7,11 +7,25 @@ import sys
 import imagecodecs
 import numpy as np
 import pytest
+from PIL import Image
 from skimage import data
 
 from beam_tfrec.building.libraries import library_versions
-from tests.support.data import ROOT, build, digests, noise, npy, put, validate, write_csv
+from tests.support.data import (
+    ROOT,
+    build,
+    digests,
+    encoded,
+    noise,
+    npy,
+    put,
+    records,
+    shards,
+    validate,
+    write_csv,
+)
 from tests.support.kinds import RELEASED_KINDS, photos
+from tests.support.web import web_site
 
 pytestmark = pytest.mark.install
 
@@ -70,33 +84,78 @@ CASES = RELEASED_KINDS | {
 }
 
 
-@pytest.fixture(scope="module")
-def released(tmp_path_factory):
-    """For each case: its manifest, the dataset that the release built, and the options."""
+@pytest.fixture(scope="module", params=["e02c1f0", "054e04a"])
+def release(request, tmp_path_factory):
+    """A commit, and a function that builds with it."""
     home = tmp_path_factory.mktemp("release")
     subprocess.run([sys.executable, "-m", "venv", home / "env"], check=True)
     # Other versions of the codecs may give other bytes, and so are never reused.
     pins = [f"{name}=={version}" for name, version in library_versions().items()]
-    install = [home / "env/bin/pip", "install", "-q", f"git+file://{ROOT}@e02c1f0", *pins]
-    subprocess.run(install, check=True)
+    source = f"git+file://{ROOT}@{request.param}"
+    subprocess.run([home / "env/bin/pip", "install", "-q", source, *pins], check=True)
+
+    def run(*builds):
+        words = [home / "env/bin/python", "-I", "-c", BUILD]
+        subprocess.run(words, input=json.dumps(builds, default=str), text=True, check=True)
+
+    return request.param, run
+
+
+@pytest.fixture(scope="module")
+def released(release, tmp_path_factory):
+    """For each case: its manifest, the dataset that the release built, and the options."""
     builds = {}
-    for number, (name, (draw, options)) in enumerate(CASES.items()):
-        folder = home / str(number)
+    for name, (draw, options) in CASES.items():
+        folder = tmp_path_factory.mktemp("case")
         options = json.loads(json.dumps(options | {"num_shards": 2}).replace("FOLDER", str(folder)))
         builds[name] = (str(draw(folder)), folder / "released", options)
-    listed = json.dumps(list(builds.values()), default=str)
-    subprocess.run(
-        [home / "env/bin/python", "-I", "-c", BUILD], input=listed, text=True, check=True
-    )
+    release[1](*builds.values())
     return builds
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_the_same_shards_and_nothing_to_decode_after_an_upgrade(released, case, out):
+def test_the_same_shards_after_an_upgrade(release, released, case, out):
     manifest, theirs, options = released[case]
     build(manifest, out, **options)
     assert digests(out) == digests(theirs)
     assert validate(theirs, deep=True, compare_sources=99).ok
     report = build(manifest, theirs, **options)
-    assert (report.status, report.decoded) == ("unchanged", 0)
+    assert report.status == "unchanged"
+    # The first release kept no hash of its files, and neither noted what a transform opens.
+    if release[0] != "e02c1f0" and "transform" not in options:
+        assert report.decoded == 0
     assert build(manifest, theirs, **options | {"num_shards": 3}).decoded == 0
+
+
+def test_what_a_release_got_wrong_is_not_reused(release, tmp_path, out):
+    exif = Image.Exif()
+    exif.get_ifd(0x8825)[2] = (47.0, 22.0, 11.0)
+    put(tmp_path / "set/a.jpg", encoded(noise(0), "JPEG", exif=exif.tobytes()))
+    put(tmp_path / "set/b.jpg", noise(1))
+    put(tmp_path / "set/c.png", imagecodecs.png_encode(noise(2, 8, 9, 1, np.uint16) >> 4))
+    options = {"image_encoding": "original", "max_rejects": 1}
+    release[1]((tmp_path / "set", out, options))
+    report = build(tmp_path / "set", out, **options)
+    assert (report.changed, report.reject_reasons) == (1, {"narrow_range": 1})
+    assert b"Exif" not in shards(out)[0].read_bytes()
+
+
+@pytest.mark.parametrize("stratify", [False, True])
+def test_keys_that_lose_their_secrets_keep_their_splits(release, tmp_path, out, stratify):
+    if release[0] == "e02c1f0":
+        pytest.skip("it downloads nothing")
+    options = {"allow_private_urls": True, "splits": "train=0.5,test=0.5", "stratify": stratify}
+
+    def listed(numbers, secret):
+        site.pages = {f"/{i}.png?sig={secret}": encoded(noise(i)) for i in numbers}
+        return write_csv(tmp_path / "m.csv", [{"url": site.url + it} for it in site.pages])
+
+    def tested():
+        return {key.replace("?sig=OLD", "") for key in records(out, "test")}
+
+    with web_site() as site:
+        release[1]((listed(range(20), "OLD"), out, options))
+        before = tested()
+        assert build(listed(range(8, 20), "NEW"), out, **options).moved == 0
+        build(listed(range(20), "NEWER"), out, **options)
+    assert tested() == before == records(out, "test").keys()

@@ -1,0 +1,55 @@
+"""A row keeps its split for good: what may not change without --force=splits."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from beam_tfrec.dataset.history import History
+from beam_tfrec.dataset.metadata import Metadata
+from beam_tfrec.errors import DataError
+from beam_tfrec.options import Options, flag
+from beam_tfrec.options.comparison import differing_options, spelled
+
+_DECIDE_SPLITS = ("splits", "stratify", "split_by")
+REDRAW = (
+    "Or add --force=splits, which draws them all anew: a model that was trained on an earlier "
+    "version may then be tested on what it has seen."
+)
+
+
+class Draw(NamedTuple):
+    """The versions between two uses of --force=splits belong to one draw."""
+
+    name: str = ""
+    files: tuple[str, ...] = ()
+    """What `drawn_splits` holds of it."""
+    is_binding: bool = False
+    """Whether the published version's splits must be kept."""
+
+
+def find_draw(
+    options: Options, previous: Metadata | None, history: History, run: str, has_free_rows: bool
+) -> Draw:
+    """`has_free_rows` says that the manifests leave some rows without a split."""
+    if "splits" in options.guards.force or (previous and "splits" not in previous.options):
+        return Draw(run if options.order.splits else "")
+    if previous is None:
+        # Nothing is published, or --force=metadata has set it aside.
+        name = next(reversed(history.draws), "")
+        return Draw(name, tuple(history.draws.get(name, ())))
+    if has_free_rows and (changed := changed_options(previous.options, options.given)):
+        listed = ", and ".join(
+            f"{flag(name)} was {spelled(was)} and is {spelled(now)}"
+            for name, (was, now) in changed.items()
+        )
+        raise DataError(
+            f"Rows keep the splits that they have in {previous.version}, but {listed}. "
+            f"Give the options as before. {REDRAW}"
+        )
+    return Draw(previous.draw, tuple(history.draws.get(previous.draw, ())), is_binding=True)
+
+
+def changed_options(
+    old: Mapping[str, object], new: Mapping[str, object]
+) -> dict[str, tuple[object, object]]:
+    differing = differing_options(old, new)
+    return {name: differing[name] for name in _DECIDE_SPLITS if name in differing}

@@ -1,0 +1,71 @@
+"""Cuts the blocks that say where a photo was taken out of a JPEG or a PNG, with no recoding."""
+
+import re
+import struct
+from collections.abc import Iterator
+
+from beam_tfrec.images.headers import exif_tags
+
+_GPS_TAG = 0x8825
+_IN_XMP = re.compile(rb"(?i)GPS(?:Lat|Long|Coord)|:(?:Lat|Longt?)itude")
+_EXIF, _OTHER_PICTURES, _PHOTOSHOP, _START_OF_SCAN = 0xE1, 0xE2, 0xED, 0xDA
+_TEXT_CHUNKS = (b"tEXt", b"zTXt", b"iTXt")
+# ImageMagick keeps a photo's EXIF in such a chunk, compressed and spelled in hexadecimal.
+_PACKED_PROFILE = re.compile(rb"Raw profile type (?:exif|APP1|xmp)|XML:com\.adobe\.xmp\0\x01")
+
+
+def without_position(data: bytes, format: str) -> bytes:
+    """The very same object, if it holds none. The file's header must have been found sound."""
+    return _of_jpeg(data) if format == "jpeg" else _of_png(data)
+
+
+def _of_jpeg(data: bytes) -> bytes:
+    segments = list(_segments(data))
+    doomed = [it for it in segments if it[0] in (_EXIF, _PHOTOSHOP) and _tells(data[it[1] : it[2]])]
+    if not doomed:
+        return data
+    # Phones put a second picture or a film after the first one's end, with the position again.
+    doomed += [
+        it for it in segments if it[0] == _OTHER_PICTURES and data.startswith(b"MPF", it[1] + 4)
+    ]
+    end = data.find(b"\xff\xd9", segments[-1][2])
+    return _cut(data if end < 0 else data[: end + 2], sorted(it[1:] for it in doomed))
+
+
+def _segments(data: bytes) -> Iterator[tuple[int, int, int]]:
+    """The marker, start and end of each, up to the pixels."""
+    start, marker = 2, 0
+    while marker != _START_OF_SCAN and start + 4 <= len(data):
+        if (marker := data[start + 1]) == 0xFF:
+            start += 1
+        else:
+            end = start + 2 + int.from_bytes(data[start + 2 : start + 4])
+            yield marker, start, end
+            start = end
+
+
+def _of_png(data: bytes) -> bytes:
+    doomed, start = [], 8
+    while start + 12 <= len(data):
+        length, name = struct.unpack_from(">I4s", data, start)
+        if name == b"eXIf" or name in _TEXT_CHUNKS:
+            body = data[start + 8 : start + 8 + length]
+            if _PACKED_PROFILE.match(body) or _tells(body):
+                doomed.append((start, start + length + 12))
+        start += length + 12
+    return _cut(data, doomed) if doomed else data
+
+
+def _tells(block: bytes) -> bool:
+    """EXIF may lie at any depth in a block, as it does in Photoshop's."""
+    if found := re.search(rb"II\*\0|MM\0\*", block):
+        exif = block[found.start() :]
+        # A camera with no fix writes only the first tag there, which is a version.
+        if (place := exif_tags(exif).get(_GPS_TAG)) and exif_tags(exif, place).keys() - {0}:
+            return True
+    return _IN_XMP.search(block) is not None
+
+
+def _cut(data: bytes, spans: list[tuple[int, int]]) -> bytes:
+    starts, ends = [0, *(end for _, end in spans)], [*(start for start, _ in spans), len(data)]
+    return b"".join(data[start:end] for start, end in zip(starts, ends, strict=True))

@@ -1,0 +1,78 @@
+"""Pictures of which the options would leave next to nothing. Each is a reject that names one."""
+
+import numpy as np
+
+from beam_tfrec.errors import Reject
+from beam_tfrec.images.picture import Array, Picture
+from beam_tfrec.options.groups import PixelOptions
+
+_FEWEST_LEVELS = 16
+_SAMPLED_PIXELS = 2_000
+# As a share of white: colours that differ by less look alike.
+_ALIKE = 1 / 32
+
+
+def check(picture: Picture, options: PixelOptions) -> None:
+    pixels = picture.pixels
+    if pixels.dtype.kind != "u" or pixels.itemsize > 2:
+        return
+    has_alpha = pixels.shape[2] in (2, 4) and not picture.is_bands
+    if pixels.itemsize == 1 and not has_alpha:
+        return
+    white = picture.peak or np.iinfo(pixels.dtype).max
+    colors = pixels[:, :, :-1] if has_alpha else pixels
+    if white > 255 and options.dtype == "uint8":
+        _check_depth(colors, white)
+    if has_alpha and options.channels in ("rgb", "gray") and not options.background:
+        _check_ground(colors, pixels[:, :, -1] > white // 2, white)
+
+
+def _check_depth(colors: Array, white: int) -> None:
+    """Cameras write 10, 12 or 14 bits into 16, and thermal ones a narrow band of them."""
+    low, high = int(colors.min()), int(colors.max())
+    is_dark = 0 < high <= (white // 4 if white == 65535 else white // _FEWEST_LEVELS)
+    is_flat = 0 < high - low <= white // _FEWEST_LEVELS
+    if not (is_dark or is_flat):
+        return
+    # One that was widened from 8 bits loses nothing, however dark it is.
+    if white == 65535 and not ((colors % 257).any() and (colors % 256).any()):
+        return
+    levels = [it * 256 // (white + 1) for it in (low, high)]
+    raise Reject(
+        "narrow_range",
+        f"its values lie from {low} to {high} of {white}, so in 8 bits they would be "
+        f"{levels[0]} to {levels[1]}. Store them as they are with --dtype keep, or spread them "
+        "with --dicom-window CENTER,WIDTH (2048,4096 for 12 bits) or --dicom-window minmax.",
+    )
+
+
+def _check_ground(colors: Array, is_opaque: Array, white: int) -> None:
+    """A drawing that only its alpha tells from the ground, as black ink on clear black."""
+    if is_opaque.all() or not is_opaque.any():
+        return
+    ground, figure = (_sample(colors, it) for it in (~is_opaque, is_opaque))
+    usual = np.median(ground, axis=0)
+
+    def share_alike(some: Array) -> float:
+        return float((np.abs(some - usual).max(axis=1) <= _ALIKE * white).mean())
+
+    if share_alike(ground) > 0.9 and share_alike(figure) > 0.75:
+        raise Reject(
+            "hidden_by_alpha",
+            "its picture is in its transparency, and would vanish with that. Lay it on a colour "
+            f"with --background {'white' if usual.mean() < white / 2 else 'black'}, or keep it "
+            "with --channels rgba.",
+        )
+
+
+def _sample(colors: Array, where: Array) -> Array:
+    places = np.flatnonzero(where)
+    return colors[np.divmod(places[:: len(places) // _SAMPLED_PIXELS + 1], where.shape[1])]
+
+
+def several_pages(count: int) -> Reject:
+    return Reject(
+        "several_pages",
+        f"it has {count}{' or more' * (count >= 64)} pages of full size. Keep one with --pages "
+        "first, or all with --pages channels --channels keep.",
+    )

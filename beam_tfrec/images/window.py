@@ -1,0 +1,38 @@
+"""--dicom-window: spreads some of a deep image's values from black to white."""
+
+import numpy as np
+
+from beam_tfrec.images.picture import Array, Picture
+from beam_tfrec.options.window import Window
+
+
+def spread(values: Array, window: Window, function: str = "LINEAR") -> Array:
+    """From 0 to 1, by the functions of the DICOM standard's part 3, C.11.2."""
+    values, center, width = np.nan_to_num(values.astype(np.float64)), window.center, window.width
+    if window.source == "minmax":
+        return np.asarray((values - values.min()) / (np.ptp(values) or 1))
+    if function == "SIGMOID":
+        return np.asarray((1 + np.tanh(2 * (values - center) / width)) / 2)
+    if function == "LINEAR":
+        if width <= 1:
+            return (values > center - 0.5).astype(np.float64)
+        center, width = center - 0.5, width - 1
+    return np.clip((values - center) / width + 0.5, 0, 1)
+
+
+def windowed(picture: Picture, window: Window, dtype: str, notes: set[str]) -> Picture:
+    """Grey DICOM has had its window already, and only it has one in its header."""
+    pixels = picture.pixels
+    is_grey = pixels.shape[2] == 1 or picture.is_bands
+    if window.source == "header" or ("dicom" in picture.notes and is_grey):
+        return picture
+    notes.add("windowed")
+    if pixels.shape[2] in (2, 4) and not picture.is_bands:
+        opaque = picture.peak or (1 if pixels.dtype.kind == "f" else np.iinfo(pixels.dtype).max)
+        alpha = np.clip(pixels[:, :, -1:] / opaque, 0, 1)
+        shown = np.dstack([spread(pixels[:, :, :-1], window), alpha])
+    else:
+        shown = spread(pixels, window)
+    kind = np.uint16 if dtype == "uint16" else np.uint8
+    levels = np.rint(shown * np.iinfo(kind).max).astype(kind)
+    return Picture(levels, picture.orientation, None, picture.is_bands, picture.notes)
