@@ -70,7 +70,8 @@ def _prune(root: str, keep: int, pruning: Pruning, is_idle: bool) -> Pruning:
                 history.save(root)
             storage.link(paths.join(root, layout.LATEST), name)
         # A version stops being one before its shards go, so nobody opens half of it.
-        delete_all(path for path in doomed if paths.name(path) == layout.METADATA)
+        for path in (it for it in doomed if paths.name(it) == layout.METADATA):
+            storage.withdraw(path)
         delete_all(doomed)
         for name in (*(it for it in names if it not in pruning.kept), layout.SPLITS):
             storage.remove_empty_folders(paths.join(root, name))

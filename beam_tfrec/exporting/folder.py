@@ -137,7 +137,8 @@ class Export:
             for name in (*earlier, REPORT):
                 storage.clone(self._path(name), self._path(f"{_EARLIER}/{name}"))
         storage.write(self._path(_CLAIMED), json.dumps(sorted(earlier | names)).encode())
-        for name in (REPORT, *earlier):
+        storage.withdraw(self._path(REPORT))
+        for name in earlier:
             storage.delete(self._path(name))
         list(fetch_ahead(self._place, report.files))
         for name, data in side_files.items():

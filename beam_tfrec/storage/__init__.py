@@ -7,7 +7,16 @@ for bad data.
 
 from beam_tfrec.storage.archives.members import DamagedMember
 from beam_tfrec.storage.clients import configure, environment_settings
-from beam_tfrec.storage.files import clone, create, delete, link, remove_empty_folders, swap, write
+from beam_tfrec.storage.files import (
+    clone,
+    create,
+    delete,
+    link,
+    remove_empty_folders,
+    swap,
+    withdraw,
+    write,
+)
 from beam_tfrec.storage.local import own_stamp
 from beam_tfrec.storage.reading import (
     ARCHIVE_SUFFIX,
@@ -65,5 +74,6 @@ __all__ = [
     "swap",
     "walk",
     "why_missing",
+    "withdraw",
     "write",
 ]

@@ -117,6 +117,14 @@ def delete(path: str) -> None:
     _attempt("delete", path, lambda store: store.delete(path))
 
 
+def withdraw(path: str) -> None:
+    """Deletes a file that vouches for others. It cannot come back after they have gone."""
+    delete(path)
+    if not paths.scheme(path):
+        with suppress(FileNotFoundError):
+            _attempt("delete", path, lambda _: local.sync(paths.parent(path)), repeat=False)
+
+
 def link(path: str, target: str) -> None:
     """Points a symbolic link at `target`, where the storage has such links.
 

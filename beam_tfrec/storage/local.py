@@ -111,6 +111,9 @@ class LocalStore(Store):
         with suppress(FileNotFoundError):
             os.unlink(path)
 
+    def sync(self, folder: str) -> None:
+        _sync(folder)
+
     def link(self, path: str, target: str) -> None:
         scratch = self.scratch_path(path)
         try:

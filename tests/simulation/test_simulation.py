@@ -10,7 +10,8 @@ from tests.support.data import ROOT
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the disk is watched through /proc")
 
-SEEDS = range(int(os.environ.get("BEAM_TFREC_SIMULATIONS", 4)))
+# In the life of seed 13, the power goes during a prune.
+SEEDS = sorted({13, *range(int(os.environ.get("BEAM_TFREC_SIMULATIONS", 3)))})
 
 
 def live(folder, seed, *sabotage):
