@@ -17,6 +17,7 @@ DEPTH = (noise(0, 20, 40, 1, np.uint16) | 1024).astype(np.uint16)
 
 # The files, and what the message must say.
 REFUSED = {
+    "an empty table": ([TWO, {"labels.csv": b""}], "is empty, as after a failed export"),
     "lists of the classes of each split": (
         ["ant/1.jpg bee/2.jpg cow/3.jpg", {"train.txt": "ant\nbee", "test.txt": "cow"}],
         "puts the folder cow in a split",

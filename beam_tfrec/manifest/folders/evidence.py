@@ -29,6 +29,7 @@ _MOST_LINES = 2_000
 _MOST_WORDS_IN_A_NAME = 3
 _ALWAYS_DATA = re.compile(rb"MATLAB \d|\0\0\x08[\x01-\x03]\0")
 _MEDIA = re.compile(r"\.(?:mp[34]|mov|avi|mkv|webm|wav|m4a|exe|dll|so|ttf|otf|ico|lnk|swp)")
+_OF_AN_EXPORT = (".csv", ".tsv", ".json", ".jsonl", ".xml", ".xlsx", ".parquet")
 _CELL_END = re.compile(r"""[\t\r\n,;|"'<>=:\[\]{}\x00-\x1f\ufffd]""")
 _COLUMN_END = re.compile(r"""[\s,;|:"']+""")
 _IMAGE_NAME = re.compile(
@@ -104,7 +105,8 @@ class Judge:
         if names.is_document(name) or names.is_an_example(name):
             return None
         if not (start := survey.start_of(path)):
-            return None
+            is_missed = not has_labels and extension_of(name) in _OF_AN_EXPORT
+            return Evidence(AS_DATA, "is empty, as after a failed export") if is_missed else None
         if storage.is_archive(path):
             return self._about_an_archive(path)
         if image := self._image_named_like(path):

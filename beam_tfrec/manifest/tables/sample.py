@@ -129,7 +129,7 @@ class TableSample:
     def no_such_column(self, option: str, name: str, suggests: bool = True) -> UsageError:
         hint = suggest(name, filter(None, self.names)) if suggests else ""
         if option == "label_column" and "," in name:
-            hint = f" For a column for each class, give --one-hot-columns {name}."
+            hint = f" For a column for each class, give --one-hot-columns {shlex.quote(name)}."
         elif option == "mask_column" and "{" in name:
             hint = " To make paths from columns, give it to --mask-template."
         return self.manifest.error(
