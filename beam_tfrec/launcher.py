@@ -69,13 +69,7 @@ def build(
 def _build(
     arguments: list[ManifestArgument], root: str, options: Options, engine: Engine
 ) -> BuildReport:
-    inputs = [
-        root,
-        *(it.pattern for it in arguments),
-        options.columns.image_root,
-        options.labels.classes,
-    ]
-    warnings = warn(engine, [path for path in inputs if path])
+    warnings = warn(engine, [root, *(it.pattern for it in arguments), *options.paths()])
     if not paths.scheme(root) and os.path.isfile(root):
         raise UsageError(f"--output {root} is a file. Give a folder.")
     with ExitStack() as stack:

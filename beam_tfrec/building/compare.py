@@ -7,11 +7,12 @@ import numpy as np
 
 from beam_tfrec import storage
 from beam_tfrec.building import fetching
+from beam_tfrec.building.libraries import library_versions
 from beam_tfrec.building.making import RecordMaker
 from beam_tfrec.dataset import layout
 from beam_tfrec.dataset.checks import FileCheck
 from beam_tfrec.dataset.last_check import newer_table, read_last_check
-from beam_tfrec.dataset.metadata import Metadata, Shard, read_version
+from beam_tfrec.dataset.metadata import Metadata, Shard, Version, read_version
 from beam_tfrec.dataset.order import order_hash
 from beam_tfrec.dataset.table import read_table
 from beam_tfrec.dataset.validation import FileToCheck
@@ -24,29 +25,29 @@ from beam_tfrec.images.picture import Array
 from beam_tfrec.manifest.color_table import read_colors
 from beam_tfrec.model import Origin, Row
 from beam_tfrec.model.plain import Plain, typed_inputs
-from beam_tfrec.options import Options, definitions
-from beam_tfrec.options.groups import KindOptions, PixelOptions, StorageOptions
-from beam_tfrec.options.objects import ObjectOptions
+from beam_tfrec.options import DEFINITIONS, Options
 from beam_tfrec.records import example, wire
 from beam_tfrec.records.files import RecordFile
-from beam_tfrec.storage import paths
+from beam_tfrec.storage import paths, staging
 
-_CONTENT_GROUPS = (PixelOptions, StorageOptions, KindOptions, ObjectOptions)
-_CONTENT_OPTIONS = {"max_pixels", *(name for it in _CONTENT_GROUPS for name in definitions(it))}
 # Other releases of a codec may round differently; a wrong picture differs by far more.
 _TOLERATED_MEAN_DIFFERENCE = 1.0
 
 
-def content_options(metadata: Metadata) -> dict[str, object]:
-    return {name: value for name, value in metadata.options.items() if name in _CONTENT_OPTIONS}
+def _options_of(metadata: Metadata) -> Options:
+    """All that the version was built with, since some are refused without the others."""
+    return Options.parse({name: it for name, it in metadata.options.items() if name in DEFINITIONS})
 
 
-def compare_with_sources(
-    task: FileToCheck, count: int, options: Options, is_exact: bool, result: FileCheck
-) -> None:
+def compare_with_sources(task: FileToCheck, count: int, result: FileCheck) -> None:
     """Compares `count` records of a sound shard, and adds any differences to `result`."""
     assert task.shard and task.schema
-    stored = (it for it in read_table(*_newest_table(task.path, task.shard)) if not it.reject)
+    version = read_version(paths.parent(task.path))
+    options, is_exact = (
+        _options_of(version.metadata),
+        version.metadata.libraries == library_versions(),
+    )
+    stored = (it for it in read_table(*_newest_table(version, task.shard)) if not it.reject)
     known = [(index, entry, entry.source) for index, entry in enumerate(stored) if entry.source]
     if not known:
         result.notes.append("Values that came in the manifest have no source to compare with.")
@@ -57,22 +58,28 @@ def compare_with_sources(
         )
         known = [it for it in known if it[0] not in elsewhere]
     sample = heapq.nsmallest(count, known, key=lambda it: order_hash(it[1].key, 1))
-    colors = read_colors(options.objects.mask_colors) if options.objects.mask_colors else []
-    maker = RecordMaker(Setup(task.schema, options, categories=Categories(colors=colors)))
-    with RecordFile(task.path) as file:
+    colors, file = version.metadata.mask_colors, options.objects.mask_colors
+    colors = colors or (read_colors(file) if file else [])
+    maker = RecordMaker(
+        Setup(
+            task.schema,
+            options,
+            categories=Categories(version.metadata.category_names, colors=colors),
+        )
+    )
+    with RecordFile(task.path) as shard:
         for index, entry, source in sorted(sample, key=lambda it: it[0]):
             row, payload = (
                 _row_from(entry.key, source, options),
-                file.frame_at(entry.offset).payload,
+                shard.frame_at(entry.offset).payload,
             )
             for message in _differences(row, payload, maker, options, is_exact):
                 result.add(message, index, entry.key)
             result.compared += 1
 
 
-def _newest_table(path: str, shard: Shard) -> tuple[str, str]:
+def _newest_table(version: Version, shard: Shard) -> tuple[str, str]:
     """With its digest. A later build that changed nothing may have seen the files elsewhere."""
-    version = read_version(paths.parent(path))
     root = paths.parent(version.folder)
     digest = read_last_check(root, version).newer_tables.get(shard.file)
     if digest and storage.stat(newer_table(root, digest)):
@@ -95,7 +102,9 @@ def _differences(
 ) -> Iterator[str]:
     files = ", ".join(ref.path for ref in row.inputs.files()[:3]) or row.path
     try:
-        content = maker.content(row, fetching.fetch(row.inputs, options))
+        area = staging.Area("", zip_encoding=options.columns.zip_encoding)
+        (fetched,) = staging.run_in(area, lambda: [fetching.fetch(row.inputs, options)])
+        content = maker.content(row, fetched)
     except Reject as reject:
         yield f"its source no longer gives a record: {reject}"
         return

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from beam_tfrec import events, storage
 from beam_tfrec.auditing.grouping import Found
-from beam_tfrec.building import auditing, changes, findings, garden, objects, rejects, unchanged
+from beam_tfrec.building import auditing, changes, findings, objects, rejects, unchanged
 from beam_tfrec.building.leaks import Leaks
 from beam_tfrec.building.pending import (
     NamedShards,
@@ -62,7 +62,7 @@ def summarise(spec: BuildSpec, state: BuildState, plan: Plan, counts: RowCounts)
     )
     has_drawn_splits = bool(spec.options.order.splits) and None in state.stats.splits
     of_splits = findings.of_splits(report, spec.options, has_drawn_splits)
-    of_objects = [*objects.untrained(report), *garden.findings(state.schema, counts.notes)]
+    of_objects = [*objects.untrained(report), *findings.of_model_garden(state.schema, counts.notes)]
     return report.with_findings([*plan.findings, *of_splits, *of_objects])
 
 

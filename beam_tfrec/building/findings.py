@@ -1,12 +1,12 @@
 """What a person should look at in a dataset, as far as its counts show it."""
 
 import heapq
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from beam_tfrec.building.manifest_stats import ManifestStats
 from beam_tfrec.errors import quoted
 from beam_tfrec.fields.vocabulary import Vocabulary
-from beam_tfrec.model import Finding
+from beam_tfrec.model import GARDEN, Finding, Schema
 from beam_tfrec.model.problems import FINDING_EXAMPLES
 from beam_tfrec.options import Options
 from beam_tfrec.reports import BuildReport
@@ -96,3 +96,16 @@ def refusal(report: BuildReport, options: Options) -> str | None:
     fatal = [it for it in report.findings if it.code in options.guards.fail_on]
     listed = "".join(f"\n  {it.code}: {it.message}" for it in fatal)
     return f"--fail-on refuses {len(fatal)} finding(s):{listed}" if fatal else None
+
+
+def of_model_garden(schema: Schema, notes: Mapping[str, int]) -> Iterator[Finding]:
+    """Of Model Garden's parsers, only the classifier's minds a PNG."""
+    count = notes.get("png", 0)
+    if count and schema.name == GARDEN and schema.label_type:
+        yield Finding(
+            "not_jpeg",
+            f"{count:,} image(s) are stored as PNG, on which Model Garden's classifier fails with "
+            '"Invalid JPEG data". Build with --image-encoding jpeg, or set decode_jpeg_only: '
+            "false in its data config.",
+            count,
+        )

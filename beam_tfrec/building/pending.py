@@ -94,6 +94,7 @@ def new_metadata(
         is_stratified=options.order.stratify,
         tfds_form=tfds.FORM,
         draw=state.draw.name,
+        mask_colors=state.categories.colors,
     )
 
 

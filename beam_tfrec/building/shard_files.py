@@ -64,7 +64,7 @@ def load_receipt(root: str, stem: str, recipe: str, must_be_full: bool) -> Shard
     with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
         receipt = json.loads(storage.read(stem + _RECEIPT))
         if receipt["recipe"] == recipe and (receipt["is_full"] or not must_be_full):
-            file = paths.join(root, receipt["file"]) if "file" in receipt else f"{stem}.records"
+            file = paths.join(root, receipt["file"])
             facts = {name: receipt["shard"][name] for name in _IN_A_RECEIPT}
             return ShardFiles(file, f"{stem}.rows", **facts)
     return None

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from xxhash import xxh3_64_hexdigest
 
 from beam_tfrec import events, sources, storage
-from beam_tfrec.building import findings, garden, objects, rejects, stratify, unchanged, untouched
+from beam_tfrec.building import findings, objects, rejects, stratify, unchanged, untouched
 from beam_tfrec.building.buckets import bucket_count
 from beam_tfrec.building.kept_splits import Draw, find_draw
 from beam_tfrec.building.keys import KeyRule
@@ -128,8 +128,7 @@ def open_build(spec: BuildSpec, stats: ManifestStats) -> BuildState:
         spec.refuse(first_report(stats), str(error), lock)
     report = _with_first_findings(spec, stats, vocabulary, categories, lock)
     schema = objects.as_planned(stats.schema(options, vocabulary), categories, options)
-    schema = dataclasses.replace(schema, keeps_jpeg=garden.keeps_jpeg(options, settled))
-    recipe = provenance.recipe(options, library_versions(), schema.keeps_jpeg, categories.colors)
+    recipe = provenance.recipe(options, library_versions(), categories.colors)
     has_no_rival = bool(lock and lock.has_no_rival)
     folder = spec.path(next_version(spec.root, published.history, published.version, has_no_rival))
     shards = published.shards(spec.root, recipe, options)

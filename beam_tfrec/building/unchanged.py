@@ -68,22 +68,19 @@ def _as_a_rerun(report: BuildReport) -> BuildReport:
 
 def is_the_same(old: Version, new: Metadata, reject_files: list[str]) -> bool:
     """`new` has what was read back from the shards. Their row tables may differ."""
-    counted_objects = any(split.object_counts for split in old.metadata.splits.values())
     return (
-        _essentials(old.metadata, counted_objects) == _essentials(new, counted_objects)
+        _essentials(old.metadata) == _essentials(new)
         and not kept_splits.changed_options(old.metadata.options, new.options)
         and not any(consistency.of_description(old))
         and _lists_the_same(consistency.reject_lines(old), rejects.lines_in(reject_files))
     )
 
 
-def _essentials(metadata: Metadata, with_objects: bool) -> list[object]:
-    """The first release did not count objects."""
+def _essentials(metadata: Metadata) -> list[object]:
     splits = {
         name: dataclasses.replace(
             split,
             shards=[dataclasses.replace(shard, table_digest="") for shard in split.shards],
-            object_counts=split.object_counts if with_objects else {},
         )
         for name, split in metadata.splits.items()
     }

@@ -225,7 +225,7 @@ def help_text(name: str | None) -> str:
     )
     for title, flags in {"options": command.flags | _COMMON, **_build_options(name)}.items():
         group = parser.add_argument_group(title, GROUPS[title].__doc__ if title in GROUPS else None)
-        for option, (_, metavar, help, _) in flags.items():
+        for option, (_, metavar, help, *_) in flags.items():
             shape: dict[str, Any] = {"metavar": metavar} if metavar else {"action": "store_true"}
             group.add_argument(flag(option), help=help.replace("%", "%%"), **shape)
     return parser.format_help()

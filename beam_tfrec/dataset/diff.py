@@ -157,7 +157,7 @@ class _Values:
             "paths": (entry.source or {}).get("paths", []),
             "content_hash": f"{entry.content_hash:016x}",
         }
-        return values | ({"meta": self._kept(stored)} if self._meta.is_stored() else {})
+        return values | ({"meta": self._kept(stored)} if self._version.metadata.schema.meta else {})
 
     def _kept(self, stored: _Stored) -> Plain:
         offset = stored.entry.offset

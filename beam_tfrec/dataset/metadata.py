@@ -13,7 +13,7 @@ from beam_tfrec.errors import DataError, UsageError, command, quoted
 from beam_tfrec.fields import Setup
 from beam_tfrec.fields.categories import Categories
 from beam_tfrec.fields.vocabulary import Vocabulary
-from beam_tfrec.model import Extent, Finding, Schema, merge_extents
+from beam_tfrec.model import Extent, Finding, MaskColor, Schema, merge_extents
 from beam_tfrec.records.files import Digest
 from beam_tfrec.storage import paths
 
@@ -76,6 +76,8 @@ class Metadata:
     """Which form the files for TFDS have: see `tfds.FORM`."""
     draw: str = ""
     """Versions with the same draw keep each other's splits."""
+    mask_colors: list[MaskColor] = dataclasses.field(default_factory=list)
+    """The colour that stood for each class in the masks' files, if they held colours."""
 
     @property
     def shards(self) -> list[Shard]:

@@ -25,7 +25,6 @@ _PLACES = ("paths", "mask_path", "array_paths", "checksums")
 def recipe(
     options: Options,
     libraries: Mapping[str, str],
-    keeps_jpeg: bool = False,
     colors: Sequence[MaskColor] = (),
 ) -> str:
     """A hash of everything besides its files that decides a row's content."""
@@ -42,7 +41,7 @@ def recipe(
         "annotations": options.objects.stored != ("boxes",) and options.objects.stored,
         "annotated_on": options.objects.annotated_on,
         "colors": [color[:3] for color in colors],
-        "keeps_jpeg": keeps_jpeg,
+        "keeps_jpeg": storage.keeps_jpeg,
         "pages": pixels.pages,
         "keep_exif": pixels.keep_exif,
         "image_shape": kinds.image_shape,

@@ -36,8 +36,8 @@ class GardenIdsField(ManifestField):
         source_id = row.key
         if inputs.annotations:
             source_id = _number_for(inputs.annotations.image_id, row.key)
-        elif self.setup.options.pixels.transform and self.schema.keeps_jpeg:
-            # It may add boxes. A dataset from before `keeps_jpeg` keeps its bytes.
+        elif self.setup.options.pixels.transform and self.setup.options.storage.keeps_jpeg:
+            # It may add boxes.
             source_id = _number_for("", row.key)
         return wire.texts("image/filename", [name]) + wire.texts("image/source_id", [source_id])
 

@@ -60,7 +60,7 @@ class PicturesField(FileField):
         if self._may_keep_files:
             if kept := encode.original(data, self._pixels, self._max_pixels, notes):
                 return Loaded(kept, (kept.shape[0], kept.shape[1]), None)
-        if self.schema.keeps_jpeg and format_of(data) == "jpeg":
+        if self._storage.keeps_jpeg and format_of(data) == "jpeg":
             notes.add("new_jpeg")
         return load_image(data, self._pixels, self._max_pixels, notes)
 

@@ -70,7 +70,8 @@ class Vocabulary:
             return Class(whole, "")
         if not cells.is_number(str(label)) or abs(float(label)) > cells.FLOAT32_MAX:
             raise _bad_label(label, "is not a number that fits float32")
-        return Class(float(label), "")
+        # Adding 0 makes -0.0 the 0.0 that every cache takes it for.
+        return Class(float(label) + 0.0, "")
 
     def _class(self, name: str) -> Class:
         whole = cells.as_whole(name) if self.file else None

@@ -1,5 +1,6 @@
 """The values that pass between finding, scanning and parsing."""
 
+import itertools
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -147,7 +148,11 @@ class ManifestNotes:
         self.color_table = max(self.color_table, other.color_table)
         self.detected = sorted({*self.detected, *other.detected})[:_MOST_MESSAGES]
         self.warnings = sorted({*self.warnings, *other.warnings})[:_MOST_MESSAGES]
-        self.findings = merge_findings(self.findings + other.findings)[:_MOST_MESSAGES]
+        # Of each code, so that many of one never hide another from --fail-on.
+        by_code = itertools.groupby(
+            merge_findings(self.findings + other.findings), lambda it: it.code
+        )
+        self.findings = [it for _, same in by_code for it in itertools.islice(same, _MOST_MESSAGES)]
         self.joins |= other.joins
         self.class_lists |= other.class_lists
         self.annotation_files.update(other.annotation_files)

@@ -144,12 +144,17 @@ def _typed_object(plain: Sequence[Any]) -> Annotation:
     return it
 
 
+def _image_at(path: str) -> Ref:
+    """The image of a LabelMe file that carries one has that file's path."""
+    return Ref(path, "labelme" if path[:1] != "h" and path.lower().endswith(".json") else "file")
+
+
 def typed_inputs(plain: Mapping[str, Any], record_bytes: int) -> Inputs:
     """The inverse of `plain_inputs`, given the size of a binary record."""
     paths: Sequence[str] = plain["paths"]
     inputs = Inputs(is_set="is_set" in plain, checksums=tuple(plain.get("checksums", ())))
     if "offset" not in plain:
-        inputs.images = tuple(map(Ref, paths))
+        inputs.images = tuple(map(_image_at, paths))
     elif "record" in plain:
         inputs.binary_record = Ref(paths[0], "inline", plain["offset"], data=plain["record"])
     else:

@@ -67,5 +67,3 @@ class Schema:
     keypoints: int = 0
     """How many each object has."""
     has_difficult: bool = False
-    keeps_jpeg: bool = False
-    """A JPEG that cannot stay the file that it is becomes a new JPEG, and not a PNG."""

@@ -74,6 +74,13 @@ class Options:
         named = set(self.guards.fail_on) if self.guards.fail_on != FINDING_CODES else set()
         return self.guards.audit or bool(named & set(AUDIT_CODES) - {"leak"})
 
+    def paths(self) -> Iterator[str]:
+        """The files and folders that the options name."""
+        for title, group in GROUPS.items():
+            for name in (name for name, it in definitions(group).items() if it.is_path):
+                value = getattr(getattr(self, title), name) or ()
+                yield from [value] if isinstance(value, str) else value
+
     @classmethod
     def parse(cls, keywords: Mapping[str, object]) -> "Options":
         given = {name: value for name, value in keywords.items() if value is not None}

@@ -15,7 +15,7 @@ _OF_NO_CONSEQUENCE = {
     *("image_root", "key_prefix", "replace_prefix"),
     *(name for name in DEFINITIONS if "url" in name),
 }
-_NAME_FILES = ("join", "classes", "mask_colors", "transform")
+_NAME_FILES = {"transform", *(name for name, it in DEFINITIONS.items() if it.is_path)}
 _DEFAULTS = {it.name: it.default for group in GROUPS.values() for it in fields(group)}
 
 

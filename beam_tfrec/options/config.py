@@ -28,10 +28,10 @@ def read_config(file: paths.PathLike) -> Config:
         raise UsageError(f"{path} is not valid TOML: {error}") from None
     folder = paths.parent(path)
     settings = {name.replace("-", "_"): value for name, value in loaded.items()}
-    for name in {"output", "image_root", "classes"} & settings.keys():
-        settings[name] = paths.absolute(str(settings[name]), folder)
-    if "join" in settings:
-        settings["join"] = [paths.absolute(it, folder) for it in _listed(settings["join"])]
+    for name, value in settings.items():
+        if name == "output" or (name in DEFINITIONS and DEFINITIONS[name].is_path):
+            listed = [paths.absolute(it, folder) for it in _listed(value)]
+            settings[name] = listed if isinstance(value, list) else listed[0]
     module, _, function = str(settings.get("transform", "")).rpartition(":")
     beside = paths.absolute(module.removesuffix(".py") + ".py", folder)
     if module and storage.stat(beside):

@@ -5,6 +5,7 @@ from dataclasses import field
 from typing import Any, NamedTuple
 
 from beam_tfrec.options import values
+from beam_tfrec.storage import paths
 
 Parser = Callable[[Any], object]
 
@@ -15,6 +16,8 @@ class Definition(NamedTuple):
     help: str
     repeats: bool = False
     """The flag may be given several times, and its value is then a list."""
+    is_path: bool = False
+    """The workers must see what it names. In --config it starts at that file."""
 
 
 def option(
@@ -23,6 +26,12 @@ def option(
     return field(
         default=default, metadata={"definition": Definition(parse, metavar, help, repeats)}
     )
+
+
+def path(metavar: str, help: str, repeats: bool = False) -> Any:
+    parse = values.each(paths.absolute) if repeats else paths.absolute
+    definition = Definition(parse, metavar, help, repeats, is_path=True)
+    return field(default=() if repeats else None, metadata={"definition": definition})
 
 
 def choice(choices: str, help: str) -> Any:

@@ -5,12 +5,11 @@ from dataclasses import dataclass
 from beam_tfrec.limits import MAX_PIXELS, MAX_SHARDS
 from beam_tfrec.options import values
 from beam_tfrec.options.binary import BinaryLayout, binary_layout
-from beam_tfrec.options.define import choice, column, option, switch
-from beam_tfrec.options.tables import Replacement, each, replacement
+from beam_tfrec.options.define import choice, column, option, path, switch
+from beam_tfrec.options.tables import Replacement, replacement
 from beam_tfrec.options.transform import Transform, transform
 from beam_tfrec.options.values import Allowance, KeptColumn, Resize
 from beam_tfrec.options.window import Window, window
-from beam_tfrec.storage import paths
 
 
 @dataclass(frozen=True)
@@ -26,8 +25,8 @@ class ColumnOptions:
     path_template: str | None = option(
         values.text, "TEMPLATE", "make paths from columns, as in '{patient}/{id}.png'"
     )
-    image_root: str | None = option(
-        paths.absolute, "DIR", "where relative paths start (default: the manifest's folder)"
+    image_root: str | None = path(
+        "DIR", "where relative paths start (default: the manifest's folder)"
     )
     keep_columns: tuple[KeptColumn, ...] = option(
         values.kept_columns, "A,B:TYPE", "store these as meta/NAME; TYPE: int, float, text", ()
@@ -50,9 +49,7 @@ class ColumnOptions:
 class LabelOptions:
     """Whole numbers are stored as they are; text gets ids that never move."""
 
-    classes: str | None = option(
-        paths.absolute, "FILE", "class names, one a line; the line number from 0 is the id"
-    )
+    classes: str | None = path("FILE", "class names, one a line; the line number from 0 is the id")
     label_type: str = choice("auto|int|text|float", "how to read labels")
     multi_label: bool = switch("a row has any number of labels")
     label_separator: str | None = option(
@@ -98,6 +95,11 @@ class StorageOptions:
     compression: str = choice("none|gzip|zlib", "compress whole shards")
     schema: str = choice("default|model-garden", "the names of the features")
 
+    @property
+    def keeps_jpeg(self) -> bool:
+        """A JPEG that cannot stay the file that it is becomes a new JPEG, and not a PNG."""
+        return (self.schema, self.image_encoding) == ("model-garden", "original")
+
 
 @dataclass(frozen=True)
 class KindOptions:
@@ -136,7 +138,7 @@ class OrderOptions:
     )
     stratify: bool = switch("give each split its share of every class")
     key_prefix: tuple[Replacement, ...] = option(
-        each(replacement),
+        values.each(replacement),
         "NOW=BEFORE",
         "after files have moved: give their keys the start that they had; may be repeated",
         (),

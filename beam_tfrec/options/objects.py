@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 from beam_tfrec.limits import MAX_KEYPOINTS
 from beam_tfrec.options import values
-from beam_tfrec.options.define import column, option
-from beam_tfrec.storage import paths
+from beam_tfrec.options.define import column, option, path
 
 _KINDS = ("boxes", "masks", "keypoints", "semantic")
 
@@ -83,8 +82,8 @@ class ObjectOptions:
         "columns|rows",
         "runs go down the columns, or along the rows",
     )
-    mask_colors: str | None = option(
-        paths.absolute, "FILE", "for masks of colours: lines of R G B [name], from index 0"
+    mask_colors: str | None = path(
+        "FILE", "for masks of colours: lines of R G B [name], from index 0"
     )
 
     @property

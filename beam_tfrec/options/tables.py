@@ -1,16 +1,12 @@
 """The options that read a published label file as it is, with no script."""
 
 import re
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from beam_tfrec.options import values
-from beam_tfrec.options.define import option
+from beam_tfrec.options.define import option, path
 from beam_tfrec.options.layout import Layout, layout
-from beam_tfrec.storage import paths
-
-T = TypeVar("T")
 
 
 class JoinOn(NamedTuple):
@@ -21,13 +17,6 @@ class JoinOn(NamedTuple):
 class Replacement(NamedTuple):
     old: str
     new: str
-
-
-def each(parse: Callable[[str], T]) -> Callable[[object], tuple[T, ...]]:
-    """For an option that may be repeated: one value, or a list."""
-    return lambda value: tuple(
-        parse(str(it)) for it in (value if isinstance(value, list | tuple) else [value])
-    )
 
 
 def replacement(value: str) -> Replacement:
@@ -60,21 +49,17 @@ class TableOptions:
         layout, "PATTERN", "what the paths in a folder mean, as in '{split}/{label}/*'"
     )
     ignore_files: tuple[str, ...] = option(
-        each(values.text),
+        values.each(values.text),
         "GLOB",
         "files or folders that are left out on purpose; may be repeated",
         (),
         repeats=True,
     )
-    join: tuple[str, ...] = option(
-        each(paths.absolute),
-        "FILE",
-        "add the columns of another table; may be repeated",
-        (),
-        repeats=True,
+    join: tuple[str, ...] = path(
+        "FILE", "add the columns of another table; may be repeated", repeats=True
     )
     join_on: tuple[JoinOn, ...] = option(
-        each(_join_on),
+        values.each(_join_on),
         "COLUMN|LEFT=RIGHT",
         "what matches its rows; once, or once for each --join",
         (),
@@ -90,7 +75,7 @@ class TableOptions:
         values.text, "TEMPLATE", "make the paths of masks from columns, as in 'masks/{id}.png'"
     )
     replace_prefix: tuple[Replacement, ...] = option(
-        each(replacement),
+        values.each(replacement),
         "OLD=NEW",
         "rewrite the start of paths; may be repeated",
         (),

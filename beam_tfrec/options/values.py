@@ -4,10 +4,12 @@ import math
 import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from beam_tfrec.errors import quoted, suggest
 from beam_tfrec.model.problems import FINDING_CODES
+
+T = TypeVar("T")
 
 WHITESPACE = "whitespace"
 _SPLIT_NAME = re.compile(r"[a-z0-9_]{1,100}")
@@ -234,3 +236,10 @@ def array_columns(value: object) -> tuple[tuple[str, str], ...]:
     pairs = [part.partition("=") for part in names(value)]
     names([name for name, _, _ in pairs])
     return tuple((array_name(name), column or name) for name, _, column in pairs)
+
+
+def each(parse: Callable[[str], T]) -> Callable[[object], tuple[T, ...]]:
+    """For an option that may be repeated: one value, or a list."""
+    return lambda value: tuple(
+        parse(str(it)) for it in (value if isinstance(value, list | tuple) else [value])
+    )

@@ -73,7 +73,7 @@ class _Decode(StorageDoFn):
         try:
             row = _one_row([replace(row) for row, _ in members], setup.categories)
             # As in a build, a transform sees a split on every row.
-            split = row.split or SplitChooser(setup.options.order.splits)(row.split_by or row.key)
+            split = row.split or SplitChooser(setup.options.order.splits)(row.split_draw)
             with counting_throttling():
                 files = fetching.fetch(row.inputs, setup.options)
             record = maker.load(replace(row, split=split), files)
@@ -87,7 +87,8 @@ class _Decode(StorageDoFn):
                 yield beam.pvalue.TaggedOutput("rejects", given | plain_row(member) | why)
             return
         row.split = split if setup.options.order.splits else row.split
-        settled = {"vocabulary": setup.vocabulary, "meta_columns": setup.schema.meta}
+        settled: Plain = {"vocabulary": setup.vocabulary, "meta_columns": setup.schema.meta}
+        settled |= {"box_classes": setup.categories} if row.inputs.annotations else {}
         yield given | plain_row(row) | settled | user_code.writable(record.values)
 
 

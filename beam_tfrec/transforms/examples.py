@@ -10,6 +10,7 @@ from beam_tfrec.building.labels import LabelStats, choose_vocabulary
 from beam_tfrec.building.making import RecordMaker
 from beam_tfrec.errors import DataError, Reject, UsageError
 from beam_tfrec.fields import Setup, meta
+from beam_tfrec.fields.categories import Categories
 from beam_tfrec.fields.vocabulary import Vocabulary
 from beam_tfrec.model import MetaColumn, Record, Row, Schema
 from beam_tfrec.options import Options
@@ -19,6 +20,8 @@ from beam_tfrec.transforms import chain
 from beam_tfrec.transforms.beam_types import Element, Elements, Emitted
 from beam_tfrec.transforms.rows import RowConverter
 from beam_tfrec.transforms.steps import Steps, at_end_of_bundle
+
+_NO_CATEGORIES = Categories()
 
 
 @dataclass
@@ -57,7 +60,12 @@ class _BuildExample(beam.DoFn):
 
     def process(self, given: Element) -> Iterator[Element]:
         row = self._convert(given)
-        setup = self._setup_for(row, given.get("vocabulary"), given.get("meta_columns", {}))
+        setup = self._setup_for(
+            row,
+            given.get("vocabulary"),
+            given.get("meta_columns", {}),
+            given.get("box_classes", _NO_CATEGORIES),
+        )
         try:
             content = self._maker.encode(Record(row, self._maker.accept(given)))
             features = self._maker.manifest_features(row)
@@ -74,7 +82,11 @@ class _BuildExample(beam.DoFn):
         yield beam.pvalue.TaggedOutput("types", at_end_of_bundle(self._types))
 
     def _setup_for(
-        self, row: Row, surveyed: Vocabulary | None, columns: dict[str, MetaColumn]
+        self,
+        row: Row,
+        surveyed: Vocabulary | None,
+        columns: dict[str, MetaColumn],
+        categories: Categories,
     ) -> Setup:
         options, vocabulary = self._options, self._vocabulary_for(row, surveyed)
         declared = {
@@ -90,8 +102,9 @@ class _BuildExample(beam.DoFn):
             ignore_index=options.kinds.ignore_index,
             meta=columns | declared,
         )
-        if not self._setup or (self._setup.schema, self._setup.vocabulary) != (schema, vocabulary):
-            self._setup = Setup(schema, options, vocabulary)
+        known = self._setup and (self._setup.schema, self._setup.vocabulary, self._setup.categories)
+        if not self._setup or known != (schema, vocabulary, categories):
+            self._setup = Setup(schema, options, vocabulary, categories=categories)
             self._maker = RecordMaker(self._setup)
         return self._setup
 

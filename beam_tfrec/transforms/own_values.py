@@ -70,6 +70,8 @@ class RowPack:
         row.label = _label(row, given.get("label_text"), [it.class_names for it in known], notes)
         if "boxes" in given and "box_details" not in given:
             given = _with_details(given, known, notes)
+        elif "box_details" in given and (categories := given.get("box_classes")):
+            notes.merge(ManifestNotes(categories=categories.names))
         try:
             self._take_values(row, given, notes)
         except Reject as reject:

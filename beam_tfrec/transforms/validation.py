@@ -4,29 +4,20 @@ import dataclasses
 import json
 import os
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
 
 import apache_beam as beam
 
 from beam_tfrec import events, storage
-from beam_tfrec.building.compare import compare_with_sources, content_options
-from beam_tfrec.building.libraries import library_versions
+from beam_tfrec.building.compare import compare_with_sources
 from beam_tfrec.dataset import validation
 from beam_tfrec.dataset.checks import FileCheck
-from beam_tfrec.dataset.metadata import Shard, read_version
+from beam_tfrec.dataset.metadata import Shard
 from beam_tfrec.dataset.validation import FileToCheck
 from beam_tfrec.errors import DataError
-from beam_tfrec.options import Options
 from beam_tfrec.reports import ValidationReport
 from beam_tfrec.storage import paths
 from beam_tfrec.transforms.beam_types import Begin, Element, Elements, Emitted
 from beam_tfrec.transforms.steps import Steps
-
-
-class _Comparison(NamedTuple):
-    records: int
-    given: dict[str, object]
-    libraries: dict[str, str]
 
 
 def _plan_checks(compare_sources: int, target: Element) -> Emitted:
@@ -43,34 +34,27 @@ def _plan_checks(compare_sources: int, target: Element) -> Emitted:
     tasks = [task for task in planned if isinstance(task, FileToCheck)]
     total = sum(task.shard.records for task in tasks if task.shard)
     events.emit(events.Phase("Validating", total if all(task.shard for task in tasks) else None))
-    versions = {paths.parent(task.path) for task in tasks if task.shard and compare_sources}
-    metadata = {folder: read_version(folder).metadata for folder in versions}
     before = 0
     for number, task in enumerate(planned):
-        comparison = None
+        share = None
         if isinstance(task, FileToCheck) and task.shard and compare_sources:
             # Each shard gets its part of the sample, and the parts add up exactly.
             share = (
                 compare_sources * (before + task.shard.records) // total
                 - compare_sources * before // total
             )
-            found = metadata[paths.parent(task.path)]
-            comparison = _Comparison(share, content_options(found), found.libraries)
             before += task.shard.records
-        yield f"{listed[0]} {number}", (task, comparison)
+        yield f"{listed[0]} {number}", (task, share)
 
 
 def _check_file(
-    deep: bool, compare_sources: int, planned: tuple[FileToCheck | FileCheck, _Comparison | None]
+    deep: bool, compare_sources: int, planned: tuple[FileToCheck | FileCheck, int | None]
 ) -> Iterator[FileCheck]:
-    task, comparison = planned
+    task, share = planned
     checked = validation.check(task, deep) if isinstance(task, FileToCheck) else task
-    if isinstance(task, FileToCheck) and comparison and comparison.records and not checked.problems:
-        is_exact = comparison.libraries == library_versions()
-        compare_with_sources(
-            task, comparison.records, Options.parse(comparison.given), is_exact, checked
-        )
-    elif compare_sources and not comparison and checked.is_shard:
+    if isinstance(task, FileToCheck) and share and not checked.problems:
+        compare_with_sources(task, share, checked)
+    elif compare_sources and share is None and checked.is_shard:
         checked.notes.append("Files with no dataset.json have no known sources to compare with.")
     yield checked
 

@@ -1,4 +1,4 @@
-"""The values are release e02c1f0's. If one changes, an upgrade decodes every dataset again."""
+"""The values are release 054e04a's. If one changes, an upgrade decodes every dataset again."""
 
 import pytest
 
@@ -50,7 +50,7 @@ RECIPES = {
         "max_pixels": 99,
     },
     "f1ae4fab4743f65d715edd39063a666c": {"binary_record": "label:uint8,image:uint8[3,32,32]"},
-    "24987fdf3762050168dfb639873cc986": {
+    "cab5cad53d657dc47d9c445e56444bc6": {
         "schema": "model-garden",
         "mask_column": "m",
         "ignore_index": 0,

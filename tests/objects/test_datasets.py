@@ -1,7 +1,6 @@
 """Datasets of objects: what is stored, their ids, and reading them."""
 
 import json
-from types import SimpleNamespace
 
 import apache_beam as beam
 import numpy as np
@@ -9,12 +8,10 @@ import pytest
 from PIL import Image
 
 import beam_tfrec
-from beam_tfrec.building import garden
 from beam_tfrec.errors import DataError, UsageError
 from beam_tfrec.fields.reading import RecordReader
 from beam_tfrec.fields.stored import Malformed
 from beam_tfrec.model import Schema
-from beam_tfrec.options import Options
 from beam_tfrec.records import example
 from beam_tfrec.transforms import BuildExamples, DecodeImages, ReadManifest
 from tests.support import objects, pipelines
@@ -218,20 +215,6 @@ def test_boxes_that_a_transform_adds_get_numbers_for_ids(tmp_path, out):
     boxed = {"boxes": [[0, 0, 1, 1]], "box_labels": [1]}
     build(tmp_path / "in", out, schema="model-garden", transform=lambda row: row | boxed)
     assert features_of(out)["a.jpg"]["image/source_id"][0].isdigit()
-
-
-@pytest.mark.parametrize(
-    ("earlier", "keeps_jpeg"),
-    [
-        (Schema("model-garden", "original"), False),
-        (Schema("model-garden", "original", keeps_jpeg=True), True),
-        (Schema("model-garden", "png"), True),
-        (Schema("default", "original"), True),
-    ],
-)
-def test_a_dataset_that_began_with_png_goes_on_so(earlier, keeps_jpeg):
-    options = Options.parse({"schema": "model-garden"})
-    assert garden.keeps_jpeg(options, SimpleNamespace(schema=earlier)) == keeps_jpeg
 
 
 def test_a_jpeg_stays_a_jpeg_for_model_garden(tmp_path, out):

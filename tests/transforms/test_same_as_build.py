@@ -1,0 +1,79 @@
+"""A user's pipeline gives what `build` gives, whatever form the input is in."""
+
+import base64
+import json
+
+import apache_beam as beam
+import pytest
+
+from beam_tfrec import open_dataset, read_records
+from beam_tfrec.records.example import parse
+from beam_tfrec.transforms import (
+    BuildExamples,
+    DecodeImages,
+    ReadManifest,
+    WriteDataset,
+    WriteShards,
+)
+from tests.seams.test_manifest_formats import FORMAT_WRITERS, LAYOUT_WRITERS, OPTIONS, ROWS
+from tests.support.data import build, digests, encoded, noise, put, shards, validate
+from tests.support.objects import coco_file
+from tests.support.pipelines import pipeline
+
+
+def labelme_with_images(folder):
+    for number in range(3):
+        image = base64.b64encode(encoded(noise(number))).decode()
+        put(folder / f"inside/{number}.json", json.dumps({"shapes": [], "imageData": image}))
+    return folder / "inside"
+
+
+WRITERS = FORMAT_WRITERS | {f"a folder of {name}": it for name, it in LAYOUT_WRITERS.items()}
+WRITERS["labelme with images"] = labelme_with_images
+
+
+def examples(files):
+    return sorted(
+        (parse(it) for file in files for it in read_records(file)), key=lambda it: it["key"]
+    )
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_each_format_through_a_users_steps(tmp_path, out, name):
+    for number, row in enumerate(ROWS):
+        put(tmp_path / "in" / row["path"], noise(number))
+    manifest = WRITERS[name](tmp_path / "in")
+    options = OPTIONS.get(name, {}) | {"splits": "train=0.5,test=0.5"}
+    build(manifest, out, **options)
+    assert validate(out, compare_sources=9).ok
+    with pipeline() as p:
+        rows = p | ReadManifest(manifest, **options) | beam.Map(dict)
+        rows | WriteDataset(tmp_path / "written")
+        decoded = rows | DecodeImages()
+        decoded | BuildExamples() | WriteShards(tmp_path / "loose/part")
+        pairs = decoded | beam.Map(lambda row: f"{row['key']} {row['split']}")
+        pairs | beam.io.WriteToText(str(tmp_path / "splits"), shard_name_template="")
+    assert digests(tmp_path / "written") == digests(out)
+    assert examples((tmp_path / "loose").glob("part*")) == examples(shards(out))
+    dataset = open_dataset(out)
+    built = {f"{it['key']} {split}" for split in dataset.splits for it in dataset.split(split)}
+    assert set((tmp_path / "splits").read_text().splitlines()) == built
+
+
+def as_kites(row):
+    return row | {"box_labels": row["box_labels"] * 0 + 1}
+
+
+def test_an_object_that_a_step_relabels_takes_its_new_name(tmp_path, out):
+    manifest = coco_file(tmp_path / "coco.json", [{}])
+    build(manifest, out, transform=as_kites)
+    with pipeline() as p:
+        rows = p | ReadManifest(manifest) | DecodeImages() | beam.Map(as_kites)
+        rows | BuildExamples() | WriteShards(tmp_path / "loose/part")
+        rows | WriteDataset(tmp_path / "written")
+    for files in (shards(out), (tmp_path / "loose").glob("part*"), shards(tmp_path / "written")):
+        first = examples(files)[0]
+        assert (first["image/object/class/label"], first["image/object/class/text"]) == (
+            [1],
+            [b"kite"],
+        )
