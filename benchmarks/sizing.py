@@ -7,15 +7,16 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, TypeVar
 
-from beam_tfrec.building import buckets, leaks, plan, previous
-from beam_tfrec.building.manifest_stats import ManifestStats
-from beam_tfrec.building.packing import Pack
-from beam_tfrec.building.published import Published
-from beam_tfrec.building.resolve import Resolver
-from beam_tfrec.building.shard import WrittenShard
-from beam_tfrec.building.shard_stats import RowCounts
+from beam_tfrec.building.packs import Pack
+from beam_tfrec.building.plan import buckets, leaks, shard_plan
+from beam_tfrec.building.plan.resolve import Resolver
+from beam_tfrec.building.reuse import earlier_entries
+from beam_tfrec.building.reuse.published import Published
 from beam_tfrec.building.spec import BuildSpec
 from beam_tfrec.building.state import BuildState, open_build
+from beam_tfrec.building.survey.manifest_stats import ManifestStats
+from beam_tfrec.building.write.shard import WrittenShard
+from beam_tfrec.building.write.shard_stats import RowCounts
 from beam_tfrec.dataset.history import History
 from beam_tfrec.dataset.lock import LauncherProcess
 from beam_tfrec.dataset.metadata import read_version
@@ -87,13 +88,15 @@ class Sample:
 
 
 def costs(sample: Sample, rows: int, scratch: Path) -> dict[str, str]:
-    shards = plan.shard_count(rows, RECORD_BYTES, OPTIONS.order)
+    shards = shard_plan.shard_count(rows, RECORD_BYTES, OPTIONS.order)
     state, part = sample.state_of(rows, shards), sample.batches[0].rows
     assert state.previous
     files = sample.state.earlier[0]
-    entries = previous.entries_of(files)
+    entries = earlier_entries.entries_of(files)
     # A shard's entries are one range of hashes, so they go to few buckets. A part's go to all.
-    earlier = _packed(previous.scatter_entries(0, files, entries, 0, 1, False)) / len(entries)
+    earlier = _packed(earlier_entries.scatter_entries(0, files, entries, 0, 1, False)) / len(
+        entries
+    )
     packs = buckets.pack_by_hash(part, 0)
     by_key = _packed(buckets.scatter_by_key(packs, 0, state.buckets)) / len(part)
     records = Resolver(OPTIONS, state.categories).resolve(part, [])

@@ -3,7 +3,7 @@
 import heapq
 from collections.abc import Iterator, Mapping
 
-from beam_tfrec.building.manifest_stats import ManifestStats
+from beam_tfrec.building.survey.manifest_stats import ManifestStats
 from beam_tfrec.errors import quoted
 from beam_tfrec.fields.vocabulary import Vocabulary
 from beam_tfrec.model import GARDEN, Finding, Schema

@@ -7,19 +7,22 @@ from dataclasses import dataclass
 from xxhash import xxh3_64_hexdigest
 
 from beam_tfrec import events, sources, storage
-from beam_tfrec.building import findings, objects, rejects, stratify, unchanged, untouched
-from beam_tfrec.building.buckets import bucket_count
-from beam_tfrec.building.kept_splits import Draw, find_draw
-from beam_tfrec.building.keys import KeyRule
-from beam_tfrec.building.labels import LabelStats
+from beam_tfrec.building import findings, rejects
 from beam_tfrec.building.libraries import library_versions
-from beam_tfrec.building.making import RecordMaker
-from beam_tfrec.building.manifest_stats import SAMPLED_ROWS, ManifestStats
-from beam_tfrec.building.mask_values import colors_of_masks
-from beam_tfrec.building.published import Published, find_published, next_version
-from beam_tfrec.building.shard_files import ShardFiles, unpublished_shards
+from beam_tfrec.building.plan import stratify
+from beam_tfrec.building.plan.buckets import bucket_count
+from beam_tfrec.building.plan.kept_splits import Draw, find_draw
+from beam_tfrec.building.reuse import unchanged, untouched
+from beam_tfrec.building.reuse.published import Published, find_published, next_version
+from beam_tfrec.building.reuse.shard_files import ShardFiles, unpublished_shards
+from beam_tfrec.building.reuse.untouched import Untouched
 from beam_tfrec.building.spec import BuildSpec
-from beam_tfrec.building.untouched import Untouched
+from beam_tfrec.building.survey import objects
+from beam_tfrec.building.survey.keys import KeyRule
+from beam_tfrec.building.survey.labels import LabelStats
+from beam_tfrec.building.survey.manifest_stats import SAMPLED_ROWS, ManifestStats
+from beam_tfrec.building.survey.mask_values import colors_of_masks
+from beam_tfrec.building.write.record_maker import RecordMaker
 from beam_tfrec.dataset import layout, provenance
 from beam_tfrec.dataset.last_check import Stamps
 from beam_tfrec.dataset.lock import Lock

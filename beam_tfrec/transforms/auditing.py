@@ -15,7 +15,7 @@ from beam_tfrec.auditing.items import Item
 from beam_tfrec.auditing.near import Links
 from beam_tfrec.auditing.reading import FileToAudit, Reading, files_of, read_items
 from beam_tfrec.auditing.report import AuditReport
-from beam_tfrec.building.packing import Pack, scatter, unpacked
+from beam_tfrec.building.packs import Pack, scatter, unpacked
 from beam_tfrec.dataset.order import bucket_of
 from beam_tfrec.dataset.target import Target
 from beam_tfrec.errors import UsageError

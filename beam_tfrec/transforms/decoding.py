@@ -5,10 +5,12 @@ from collections.abc import Iterator
 import apache_beam as beam
 from msgspec.structs import replace
 
-from beam_tfrec.building import fetching, object_rows, objects, sets, user_code
-from beam_tfrec.building.making import RecordMaker
-from beam_tfrec.building.manifest_stats import ManifestStats
-from beam_tfrec.building.mask_values import colors_of_masks
+from beam_tfrec.building.plan import object_rows, sets
+from beam_tfrec.building.survey import objects
+from beam_tfrec.building.survey.manifest_stats import ManifestStats
+from beam_tfrec.building.survey.mask_values import colors_of_masks
+from beam_tfrec.building.write import row_files, user_code
+from beam_tfrec.building.write.record_maker import RecordMaker
 from beam_tfrec.dataset.order import SplitChooser
 from beam_tfrec.errors import DataError, Reject
 from beam_tfrec.fields import Setup
@@ -75,7 +77,7 @@ class _Decode(StorageDoFn):
             # As in a build, a transform sees a split on every row.
             split = row.split or SplitChooser(setup.options.order.splits)(row.split_draw)
             with counting_throttling():
-                files = fetching.fetch(row.inputs, setup.options)
+                files = row_files.fetch(row.inputs, setup.options)
             record = maker.load(replace(row, split=split), files)
         except Reject as reject:
             if reject.rejection.reason == SKIPPED:

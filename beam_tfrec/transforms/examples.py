@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 import apache_beam as beam
 
-from beam_tfrec.building.labels import LabelStats, choose_vocabulary
-from beam_tfrec.building.making import RecordMaker
+from beam_tfrec.building.survey.labels import LabelStats, choose_vocabulary
+from beam_tfrec.building.write.record_maker import RecordMaker
 from beam_tfrec.errors import DataError, Reject, UsageError
 from beam_tfrec.fields import Setup, meta
 from beam_tfrec.fields.categories import Categories

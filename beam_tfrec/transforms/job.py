@@ -5,12 +5,12 @@ import functools
 import apache_beam as beam
 from apache_beam.pvalue import AsIter, AsSingleton
 
-from beam_tfrec.building.buckets import BucketStats, needs_reordering
-from beam_tfrec.building.leaks import Leaks
-from beam_tfrec.building.manifest_stats import ManifestStats
-from beam_tfrec.building.shard_stats import RowCounts
+from beam_tfrec.building.plan.buckets import BucketStats, needs_reordering
+from beam_tfrec.building.plan.leaks import Leaks
+from beam_tfrec.building.plan.stratify import UnitCounts
 from beam_tfrec.building.spec import BuildSpec
-from beam_tfrec.building.stratify import UnitCounts
+from beam_tfrec.building.survey.manifest_stats import ManifestStats
+from beam_tfrec.building.write.shard_stats import RowCounts
 from beam_tfrec.dataset.lock import let_lapse
 from beam_tfrec.transforms import job_steps as do
 from beam_tfrec.transforms.auditing import find_groups

@@ -7,20 +7,10 @@ from apache_beam.metrics import Metrics
 from apache_beam.pvalue import TaggedOutput
 
 from beam_tfrec.auditing.grouping import Found, bucket_count
-from beam_tfrec.building import (
-    buckets,
-    decision,
-    downloading,
-    leaks,
-    partition_sums,
-    previous,
-    shard,
-    stratify,
-)
-from beam_tfrec.building import plan as planning
-from beam_tfrec.building import publish as publishing
 from beam_tfrec.building import state as starting
-from beam_tfrec.building.buckets import (
+from beam_tfrec.building.packs import Pack, scatter, unpacked
+from beam_tfrec.building.plan import buckets, leaks, shard_plan, stratify
+from beam_tfrec.building.plan.buckets import (
     Bucket,
     BucketStats,
     HashedRows,
@@ -28,22 +18,25 @@ from beam_tfrec.building.buckets import (
     SortedRecords,
     TakenKey,
 )
-from beam_tfrec.building.leaks import Leaks, Membership
-from beam_tfrec.building.manifest_stats import ManifestStats
-from beam_tfrec.building.packing import Pack, scatter, unpacked
-from beam_tfrec.building.pending import PendingVersion
-from beam_tfrec.building.placing import PlacedShard, place_and_check, placing_tasks
-from beam_tfrec.building.plan import Plan, ShardId, ShardPiece
-from beam_tfrec.building.previous import PreviousEntry
-from beam_tfrec.building.resolve import Resolver
-from beam_tfrec.building.shard import WrittenShard
-from beam_tfrec.building.shard_files import ShardFiles
-from beam_tfrec.building.shard_rows import ShardRows
-from beam_tfrec.building.shard_stats import RowCounts, ShardStats
+from beam_tfrec.building.plan.leaks import Leaks, Membership
+from beam_tfrec.building.plan.resolve import Resolver
+from beam_tfrec.building.plan.shard_plan import Plan, ShardId, ShardPiece
+from beam_tfrec.building.plan.stratify import Member, Quotas, Stratifier, UnitCounts
+from beam_tfrec.building.publish import commit, decision
+from beam_tfrec.building.publish.pending import PendingVersion
+from beam_tfrec.building.publish.verification import PlacedShard, place_and_check, placing_tasks
+from beam_tfrec.building.reuse import earlier_entries
+from beam_tfrec.building.reuse.earlier_entries import PreviousEntry
+from beam_tfrec.building.reuse.shard_files import ShardFiles
 from beam_tfrec.building.spec import BuildSpec
-from beam_tfrec.building.stamping import stamp_files
 from beam_tfrec.building.state import BuildState
-from beam_tfrec.building.stratify import Member, Quotas, Stratifier, UnitCounts
+from beam_tfrec.building.survey import partition_sums
+from beam_tfrec.building.survey.file_stamps import stamp_files
+from beam_tfrec.building.survey.manifest_stats import ManifestStats
+from beam_tfrec.building.write import downloads, shard
+from beam_tfrec.building.write.shard import WrittenShard
+from beam_tfrec.building.write.shard_rows import ShardRows
+from beam_tfrec.building.write.shard_stats import RowCounts, ShardStats
 from beam_tfrec.dataset import drawn_splits
 from beam_tfrec.dataset.drawn_splits import Drawn
 from beam_tfrec.dataset.order import bucket_of, order_hash
@@ -95,13 +88,15 @@ def list_earlier(state: BuildState) -> Emitted:
 def scatter_previous(spec: BuildSpec, number: int, state: BuildState) -> Emitted:
     state.keep_lock()
     files = state.earlier[number]
-    entries = previous.entries_of(files)
-    for bucket, pack in previous.scatter_entries(
+    entries = earlier_entries.entries_of(files)
+    for bucket, pack in earlier_entries.scatter_entries(
         number, files, entries, spec.options, state.buckets
     ):
         yield bucket, Arrival(previous=pack)
     if state.previous and len(state.previous.metadata.splits) > 1:
-        for keyed in leaks.scatter_memberships(previous.images_in(files, entries), state.buckets):
+        for keyed in leaks.scatter_memberships(
+            earlier_entries.images_in(files, entries), state.buckets
+        ):
             yield TaggedOutput("images", keyed)
 
 
@@ -143,7 +138,7 @@ def resolve_bucket(spec: BuildSpec, group: Group[int, Arrival], state: BuildStat
     if state.lock:
         drawn_splits.save(spec.root, state.lock.run, f"keys-{bucket}", resolver.remembered)
     resolver.check_taken(records, unpacked(it.taken for it in arrivals if it.taken))
-    downloading.download_for(records, bucket, spec, state)
+    downloads.download_for(records, bucket, spec, state)
     if spec.options.order.stratify:
         yield from stratify.scatter_by_owner(records, state.buckets)
     elif buckets.needs_reordering(spec.options):
@@ -195,11 +190,11 @@ def find_leaks(group: Group[int, Pack[Membership]]) -> Emitted:
 def make_plan(
     spec: BuildSpec, state: BuildState, stats: BucketStats, split_leaks: Leaks | None = None
 ) -> Emitted:
-    yield planning.make_plan(spec, state, stats, split_leaks or Leaks())
+    yield shard_plan.make_plan(spec, state, stats, split_leaks or Leaks())
 
 
 def place(bucket: tuple[Bucket, list[SortedRecords]], plan: Plan) -> Emitted:
-    return planning.place(*bucket, plan)
+    return shard_plan.place(*bucket, plan)
 
 
 def list_carried_over(plan: Plan) -> Emitted:
@@ -268,4 +263,4 @@ def validate_shard(staged: tuple[FileToCheck, ShardFiles], state: BuildState) ->
 def publish(
     spec: BuildSpec, pending: PendingVersion, state: BuildState, placed: Iterable[PlacedShard]
 ) -> Emitted:
-    yield publishing.publish(spec, state, pending, placed)
+    yield commit.publish(spec, state, pending, placed)

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import apache_beam as beam
 from apache_beam.pvalue import TaggedOutput
 
-from beam_tfrec.building.buckets import bucket_count
-from beam_tfrec.building.packing import Pack, scatter, unpacked
+from beam_tfrec.building.packs import Pack, scatter, unpacked
+from beam_tfrec.building.plan.buckets import bucket_count
 from beam_tfrec.dataset.order import bucket_of, order_hash
 from beam_tfrec.errors import UsageError
 from beam_tfrec.manifest.formats import scan_file

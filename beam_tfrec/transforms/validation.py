@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 import apache_beam as beam
 
 from beam_tfrec import events, storage
-from beam_tfrec.building.compare import compare_with_sources
+from beam_tfrec.building.source_comparison import compare_with_sources
 from beam_tfrec.dataset import validation
 from beam_tfrec.dataset.checks import FileCheck
 from beam_tfrec.dataset.metadata import Shard

@@ -9,7 +9,7 @@ from collections import Counter
 import pytest
 
 from beam_tfrec import DataError, UsageError, open_dataset, storage
-from beam_tfrec.building.resolve import Resolver
+from beam_tfrec.building.plan.resolve import Resolver
 from beam_tfrec.storage import files
 from tests.support.data import Photos, build, current, digests, flip, put, shards, validate
 

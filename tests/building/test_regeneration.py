@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from beam_tfrec import DataError, open_dataset, storage
-from beam_tfrec.building import previous, state
+from beam_tfrec.building import state
+from beam_tfrec.building.reuse import earlier_entries
 from beam_tfrec.dataset.diff import diff
 from tests.support.data import (
     Photos,
@@ -240,7 +241,7 @@ def test_records_are_decoded_again_when_seeking_to_them_would_cost_too_much(
     photos = Photos(tmp_path / "photos", 80)
     build(photos.manifest, out, compression="gzip")
     assert build(photos.manifest, out, compression="gzip", seed=1).decoded == 0
-    monkeypatch.setattr(previous, "_FREE_SKIP_BYTES", 0)
+    monkeypatch.setattr(earlier_entries, "_FREE_SKIP_BYTES", 0)
     report = build(photos.manifest, out, compression="gzip", seed=2)
     assert 0 < report.decoded < 80
     assert_equals_a_clean_build(photos, out, compression="gzip", seed=2)

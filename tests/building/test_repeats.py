@@ -7,7 +7,10 @@ from contextlib import suppress
 import pytest
 
 from beam_tfrec import DataError, RunError, open_dataset, storage, versions
-from beam_tfrec.building import decision, plan, publish, shard, state
+from beam_tfrec.building import state
+from beam_tfrec.building.plan import shard_plan
+from beam_tfrec.building.publish import commit, decision
+from beam_tfrec.building.write import shard
 from beam_tfrec.dataset.lock import is_held
 from beam_tfrec.storage import files
 from beam_tfrec.transforms import job_steps
@@ -15,11 +18,11 @@ from tests.support.data import Photos, build, validate
 
 STEPS = [
     (state, "open_build"),
-    (plan, "make_plan"),
+    (shard_plan, "make_plan"),
     (shard, "build_shard"),
     (decision, "decide"),
     (job_steps, "place_and_check"),
-    (publish, "publish"),
+    (commit, "publish"),
 ]
 CHANGES = ("create", "write", "delete")
 
@@ -138,13 +141,13 @@ def test_a_twin_that_runs_in_the_middle_of_its_step(tmp_path, monkeypatch, step)
     "name", ["train-00000-of-00001.tfrecord", "meta/index/train-00000-of-00001.idx"]
 )
 def test_publishing_confirms_that_every_file_is_there(tmp_path, out, monkeypatch, name):
-    plain = publish.publish
+    plain = commit.publish
 
     def after_a_loss(*given):
         (out / "v000001" / name).unlink()
         return plain(*given)
 
-    monkeypatch.setattr(publish, "publish", after_a_loss)
+    monkeypatch.setattr(commit, "publish", after_a_loss)
     with pytest.raises(DataError, match="has gone"):
         build(Photos(tmp_path, 2).manifest, out)
     assert not (out / "CURRENT").exists()

@@ -9,9 +9,9 @@ import random
 import numpy as np
 import pytest
 
-from beam_tfrec.building import lone_images
-from beam_tfrec.building.making import RecordMaker
-from beam_tfrec.building.packing import Pack
+from beam_tfrec.building.packs import Pack
+from beam_tfrec.building.write import lone_images
+from beam_tfrec.building.write.record_maker import RecordMaker
 from beam_tfrec.dataset.own_records import OwnRecords
 from beam_tfrec.dataset.table import Entry, TableWriter, read_table
 from beam_tfrec.fields.reading import RecordReader

@@ -8,7 +8,7 @@ from collections import Counter
 import pytest
 
 from beam_tfrec import DataError, open_dataset
-from beam_tfrec.building.apportion import apportion
+from beam_tfrec.building.plan.apportion import apportion
 from tests.support.data import Photos, build, current, digests, noise, put, write_csv
 
 SHARES = {"train": 0.8, "val": 0.1, "test": 0.1}

@@ -2,7 +2,7 @@
 
 import pytest
 
-from beam_tfrec.building.making import RecordMaker
+from beam_tfrec.building.write.record_maker import RecordMaker
 from beam_tfrec.dataset import provenance
 from beam_tfrec.fields import Setup
 from beam_tfrec.fields.vocabulary import Vocabulary

@@ -7,8 +7,8 @@ import pytest
 from PIL import Image, ImageOps
 from pycocotools import mask as coco
 
-from beam_tfrec.building import fetching
-from beam_tfrec.building.making import RecordMaker
+from beam_tfrec.building.write import row_files
+from beam_tfrec.building.write.record_maker import RecordMaker
 from beam_tfrec.errors import Reject
 from beam_tfrec.fields import Setup
 from beam_tfrec.images import outlines
@@ -73,7 +73,7 @@ def load(tmp_path, orientation, drawn_on, stated=None, **keywords):
     row = Row("a", "train", None, Inputs((Ref(str(path)),), annotations=annotations), Origin())
     options = Options.parse({"annotations": "masks,keypoints,semantic", **keywords})
     maker = RecordMaker(Setup(options=options, needs_pixels=True))
-    return maker.load(row, fetching.fetch(row.inputs, options))
+    return maker.load(row, row_files.fetch(row.inputs, options))
 
 
 RESIZES = [None, "shorter:20", "longer:40", "crop:20x30", "pad:40x40", "stretch:20x40"]

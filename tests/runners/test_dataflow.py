@@ -69,7 +69,7 @@ def test_a_template_stages_with_our_wheel_and_does_not_grow_with_the_rows(tmp_pa
         sizes.append(next(folder.rglob("pipeline.pb")).stat().st_size)
     assert sizes[1] == pytest.approx(sizes[0], rel=0.01)
     with zipfile.ZipFile(next(folder.rglob("beam_tfrec-*.whl"))) as wheel:
-        assert "beam_tfrec/building/shard.py" in wheel.namelist()
+        assert "beam_tfrec/building/write/shard.py" in wheel.namelist()
         (metadata,) = [name for name in wheel.namelist() if name.endswith("METADATA")]
         assert "Requires-Dist: simplejpeg==" in wheel.read(metadata).decode()
 

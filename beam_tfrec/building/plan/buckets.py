@@ -1,0 +1,184 @@
+"""How rows travel: in buckets that are ranges of their final order, so sorting each sorts all."""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from beam_tfrec.building.packs import Pack, in_slices, scatter
+from beam_tfrec.building.reuse.earlier_entries import PreviousEntry
+from beam_tfrec.building.survey.keys import KeyRule, KeySamples
+from beam_tfrec.dataset.order import bucket_of, order_hash
+from beam_tfrec.model import Position, Row
+from beam_tfrec.options import Options
+
+ROWS_IN_A_BUCKET = 16_000
+_MOST_BUCKETS = 1 << 16
+_SAMPLED_RECORDS = 16
+_SAMPLED_IN_A_PARTITION = 2
+_EXAMPLES = 5
+
+Bucket = int | Position
+"""A range of hashes or, under --no-shuffle, of a manifest's rows."""
+Lane = tuple[str, str]
+"""A split, and a value of --partition-by or "". Each lane is cut into shards of its own."""
+TakenKey = tuple[str, str]
+"""A record's key, and the untouched partition that holds it."""
+
+
+class PlannedRecord(Struct, gc=False):
+    """A row, or the rows of a set, with its split and its place in the order settled."""
+
+    order: int | Position
+    copy: int
+    """Above 0 for the repeats that --duplicates keep stores."""
+    split: str
+    """Empty while it waits for --stratify."""
+    row: Row
+    previous: tuple[PreviousEntry, ...] = ()
+    kept_split: str | None = None
+    """The one in which its key was published, for --stratify."""
+
+
+class HashedRows(NamedTuple):
+    """Rows whose keys' hashes lie from `low` to `high`."""
+
+    low: int
+    high: int
+    rows: Pack[Row]
+
+
+class SortedRecords(NamedTuple):
+    """Some records that follow each other in one lane."""
+
+    lane: Lane
+    length: int
+    records: Pack[PlannedRecord]
+
+
+@dataclass
+class BucketStats:
+    """What placing the shards needs to know of all buckets. It merges in any order."""
+
+    counts: dict[Bucket, dict[Lane, int]] = field(default_factory=dict)
+    """The records of each bucket."""
+    rows: int = 0
+    duplicates: int = 0
+    conflicts: int = 0
+    conflict_examples: list[str] = field(default_factory=list)
+    moved_rows: list[str] = field(default_factory=list)
+    """Examples of rows that a new value of --split-by would take to another split."""
+    unlike_duplicates: int = 0
+    """Rows that collapsed although their unstored cells differ."""
+    unlike_keys: list[str] = field(default_factory=list)
+    keys: KeySamples = field(default_factory=KeySamples)
+    samples: dict[str, list[PlannedRecord]] = field(default_factory=dict)
+    """By partition, so that the shards of one do not depend on the rows of another."""
+
+    def add_conflict(self, example: str) -> None:
+        self.merge(BucketStats(conflicts=1, conflict_examples=[example]))
+
+    def add_to_samples(self, records: Iterable[PlannedRecord]) -> None:
+        by_partition: dict[str, list[PlannedRecord]] = defaultdict(list)
+        for record in records:
+            if not (record.row.rejection or record.copy):
+                by_partition[record.row.partition or ""].append(record)
+        for partition, usable in by_partition.items():
+            # By a hash with no seed, so that the size of shards does not depend on the seed.
+            self.samples[partition] = heapq.nsmallest(
+                _SAMPLED_IN_A_PARTITION if partition else _SAMPLED_RECORDS,
+                usable + self.samples.get(partition, []),
+                lambda it: order_hash(it.row.key, 0),
+            )
+
+    def merge(self, other: "BucketStats") -> None:
+        self.counts |= other.counts
+        self.rows += other.rows
+        self.duplicates += other.duplicates
+        self.conflicts += other.conflicts
+        examples = self.conflict_examples + other.conflict_examples
+        self.conflict_examples = sorted(examples)[:_EXAMPLES]
+        self.moved_rows = sorted(self.moved_rows + other.moved_rows)[:_EXAMPLES]
+        self.unlike_duplicates += other.unlike_duplicates
+        self.unlike_keys = sorted({*self.unlike_keys, *other.unlike_keys})[:_EXAMPLES]
+        self.keys.merge(other.keys)
+        self.add_to_samples(it for sample in other.samples.values() for it in sample)
+
+
+def pack_by_hash(rows: list[Row], seed: int) -> list[HashedRows]:
+    """Rows are packed before the number of buckets is known, so in order of their hashes."""
+    hashes = [order_hash(row.group or row.key, seed) for row in rows]
+    return [
+        HashedRows(hashes[part[0]], hashes[part[-1]], Pack([rows[index] for index in part]))
+        for part in in_slices(sorted(range(len(rows)), key=hashes.__getitem__))
+    ]
+
+
+def without_untouched(
+    packs: list[HashedRows], seed: int, rule: KeyRule, untouched: Collection[str]
+) -> tuple[list[HashedRows], list[TakenKey]]:
+    """The rows to go on with, under their final keys, and the keys of the others."""
+    if not (rule.changes_keys or untouched):
+        return packs, []
+    rows = [row for hashed in packs for row in hashed.rows.open()]
+    if rule.changes_keys:
+        rule.apply(rows)
+    taken = [(it.group or it.key, it.partition or "") for it in rows if it.partition in untouched]
+    return pack_by_hash([it for it in rows if it.partition not in untouched], seed), taken
+
+
+def scatter_keys(
+    keys: list[TakenKey], seed: int, buckets: int
+) -> Iterator[tuple[int, Pack[TakenKey]]]:
+    return scatter((bucket_of(order_hash(it[0], seed), buckets), it) for it in keys)
+
+
+def scatter_by_key(
+    packs: list[HashedRows], seed: int, buckets: int
+) -> Iterator[tuple[int, Pack[Row]]]:
+    for low, high, pack in packs:
+        if bucket_of(low, buckets) == bucket_of(high, buckets):
+            yield bucket_of(low, buckets), pack
+        else:
+            rows = pack.open()
+            yield from scatter(
+                (bucket_of(order_hash(it.record_key, seed), buckets), it) for it in rows
+            )
+
+
+def bucket_count(rows: int) -> int:
+    return min(_MOST_BUCKETS, max(rows // ROWS_IN_A_BUCKET, min(8, rows // 1000 + 1)))
+
+
+def needs_reordering(options: Options) -> bool:
+    """Whether records must meet in other buckets than those of their keys' hashes."""
+    return options.order.no_shuffle or options.order.stratify or options.guards.duplicates == "keep"
+
+
+def scatter_by_order(
+    records: list[PlannedRecord], buckets: int
+) -> Iterator[tuple[Bucket, Pack[PlannedRecord]]]:
+    def bucket(order: int | Position) -> Bucket:
+        if isinstance(order, int):
+            return bucket_of(order, buckets)
+        return order[0], order[1], order[2] // ROWS_IN_A_BUCKET
+
+    return scatter((bucket(record.order), record) for record in records)
+
+
+def sort_bucket(
+    bucket: Bucket, records: Iterable[PlannedRecord], stats: BucketStats
+) -> list[SortedRecords]:
+    """Sorts a bucket's records, and counts them into `stats`."""
+    by_lane: dict[Lane, list[PlannedRecord]] = defaultdict(list)
+    for record in sorted(records, key=lambda it: (it.order, it.row.key, it.copy)):
+        by_lane[record.split, record.row.partition or ""].append(record)
+    stats.counts[bucket] = {lane: len(listed) for lane, listed in by_lane.items()}
+    return [
+        SortedRecords(lane, len(part), Pack(part))
+        for lane, listed in by_lane.items()
+        for part in in_slices(listed)
+    ]

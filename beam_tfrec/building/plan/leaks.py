@@ -1,0 +1,99 @@
+"""Finds what lies in two splits: a patient under --split-by, or the same image.
+
+It also finds an image that has changed its split under a new key, which no comparison of keys can.
+"""
+
+import itertools
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from operator import attrgetter
+from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from beam_tfrec.building.packs import Pack, scatter, unpacked
+from beam_tfrec.dataset.order import bucket_of, order_hash
+
+_EXAMPLES = 5
+
+
+class Membership(Struct, order=True, gc=False):
+    value: int | str
+    """A value of --split-by, or an image's hash."""
+    split: str
+    row: str
+    """How to name a row that has the value and is in the split."""
+    rows: int = 1
+    """How many rows it stands for."""
+    is_old: bool = False
+    """It is of the published version."""
+
+
+class Leak(NamedTuple):
+    description: str
+    value: int | str
+
+
+@dataclass
+class Leaks:
+    count: int = 0
+    examples: list[Leak] = field(default_factory=list)
+    repeats: int = 0
+    """The rows beyond the first of each value that leaks."""
+    pairs: list[tuple[str, str]] = field(default_factory=list)
+    """A few pairs of rows that share a value across splits."""
+    moved: int = 0
+    """The values that have left one split for another."""
+    moved_rows: list[str] = field(default_factory=list)
+
+    def merge(self, other: "Leaks") -> None:
+        self.moved += other.moved
+        self.moved_rows = sorted(self.moved_rows + other.moved_rows)[:_EXAMPLES]
+        self.count += other.count
+        self.repeats += other.repeats
+        self.pairs = sorted(self.pairs + other.pairs)[:_EXAMPLES]
+        self.examples = sorted(self.examples + other.examples)[:_EXAMPLES]
+
+
+def scatter_memberships(
+    many: Iterable[Membership], buckets: int
+) -> Iterator[tuple[int, Pack[Membership]]]:
+    """One row for each value and split is enough, so a huge patient makes no huge bucket."""
+    firsts: dict[tuple[int | str, str], Membership] = {}
+    for member in many:
+        if first := firsts.get(key := (member.value, member.split)):
+            member = replace(min(first, member), rows=first.rows + member.rows)
+        firsts[key] = member
+    return scatter((bucket_of(_hash(it.value), buckets), it) for it in firsts.values())
+
+
+def _hash(value: int | str) -> int:
+    return value if isinstance(value, int) else order_hash(value, 0)
+
+
+def find_leaks(packs: Iterable[Pack[Membership]]) -> Leaks:
+    firsts: dict[int | str, Membership] = {}
+    found: dict[int | str, Leak] = {}
+    pairs = []
+    everyone = sorted(unpacked(packs))
+    for member in (members := [it for it in everyone if not it.is_old]):
+        first = firsts.setdefault(member.value, member)
+        if first.split != member.split and member.value not in found:
+            description = f"{first.row} is in {first.split} and {member.row} is in {member.split}"
+            found[member.value] = Leak(description, member.value)
+            pairs.append((first.row, member.row))
+    rows = sum(member.rows for member in members if member.value in found)
+    examples = sorted(found.values())[:_EXAMPLES]
+    moved = sorted(_moved(everyone)) if len(members) < len(everyone) else []
+    pairs = sorted(pairs)[:_EXAMPLES]
+    return Leaks(len(found), examples, rows - len(found), pairs, len(moved), moved[:_EXAMPLES])
+
+
+def _moved(in_order: list[Membership]) -> Iterator[str]:
+    for _, sharing in itertools.groupby(in_order, attrgetter("value")):
+        old, new = dict[str, str](), dict[str, str]()
+        for member in sharing:
+            (old if member.is_old else new)[member.split] = member.row
+        if old.keys() - new.keys() and (entered := new.keys() - old.keys()):
+            yield new[min(entered)]

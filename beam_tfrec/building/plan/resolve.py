@@ -1,0 +1,179 @@
+"""Rows that share a key meet in a bucket: repeats collapse, sets form, and each gets its split."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable
+
+from beam_tfrec.building.plan import object_rows, sets
+from beam_tfrec.building.plan.buckets import BucketStats, PlannedRecord, TakenKey
+from beam_tfrec.building.plan.kept_splits import Draw
+from beam_tfrec.building.plan.leaks import Membership
+from beam_tfrec.building.reuse.earlier_entries import PreviousEntry
+from beam_tfrec.building.survey.keys import KeySamples
+from beam_tfrec.dataset.drawn_splits import Drawn
+from beam_tfrec.dataset.order import SplitChooser, order_hash
+from beam_tfrec.errors import quoted
+from beam_tfrec.fields.categories import Categories
+from beam_tfrec.model import Row
+from beam_tfrec.model.plain import plain_row
+from beam_tfrec.model.secrets import token_of
+from beam_tfrec.options import Options
+
+_BOOKKEEPING = {"manifest", "line", "position"}
+
+
+class Resolver:
+    """Plans the records of one bucket."""
+
+    def __init__(self, options: Options, categories: Categories, draw: Draw) -> None:
+        self._categories = categories
+        self._order = options.order
+        self._duplicates = options.guards.duplicates
+        self._choose_split = SplitChooser(options.order.splits)
+        self._keeps_splits, self._has_record = draw.is_binding, bool(draw.files)
+        self._drawn_splits = {name for name, share in options.order.splits if share}
+        self._kept: dict[str, str] = {}
+        self.remembered: list[Drawn] = []
+        """The splits that a later build could not work out, if these keys were to leave."""
+        self.stats = BucketStats()
+        self.memberships: list[Membership] = []
+        """Of the values of --split-by."""
+
+    def resolve(
+        self, rows: Iterable[Row], previous: Iterable[PreviousEntry], drawn: Iterable[Drawn] = ()
+    ) -> list[PlannedRecord]:
+        by_key: dict[str, list[Row]] = defaultdict(list)
+        for row in rows:
+            by_key[row.group or row.key].append(row)
+        earlier: dict[tuple[str, int], tuple[PreviousEntry, ...]] = defaultdict(tuple)
+        for found in sorted(previous, key=lambda it: it.shard):
+            earlier[found.entry.key, found.entry.copy] += (found,)
+        firsts = (it[0] for it in earlier.values() if self._keeps_splits and self._order.splits)
+        published = {it.entry.key: it.split for it in firsts if it.split}
+        if self._keeps_splits and self._order.splits:
+            self._sample_keys(by_key, set(published))
+        self._recall({str(it.owner): it.split for it in drawn} | published)
+        records, order = [], self._order
+        for key, sharing in by_key.items():
+            for copy, row in enumerate(self._distinct(key, sharing)):
+                self._categories.settle(row)
+                place = (
+                    row.origin.position if order.no_shuffle else order_hash(key, order.seed, copy)
+                )
+                entries, kept = earlier.get((key, copy), ()), self._kept.get(key)
+                if row.is_known_by_place and self._has_record:
+                    kept = None
+                records.append(PlannedRecord(place, copy, row.split or "", row, entries, kept))
+        self.stats.add_to_samples(records)
+        self.stats.rows = sum(1 + len(record.row.joined) for record in records)
+        return records
+
+    def check_taken(self, records: list[PlannedRecord], taken: Iterable[TakenKey]) -> None:
+        """A key can be in one partition only."""
+        rows = {record.row.record_key: record.row for record in records}
+        for key, partition in taken if rows else ():
+            if row := rows.pop(key, None):
+                self.stats.add_conflict(
+                    f"{row.place} and another row share the key {quoted(key)}, but their "
+                    f"partition is {quoted(row.partition)} and {quoted(partition)}."
+                )
+
+    def _recall(self, splits: dict[str, str]) -> None:
+        order = self._order
+        self._kept = {key: it for key, it in splits.items() if it in self._drawn_splits}
+        self.remembered = [
+            Drawn(key, split)
+            for key, split in sorted(self._kept.items())
+            if order.stratify or order.split_by or split != self._choose_split(key)
+        ]
+
+    def _draw(self, key: str, row: Row) -> str:
+        drawn = self._choose_split(row.split_draw)
+        kept = None if row.is_known_by_place else self._kept.get(key)
+        if kept and kept != drawn and row.split_by:
+            moved = f"{row.place}: from {kept} to {drawn}, where {quoted(row.split_by)} is."
+            self.stats.merge(BucketStats(moved_rows=[moved]))
+        return drawn if row.split_by else kept or drawn
+
+    def _sample_keys(self, by_key: dict[str, list[Row]], published: set[str]) -> None:
+        """Of the new keys, only those matter whose split will be drawn from them."""
+        gone, by_owner = published - by_key.keys(), not self._order.stratify
+        firsts = (by_key[key][0] for key in by_key.keys() - published)
+        new = [it.record_key for it in firsts if not (it.split or (it.split_by and by_owner))]
+        self.stats.keys.merge(KeySamples(new, list(gone), len(gone)))
+
+    def _distinct(self, key: str, rows: list[Row]) -> list[Row]:
+        """A row for each record that this key gives."""
+        is_set = rows[0].group is not None
+        if len(rows) > 1:
+            rows.sort(key=lambda row: row.origin.position)
+            for name in sets.SHARED_BY_A_SET if is_set else ("split",):
+                for first, other in sets.share(rows, name):
+                    self._conflict(key, first, other, name)
+        for row in () if self._order.stratify else rows:
+            row.split = row.split or self._draw(key, row)
+            if row.split_by is not None:
+                self.memberships.append(Membership(row.split_by, row.split, row.place))
+        if len(rows) > 1:
+            rows = self._without_repeats(key, rows, is_set)
+        if rows[0].inputs.annotations and object_rows.are_partial(rows):
+            return [object_rows.as_one_image(rows, self._duplicates == "merge")]
+        if self._duplicates == "merge":
+            return [sets.as_merged(rows)]
+        return [sets.as_set(rows)] if is_set else rows
+
+    def _without_repeats(self, key: str, rows: list[Row], is_set: bool) -> list[Row]:
+        may_differ: set[str] = set()
+        if self._duplicates == "merge":
+            # Floats are not classes, so they cannot be merged into a list.
+            has_floats = any(isinstance(row.label, float) for row in rows)
+            may_differ = {"meta", "problem"} | (set() if has_floats else {"label"})
+        if object_rows.are_partial(rows):
+            may_differ |= {"annotations", "problem"}
+        firsts: dict[str, Row] = {}
+        distinct: dict[tuple[str, str], Row] = {}
+        for row in rows:
+            identity = row.key if is_set else key
+            first = firsts.setdefault(identity, row)
+            if first is not row and (differing := _disagreement(first, row, may_differ)):
+                self._conflict(row.key, first, row, differing)
+            content = repr((row.label, row.meta, row.rejection, row.inputs.annotations))
+            same = distinct.setdefault((identity, content), row)
+            if same.unstored_hash != row.unstored_hash and self._duplicates != "keep":
+                self.stats.merge(BucketStats(unlike_duplicates=1, unlike_keys=[row.key]))
+        if self._duplicates == "keep":
+            return rows
+        self.stats.duplicates += len(rows) - len(distinct)
+        return list(distinct.values())
+
+    def _conflict(self, key: str, first: Row, other: Row, name: str) -> None:
+        one, another = (quoted(plain_row(row).get(name)) for row in (first, other))
+        differs = (
+            "links have different tokens" if name == "token" else f"{name} is {one} and {another}"
+        )
+        self.stats.add_conflict(
+            f"{first.place} and {other.place} share the key {quoted(key)}, but their {differs}."
+        )
+
+
+def _disagreement(first: Row, other: Row, may_differ: set[str]) -> str | None:
+    """The first thing in which two rows differ, by the name that users know."""
+    one, another = plain_row(first), plain_row(other)
+    if _tokens(first) != _tokens(other):
+        return "token"
+    for name in sorted((one.keys() | another.keys()) - _BOOKKEEPING - may_differ):
+        # By repr, under which NaN equals NaN.
+        if repr(one.get(name)) != repr(another.get(name)):
+            if name != "path" or not _is_one_file(first.path, other.path):
+                return name
+            if another["path"] < one["path"]:
+                first.inputs.images = other.inputs.images
+    return None
+
+
+def _tokens(row: Row) -> list[str]:
+    return [token for ref in row.inputs.files() if (token := token_of(ref.signed))]
+
+
+def _is_one_file(first: str | None, other: str | None) -> bool:
+    return bool(first and other and os.path.realpath(first) == os.path.realpath(other))

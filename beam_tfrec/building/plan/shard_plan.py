@@ -1,0 +1,240 @@
+"""Chooses the number of shards, and cuts the order into that many nearly equal ranges."""
+
+import json
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from beam_tfrec import events, storage
+from beam_tfrec.building import findings
+from beam_tfrec.building.packs import Pack, scatter
+from beam_tfrec.building.plan.buckets import Bucket, BucketStats, Lane, PlannedRecord, SortedRecords
+from beam_tfrec.building.plan.kept_splits import REDRAW
+from beam_tfrec.building.plan.leaks import Leaks
+from beam_tfrec.building.plan.record_sizes import RecordSizes, measure_records
+from beam_tfrec.building.reuse.shard_files import ShardFiles
+from beam_tfrec.building.spec import BuildSpec
+from beam_tfrec.building.state import BuildState, first_report
+from beam_tfrec.dataset import layout
+from beam_tfrec.errors import quoted
+from beam_tfrec.limits import MAX_SHARDS
+from beam_tfrec.model import Finding
+from beam_tfrec.options import Options
+from beam_tfrec.options.groups import OrderOptions
+from beam_tfrec.reports import spell_bytes
+
+DEFAULT_SHARD_BYTES = 128_000_000
+_MOST_ROWS_IN_A_SHARD = 100_000
+_FEWEST_ROWS_IN_A_SHARD = 128
+_SHARDS_OF_A_SMALL_JOB = 16
+_MANY_SHARDS = 32
+_TINY_SHARD_BYTES = 1_000_000
+_BLOATED = 4
+
+
+ShardId = tuple[str, int]
+"""A split and a number. A plain tuple, since runners group by its encoded bytes."""
+
+
+class ShardPiece(NamedTuple):
+    """The records that one bucket gives to a shard."""
+
+    bucket: Bucket
+    packs: list[Pack[PlannedRecord]]
+
+
+class LanePlan(NamedTuple):
+    records: int
+    shards: int
+    first: int
+    """The number of its first shard within the split."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    starts: dict[Bucket, dict[Lane, int]] = field(default_factory=dict)
+    """For each bucket and lane, how many records of the lane come before the bucket."""
+    lanes: dict[Lane, LanePlan] = field(default_factory=dict)
+    shards: dict[str, int] = field(default_factory=dict)
+    """By split."""
+    partitions: dict[str, list[str]] = field(default_factory=dict)
+    """Under --partition-by, that of each shard of a split."""
+    record_bytes: int = 0
+    duplicates: int = 0
+    warnings: list[str] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+    carried_over: dict[ShardId, int] = field(default_factory=dict)
+    """The shards of untouched partitions, each with its index among the earlier shards."""
+
+    def shard_of(self, lane: Lane, rank: int) -> ShardId:
+        records, shards, first = self.lanes[lane]
+        return lane[0], first + rank * shards // records
+
+
+def make_plan(spec: BuildSpec, state: BuildState, buckets: BucketStats, leaks: Leaks) -> Plan:
+    if state.unchanged:
+        return Plan()
+    _refuse_contradictions(spec, state, buckets, leaks)
+    starts, totals, options = {}, Counter[Lane](), spec.options
+    for bucket, counts in sorted(buckets.counts.items()):
+        starts[bucket] = {lane: totals[lane] for lane in counts}
+        totals.update(counts)
+    sizes = measure_records(buckets.samples, totals, state.record_maker(options), options)
+    kept = _untouched_lanes(state)
+    if kept:
+        sizes = _with_untouched(sizes, totals, [state.earlier[it] for it in state.untouched_shards])
+        totals.update({lane: sum(state.earlier[it].records for it in kept[lane]) for lane in kept})
+    lanes, shards, partitions = {}, Counter[str](), defaultdict[str, list[str]](list)
+    carried_over: dict[ShardId, int] = {}
+    for lane, records in sorted(totals.items()):
+        (split, partition), earlier = lane, kept.get(lane, [])
+        size = sizes.by_partition.get(partition, 0)
+        count = len(earlier) or shard_count(records, size, options.order)
+        carried_over |= {(split, number): it for number, it in enumerate(earlier, shards[split])}
+        lanes[lane] = LanePlan(records, count, shards[split])
+        shards[split] += count
+        if options.order.partition_by:
+            partitions[split] += [partition] * count
+    if max(shards.values()) > MAX_SHARDS:
+        why = (
+            f"A split would have over {MAX_SHARDS:,} shards. Give --partition-by a coarser column."
+        )
+        spec.refuse(first_report(state.stats), why, state.lock)
+    warnings = list(_advice(options, state, sizes, totals, shards.total()))
+    _announce(spec, state, buckets.rows, shards.total(), warnings)
+    collapsed = findings.of_collapsed_rows(
+        buckets.unlike_duplicates, buckets.unlike_keys, first_report(state.stats)
+    )
+    return Plan(
+        starts,
+        lanes,
+        dict(shards),
+        dict(partitions),
+        sizes.mean,
+        buckets.duplicates,
+        warnings,
+        list(collapsed),
+        carried_over,
+    )
+
+
+def _untouched_lanes(state: BuildState) -> dict[Lane, list[int]]:
+    lanes: dict[Lane, list[int]] = defaultdict(list)
+    for partition, numbers in state.untouched.items():
+        for number in numbers:
+            lanes[state.earlier[number].split or "", partition].append(number)
+    return dict(lanes)
+
+
+def _with_untouched(
+    sizes: RecordSizes, totals: Counter[Lane], untouched: list[ShardFiles]
+) -> RecordSizes:
+    size = sizes.mean * totals.total() + sum(it.size for it in untouched)
+    return sizes._replace(mean=size // (totals.total() + sum(it.records for it in untouched)))
+
+
+def _advice(
+    options: Options, state: BuildState, sizes: RecordSizes, totals: Counter[Lane], shards: int
+) -> Iterator[str]:
+    size, is_raw = sizes.mean * totals.total(), state.schema.image_encoding == "raw"
+    if sizes.growth >= _BLOATED and is_raw:
+        yield (
+            f"Raw pixels will take about {spell_bytes(size)}, {sizes.growth:.0f} times the size of "
+            "their files. --image-encoding original keeps them small."
+        )
+    if options.order.partition_by and shards >= _MANY_SHARDS and size < shards * _TINY_SHARD_BYTES:
+        yield (
+            f"{len({partition for _, partition in totals}):,} partitions make {shards:,} tiny "
+            f"shards, of about {spell_bytes(size / shards)} each, which are slow to read. Give "
+            "--partition-by a coarser column, such as the month in place of the day."
+        )
+
+
+def _announce(
+    spec: BuildSpec, state: BuildState, rows: int, shards: int, warnings: list[str]
+) -> None:
+    for warning in warnings:
+        events.emit(events.Notice(warning))
+    events.emit(events.Phase("Writing" if state.lock else "Looking for the files", rows))
+    if state.lock and spec.local_workers is None:
+        state.lock.confirm()
+        news = {"launch": spec.launcher.id, "run": state.lock.run, "rows": rows, "shards": shards}
+        news["warnings"] = state.stats.notes.warnings + warnings
+        storage.write(spec.path(layout.PROGRESS), json.dumps(news).encode())
+
+
+def _refuse_contradictions(
+    spec: BuildSpec, state: BuildState, buckets: BucketStats, leaks: Leaks
+) -> None:
+    if buckets.conflicts:
+        listed = "".join(f"\n  {example}" for example in buckets.conflict_examples)
+        option = "--group-by" if spec.options.kinds.group_by else "--key-column"
+        merging = (
+            "If an image has several labels or values, --duplicates merge makes one record with "
+            "lists. "
+        ) * (spec.options.guards.duplicates != "merge" and option == "--key-column")
+        spec.refuse(
+            first_report(state.stats),
+            f"{buckets.conflicts:,} row(s) disagree with another row that has the same key. "
+            f"{merging}Where one is wrong, correct or remove it, or choose another {option}."
+            f"{listed}",
+            state.lock,
+        )
+    if state.previous and (why := buckets.keys.why_refused(state.previous.metadata)):
+        spec.refuse(first_report(state.stats), why, state.lock)
+    listed = "".join(f"\n  {quoted(value)}: {rows}." for rows, value in leaks.examples)
+    if buckets.moved_rows or (leaks.count and set(state.stats.splits) == {None}):
+        listed = "".join(f"\n  {row}" for row in buckets.moved_rows) or listed
+        spec.refuse(
+            first_report(state.stats),
+            "Rows keep the splits in which they were published, but some now have a value of "
+            f"--split-by that belongs to another split. Leave those rows out. {REDRAW}{listed}",
+            state.lock,
+        )
+    if leaks.count:
+        spec.refuse(
+            first_report(state.stats),
+            f"The given splits leak: {leaks.count:,} value(s) of --split-by are in two splits. "
+            f"Correct them, or assign splits anew with --splits and --split-column none.{listed}",
+            state.lock,
+        )
+
+
+def shard_count(records: int, record_bytes: int, order: OrderOptions) -> int:
+    """It never depends on the machine, so neither do the shards."""
+    if order.num_shards:
+        wanted = order.num_shards
+    elif order.shard_size:
+        wanted = math.ceil(records * record_bytes / order.shard_size)
+    elif order.partition_by:
+        by_size = math.ceil(records * record_bytes / DEFAULT_SHARD_BYTES)
+        wanted = max(by_size, math.ceil(records / _MOST_ROWS_IN_A_SHARD))
+    else:
+        wanted = max(
+            math.ceil(records * record_bytes / DEFAULT_SHARD_BYTES),
+            math.ceil(records / _MOST_ROWS_IN_A_SHARD),
+            min(_SHARDS_OF_A_SMALL_JOB, records // _FEWEST_ROWS_IN_A_SHARD),
+        )
+        # Such counts divide evenly among workers, and stay the same as a dataset grows a little.
+        wanted = 1 << (wanted - 1).bit_length() if wanted < 8 else -(-wanted // 8) * 8
+    return max(1, min(wanted, records, MAX_SHARDS))
+
+
+def place(
+    bucket: Bucket, runs: list[SortedRecords], plan: Plan
+) -> Iterator[tuple[ShardId, ShardPiece]]:
+    """Cuts a sorted bucket into the pieces that belong to each shard."""
+    ranks = dict(plan.starts[bucket])
+    pieces: dict[ShardId, list[Pack[PlannedRecord]]] = defaultdict(list)
+    for lane, length, pack in runs:
+        first = ranks[lane]
+        ranks[lane] += length
+        if plan.shard_of(lane, first) == plan.shard_of(lane, first + length - 1):
+            pieces[plan.shard_of(lane, first)].append(pack)
+            continue
+        ranked = enumerate(pack.open(), first)
+        for shard, part in scatter((plan.shard_of(lane, rank), it) for rank, it in ranked):
+            pieces[shard].append(part)
+    return ((shard, ShardPiece(bucket, packs)) for shard, packs in pieces.items())

@@ -1,0 +1,1 @@
+"""Decides whether there is a new version, reads it back, and moves the pointer."""

@@ -1,0 +1,1 @@
+"""What earlier builds have left, and how much of it still holds."""

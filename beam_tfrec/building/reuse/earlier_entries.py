@@ -1,0 +1,163 @@
+"""Earlier outcomes for a row's key, and reading their records back."""
+
+import io
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+from msgspec import Struct
+
+from beam_tfrec import storage
+from beam_tfrec.building.packs import Pack, scatter
+from beam_tfrec.building.plan.leaks import Membership
+from beam_tfrec.building.reuse.shard_files import ShardFiles
+from beam_tfrec.dataset import provenance
+from beam_tfrec.dataset.order import bucket_of, order_hash
+from beam_tfrec.dataset.table import Entry, read_table
+from beam_tfrec.errors import DataError
+from beam_tfrec.model.problems import TRANSFORM
+from beam_tfrec.model.secrets import without_secrets
+from beam_tfrec.options import Options, opened_files
+from beam_tfrec.records import example, wire
+from beam_tfrec.records.example import NotAnExample
+from beam_tfrec.records.files import RecordFile, payloads
+from beam_tfrec.records.framing import Damage, Frame, read_frames
+from beam_tfrec.storage import paths
+
+_MATCHES_NOTHING = -1
+_OPEN_FILES = 4
+# In a remote or compressed shard, records are reached by reading past others. These bound that
+# waste, in bytes: what opening a file counts as, and how much may be skipped for nothing.
+_COST_OF_OPENING = 8 << 20
+_FREE_SKIP_BYTES = 1 << 30
+
+
+class PreviousEntry(Struct, gc=False):
+    """An entry of an earlier row table. Its record, or its rejection, may still be good."""
+
+    shard: int
+    """An index into the build's earlier shards."""
+    position: int
+    table_length: int
+    entry: Entry
+    split: str | None
+    """Only an entry of the published version has one."""
+
+
+def entries_of(files: ShardFiles) -> list[Entry]:
+    """If a published shard has lost its table, its records still tell the keys in its split."""
+    try:
+        entries = list(read_table(files.table, files.table_digest, with_sources=False))
+        return [_with_public_key(it) if it.revision < 2 else it for it in entries]
+    except DataError:
+        copies, entries = Counter[str](), []
+    with suppress(DataError, FileNotFoundError):
+        keys = filter(None, map(_key_of, payloads(files.file) if files.published else ()))
+        for key in map(without_secrets, keys):
+            entries.append(Entry(key, copies[key], _MATCHES_NOTHING, 0))
+            copies[key] += 1
+    return entries
+
+
+def _with_public_key(entry: Entry) -> Entry:
+    """The first rules left secrets in keys. Its row, which has none, must keep its split."""
+    key = ",".join(map(without_secrets, re.split(r",(?=https?://)", entry.key)))
+    return entry if key == entry.key else entry._replace(key=key)
+
+
+def _key_of(payload: bytes) -> str | None:
+    with suppress(NotAnExample, LookupError):
+        return example.text(example.parse(payload)["key"][0])
+    return None
+
+
+def images_in(files: ShardFiles, entries: list[Entry]) -> Iterator[Membership]:
+    if split := files.split:
+        yield from (
+            Membership(it.image_hash, split, it.key, 1, True) for it in entries if it.length
+        )
+
+
+def _as_far_as_it_holds(entry: Entry, files: ShardFiles, options: Options) -> Entry:
+    """An entry that matches nothing still tells which split its row was in."""
+    if (
+        not files.is_reusable
+        or (options.audits and not (entry.fingerprints or entry.reject))
+        or provenance.is_outdated(entry.revision, entry.notes, options)
+        # It may have failed for a passing reason, such as a GPU's memory.
+        or (entry.reject and entry.reject.reason == TRANSFORM)
+        or (entry.opened and not opened_files.are_unchanged(entry.opened))
+    ):
+        return entry._replace(source_hash=_MATCHES_NOTHING, files_hash=0)
+    # What a stopped --full build left is good for files with the same bytes, whatever their stamps.
+    return entry._replace(source_hash=_MATCHES_NOTHING) if options.running.full else entry
+
+
+def scatter_entries(
+    number: int, files: ShardFiles, entries: list[Entry], options: Options, buckets: int
+) -> Iterator[tuple[int, Pack[PreviousEntry]]]:
+    """Sends each entry to the bucket in which its key's new row will be."""
+    entries = [_as_far_as_it_holds(entry, files, options) for entry in entries]
+    seed = options.order.seed
+    split = files.split
+    yield from scatter(
+        (
+            bucket_of(order_hash(entry.key, seed), buckets),
+            PreviousEntry(number, i, len(entries), entry, split),
+        )
+        for i, entry in enumerate(entries)
+    )
+
+
+class PreviousRecords:
+    """Reads the content of earlier records.
+
+    Old and new shards are ranges of one order, so this is nearly always a walk forwards through a
+    file or two. When the order has changed, it skips through compressed files only so far.
+    """
+
+    def __init__(self, shards: Sequence[ShardFiles]) -> None:
+        self._shards = shards
+        self._open: dict[int, RecordFile] = {}
+        self._unreadable: set[int] = set()
+        self._allowance: int | None = None
+
+    def close(self) -> None:
+        while self._open:
+            self._open.popitem()[1].close()
+
+    def content(self, previous: PreviousEntry) -> memoryview | None:
+        """None if the bytes are not the very ones that the row table describes."""
+        entry, number = previous.entry, previous.shard
+        if number in self._unreadable:
+            return None
+        try:
+            frame = self._frame(number, entry.offset, entry.length)
+        except (Damage, FileNotFoundError):
+            if self._shards[number].compression != "none":
+                self._unreadable.add(number)
+            return None
+        if frame is None or frame.actual_crc != entry.crc:
+            return None
+        return wire.entries_of(frame.payload)[: entry.content_length]
+
+    def _frame(self, number: int, offset: int, length: int) -> Frame | None:
+        files = self._shards[number]
+        is_plain = files.compression == "none"
+        file = self._open.get(number)
+        goes_on = file is not None and offset >= file.offset
+        cost = (
+            offset - file.offset if file and goes_on else _COST_OF_OPENING if is_plain else offset
+        )
+        if self._allowance is None:
+            self._allowance = cost + _FREE_SKIP_BYTES
+        if cost > self._allowance or (is_plain and not paths.scheme(files.file)):
+            data = storage.read_range(files.file, offset, length) if is_plain else b""
+            return next(read_frames(io.BytesIO(data)), None)
+        self._allowance += 4 * length - cost
+        if file is None or not goes_on:
+            if file or len(self._open) == _OPEN_FILES:
+                self._open.pop(number if file else next(iter(self._open))).close()
+            file = self._open[number] = RecordFile(files.file)
+        return file.frame_at(offset)

@@ -1,0 +1,131 @@
+"""Makes a sample of records again from their files. Only this sees stale or swapped pixels."""
+
+import heapq
+from collections.abc import Iterator
+
+import numpy as np
+
+from beam_tfrec import storage
+from beam_tfrec.building.libraries import library_versions
+from beam_tfrec.building.write import row_files
+from beam_tfrec.building.write.record_maker import RecordMaker
+from beam_tfrec.dataset import layout
+from beam_tfrec.dataset.checks import FileCheck
+from beam_tfrec.dataset.last_check import newer_table, read_last_check
+from beam_tfrec.dataset.metadata import Metadata, Shard, Version, read_version
+from beam_tfrec.dataset.order import order_hash
+from beam_tfrec.dataset.table import read_table
+from beam_tfrec.dataset.validation import FileToCheck
+from beam_tfrec.errors import Reject
+from beam_tfrec.fields import Setup
+from beam_tfrec.fields.categories import Categories
+from beam_tfrec.fields.reading import RecordReader
+from beam_tfrec.fields.stored import to_array
+from beam_tfrec.images.picture import Array
+from beam_tfrec.manifest.color_table import read_colors
+from beam_tfrec.model import Origin, Row
+from beam_tfrec.model.plain import Plain, typed_inputs
+from beam_tfrec.options import DEFINITIONS, Options
+from beam_tfrec.records import example, wire
+from beam_tfrec.records.files import RecordFile
+from beam_tfrec.storage import paths, staging
+
+# Other releases of a codec may round differently; a wrong picture differs by far more.
+_TOLERATED_MEAN_DIFFERENCE = 1.0
+
+
+def _options_of(metadata: Metadata) -> Options:
+    """All that the version was built with, since some are refused without the others."""
+    return Options.parse({name: it for name, it in metadata.options.items() if name in DEFINITIONS})
+
+
+def compare_with_sources(task: FileToCheck, count: int, result: FileCheck) -> None:
+    """Compares `count` records of a sound shard, and adds any differences to `result`."""
+    assert task.shard and task.schema
+    version = read_version(paths.parent(task.path))
+    options, is_exact = (
+        _options_of(version.metadata),
+        version.metadata.libraries == library_versions(),
+    )
+    stored = (it for it in read_table(*_newest_table(version, task.shard)) if not it.reject)
+    known = [(index, entry, entry.source) for index, entry in enumerate(stored) if entry.source]
+    if not known:
+        result.notes.append("Values that came in the manifest have no source to compare with.")
+    if elsewhere := {index for index, _, source in known if _is_staged(source)}:
+        result.notes.append(
+            "Images that were downloaded, or came inside a table, a TFRecord or a row, "
+            "are not compared with their source."
+        )
+        known = [it for it in known if it[0] not in elsewhere]
+    sample = heapq.nsmallest(count, known, key=lambda it: order_hash(it[1].key, 1))
+    colors, file = version.metadata.mask_colors, options.objects.mask_colors
+    colors = colors or (read_colors(file) if file else [])
+    maker = RecordMaker(
+        Setup(
+            task.schema,
+            options,
+            categories=Categories(version.metadata.category_names, colors=colors),
+        )
+    )
+    with RecordFile(task.path) as shard:
+        for index, entry, source in sorted(sample, key=lambda it: it[0]):
+            row, payload = (
+                _row_from(entry.key, source, options),
+                shard.frame_at(entry.offset).payload,
+            )
+            for message in _differences(row, payload, maker, options, is_exact):
+                result.add(message, index, entry.key)
+            result.compared += 1
+
+
+def _newest_table(version: Version, shard: Shard) -> tuple[str, str]:
+    """With its digest. A later build that changed nothing may have seen the files elsewhere."""
+    root = paths.parent(version.folder)
+    digest = read_last_check(root, version).newer_tables.get(shard.file)
+    if digest and storage.stat(newer_table(root, digest)):
+        return newer_table(root, digest), digest
+    return version.path(layout.table_name(shard.file)), shard.table_digest
+
+
+def _is_staged(source: Plain) -> bool:
+    return "is_packed" in source or any(it.is_url for it in typed_inputs(source, 0).files())
+
+
+def _row_from(key: str, source: Plain, options: Options) -> Row:
+    layout, seen = options.kinds.binary_record, source.get("row", {})
+    inputs = typed_inputs(source, layout.size if layout else 0)
+    return Row(key, seen.get("split"), seen.get("label"), inputs, Origin(), seen.get("meta"))
+
+
+def _differences(
+    row: Row, payload: bytes, maker: RecordMaker, options: Options, is_exact: bool
+) -> Iterator[str]:
+    files = ", ".join(ref.path for ref in row.inputs.files()[:3]) or row.path
+    try:
+        area = staging.Area("", zip_encoding=options.columns.zip_encoding)
+        (fetched,) = staging.run_in(area, lambda: [row_files.fetch(row.inputs, options)])
+        content = maker.content(row, fetched)
+    except Reject as reject:
+        yield f"its source no longer gives a record: {reject}"
+        return
+    records = (payload, b"".join(wire.example(content.pieces)))
+    stored, fresh = (RecordReader().arrays(example.parse(record)) for record in records)
+    if len(fresh) != len(stored):
+        yield f"it holds {len(stored)} arrays, but {files} now gives {len(fresh)}."
+        return
+    for (name, _, old), (_, _, new) in zip(stored, fresh, strict=True):
+        if old != new and (why := _why(to_array(old), to_array(new), is_exact or name == "mask")):
+            yield f"its {name} differs from what {files} gives now: {why}."
+
+
+def _why(old: Array, new: Array, is_exact: bool) -> str | None:
+    def distance(first: Array, second: Array) -> float:
+        return float(np.abs(first.astype(np.float64) - second).mean())
+
+    if old.shape != new.shape:
+        return f"expected shape {new.shape}, found {old.shape}. The source has changed"
+    if (mean := distance(old, new)) <= (0 if is_exact else _TOLERATED_MEAN_DIFFERENCE):
+        return None
+    if old.ndim == 3 and old.shape[2] == 3 and distance(old[:, :, ::-1], new) < mean / 4:
+        return "red and blue are swapped"
+    return f"samples differ by {mean:.3g} on average. The record is stale; build again with --full"

@@ -1,0 +1,64 @@
+"""What a shard can take from earlier ones: some of its records, or all of it."""
+
+from beam_tfrec.building.reuse.published import rechecked
+from beam_tfrec.building.reuse.shard_files import ShardFiles
+from beam_tfrec.building.write import row_files
+from beam_tfrec.building.write.row_files import Fate
+from beam_tfrec.building.write.shard_rows import ShardRow, ShardRows
+from beam_tfrec.building.write.shard_stats import ShardStats
+from beam_tfrec.dataset import provenance
+from beam_tfrec.parallel import fetch_ahead
+
+Matches = tuple[int, ...]
+"""Which of a record's previous entries were made from its files as they are now."""
+
+
+def find_matches(rows: ShardRows) -> list[Matches]:
+    """For each row, or empty if there is nothing earlier."""
+    options = rows.spec.options
+
+    def match(row: ShardRow) -> Matches:
+        rows.state.keep_lock()
+        entries = [it.entry for it in row.record.previous]
+        fates = [Fate.of(entry.notes, entry.reject) for entry in entries]
+        now = {
+            fate: 0 if row.rejection else row_files.current_hash(row.record.row, options, fate)
+            for fate in set(fates)
+        }
+        return tuple(i for i, entry in enumerate(entries) if entry.source_hash == now[fates[i]])
+
+    return list(fetch_ahead(match, rows)) if rows.state.can_reuse else []
+
+
+def find_identical(rows: ShardRows, matches: list[Matches]) -> tuple[ShardFiles, ShardStats] | None:
+    """An earlier shard that is already, byte for byte, what this one would be."""
+    if not matches or not all(matches):
+        return None
+    # The earlier shards that have agreed with every row so far.
+    agreeing: dict[int, ShardStats] = {}
+    for position, (row, indexes) in enumerate(zip(rows, matches, strict=True)):
+        same = {
+            it.shard: it.entry
+            for it in map(row.record.previous.__getitem__, indexes)
+            if (it.position, it.table_length) == (position, len(matches))
+            and it.entry.tags_hash == row.tags_hash
+            and not provenance.may_hold_a_position(it.entry.revision, rows.spec.options)
+        }
+        if position == 0:
+            agreeing = {shard: rows.new_stats() for shard in same}
+        if not (agreeing := {shard: it for shard, it in agreeing.items() if shard in same}):
+            return None
+        for shard, stats in agreeing.items():
+            stats.add(row.record, same[shard], row.label, is_decoded=False)
+    for shard, stats in agreeing.items():
+        files = rows.state.earlier[shard]
+        if files.compression == rows.spec.options.storage.compression:
+            if intact := rechecked(files, rows.state.previous):
+                return intact, stats
+    return None
+
+
+def published_twin(rows: ShardRows, digest: str) -> ShardFiles | None:
+    """An intact published shard with the very bytes that a new one turned out to have."""
+    twin = rows.state.published_by_digest.get(digest)
+    return twin and rechecked(twin, rows.state.previous)

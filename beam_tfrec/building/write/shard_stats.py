@@ -1,0 +1,157 @@
+"""Accounts for every row of a shard."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from beam_tfrec.auditing.items import Item, Member, items_of
+from beam_tfrec.building.plan.buckets import PlannedRecord
+from beam_tfrec.building.plan.leaks import Membership
+from beam_tfrec.building.rejects import RejectLine, lines_for
+from beam_tfrec.dataset.consistency import MOST_COUNTED_CLASSES
+from beam_tfrec.dataset.diff import changes
+from beam_tfrec.dataset.table import Entry
+from beam_tfrec.model import Label, Labels, Schema
+from beam_tfrec.model.problems import SKIPPED, TRANSFORM
+
+_EXAMPLES = 5
+
+
+@dataclass
+class RowCounts:
+    """Counts of rows, which merge in any order."""
+
+    decoded: int = 0
+    reused: int = 0
+    skipped: int = 0
+    """By a --transform."""
+    unlabelled: int = 0
+    has_hidden_inputs: bool = False
+    """A --transform opened files, or failed. So the same rows may give another result."""
+    records: Counter[str] = field(default_factory=Counter)
+    reasons: Counter[str] = field(default_factory=Counter)
+    notes: Counter[str] = field(default_factory=Counter)
+    classes: dict[str, Counter[Label]] | None = field(
+        default_factory=lambda: defaultdict[str, Counter[Label]](Counter)
+    )
+    objects: Counter[tuple[str, int]] = field(default_factory=Counter)
+    """By split and category, as the manifests give them."""
+    examples: list[RejectLine] = field(default_factory=list)
+    changes: Counter[str] = field(default_factory=Counter)
+    """Of the records that the published version has too: all as "kept", and how they differ."""
+    changed_keys: dict[str, list[str]] = field(default_factory=dict)
+
+    def add_keys(self, kind: str, keys: list[str]) -> None:
+        self.changed_keys[kind] = sorted(self.changed_keys.get(kind, []) + keys)[:_EXAMPLES]
+
+    def merge(self, other: "RowCounts") -> None:
+        self.decoded += other.decoded
+        self.reused += other.reused
+        self.skipped += other.skipped
+        self.unlabelled += other.unlabelled
+        self.has_hidden_inputs |= other.has_hidden_inputs
+        self.records.update(other.records)
+        self.reasons.update(other.reasons)
+        self.notes.update(other.notes)
+        self.objects.update(other.objects)
+        self.examples = _first(self.examples + other.examples)
+        self.changes.update(other.changes)
+        for kind, keys in other.changed_keys.items():
+            self.add_keys(kind, keys)
+        if self.classes is None or other.classes is None:
+            self.classes = None
+            return
+        for split, counts in other.classes.items():
+            self.classes[split].update(counts)
+        if any(len(counts) > MOST_COUNTED_CLASSES for counts in self.classes.values()):
+            self.classes = None
+
+    def object_counts(self, split: str) -> dict[int, int]:
+        return {number: count for (own, number), count in self.objects.items() if own == split}
+
+    def class_counts(self, split: str | None = None) -> dict[str, int]:
+        by_split = self.classes or {}
+        counts = sum((it for name, it in by_split.items() if split in (None, name)), Counter())
+        return {str(label): count for label, count in sorted(counts.items())}
+
+
+def _first(lines: list[RejectLine]) -> list[RejectLine]:
+    def rank(line: RejectLine) -> tuple[bool, str, int, str]:
+        return line.reason == "set_rejected", line.manifest or "", line.line or 0, line.key
+
+    return sorted(lines, key=rank)[:_EXAMPLES]
+
+
+class ShardStats:
+    def __init__(self, schema: Schema, tracks_images: bool, audits: bool = False) -> None:
+        self._label_type = schema.label_type
+        self._tracks_images, self._audits = tracks_images, audits
+        self.counts = RowCounts()
+        self.rejects: list[RejectLine] = []
+        self.images: list[Membership] = []
+        self.audited: list[Item] = []
+        self.decode_micros: list[int] = []
+        self.bytes_read = 0
+
+    def add(self, record: PlannedRecord, entry: Entry, label: Labels, is_decoded: bool) -> None:
+        counts, rows = self.counts, 1 + len(record.row.joined)
+        if entry.opened or (entry.reject and entry.reject.reason == TRANSFORM):
+            counts.has_hidden_inputs = True
+        if entry.reject and entry.reject.reason == SKIPPED:
+            counts.skipped += rows
+            return
+        if entry.reject:
+            lines = list(lines_for(record.row, entry.reject))
+            self.rejects += lines
+            counts.reasons.update(line.reason for line in lines)
+            counts.examples = _first(counts.examples + lines)
+            return
+        if is_decoded:
+            counts.decoded += rows
+        else:
+            counts.reused += rows
+        if record.previous:
+            self._compare(record, entry)
+        if annotations := record.row.inputs.annotations:
+            counts.objects.update((record.split, it.category or 0) for it in annotations.things)
+        self._add_record(record.split, entry, label, rows)
+
+    def add_untouched(self, split: str, entries: Iterable[Entry], objects: dict[int, int]) -> None:
+        """A whole shard of records that are a row each, and are as they were."""
+        for entry in entries:
+            self._add_record(split, entry, entry.label, 1)
+        self.counts.reused = self.counts.changes["kept"] = self.counts.records[split]
+        self.counts.objects.update({(split, number): count for number, count in objects.items()})
+
+    def _add_record(self, split: str, entry: Entry, label: Labels, rows: int) -> None:
+        counts = self.counts
+        counts.records[split] += 1
+        for note in entry.notes:
+            counts.notes[note] += 1
+        if label is None:
+            counts.unlabelled += rows if self._label_type else 0
+        elif self._label_type != "float" and counts.classes is not None:
+            for name in label if isinstance(label, list) else (label,):
+                counts.classes[split][name] += 1
+        if self._audits:
+            # A manifest may itself say -1 for no label.
+            member = Member(split, entry.key, None if label == -1 else label)
+            self.audited += items_of(member, entry.fingerprints)
+        if self._tracks_images:
+            self.images.append(Membership(entry.image_hash, split, entry.key))
+
+    def _compare(self, record: PlannedRecord, entry: Entry) -> None:
+        before = record.previous[0]
+        if before.split is None or before.entry.reject:
+            return
+        self.counts.changes["kept"] += 1
+        if before.entry is not entry or before.split != record.split:
+            # Of a shard that has lost its table, only the keys and the split are known.
+            old = before.entry if before.entry.length else entry
+            kinds = changes(before.split, old, record.split, entry)
+            is_same_image = entry.length and old.image_hash == entry.image_hash
+            if is_same_image and old.content_hash != entry.content_hash:
+                kinds += ["reannotated"] if record.row.inputs.annotations else []
+            for kind in kinds:
+                self.counts.changes[kind] += 1
+                self.counts.add_keys(kind, [entry.key])

@@ -1,0 +1,125 @@
+"""Streams one shard to storage, then its row table, then its receipt.
+
+On a disk it goes to the work folder, from which a link is free. In a bucket a copy is not, so it
+goes straight into the unfinished version.
+"""
+
+from contextlib import suppress
+from dataclasses import replace
+
+from beam_tfrec import events, storage
+from beam_tfrec.building.reuse.shard_files import ShardFiles, save_receipt
+from beam_tfrec.building.write.outcome import Outcome
+from beam_tfrec.building.write.shard_contents import outcomes
+from beam_tfrec.building.write.shard_reuse import Matches, published_twin
+from beam_tfrec.building.write.shard_rows import ShardRows
+from beam_tfrec.building.write.shard_stats import ShardStats
+from beam_tfrec.dataset import layout, provenance
+from beam_tfrec.dataset.table import Entry, TableWriter
+from beam_tfrec.errors import RunError, WriteError
+from beam_tfrec.records import wire
+from beam_tfrec.records.files import RecordWriter
+from beam_tfrec.storage import paths
+from beam_tfrec.storage.writeback import start_writing
+
+_SEND_EVERY_BYTES = 4 << 20
+
+
+def write_shard(
+    rows: ShardRows, matches: list[Matches], stem: str
+) -> tuple[ShardFiles, ShardStats]:
+    """A stream cannot be repeated from the middle, so a failed write starts the shard again."""
+    try:
+        return _write(rows, matches, stem)
+    except WriteError:
+        storage.back_off(1)
+    return _write(rows, matches, stem)
+
+
+class _NotNeeded(Exception):
+    """Leaves the block that would store the new file."""
+
+
+def _write(rows: ShardRows, matches: list[Matches], stem: str) -> tuple[ShardFiles, ShardStats]:
+    options, table, stats = rows.spec.options, TableWriter(), rows.new_stats()
+    is_in_place = bool(paths.scheme(stem))
+    path = paths.join(rows.state.folder, rows.name) if is_in_place else f"{stem}.records"
+    with suppress(_NotNeeded), storage.create(path) as file, events.Meter() as meter:
+        writer, sent = RecordWriter(file, options.storage.compression), 0
+        for run in outcomes(rows, matches, stats):
+            entries = [_append(writer, outcome) for outcome in run]
+            table.extend(entries)
+            for outcome, entry in zip(run, entries, strict=True):
+                stats.add(outcome.row.record, entry, outcome.row.label, outcome.is_decoded)
+                # The stages that are ahead of this loop still hold the outcome.
+                outcome.content = None
+            if not is_in_place and writer.digest.size > sent + _SEND_EVERY_BYTES:
+                sent = writer.digest.size
+                start_writing(file)
+            if meter.advance(sum([1 + len(it.row.record.row.joined) for it in run])):
+                rows.state.keep_lock()
+        writer.finish()
+        digest = str(writer.digest)
+        if (twin := published_twin(rows, digest)) or not writer.records:
+            raise _NotNeeded
+        _claim(rows, stem, digest if is_in_place else None)
+    table_path = f"{stem}.rows"
+    files = ShardFiles(
+        path,
+        table_path,
+        writer.records,
+        writer.digest.size,
+        digest,
+        table.save(table_path),
+        options.storage.compression,
+    )
+    if twin:
+        files = replace(twin, table=table_path, table_digest=files.table_digest)
+    save_receipt(rows.spec.root, stem, files, rows.state.recipe, options.running.full)
+    return files, stats
+
+
+def _claim(rows: ShardRows, stem: str, digest: str | None) -> None:
+    """No attempt may put other bytes in a version than the first did, however late it comes.
+
+    Claims are removed only once the version is finished, so the look at that must come second.
+    """
+    assert rows.state.lock
+    if digest and not storage.swap(f"{stem}.claim", None, digest.encode()):
+        raise RunError(
+            f"A file of {rows.name} changed between two attempts at it. Run the build again."
+        )
+    if digest and storage.stat(paths.join(rows.state.folder, layout.METADATA)):
+        raise RunError(f"{rows.state.folder} is finished already.")
+    rows.state.lock.confirm()
+
+
+def _append(writer: RecordWriter, outcome: Outcome) -> Entry:
+    row, content, source = outcome.row, outcome.content, outcome.source
+    key, copy = row.record.row.key, row.record.copy
+    if content is None:
+        entry = Entry(key, copy, outcome.source_hash, row.tags_hash, reject=outcome.rejection)
+        return entry._replace(revision=provenance.RULES, opened=outcome.opened)
+    offset = writer.offset
+    crc = writer.write(wire.example([*content.pieces, row.features]))
+    return Entry(
+        key,
+        copy,
+        outcome.source_hash,
+        row.tags_hash,
+        offset,
+        writer.offset - offset,
+        crc,
+        content.length,
+        content.content_hash,
+        content.image_hash,
+        content.notes,
+        None,
+        row.label,
+        # Values from the manifest would double the dataset's size, and have no file to check.
+        None if "record" in source or "features" in source else source,
+        content.fingerprints,
+        outcome.files_hash,
+        provenance.RULES,
+        outcome.opened,
+    )
