@@ -15,9 +15,10 @@ from beam_tfrec.dataset import layout
 from beam_tfrec.dataset.metadata import Version, open_version
 from beam_tfrec.dataset.order import bucket_of, order_hash
 from beam_tfrec.dataset.overwriting import writable
-from beam_tfrec.dataset.table import Entry, read_table
+from beam_tfrec.dataset.table import Entry, read_table, with_public_key
 from beam_tfrec.fields.meta import MetaField
 from beam_tfrec.model.plain import Plain
+from beam_tfrec.model.secrets import scrubbed
 from beam_tfrec.options.comparison import differing_options
 from beam_tfrec.records import example
 from beam_tfrec.records.files import RecordFile
@@ -120,7 +121,7 @@ def _in_parts(version: Version, parts: int) -> Iterator[dict[tuple[str, int], _S
             for shard in info.shards:
                 dealt: dict[int, list[_Stored]] = defaultdict(list)
                 table = version.path(layout.table_name(shard.file))
-                for entry in read_table(table, shard.table_digest):
+                for entry in map(with_public_key, read_table(table, shard.table_digest)):
                     if not entry.reject:
                         part = bucket_of(order_hash(entry.key, 0), parts)
                         dealt[part].append(_Stored(split, shard.file, entry))
@@ -154,7 +155,7 @@ class _Values:
         values = {
             "split": stored.split,
             "label": entry.label,
-            "paths": (entry.source or {}).get("paths", []),
+            "paths": scrubbed((entry.source or {}).get("paths", [])),
             "content_hash": f"{entry.content_hash:016x}",
         }
         return values | ({"meta": self._kept(stored)} if self._version.metadata.schema.meta else {})
@@ -166,7 +167,9 @@ class _Values:
             self._open = stored.shard, RecordFile(self._version.path(stored.shard))
         decoded = self._meta.decode(example.parse(self._open[1].frame_at(offset).payload))
         return {
-            name.removeprefix("meta/"): value.tolist() if hasattr(value, "tolist") else value
+            name.removeprefix("meta/"): scrubbed(
+                value.tolist() if hasattr(value, "tolist") else value
+            )
             for name, value in decoded.items()
         }
 

@@ -1,6 +1,7 @@
 """A shard's row table: for each row, where its record lies and what it was made from."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
@@ -13,6 +14,7 @@ from beam_tfrec.errors import DataError
 from beam_tfrec.images.fingerprint import Fingerprint
 from beam_tfrec.model import Labels, Rejection
 from beam_tfrec.model.plain import Plain
+from beam_tfrec.model.secrets import without_secrets
 from beam_tfrec.options.opened_files import OpenedFile
 from beam_tfrec.records.compression import Deflater
 from beam_tfrec.records.files import Digest
@@ -113,6 +115,13 @@ def read_table(path: str, digest: str, with_sources: bool = True) -> Iterator[En
             if prints := entry.fingerprints:
                 entry = entry._replace(fingerprints=list(map(Fingerprint._make, prints)))
             yield entry._replace(reject=Rejection(*entry.reject)) if entry.reject else entry
+
+
+def with_public_key(entry: Entry) -> Entry:
+    """The first rules left secrets in keys. Without them, an entry meets its row of today."""
+    if entry.revision > 1 or "://" not in entry.key:
+        return entry
+    return entry._replace(key=",".join(map(without_secrets, re.split(",(?=http)", entry.key))))
 
 
 def index_text(lengths: Iterable[int]) -> bytes:

@@ -1,5 +1,6 @@
 """Cuts the blocks that say where a photo was taken out of a JPEG or a PNG, with no recoding."""
 
+import itertools
 import re
 import struct
 from collections.abc import Iterator
@@ -7,8 +8,12 @@ from collections.abc import Iterator
 from beam_tfrec.images.headers import exif_tags
 
 _GPS_TAG = 0x8825
-_IN_XMP = re.compile(rb"(?i)GPS(?:Lat|Long|Coord)|:(?:Lat|Longt?)itude")
-_EXIF, _OTHER_PICTURES, _PHOTOSHOP, _START_OF_SCAN = 0xE1, 0xE2, 0xED, 0xDA
+# As XMP, a drone's XMP and MP4 spell it.
+_MARKS = (b"GPSLat", b"GPSCoord", b"GpsLat", b":Latitude", b"\xa9xyz", b"location.ISO6709")
+_OTHER_PICTURES, _START_OF_SCAN = 0xE2, 0xDA
+# EXIF and XMP, Photoshop's, and comments.
+_OF_METADATA = (0xE1, 0xED, 0xFE)
+_MOST_EXIF_BLOCKS = 8
 _TEXT_CHUNKS = (b"tEXt", b"zTXt", b"iTXt")
 # ImageMagick keeps a photo's EXIF in such a chunk, compressed and spelled in hexadecimal.
 _PACKED_PROFILE = re.compile(rb"Raw profile type (?:exif|APP1|xmp)|XML:com\.adobe\.xmp\0\x01")
@@ -21,15 +26,15 @@ def without_position(data: bytes, format: str) -> bytes:
 
 def _of_jpeg(data: bytes) -> bytes:
     segments = list(_segments(data))
-    doomed = [it for it in segments if it[0] in (_EXIF, _PHOTOSHOP) and _tells(data[it[1] : it[2]])]
-    if not doomed:
-        return data
+    doomed = [it for it in segments if it[0] in _OF_METADATA and _tells(data[it[1] : it[2]])]
     # Phones put a second picture or a film after the first one's end, with the position again.
+    end = data.find(b"\xff\xd9", segments[-1][2]) + 2
+    if not (doomed or (1 < end < len(data) and _tells(data[end:]))):
+        return data
     doomed += [
         it for it in segments if it[0] == _OTHER_PICTURES and data.startswith(b"MPF", it[1] + 4)
     ]
-    end = data.find(b"\xff\xd9", segments[-1][2])
-    return _cut(data if end < 0 else data[: end + 2], sorted(it[1:] for it in doomed))
+    return _cut(data[:end] if end > 1 else data, sorted(it[1:] for it in doomed))
 
 
 def _segments(data: bytes) -> Iterator[tuple[int, int, int]]:
@@ -58,12 +63,12 @@ def _of_png(data: bytes) -> bytes:
 
 def _tells(block: bytes) -> bool:
     """EXIF may lie at any depth in a block, as it does in Photoshop's."""
-    if found := re.search(rb"II\*\0|MM\0\*", block):
-        exif = block[found.start() :]
+    for found in itertools.islice(re.finditer(rb"II\*\0|MM\0\*", block), _MOST_EXIF_BLOCKS):
+        exif = block[found.start() : found.start() + (1 << 16)]
         # A camera with no fix writes only the first tag there, which is a version.
         if (place := exif_tags(exif).get(_GPS_TAG)) and exif_tags(exif, place).keys() - {0}:
             return True
-    return _IN_XMP.search(block) is not None
+    return any(it in block for it in _MARKS)
 
 
 def _cut(data: bytes, spans: list[tuple[int, int]]) -> bytes:

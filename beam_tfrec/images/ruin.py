@@ -30,6 +30,8 @@ def check(picture: Picture, options: PixelOptions) -> None:
 def _check_depth(colors: Array, white: int) -> None:
     """Cameras write 10, 12 or 14 bits into 16, and thermal ones a narrow band of them."""
     low, high = int(colors.min()), int(colors.max())
+    if high > white // _FEWEST_LEVELS and (usual := _without_hot_pixels(colors)) > 0:
+        high = usual if usual <= white // _FEWEST_LEVELS else high
     is_dark = 0 < high <= (white // 4 if white == 65535 else white // _FEWEST_LEVELS)
     is_flat = 0 < high - low <= white // _FEWEST_LEVELS
     if not (is_dark or is_flat):
@@ -40,10 +42,16 @@ def _check_depth(colors: Array, white: int) -> None:
     levels = [it * 256 // (white + 1) for it in (low, high)]
     raise Reject(
         "narrow_range",
-        f"its values lie from {low} to {high} of {white}, so in 8 bits they would be "
+        f"nearly all its values lie from {low} to {high} of {white}, which in 8 bits is "
         f"{levels[0]} to {levels[1]}. Store them as they are with --dtype keep, or spread them "
         "with --dicom-window CENTER,WIDTH (2048,4096 for 12 bits) or --dicom-window minmax.",
     )
+
+
+def _without_hot_pixels(colors: Array) -> int:
+    """The highest value but for one in a thousand, as a sensor's stuck pixels are."""
+    some = colors.ravel()[:: colors.size // 50_000 | 1]
+    return int(np.quantile(some, 0.999, method="lower"))
 
 
 def _check_ground(colors: Array, is_opaque: Array, white: int) -> None:

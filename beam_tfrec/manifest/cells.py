@@ -104,7 +104,14 @@ def as_label(text: str, label_type: str, delimiter: str) -> Label:
     spelled = with_decimal_point(text, delimiter)
     if label_type != "float" and (whole := as_whole(spelled)) is not None:
         return whole
-    return float(spelled) if is_number(spelled) and math.isfinite(float(spelled)) else normal(text)
+    if not (is_number(spelled) and math.isfinite(number := float(spelled))):
+        return normal(text)
+    if label_type == "auto" and 2**24 < abs(number) < 2**53:
+        raise ValueError(
+            f"the label {quoted(text)} has more digits than float32 holds. Give --label-type float "
+            "to round it, or store it with --keep-columns"
+        )
+    return number
 
 
 def as_class_name(text: str, label_type: str) -> Label:

@@ -22,6 +22,10 @@ BLOCK_BYTES = 1 << 19
 _ENCODINGS = ("utf_32", "utf_16", "utf_8", "cp1252", "utf_16_le", "utf_16_be")
 # The longest start of a block that does not end inside a character, in any of them.
 _WHOLE_CHARACTERS = re.compile(rb"(?:....)*...[\0-\x7f]", re.DOTALL)
+_ADVICE = (
+    "Name the file's encoding with --manifest-encoding (such as shift_jis, gbk or cp1251), or "
+    "save it as UTF-8. For fixed-length records give --binary-record."
+)
 _GAP = re.compile(r"([\r\n]{500,}+)")
 
 
@@ -54,7 +58,14 @@ def lines_of(text: str) -> list[str]:
 class Text:
     """Decodes a stream. While it is plain ASCII, the encoding need not be known."""
 
-    def __init__(self, manifest: Manifest, stream: io.BufferedIOBase, encoding: str | None) -> None:
+    def __init__(
+        self,
+        manifest: Manifest,
+        stream: io.BufferedIOBase,
+        encoding: str | None,
+        advice: str = _ADVICE,
+    ) -> None:
+        self._advice = advice
         self._manifest = manifest
         self._stream = stream
         self.encoding = encoding
@@ -90,9 +101,7 @@ class Text:
     def _not_text(self, before: str) -> UsageError:
         return self._manifest.error(
             self._line + count_lines(before),
-            f"this is not {self.encoding} text. Name the file's encoding with --manifest-encoding "
-            "(such as shift_jis, gbk or cp1251), or save it as UTF-8. For fixed-length records "
-            "give --binary-record.",
+            f"this is not {self.encoding} text. {self._advice}",
         )
 
 

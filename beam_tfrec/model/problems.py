@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from beam_tfrec.model.secrets import without_secrets
+
 MISSING = "missing"
 SKIPPED = "skipped"
 """The reason of a row that a --transform left out on purpose. It counts as no reject."""
@@ -61,6 +63,10 @@ class Finding:
     count: int = 1
     examples: list[str] = field(default_factory=list)
     """A few keys or names."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "message", without_secrets(self.message))
+        object.__setattr__(self, "examples", list(map(without_secrets, self.examples)))
 
 
 def merge_findings(findings: Iterable[Finding]) -> list[Finding]:

@@ -91,7 +91,8 @@ class Row(Struct, gc=False):
         """From any link that is a key or a value. Its files' Refs have put theirs aside."""
         if "://" in self.key:
             self.key = without_secrets(self.key)
-        if self.group or self.split_by:
+        if self.group or self.split_by or self.partition:
+            self.partition = self.partition and without_secrets(self.partition)
             self.group = self.group and without_secrets(self.group)
             self.split_by = self.split_by and without_secrets(self.split_by)
         if self.meta:

@@ -3,44 +3,50 @@
 import re
 
 _USER = re.compile(r"(https?://)[^/?#\s]*@", re.IGNORECASE)
-_QUERY = re.compile(r"""\?([^\s#"'<>?]+)""")
-_SIGNATURE = re.compile(r"(?:^|[?&])(?:[\w-]*signature|sig|hmac|hm|oh)=", re.IGNORECASE)
+_PARAMETER = re.compile(r"""(\?|&(?:amp;)?)([\w-]+=[^&\s#"'<>]*)""")
+_SIGNATURE = re.compile(r"[?&;](?:[\w-]*signature|sig|hmac|hm|oh)=", re.IGNORECASE)
 _SECRET = re.compile(
-    r"(?:[\w-]*(?:signature|token|secret|password|credential|api[_-]?key|access_?(?:key_?)?id)"
-    r"|x-(?:amz|goog|oss)-[\w-]+|sig|hmac|hdnts|jwt|auth|authorization|passwd|pwd|__token__)="
-    r"|key=AIza",
+    r"(?:[\w-]*(?:signature|token|secret|password|credential|auth|access_?(?:key_?)?id)"
+    r"|[\w-]*(?:api|auth|access|secret|private)[_-]?key|x-(?:amz|goog|oss)-[\w-]+"
+    r"|sig|hmac|hdnts|jwt|authorization|passwd|pwd|__token__)=|key=AIza",
     re.IGNORECASE,
 )
+_EXPIRY = re.compile(r"exp(?:ires?|iry|iration)?(?:_?at)?=", re.IGNORECASE)
 # They change with each signing, by Amazon, Google, Azure, Tencent, Discord or Meta. In a link
 # that has no signature, they could say which image is meant.
 _PART_OF_A_SIGNATURE = re.compile(
-    r"(?:expires?|exp|policy|key-pair-id|keyname|q-[\w-]+|ex|is|hm|oh|oe|_nc_\w+"
+    r"(?:policy|key-pair-id|keyname|q-[\w-]+|ex|is|hm|oh|oe|_nc_\w+"
     r"|s[veptris]|s[ip]p|spr|srt|sdd|ses|sk[otesv](?:id)?|s[au]oid|scid)=",
     re.IGNORECASE,
 )
+_LOST_START = re.compile(r"\0(&(?:amp;)?)?")
 
 
 def without_secrets(text: str) -> str:
     """The same for a link however it was signed. `text` may be a message with links in it."""
     if "://" not in text or not ("?" in text or "@" in text) or "http" not in text.lower():
         return text
-    return _QUERY.sub(_public_query, _USER.sub(r"\1", text))
+    text = _USER.sub(r"\1", text)
+    is_signed = _SIGNATURE.search(text)
+    if not (is_signed or _secrets_in(text)):
+        return text
+    doomed = [_SECRET, _EXPIRY, *([_PART_OF_A_SIGNATURE] if is_signed else [])]
+
+    def public(found: re.Match[str]) -> str:
+        is_doomed = any(it.match(found[2]) for it in doomed)
+        return "\0" * (found[1] == "?") if is_doomed else found[0]
+
+    # Where the first parameter went, the next one that stays takes its question mark.
+    return _LOST_START.sub(lambda it: "?" * bool(it[1]), _PARAMETER.sub(public, text))
 
 
-def _public_query(found: re.Match[str]) -> str:
-    has_signature = _SIGNATURE.search(found[1])
-    kept = [
-        it
-        for it in found[1].split("&")
-        if not (_SECRET.match(it) or (has_signature and _PART_OF_A_SIGNATURE.match(it)))
-    ]
-    return "?" + "&".join(kept) if kept else ""
+def _secrets_in(text: str) -> list[str]:
+    return [it for _, it in _PARAMETER.findall(text) if _SECRET.match(it)]
 
 
 def token_of(link: str) -> str:
     """Secrets that may also say which image is meant, as a signature or a password cannot."""
-    query = link.partition("?")[2]
-    return "" if _SIGNATURE.search(query) else "&".join(filter(_SECRET.match, query.split("&")))
+    return "" if _SIGNATURE.search(link) else "&".join(_secrets_in(link))
 
 
 def scrubbed(value: object) -> object:

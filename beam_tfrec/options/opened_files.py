@@ -8,6 +8,8 @@ import ast
 import functools
 import importlib.util
 import os
+import pathlib
+import re
 import sys
 import sysconfig
 import threading
@@ -24,9 +26,16 @@ OpenedFile = tuple[str, str]
 _INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 _NOT_DATA = (*_INSTALLED, os.path.dirname(os.path.dirname(__file__)), "/proc/", "/sys/", "/dev/")
 _MARKS_OF_A_MODEL = ("saved_model.pb", "config.json")
+_EVENTS = {"open", "os.listdir", "os.scandir", "sqlite3.connect"}
+_NAMES = (str, bytes, os.PathLike)
+_OURS = ("beam_tfrec.", "apache_beam.")
+_WRITES = os.O_WRONLY | os.O_TRUNC | os.O_APPEND | os.O_EXCL
+_ASKS_IF_IT_EXISTS = re.compile(r"\b(?:exists|isfile|is_file)\(")
+_FILE_NAME = re.compile(r"/\w[\w-]*\.[A-Za-z]\w{0,11}$")
 _BLOCK_BYTES = 1 << 20
 
-_watching = threading.local()
+# By thread: the paths that it has opened while it is watched.
+_watched: dict[int, dict[str, bool]] = {}
 
 
 def is_installed(file: str) -> bool:
@@ -35,14 +44,12 @@ def is_installed(file: str) -> bool:
 
 @contextmanager
 def watch() -> Iterator[dict[str, bool]]:
-    """Gathers the paths that this thread opens, each with whether it was opened for writing."""
+    """Gathers the paths that are opened or listed, each with whether it is being written."""
     _install_hook()
-    paths: dict[str, bool] = {}
-    _watching.paths = paths
     try:
-        yield paths
+        yield _watched.setdefault(threading.get_ident(), {})
     finally:
-        _watching.paths = None
+        _watched.pop(threading.get_ident(), None)
 
 
 @functools.cache
@@ -51,30 +58,53 @@ def _install_hook() -> None:
 
 
 def _note_open(event: str, arguments: tuple[object, ...]) -> None:
-    if event != "open" or (paths := getattr(_watching, "paths", None)) is None:
+    if not _watched or event not in _EVENTS or not isinstance(name := arguments[0], _NAMES):
         return
-    name, _, flags = arguments
-    if isinstance(name, str | bytes | os.PathLike) and isinstance(flags, int):
-        path = os.path.abspath(os.fsdecode(name))
-        if path.endswith(".pyc") and "__pycache__" in path:
-            path = importlib.util.source_from_cache(path)
-        if not path.startswith(_NOT_DATA):
-            paths[path] = paths.get(path, False) or bool(flags & (os.O_WRONLY | os.O_RDWR))
+    caller, own = (
+        sys._getframe(1).f_globals.get("__name__", ""),
+        _watched.get(threading.get_ident()),
+    )
+    # Imports list the folders of modules. Our own threads read ahead; any other may be the user's.
+    if (event != "open" and "importlib" in caller) or (own is None and caller.startswith(_OURS)):
+        return
+    path = os.path.abspath(os.fsdecode(name))
+    if path.endswith(".pyc") and "__pycache__" in path:
+        path = importlib.util.source_from_cache(path)
+    flags = arguments[2] if event == "open" else 0
+    is_written = isinstance(flags, int) and bool(flags & _WRITES)
+    for paths in (
+        () if path.startswith(_NOT_DATA) else [*_watched.values()] if own is None else [own]
+    ):
+        paths[path] = paths.get(path, False) or is_written
 
 
-def named_in(source: str, file: str) -> Iterator[str]:
-    """The files, and the folders of models, that a module's strings name."""
+def named_in(source: str, file: str, values: Iterable[object]) -> Iterator[str]:
+    """The files, and the folders of models, that a module's strings and global `values` name.
+
+    A name is sought in the working folder, the module's, and the folders that other names are.
+    """
     constants = (it.value for it in ast.walk(ast.parse(source)) if isinstance(it, ast.Constant))
-    for text in {it for it in constants if isinstance(it, str) and it.strip("./")}:
-        for folder in (os.getcwd(), os.path.dirname(file)):
-            path = os.path.abspath(os.path.join(folder, os.path.expanduser(text)))
-            if os.path.isfile(path) and not path.startswith(_NOT_DATA):
-                yield path
-            elif any(os.path.isfile(os.path.join(path, it)) for it in _MARKS_OF_A_MODEL):
-                yield from storage.walk(path)
+    texts = (os.fspath(it) for it in (*constants, *values) if isinstance(it, str | pathlib.Path))
+    names = {os.path.expanduser(it) for it in texts if it.strip("./") and "\0" not in it}
+
+    def within(folders: Iterable[str]) -> set[str]:
+        found = {os.path.abspath(os.path.join(it, name)) for it in folders for name in names}
+        return {path for path in found if not path.startswith(_NOT_DATA)}
+
+    folders = {os.getcwd(), os.path.dirname(file)}
+    folders |= set(filter(os.path.isdir, within(folders)))
+    may_be_absent = _ASKS_IF_IT_EXISTS.search(source)
+    for path in within(folders):
+        is_awaited = may_be_absent and _FILE_NAME.search(path) and not os.path.isdir(path)
+        if os.path.isfile(path) or (is_awaited and os.path.isdir(os.path.dirname(path))):
+            yield path
+        elif any(os.path.isfile(os.path.join(path, it)) for it in _MARKS_OF_A_MODEL):
+            yield from storage.walk(path)
 
 
 def as_it_is(path: str) -> OpenedFile:
+    if os.path.isdir(path):
+        return path, xxh3_64(ascii(sorted(os.listdir(path))).encode()).hexdigest()
     found = storage.stat(path)
     return path, _digest(path, found.stamp) if found else ""
 

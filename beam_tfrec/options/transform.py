@@ -10,7 +10,7 @@ import types
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import cast
+from typing import Any, cast
 
 from beam_tfrec.model.plain import Plain
 from beam_tfrec.options import opened_files
@@ -101,25 +101,29 @@ def _load(name: str, source: str, file: str) -> LoadedFunction:
     loaded = _loaded.get((name, source, file))
     if not (loaded and opened_files.are_unchanged(loaded.opened.items())):
         with opened_files.watch() as paths:
-            loaded = LoadedFunction(_execute(name, source, file))
+            module = _execute(name, source, file)
+        loaded = LoadedFunction(
+            functools.reduce(getattr, name.rpartition(":")[2].split("."), cast(Any, module))
+        )
+        values = [it for key, it in vars(module).items() if not key.startswith("__")]
         own = _own_files(source, _package_of(name.rpartition(":")[0], file), {file})
-        for module in own:
-            text = source if module == file else _read(module)
-            loaded.note(dict.fromkeys(sorted(opened_files.named_in(text, module)), False))
+        for path in sorted(own):
+            named = opened_files.named_in(source if path == file else _read(path), path, values)
+            loaded.note(dict.fromkeys(sorted(named), False))
         # The modules themselves count in the digest, wherever they lie.
         loaded.note({path: it for path, it in paths.items() if path not in own})
         _loaded[name, source, file] = loaded
     return loaded
 
 
-def _execute(name: str, source: str, file: str) -> Function:
-    module_name, _, attribute = name.rpartition(":")
+def _execute(name: str, source: str, file: str) -> types.ModuleType:
+    module_name = name.rpartition(":")[0]
     module = types.ModuleType(f"_transform_{hashlib.sha256(source.encode()).hexdigest()[:12]}")
     module.__file__ = file
     module.__package__ = _package_of(module_name, file)
     sys.modules[module.__name__] = module
     exec(compile(source, file, "exec"), module.__dict__)
-    return cast(Function, functools.reduce(getattr, attribute.split("."), module))
+    return module
 
 
 def _package_of(module: str, file: str) -> str:

@@ -238,3 +238,10 @@ def test_what_a_step_adds_reaches_loose_examples(photos, tmp_path):
     files = sorted((tmp_path / "loose").glob("part*"))
     found = [example.parse(it) for file in files for it in payloads(str(file))]
     assert [it["meta/score"] for it in found] == [[0.5]] * 12
+
+
+def test_a_label_that_float32_would_round_must_be_asked_for(tmp_path):
+    path = put(tmp_path / "m.csv", "path,label\na.jpg,1700000042.5")
+    with pytest.raises(UsageError, match="more digits than float32"):
+        read(path)
+    assert labels_in(path, label_type="float") == {1700000042.5}

@@ -48,6 +48,13 @@ def test_a_few_bits_of_sixteen_are_not_stored_nearly_blank(write, values):
     assert np.abs(loaded(data, dicom_window="minmax") - spread).max() <= 0.5
 
 
+def test_a_stuck_pixel_does_not_hide_twelve_bits():
+    values = noise(0, 64, 64, 1, np.uint16) >> 4
+    values[3, 3] = 65535
+    with pytest.raises(Reject, match="--dtype keep"):
+        loaded(imagecodecs.png_encode(values))
+
+
 def test_a_window_for_twelve_bits():
     data = imagecodecs.png_encode(DEEP >> 4)
     assert np.abs(loaded(data, dicom_window="2048,4096") - (DEEP >> 4) / 4095 * 255).max() <= 0.5
@@ -82,7 +89,16 @@ def test_a_cut_out_loses_only_its_alpha():
 PAGES = noise(0, 8, 10, 7).transpose(2, 0, 1).copy()
 
 
-@pytest.mark.parametrize("data", [tiff(*PAGES), dicom(PAGES, "MONOCHROME2")], ids=["tiff", "dicom"])
+def imagej(pages):
+    tifffile.imwrite(buffer := io.BytesIO(), pages, imagej=True, truncate=True)
+    return buffer.getvalue()
+
+
+@pytest.mark.parametrize(
+    "data",
+    [tiff(*PAGES), imagej(PAGES), dicom(PAGES, "MONOCHROME2")],
+    ids=["tiff", "imagej", "dicom"],
+)
 def test_several_pages_need_an_option(data):
     with pytest.raises(Reject, match=r"7 pages.*--pages first"):
         loaded(data)
@@ -122,6 +138,9 @@ WITH_A_POSITION = {
     "exif": encoded(noise(0), "JPEG", exif=exif(gps=True)),
     "xmp": encoded(noise(0), "JPEG", xmp=b'<x exif:GPSLatitude="47,22N"/>'),
     "a film after its end": encoded(noise(0), "JPEG", exif=exif(gps=True)) + b"moov +47.3+8.5/",
+    "only in a film": encoded(noise(0), "JPEG") + b"moov\xa9xyz+47.3+8.5/",
+    "only in a second picture": encoded(noise(0), "JPEG")
+    + encoded(noise(1), "JPEG", exif=exif(gps=True)),
     "png": encoded(noise(0), exif=exif(gps=True)),
     "a profile": PLAIN_PNG[:33]
     + chunk(b"zTXt", b"Raw profile type exif\0\0" + zlib.compress(b"47"))

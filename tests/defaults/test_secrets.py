@@ -22,6 +22,9 @@ from tests.support.pipelines import pipeline
 from tests.support.web import web_site
 
 SIGNED = {
+    "https://h/a.png?token=1&expires=2&w=3": "https://h/a.png?w=3",
+    "https://h/a.png?as=UTF-8''a b.png&amp;X-Amz-Signature=1": "https://h/a.png?as=UTF-8''a b.png",
+    "https://h/a.png?auth_key=1&tempauth=2": "https://h/a.png",
     "https://bob:p@ss@h/a.png": "https://h/a.png",
     "https://h/a.png?X-Amz-Date=1&X-Amz-Signature=2&versionId=3": "https://h/a.png?versionId=3",
     "https://h/a.png?AWSAccessKeyId=1&Expires=2&Signature=3": "https://h/a.png",
@@ -124,4 +127,15 @@ def test_a_pipeline_downloads_signed_links_and_stores_no_secret(tmp_path, out):
         decoded, _ = rows | DecodeImages(rejects=True)
         decoded | WriteDataset(out)
     assert len(records(out)) == 12 and digests(out)
+    assert_no_secret(out)
+
+
+def test_a_join_goes_by_links_without_their_secrets(tmp_path, out):
+    with web_site() as site:
+        site.pages = {"/0.png?sig=SEKRET": encoded(noise(0))}
+        manifest = write_csv(tmp_path / "m.csv", [{"url": f"{site.url}/0.png?sig=SEKRET"}])
+        rows = [{"url": f"{site.url}/{i}.png?sig=SEKRET2", "label": "a"} for i in range(2)]
+        options = {"join": write_csv(tmp_path / "j.csv", rows), "join_on": "url"}
+        report = build(manifest, out, allow_private_urls=True, partition_by="url", **options)
+    assert (report.classes, report.findings[0].examples) == ({"a": 1}, [f"{site.url}/1.png"])
     assert_no_secret(out)

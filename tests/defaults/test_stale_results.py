@@ -87,6 +87,9 @@ def f(row):
 
 
 OPENERS = {
+    "for writing too": "def gain(): return np.memmap(os.environ['GAIN'], 'u1')[-1]",
+    "in a thread": "def gain(): return Pool(1).submit(np.load, os.environ['GAIN']).result()",
+    "in C, by a global": "AT = os.environ['GAIN']\ndef gain(): return pa.memory_map(AT).read()[-1]",
     "as it is imported": "GAIN = np.load(os.environ['GAIN'])\ndef gain(): return GAIN",
     "at its first call": "@functools.cache\ndef gain(): return np.load(os.environ['GAIN'])",
     "in C": "def gain(): return pa.memory_map(os.path.join(HERE, 'gain.npy')).read()[-1]",
@@ -98,6 +101,7 @@ def test_a_file_that_a_transform_opens_counts_as_its_source(
     photos, out, tmp_path, monkeypatch, opener
 ):
     source = f"""import functools, os, numpy as np, pyarrow as pa
+from concurrent.futures import ThreadPoolExecutor as Pool
 HERE = os.path.dirname(__file__)
 {OPENERS[opener]}
 def f(row):
@@ -120,3 +124,15 @@ def test_a_file_named_like_the_row_counts_for_that_row_alone(photos, out, tmp_pa
     put(photos.folder / "images/003.png.note", "new")
     assert build(photos.manifest, out, **options).decoded == 1
     assert records(out)["images/003.png"]["meta/note"] == "new"
+
+
+@pytest.mark.parametrize("test", ["os.path.exists(os.path.join(AT, 'b.txt'))", "os.listdir(AT)"])
+def test_a_file_that_a_transform_looked_for_appears(photos, out, tmp_path, test):
+    (folder := tmp_path / "tables").mkdir()
+    source = f"import os\nAT = '{folder}'\ndef f(row): return row | {{'has': bool({test})}}"
+    options = {"transform": f"{put(tmp_path / 'looks.py', source)}:f"}
+    build(photos.manifest, out, **options)
+    assert build(photos.manifest, out, **options).decoded == 0
+    put(folder / "b.txt", "")
+    build(photos.manifest, out, **options)
+    assert {it["meta/has"] for it in records(out).values()} == {1}

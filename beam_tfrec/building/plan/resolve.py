@@ -90,10 +90,11 @@ class Resolver:
     def _draw(self, key: str, row: Row) -> str:
         drawn = self._choose_split(row.split_draw)
         kept = None if row.is_known_by_place else self._kept.get(key)
-        if kept and kept != drawn and row.split_by:
+        # A link that is a group may have been drawn with its signature. Leaks are checked later.
+        if kept and kept != drawn and row.split_by and "://" not in row.split_by:
             moved = f"{row.place}: from {kept} to {drawn}, where {quoted(row.split_by)} is."
             self.stats.merge(BucketStats(moved_rows=[moved]))
-        return drawn if row.split_by else kept or drawn
+        return kept or drawn
 
     def _sample_keys(self, by_key: dict[str, list[Row]], published: set[str]) -> None:
         """Of the new keys, only those matter whose split will be drawn from them."""

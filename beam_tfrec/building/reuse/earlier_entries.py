@@ -1,7 +1,6 @@
 """Earlier outcomes for a row's key, and reading their records back."""
 
 import io
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -14,7 +13,7 @@ from beam_tfrec.building.plan.leaks import Membership
 from beam_tfrec.building.reuse.shard_files import ShardFiles
 from beam_tfrec.dataset import provenance
 from beam_tfrec.dataset.order import bucket_of, order_hash
-from beam_tfrec.dataset.table import Entry, read_table
+from beam_tfrec.dataset.table import Entry, read_table, with_public_key
 from beam_tfrec.errors import DataError
 from beam_tfrec.model.problems import TRANSFORM
 from beam_tfrec.model.secrets import without_secrets
@@ -49,7 +48,7 @@ def entries_of(files: ShardFiles) -> list[Entry]:
     """If a published shard has lost its table, its records still tell the keys in its split."""
     try:
         entries = list(read_table(files.table, files.table_digest, with_sources=False))
-        return [_with_public_key(it) if it.revision < 2 else it for it in entries]
+        return list(map(with_public_key, entries))
     except DataError:
         copies, entries = Counter[str](), []
     with suppress(DataError, FileNotFoundError):
@@ -58,12 +57,6 @@ def entries_of(files: ShardFiles) -> list[Entry]:
             entries.append(Entry(key, copies[key], _MATCHES_NOTHING, 0))
             copies[key] += 1
     return entries
-
-
-def _with_public_key(entry: Entry) -> Entry:
-    """The first rules left secrets in keys. Its row, which has none, must keep its split."""
-    key = ",".join(map(without_secrets, re.split(r",(?=https?://)", entry.key)))
-    return entry if key == entry.key else entry._replace(key=key)
 
 
 def _key_of(payload: bytes) -> str | None:

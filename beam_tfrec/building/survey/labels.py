@@ -199,7 +199,7 @@ def read_classes(path: str) -> list[str]:
         raise UsageError(f"--classes: there is no file {path}.")
     file = Manifest(path, 0, None, "", True)
     with open_bytes(file) as stream:
-        text = "".join(Text(file, stream, None).pieces())
+        text = "".join(Text(file, stream, None, "Save it as UTF-8.").pieces())
     classes: dict[str, int] = {}
     for line, name in enumerate(map(str.strip, lines_of(text.rstrip())), 1):
         if not name:

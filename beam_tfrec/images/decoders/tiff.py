@@ -43,9 +43,32 @@ def decode(data: bytes, request: Request) -> Picture:
             return _stacked(picture, pages, len(data), request)
         if pages and not request.pages:
             raise several_pages(1 + len(pages))
+        if not others and (count := _pages_with_no_directory(file)) > 1:
+            if request.pages != "first":
+                return _stack_of(file, count, request)
+            picture.notes += ("first_frame",)
         if others:
             picture.notes += ("first_frame",)
         return picture
+
+
+def _pages_with_no_directory(file: "TiffFile") -> int:
+    """ImageJ writes a large stack as one page, and the pixels of the others after it."""
+    if not (file.is_imagej or file.is_shaped):
+        return 1
+    return int(file.series[0].size // file.pages.first.size)
+
+
+def _stack_of(file: "TiffFile", count: int, request: Request) -> Picture:
+    if not request.pages:
+        raise several_pages(count)
+    first = file.pages.first
+    size = first.imagelength, first.imagewidth
+    check_size(*size, request.max_pixels, count * first.samplesperpixel * first.dtype.itemsize)
+    pages = file.series[0].asarray(maxworkers=1).reshape(count, *first.shape)
+    if "S" in first.axes:
+        pages = np.moveaxis(pages, 1 + first.axes.index("S"), -1)
+    return Picture(np.dstack(list(pages)), is_bands=True)
 
 
 def _area(page: "TiffPage") -> int:

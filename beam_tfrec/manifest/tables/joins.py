@@ -85,10 +85,8 @@ def keyed(
         manifest, columns = _context(contexts, row.origin)
         cell = row.cells[columns.single["key"] if number is None else columns.joins[number].key]
         try:
-            yield (
-                key_of(cell, manifest) if isinstance(cell, ExactPath) else normal(id_text(cell)),
-                row,
-            )
+            key = key_of(cell, manifest) if isinstance(cell, ExactPath) else normal(id_text(cell))
+            yield without_secrets(key), row
         except ValueError as error:
             raise manifest.error(row.origin.line, f"--join-on: {error}.") from None
 
