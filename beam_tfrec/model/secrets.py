@@ -3,7 +3,7 @@
 import re
 
 _USER = re.compile(r"(https?://)[^/?#\s]*@", re.IGNORECASE)
-_PARAMETER = re.compile(r"""(\?|&(?:amp;)?)([\w-]+=[^&\s#"'<>]*)""")
+_PARAMETER = re.compile(r"""(\?|&(?:amp;)?)([\w-]+=[^&?\s#"'<>]*)""")
 _SIGNATURE = re.compile(r"[?&;](?:[\w-]*signature|sig|hmac|hm|oh)=", re.IGNORECASE)
 _SECRET = re.compile(
     r"(?:[\w-]*(?:signature|token|secret|password|credential|auth|access_?(?:key_?)?id)"

@@ -22,6 +22,7 @@ from beam_tfrec.manifest.tables.join_columns import stem_of
 from beam_tfrec.manifest.tables.rows import RowMaker
 from beam_tfrec.model import Finding, Origin, Rejection
 from beam_tfrec.model.problems import FINDING_EXAMPLES
+from beam_tfrec.model.secrets import without_secrets
 from beam_tfrec.options import Options
 from beam_tfrec.options.tables import JoinOn
 from beam_tfrec.storage import paths
