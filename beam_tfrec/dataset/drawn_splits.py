@@ -13,6 +13,7 @@ from isal import igzip, isal_zlib
 
 from beam_tfrec import storage
 from beam_tfrec.dataset import layout
+from beam_tfrec.dataset.lock import Lock
 from beam_tfrec.errors import DataError
 from beam_tfrec.storage import paths
 
@@ -26,10 +27,12 @@ class Drawn(NamedTuple):
     split: str
 
 
-def save(root: str, run: str, name: str, drawn: Collection[Drawn]) -> None:
-    if drawn:
+def save(lock: Lock | None, name: str, drawn: Collection[Drawn]) -> None:
+    """A dry run has no lock, and saves nothing."""
+    if lock and drawn:
+        lock.confirm()
         data = igzip.compress(json.dumps(list(drawn)).encode(), 1, mtime=0)
-        storage.write(paths.join(root, layout.SPLITS, run, f"{name}.json.gz"), data)
+        storage.write(paths.join(lock.root, layout.SPLITS, lock.run, f"{name}.json.gz"), data)
 
 
 def load(root: str, file: str) -> list[Drawn]:

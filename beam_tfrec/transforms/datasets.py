@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import apache_beam as beam
+import numpy as np
 
 from beam_tfrec.building.spec import BuildSpec
 from beam_tfrec.dataset import layout
@@ -120,7 +121,11 @@ def _list_shards(path: str, split: str | None, _: bytes) -> Emitted:
 def _read_shard(shard: _ShardToRead) -> Emitted:
     reader = RecordReader(shard.schema)
     for payload in shard_payloads(shard.path, shard.records):
-        row = reader.decode(payload) | {"split": shard.split}
+        decoded = reader.decode(payload) | {"split": shard.split}
+        # Beam refuses NumPy's numbers as keys.
+        row = {
+            name: it.item() if isinstance(it, np.generic) else it for name, it in decoded.items()
+        }
         features = example.parse(payload) if "boxes" in row else {}
         if any(crowds := features.get(boxes.CROWDS, ())):
             row["box_crowds"] = list(crowds)
@@ -131,6 +136,8 @@ def _read_shard(shard: _ShardToRead) -> Emitted:
 
 class ReadDataset(beam.PTransform):
     """The records of a dataset, or of one split, as `open_dataset` gives them, plus `split`.
+
+    Single numbers, such as a label, are Python's own, so they can be Beam's keys.
 
     A record that has a crowd among its objects also has `box_crowds`, a 0 or 1 for each.
     One whose objects have areas of their own has `box_fills`: each as a share of its box, or 0.

@@ -90,6 +90,7 @@ class _Decode(StorageDoFn):
             return
         row.split = split if setup.options.order.splits else row.split
         settled: Plain = {"vocabulary": setup.vocabulary, "meta_columns": setup.schema.meta}
+        settled["source_key"] = row.record_key
         settled |= {"box_classes": setup.categories} if row.inputs.annotations else {}
         yield given | plain_row(row) | settled | user_code.writable(record.values)
 

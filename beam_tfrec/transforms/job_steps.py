@@ -135,8 +135,7 @@ def resolve_bucket(spec: BuildSpec, group: Group[int, Arrival], state: BuildStat
         unpacked(it.previous for it in arrivals if it.previous),
         unpacked(it.drawn for it in arrivals if it.drawn),
     )
-    if state.lock:
-        drawn_splits.save(spec.root, state.lock.run, f"keys-{bucket}", resolver.remembered)
+    drawn_splits.save(state.lock, f"keys-{bucket}", resolver.remembered)
     resolver.check_taken(records, unpacked(it.taken for it in arrivals if it.taken))
     downloads.download_for(records, bucket, spec, state)
     if spec.options.order.stratify:
@@ -164,10 +163,7 @@ def assign_splits(
     state.keep_lock()
     bucket, members = group[0], list(unpacked(group[1]))
     Stratifier(spec.options, state.vocabulary).assign(members, quotas[bucket])
-    if state.lock:
-        drawn_splits.save(
-            spec.root, state.lock.run, f"dealt-{bucket}", stratify.remembered(members)
-        )
+    drawn_splits.save(state.lock, f"dealt-{bucket}", stratify.remembered(members))
     records = stratify.records_among(members)
     yield from buckets.scatter_by_order(records, state.buckets)
     owned = (

@@ -38,7 +38,7 @@ _OURS = {
     *field_names(),
     *SHOWN_BY_ROWS.values(),
     *("key", "path", "split", "manifest", "line", "position", "view_paths", "problem", "packed"),
-    *("annotations", "record", "box_crowds", "box_fills"),
+    *("annotations", "record", "box_crowds", "box_fills", "source_key"),
 }
 
 
@@ -81,6 +81,9 @@ class RowConverter:
             partition=_text(plain.get("partition")) if self._options.order.partition_by else None,
             rejection=Rejection(*plain["problem"]) if plain.get("problem") else None,
         )
+        if (source_key := plain.get("source_key", row.record_key)) != row.record_key:
+            # A user's step has made it from a decoded row, perhaps as one of many crops.
+            row.split_by = row.split_by or str(source_key)
         if isinstance(plain.get("packed"), PackedInputs):
             plain["packed"].restore(row.inputs)
         try:

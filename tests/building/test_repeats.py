@@ -1,6 +1,7 @@
 """A runner may run any step twice: late, beside its twin, or after the job has ended."""
 
 import copy
+import functools
 import random
 from contextlib import suppress
 
@@ -10,20 +11,27 @@ from beam_tfrec import DataError, RunError, open_dataset, storage, versions
 from beam_tfrec.building import state
 from beam_tfrec.building.plan import shard_plan
 from beam_tfrec.building.publish import commit, decision
-from beam_tfrec.building.write import shard
+from beam_tfrec.building.write import downloads, shard
+from beam_tfrec.dataset import drawn_splits
 from beam_tfrec.dataset.lock import is_held
 from beam_tfrec.storage import files
 from beam_tfrec.transforms import job_steps
 from tests.support.data import Photos, build, validate
+from tests.support.web import web_site
 
+# All that write. The other steps only compute, so a repeat of one changes nothing.
 STEPS = [
     (state, "open_build"),
+    (downloads, "download_for"),
+    (drawn_splits, "save"),
     (shard_plan, "make_plan"),
     (shard, "build_shard"),
     (decision, "decide"),
     (job_steps, "place_and_check"),
     (commit, "publish"),
 ]
+# These change what they are given.
+TAKE_COPIES = ("open_build", "download_for")
 CHANGES = ("create", "write", "delete")
 
 
@@ -31,7 +39,7 @@ class Repeater:
     """Before each step it runs every earlier one again, and at random writes, a twin too."""
 
     def __init__(self, monkeypatch, seed):
-        self.calls, self.repeats, self._is_repeating = [], 0, False
+        self.calls, self.repeated, self._is_repeating = [], set(), False
         self._random = random.Random(seed)
         for module, name in STEPS:
             monkeypatch.setattr(module, name, self._recording(getattr(module, name)))
@@ -43,7 +51,7 @@ class Repeater:
                 list(it) if hasattr(it, "__iter__") and "beam." in str(type(it)) else it
                 for it in given
             ]
-            kept = copy.deepcopy(given) if step.__name__ == "open_build" else given
+            kept = copy.deepcopy(given) if step.__name__ in TAKE_COPIES else given
             self.repeat(self.calls)
             self.calls.append((step, kept))
             outcome = step(*given)
@@ -65,11 +73,11 @@ class Repeater:
         if not self._is_repeating:
             self._is_repeating = True
             for step, given in calls:
-                self.repeats += 1
                 # An attempt that fails does no harm, since another has succeeded.
                 with suppress(RunError, DataError, FileNotFoundError):
-                    is_open = step.__name__ == "open_build"
-                    outcomes.append(step(*(copy.deepcopy(given) if is_open else given)))
+                    needs_copy = step.__name__ in TAKE_COPIES
+                    outcomes.append(step(*(copy.deepcopy(given) if needs_copy else given)))
+                    self.repeated.add(step.__name__)
             self._is_repeating = False
         return outcomes
 
@@ -78,12 +86,12 @@ def contents(out):
     return {path: storage.stat(path).size for path in storage.walk(str(out))}
 
 
-def nights(photos, out, repeater):
+def nights(photos, out, repeater, **options):
     for night, rows in enumerate((4, 4, 5), 1):
         photos.rows[rows:] = []
         while len(photos.rows) < rows:
             photos.add()
-        report = build(photos.manifest, out, num_shards=2)
+        report = build(photos.manifest, out, num_shards=2, **options)
         assert (report.status, report.records) == ("unchanged" if night == 2 else "published", rows)
         before = contents(out)
         repeater.repeat(repeater.calls)
@@ -98,7 +106,16 @@ def nights(photos, out, repeater):
 @pytest.mark.parametrize("seed", range(3))
 def test_every_step_may_be_repeated_at_every_later_point(tmp_path, out, monkeypatch, seed):
     nights(Photos(tmp_path, 4), out, repeater := Repeater(monkeypatch, seed))
-    assert repeater.repeats > 100
+    assert repeater.repeated == {name for _, name in STEPS}
+
+
+def test_the_same_with_downloads_and_dealt_splits(tmp_path, out, monkeypatch):
+    photos = Photos(tmp_path, 5)
+    with web_site() as site:
+        site.pages = {f"/{it['path']}": (tmp_path / it["path"]).read_bytes() for it in photos.rows}
+        photos.add = functools.partial(photos.rows.append, photos.rows.pop())
+        options = {"image_root": site.url, "allow_private_urls": True, "stratify": True}
+        nights(photos, out, Repeater(monkeypatch, 0), splits="train=1", **options)
 
 
 def test_the_same_in_a_bucket(tmp_path, s3, monkeypatch):

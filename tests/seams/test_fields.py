@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from beam_tfrec import read_records
 from beam_tfrec.dataset.metadata import open_version
@@ -35,6 +36,17 @@ def flat(value):
     return [it.decode() if isinstance(it, bytes) else it for it in np.ravel(value).tolist()]
 
 
+def assert_it_draws(name, field, record):
+    """Some fields make the picture, some mark it, and the others leave it alone."""
+    if name in ("image", "views") or (name == "array" and "image" not in record):
+        assert max(field.draw(record, None).size) == 160
+        return
+    blank = Image.new("RGB", (160, 160), "grey")
+    is_marked = field.draw(record, blank.copy()).tobytes() != blank.tobytes()
+    marks = {"mask": np.ptp(record.get("mask", 0)) > 0, "objects": len(record.get("boxes", ())) > 0}
+    assert is_marked == marks.get(name, False)
+
+
 @pytest.mark.parametrize(
     ("name", "kind"), [(name, kind) for name in FIELDS for kind in KINDS_WITH[name]]
 )
@@ -58,8 +70,8 @@ def test_the_contract_of_a_field(tf, dataset_of, name, kind):
         assert {key: flat(tensors[key]) for key in values} == {
             key: flat(it) for key, it in values.items()
         }
-        picture = field.draw(values, None)
-        assert picture is None or max(picture.size) == 160
+        assert values.keys() >= set(field.names[:1]) - {"meta", "mask"}
+        assert_it_draws(name, field, RecordReader(metadata.schema).decode(payload))
         for feature, spec in field.features().items():
             if not spec.is_list:
                 with pytest.raises(Malformed):

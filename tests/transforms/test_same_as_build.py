@@ -5,18 +5,20 @@ import json
 
 import apache_beam as beam
 import pytest
+from apache_beam.testing.util import assert_that, equal_to
 
 from beam_tfrec import open_dataset, read_records
 from beam_tfrec.records.example import parse
 from beam_tfrec.transforms import (
     BuildExamples,
     DecodeImages,
+    ReadDataset,
     ReadManifest,
     WriteDataset,
     WriteShards,
 )
 from tests.seams.test_manifest_formats import FORMAT_WRITERS, LAYOUT_WRITERS, OPTIONS, ROWS
-from tests.support.data import build, digests, encoded, noise, put, shards, validate
+from tests.support.data import build, digests, encoded, noise, put, records, shards, validate
 from tests.support.objects import coco_file
 from tests.support.pipelines import pipeline
 
@@ -77,3 +79,23 @@ def test_an_object_that_a_step_relabels_takes_its_new_name(tmp_path, out):
             [1],
             [b"kite"],
         )
+
+
+def crops(row):
+    return [row | {"key": f"{row['key']}#{i}", "image": row["image"][i : i + 4]} for i in range(4)]
+
+
+@pytest.mark.parametrize("stratify", [False, True])
+def test_the_crops_of_a_photo_share_its_split(photos, out, stratify):
+    with pipeline() as p:
+        rows = p | ReadManifest(photos.manifest) | DecodeImages() | beam.FlatMap(crops)
+        rows | WriteDataset(out, splits="train=0.5,test=0.5", stratify=stratify)
+    train, test = ({key[:-2] for key in records(out, it)} for it in ("train", "test"))
+    assert train and test and not train & test
+
+
+def test_a_label_from_a_dataset_can_be_a_key(photos, out):
+    build(photos.manifest, out)
+    with pipeline() as p:
+        pairs = p | ReadDataset(out) | beam.Map(lambda row: (row["label"], 1))
+        assert_that(pairs | beam.CombinePerKey(sum), equal_to([(0, 6), (1, 6)]))

@@ -91,7 +91,13 @@ class Resolver:
         drawn = self._choose_split(row.split_draw)
         kept = None if row.is_known_by_place else self._kept.get(key)
         # A link that is a group may have been drawn with its signature. Leaks are checked later.
-        if kept and kept != drawn and row.split_by and "://" not in row.split_by:
+        if (
+            kept
+            and kept != drawn
+            and self._order.split_by
+            and row.split_by
+            and "://" not in row.split_by
+        ):
             moved = f"{row.place}: from {kept} to {drawn}, where {quoted(row.split_by)} is."
             self.stats.merge(BucketStats(moved_rows=[moved]))
         return kept or drawn

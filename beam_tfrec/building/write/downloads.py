@@ -42,8 +42,9 @@ def download_for(
     if options.running.dry_run:
         return
     needy = [it for it in records if _is_needed(it, options)]
-    if not needy:
+    if not (needy and state.lock):
         return
+    state.lock.confirm()
     packs = _Packs(bucket, state.buckets, options)
     wanted = {it: None for record in needy for it in _addresses(record.row.inputs)}
     refs = {} if options.running.full else packs.earlier(wanted)
