@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import apache_beam as beam
+from apache_beam.typehints.decorators import IOTypeHints
 from msgspec.structs import replace
 
 from beam_tfrec.building.plan import object_rows, sets
@@ -125,6 +126,10 @@ class DecodeImages(beam.PTransform):
         self._emits_rejects = rejects
         self._keywords = options
         Options.parse(options)
+
+    def default_type_hints(self) -> IOTypeHints:
+        """Beam would take them from `expand`, and warn that it may give a pair."""
+        return IOTypeHints.empty()
 
     def expand(self, rows: Elements) -> Elements | tuple[Elements, Elements]:
         step, above = Steps(rows.pipeline), chain.Chain(chain.DECODER, self._keywords, rows)

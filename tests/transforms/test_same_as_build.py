@@ -86,12 +86,13 @@ def crops(row):
 
 
 @pytest.mark.parametrize("stratify", [False, True])
-def test_the_crops_of_a_photo_share_its_split(photos, out, stratify):
+def test_the_crops_of_a_photo_share_its_split(photos, out, stratify, caplog):
     with pipeline() as p:
         rows = p | ReadManifest(photos.manifest) | DecodeImages() | beam.FlatMap(crops)
         rows | WriteDataset(out, splits="train=0.5,test=0.5", stratify=stratify)
     train, test = ({key[:-2] for key in records(out, it)} for it in ("train", "test"))
     assert train and test and not train & test
+    assert "type hint" not in caplog.text
 
 
 def test_a_label_from_a_dataset_can_be_a_key(photos, out):
