@@ -4,7 +4,8 @@ BIN := .venv/bin
 # The test tools are installed uncompiled, to save space. Without a cache of bytecode, every
 # process that a test starts would compile Beam again.
 unexport PYTHONDONTWRITEBYTECODE
-PRISM_VERSION = v$(shell $(BIN)/python -c 'from importlib.metadata import version; print(version("apache-beam"))')
+# Pinned, so that the tests do not need the Go module of whichever Beam is installed.
+PRISM_VERSION = v2.78.0
 
 .PHONY: demo test check constraints test-simulation test-readers test-stores test-install test-flink test-prism benchmarks
 
