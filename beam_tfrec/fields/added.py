@@ -4,7 +4,7 @@ What it will add is not known before it runs. So each record's notes say what it
 schema follows from the counts of those.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -33,7 +33,7 @@ def is_storable(value: object) -> bool:
     return all(isinstance(it, int | float | str | np.number | np.bool_) for it in parts)
 
 
-def take(given: Values, known: Values, kept: Meta | None) -> Values:
+def take(given: Values, known: Collection[str], kept: Meta | None) -> Values:
     """The entries of a transform's result that are not `known`. Raises Reject."""
     added = {name: it for name, it in given.items() if name not in known and it is not None}
     for name, value in added.items():

@@ -21,8 +21,7 @@ def convert(picture: Picture, options: PixelOptions, notes: set[str]) -> tuple[A
     if picture.is_bands and options.channels != "keep":
         pixels = _colors_among(pixels, notes)
     pixels, white = _with_dtype(pixels, picture.peak, options.dtype, notes)
-    has_alpha = pixels.shape[2] in (2, 4) and not picture.is_bands
-    if has_alpha and options.background:
+    if picture.has_alpha and options.background:
         pixels = _blended(pixels, options.background, white)
     if options.channels == "keep" or pixels.shape[2] == _DEPTHS[options.channels]:
         return pixels, white

@@ -90,7 +90,7 @@ def load_mask(
             )
             + "Save it at the image's size.",
         )
-    has_alpha = mask.shape[2] in (2, 4) and not picture.is_bands
+    has_alpha = picture.has_alpha
     colors = mask[:, :, :-1] if has_alpha else mask
     if table or (colors != mask[:, :, :1]).any():
         if picture.peak == 1:

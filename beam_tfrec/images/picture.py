@@ -56,6 +56,10 @@ class Picture(Struct, gc=False):
     """The channels are not known to be colours and alpha."""
     notes: tuple[str, ...] = ()
 
+    @property
+    def has_alpha(self) -> bool:
+        return self.pixels.shape[2] in (2, 4) and not self.is_bands
+
     def __post_init__(self) -> None:
         if self.pixels.ndim == 2:
             self.pixels = self.pixels[:, :, np.newaxis]

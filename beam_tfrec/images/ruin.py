@@ -16,7 +16,7 @@ def check(picture: Picture, options: PixelOptions) -> None:
     pixels = picture.pixels
     if pixels.dtype.kind != "u" or pixels.itemsize > 2:
         return
-    has_alpha = pixels.shape[2] in (2, 4) and not picture.is_bands
+    has_alpha = picture.has_alpha
     if pixels.itemsize == 1 and not has_alpha:
         return
     white = picture.peak or np.iinfo(pixels.dtype).max

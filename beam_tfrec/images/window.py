@@ -27,7 +27,7 @@ def windowed(picture: Picture, window: Window, dtype: str, notes: set[str]) -> P
     if window.source == "header" or ("dicom" in picture.notes and is_grey):
         return picture
     notes.add("windowed")
-    if pixels.shape[2] in (2, 4) and not picture.is_bands:
+    if picture.has_alpha:
         opaque = picture.peak or (1 if pixels.dtype.kind == "f" else np.iinfo(pixels.dtype).max)
         alpha = np.clip(pixels[:, :, -1:] / opaque, 0, 1)
         shown = np.dstack([spread(pixels[:, :, :-1], window), alpha])

@@ -60,21 +60,19 @@ def _install_hook() -> None:
 def _note_open(event: str, arguments: tuple[object, ...]) -> None:
     if not _watched or event not in _EVENTS or not isinstance(name := arguments[0], _NAMES):
         return
-    caller, own = (
-        sys._getframe(1).f_globals.get("__name__", ""),
-        _watched.get(threading.get_ident()),
-    )
+    caller = sys._getframe(1).f_globals.get("__name__", "")
+    own = _watched.get(threading.get_ident())
     # Imports list the folders of modules. Our own threads read ahead; any other may be the user's.
     if (event != "open" and "importlib" in caller) or (own is None and caller.startswith(_OURS)):
         return
     path = os.path.abspath(os.fsdecode(name))
     if path.endswith(".pyc") and "__pycache__" in path:
         path = importlib.util.source_from_cache(path)
+    if path.startswith(_NOT_DATA):
+        return
     flags = arguments[2] if event == "open" else 0
     is_written = isinstance(flags, int) and bool(flags & _WRITES)
-    for paths in (
-        () if path.startswith(_NOT_DATA) else [*_watched.values()] if own is None else [own]
-    ):
+    for paths in [*_watched.values()] if own is None else [own]:
         paths[path] = paths.get(path, False) or is_written
 
 

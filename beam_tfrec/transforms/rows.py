@@ -49,6 +49,8 @@ class RowConverter:
         self._unread = unread
         named = {entry: options.given.get(option) for option, entry in _COLUMN_OPTIONS.items()}
         self._columns = {entry: str(column) for entry, column in named.items() if column}
+        used = {part.strip() for it in self._columns.values() for part in (it, *it.split(","))}
+        self._with_a_part = _OURS | (used - {it.name for it in options.columns.keep_columns})
         layout = options.kinds.binary_record
         self._record_bytes = layout.size if layout else 0
 
@@ -99,12 +101,10 @@ class RowConverter:
 
     def _own_entries(self, plain: Plain) -> Plain:
         """The numbers and text that a user's step has added, and that play no other part."""
-        named = {part.strip() for it in self._columns.values() for part in (it, *it.split(","))}
-        named -= {it.name for it in self._options.columns.keep_columns}
         return {
             name.removeprefix("meta/"): it
             for name, it in plain.items()
-            if name not in _OURS and name not in named and it is not None and is_storable(it)
+            if name not in self._with_a_part and it is not None and is_storable(it)
         }
 
     def _with_named_columns(self, given: Plain) -> Plain:

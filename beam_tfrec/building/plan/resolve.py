@@ -48,9 +48,9 @@ class Resolver:
         earlier: dict[tuple[str, int], tuple[PreviousEntry, ...]] = defaultdict(tuple)
         for found in sorted(previous, key=lambda it: it.shard):
             earlier[found.entry.key, found.entry.copy] += (found,)
-        firsts = (it[0] for it in earlier.values() if self._keeps_splits and self._order.splits)
-        published = {it.entry.key: it.split for it in firsts if it.split}
+        published: dict[str, str] = {}
         if self._keeps_splits and self._order.splits:
+            published = {it[0].entry.key: it[0].split for it in earlier.values() if it[0].split}
             self._sample_keys(by_key, set(published))
         self._recall({str(it.owner): it.split for it in drawn} | published)
         records, order = [], self._order

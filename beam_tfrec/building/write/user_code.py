@@ -82,7 +82,7 @@ def transformed(
         accepted = accept(given)
         if values.keys() & {"image", "views"} and not accepted.keys() & {"image", "views"}:
             raise Reject("bad_array", "the row has no image")
-        known = dict.fromkeys([*_READ_ONLY, *field_names()]) | accepted
+        known = {*_READ_ONLY, *field_names(), *accepted}
         accepted |= added.take(given, known, row.meta)
     except Reject as reject:
         raise Reject(TRANSFORM, f"after {who}, {reject.rejection.detail}") from None
