@@ -290,6 +290,11 @@ def test_pngsuite_agrees_with_tensorflow(tf, public_data, channels, dtype):
     options = Options.parse({"channels": channels, "dtype": dtype}).pixels
     for file in files:
         data = file.read_bytes()
+        # Plain blue, with four squares that only its alpha tells apart.
+        if file.name == "tm3n3p02.png" and channels in ("rgb", "gray"):
+            with pytest.raises(Reject, match="transparency"):
+                load(data, channels=channels, dtype=dtype)
+            continue
         pixels = load(data, channels=channels, dtype=dtype)
         assert pixels.dtype == ("uint16" if dtype == "keep" and data[24] == 16 else "uint8")
         if channels == "rgb":
