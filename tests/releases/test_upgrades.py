@@ -1,5 +1,6 @@
 """Builds with each release, from git and in an environment of its own, and with this code."""
 
+import gzip
 import json
 import subprocess
 import sys
@@ -11,9 +12,11 @@ from PIL import Image
 from skimage import data
 
 from beam_tfrec.building.libraries import library_versions
+from tests.seams.test_manifest_formats import FORMAT_WRITERS, LAYOUT_WRITERS, OPTIONS, ROWS
 from tests.support.data import (
     ROOT,
     build,
+    current,
     digests,
     encoded,
     noise,
@@ -24,7 +27,7 @@ from tests.support.data import (
     validate,
     write_csv,
 )
-from tests.support.kinds import RELEASED_KINDS, photos
+from tests.support.kinds import KINDS, RELEASED_KINDS, photos
 from tests.support.web import web_site
 
 pytestmark = pytest.mark.install
@@ -84,7 +87,33 @@ CASES = RELEASED_KINDS | {
 }
 
 
-@pytest.fixture(scope="module", params=["e02c1f0", "054e04a"])
+def with_images(write):
+    def draw(folder):
+        for number, row in enumerate(ROWS):
+            put(folder / "in" / row["path"], noise(number))
+        return write(folder / "in")
+
+    return draw
+
+
+_WRITERS = FORMAT_WRITERS | {f"a folder of {name}": it for name, it in LAYOUT_WRITERS.items()}
+EVERY_CASE = CASES | KINDS
+EVERY_CASE |= {name: (with_images(it), OPTIONS.get(name, {})) for name, it in _WRITERS.items()}
+_UNRELEASED = ("idx", "cvat", "label-studio", "voc", "a folder of shards", "a folder of kitti")
+CASES_OF = {
+    "e02c1f0": CASES,
+    "054e04a": {name: it for name, it in EVERY_CASE.items() if name not in _UNRELEASED},
+}
+
+
+def row_tables(out):
+    """Without the hash of the files' stamps, and the columns that came after the last release."""
+    tables = sorted(current(out).glob("meta/rows/*"))
+    lines = (line for it in tables for line in gzip.decompress(it.read_bytes()).splitlines())
+    return [[*entry[:2], *entry[3:16]] for line in lines for entry in json.loads(line)]
+
+
+@pytest.fixture(scope="module", params=CASES_OF)
 def release(request, tmp_path_factory):
     """A commit, and a function that builds with it."""
     home = tmp_path_factory.mktemp("release")
@@ -105,7 +134,7 @@ def release(request, tmp_path_factory):
 def released(release, tmp_path_factory):
     """For each case: its manifest, the dataset that the release built, and the options."""
     builds = {}
-    for name, (draw, options) in CASES.items():
+    for name, (draw, options) in CASES_OF[release[0]].items():
         folder = tmp_path_factory.mktemp("case")
         options = json.loads(json.dumps(options | {"num_shards": 2}).replace("FOLDER", str(folder)))
         builds[name] = (str(draw(folder)), folder / "released", options)
@@ -113,11 +142,17 @@ def released(release, tmp_path_factory):
     return builds
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize(
+    ("release", "case"),
+    [(commit, case) for commit, cases in CASES_OF.items() for case in cases],
+    indirect=["release"],
+    scope="module",
+)
 def test_the_same_shards_after_an_upgrade(release, released, case, out):
     manifest, theirs, options = released[case]
     build(manifest, out, **options)
     assert digests(out) == digests(theirs)
+    assert release[0] == "e02c1f0" or row_tables(out) == row_tables(theirs)
     assert validate(theirs, deep=True, compare_sources=99).ok
     report = build(manifest, theirs, **options)
     assert digests(theirs) == digests(out)
