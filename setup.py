@@ -14,7 +14,8 @@ setup(
     entry_points={"console_scripts": ["beam-tfrec = beam_tfrec.cli.main:run"]},
     install_requires=[
         "aiohttp>=3.12",
-        "apache-beam>=2.77,<3",
+        # Local workers use private parts of Beam. Raise this once `make test-install` has passed.
+        "apache-beam>=2.77,<2.80",
         "charset-normalizer>=3.4",
         "crc32c>=2.7",
         "cykooz-resizer>=4,<5; platform_machine == 'x86_64' or sys_platform == 'darwin'",

@@ -12,9 +12,9 @@ from beam_tfrec.reports import BuildReport, Problem, ValidationReport
 
 if TYPE_CHECKING:
     from beam_tfrec.auditing.report import AuditReport
-    from beam_tfrec.dataset.diff import Difference, diff
-    from beam_tfrec.dataset.reader import Dataset, Split, open_dataset
-    from beam_tfrec.dataset.versions import RollbackReport, VersionSummary, versions
+    from beam_tfrec.dataset.read.reader import Dataset, Split, open_dataset
+    from beam_tfrec.dataset.upkeep.diff import Difference, diff
+    from beam_tfrec.dataset.upkeep.versions import RollbackReport, VersionSummary, versions
     from beam_tfrec.exporting.report import ExportReport
     from beam_tfrec.inspection.commands import inspect
     from beam_tfrec.inspection.profile import Profile
@@ -64,16 +64,16 @@ _HOMES = {
     "audit": "jobs.auditing",
     "export": "jobs.exporting",
     "inspect": "inspection.commands",
-    "Dataset": "dataset.reader",
-    "Split": "dataset.reader",
-    "open_dataset": "dataset.reader",
+    "Dataset": "dataset.read.reader",
+    "Split": "dataset.read.reader",
+    "open_dataset": "dataset.read.reader",
     "build": "launcher",
     "validate": "jobs.validating",
-    "Difference": "dataset.diff",
-    "diff": "dataset.diff",
-    "RollbackReport": "dataset.versions",
-    "VersionSummary": "dataset.versions",
-    "versions": "dataset.versions",
+    "Difference": "dataset.upkeep.diff",
+    "diff": "dataset.upkeep.diff",
+    "RollbackReport": "dataset.upkeep.versions",
+    "VersionSummary": "dataset.upkeep.versions",
+    "versions": "dataset.upkeep.versions",
     "rollback": "jobs.rollback",
     "read_records": "records.files",
 }

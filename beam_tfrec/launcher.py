@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 
 from beam_tfrec.building.spec import BuildSpec
-from beam_tfrec.dataset import layout
-from beam_tfrec.dataset.lock import LauncherProcess, release_launch
+from beam_tfrec.dataset.upkeep.lock import LauncherProcess, release_launch
+from beam_tfrec.dataset_format import layout
 from beam_tfrec.errors import DataError, Error, RunError, UsageError
 from beam_tfrec.jobs.running import warn
 from beam_tfrec.manifest.find import ManifestArgument, parse_argument

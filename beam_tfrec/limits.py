@@ -20,6 +20,3 @@ MAX_MEMBERS = 20_000_000
 # An archive may expand to this many times its size, and so much more.
 MAX_EXPANSION = 200
 FREE_EXPANSION_BYTES = 256 << 20
-
-TESTED_BEAM_RELEASES = ("2.77", "2.78", "2.79")
-"""On any other, whatever leans on how Beam is made is first tried out, or left alone."""

@@ -17,9 +17,9 @@ from beam_tfrec.building.state import BuildState, open_build
 from beam_tfrec.building.survey.manifest_stats import ManifestStats
 from beam_tfrec.building.write.shard import WrittenShard
 from beam_tfrec.building.write.shard_stats import RowCounts
-from beam_tfrec.dataset.history import History
-from beam_tfrec.dataset.lock import LauncherProcess
-from beam_tfrec.dataset.metadata import read_version
+from beam_tfrec.dataset.upkeep.history import History
+from beam_tfrec.dataset.upkeep.lock import LauncherProcess
+from beam_tfrec.dataset_format.metadata import read_version
 from beam_tfrec.manifest.find import ManifestArgument, find, scan
 from beam_tfrec.options import Options
 from beam_tfrec.reports import spell_bytes

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from beam_tfrec.auditing.items import Group, Item, Member
 from beam_tfrec.images.fingerprint import Fingerprint
+from beam_tfrec.model.tally import Tally
 
 _TINY_SHARE = 1 / 16
 """Of the median image's pixels: under a quarter of its height and width."""
@@ -20,7 +21,7 @@ def bucket_count(records: int) -> int:
 
 
 @dataclass
-class Sizes:
+class Sizes(Tally):
     """How many images there are of each number of pixels, to three figures."""
 
     counts: Counter[int] = field(default_factory=Counter)
@@ -32,9 +33,6 @@ class Sizes:
         for pixels, count in exact.items():
             sizes.counts[round(pixels, 3 - len(str(pixels)))] += count
         return sizes
-
-    def merge(self, other: "Sizes") -> None:
-        self.counts.update(other.counts)
 
     def median(self) -> int:
         ordered = sorted(self.counts)
@@ -57,17 +55,12 @@ class NearMember(NamedTuple):
 
 
 @dataclass
-class Found:
+class Found(Tally):
     """It grows with the images that have a finding, and not with the others."""
 
     groups: list[Group] = field(default_factory=list)
     near: list[NearMember] = field(default_factory=list)
     images: int = 0
-
-    def merge(self, other: "Found") -> None:
-        self.groups += other.groups
-        self.near += other.near
-        self.images += other.images
 
     def all_groups(self) -> list[Group]:
         clusters: dict[int, list[NearMember]] = defaultdict(list)

@@ -13,6 +13,7 @@ import numpy as np
 
 from beam_tfrec.images.fingerprint import PATTERN_BYTES, Fingerprint
 from beam_tfrec.images.picture import Array
+from beam_tfrec.model.tally import Tally
 
 _BANDS = 8
 _ORDERS_START_AT = range(0, 24, 3)
@@ -56,13 +57,10 @@ def _set_bits(patterns: Array) -> Array:
 
 
 @dataclass
-class Links:
+class Links(Tally):
     """Pairs of digests of images that are near each other."""
 
     pairs: list[Array] = field(default_factory=list)
-
-    def merge(self, other: "Links") -> None:
-        self.pairs += other.pairs
 
     def clusters(self) -> dict[int, int]:
         """For each image that has a near copy, the least digest that a chain of pairs reaches."""

@@ -9,17 +9,19 @@ import xxhash
 
 from beam_tfrec import events, storage
 from beam_tfrec.auditing.items import Item, Member, Place, items_of
-from beam_tfrec.dataset.checks import key_in
-from beam_tfrec.dataset.foreign import ForeignRecords
-from beam_tfrec.dataset.metadata import Shard
-from beam_tfrec.dataset.target import Target, sound_payloads, splits_by_name
+from beam_tfrec.dataset.check.checks import key_in
+from beam_tfrec.dataset.check.foreign import ForeignRecords
+from beam_tfrec.dataset.check.target import Target, splits_by_name
+from beam_tfrec.dataset_format.metadata import Shard
 from beam_tfrec.errors import DataError, Reject
 from beam_tfrec.fields.reading import RecordReader
 from beam_tfrec.fields.stored import Malformed, StoredArray, to_array
 from beam_tfrec.images.fingerprint import Fingerprint, fingerprint
 from beam_tfrec.model import Label, Labels, Schema
+from beam_tfrec.model.tally import Tally, smallest
 from beam_tfrec.records import example
 from beam_tfrec.records.example import Features, NotAnExample
+from beam_tfrec.records.files import payloads
 from beam_tfrec.records.framing import OVERHEAD_BYTES
 from beam_tfrec.storage import paths
 
@@ -52,23 +54,16 @@ def files_of(target: Target) -> list[FileToAudit]:
 
 
 @dataclass
-class Reading:
+class Reading(Tally):
     """How reading some files went."""
 
     records: dict[str, int] = field(default_factory=dict)
-    problems: list[str] = field(default_factory=list)
+    problems: list[str] = smallest(_LISTED_PROBLEMS)
     problem_count: int = 0
     without_images: int = 0
 
     def add_problem(self, message: str) -> None:
         self.merge(Reading(problems=[message], problem_count=1))
-
-    def merge(self, other: "Reading") -> None:
-        for split, count in other.records.items():
-            self.records[split] = self.records.get(split, 0) + count
-        self.problems = sorted(self.problems + other.problems)[:_LISTED_PROBLEMS]
-        self.problem_count += other.problem_count
-        self.without_images += other.without_images
 
 
 def read_items(file: FileToAudit, reading: Reading) -> Iterator[Item]:
@@ -78,7 +73,8 @@ def read_items(file: FileToAudit, reading: Reading) -> Iterator[Item]:
     number = offset = 0
     with events.Meter() as meter:
         try:
-            for payload in sound_payloads(file.path, file.shard):
+            expected = (file.shard.records, file.shard.digest) if file.shard else ()
+            for payload in payloads(file.path, *expected):
                 place = None if file.shard else Place(file.path, number, offset)
                 try:
                     features, arrays = examine(payload)

@@ -1,50 +1,14 @@
 """What a person should look at in a dataset, as far as its counts show it."""
 
-import heapq
 from collections.abc import Iterator, Mapping
 
-from beam_tfrec.building.survey.manifest_stats import ManifestStats
 from beam_tfrec.errors import quoted
-from beam_tfrec.fields.vocabulary import Vocabulary
 from beam_tfrec.model import GARDEN, Finding, Schema
 from beam_tfrec.model.problems import FINDING_EXAMPLES
 from beam_tfrec.options import Options
 from beam_tfrec.reports import BuildReport
 
-# With fewer rows, a class for each is no surprise, unless the classes read like sentences.
-_ENOUGH_ROWS = 8
-_WORDS_OF_A_SENTENCE = 4
-
 _SAME_SPLIT = ({"train", "training"}, {"test", "testing"}, {"val", "valid", "validation"})
-
-
-def of_manifests(
-    stats: ManifestStats, vocabulary: Vocabulary, options: Options
-) -> Iterator[Finding]:
-    if options.order.splits and None not in stats.splits:
-        message = "--splits changed nothing: every row has a split of its own."
-        yield Finding("ignored_option", message, 1, ["--splits"])
-    is_stated = (
-        options.labels.classes or options.labels.label_type != "auto" or stats.notes.class_names
-    )
-    if is_stated or vocabulary.type not in ("int", "text"):
-        return
-    names = sorted(map(str, heapq.nsmallest(FINDING_EXAMPLES, stats.labels.names, key=str)))
-    count = len(stats.labels.names)
-    are_sentences = count > 1 and all(len(name.split()) >= _WORDS_OF_A_SENTENCE for name in names)
-    if (
-        not vocabulary.multi
-        and count > 0.9 * stats.rows
-        and (count >= _ENOUGH_ROWS or are_sentences)
-    ):
-        yield Finding(
-            "suspect_labels",
-            f"Nearly every row is its own class: {count:,} labels in {stats.rows:,} rows, such as "
-            f"{quoted(names[0])}. Choose another --label-column, or store it with --keep-columns. "
-            f"If it is right, say so with --label-type {vocabulary.type}.",
-            count,
-            [name[:200] for name in names],
-        )
 
 
 def of_splits(report: BuildReport, options: Options, has_drawn_splits: bool) -> Iterator[Finding]:

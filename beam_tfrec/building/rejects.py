@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from beam_tfrec import storage
-from beam_tfrec.fields.vocabulary import UNKNOWN_LABEL, Vocabulary
+from beam_tfrec.fields.class_ids import UNKNOWN_LABEL, ClassIds
 from beam_tfrec.model import Rejection, Row
 from beam_tfrec.model.problems import MISSING
 from beam_tfrec.model.text import one_line
@@ -52,7 +52,7 @@ def lines_for(row: Row, rejection: Rejection) -> Iterator[RejectLine]:
 
 
 def with_hints(
-    lines: Iterable[RejectLine], vocabulary: Vocabulary | None = None
+    lines: Iterable[RejectLine], classes: ClassIds | None = None
 ) -> Iterator[RejectLine]:
     hinted = 0
     for line in lines:
@@ -60,9 +60,9 @@ def with_hints(
             hinted += 1
             if near := storage.near_match(line.path):
                 line = line._replace(detail=f"{line.detail} Did you mean {near}?")
-        elif line.reason == UNKNOWN_LABEL and vocabulary and hinted < _HINTED:
+        elif line.reason == UNKNOWN_LABEL and classes and hinted < _HINTED:
             hinted += 1
-            line = line._replace(detail=vocabulary.with_hint(line.detail))
+            line = line._replace(detail=classes.with_hint(line.detail))
         yield line
 
 
@@ -92,11 +92,11 @@ def lines_in(files: Iterable[str]) -> Iterator[RejectLine]:
     return (RejectLine(**json.loads(it)) for text in texts for it in text.splitlines())
 
 
-def join_files(parts: Iterable[str], path: str, vocabulary: Vocabulary) -> str:
+def join_files(parts: Iterable[str], path: str, classes: ClassIds) -> str:
     """Returns the digest of the whole."""
     digest = Digest()
     with storage.create(path) as file:
-        for line in with_hints(lines_in(parts), vocabulary):
+        for line in with_hints(lines_in(parts), classes):
             file.write(data := line.to_json())
             digest.update(data)
     return str(digest)

@@ -2,6 +2,8 @@
 
 import heapq
 from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,25 +11,23 @@ from beam_tfrec import storage
 from beam_tfrec.building.libraries import library_versions
 from beam_tfrec.building.write import row_files
 from beam_tfrec.building.write.record_maker import RecordMaker
-from beam_tfrec.dataset import layout
-from beam_tfrec.dataset.checks import FileCheck
-from beam_tfrec.dataset.last_check import newer_table, read_last_check
-from beam_tfrec.dataset.metadata import Metadata, Shard, Version, read_version
-from beam_tfrec.dataset.order import order_hash
-from beam_tfrec.dataset.table import read_table
-from beam_tfrec.dataset.validation import FileToCheck
+from beam_tfrec.dataset.check.checks import FileCheck
+from beam_tfrec.dataset.check.validation import FileToCheck
+from beam_tfrec.dataset.upkeep.last_check import newer_table, read_last_check
+from beam_tfrec.dataset_format import layout
+from beam_tfrec.dataset_format.metadata import Metadata, Shard, Version, read_version
+from beam_tfrec.dataset_format.order import order_hash
+from beam_tfrec.dataset_format.table import read_table
 from beam_tfrec.errors import Reject
-from beam_tfrec.fields import Setup
-from beam_tfrec.fields.categories import Categories
 from beam_tfrec.fields.reading import RecordReader
+from beam_tfrec.fields.setup import Setup
 from beam_tfrec.fields.stored import to_array
 from beam_tfrec.images.picture import Array
-from beam_tfrec.manifest.color_table import read_colors
 from beam_tfrec.model import Origin, Row
 from beam_tfrec.model.plain import Plain, typed_inputs
 from beam_tfrec.options import DEFINITIONS, Options
 from beam_tfrec.records import example, wire
-from beam_tfrec.records.files import RecordFile
+from beam_tfrec.records.files import RecordCursor
 from beam_tfrec.storage import paths, staging
 
 # Other releases of a codec may round differently; a wrong picture differs by far more.
@@ -58,21 +58,11 @@ def compare_with_sources(task: FileToCheck, count: int, result: FileCheck) -> No
         )
         known = [it for it in known if it[0] not in elsewhere]
     sample = heapq.nsmallest(count, known, key=lambda it: order_hash(it[1].key, 1))
-    colors, file = version.metadata.mask_colors, options.objects.mask_colors
-    colors = colors or (read_colors(file) if file else [])
-    maker = RecordMaker(
-        Setup(
-            task.schema,
-            options,
-            categories=Categories(version.metadata.category_names, colors=colors),
-        )
-    )
-    with RecordFile(task.path) as shard:
+    maker = RecordMaker(replace(Setup.of(version.metadata), options=options))
+    with closing(RecordCursor()) as cursor:
         for index, entry, source in sorted(sample, key=lambda it: it[0]):
-            row, payload = (
-                _row_from(entry.key, source, options),
-                shard.frame_at(entry.offset).payload,
-            )
+            row = _row_from(entry.key, source, options)
+            payload = cursor.payload(task.path, entry.offset, index)
             for message in _differences(row, payload, maker, options, is_exact):
                 result.add(message, index, entry.key)
             result.compared += 1

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import NoReturn
 
 from beam_tfrec import storage
-from beam_tfrec.dataset import layout, provenance
-from beam_tfrec.dataset.lock import LauncherProcess, Lock
+from beam_tfrec.dataset.upkeep.lock import LauncherProcess, Lock
+from beam_tfrec.dataset_format import layout, provenance
 from beam_tfrec.errors import DataError
 from beam_tfrec.model import Finding
 from beam_tfrec.options import Options

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections import Counter
 from dataclasses import dataclass
 
 from xxhash import xxh3_64_hexdigest
@@ -12,26 +13,20 @@ from beam_tfrec.building.libraries import library_versions
 from beam_tfrec.building.plan import stratify
 from beam_tfrec.building.plan.buckets import bucket_count
 from beam_tfrec.building.plan.kept_splits import Draw, find_draw
-from beam_tfrec.building.reuse import unchanged, untouched
+from beam_tfrec.building.reuse import unchanged
 from beam_tfrec.building.reuse.published import Published, find_published, next_version
 from beam_tfrec.building.reuse.shard_files import ShardFiles, unpublished_shards
-from beam_tfrec.building.reuse.untouched import Untouched
 from beam_tfrec.building.spec import BuildSpec
-from beam_tfrec.building.survey import objects
 from beam_tfrec.building.survey.keys import KeyRule
-from beam_tfrec.building.survey.labels import LabelStats
 from beam_tfrec.building.survey.manifest_stats import SAMPLED_ROWS, ManifestStats
-from beam_tfrec.building.survey.mask_values import colors_of_masks
-from beam_tfrec.building.write.record_maker import RecordMaker
-from beam_tfrec.dataset import layout, provenance
-from beam_tfrec.dataset.last_check import Stamps
-from beam_tfrec.dataset.lock import Lock
-from beam_tfrec.dataset.metadata import Metadata, Version
+from beam_tfrec.dataset.upkeep.last_check import Stamps
+from beam_tfrec.dataset.upkeep.lock import Lock
+from beam_tfrec.dataset_format import layout, provenance
+from beam_tfrec.dataset_format.metadata import Metadata, Version
 from beam_tfrec.errors import DataError
-from beam_tfrec.fields import Setup
-from beam_tfrec.fields.categories import Categories
-from beam_tfrec.fields.vocabulary import Vocabulary
-from beam_tfrec.model import Rejection, Schema
+from beam_tfrec.fields.class_ids import ClassIds
+from beam_tfrec.fields.setup import Setup
+from beam_tfrec.model import Rejection
 from beam_tfrec.model.problems import MISSING
 from beam_tfrec.options import Options
 from beam_tfrec.parallel import fetch_ahead
@@ -45,9 +40,7 @@ class BuildState:
     lock: Lock | None
     """None in a dry run."""
     stats: ManifestStats
-    vocabulary: Vocabulary
-    categories: Categories
-    schema: Schema
+    setup: Setup
     previous: Version | None
     pointer_stamp: str | None
     earlier: list[ShardFiles]
@@ -58,16 +51,12 @@ class BuildState:
     rolled_back: dict[str, str]
     stamps: Stamps
     """Of the published version's files, from before any of them was checked."""
-    inputs_hash: str | None
-    unchanged: BuildReport | None
-    """The outcome, if it is known already. The steps that follow then have nothing to do."""
-    partition_hashes: dict[str, str]
-    untouched: Untouched
+    unchanged: unchanged.Unchanged
     draw: Draw
 
     @functools.cached_property
     def untouched_shards(self) -> set[int]:
-        return {number for numbers in self.untouched.values() for number in numbers}
+        return {number for numbers in self.unchanged.partitions.values() for number in numbers}
 
     @functools.cached_property
     def published_by_digest(self) -> dict[str, ShardFiles]:
@@ -82,9 +71,9 @@ class BuildState:
         return any(files.is_reusable for files in self.earlier)
 
     @property
-    def known_classes(self) -> Vocabulary:
+    def known_classes(self) -> ClassIds:
         """What to suggest for an unknown label, be it an image's or an object's."""
-        return Vocabulary(classes=self.vocabulary.classes or list(self.categories.names.values()))
+        return self.setup.vocabulary.table if self.setup.vocabulary.type else self.setup.categories
 
     def key_rule(self, options: Options) -> KeyRule:
         return KeyRule.of(self.previous.metadata if self.previous else None, options)
@@ -92,10 +81,6 @@ class BuildState:
     def keep_lock(self) -> None:
         if self.lock:
             self.lock.keep()
-
-    def record_maker(self, options: Options) -> RecordMaker:
-        setup = Setup(self.schema, options, self.vocabulary, categories=self.categories)
-        return RecordMaker(setup, self.stats.inputs)
 
 
 def first_report(stats: ManifestStats) -> BuildReport:
@@ -119,97 +104,64 @@ def open_build(spec: BuildSpec, stats: ManifestStats) -> BuildState:
     """Nothing is written, and no lock is taken, for manifests that cannot be understood."""
     options = spec.options
     _check_rows(spec, stats)
-    run = xxh3_64_hexdigest(f"{spec.launcher.id} {stats.draw}".encode())[:12]
+    run = xxh3_64_hexdigest(f"{spec.launcher.id} {stats.nonce}".encode())[:12]
     lock = None if options.running.dry_run else Lock.take(spec.root, spec.launcher, run)
     try:
         published = find_published(spec.root, "metadata" in options.guards.force)
         settled = published.settled()
-        vocabulary, categories = _choose_classes(options, stats, published, settled)
-        stratify.check(options, vocabulary)
+        setup = _settle(options, stats, published, settled)
+        stratify.check(setup)
         draw = find_draw(options, settled, published.history, run, None in stats.splits)
     except DataError as error:
         spec.refuse(first_report(stats), str(error), lock)
-    report = _with_first_findings(spec, stats, vocabulary, categories, lock)
-    schema = objects.as_planned(stats.schema(options, vocabulary), categories, options)
-    recipe = provenance.recipe(options, library_versions(), categories.colors)
+    report = _with_first_findings(spec, stats, setup, lock)
+    recipe = provenance.recipe(options, library_versions(), setup.schema)
     has_no_rival = bool(lock and lock.has_no_rival)
     folder = spec.path(next_version(spec.root, published.history, published.version, has_no_rival))
     shards = published.shards(spec.root, recipe, options)
-    hashed = unchanged.inputs_hash(spec, stats, report, vocabulary, categories, schema, recipe)
-    if rerun := unchanged.at_a_glance(spec, published, shards, stats, hashed):
-        rerun = dataclasses.replace(
-            rerun, warnings=list(dict.fromkeys(report.warnings + rerun.warnings))
-        )
-    else:
+    is_local = spec.local_workers is not None
+    same = unchanged.find(published, shards, stats, setup, recipe, report, is_local)
+    if not same.report:
         # The published shards come first, so that an unchanged dataset is seen to be one.
         target = folder if lock else None
         shards += unpublished_shards(spec.root, recipe, options.running.full, run, target)
-    settings = untouched.Settings(vocabulary, categories, (schema, recipe))
     return BuildState(
         lock,
-        dataclasses.replace(stats, labels=LabelStats(), sample=[], partition_sums=None),
-        vocabulary,
-        categories,
-        schema,
+        dataclasses.replace(
+            stats, surveys={}, sample=[], partitions=Counter(), partition_hashes=Counter()
+        ),
+        setup,
         published.version,
         published.pointer_stamp,
-        [] if rerun else shards,
+        [] if same.report else shards,
         library_versions(),
         recipe,
         folder,
         published.history.rolled_back,
         published.stamps,
-        hashed,
-        rerun,
-        settings.hashes(spec, stats),
-        {} if rerun else untouched.find(spec, published, shards, stats, settings),
+        same,
         draw,
     )
 
 
-def _choose_classes(
+def _settle(
     options: Options, stats: ManifestStats, published: Published, settled: Metadata | None
-) -> tuple[Vocabulary, Categories]:
-    """Classes that only abandoned versions had come back only to hold the place of a later id."""
+) -> Setup:
     if "classes" in options.guards.force:
-        settled = None
-    else:
-        stats.notes.class_names = published.rescued_classes + stats.notes.class_names
-    vocabulary = stats.vocabulary(options, settled)
-    colors = colors_of_masks(stats, options)
-    categories = objects.choose_categories(stats.objects, stats.notes, options, settled, colors)
-    if not (settled and published.version):
-        return vocabulary, categories
-    current, classes = published.version.metadata, list(vocabulary.classes)
-    if settled.classes[: len(current.classes)] == current.classes and not vocabulary.file:
-        in_use = {*map(str, stats.labels.names), *stats.notes.class_names}
-        while len(classes) > len(current.classes) and classes[-1] not in in_use:
-            classes.pop()
-    retired = settled.category_names.keys() - current.category_names.keys()
-    named = {name for _, name in stats.objects.classes} | {*stats.notes.categories.values()}
-    named |= {name for listed in stats.notes.class_lists.values() for name in listed}
-    names = {n: it for n, it in categories.names.items() if n not in retired or it in named}
-    return (
-        dataclasses.replace(vocabulary, classes=classes),
-        dataclasses.replace(categories, names=names),
-    )
+        return stats.setup(options)
+    stats.notes.class_names = published.rescued_classes + stats.notes.class_names
+    return stats.setup(options, settled, published.version and published.version.metadata)
 
 
 def _with_first_findings(
-    spec: BuildSpec,
-    stats: ManifestStats,
-    vocabulary: Vocabulary,
-    categories: Categories,
-    lock: Lock | None,
+    spec: BuildSpec, stats: ManifestStats, setup: Setup, lock: Lock | None
 ) -> BuildReport:
     """Those that need no image can refuse the build before any is read."""
-    options = spec.options
-    stats.notes.findings += [*spec.findings, *findings.of_manifests(stats, vocabulary, options)]
-    stats.notes.findings += objects.findings(stats.objects, categories, options, stats.inputs)
+    stats.notes.findings += [*spec.findings, *stats.findings(setup)]
     report = first_report(stats)
     for warning in report.warnings:
         events.emit(events.Notice(warning))
-    if lock and (why := findings.refusal(report, options)):
+    if lock and (why := findings.refusal(report, spec.options)):
         spec.refuse(report, why, lock)
     return report
 

@@ -9,8 +9,8 @@ import beam_tfrec
 from beam_tfrec import events
 from beam_tfrec.cli import quick_start, summaries, upkeep
 from beam_tfrec.cli.arguments import COMMANDS, Arguments
-from beam_tfrec.dataset.diff import diff
-from beam_tfrec.dataset.prune import prune
+from beam_tfrec.dataset.upkeep.diff import diff
+from beam_tfrec.dataset.upkeep.prune import prune
 from beam_tfrec.errors import UsageError
 from beam_tfrec.options import Options
 from beam_tfrec.options.config import read_config

@@ -6,9 +6,6 @@ Beam treats each of these as optional. A local job of ours uses none, and reache
 import importlib
 import sys
 from collections.abc import Iterable
-from importlib import metadata
-
-from beam_tfrec.limits import TESTED_BEAM_RELEASES
 
 _CONNECTORS = (
     "bson",
@@ -37,8 +34,6 @@ def suits(beam_flags: Iterable[str]) -> bool:
 
 def load_beam() -> None:
     """Only for a process that is ours alone, since `beam.io` then lacks the connectors' names."""
-    if not metadata.version("apache-beam").startswith(TESTED_BEAM_RELEASES):
-        return
     hidden = [name for name in _CONNECTORS if name not in sys.modules]
     # To `import`, None means that a module is not installed.
     sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]

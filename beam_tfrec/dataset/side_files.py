@@ -1,51 +1,48 @@
-"""The small files of a version that follow from its dataset.json."""
+"""The small files of a version that follow from its dataset.json, which has their digests."""
 
-from collections.abc import Mapping
+import json
+from collections.abc import Iterator
 
-from beam_tfrec.dataset import layout, tfds
-from beam_tfrec.dataset.metadata import Metadata
-from beam_tfrec.records.wire import utf8
+from beam_tfrec import storage
+from beam_tfrec.dataset import tfds
+from beam_tfrec.dataset_format import layout
+from beam_tfrec.dataset_format.metadata import Metadata, Version
+from beam_tfrec.fields import all_accounts
+from beam_tfrec.fields.setup import Setup
+from beam_tfrec.records.example import text
+from beam_tfrec.records.files import Digest
+from beam_tfrec.reports import Problem
 
 NAMES = (layout.CLASSES, layout.LABEL_MAP, layout.TFDS_INFO, layout.TFDS_LABELS)
 
 
 def side_files(metadata: Metadata) -> dict[str, bytes]:
-    """By name, in the form that this version has. The first release's have `tfds_form` 1."""
-    files, is_first_form = tfds.files(metadata), metadata.tfds_form == 1
-    if metadata.classes:
-        names = metadata.classes
-        lines = [" ".join(it.splitlines()) for it in names] if is_first_form else _lines(names)
-        files[layout.CLASSES] = utf8("".join(f"{line}\n" for line in lines))
-    if metadata.categories and not is_first_form:
-        files[layout.LABEL_MAP] = label_map(metadata.category_names)
-    return files
+    parts = [it.side_files(metadata) for it in all_accounts(Setup.of(metadata))]
+    return {name: data for files in (tfds.files(metadata), *parts) for name, data in files.items()}
 
 
-def _lines(classes: list[str]) -> list[str]:
-    """A line for each. Line breaks are spelled out as in Python, and no two lines are the same."""
-    lines, taken = [], set(classes)
-    for number, name in enumerate(classes):
-        line = name
-        if name.splitlines() != [name]:
-            line = "".join(it if it.splitlines() == [it] else ascii(it)[1:-1] for it in name)
-            while line in taken:
-                line += f" ({number})"
-            taken.add(line)
-        lines.append(line)
-    return lines
+def problems(version: Version) -> Iterator[Problem]:
+    """No file is made again to compare with, so a later release may write them otherwise."""
+    metadata = version.metadata
+    needed = {*metadata.side_digests, *[layout.CLASSES] * bool(metadata.classes)}
+    for name in sorted(needed | ({layout.TFDS_INFO} if metadata.compression == "none" else set())):
+        try:
+            data = storage.read(version.path(name))
+        except FileNotFoundError:
+            yield Problem(shard=name, message="the file is missing.")
+            continue
+        digest = str(Digest(data))
+        if metadata.side_digests.get(name, digest) != digest or not _agrees(name, data, metadata):
+            message = f"it does not say what {layout.METADATA} says. One of them was changed."
+            yield Problem(shard=name, message=message)
 
 
-def label_map(names: Mapping[int, str]) -> bytes:
-    """The Object Detection API refuses an id below 1, so those are left out."""
-    return b"".join(
-        b'item {\n  id: %d\n  name: "%s"\n}\n' % (number, _escaped(name))
-        for number, name in sorted(names.items())
-        if number > 0
-    )
-
-
-def _escaped(name: str) -> bytes:
-    return b"".join(
-        b"\\%03o" % byte if byte < 32 or byte in b'"\\\x7f' else bytes([byte])
-        for byte in utf8(name)
-    )
+def _agrees(name: str, data: bytes, metadata: Metadata) -> bool:
+    if name == layout.CLASSES:
+        lines, classes = text(data).splitlines(), metadata.classes
+        pairs = zip(lines, classes, strict=False)
+        return len(lines) == len(classes) and all(a == b or b.splitlines() != [b] for a, b in pairs)
+    try:
+        return name != layout.TFDS_INFO or json.loads(data)["splits"] == tfds.splits(metadata)
+    except (ValueError, LookupError, TypeError, RecursionError):
+        return False

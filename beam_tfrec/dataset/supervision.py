@@ -1,6 +1,6 @@
 """Which of a record's values a model takes, and which it learns to give."""
 
-from beam_tfrec.fields import Setup
+from beam_tfrec.fields.setup import Setup
 
 _NO_INPUTS = ("mask", "num_views")
 

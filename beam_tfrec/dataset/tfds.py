@@ -2,29 +2,22 @@
 
 import json
 
-from beam_tfrec.dataset import layout
-from beam_tfrec.dataset.metadata import Metadata
 from beam_tfrec.dataset.supervision import input_names, target_name
-from beam_tfrec.fields import FIELDS, Setup, stored_fields, tfds_types
-
-FORM = 2
-"""The `tfds_form` of new versions.
-
-2 adds class names, supervised keys, blanks that batch, and more of the records' features.
-"""
+from beam_tfrec.dataset_format import layout
+from beam_tfrec.dataset_format.metadata import Metadata
+from beam_tfrec.fields import FIELDS, stored_fields, tfds_types
+from beam_tfrec.fields.setup import Setup
 
 
 def files(metadata: Metadata) -> dict[str, bytes]:
-    """By name, in the form that this version has."""
     if metadata.compression != "none":
         return {}
-    has_names = metadata.tfds_form >= 2 and metadata.classes
-    names = {layout.TFDS_LABELS: _names_text(metadata.classes)} if has_names else {}
-    return {layout.TFDS_INFO: dataset_info(metadata), **names}
+    names = {layout.TFDS_LABELS: _names_text(metadata.classes)} if metadata.classes else {}
+    return {layout.TFDS_INFO: _dataset_info(metadata), **names}
 
 
-def dataset_info(metadata: Metadata) -> bytes:
-    splits = [
+def splits(metadata: Metadata) -> list[dict[str, object]]:
+    return [
         {
             "name": name,
             "numBytes": str(sum(shard.size for shard in split.shards)),
@@ -33,36 +26,29 @@ def dataset_info(metadata: Metadata) -> bytes:
         }
         for name, split in metadata.splits.items()
     ]
-    fields = stored_fields(setup := metadata.setup())
+
+
+def _dataset_info(metadata: Metadata) -> bytes:
+    fields = stored_fields(setup := Setup.of(metadata))
     features = {name: it for field in fields for name, it in field.tfds_features().items()}
-    if metadata.tfds_form >= 2:
-        features |= {
-            f"meta/{name}": tfds_types.optional(column.type)
-            for name, column in metadata.schema.meta.items()
-            if column.has_blanks and not column.is_list
-        }
-    else:
-        for name in _unlisted_in_form_1(setup):
-            features.pop(name, None)
+    features |= {
+        f"meta/{name}": tfds_types.optional(column.type)
+        for name, column in metadata.schema.meta.items()
+        if column.has_blanks and not column.is_list
+    }
     info = {
         "name": "beam_tfrec",
         "version": f"{int(metadata.version[1:])}.0.0",
         "fileFormat": "tfrecord",
         "features": tfds_types.dictionary(features),
-        "splits": splits,
+        "splits": splits(metadata),
     }
-    if metadata.tfds_form >= 2 and (target := target_name(setup)):
+    if target := target_name(setup):
         inputs = {name: {"featureKey": _feature_of(name, setup)} for name in input_names(setup)}
         first = {"dict": {"dict": inputs}} if len(inputs) > 1 else next(iter(inputs.values()))
         pair = [first, {"featureKey": _feature_of(target, setup)}]
         info["supervisedKeys"] = {"tuple": {"items": pair}}
     return json.dumps(info, indent=1).encode()
-
-
-def _unlisted_in_form_1(setup: Setup) -> set[str]:
-    types = {"dtype", *(f"{name}_dtype" for name in setup.arrays)}
-    shapes = {f"{name}_shape" for name in setup.arrays if setup.is_optional(name)}
-    return (types | shapes) - setup.arrays.keys()
 
 
 def _feature_of(name: str, setup: Setup) -> str:

@@ -4,7 +4,7 @@ import importlib
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 
-from beam_tfrec.dataset.metadata import Metadata
+from beam_tfrec.dataset_format.metadata import Metadata
 from beam_tfrec.errors import UsageError
 from beam_tfrec.exporting.format import Format
 

@@ -10,15 +10,15 @@ from typing import NamedTuple
 import msgspec
 
 from beam_tfrec import events, storage
-from beam_tfrec.dataset import layout
-from beam_tfrec.dataset.lock import LauncherProcess, Lock, is_held
-from beam_tfrec.dataset.metadata import Shard, Version
-from beam_tfrec.dataset.target import sound_payloads
+from beam_tfrec.dataset.upkeep.lock import LauncherProcess, Lock, is_held
+from beam_tfrec.dataset_format import layout
+from beam_tfrec.dataset_format.metadata import Shard, Version
 from beam_tfrec.errors import RunError, UsageError, quoted
 from beam_tfrec.exporting import FORMATS
 from beam_tfrec.exporting.report import ExportedFile, ExportReport
 from beam_tfrec.parallel import fetch_ahead
 from beam_tfrec.records.files import Digest
+from beam_tfrec.records.files import payloads as shard_payloads
 from beam_tfrec.storage import paths
 
 REPORT = "export.json"
@@ -108,7 +108,9 @@ class Export:
         self._lock.confirm()
         events.emit(events.Activity(f"exporting {name}"))
         format = FORMATS[self.format](self.version.metadata)
-        payloads = _counted(sound_payloads(self.version.path(shard.file), shard))
+        payloads = _counted(
+            shard_payloads(self.version.path(shard.file), shard.records, shard.digest)
+        )
         with storage.create(self._staged(name)) as scratch:
             # The formats' libraries write to a path. It is ours until the block ends.
             written = _digest(format.write(payloads, scratch.name))

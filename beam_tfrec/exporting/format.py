@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
 from typing import ClassVar
 
-from beam_tfrec.dataset.metadata import Metadata
+from beam_tfrec.dataset_format.metadata import Metadata
 
 
 class Format(ABC):

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from beam_tfrec.dataset.metadata import Metadata
+from beam_tfrec.dataset_format.metadata import Metadata
 from beam_tfrec.errors import UsageError
 from beam_tfrec.exporting.format import Format
 from beam_tfrec.exporting.samples import OBJECT_MASKS, ImageFile, Sample, Samples

@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from beam_tfrec.dataset.metadata import Metadata
+from beam_tfrec.dataset_format.metadata import Metadata
 from beam_tfrec.fields import stored_fields
 from beam_tfrec.fields.reading import RecordReader
+from beam_tfrec.fields.setup import Setup
 from beam_tfrec.fields.stored import FeatureSpec, to_array
 from beam_tfrec.images.encode import Stored, encode
 from beam_tfrec.images.picture import Array
@@ -57,7 +58,7 @@ class Samples:
     """The same columns for every split of a version."""
 
     def __init__(self, metadata: Metadata, warnings: set[str]) -> None:
-        setup, schema = metadata.setup(), metadata.schema
+        setup, schema = Setup.of(metadata), metadata.schema
         self._reader = RecordReader(schema)
         self._warnings = warnings
         self.arrays = {name: it for name, it in setup.arrays.items() if name != "num_views"}

@@ -1,19 +1,21 @@
 """The field seam: one module for each kind of value that a record can hold.
 
-A field owns all about its kind: loading it, its features in an Example, checking them, decoding
-them for NumPy and TensorFlow, its TFDS type, and drawing it. To add one, write a subclass of
-`FileField` or `ManifestField`, and name it in FIELDS.
+A field owns all about its kind: its survey of the rows, loading it, its features in an Example,
+checking and counting them, decoding them for NumPy and TensorFlow, its TFDS type, and drawing it.
+To add one, write a subclass of `FileField` or `ManifestField`, and name it in FIELDS.
 """
 
+from beam_tfrec.fields.accounts import Accounts
 from beam_tfrec.fields.array import ArrayField
-from beam_tfrec.fields.field import Field, FileField, ManifestField, Setup
+from beam_tfrec.fields.field import Field, FileField, ManifestField
 from beam_tfrec.fields.garden_ids import GardenIdsField
 from beam_tfrec.fields.image import ImageField
 from beam_tfrec.fields.key import KeyField
-from beam_tfrec.fields.label import LabelField
+from beam_tfrec.fields.label.field import LabelField
 from beam_tfrec.fields.mask import MaskField
 from beam_tfrec.fields.meta import MetaField
-from beam_tfrec.fields.objects import ObjectsField
+from beam_tfrec.fields.objects.field import ObjectsField
+from beam_tfrec.fields.setup import Setup
 from beam_tfrec.fields.views import ViewsField
 
 # A field loads, and draws, after those above it. The order of the manifest's fields is that of
@@ -45,13 +47,15 @@ def stored_fields(setup: Setup) -> list[Field]:
     return [field for field in all_fields(setup) if field.is_stored()]
 
 
-__all__ = [
-    "FIELDS",
-    "Field",
-    "FileField",
-    "ManifestField",
-    "Setup",
-    "all_fields",
-    "field_names",
-    "stored_fields",
-]
+def file_fields(setup: Setup) -> list[FileField]:
+    """Those for which some row has an input."""
+    fields = (field for field in all_fields(setup) if isinstance(field, FileField))
+    return [it for it in fields if setup.inputs is None or setup.inputs & set(it.inputs)]
+
+
+def manifest_fields(setup: Setup) -> list[ManifestField]:
+    return [field for field in stored_fields(setup) if isinstance(field, ManifestField)]
+
+
+def all_accounts(setup: Setup) -> list[Accounts]:
+    return [kind.accounts(setup) for kind in FIELDS.values() if kind.accounts]

@@ -35,7 +35,8 @@ def is_storable(value: object) -> bool:
 
 def take(given: Values, known: Collection[str], kept: Meta | None) -> Values:
     """The entries of a transform's result that are not `known`. Raises Reject."""
-    added = {name: it for name, it in given.items() if name not in known and it is not None}
+    new = {name: it for name, it in given.items() if name not in known and it is not None}
+    added = {name.removeprefix(NOTE): it for name, it in new.items()}
     for name, value in added.items():
         if not is_storable(value):
             raise Reject("bad_meta", f"{quoted(name)} is no array, number, text or list of them.")

@@ -12,20 +12,10 @@ from beam_tfrec.fields.binary import binary_parts
 from beam_tfrec.fields.field import Encoded, FileField
 from beam_tfrec.fields.given import as_numbers
 from beam_tfrec.fields.loading import Loading
-from beam_tfrec.fields.stored import (
-    FeatureSpec,
-    StoredArray,
-    dtype_in,
-    to_array,
-    values,
-)
+from beam_tfrec.fields.stored import FeatureSpec, StoredArray, dtype_in, to_array, values
 from beam_tfrec.images import arrays, encode
 from beam_tfrec.images.encode import Stored
-from beam_tfrec.model import (
-    Extent,
-    Record,
-    Values,
-)
+from beam_tfrec.model import Extent, Record, Values
 from beam_tfrec.options.values import array_name
 from beam_tfrec.records import wire
 from beam_tfrec.records.example import Features
@@ -42,12 +32,13 @@ _FEATURES_OF_AN_IMAGE = 7
 class ArrayField(FileField):
     """It has every array whose name no other field has."""
 
-    inputs = ("arrays", "features", "binary_record")
+    inputs = ("named", "features", "binary_record")
 
     def load(self, loading: Loading) -> None:
         inputs, loaded = loading.inputs, loading.record.values
-        for name, ref in (inputs.arrays or {}).items():
-            loaded[name] = loading.read(ref, arrays.read_npy)
+        for name, ref in (inputs.named or {}).items():
+            if name not in self._taken:
+                loaded[name] = loading.read(ref, arrays.read_npy)
         if inputs.features is not None and not self.setup.options.kinds.image_shape:
             loaded["features"] = np.array(inputs.features, np.float32)
         for name, array in binary_parts(loading, self.setup.options).items():

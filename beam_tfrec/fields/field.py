@@ -1,21 +1,19 @@
 """What every field can be asked. A field overrides only what applies to it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, ClassVar
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 from msgspec import Struct
 
 from beam_tfrec.fields import tfds_types
-from beam_tfrec.fields.categories import Categories
+from beam_tfrec.fields.accounts import Accounts
 from beam_tfrec.fields.loading import Loading
+from beam_tfrec.fields.setup import Setup, Survey
 from beam_tfrec.fields.stored import FeatureSpec, StoredArray
-from beam_tfrec.fields.vocabulary import Vocabulary
 from beam_tfrec.images.encode import Stored
 from beam_tfrec.images.picture import Array
-from beam_tfrec.model import Extent, Record, Row, Schema, Values
-from beam_tfrec.options import Options
+from beam_tfrec.model import Inputs, Record, Rejection, Row, Values
 from beam_tfrec.records.example import Features
 from beam_tfrec.records.framing import Buffer
 
@@ -25,23 +23,13 @@ if TYPE_CHECKING:
     from beam_tfrec.fields.tensors import Fit, Tensors
 
 
-@dataclass(frozen=True)
-class Setup:
-    """What is the same for every record. A field settles what it needs from it once."""
+class Joined(NamedTuple):
+    """The rows that each gave a part of one record."""
 
-    schema: Schema = field(default_factory=Schema)
-    options: Options = field(default_factory=lambda: Options.parse({}))
-    vocabulary: Vocabulary = field(default_factory=Vocabulary)
-    arrays: Mapping[str, Extent] = field(default_factory=dict)
-    """For a reader: what validation found among the records to be read, and their number."""
-    records: int = 0
-    needs_pixels: bool = False
-    """For a writer: users' code will see each image, so none can stay the file that it is."""
-    categories: Categories = field(default_factory=Categories)
-
-    def is_optional(self, name: str) -> bool:
-        """Whether some of the records lack this array."""
-        return self.arrays[name].records < self.records
+    inputs: Inputs
+    in_order: list[Row]
+    """As the record has their parts."""
+    rejection: Rejection | None
 
 
 class Encoded(Struct, gc=False):
@@ -63,6 +51,10 @@ class Field(ABC):
 
     names: ClassVar[tuple[str, ...]] = ()
     """Its values in a decoded record, and in the row that users' code sees."""
+    survey: ClassVar[type[Survey] | None] = None
+    accounts: ClassVar[type[Accounts] | None] = None
+    joins_rows: ClassVar[bool] = False
+    """Several rows of a manifest may go into one record."""
 
     def __init__(self, setup: Setup) -> None:
         self.setup = setup
@@ -75,6 +67,10 @@ class Field(ABC):
     @abstractmethod
     def features(self) -> dict[str, FeatureSpec]:
         """The features that a reader must parse to decode it."""
+
+    def classes_in(self, row: Row) -> list[str]:
+        """What --stratify may go by."""
+        return []
 
     def find(self, features: Features) -> list[StoredArray]:
         """Its arrays in one record, whose bytes validation holds to their stated shapes."""
@@ -112,6 +108,13 @@ class FileField(Field):
 
     inputs: ClassVar[tuple[str, ...]] = ()
     """The members of a row's Inputs that it loads."""
+
+    def join(self, rows: list[Row]) -> Joined | None:
+        """For rows that each have an `Inputs.part`, if those are this field's."""
+        return None
+
+    def complete(self, row: Row) -> None:
+        """Adds to a row what only the whole dataset could settle. Raises Reject."""
 
     @abstractmethod
     def load(self, loading: Loading) -> None:

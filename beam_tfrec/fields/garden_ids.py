@@ -5,14 +5,8 @@ import re
 from xxhash import xxh3_64_intdigest
 
 from beam_tfrec.fields.field import ManifestField
-from beam_tfrec.fields.stored import (
-    FeatureSpec,
-)
-from beam_tfrec.model import (
-    GARDEN,
-    Row,
-    Values,
-)
+from beam_tfrec.fields.stored import FeatureSpec
+from beam_tfrec.model import GARDEN, Row, Values
 from beam_tfrec.records import wire
 from beam_tfrec.records.example import Features
 from beam_tfrec.storage import paths

@@ -13,18 +13,11 @@ from beam_tfrec.fields.field import Encoded
 from beam_tfrec.fields.given import as_image
 from beam_tfrec.fields.loading import Loading
 from beam_tfrec.fields.pictures import SIDES, PicturesField
-from beam_tfrec.fields.stored import (
-    FeatureSpec,
-    StoredArray,
-    to_array,
-)
+from beam_tfrec.fields.stored import FeatureSpec, StoredArray, to_array
 from beam_tfrec.images import arrays
 from beam_tfrec.images.load import finish_image
 from beam_tfrec.images.picture import Array
-from beam_tfrec.model import (
-    Record,
-    Values,
-)
+from beam_tfrec.model import Record, Values
 from beam_tfrec.records.example import Features
 
 if TYPE_CHECKING:

@@ -1,14 +1,8 @@
 """The key by which a record is known."""
 
 from beam_tfrec.fields.field import ManifestField
-from beam_tfrec.fields.stored import (
-    FeatureSpec,
-    values,
-)
-from beam_tfrec.model import (
-    Row,
-    Values,
-)
+from beam_tfrec.fields.stored import FeatureSpec, values
+from beam_tfrec.model import Row, Values
 from beam_tfrec.records import wire
 from beam_tfrec.records.example import Features, text
 

@@ -5,26 +5,17 @@ from typing import TYPE_CHECKING
 
 from beam_tfrec.errors import Reject
 from beam_tfrec.fields import programs, tfds_types
-from beam_tfrec.fields.field import Encoded, FileField, Setup
+from beam_tfrec.fields.field import Encoded, FileField
 from beam_tfrec.fields.given import as_image
 from beam_tfrec.fields.loading import Loading
-from beam_tfrec.fields.placing import placing
-from beam_tfrec.fields.stored import (
-    FeatureSpec,
-    Malformed,
-    StoredArray,
-    dtype_in,
-    to_array,
-    values,
-)
+from beam_tfrec.fields.mask_colors import MaskSurvey, stored_colors
+from beam_tfrec.fields.objects.geometry import geometry_of
+from beam_tfrec.fields.setup import Setup
+from beam_tfrec.fields.stored import FeatureSpec, Malformed, StoredArray, dtype_in, to_array, values
 from beam_tfrec.images import encode
 from beam_tfrec.images.encode import Stored
 from beam_tfrec.images.load import as_indices, load_mask
-from beam_tfrec.model import (
-    GARDEN,
-    Record,
-    Values,
-)
+from beam_tfrec.model import GARDEN, Record, Values
 from beam_tfrec.records import wire
 from beam_tfrec.records.example import Features
 
@@ -39,9 +30,12 @@ _GARDEN_FEATURE = "image/segmentation/class/encoded"
 class MaskField(FileField):
     names = ("mask",)
     inputs = ("expects_mask", "annotations")
+    survey = MaskSurvey
+    joins_rows = True
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
+        self._colors = stored_colors(setup)
         self._is_raw = self.schema.image_encoding == "raw"
         self._feature = "mask_raw" if self._is_raw else "mask_encoded"
         if self.schema.name == GARDEN:
@@ -51,7 +45,7 @@ class MaskField(FileField):
         ref, image = loading.inputs.mask, loading.image
         options, ignore_index = self.setup.options, self.schema.ignore_index
         if ref and image:
-            limit, colors = options.guards.max_pixels, self.setup.categories.colors
+            limit, colors = options.guards.max_pixels, self._colors
             pages = options.pixels.pages
             mask = loading.read(
                 ref, lambda it: load_mask(it, image, ignore_index, limit, colors, pages)
@@ -60,8 +54,8 @@ class MaskField(FileField):
         elif loading.inputs.expects_mask:
             loading.record.notes.add("no_mask")
         elif image and loading.inputs.annotations and "semantic" in options.objects.stored:
-            with placing(loading, options.objects.annotated_on) as placer:
-                painted = placer.class_mask(ignore_index)
+            with geometry_of(loading, options.objects.annotated_on) as geometry:
+                painted = geometry.class_mask(ignore_index)
             loading.record.values["mask"] = as_indices(painted, ignore_index)
 
     def accept(self, given: Values, accepted: Values) -> None:

@@ -1,24 +1,18 @@
 """The columns that --keep-columns stores, as meta/NAME."""
 
 import shlex
+from collections import Counter
 from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from beam_tfrec.errors import Reject
 from beam_tfrec.fields.field import ManifestField
-from beam_tfrec.fields.stored import (
-    FeatureSpec,
-    decode_plain,
-    values,
-)
-from beam_tfrec.model import (
-    Label,
-    MetaColumn,
-    MetaValue,
-    Row,
-    Values,
-)
+from beam_tfrec.fields.setup import AllRows, Setup, Survey
+from beam_tfrec.fields.stored import FeatureSpec, decode_plain, values
+from beam_tfrec.model import Label, MetaColumn, MetaValue, Row, Values
+from beam_tfrec.model.tally import by_key
 from beam_tfrec.records import wire
 from beam_tfrec.records.example import Features
 
@@ -56,8 +50,38 @@ def encoded(name: str, value: MetaValue, kind: str) -> bytes:
     return wire.ints(feature, map(int, listed))
 
 
+@dataclass
+class MetaSurvey(Survey):
+    filled: Counter[str] = field(default_factory=Counter)
+    types: dict[str, str | None] = by_key(lambda *both: widest(both))
+    lists: set[str] = field(default_factory=set)
+    has_groups: bool = False
+
+    def add(self, rows: list[Row]) -> None:
+        self.has_groups |= any(row.group for row in rows)
+        for name, value in (item for row in rows if row.meta for item in row.meta.items()):
+            self.filled[name] += 1
+            self.types[name] = widest([self.types.get(name), type_of(value)])
+            if isinstance(value, list):
+                self.lists.add(name)
+
+    def settle(self, setup: Setup, whole: AllRows) -> Setup:
+        are_lists = self.has_groups or whole.options.guards.duplicates == "merge"
+        declared = {it.name: it.type for it in whole.options.columns.keep_columns}
+        columns = {
+            name: MetaColumn(
+                self.types.get(name) or declared.get(name) or "text",
+                name in self.lists or are_lists,
+                self.filled[name] < whole.rows,
+            )
+            for name in sorted({*self.filled, *declared})
+        }
+        return replace(setup, schema=replace(setup.schema, meta=columns))
+
+
 class MetaField(ManifestField):
     names = ("meta",)
+    survey = MetaSurvey
 
     def encode(self, row: Row) -> bytes:
         return (

@@ -8,24 +8,16 @@ from collections.abc import Sequence
 import numpy as np
 
 from beam_tfrec.errors import Reject
-from beam_tfrec.fields.field import IMAGE_RANK, Encoded, FileField, Setup
-from beam_tfrec.fields.stored import (
-    FeatureSpec,
-    Malformed,
-    StoredArray,
-    dtype_in,
-    values,
-)
+from beam_tfrec.fields.field import IMAGE_RANK, Encoded, FileField
+from beam_tfrec.fields.setup import Setup
+from beam_tfrec.fields.stored import FeatureSpec, Malformed, StoredArray, dtype_in, values
 from beam_tfrec.images import encode
 from beam_tfrec.images.encode import Stored
 from beam_tfrec.images.formats import format_of
 from beam_tfrec.images.load import Loaded, load_image
 from beam_tfrec.images.picture import Array
 from beam_tfrec.images.preview import Preview
-from beam_tfrec.model import (
-    GARDEN,
-    Extent,
-)
+from beam_tfrec.model import GARDEN, Extent
 from beam_tfrec.records import wire
 from beam_tfrec.records.example import Features
 from beam_tfrec.records.framing import Buffer

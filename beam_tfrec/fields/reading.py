@@ -1,8 +1,9 @@
 """Whole records, by asking each field in turn."""
 
-from beam_tfrec.fields import Setup, all_fields
+from beam_tfrec.fields import all_fields
 from beam_tfrec.fields.diagnosis import check_array
 from beam_tfrec.fields.field import FileField
+from beam_tfrec.fields.setup import Setup
 from beam_tfrec.fields.stored import Malformed, StoredArray
 from beam_tfrec.model import Schema, Values
 from beam_tfrec.records import example

@@ -10,16 +10,8 @@ from beam_tfrec.fields.field import Encoded
 from beam_tfrec.fields.given import as_image
 from beam_tfrec.fields.loading import Loading
 from beam_tfrec.fields.pictures import SIDES, PicturesField
-from beam_tfrec.fields.stored import (
-    FeatureSpec,
-    StoredArray,
-    to_array,
-    values,
-)
-from beam_tfrec.model import (
-    Record,
-    Values,
-)
+from beam_tfrec.fields.stored import FeatureSpec, StoredArray, to_array, values
+from beam_tfrec.model import Record, Values
 from beam_tfrec.records import wire
 from beam_tfrec.records.example import Features
 
@@ -34,6 +26,7 @@ _MOST_DRAWN = 16
 class ViewsField(PicturesField):
     names = ("views",)
     inputs = ("is_set",)
+    joins_rows = True
 
     def load(self, loading: Loading) -> None:
         if loading.inputs.is_set:

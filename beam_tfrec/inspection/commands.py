@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from beam_tfrec.auditing.report import AuditReport
-from beam_tfrec.dataset.overwriting import writable
-from beam_tfrec.dataset.target import Target, find_target
+from beam_tfrec.dataset.check.target import Target, find_target
+from beam_tfrec.dataset.upkeep.overwriting import writable
 from beam_tfrec.errors import UsageError, quoted
 from beam_tfrec.inspection.evidence import gather
 from beam_tfrec.inspection.page import PAGE_MARKS, write_page

@@ -3,7 +3,7 @@
 import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import NamedTuple
 
 from PIL.Image import Image
@@ -11,14 +11,14 @@ from xxhash import xxh3_64_intdigest
 
 from beam_tfrec.auditing.findings import read_groups, telling_pair
 from beam_tfrec.auditing.items import Group, Member
-from beam_tfrec.dataset.foreign import ForeignRecords
-from beam_tfrec.dataset.metadata import Version
-from beam_tfrec.dataset.reader import Split
+from beam_tfrec.dataset.check.foreign import ForeignRecords
+from beam_tfrec.dataset.read.reader import Split
+from beam_tfrec.dataset_format.metadata import Version
 from beam_tfrec.errors import DataError, Reject
 from beam_tfrec.fields.stored import to_array
 from beam_tfrec.inspection.sampling import Painter
 from beam_tfrec.model import Finding, Values
-from beam_tfrec.records.files import RecordFile
+from beam_tfrec.records.files import RecordCursor
 
 _GROUPS_SHOWN = 24
 _MEMBERS_SHOWN = 4
@@ -80,8 +80,8 @@ class _Records:
     def _values(self, member: Member) -> Values:
         """The image alone, since what is drawn over it would hide that two are the same."""
         if member.place:
-            with RecordFile(member.place.file) as file:
-                payload = file.frame_at(member.place.offset).payload
+            with closing(RecordCursor()) as cursor:
+                payload = cursor.payload(member.place.file, member.place.offset, member.key)
             arrays = ForeignRecords(deep=False).examine(payload)
             if images := [it.stored for it in arrays if it.name in ("image", "views")]:
                 return {"image": to_array(images[member.view or 0])}

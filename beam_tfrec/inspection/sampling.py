@@ -11,15 +11,16 @@ from typing import NamedTuple
 import numpy as np
 
 from beam_tfrec.auditing.reading import label_in, stored_labels
-from beam_tfrec.dataset import layout
-from beam_tfrec.dataset.checks import key_in
-from beam_tfrec.dataset.foreign import ForeignRecords
-from beam_tfrec.dataset.metadata import Version
-from beam_tfrec.dataset.reader import Split, shard_payloads
-from beam_tfrec.dataset.table import read_table
+from beam_tfrec.dataset.check.checks import key_in
+from beam_tfrec.dataset.check.foreign import ForeignRecords
+from beam_tfrec.dataset.read.reader import Split
+from beam_tfrec.dataset_format import layout
+from beam_tfrec.dataset_format.metadata import Version
+from beam_tfrec.dataset_format.table import read_table
 from beam_tfrec.errors import DataError, Reject, UsageError, quoted, suggest
-from beam_tfrec.fields import Setup, all_fields
+from beam_tfrec.fields import all_fields
 from beam_tfrec.fields.reading import RecordReader
+from beam_tfrec.fields.setup import Setup
 from beam_tfrec.fields.stored import Malformed, StoredArray, to_array
 from beam_tfrec.inspection.profile import NO_CLASS, Sample, SplitProfile
 from beam_tfrec.model import Labels, Values
@@ -153,7 +154,7 @@ def drawables_of_version(version: Version, name: str) -> Iterator[Drawable]:
 def _by_objects(version: Version, name: str) -> Iterator[Drawable]:
     names, reader = version.metadata.category_names, RecordReader(version.metadata.schema)
     for shard in version.metadata.splits[name].shards:
-        for payload in shard_payloads(version.path(shard.file), shard.records):
+        for payload in payloads(version.path(shard.file), shard.records):
             classes = [names.get(it, str(it)) for it in example.parse(payload)[_OBJECT_LABELS]]
             yield Drawable(classes or [NO_CLASS], functools.partial(reader.decode, payload))
 

@@ -4,8 +4,9 @@ import json
 import os
 from collections.abc import Mapping
 
-from beam_tfrec.dataset.metadata import Version
+from beam_tfrec.dataset_format.metadata import Version
 from beam_tfrec.fields import stored_fields
+from beam_tfrec.fields.setup import Setup
 from beam_tfrec.fields.stored import FeatureSpec, StoredArray
 from beam_tfrec.records.compression import SUFFIXES, TENSORFLOW_NAMES
 from beam_tfrec.storage import paths
@@ -44,7 +45,7 @@ def _program(
 def for_version(version: Version, name: str | None = None) -> str:
     metadata = version.metadata
     name = name or max(metadata.splits, key=lambda it: (it == "train", metadata.splits[it].records))
-    split, fields = metadata.splits[name], stored_fields(metadata.setup(name))
+    split, fields = metadata.splits[name], stored_fields(Setup.of(metadata, name))
     features = {feature: it for field in fields for feature, it in field.features().items()}
     body = [line for field in fields for line in field.program()]
     pattern = version.path(f"{name}-*{SUFFIXES[metadata.compression]}")

@@ -7,13 +7,15 @@ from collections.abc import Collection, Iterator, Sequence
 
 from beam_tfrec import events, storage
 from beam_tfrec.auditing.reading import label_in
-from beam_tfrec.dataset import layout, validation
-from beam_tfrec.dataset.checks import FileCheck, check_file
-from beam_tfrec.dataset.foreign import ForeignRecords
-from beam_tfrec.dataset.metadata import Version
-from beam_tfrec.dataset.reader import Split
-from beam_tfrec.dataset.target import ONE_SPLIT, Target, find_target, splits_by_name
+from beam_tfrec.dataset.check import validation
+from beam_tfrec.dataset.check.checks import FileCheck, check_file
+from beam_tfrec.dataset.check.foreign import ForeignRecords
+from beam_tfrec.dataset.check.target import ONE_SPLIT, Target, find_target, splits_by_name
+from beam_tfrec.dataset.read.reader import Split
+from beam_tfrec.dataset_format import layout
+from beam_tfrec.dataset_format.metadata import Version
 from beam_tfrec.errors import UsageError, quoted, suggest
+from beam_tfrec.fields.setup import Setup
 from beam_tfrec.fields.stored import FeatureSpec, StoredArray
 from beam_tfrec.inspection import sampling, snippet
 from beam_tfrec.inspection.profile import SAMPLED_RECORDS, Profile, Sampler, SplitProfile
@@ -53,7 +55,7 @@ def survey_of(
     turns = Turns(profile.splits, selection)
     profile.on_sheet = turns.on_sheet
     for name in candidates if draws else ():
-        paint = Painter(version.metadata.setup(name) if version else None)
+        paint = Painter(Setup.of(version.metadata, name) if version else None)
         profile.splits[name].samples = turns.draw(name, candidates[name], paint)
     return profile
 

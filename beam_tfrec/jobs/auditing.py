@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 from beam_tfrec import events, storage
 from beam_tfrec.auditing.report import AuditReport
-from beam_tfrec.dataset.overwriting import writable
-from beam_tfrec.dataset.target import Target, find_target
+from beam_tfrec.dataset.check.target import Target, find_target
+from beam_tfrec.dataset.upkeep.overwriting import writable
 from beam_tfrec.errors import DataError, RunError, UsageError
 from beam_tfrec.inspection.commands import write_audit_page
 from beam_tfrec.inspection.page import PAGE_MARKS

@@ -4,7 +4,7 @@ import dataclasses
 import uuid
 from contextlib import suppress
 
-from beam_tfrec.dataset.metadata import open_version
+from beam_tfrec.dataset_format.metadata import open_version
 from beam_tfrec.errors import Error, RunError, UsageError, quoted, suggest
 from beam_tfrec.exporting import FORMATS
 from beam_tfrec.exporting.folder import Export

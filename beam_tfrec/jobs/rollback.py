@@ -1,7 +1,8 @@
 """`rollback`: validate an earlier version, then make it the published one."""
 
-from beam_tfrec.dataset import validation, versions
-from beam_tfrec.dataset.versions import RollbackReport
+from beam_tfrec.dataset.check import validation
+from beam_tfrec.dataset.upkeep import versions
+from beam_tfrec.dataset.upkeep.versions import RollbackReport
 from beam_tfrec.errors import DataError
 from beam_tfrec.jobs.validating import validate
 from beam_tfrec.runners import flags

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from beam_tfrec import storage
+from beam_tfrec.dataset_format.metadata import is_dataset
 from beam_tfrec.errors import UsageError
 from beam_tfrec.manifest.folders.explain import explain
 from beam_tfrec.manifest.folders.layouts import shards
 from beam_tfrec.manifest.formats import scan_file
-from beam_tfrec.manifest.packed import dataset
 from beam_tfrec.manifest.packed.archives import unwrapped
 from beam_tfrec.manifest.parts import Command, Manifest, Part
 from beam_tfrec.manifest.tables.joins import joined_tables
@@ -70,7 +70,7 @@ def _is_folder(manifest: Manifest, options: Options) -> bool:
     """One of our own datasets describes itself, as a file does."""
     path = manifest.path
     is_listed = storage.stat(path) is None or storage.is_archive(path)
-    return is_listed and not options.kinds.binary_record and not dataset.version_in(path)
+    return is_listed and not options.kinds.binary_record and not is_dataset(path)
 
 
 def _manifests(

@@ -4,6 +4,7 @@ import itertools
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from operator import ior
 from typing import NamedTuple, Protocol
 
 from msgspec import Struct
@@ -13,6 +14,7 @@ from beam_tfrec.manifest.cells import Cell
 from beam_tfrec.manifest.tables.columns import ColumnMap
 from beam_tfrec.model import Finding, Origin, Rejection, Row
 from beam_tfrec.model.problems import merge_findings
+from beam_tfrec.model.tally import Tally, by_key, joined_by, smallest
 from beam_tfrec.options import Options
 
 PART_ROWS = 10_000
@@ -111,63 +113,52 @@ class Unjoined(Struct, gc=False):
     rejection: Rejection | None = None
 
 
+def _some_of_each_code(ours: list[Finding], theirs: list[Finding]) -> list[Finding]:
+    """So that many of one code never hide another from --fail-on."""
+    by_code = itertools.groupby(merge_findings(ours + theirs), lambda it: it.code)
+    return [it for _, same in by_code for it in itertools.islice(same, _MOST_MESSAGES)]
+
+
+def _agreeing(ours: dict[int, str], theirs: dict[int, str]) -> dict[int, str]:
+    for number, name in theirs.items():
+        if ours.setdefault(number, name) != name:
+            raise UsageError(
+                f"Category {number} is {quoted(name)} in one COCO file and "
+                f"{quoted(ours[number])} in another. Give them the same ids."
+            )
+    return ours
+
+
 @dataclass
-class ManifestNotes:
-    """What is learnt from manifests besides their rows. It merges in any order."""
+class ManifestNotes(Tally):
+    """What is learnt from manifests besides their rows."""
 
     skipped: int = 0
     files: Counter[str] = field(default_factory=Counter)
     """Every file of the folders that were given, by what it was taken for."""
-    detected: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
-    findings: list[Finding] = field(default_factory=list)
-    categories: dict[int, str] = field(default_factory=dict)
-    class_lists: dict[int, list[str]] = field(default_factory=dict)
+    detected: list[str] = smallest(_MOST_MESSAGES)
+    warnings: list[str] = smallest(_MOST_MESSAGES)
+    findings: list[Finding] = joined_by(_some_of_each_code, list)
+    categories: dict[int, str] = joined_by(_agreeing, dict)
+    class_lists: dict[int, list[str]] = by_key(max)
     """By a manifest's number: the classes of objects that it lists with no ids, in its order."""
     annotation_files: Counter[str] = field(default_factory=Counter)
     """Where each image has its own: how many were read, empty, missing or damaged."""
-    columns: dict[str, str] = field(default_factory=dict)
+    columns: dict[str, str] = by_key(min)
     """For each column that an option names: "" if it was found, else the error to give."""
-    stored_columns: dict[str, str] = field(default_factory=dict)
-    class_names: list[str] = field(default_factory=list)
+    stored_columns: dict[str, str] = by_key(min)
+    class_names: list[str] = joined_by(lambda *both: max(both, key=lambda it: (len(it), it)), list)
     """Where a manifest lists its classes, in their order."""
-    joins: dict[tuple[str | None, int], JoinContext] = field(default_factory=dict)
+    joins: dict[tuple[str | None, int], JoinContext] = joined_by(ior, dict)
     """By a manifest's path and number."""
     unused_columns: set[str] = field(default_factory=set)
     """Also the kinds of annotation, such as COCO's "segmentation", that are not stored."""
-    color_table: str = ""
+    color_table: str = joined_by(max, str)
     """A file that was found beside masks, and says which colour is which class."""
 
     @property
     def passed_over(self) -> int:
         return self.files["passed_over"]
-
-    def merge(self, other: "ManifestNotes") -> None:
-        self.skipped += other.skipped
-        self.files.update(other.files)
-        self.color_table = max(self.color_table, other.color_table)
-        self.detected = sorted({*self.detected, *other.detected})[:_MOST_MESSAGES]
-        self.warnings = sorted({*self.warnings, *other.warnings})[:_MOST_MESSAGES]
-        # Of each code, so that many of one never hide another from --fail-on.
-        by_code = itertools.groupby(
-            merge_findings(self.findings + other.findings), lambda it: it.code
-        )
-        self.findings = [it for _, same in by_code for it in itertools.islice(same, _MOST_MESSAGES)]
-        self.joins |= other.joins
-        self.class_lists |= other.class_lists
-        self.annotation_files.update(other.annotation_files)
-        self.class_names = max(self.class_names, other.class_names, key=lambda it: (len(it), it))
-        self.unused_columns |= other.unused_columns
-        for name, role in other.stored_columns.items():
-            self.stored_columns[name] = min(role, self.stored_columns.get(name, role))
-        for number, name in other.categories.items():
-            if self.categories.setdefault(number, name) != name:
-                raise UsageError(
-                    f"Category {number} is {quoted(name)} in one COCO file and "
-                    f"{quoted(self.categories[number])} in another. Give them the same ids."
-                )
-        for name, error in other.columns.items():
-            self.columns[name] = min(error, self.columns.get(name, error))
 
     def check_columns(self) -> None:
         """Once all manifests are read: a column that an option names must be in one of them."""

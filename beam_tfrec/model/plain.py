@@ -5,6 +5,7 @@ hashed to tell whether a record can be reused. A new entry goes last, and only w
 """
 
 from collections.abc import Mapping, Sequence
+from copy import copy, deepcopy
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,11 +13,14 @@ from msgspec.structs import astuple
 
 from beam_tfrec.model.annotations import Annotation, Annotations, Outline
 from beam_tfrec.model.ref import Ref
-from beam_tfrec.model.row import Inputs, Row
+from beam_tfrec.model.row import Inputs, Meta, Row
 
 Plain = dict[str, Any]
 # The members of Annotations that appear only where they are set.
 _RARE = ("is_relative", "has_difficult", "keypoints", "is_partial", "is_format_assumed")
+PART_ENTRIES = {"annotations", "problem"}
+"""Those in which rows may differ, if each gives a part of one record."""
+_META_AS_GIVEN = "meta_as_given"
 
 
 @dataclass(frozen=True, repr=False)
@@ -37,9 +41,9 @@ class PackedInputs:
             stated.pixel_options = own.pixel_options
         if own.mask and stated.mask and stated.mask.path == own.mask.path:
             stated.mask = own.mask
-        for name, ref in (own.arrays or {}).items():
-            if stated.arrays and name in stated.arrays and stated.arrays[name].path == ref.path:
-                stated.arrays[name] = ref
+        for name, ref in (own.named or {}).items():
+            if stated.named and name in stated.named and stated.named[name].path == ref.path:
+                stated.named[name] = ref
 
 
 def plain_row(row: Row) -> Plain:
@@ -69,16 +73,42 @@ def plain_row(row: Row) -> Plain:
 
 def users_row(row: Row) -> Plain:
     """With its links as they were given, since a user's pipeline has yet to download them."""
-    plain, inputs = plain_row(row), row.inputs
+    plain, inputs = plain_row(row) | meta_entries(row.meta), row.inputs
     if any(ref.signed for ref in inputs.files()):
         signed = {
             "path": inputs.images[0].address if inputs.images else None,
             "view_paths": [ref.address for ref in inputs.images],
             "mask_path": inputs.mask and inputs.mask.address,
-            "array_paths": {name: ref.address for name, ref in (inputs.arrays or {}).items()},
+            "array_paths": {name: ref.address for name, ref in (inputs.named or {}).items()},
         }
         plain |= {name: it for name, it in signed.items() if plain.get(name)}
     return plain
+
+
+def meta_entries(meta: Meta | None) -> Plain:
+    """Each kept value as meta/NAME, its name in every reader. A row's `meta` has it as well."""
+    if not meta:
+        return {}
+    named = {f"meta/{name}": copy(value) for name, value in meta.items()}
+    return named | {_META_AS_GIVEN: deepcopy(meta)}
+
+
+def with_one_meta(given: Plain) -> Plain:
+    """Undoes `meta_entries`. A step may have changed or removed a value under either name."""
+    named = {name[5:]: it for name, it in given.items() if name.startswith("meta/")}
+    if not named and _META_AS_GIVEN not in given:
+        return given
+    meta, before = dict(given.get("meta") or {}), given.get(_META_AS_GIVEN) or {}
+    for name in (*named, *(it for it in before if it not in named)):
+        was, in_dict, as_entry = (repr(it.get(name)) for it in (before, meta, named))
+        if len({was, in_dict, as_entry}) == 3:
+            raise ValueError(
+                f"its meta has {in_dict} for {name}, but its meta/{name} is {as_entry}"
+            )
+        if as_entry != was:
+            meta[name] = named.get(name)
+    others = (name for name in given if not name.startswith("meta/") and name != _META_AS_GIVEN)
+    return {name: given[name] for name in others} | {"meta": meta}
 
 
 def plain_inputs(inputs: Inputs) -> Plain:
@@ -106,8 +136,8 @@ def _is_packed(inputs: Inputs) -> bool:
 def _with_attachments(plain: Plain, inputs: Inputs) -> Plain:
     if inputs.expects_mask:
         plain["mask_path"] = inputs.mask and inputs.mask.path
-    if inputs.arrays is not None:
-        plain["array_paths"] = {name: ref.path for name, ref in inputs.arrays.items()}
+    if inputs.named is not None:
+        plain["array_paths"] = {name: ref.path for name, ref in inputs.named.items()}
     if inputs.features is not None:
         plain["features"] = inputs.features
     if annotations := inputs.annotations:
@@ -163,7 +193,7 @@ def typed_inputs(plain: Mapping[str, Any], record_bytes: int) -> Inputs:
         inputs.expects_mask = True
         inputs.mask = Ref(plain["mask_path"]) if plain["mask_path"] else None
     if "array_paths" in plain:
-        inputs.arrays = {name: Ref(path) for name, path in plain["array_paths"].items()}
+        inputs.named = {name: Ref(path) for name, path in plain["array_paths"].items()}
     inputs.features = plain.get("features")
     if found := plain.get("annotations"):
         objects = list(map(_typed_object, found["boxes"]))

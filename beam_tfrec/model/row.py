@@ -42,7 +42,8 @@ class Inputs(Struct, gc=False):
     """Given by the manifest for the first files, whose stamps then do not matter."""
     expects_mask: bool = False
     mask: Ref | None = None
-    arrays: dict[str, Ref] | None = None
+    named: dict[str, Ref] | None = None
+    """Other files, by the name of their value. The field with that name loads each."""
     features: list[float] | None = None
     annotations: Annotations | None = None
     binary_record: Ref | None = None
@@ -50,10 +51,10 @@ class Inputs(Struct, gc=False):
     """For pixels that were decoded before: what replaces the build's options of these names."""
 
     def files(self) -> tuple[Ref, ...]:
-        """Images, then the mask, then arrays. A binary record is known by its checksum instead."""
-        if self.mask is None and self.arrays is None:
+        """Images, then the mask, then the named. A binary record is known by its checksum."""
+        if self.mask is None and self.named is None:
             return self.images
-        return (*self.images, *([self.mask] if self.mask else []), *(self.arrays or {}).values())
+        return (*self.images, *([self.mask] if self.mask else []), *(self.named or {}).values())
 
     def with_refs(self, new: Mapping[Ref, Ref]) -> "Inputs":
         """A copy in which some of `files` are replaced."""
@@ -61,8 +62,13 @@ class Inputs(Struct, gc=False):
             self,
             images=tuple(new.get(ref, ref) for ref in self.images),
             mask=self.mask and new.get(self.mask, self.mask),
-            arrays=self.arrays and {name: new.get(it, it) for name, it in self.arrays.items()},
+            named=self.named and {name: new.get(it, it) for name, it in self.named.items()},
         )
+
+    @property
+    def part(self) -> object:
+        """What the row gives, if that is only a part of its record, as one object of many is."""
+        return self.annotations if self.annotations and self.annotations.is_partial else None
 
     def kinds(self) -> tuple[str, ...]:
         """The names of the members that are set."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 GARDEN = "model-garden"
 
@@ -67,3 +68,5 @@ class Schema:
     keypoints: int = 0
     """How many each object has."""
     has_difficult: bool = False
+    of_fields: dict[str, Any] = field(default_factory=dict)
+    """By a field's name, as JSON: what else it has settled. That is part of the recipe."""

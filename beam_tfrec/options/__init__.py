@@ -5,10 +5,11 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from beam_tfrec.errors import UsageError, quoted, suggest
 from beam_tfrec.model.problems import AUDIT_CODES, FINDING_CODES
-from beam_tfrec.options.define import Definition
+from beam_tfrec.options.define import Definition, Effect, Stage
 from beam_tfrec.options.groups import (
     ColumnOptions,
     GuardOptions,
@@ -24,27 +25,38 @@ from beam_tfrec.options.sources import TfrecordOptions, UrlOptions
 from beam_tfrec.options.tables import TableOptions
 from beam_tfrec.options.transform import Transform
 
-GROUPS: dict[str, type] = {
-    "columns": ColumnOptions,
-    "tables": TableOptions,
-    "labels": LabelOptions,
-    "pixels": PixelOptions,
-    "storage": StorageOptions,
-    "kinds": KindOptions,
-    "objects": ObjectOptions,
-    "tfrecords": TfrecordOptions,
-    "urls": UrlOptions,
-    "order": OrderOptions,
-    "guards": GuardOptions,
-    "running": RunningOptions,
+# With the stage and the effect that most of each group's options have.
+_GROUPS: dict[str, tuple[type, Stage, Effect]] = {
+    "columns": (ColumnOptions, Stage.READ, Effect.ROWS),
+    "tables": (TableOptions, Stage.READ, Effect.ROWS),
+    "labels": (LabelOptions, Stage.ENCODE, Effect.ROWS),
+    "pixels": (PixelOptions, Stage.DECODE, Effect.CONTENT),
+    "storage": (StorageOptions, Stage.ENCODE, Effect.CONTENT),
+    "kinds": (KindOptions, Stage.READ_AND_LATER, Effect.ROWS),
+    "objects": (ObjectOptions, Stage.READ_AND_LATER, Effect.ROWS),
+    "tfrecords": (TfrecordOptions, Stage.READ, Effect.ROWS),
+    "urls": (UrlOptions, Stage.DECODE, Effect.OUTCOME),
+    "order": (OrderOptions, Stage.DATASET, Effect.ROWS),
+    "guards": (GuardOptions, Stage.DATASET, Effect.OUTCOME),
+    "running": (RunningOptions, Stage.DATASET, Effect.OUTCOME),
 }
+GROUPS = {title: group for title, (group, _, _) in _GROUPS.items()}
 
 
 def definitions(group: type) -> dict[str, Definition]:
     return {field.name: field.metadata["definition"] for field in dataclasses.fields(group)}
 
 
-DEFINITIONS = {name: it for group in GROUPS.values() for name, it in definitions(group).items()}
+DEFINITIONS = {
+    name: it._replace(stage=it.stage or stage, effect=it.effect or effect)
+    for group, stage, effect in _GROUPS.values()
+    for name, it in definitions(group).items()
+}
+
+
+def names_of(*traits: Stage | Effect) -> set[str]:
+    """The options that have any of these."""
+    return {name for name, it in DEFINITIONS.items() if it.stage in traits or it.effect in traits}
 
 
 def flag(name: str) -> str:
@@ -74,11 +86,18 @@ class Options:
         named = set(self.guards.fail_on) if self.guards.fail_on != FINDING_CODES else set()
         return self.guards.audit or bool(named & set(AUDIT_CODES) - {"leak"})
 
+    def _values(self) -> dict[str, Any]:
+        return {name: it for title in GROUPS for name, it in vars(getattr(self, title)).items()}
+
+    def with_effect(self, effect: Effect) -> dict[str, Any]:
+        return {
+            name: it for name, it in self._values().items() if DEFINITIONS[name].effect == effect
+        }
+
     def paths(self) -> Iterator[str]:
         """The files and folders that the options name."""
-        for title, group in GROUPS.items():
-            for name in (name for name, it in definitions(group).items() if it.is_path):
-                value = getattr(getattr(self, title), name) or ()
+        for name, value in self._values().items():
+            if value and DEFINITIONS[name].is_path:
                 yield from [value] if isinstance(value, str) else value
 
     @classmethod

@@ -6,15 +6,10 @@ from dataclasses import fields
 
 from beam_tfrec.errors import quoted
 from beam_tfrec.model.secrets import scrubbed
-from beam_tfrec.options import DEFINITIONS, GROUPS
+from beam_tfrec.options import DEFINITIONS, GROUPS, names_of
+from beam_tfrec.options.define import Effect
 
-# They say how to run, when to refuse, or where things lie, and not what to make.
-_OF_NO_CONSEQUENCE = {
-    *("workers", "dry_run", "full", "recheck", "force", "fail_on", "audit"),
-    *("max_rejects", "max_shrink", "ignore_columns"),
-    *("image_root", "key_prefix", "replace_prefix"),
-    *(name for name in DEFINITIONS if "url" in name),
-}
+_OF_NO_CONSEQUENCE = names_of(Effect.OUTCOME, Effect.EFFORT)
 _NAME_FILES = {"transform", *(name for name, it in DEFINITIONS.items() if it.is_path)}
 _DEFAULTS = {it.name: it.default for group in GROUPS.values() for it in fields(group)}
 

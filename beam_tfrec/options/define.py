@@ -2,12 +2,37 @@
 
 from collections.abc import Callable
 from dataclasses import field
+from enum import Enum, auto
 from typing import Any, NamedTuple
 
 from beam_tfrec.options import values
 from beam_tfrec.storage import paths
 
 Parser = Callable[[Any], object]
+
+
+class Stage(Enum):
+    """Which step of a user's chain acts on an option."""
+
+    READ = auto()
+    READ_AND_LATER = auto()
+    DECODE = auto()
+    ENCODE = auto()
+    DATASET = auto()
+
+
+class Effect(Enum):
+    """What an option can change."""
+
+    CONTENT = auto()
+    """What is made of a row's files. It is part of the recipe."""
+    SPLITS = auto()
+    ROWS = auto()
+    """Which rows there are, their labels, their order or their shards."""
+    OUTCOME = auto()
+    """Whether the build succeeds, or where it looks, but not what it makes."""
+    EFFORT = auto()
+    """Not even that, for input that has been built before."""
 
 
 class Definition(NamedTuple):
@@ -18,30 +43,33 @@ class Definition(NamedTuple):
     """The flag may be given several times, and its value is then a list."""
     is_path: bool = False
     """The workers must see what it names. In --config it starts at that file."""
+    stage: Stage | None = None
+    """This and the next are those of its group, unless it has its own."""
+    effect: Effect | None = None
+    entry: str = ""
+    """The entry that a reader gives a row for it, as a user's step can too."""
 
 
-def option(
-    parse: Parser, metavar: str, help: str, default: object = None, repeats: bool = False
-) -> Any:
+def option(parse: Parser, metavar: str, help: str, default: object = None, **traits: Any) -> Any:
     return field(
-        default=default, metadata={"definition": Definition(parse, metavar, help, repeats)}
+        default=default, metadata={"definition": Definition(parse, metavar, help, **traits)}
     )
 
 
-def path(metavar: str, help: str, repeats: bool = False) -> Any:
-    parse = values.each(paths.absolute) if repeats else paths.absolute
-    definition = Definition(parse, metavar, help, repeats, is_path=True)
-    return field(default=() if repeats else None, metadata={"definition": definition})
+def path(metavar: str, help: str, repeats: bool = False, **traits: Any) -> Any:
+    parse, default = (values.each(paths.absolute), ()) if repeats else (paths.absolute, None)
+    return option(parse, metavar, help, default, repeats=repeats, is_path=True, **traits)
 
 
-def choice(choices: str, help: str) -> Any:
-    listed = choices.split("|")
-    return option(values.one_of(*listed), choices, f"{help} (default: {listed[0]})", listed[0])
+def choice(choices: str, help: str, **traits: Any) -> Any:
+    first, *others = choices.split("|")
+    help = f"{help} (default: {first})"
+    return option(values.one_of(first, *others), choices, help, first, **traits)
 
 
-def switch(help: str, default: bool | None = False) -> Any:
-    return option(values.switch, "", help, default)
+def switch(help: str, default: bool | None = False, **traits: Any) -> Any:
+    return option(values.switch, "", help, default, **traits)
 
 
-def column(help: str) -> Any:
-    return option(values.text, "COLUMN", help)
+def column(help: str, **traits: Any) -> Any:
+    return option(values.text, "COLUMN", help, **traits)

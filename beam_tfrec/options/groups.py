@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from beam_tfrec.limits import MAX_PIXELS, MAX_SHARDS
 from beam_tfrec.options import values
 from beam_tfrec.options.binary import BinaryLayout, binary_layout
-from beam_tfrec.options.define import choice, column, option, path, switch
+from beam_tfrec.options.define import Effect, Stage, choice, column, option, path, switch
 from beam_tfrec.options.tables import Replacement, replacement
 from beam_tfrec.options.transform import Transform, transform
 from beam_tfrec.options.values import Allowance, KeptColumn, Resize
@@ -26,12 +26,19 @@ class ColumnOptions:
         values.text, "TEMPLATE", "make paths from columns, as in '{patient}/{id}.png'"
     )
     image_root: str | None = path(
-        "DIR", "where relative paths start (default: the manifest's folder)"
+        "DIR", "where relative paths start (default: the manifest's folder)", effect=Effect.OUTCOME
     )
     keep_columns: tuple[KeptColumn, ...] = option(
-        values.kept_columns, "A,B:TYPE", "store these as meta/NAME; TYPE: int, float, text", ()
+        values.kept_columns,
+        "A,B:TYPE",
+        "store these as meta/NAME; TYPE: int, float, text",
+        (),
+        stage=Stage.READ_AND_LATER,
+        entry="meta",
     )
-    checksum_column: str | None = column("a checksum or version that changes with the image")
+    checksum_column: str | None = column(
+        "a checksum or version that changes with the image", entry="checksum"
+    )
     delimiter: str | None = option(
         values.cell_delimiter, "CHAR|whitespace", "between cells (default: detected)"
     )
@@ -51,9 +58,12 @@ class LabelOptions:
 
     classes: str | None = path("FILE", "class names, one a line; the line number from 0 is the id")
     label_type: str = choice("auto|int|text|float", "how to read labels")
-    multi_label: bool = switch("a row has any number of labels")
+    multi_label: bool = switch("a row has any number of labels", entry="label")
     label_separator: str | None = option(
-        values.delimiter, "CHAR", "between the labels of a cell (default: detected)"
+        values.delimiter,
+        "CHAR",
+        "between the labels of a cell (default: detected)",
+        stage=Stage.READ,
     )
 
 
@@ -92,7 +102,7 @@ class StorageOptions:
 
     image_encoding: str = choice("raw|original|jpeg|png", "how pixels are stored")
     quality: int = option(values.whole(1, 100), "N", "JPEG quality (default: 95)", 95)
-    compression: str = choice("none|gzip|zlib", "compress whole shards")
+    compression: str = choice("none|gzip|zlib", "compress whole shards", effect=Effect.ROWS)
     schema: str = choice("default|model-garden", "the names of the features")
 
     @property
@@ -105,24 +115,52 @@ class StorageOptions:
 class KindOptions:
     """Records that are more than one picture and one class."""
 
-    mask_column: str | None = column("the column of paths to segmentation masks")
+    mask_column: str | None = column("the column of paths to segmentation masks", entry="mask_path")
     ignore_index: int = option(
-        values.whole(0, 65535), "N", "the class of a mask's padding (default: 255)", 255
+        values.whole(0, 65535),
+        "N",
+        "the class of a mask's padding (default: 255)",
+        255,
+        stage=Stage.ENCODE,
+        effect=Effect.CONTENT,
     )
-    group_by: str | None = column("rows that share this value become one record")
-    combine: str = choice("none|montage|mean|max", "make one image of each set")
+    group_by: str | None = column("rows that share this value become one record", entry="group")
+    combine: str = choice(
+        "none|montage|mean|max",
+        "make one image of each set",
+        stage=Stage.DECODE,
+        effect=Effect.CONTENT,
+    )
     binary_record: BinaryLayout | None = option(
-        binary_layout, "LAYOUT", "the inputs are fixed-length records: 'label:int32,x:float32[10]'"
+        binary_layout,
+        "LAYOUT",
+        "the inputs are fixed-length records: 'label:int32,x:float32[10]'",
+        effect=Effect.CONTENT,
+        entry="offset",
     )
-    binary_header: int = option(values.whole(0), "BYTES", "skip this much of each such file", 0)
+    binary_header: int = option(
+        values.whole(0), "BYTES", "skip this much of each such file", 0, stage=Stage.READ
+    )
     feature_columns: tuple[str, ...] = option(
-        values.names, "A,B*,C..D", "gather these columns into the float vector `features`", ()
+        values.names,
+        "A,B*,C..D",
+        "gather these columns into the float vector `features`",
+        (),
+        entry="features",
     )
     image_shape: tuple[int, ...] | None = option(
-        values.image_shape, "HxW[xC]", "the numbers in a row are the pixels of an image"
+        values.image_shape,
+        "HxW[xC]",
+        "the numbers in a row are the pixels of an image",
+        effect=Effect.CONTENT,
+        entry="features",
     )
     array_columns: tuple[tuple[str, str], ...] = option(
-        values.array_columns, "[NAME=]COLUMN,...", "columns of paths to .npy arrays", ()
+        values.array_columns,
+        "[NAME=]COLUMN,...",
+        "columns of paths to .npy arrays",
+        (),
+        entry="array_paths",
     )
 
 
@@ -131,20 +169,33 @@ class OrderOptions:
     """Which split and shard a row goes to."""
 
     splits: tuple[tuple[str, float], ...] = option(
-        values.shares, "NAME=SHARE,...", "assign rows that have no split: train=0.9,test=0.1", ()
+        values.shares,
+        "NAME=SHARE,...",
+        "assign rows that have no split: train=0.9,test=0.1",
+        (),
+        stage=Stage.DECODE,
+        effect=Effect.SPLITS,
     )
     split_by: str | None = option(
-        values.columns, "COLUMN,...", "rows that share these values stay in one split"
+        values.columns,
+        "COLUMN,...",
+        "rows that share these values stay in one split",
+        stage=Stage.READ_AND_LATER,
+        effect=Effect.SPLITS,
+        entry="split_by",
     )
-    stratify: bool = switch("give each split its share of every class")
+    stratify: bool = switch("give each split its share of every class", effect=Effect.SPLITS)
     key_prefix: tuple[Replacement, ...] = option(
         values.each(replacement),
         "NOW=BEFORE",
         "after files have moved: give their keys the start that they had; may be repeated",
         (),
         repeats=True,
+        effect=Effect.OUTCOME,
     )
-    partition_by: str | None = column("each value gets shards of its own, which later builds keep")
+    partition_by: str | None = column(
+        "each value gets shards of its own, which later builds keep", entry="partition"
+    )
     num_shards: int | None = option(
         values.whole(1, MAX_SHARDS), "N", "at most this many shards for each split"
     )
@@ -170,11 +221,19 @@ class GuardOptions:
         "",
         "=splits, rollback, metadata or classes: do what a refusal names (alone: the first three)",
         (),
+        effect=Effect.EFFORT,
     )
     audit: bool = switch("look for near copies, repeats, label conflicts, blank and tiny images")
-    duplicates: str = choice("collapse|keep|merge", "what to do with rows that share a key")
+    duplicates: str = choice(
+        "collapse|keep|merge", "what to do with rows that share a key", effect=Effect.ROWS
+    )
     max_pixels: int = option(
-        values.whole(1), "N", f"reject larger images (default: {MAX_PIXELS})", MAX_PIXELS
+        values.whole(1),
+        "N",
+        f"reject larger images (default: {MAX_PIXELS})",
+        MAX_PIXELS,
+        stage=Stage.DECODE,
+        effect=Effect.CONTENT,
     )
     max_shrink: Allowance = option(
         values.percentage,
@@ -188,7 +247,11 @@ class GuardOptions:
 class RunningOptions:
     """Beam's own options, such as --runner, are accepted too."""
 
-    workers: int | None = option(values.whole(1, 1024), "N", "local processes (default: all cores)")
+    workers: int | None = option(
+        values.whole(1, 1024), "N", "local processes (default: all cores)", effect=Effect.EFFORT
+    )
     dry_run: bool = switch("report what would be built, and write nothing")
-    recheck: str = choice("all|changed", "which of the last version's shards to read again")
+    recheck: str = choice(
+        "all|changed", "which of the last version's shards to read again", effect=Effect.EFFORT
+    )
     full: bool = switch("decode every image again, reusing nothing from the last version")

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from beam_tfrec.limits import MAX_KEYPOINTS
 from beam_tfrec.options import values
-from beam_tfrec.options.define import column, option, path
+from beam_tfrec.options.define import Effect, Stage, column, option, path
 
 _KINDS = ("boxes", "masks", "keypoints", "semantic")
 
@@ -50,12 +50,17 @@ class ObjectOptions:
     """Detection and segmentation. COCO, Pascal VOC, YOLO and LabelMe are found unaided."""
 
     annotations: tuple[str, ...] | None = option(
-        _kinds, "KIND,...", "what to store: boxes, masks, keypoints, semantic (default: boxes)"
+        _kinds,
+        "KIND,...",
+        "what to store: boxes, masks, keypoints, semantic (default: boxes)",
+        effect=Effect.CONTENT,
     )
     annotated_on: str | None = option(
         values.one_of("upright", "unturned"),
         "upright|unturned",
         "how a photo with an EXIF turn was shown while it was annotated",
+        stage=Stage.DECODE,
+        effect=Effect.CONTENT,
     )
     keypoint_shape: KeypointShape | None = option(
         keypoint_shape, "Kx2|Kx3|none", "the keypoints in a YOLO row (default: data.yaml's)"
@@ -83,7 +88,7 @@ class ObjectOptions:
         "runs go down the columns, or along the rows",
     )
     mask_colors: str | None = path(
-        "FILE", "for masks of colours: lines of R G B [name], from index 0"
+        "FILE", "for masks of colours: lines of R G B [name], from index 0", stage=Stage.DECODE
     )
 
     @property

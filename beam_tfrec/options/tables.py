@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from beam_tfrec.options import values
-from beam_tfrec.options.define import option, path
+from beam_tfrec.options.define import Effect, option, path
 from beam_tfrec.options.layout import Layout, layout
 
 
@@ -80,7 +80,12 @@ class TableOptions:
         "rewrite the start of paths; may be repeated",
         (),
         repeats=True,
+        effect=Effect.OUTCOME,
     )
     ignore_columns: tuple[str, ...] = option(
-        values.names, "A,B*,C..D", "columns that are left out on purpose, and need no finding", ()
+        values.names,
+        "A,B*,C..D",
+        "columns that are left out on purpose, and need no finding",
+        (),
+        effect=Effect.OUTCOME,
     )

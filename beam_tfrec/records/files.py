@@ -1,8 +1,9 @@
 """Writing and reading whole TFRecord files."""
 
 import io
+import os
 import threading
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, BinaryIO, Generic, TypeVar
 
 import xxhash
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_JOIN_BELOW_BYTES = 1 << 15
+JOIN_BELOW_BYTES = 1 << 15
 
 
 class Digest:
@@ -53,7 +54,7 @@ class RecordWriter:
     def write(self, pieces: Sequence[Buffer]) -> int:
         """Appends one record and returns its CRC."""
         length = sum(map(len, pieces))
-        if length < _JOIN_BELOW_BYTES:
+        if length < JOIN_BELOW_BYTES:
             payload = b"".join(pieces)
             crc = framing.masked(crc32c(payload))
             self._write(b"".join((framing.header(length), payload, framing.footer(crc))))
@@ -157,17 +158,67 @@ class SharedIterator(Generic[T]):
             return next(self._values)
 
 
-def payloads(path: str) -> Generator[bytes, None, None]:
-    count = 0
+def _missing(path: str) -> DataError:
+    return DataError(f"{path} is missing. If its version was pruned, open the dataset again.")
+
+
+def payloads(path: str, records: int | None = None, digest: str | None = None) -> Iterator[bytes]:
+    """A file's records in order. Raises DataError unless it is whole, and is as it is described.
+
+    Only `records` can reveal a file that was cut between two records.
+    """
+    count, found = 0, Digest() if digest else None
     try:
-        with RecordFile(path) as file:
+        with RecordFile(path, found) as file:
             for frame in file.frames():
                 if frame.stored_crc != frame.actual_crc:
                     raise Damage(frame.fault)
-                yield frame.payload
+                if records is None or count < records:
+                    yield frame.payload
                 count += 1
+            file.drain()
+    except FileNotFoundError:
+        raise _missing(path) from None
     except Damage as damage:
         raise DataError(f"{path}, record {count}: {damage}") from None
+    if records not in (None, count):
+        raise DataError(f"{path}: expected {records} records, found {count}.")
+    if digest and digest != str(found):
+        raise DataError(f"{path}: expected the digest {digest}, found {found}.")
+
+
+class RecordCursor(threading.local):
+    """Single records, by their offsets. A walk forwards through a compressed file reads it once."""
+
+    _open: tuple[tuple[str, int], RecordFile] | None = None
+
+    def payload(self, path: str, offset: int, number: int | str, length: int = 0) -> bytes:
+        """Raises DataError. With its `length`, an uncompressed record takes one request."""
+        try:
+            if length:
+                data = storage.read_range(path, offset, length)
+                frame = next(framing.read_frames(io.BytesIO(data), offset), None)
+            else:
+                frame = self._seek(path, offset)
+            if frame is None or frame.fault:
+                raise Damage(frame.fault if frame else "the file is cut before this record.")
+        except FileNotFoundError:
+            raise _missing(path) from None
+        except Damage as damage:
+            raise DataError(f"{path}, record {number}: {damage}") from None
+        return frame.payload
+
+    def _seek(self, path: str, offset: int) -> Frame:
+        # A forked process must not move the file position that it shares with its parent.
+        owner, was, self._open = (path, os.getpid()), self._open, None
+        file = was[1] if was and was[0] == owner and was[1].can_reach(offset) else RecordFile(path)
+        frame = file.frame_at(offset)
+        self._open = owner, file
+        return frame
+
+    def close(self) -> None:
+        if self._open:
+            self._open[1].close()
 
 
 def read_records(path: paths.PathLike) -> Iterator[bytes]:

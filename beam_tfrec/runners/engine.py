@@ -120,7 +120,7 @@ class Engine:
             return in_process_runner(self.options)
         # On macOS, system libraries that HTTP clients call can crash a forked child.
         is_safe = may_fork and sys.platform == "linux" and threading.active_count() == 1
-        return stack.enter_context(pooled_runner(self.options, self.workers, fork and is_safe))
+        return stack.enter_context(pooled_runner(self.workers, fork and is_safe))
 
     def _submit(self, pipeline: beam.Pipeline) -> PipelineResult:
         # A request to start a job may succeed though its answer never comes.

@@ -2,7 +2,7 @@
 
 The engine's own process mode listens on every interface, hangs when a worker dies, and fixes each
 worker's share in advance. Here the engine is unchanged, and only the handler that carries a bundle
-to a worker is ours. Any release of Beam may break this module, so `local` loads it with care.
+to a worker is ours. Any release of Beam may break this module, so setup.py names those tested.
 """
 
 import contextlib

@@ -8,8 +8,8 @@ from contextlib import contextmanager, suppress
 
 from beam_tfrec import events, storage
 from beam_tfrec.building.spec import BuildSpec
-from beam_tfrec.dataset import layout
-from beam_tfrec.dataset.prune import work_files
+from beam_tfrec.dataset.upkeep.prune import work_files
+from beam_tfrec.dataset_format import layout
 from beam_tfrec.errors import Error
 from beam_tfrec.storage import paths
 

@@ -16,8 +16,8 @@ from beam_tfrec.auditing.near import Links
 from beam_tfrec.auditing.reading import FileToAudit, Reading, files_of, read_items
 from beam_tfrec.auditing.report import AuditReport
 from beam_tfrec.building.packs import Pack, scatter, unpacked
-from beam_tfrec.dataset.order import bucket_of
-from beam_tfrec.dataset.target import Target
+from beam_tfrec.dataset.check.target import Target
+from beam_tfrec.dataset_format.order import bucket_of
 from beam_tfrec.errors import UsageError
 from beam_tfrec.transforms.beam_types import Begin, Elements, Emitted, Group
 from beam_tfrec.transforms.steps import Merged, Steps

@@ -10,34 +10,19 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from beam_tfrec.errors import UsageError
-from beam_tfrec.options import Options, definitions
+from beam_tfrec.options import Options, definitions, names_of
+from beam_tfrec.options.define import Effect, Stage
 from beam_tfrec.options.groups import (
-    ColumnOptions,
-    GuardOptions,
-    OrderOptions,
     PixelOptions,
-    RunningOptions,
 )
-from beam_tfrec.options.objects import ObjectOptions
-from beam_tfrec.options.sources import TfrecordOptions, UrlOptions
-from beam_tfrec.options.tables import TableOptions
 from beam_tfrec.transforms.beam_types import Elements
 from beam_tfrec.transforms.rows import SHOWN_BY_ROWS
 
 READER, DECODER = "ReadManifest", "DecodeImages"
 
-_FOR_THE_READER = {*definitions(ColumnOptions), "label_separator", "binary_header"}
-_FOR_THE_READER |= definitions(TableOptions).keys()
-_FOR_THE_DECODER = {*definitions(PixelOptions), "combine", "max_pixels", "splits"}
-_FOR_THE_DECODER |= definitions(UrlOptions).keys()
-_FOR_THE_DECODER |= {"annotated_on", "mask_colors"}
-# A reader acts on these, and so do the transforms below it.
-_OF_OBJECTS = definitions(ObjectOptions).keys() - _FOR_THE_DECODER
-_FOR_A_DATASET = {
-    name for group in (OrderOptions, GuardOptions, RunningOptions) for name in definitions(group)
-} - {"splits", "split_by", "max_pixels"}
-_FOR_THE_READER |= definitions(TfrecordOptions).keys()
-_READ = {*_FOR_THE_READER, *SHOWN_BY_ROWS, *_OF_OBJECTS - {"annotations"}}
+_FOR_THE_READER = names_of(Stage.READ, Stage.READ_AND_LATER)
+# Two readers may differ in these, since their rows show the result.
+_READ = _FOR_THE_READER - names_of(Effect.CONTENT) | SHOWN_BY_ROWS.keys()
 _LINK = "beam_tfrec_link"
 
 
@@ -67,7 +52,7 @@ class Chain:
         self.keywords = self._inherited() | self._own
         self.options = Options.parse(self.keywords)
         if any(link.transform == READER for link in self.links):
-            self._refuse_late(_FOR_THE_READER - SHOWN_BY_ROWS.keys() | _OF_OBJECTS, READER)
+            self._refuse_late(_FOR_THE_READER - SHOWN_BY_ROWS.keys(), READER)
 
     def _inherited(self) -> dict[str, object]:
         inherited: dict[str, object] = {}
@@ -83,7 +68,7 @@ class Chain:
                         f"{name}. Give {self._transform} the one that you mean."
                     )
         # How the manifests were read is settled, and may differ between them.
-        settled = _FOR_THE_READER - {"keep_columns"}
+        settled = names_of(Stage.READ)
         return {name: value for name, value in inherited.items() if name not in settled}
 
     def unread(self) -> list[str]:
@@ -99,8 +84,8 @@ class Chain:
 
     def check_for_examples(self) -> None:
         """For a chain that ends in loose Examples, and so in no dataset."""
-        self._refuse_late(_FOR_THE_DECODER, DECODER)
-        for name in sorted(_FOR_A_DATASET & self.keywords.keys()):
+        self._refuse_late(names_of(Stage.DECODE), DECODER)
+        for name in sorted(names_of(Stage.DATASET) & self.keywords.keys()):
             message = f"{name} has an effect only in WriteDataset, and this chain has none."
             givers = [self._own, *(link.keywords for link in self.links)]
             if sum(keywords.get(name) is not None for keywords in givers) == 1:

@@ -7,10 +7,10 @@ import apache_beam as beam
 import numpy as np
 
 from beam_tfrec.building.spec import BuildSpec
-from beam_tfrec.dataset import layout
-from beam_tfrec.dataset.lock import LauncherProcess
-from beam_tfrec.dataset.metadata import open_version
-from beam_tfrec.dataset.reader import Dataset, shard_payloads
+from beam_tfrec.dataset.read.reader import Dataset
+from beam_tfrec.dataset.upkeep.lock import LauncherProcess
+from beam_tfrec.dataset_format import layout
+from beam_tfrec.dataset_format.metadata import open_version
 from beam_tfrec.errors import UsageError
 from beam_tfrec.fields.reading import RecordReader
 from beam_tfrec.manifest.packed import boxes
@@ -18,6 +18,7 @@ from beam_tfrec.manifest.parts import PART_ROWS, Batch, ManifestNotes
 from beam_tfrec.model import Schema
 from beam_tfrec.options import Options
 from beam_tfrec.records import example
+from beam_tfrec.records.files import payloads
 from beam_tfrec.storage import paths
 from beam_tfrec.transforms.beam_types import Begin, Element, Elements, Emitted
 from beam_tfrec.transforms.chain import Chain, Link, leave
@@ -109,7 +110,7 @@ def _list_shards(path: str, split: str | None, _: bytes) -> Emitted:
     version = open_version(path)
     if split is not None:
         Dataset(version).split(split)
-    categories = {int(number): name for number, name in version.metadata.categories.items()}
+    categories = version.metadata.category_names
     notes = ManifestNotes(class_names=version.metadata.classes, categories=categories)
     yield beam.pvalue.TaggedOutput("classes", notes)
     for name, info in version.metadata.splits.items():
@@ -120,7 +121,7 @@ def _list_shards(path: str, split: str | None, _: bytes) -> Emitted:
 
 def _read_shard(shard: _ShardToRead) -> Emitted:
     reader = RecordReader(shard.schema)
-    for payload in shard_payloads(shard.path, shard.records):
+    for payload in payloads(shard.path, shard.records):
         decoded = reader.decode(payload) | {"split": shard.split}
         # Beam refuses NumPy's numbers as keys.
         row = {

@@ -1,24 +1,23 @@
 """DecodeImages: the first half of making a record, after which users may touch the pixels."""
 
+import dataclasses
 from collections.abc import Iterator
 
 import apache_beam as beam
 from apache_beam.typehints.decorators import IOTypeHints
 from msgspec.structs import replace
 
-from beam_tfrec.building.plan import object_rows, sets
-from beam_tfrec.building.survey import objects
+from beam_tfrec.building.plan import sets
 from beam_tfrec.building.survey.manifest_stats import ManifestStats
-from beam_tfrec.building.survey.mask_values import colors_of_masks
 from beam_tfrec.building.write import row_files, user_code
 from beam_tfrec.building.write.record_maker import RecordMaker
-from beam_tfrec.dataset.order import SplitChooser
+from beam_tfrec.dataset_format.order import SplitChooser
 from beam_tfrec.errors import DataError, Reject
-from beam_tfrec.fields import Setup
-from beam_tfrec.fields.categories import Categories
+from beam_tfrec.fields.field import FileField
+from beam_tfrec.fields.setup import Setup
 from beam_tfrec.manifest.parts import Batch, ManifestNotes
 from beam_tfrec.model import Row
-from beam_tfrec.model.plain import Plain, plain_row
+from beam_tfrec.model.plain import Plain, meta_entries, plain_row, with_one_meta
 from beam_tfrec.model.problems import SKIPPED
 from beam_tfrec.options import Options
 from beam_tfrec.runners.throttling import counting_throttling
@@ -38,9 +37,9 @@ def _convert(convert: RowConverter, given: Element) -> Emitted:
 
 
 def _records(are_sets: bool, group: Group[str, tuple[Row, Plain]]) -> Emitted:
-    """Rows that share a key give one record if they are a set's views, or an image's objects."""
+    """Rows that share a key give one record if they are a set's views, or a record's parts."""
     members = sorted(group[1], key=lambda member: (member[0].origin.position, member[0].key))
-    if are_sets or object_rows.are_partial([row for row, _ in members]):
+    if are_sets or sets.are_parts([row for row, _ in members]):
         return [members]
     return ([member] for member in members)
 
@@ -52,12 +51,8 @@ def _count(members: Members) -> Emitted:
 def _settle(options: Options, _: bytes, stats: ManifestStats, *learnt: ManifestNotes) -> Emitted:
     for notes in learnt:
         stats.notes.merge(notes)
-    stats.objects.check(options, stats.inputs)
-    colors = colors_of_masks(stats, options)
-    categories = objects.choose_categories(stats.objects, stats.notes, options, None, colors)
-    vocabulary = stats.vocabulary(options, None)
-    schema = stats.schema(options, vocabulary)
-    yield Setup(schema, options, vocabulary, needs_pixels=True, categories=categories)
+    stats.check_fields(options)
+    yield dataclasses.replace(stats.setup(options), needs_pixels=True)
 
 
 class _Decode(StorageDoFn):
@@ -74,7 +69,7 @@ class _Decode(StorageDoFn):
         maker = self._maker = self._maker or RecordMaker(setup)
         first, given = members[0]
         try:
-            row = _one_row([replace(row) for row, _ in members], setup.categories)
+            row = _one_row([replace(row) for row, _ in members], maker.fields)
             # As in a build, a transform sees a split on every row.
             split = row.split or SplitChooser(setup.options.order.splits)(row.split_draw)
             with counting_throttling():
@@ -93,18 +88,19 @@ class _Decode(StorageDoFn):
         settled: Plain = {"vocabulary": setup.vocabulary, "meta_columns": setup.schema.meta}
         settled["source_key"] = row.record_key
         settled |= {"box_classes": setup.categories} if row.inputs.annotations else {}
-        yield given | plain_row(row) | settled | user_code.writable(record.values)
+        plain = with_one_meta(given) | plain_row(row) | meta_entries(row.meta)
+        yield plain | settled | user_code.writable(record.values)
 
 
-def _one_row(rows: list[Row], categories: Categories) -> Row:
+def _one_row(rows: list[Row], fields: list[FileField]) -> Row:
     for name in sets.SHARED_BY_A_SET:
         for first, other in sets.share(rows, name):
             detail = f"its {name} differs from that of {other.place}."
             raise Reject("bad_label", detail, first.path or "")
     row = sets.as_set(rows) if rows[0].group is not None else rows[0]
-    if object_rows.are_partial(rows):
-        row = object_rows.as_one_image(rows)
-    categories.settle(row)
+    if sets.are_parts(rows):
+        row = sets.as_whole(rows, fields)
+    sets.complete(row, fields)
     if row.rejection:
         raise Reject(*row.rejection)
     return row

@@ -2,17 +2,19 @@
 
 import dataclasses
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import apache_beam as beam
 
-from beam_tfrec.building.survey.labels import LabelStats, choose_vocabulary
 from beam_tfrec.building.write.record_maker import RecordMaker
 from beam_tfrec.errors import DataError, Reject, UsageError
-from beam_tfrec.fields import Setup, meta
-from beam_tfrec.fields.categories import Categories
-from beam_tfrec.fields.vocabulary import Vocabulary
+from beam_tfrec.fields import meta
+from beam_tfrec.fields.class_ids import ClassIds
+from beam_tfrec.fields.label.survey import LabelSurvey, choose_vocabulary
+from beam_tfrec.fields.label.vocabulary import Vocabulary
+from beam_tfrec.fields.setup import Setup
 from beam_tfrec.model import MetaColumn, Record, Row, Schema
+from beam_tfrec.model.tally import Tally, by_key
 from beam_tfrec.options import Options
 from beam_tfrec.options.groups import LabelOptions
 from beam_tfrec.records import wire
@@ -21,21 +23,21 @@ from beam_tfrec.transforms.beam_types import Element, Elements, Emitted
 from beam_tfrec.transforms.rows import RowConverter
 from beam_tfrec.transforms.steps import Steps, at_end_of_bundle
 
-_NO_CATEGORIES = Categories()
+_NO_CATEGORIES = ClassIds()
 
 
 @dataclass
-class FeatureTypes:
+class FeatureTypes(Tally):
     """The types that labels and kept columns were stored as, each with a row that has it.
 
     Values that a user's own step made cannot be surveyed first without holding all the pixels. So
     each is stored as what it is, and the pipeline fails if they turn out to differ.
     """
 
-    places: dict[tuple[str, str], str] = field(default_factory=dict)
+    places: dict[tuple[str, str], str] = by_key(min)
 
     def merge(self, other: "FeatureTypes") -> None:
-        self.places = other.places | self.places
+        super().merge(other)
         firsts: dict[str, str] = {}
         for (name, kind), place in sorted(self.places.items()):
             if (first := firsts.setdefault(name, kind)) != kind:
@@ -51,7 +53,7 @@ class FeatureTypes:
 class _BuildExample(beam.DoFn):
     def __init__(self, options: Options, classes: Sequence[str] | None) -> None:
         self._options = options
-        self._classes = classes
+        self._classes = None if classes is None else ClassIds.listed("classes", [*classes], 0, True)
         self._convert = RowConverter(options)
         self._setup: Setup | None = None
 
@@ -70,7 +72,9 @@ class _BuildExample(beam.DoFn):
             content = self._maker.encode(Record(row, self._maker.accept(given)))
             features = self._maker.manifest_features(row)
         except Reject as reject:
-            raise DataError(f"{row.place}: {setup.vocabulary.with_hint(str(reject))}") from None
+            raise DataError(
+                f"{row.place}: {setup.vocabulary.table.with_hint(str(reject))}"
+            ) from None
         if setup.schema.label_type:
             self._types.places.setdefault(("label", setup.schema.label_type), row.place)
         for name, value in (row.meta or {}).items():
@@ -86,7 +90,7 @@ class _BuildExample(beam.DoFn):
         row: Row,
         surveyed: Vocabulary | None,
         columns: dict[str, MetaColumn],
-        categories: Categories,
+        categories: ClassIds,
     ) -> Setup:
         options, vocabulary = self._options, self._vocabulary_for(row, surveyed)
         declared = {
@@ -110,9 +114,7 @@ class _BuildExample(beam.DoFn):
 
     def _vocabulary_for(self, row: Row, surveyed: Vocabulary | None) -> Vocabulary:
         if self._classes is not None:
-            return Vocabulary(
-                "text", isinstance(row.label, list), list(self._classes), "classes", True
-            )
+            return Vocabulary("text", isinstance(row.label, list), self._classes)
         wanted = self._options.labels.label_type
         if surveyed and (surveyed.type or row.label is None):
             return (
@@ -120,7 +122,7 @@ class _BuildExample(beam.DoFn):
                 if (surveyed.type, wanted) == ("int", "float")
                 else surveyed
             )
-        stats = LabelStats()
+        stats = LabelSurvey()
         stats.add([row])
         vocabulary = choose_vocabulary(stats, LabelOptions(label_type=wanted), None, [])
         if vocabulary.type == "text":

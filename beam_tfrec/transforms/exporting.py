@@ -6,7 +6,7 @@ import apache_beam as beam
 from apache_beam.pvalue import AsIter
 
 from beam_tfrec import events
-from beam_tfrec.dataset.metadata import Shard
+from beam_tfrec.dataset_format.metadata import Shard
 from beam_tfrec.exporting.folder import Export, Staged
 from beam_tfrec.transforms.beam_types import Begin, Elements, Emitted
 from beam_tfrec.transforms.steps import Steps

@@ -11,7 +11,7 @@ from beam_tfrec.building.plan.stratify import UnitCounts
 from beam_tfrec.building.spec import BuildSpec
 from beam_tfrec.building.survey.manifest_stats import ManifestStats
 from beam_tfrec.building.write.shard_stats import RowCounts
-from beam_tfrec.dataset.lock import let_lapse
+from beam_tfrec.dataset.upkeep.lock import let_lapse
 from beam_tfrec.transforms import job_steps as do
 from beam_tfrec.transforms.auditing import find_groups
 from beam_tfrec.transforms.beam_types import Elements
@@ -43,7 +43,7 @@ class BuildDataset(beam.PTransform):
         )
         plans = states | step(do.make_plan, spec, bucket_stats, *split_leaks)
         plan = AsSingleton(plans)
-        pieces = buckets | step(do.place, plan)
+        pieces = buckets | step(do.cut_bucket, plan)
         if spec.options.order.partition_by:
             pieces = (pieces, plans | step(do.list_carried_over)) | "JoinShards" >> beam.Flatten()
         pieces |= "GroupShards" >> beam.GroupByKey()
@@ -94,11 +94,11 @@ class BuildDataset(beam.PTransform):
         self, step: Steps, records: Elements, states: Elements
     ) -> tuple[Elements, Elements]:
         """The records with their splits, and where each value of --split-by went."""
-        spec, state = self._spec, AsSingleton(states)
+        state = AsSingleton(states)
         units = records | "GroupUnits" >> beam.GroupByKey()
-        counts = step.merged(units | step(do.count_units, spec, state), UnitCounts)
-        quotas = AsSingleton(states | step(do.share_out, spec, counts))
-        assign = step(do.assign_splits, spec, state, quotas)
+        counts = step.merged(units | step(do.count_units, state), UnitCounts)
+        quotas = AsSingleton(states | step(do.share_out, counts))
+        assign = step(do.assign_splits, state, quotas)
         assigned = units | assign.with_outputs("members", main="records")
         return assigned.records, assigned.members
 

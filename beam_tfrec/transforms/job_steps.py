@@ -24,23 +24,22 @@ from beam_tfrec.building.plan.shard_plan import Plan, ShardId, ShardPiece
 from beam_tfrec.building.plan.stratify import Member, Quotas, Stratifier, UnitCounts
 from beam_tfrec.building.publish import commit, decision
 from beam_tfrec.building.publish.pending import PendingVersion
-from beam_tfrec.building.publish.verification import PlacedShard, place_and_check, placing_tasks
-from beam_tfrec.building.reuse import earlier_entries
+from beam_tfrec.building.publish.verification import VerifiedShard, shards_to_verify, verify_shard
+from beam_tfrec.building.reuse import earlier_entries, unchanged
 from beam_tfrec.building.reuse.earlier_entries import PreviousEntry
 from beam_tfrec.building.reuse.shard_files import ShardFiles
 from beam_tfrec.building.spec import BuildSpec
 from beam_tfrec.building.state import BuildState
-from beam_tfrec.building.survey import partition_sums
 from beam_tfrec.building.survey.file_stamps import stamp_files
 from beam_tfrec.building.survey.manifest_stats import ManifestStats
 from beam_tfrec.building.write import downloads, shard
 from beam_tfrec.building.write.shard import WrittenShard
 from beam_tfrec.building.write.shard_rows import ShardRows
 from beam_tfrec.building.write.shard_stats import RowCounts, ShardStats
-from beam_tfrec.dataset import drawn_splits
-from beam_tfrec.dataset.drawn_splits import Drawn
-from beam_tfrec.dataset.order import bucket_of, order_hash
-from beam_tfrec.dataset.validation import FileToCheck
+from beam_tfrec.dataset.check.validation import FileToCheck
+from beam_tfrec.dataset.upkeep import drawn_splits
+from beam_tfrec.dataset.upkeep.drawn_splits import Drawn
+from beam_tfrec.dataset_format.order import bucket_of, order_hash
 from beam_tfrec.manifest.parts import Batch
 from beam_tfrec.model import Row
 from beam_tfrec.transforms.auditing import scatter_items
@@ -66,7 +65,7 @@ def count_rows(spec: BuildSpec, batch: Batch) -> Emitted:
     packs = buckets.pack_by_hash(batch.rows, spec.options.order.seed)
     stats.rows_hash = sum(it.rows.hash() for it in packs) if stamped.is_complete else None
     if spec.options.order.partition_by:
-        stats.partition_sums = partition_sums.of_rows(batch.rows) if stamped.is_complete else None
+        stats.partition_hashes = unchanged.hash_partitions(batch.rows)
     stats.has_unseen_files = stamped.has_unseen
     yield TaggedOutput("stats", stats)
     if packs:
@@ -101,7 +100,7 @@ def scatter_previous(spec: BuildSpec, number: int, state: BuildState) -> Emitted
 
 
 def list_drawn(state: BuildState) -> Emitted:
-    return enumerate(() if state.unchanged else state.draw.files)
+    return enumerate(() if state.unchanged.report else state.draw.files)
 
 
 def scatter_drawn(spec: BuildSpec, file: str, state: BuildState) -> Emitted:
@@ -115,11 +114,11 @@ def scatter_drawn(spec: BuildSpec, file: str, state: BuildState) -> Emitted:
 
 
 def scatter_rows(spec: BuildSpec, packs: list[HashedRows], state: BuildState) -> Emitted:
-    if state.unchanged:
+    if state.unchanged.report:
         return
     state.keep_lock()
     seed, rule = spec.options.order.seed, state.key_rule(spec.options)
-    packs, taken = buckets.without_untouched(packs, seed, rule, state.untouched)
+    packs, taken = buckets.without_untouched(packs, seed, rule, state.unchanged.partitions)
     for bucket, pack in buckets.scatter_by_key(packs, seed, state.buckets):
         yield bucket, Arrival(rows=pack)
     for bucket, keys in buckets.scatter_keys(taken, seed, state.buckets):
@@ -129,7 +128,7 @@ def scatter_rows(spec: BuildSpec, packs: list[HashedRows], state: BuildState) ->
 def resolve_bucket(spec: BuildSpec, group: Group[int, Arrival], state: BuildState) -> Emitted:
     state.keep_lock()
     bucket, arrivals = group[0], list(group[1])
-    resolver = Resolver(spec.options, state.categories, state.draw)
+    resolver = Resolver(state.setup, state.draw)
     records = resolver.resolve(
         unpacked(it.rows for it in arrivals if it.rows),
         unpacked(it.previous for it in arrivals if it.previous),
@@ -149,20 +148,18 @@ def resolve_bucket(spec: BuildSpec, group: Group[int, Arrival], state: BuildStat
         yield TaggedOutput("members", keyed)
 
 
-def count_units(spec: BuildSpec, group: Group[int, Pack[Member]], state: BuildState) -> Emitted:
-    yield Stratifier(spec.options, state.vocabulary).count(group[0], list(unpacked(group[1])))
+def count_units(group: Group[int, Pack[Member]], state: BuildState) -> Emitted:
+    yield Stratifier(state.setup).count(group[0], list(unpacked(group[1])))
 
 
-def share_out(spec: BuildSpec, state: BuildState, counts: UnitCounts) -> Emitted:
-    yield Stratifier(spec.options, state.vocabulary).quotas(counts)
+def share_out(state: BuildState, counts: UnitCounts) -> Emitted:
+    yield Stratifier(state.setup).quotas(counts)
 
 
-def assign_splits(
-    spec: BuildSpec, group: Group[int, Pack[Member]], state: BuildState, quotas: Quotas
-) -> Emitted:
+def assign_splits(group: Group[int, Pack[Member]], state: BuildState, quotas: Quotas) -> Emitted:
     state.keep_lock()
     bucket, members = group[0], list(unpacked(group[1]))
-    Stratifier(spec.options, state.vocabulary).assign(members, quotas[bucket])
+    Stratifier(state.setup).assign(members, quotas[bucket])
     drawn_splits.save(state.lock, f"dealt-{bucket}", stratify.remembered(members))
     records = stratify.records_among(members)
     yield from buckets.scatter_by_order(records, state.buckets)
@@ -189,8 +186,8 @@ def make_plan(
     yield shard_plan.make_plan(spec, state, stats, split_leaks or Leaks())
 
 
-def place(bucket: tuple[Bucket, list[SortedRecords]], plan: Plan) -> Emitted:
-    return shard_plan.place(*bucket, plan)
+def cut_bucket(bucket: tuple[Bucket, list[SortedRecords]], plan: Plan) -> Emitted:
+    return shard_plan.cut_bucket(*bucket, plan)
 
 
 def list_carried_over(plan: Plan) -> Emitted:
@@ -249,14 +246,14 @@ def decide(
 
 
 def list_shards(spec: BuildSpec, pending: PendingVersion) -> Emitted:
-    return enumerate(placing_tasks(spec, pending))
+    return enumerate(shards_to_verify(spec, pending))
 
 
 def validate_shard(staged: tuple[FileToCheck, ShardFiles], state: BuildState) -> Emitted:
-    yield place_and_check(state, *staged)
+    yield verify_shard(state, *staged)
 
 
 def publish(
-    spec: BuildSpec, pending: PendingVersion, state: BuildState, placed: Iterable[PlacedShard]
+    spec: BuildSpec, pending: PendingVersion, state: BuildState, verified: Iterable[VerifiedShard]
 ) -> Emitted:
-    yield commit.publish(spec, state, pending, placed)
+    yield commit.publish(spec, state, pending, verified)

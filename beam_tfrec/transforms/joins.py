@@ -2,7 +2,8 @@
 
 import itertools
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from operator import ior
 from typing import NamedTuple
 
 import apache_beam as beam
@@ -10,11 +11,12 @@ from apache_beam.pvalue import TaggedOutput
 
 from beam_tfrec.building.packs import Pack, scatter, unpacked
 from beam_tfrec.building.plan.buckets import bucket_count
-from beam_tfrec.dataset.order import bucket_of, order_hash
+from beam_tfrec.dataset_format.order import bucket_of, order_hash
 from beam_tfrec.errors import UsageError
 from beam_tfrec.manifest.formats import scan_file
 from beam_tfrec.manifest.parts import PART_ROWS, Batch, Part, Unjoined
 from beam_tfrec.manifest.tables import joins
+from beam_tfrec.model.tally import Tally, joined_by
 from beam_tfrec.options import Options
 from beam_tfrec.storage import staging
 from beam_tfrec.transforms.batch_coder import as_batches
@@ -25,15 +27,11 @@ Keyed = tuple[str, Unjoined]
 
 
 @dataclass
-class Side:
+class Side(Tally):
     """What must be known of one side of a join before its rows can be sent anywhere."""
 
     rows: int = 0
-    contexts: joins.Contexts = field(default_factory=dict)
-
-    def merge(self, other: "Side") -> None:
-        self.rows += other.rows
-        self.contexts |= other.contexts
+    contexts: joins.Contexts = joined_by(ior, dict)
 
 
 class Arrival(NamedTuple):

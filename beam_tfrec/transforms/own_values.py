@@ -59,14 +59,12 @@ class RowPack:
 
     def add(self, given: Plain, known: Sequence[ManifestNotes], notes: ManifestNotes) -> Row:
         """`known` has the classes of each dataset that the rows may have been read from."""
-        meta = {name[5:]: it for name, it in given.items() if name.startswith("meta/")}
-        meta |= given.get("meta") or {}
         described = {name: it for name, it in given.items() if name not in ("features", "group")}
         if not (given.get("key") or given.get("path")):
             raise UsageError(
                 f"A row that holds its own image needs a key. It has {quoted(list(given))}."
             )
-        row = self._convert(described | ({"meta": meta} if meta else {}))
+        row = self._convert(described)
         row.label = _label(row, given.get("label_text"), [it.class_names for it in known], notes)
         if "boxes" in given and "box_details" not in given:
             given = _with_details(given, known, notes)
@@ -98,12 +96,12 @@ class RowPack:
             inputs.pixel_options = as_decoded(self._options, done=done)
         if "vocabulary" in given:
             # They were decoded too. What a user's step has taken out since stays out.
-            inputs.mask, inputs.arrays, inputs.annotations = None, None, None
+            inputs.mask, inputs.named, inputs.annotations = None, None, None
         if given.get("mask") is not None:
             inputs.expects_mask, inputs.mask = True, self._ref(name, "mask", given["mask"])
         for array in _array_names(given):
             try:
-                inputs.arrays = (inputs.arrays or {}) | {
+                inputs.named = (inputs.named or {}) | {
                     array_name(array): self._ref(name, array, given[array])
                 }
             except ValueError as error:

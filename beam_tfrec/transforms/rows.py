@@ -9,24 +9,12 @@ from beam_tfrec.errors import UsageError, quoted
 from beam_tfrec.fields import field_names
 from beam_tfrec.fields.added import is_storable, python_value
 from beam_tfrec.model import Meta, Origin, Rejection, Row
-from beam_tfrec.model.plain import PackedInputs, Plain, typed_inputs
-from beam_tfrec.options import Options, values
+from beam_tfrec.model.plain import PackedInputs, Plain, typed_inputs, with_one_meta
+from beam_tfrec.options import DEFINITIONS, Options, values
 from beam_tfrec.storage import paths
 from beam_tfrec.transforms.beam_types import Element
 
-SHOWN_BY_ROWS = {
-    "split_by": "split_by",
-    "group_by": "group",
-    "partition_by": "partition",
-    "mask_column": "mask_path",
-    "checksum_column": "checksum",
-    "keep_columns": "meta",
-    "array_columns": "array_paths",
-    "feature_columns": "features",
-    "image_shape": "features",
-    "binary_record": "offset",
-    "multi_label": "label",
-}
+SHOWN_BY_ROWS = {name: it.entry for name, it in DEFINITIONS.items() if it.entry}
 """Options that a reader acts on, and the entry that each gives a row, as a user's step can too."""
 
 _COLUMN_OPTIONS = {f"{name}_column": name for name in ("path", "label", "key", "split", "checksum")}
@@ -55,7 +43,12 @@ class RowConverter:
         self._record_bytes = layout.size if layout else 0
 
     def __call__(self, given: Element) -> Row:
-        plain = self._with_named_columns(given) if isinstance(given, dict) else {}
+        try:
+            plain = (
+                self._with_named_columns(with_one_meta(given)) if isinstance(given, dict) else {}
+            )
+        except ValueError as error:
+            raise UsageError(f"{given.get('key')}: {error}. Change only one.") from None
         if not (plain.get("key") or plain.get("path")):
             raise UsageError(
                 f"A row is a dict with key, path, split and label, not {quoted(given)}."
@@ -102,7 +95,7 @@ class RowConverter:
     def _own_entries(self, plain: Plain) -> Plain:
         """The numbers and text that a user's step has added, and that play no other part."""
         return {
-            name.removeprefix("meta/"): it
+            name: it
             for name, it in plain.items()
             if name not in self._with_a_part and it is not None and is_storable(it)
         }

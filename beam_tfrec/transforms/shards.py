@@ -8,8 +8,8 @@ from contextlib import ExitStack
 import apache_beam as beam
 
 from beam_tfrec import storage
-from beam_tfrec.dataset import layout
-from beam_tfrec.dataset.prune import delete_all
+from beam_tfrec.dataset.upkeep.prune import delete_all
+from beam_tfrec.dataset_format import layout
 from beam_tfrec.errors import DataError, UsageError
 from beam_tfrec.limits import MAX_RECORD_BYTES
 from beam_tfrec.model.plain import Plain

@@ -3,7 +3,7 @@
 import functools
 import random
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import NamedTuple, Protocol, Self
+from typing import NamedTuple
 
 import apache_beam as beam
 from apache_beam.pvalue import AsIter, AsSideInput
@@ -11,6 +11,7 @@ from apache_beam.transforms.window import GlobalWindows
 
 from beam_tfrec import storage
 from beam_tfrec.building.libraries import pinned_versions
+from beam_tfrec.model.tally import Tally
 from beam_tfrec.runners import wheel
 from beam_tfrec.runners.flags import runner_kind, storage_settings
 from beam_tfrec.runners.throttling import counting_throttling
@@ -21,12 +22,6 @@ FAN_IN = 16
 
 Settings = Mapping[str, object]
 Step = Callable[..., Emitted]
-
-
-class Mergeable(Protocol):
-    """It starts empty, and takes in others in any order."""
-
-    def merge(self, other: Self) -> None: ...
 
 
 class StorageDoFn(beam.DoFn):
@@ -45,10 +40,10 @@ class Merged(NamedTuple):
     """A side input that a step gets as one value: see `Steps.merged`."""
 
     parts: Elements
-    kind: type[Mergeable]
+    kind: type[Tally]
 
 
-def _merge(kind: type[Mergeable], parts: Iterable[Mergeable]) -> Mergeable:
+def _merge(kind: type[Tally], parts: Iterable[Tally]) -> Tally:
     whole = kind()
     for part in parts:
         whole.merge(part)
@@ -56,7 +51,7 @@ def _merge(kind: type[Mergeable], parts: Iterable[Mergeable]) -> Mergeable:
 
 
 class _MergeBundle(StorageDoFn):
-    def __init__(self, settings: Settings, kind: type[Mergeable]) -> None:
+    def __init__(self, settings: Settings, kind: type[Tally]) -> None:
         super().__init__(settings)
         self._kind = kind
 
@@ -75,7 +70,7 @@ class _Call(StorageDoFn):
         self,
         settings: Settings,
         function: Step,
-        merged_kinds: list[type[Mergeable] | None],
+        merged_kinds: list[type[Tally] | None],
         on_failure: Callable[[], None] | None,
         area: staging.Area | None,
     ) -> None:
@@ -97,11 +92,11 @@ class _Call(StorageDoFn):
             raise
 
 
-def _deal(part: Mergeable) -> Emitted:
+def _deal(part: Tally) -> Emitted:
     yield random.randrange(FAN_IN), part
 
 
-def _merge_group(kind: type[Mergeable], group: Group[int, Mergeable]) -> Emitted:
+def _merge_group(kind: type[Tally], group: Group[int, Tally]) -> Emitted:
     yield _merge(kind, group[1])
 
 
@@ -142,7 +137,7 @@ class Steps:
         return groups | (step.with_outputs(tagged, main="main") if tagged else step)
 
     def merged(
-        self, parts: Elements, kind: type[Mergeable], label: str = "", is_large: bool = False
+        self, parts: Elements, kind: type[Tally], label: str = "", is_large: bool = False
     ) -> Merged:
         """Joins values by their `merge` method: within each bundle, then in the step that asks.
 

@@ -9,10 +9,10 @@ import apache_beam as beam
 
 from beam_tfrec import events, storage
 from beam_tfrec.building.source_comparison import compare_with_sources
-from beam_tfrec.dataset import validation
-from beam_tfrec.dataset.checks import FileCheck
-from beam_tfrec.dataset.metadata import Shard
-from beam_tfrec.dataset.validation import FileToCheck
+from beam_tfrec.dataset.check import validation
+from beam_tfrec.dataset.check.checks import FileCheck
+from beam_tfrec.dataset.check.validation import FileToCheck
+from beam_tfrec.dataset_format.metadata import Shard
 from beam_tfrec.errors import DataError
 from beam_tfrec.reports import ValidationReport
 from beam_tfrec.storage import paths

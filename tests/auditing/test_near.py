@@ -9,7 +9,7 @@ from PIL import Image
 
 from beam_tfrec.auditing import grouping, near
 from beam_tfrec.auditing.items import Item, Member
-from beam_tfrec.dataset.target import splits_by_name
+from beam_tfrec.dataset.check.target import splits_by_name
 from beam_tfrec.images.encode import Stored
 from beam_tfrec.images.fingerprint import Fingerprint, fingerprint
 from tests.support.data import noise, smooth

@@ -10,7 +10,7 @@ import pytest
 import beam_tfrec
 from beam_tfrec import DataError, UsageError, open_dataset
 from beam_tfrec.building.plan.shard_plan import shard_count
-from beam_tfrec.dataset.order import SplitChooser, order_hash
+from beam_tfrec.dataset_format.order import SplitChooser, order_hash
 from beam_tfrec.options import Options
 from tests.support.data import (
     Photos,

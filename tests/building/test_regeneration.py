@@ -9,7 +9,7 @@ import pytest
 from beam_tfrec import DataError, open_dataset, storage
 from beam_tfrec.building import state
 from beam_tfrec.building.reuse import earlier_entries
-from beam_tfrec.dataset.diff import diff
+from beam_tfrec.dataset.upkeep.diff import diff
 from tests.support.data import (
     Photos,
     build,

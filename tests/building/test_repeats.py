@@ -12,8 +12,8 @@ from beam_tfrec.building import state
 from beam_tfrec.building.plan import shard_plan
 from beam_tfrec.building.publish import commit, decision
 from beam_tfrec.building.write import downloads, shard
-from beam_tfrec.dataset import drawn_splits
-from beam_tfrec.dataset.lock import is_held
+from beam_tfrec.dataset.upkeep import drawn_splits
+from beam_tfrec.dataset.upkeep.lock import is_held
 from beam_tfrec.storage import files
 from beam_tfrec.transforms import job_steps
 from tests.support.data import Photos, build, validate
@@ -27,7 +27,7 @@ STEPS = [
     (shard_plan, "make_plan"),
     (shard, "build_shard"),
     (decision, "decide"),
-    (job_steps, "place_and_check"),
+    (job_steps, "verify_shard"),
     (commit, "publish"),
 ]
 # These change what they are given.
@@ -122,7 +122,7 @@ def test_the_same_in_a_bucket(tmp_path, s3, monkeypatch):
     nights(Photos(tmp_path, 4), f"{s3}/out", Repeater(monkeypatch, 0))
 
 
-@pytest.mark.parametrize("step", ["open_build", "build_shard", "place_and_check", "publish"])
+@pytest.mark.parametrize("step", ["open_build", "build_shard", "verify_shard", "publish"])
 def test_a_twin_that_runs_in_the_middle_of_its_step(tmp_path, monkeypatch, step):
     module = next(module for module, name in STEPS if name == step)
     plain, attempt, photos = getattr(module, step), files._attempt, Photos(tmp_path, 2)

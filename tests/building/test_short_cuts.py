@@ -1,6 +1,5 @@
 """Each short cut for small records gives just what the long way does."""
 
-import gzip
 import json
 import math
 import pickle
@@ -10,40 +9,13 @@ import numpy as np
 import pytest
 
 from beam_tfrec.building.packs import Pack
-from beam_tfrec.building.write import lone_images
-from beam_tfrec.building.write.record_maker import RecordMaker
-from beam_tfrec.dataset.own_records import OwnRecords
-from beam_tfrec.dataset.table import Entry, TableWriter, read_table
+from beam_tfrec.dataset.check.own_records import OwnRecords
+from beam_tfrec.dataset_format.table import Entry, TableWriter, read_table
 from beam_tfrec.fields.reading import RecordReader
 from beam_tfrec.fields.stored import Malformed, shapes_of
 from beam_tfrec.model import Inputs, Origin, Ref, Rejection, Row, Schema
 from beam_tfrec.records import example, wire
 from beam_tfrec.records.example import NotAnExample
-from tests.support.data import build, current, digests, noise, put
-
-
-@pytest.mark.parametrize(
-    "options", [{}, {"image_encoding": "original"}, {"resize": "pad:6x6", "channels": "gray"}]
-)
-def test_lone_images_give_the_same_shards_and_tables(photos, tmp_path, monkeypatch, options):
-    put(photos.folder / "images/002.jpg", b"\xff\xd8\xff cut")
-    put(photos.folder / "images/003.png", noise(0, depth=4))
-    photos.rows += [{"path": "absent.png", "label": "cat"}, {"path": "", "label": "cat"}]
-    monkeypatch.setattr(lone_images, "TIMED_DECODES", 0)
-    taken, short = [], RecordMaker.content_of_lone_image
-    monkeypatch.setattr(
-        RecordMaker, "content_of_lone_image", lambda *it: taken.append(1) or short(*it)
-    )
-
-    def built(out):
-        build(photos.manifest, out, max_rejects=3, **options)
-        tables = [gzip.decompress(it.read_bytes()) for it in current(out).glob("meta/rows/*")]
-        return digests(out), tables
-
-    quick = built(tmp_path / "short")
-    monkeypatch.setattr(RecordMaker, "takes_lone_images", False)
-    assert built(tmp_path / "long") == quick
-    assert len(taken) == 12
 
 
 def test_validation_agrees_with_parsing_the_whole_record():

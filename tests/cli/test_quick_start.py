@@ -20,10 +20,7 @@ def test_only_the_flags_of_stores_leave_the_connectors_out(flags, suits):
 
 
 def test_a_build_from_a_csv_loads_no_connector(photos, out):
-    code = (
-        "from beam_tfrec import limits; limits.TESTED_BEAM_RELEASES = ('2.',); "
-        "from beam_tfrec.cli.main import run; run()"
-    )
+    code = "from beam_tfrec.cli.main import run; run()"
     command = [sys.executable, "-X", "importtime", "-c", code, "build", photos.manifest]
     run = subprocess.run([*command, "--output", out], capture_output=True, text=True, check=True)
     loaded = {line.rpartition("|")[2].strip() for line in run.stderr.splitlines()}

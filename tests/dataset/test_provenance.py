@@ -3,9 +3,10 @@
 import pytest
 
 from beam_tfrec.building.write.record_maker import RecordMaker
-from beam_tfrec.dataset import provenance
-from beam_tfrec.fields import Setup
-from beam_tfrec.fields.vocabulary import Vocabulary
+from beam_tfrec.dataset_format import provenance
+from beam_tfrec.fields.class_ids import ClassIds
+from beam_tfrec.fields.label.vocabulary import Vocabulary
+from beam_tfrec.fields.setup import Setup
 from beam_tfrec.model import (
     Annotation,
     Annotations,
@@ -31,7 +32,7 @@ SOURCES = {
         IMAGE,
         expects_mask=True,
         mask=Ref("/d/m.png"),
-        arrays={"scan": Ref("/d/s.npy")},
+        named={"scan": Ref("/d/s.npy")},
         features=[0.5, 2.0],
     ),
     0x8D59E2678A3489B7: Inputs(IMAGE, annotations=BOXES),
@@ -81,7 +82,9 @@ def test_tags_hashes():
     schema = Schema(
         "model-garden", label_type="text", meta={"age": MetaColumn("float", False, False)}
     )
-    maker = RecordMaker(Setup(schema, vocabulary=Vocabulary("text", False, ["cat", "dog"])))
+    maker = RecordMaker(
+        Setup(schema, vocabulary=Vocabulary("text", False, ClassIds.of(["cat", "dog"])))
+    )
     row = Row("k", "train", "dog", Inputs((Ref("/d/é.jpg"),)), Origin(), {"age": 3})
     assert provenance.tags_hash(maker.manifest_features(row), None) == 0xDAA31A75015EBFCA
     assert provenance.tags_hash(b"", Rejection("blank", "é")) == 0x7785DB9011F1B24E

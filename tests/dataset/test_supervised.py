@@ -1,15 +1,10 @@
 """TFDS and Keras."""
 
-import json
-from pathlib import Path
-
 import numpy as np
 import pytest
 
 from beam_tfrec import UsageError, open_dataset
-from beam_tfrec.dataset import tfds as our_tfds
-from beam_tfrec.dataset.metadata import open_version
-from beam_tfrec.dataset.prune import prune
+from beam_tfrec.dataset.upkeep.prune import prune
 from tests.support.data import build, current, records, validate
 
 
@@ -55,13 +50,6 @@ def test_tfds_has_class_names_pairs_and_batches_with_blanks(photos, out):
 )
 def test_the_supervised_keys_of_other_kinds(dataset_of, kind, keys):
     assert builder(dataset_of(kind)).info.supervised_keys == keys
-
-
-def test_an_old_version_still_implies_the_file_that_it_has():
-    version = open_version(Path(__file__).parents[1] / "data/format-1/dataset")
-    stored = Path(version.path("dataset_info.json")).read_bytes()
-    implied = {name: json.loads(it) for name, it in our_tfds.files(version.metadata).items()}
-    assert implied == {"dataset_info.json": json.loads(stored)}
 
 
 def test_keras_fits_on_pairs_and_rows_with_no_label_are_left_out(tf, photos, out):

@@ -144,7 +144,7 @@ def test_importing_works_in_either_order(dataset_of, order):
 
 def test_partitions_are_mixed_from_the_first_batch_to_the_last(tf, tmp_path, monkeypatch):
     """With a buffer far smaller than a partition, as it is on real data."""
-    from beam_tfrec.dataset import tf_loader
+    from beam_tfrec.dataset.read import tf_loader
 
     monkeypatch.setattr(tf_loader, "_SHUFFLE_RECORDS", 16)
     days = [day for day in range(20) for _ in range(200 if day < 2 else 50)]

@@ -7,9 +7,9 @@ import time
 import pytest
 
 from beam_tfrec import RunError
-from beam_tfrec.dataset import diff, lock
-from beam_tfrec.dataset.lock import LauncherProcess, Lock
-from beam_tfrec.dataset.prune import prune
+from beam_tfrec.dataset.upkeep import diff, lock
+from beam_tfrec.dataset.upkeep.lock import LauncherProcess, Lock
+from beam_tfrec.dataset.upkeep.prune import prune
 from tests.support.data import build, put, python, validate
 
 
@@ -28,7 +28,7 @@ def test_a_second_build_stops_and_so_does_prune(photos, out):
 
 def test_a_dead_builds_lock_needs_no_cleaning(photos, out):
     python(
-        "import sys; from beam_tfrec.dataset.lock import *\n"
+        "import sys; from beam_tfrec.dataset.upkeep.lock import *\n"
         "Lock.take(sys.argv[1], LauncherProcess.here())",
         out,
     )

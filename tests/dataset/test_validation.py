@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from beam_tfrec import UsageError, open_dataset, read_records
-from beam_tfrec.dataset import validation
+from beam_tfrec.dataset.check import validation
 from beam_tfrec.images import load
 from tests.support.data import build, current, encoded, flip, noise, put, shards, validate
 

@@ -7,9 +7,9 @@ import pytest
 
 import beam_tfrec
 from beam_tfrec import DataError, RunError, UsageError, diff, open_dataset, versions
-from beam_tfrec.dataset import diff as diffing
-from beam_tfrec.dataset.lock import LauncherProcess, Lock
-from beam_tfrec.dataset.prune import prune
+from beam_tfrec.dataset.upkeep import diff as diffing
+from beam_tfrec.dataset.upkeep.lock import LauncherProcess, Lock
+from beam_tfrec.dataset.upkeep.prune import prune
 from tests.support.data import IN_PROCESS, Photos, build, command, flip, put
 
 

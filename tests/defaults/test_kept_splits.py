@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from beam_tfrec import DataError, open_dataset, rollback
-from beam_tfrec.dataset.prune import prune
+from beam_tfrec.dataset.upkeep.prune import prune
 from tests.support.data import IN_PROCESS, Photos, build, command, encoded, noise, records
 
 DEALT = {"splits": "train=0.75,test=0.25", "stratify": True}

@@ -20,16 +20,7 @@ from beam_tfrec.transforms import (
     WriteDataset,
     WriteShards,
 )
-from tests.support.data import (
-    build,
-    encoded,
-    noise,
-    put,
-    records,
-    shards,
-    validate,
-    write_csv,
-)
+from tests.support.data import build, encoded, noise, put, records, shards, validate, write_csv
 from tests.support.objects import coco_file, read
 from tests.support.pipelines import pipeline
 

@@ -7,8 +7,8 @@ import os
 import pytest
 
 from beam_tfrec import RunError, UsageError, audit, diff, export, inspect
-from beam_tfrec.dataset.metadata import open_version
-from beam_tfrec.dataset.prune import prune
+from beam_tfrec.dataset.upkeep.prune import prune
+from beam_tfrec.dataset_format.metadata import open_version
 from beam_tfrec.exporting.folder import Export
 from tests.support.data import IN_PROCESS, build, current, put
 

@@ -11,7 +11,7 @@ from PIL import Image
 
 import beam_tfrec
 from beam_tfrec import DataError, RunError, UsageError, storage
-from beam_tfrec.dataset.metadata import open_version
+from beam_tfrec.dataset_format.metadata import open_version
 from beam_tfrec.exporting import FORMATS
 from beam_tfrec.exporting.folder import Export
 from beam_tfrec.exporting.tars import Tars

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from beam_tfrec import DataError, UsageError, open_dataset
-from beam_tfrec.dataset.metadata import open_version
+from beam_tfrec.dataset_format.metadata import open_version
 from tests.manifest.test_manifests import batches, rows_of
 from tests.support.data import IN_PROCESS, build, command, noise, put, records, rejects
 

@@ -13,7 +13,7 @@ import pytest
 import beam_tfrec
 from beam_tfrec import events
 from beam_tfrec.cli.main import main
-from beam_tfrec.dataset import lock
+from beam_tfrec.dataset.upkeep import lock
 from beam_tfrec.runners import dataflow
 from tests.support.data import build
 

@@ -13,9 +13,8 @@ import psutil
 import pytest
 
 import beam_tfrec
-from beam_tfrec.limits import TESTED_BEAM_RELEASES
 from beam_tfrec.runners import engine, scratch
-from tests.support.data import COMMAND, Photos, build, command, digests, put
+from tests.support.data import COMMAND, Photos, build, command, digests, put, python
 from tests.support.servers import wait_for
 
 TRANSFORMS = """
@@ -152,8 +151,6 @@ def test_what_a_launcher_killed_with_its_workers_leaves_goes_at_the_next_start(
 
 
 def test_away_from_linux_workers_are_started_and_not_forked(photos, out, monkeypatch):
-    # Any other release of Beam would start one more worker, for a trial job.
-    monkeypatch.setattr("apache_beam.__version__", TESTED_BEAM_RELEASES[-1] + ".0")
     monkeypatch.setattr(engine, "may_fork", True)
     monkeypatch.setattr(engine, "sys", SimpleNamespace(platform="darwin"))
     monkeypatch.setattr(threading, "active_count", lambda: 1)
@@ -173,3 +170,10 @@ def test_a_running_build_opens_no_port_and_keeps_a_second_one_out(photos, out):
         second = command("build", photos.manifest, "--output", out)
     assert second.returncode == 3
     assert f"Another build is running in {out}" in second.stderr
+
+
+def test_private_parts_of_beam_are_loaded_only_for_local_workers():
+    code = "import sys, beam_tfrec.launcher, beam_tfrec.transforms.job; print(*sys.modules)"
+    loaded = python(code).split()
+    assert "beam_tfrec.runners.engine" in loaded
+    assert "beam_tfrec.runners.internals" not in loaded

@@ -12,9 +12,9 @@ import traceback
 from pathlib import Path
 
 from beam_tfrec import DataError, RunError, open_dataset, rollback, versions
-from beam_tfrec.dataset.checks import FileCheck
-from beam_tfrec.dataset.prune import prune
-from beam_tfrec.dataset.validation import check, plan, summarise, with_whole_versions
+from beam_tfrec.dataset.check.checks import FileCheck
+from beam_tfrec.dataset.check.validation import check, plan, summarise, with_whole_versions
+from beam_tfrec.dataset.upkeep.prune import prune
 from beam_tfrec.storage import local, retry
 from tests.simulation.disk import KILLED, Disk
 from tests.support.data import IN_PROCESS, build, digests, encoded, noise, put, write_csv

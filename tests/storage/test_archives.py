@@ -10,7 +10,7 @@ import pyarrow.parquet
 import pytest
 
 from beam_tfrec import UsageError, storage
-from beam_tfrec.dataset.prune import prune
+from beam_tfrec.dataset.upkeep.prune import prune
 from beam_tfrec.storage import reading
 from beam_tfrec.storage.archives import members
 from tests.support.archives import files_in, pack

@@ -10,8 +10,8 @@ from urllib.parse import unquote
 import pytest
 
 from beam_tfrec import RunError, events, open_dataset, parallel, storage
-from beam_tfrec.dataset.lock import LauncherProcess, Lock
-from beam_tfrec.dataset.prune import prune
+from beam_tfrec.dataset.upkeep.lock import LauncherProcess, Lock
+from beam_tfrec.dataset.upkeep.prune import prune
 from beam_tfrec.inspection.survey import survey
 from beam_tfrec.storage import retry
 from beam_tfrec.storage.objects import PART_BYTES

@@ -16,8 +16,8 @@ from pathlib import Path
 import pytest
 
 from beam_tfrec import DataError, RunError, open_dataset, rollback
-from beam_tfrec.dataset.checks import FileCheck
-from beam_tfrec.dataset.validation import check, plan, summarise, with_whole_versions
+from beam_tfrec.dataset.check.checks import FileCheck
+from beam_tfrec.dataset.check.validation import check, plan, summarise, with_whole_versions
 from beam_tfrec.storage import retry
 from tests.support.data import IN_PROCESS, Photos, build, current, digests
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from beam_tfrec import DataError, SkipRow, UsageError, open_dataset, read_records
-from beam_tfrec.dataset.metadata import open_version
+from beam_tfrec.dataset_format.metadata import open_version
 from beam_tfrec.records.example import parse
 from beam_tfrec.transforms import (
     BuildExamples,

@@ -11,15 +11,15 @@ from msgspec import Struct
 from beam_tfrec.building.packs import Pack, in_slices, scatter
 from beam_tfrec.building.reuse.earlier_entries import PreviousEntry
 from beam_tfrec.building.survey.keys import KeyRule, KeySamples
-from beam_tfrec.dataset.order import bucket_of, order_hash
+from beam_tfrec.dataset_format.order import bucket_of, order_hash
 from beam_tfrec.model import Position, Row
+from beam_tfrec.model.tally import Tally, by_key, smallest
 from beam_tfrec.options import Options
 
 ROWS_IN_A_BUCKET = 16_000
 _MOST_BUCKETS = 1 << 16
 _SAMPLED_RECORDS = 16
 _SAMPLED_IN_A_PARTITION = 2
-_EXAMPLES = 5
 
 Bucket = int | Position
 """A range of hashes or, under --no-shuffle, of a manifest's rows."""
@@ -60,22 +60,22 @@ class SortedRecords(NamedTuple):
 
 
 @dataclass
-class BucketStats:
-    """What placing the shards needs to know of all buckets. It merges in any order."""
+class BucketStats(Tally):
+    """What the plan of the shards needs to know of all buckets."""
 
     counts: dict[Bucket, dict[Lane, int]] = field(default_factory=dict)
     """The records of each bucket."""
     rows: int = 0
     duplicates: int = 0
     conflicts: int = 0
-    conflict_examples: list[str] = field(default_factory=list)
-    moved_rows: list[str] = field(default_factory=list)
+    conflict_examples: list[str] = smallest()
+    moved_rows: list[str] = smallest()
     """Examples of rows that a new value of --split-by would take to another split."""
     unlike_duplicates: int = 0
     """Rows that collapsed although their unstored cells differ."""
-    unlike_keys: list[str] = field(default_factory=list)
+    unlike_keys: list[str] = smallest()
     keys: KeySamples = field(default_factory=KeySamples)
-    samples: dict[str, list[PlannedRecord]] = field(default_factory=dict)
+    samples: dict[str, list[PlannedRecord]] = by_key(lambda a, b: _sample(a + b))
     """By partition, so that the shards of one do not depend on the rows of another."""
 
     def add_conflict(self, example: str) -> None:
@@ -86,26 +86,13 @@ class BucketStats:
         for record in records:
             if not (record.row.rejection or record.copy):
                 by_partition[record.row.partition or ""].append(record)
-        for partition, usable in by_partition.items():
-            # By a hash with no seed, so that the size of shards does not depend on the seed.
-            self.samples[partition] = heapq.nsmallest(
-                _SAMPLED_IN_A_PARTITION if partition else _SAMPLED_RECORDS,
-                usable + self.samples.get(partition, []),
-                lambda it: order_hash(it.row.key, 0),
-            )
+        self.merge(BucketStats(samples={name: _sample(it) for name, it in by_partition.items()}))
 
-    def merge(self, other: "BucketStats") -> None:
-        self.counts |= other.counts
-        self.rows += other.rows
-        self.duplicates += other.duplicates
-        self.conflicts += other.conflicts
-        examples = self.conflict_examples + other.conflict_examples
-        self.conflict_examples = sorted(examples)[:_EXAMPLES]
-        self.moved_rows = sorted(self.moved_rows + other.moved_rows)[:_EXAMPLES]
-        self.unlike_duplicates += other.unlike_duplicates
-        self.unlike_keys = sorted({*self.unlike_keys, *other.unlike_keys})[:_EXAMPLES]
-        self.keys.merge(other.keys)
-        self.add_to_samples(it for sample in other.samples.values() for it in sample)
+
+def _sample(records: list[PlannedRecord]) -> list[PlannedRecord]:
+    """By a hash with no seed, so that the size of shards does not depend on the seed."""
+    count = _SAMPLED_IN_A_PARTITION if records[0].row.partition else _SAMPLED_RECORDS
+    return heapq.nsmallest(count, records, lambda it: order_hash(it.row.key, 0))
 
 
 def pack_by_hash(rows: list[Row], seed: int) -> list[HashedRows]:

@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from beam_tfrec.dataset.history import History
-from beam_tfrec.dataset.metadata import Metadata
+from beam_tfrec.dataset.upkeep.history import History
+from beam_tfrec.dataset_format.metadata import Metadata
 from beam_tfrec.errors import DataError
-from beam_tfrec.options import Options, flag
+from beam_tfrec.options import Options, flag, names_of
 from beam_tfrec.options.comparison import differing_options, spelled
+from beam_tfrec.options.define import Effect
 
-_DECIDE_SPLITS = ("splits", "stratify", "split_by")
 REDRAW = (
     "Or add --force=splits, which draws them all anew: a model that was trained on an earlier "
     "version may then be tested on what it has seen."
@@ -52,4 +52,4 @@ def changed_options(
     old: Mapping[str, object], new: Mapping[str, object]
 ) -> dict[str, tuple[object, object]]:
     differing = differing_options(old, new)
-    return {name: differing[name] for name in _DECIDE_SPLITS if name in differing}
+    return {name: it for name, it in differing.items() if name in names_of(Effect.SPLITS)}

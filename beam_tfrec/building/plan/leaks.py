@@ -5,7 +5,7 @@ It also finds an image that has changed its split under a new key, which no comp
 
 import itertools
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -13,7 +13,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from beam_tfrec.building.packs import Pack, scatter, unpacked
-from beam_tfrec.dataset.order import bucket_of, order_hash
+from beam_tfrec.dataset_format.order import bucket_of, order_hash
+from beam_tfrec.model.tally import Tally, smallest
 
 _EXAMPLES = 5
 
@@ -36,24 +37,16 @@ class Leak(NamedTuple):
 
 
 @dataclass
-class Leaks:
+class Leaks(Tally):
     count: int = 0
-    examples: list[Leak] = field(default_factory=list)
+    examples: list[Leak] = smallest(_EXAMPLES)
     repeats: int = 0
     """The rows beyond the first of each value that leaks."""
-    pairs: list[tuple[str, str]] = field(default_factory=list)
+    pairs: list[tuple[str, str]] = smallest(_EXAMPLES)
     """A few pairs of rows that share a value across splits."""
     moved: int = 0
     """The values that have left one split for another."""
-    moved_rows: list[str] = field(default_factory=list)
-
-    def merge(self, other: "Leaks") -> None:
-        self.moved += other.moved
-        self.moved_rows = sorted(self.moved_rows + other.moved_rows)[:_EXAMPLES]
-        self.count += other.count
-        self.repeats += other.repeats
-        self.pairs = sorted(self.pairs + other.pairs)[:_EXAMPLES]
-        self.examples = sorted(self.examples + other.examples)[:_EXAMPLES]
+    moved_rows: list[str] = smallest(_EXAMPLES)
 
 
 def scatter_memberships(

@@ -4,20 +4,20 @@ import os
 from collections import defaultdict
 from collections.abc import Iterable
 
-from beam_tfrec.building.plan import object_rows, sets
+from beam_tfrec.building.plan import sets
 from beam_tfrec.building.plan.buckets import BucketStats, PlannedRecord, TakenKey
 from beam_tfrec.building.plan.kept_splits import Draw
 from beam_tfrec.building.plan.leaks import Membership
 from beam_tfrec.building.reuse.earlier_entries import PreviousEntry
 from beam_tfrec.building.survey.keys import KeySamples
-from beam_tfrec.dataset.drawn_splits import Drawn
-from beam_tfrec.dataset.order import SplitChooser, order_hash
+from beam_tfrec.dataset.upkeep.drawn_splits import Drawn
+from beam_tfrec.dataset_format.order import SplitChooser, order_hash
 from beam_tfrec.errors import quoted
-from beam_tfrec.fields.categories import Categories
+from beam_tfrec.fields import file_fields
+from beam_tfrec.fields.setup import Setup
 from beam_tfrec.model import Row
-from beam_tfrec.model.plain import plain_row
+from beam_tfrec.model.plain import PART_ENTRIES, plain_row
 from beam_tfrec.model.secrets import token_of
-from beam_tfrec.options import Options
 
 _BOOKKEEPING = {"manifest", "line", "position"}
 
@@ -25,8 +25,8 @@ _BOOKKEEPING = {"manifest", "line", "position"}
 class Resolver:
     """Plans the records of one bucket."""
 
-    def __init__(self, options: Options, categories: Categories, draw: Draw) -> None:
-        self._categories = categories
+    def __init__(self, setup: Setup, draw: Draw) -> None:
+        options, self._fields = setup.options, file_fields(setup)
         self._order = options.order
         self._duplicates = options.guards.duplicates
         self._choose_split = SplitChooser(options.order.splits)
@@ -56,7 +56,7 @@ class Resolver:
         records, order = [], self._order
         for key, sharing in by_key.items():
             for copy, row in enumerate(self._distinct(key, sharing)):
-                self._categories.settle(row)
+                sets.complete(row, self._fields)
                 place = (
                     row.origin.position if order.no_shuffle else order_hash(key, order.seed, copy)
                 )
@@ -123,8 +123,8 @@ class Resolver:
                 self.memberships.append(Membership(row.split_by, row.split, row.place))
         if len(rows) > 1:
             rows = self._without_repeats(key, rows, is_set)
-        if rows[0].inputs.annotations and object_rows.are_partial(rows):
-            return [object_rows.as_one_image(rows, self._duplicates == "merge")]
+        if rows[0].inputs.part and sets.are_parts(rows):
+            return [sets.as_whole(rows, self._fields, self._duplicates == "merge")]
         if self._duplicates == "merge":
             return [sets.as_merged(rows)]
         return [sets.as_set(rows)] if is_set else rows
@@ -135,8 +135,8 @@ class Resolver:
             # Floats are not classes, so they cannot be merged into a list.
             has_floats = any(isinstance(row.label, float) for row in rows)
             may_differ = {"meta", "problem"} | (set() if has_floats else {"label"})
-        if object_rows.are_partial(rows):
-            may_differ |= {"annotations", "problem"}
+        if sets.are_parts(rows):
+            may_differ |= PART_ENTRIES
         firsts: dict[str, Row] = {}
         distinct: dict[tuple[str, str], Row] = {}
         for row in rows:
@@ -144,7 +144,10 @@ class Resolver:
             first = firsts.setdefault(identity, row)
             if first is not row and (differing := _disagreement(first, row, may_differ)):
                 self._conflict(row.key, first, row, differing)
-            content = repr((row.label, row.meta, row.rejection, row.inputs.annotations))
+            elif (row.path or "") < (first.path or ""):
+                # Two names of one file. Which is stored must not depend on the rows' order.
+                first.inputs.images = row.inputs.images
+            content = repr((row.label, row.meta, row.rejection, row.inputs.part))
             same = distinct.setdefault((identity, content), row)
             if same.unstored_hash != row.unstored_hash and self._duplicates != "keep":
                 self.stats.merge(BucketStats(unlike_duplicates=1, unlike_keys=[row.key]))
@@ -173,8 +176,6 @@ def _disagreement(first: Row, other: Row, may_differ: set[str]) -> str | None:
         if repr(one.get(name)) != repr(another.get(name)):
             if name != "path" or not _is_one_file(first.path, other.path):
                 return name
-            if another["path"] < one["path"]:
-                first.inputs.images = other.inputs.images
     return None
 
 

@@ -1,11 +1,12 @@
-"""Several rows as one: the views of a --group-by value, or the labels of --duplicates merge."""
+"""Several rows as one: a set's views, a record's parts, or the labels of --duplicates merge."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from beam_tfrec.errors import quoted
+from beam_tfrec.errors import Reject, quoted
+from beam_tfrec.fields.field import FileField
 from beam_tfrec.limits import MAX_VIEWS
 from beam_tfrec.model import Label, Labels, Meta, Rejection, Row
 
@@ -38,6 +39,28 @@ def as_set(rows: list[Row]) -> Row:
     return replace(
         first, key=first.record_key, inputs=inputs, meta=meta, rejection=rejection, joined=joined
     )
+
+
+def are_parts(rows: list[Row]) -> bool:
+    return all(row.inputs.part for row in rows)
+
+
+def as_whole(rows: list[Row], fields: Sequence[FileField], merges: bool = False) -> Row:
+    """With `merges`, each kept column becomes a list, in the order of the record's parts."""
+    inputs, in_order, misfit = next(filter(None, (field.join(rows) for field in fields)))
+    meta = _joined_meta(in_order) if merges else rows[0].meta
+    gap = _gap_in(meta, rows) if merges and meta else None
+    rejection = next((row.rejection for row in rows if row.rejection), gap or misfit)
+    joined = tuple(row.origin for row in rows[1:])
+    return replace(rows[0], inputs=inputs, meta=meta, rejection=rejection, joined=joined)
+
+
+def complete(row: Row, fields: Sequence[FileField]) -> None:
+    try:
+        for field in () if row.rejection else fields:
+            field.complete(row)
+    except Reject as reject:
+        row.rejection = reject.rejection
 
 
 def as_merged(rows: list[Row]) -> Row:

@@ -17,7 +17,8 @@ from beam_tfrec.building.plan.record_sizes import RecordSizes, measure_records
 from beam_tfrec.building.reuse.shard_files import ShardFiles
 from beam_tfrec.building.spec import BuildSpec
 from beam_tfrec.building.state import BuildState, first_report
-from beam_tfrec.dataset import layout
+from beam_tfrec.building.write.record_maker import RecordMaker
+from beam_tfrec.dataset_format import layout
 from beam_tfrec.errors import quoted
 from beam_tfrec.limits import MAX_SHARDS
 from beam_tfrec.model import Finding
@@ -74,14 +75,14 @@ class Plan:
 
 
 def make_plan(spec: BuildSpec, state: BuildState, buckets: BucketStats, leaks: Leaks) -> Plan:
-    if state.unchanged:
+    if state.unchanged.report:
         return Plan()
     _refuse_contradictions(spec, state, buckets, leaks)
     starts, totals, options = {}, Counter[Lane](), spec.options
     for bucket, counts in sorted(buckets.counts.items()):
         starts[bucket] = {lane: totals[lane] for lane in counts}
         totals.update(counts)
-    sizes = measure_records(buckets.samples, totals, state.record_maker(options), options)
+    sizes = measure_records(buckets.samples, totals, RecordMaker(state.setup), options)
     kept = _untouched_lanes(state)
     if kept:
         sizes = _with_untouched(sizes, totals, [state.earlier[it] for it in state.untouched_shards])
@@ -122,7 +123,7 @@ def make_plan(spec: BuildSpec, state: BuildState, buckets: BucketStats, leaks: L
 
 def _untouched_lanes(state: BuildState) -> dict[Lane, list[int]]:
     lanes: dict[Lane, list[int]] = defaultdict(list)
-    for partition, numbers in state.untouched.items():
+    for partition, numbers in state.unchanged.partitions.items():
         for number in numbers:
             lanes[state.earlier[number].split or "", partition].append(number)
     return dict(lanes)
@@ -138,7 +139,7 @@ def _with_untouched(
 def _advice(
     options: Options, state: BuildState, sizes: RecordSizes, totals: Counter[Lane], shards: int
 ) -> Iterator[str]:
-    size, is_raw = sizes.mean * totals.total(), state.schema.image_encoding == "raw"
+    size, is_raw = sizes.mean * totals.total(), state.setup.schema.image_encoding == "raw"
     if sizes.growth >= _BLOATED and is_raw:
         yield (
             f"Raw pixels will take about {spell_bytes(size)}, {sizes.growth:.0f} times the size of "
@@ -222,7 +223,7 @@ def shard_count(records: int, record_bytes: int, order: OrderOptions) -> int:
     return max(1, min(wanted, records, MAX_SHARDS))
 
 
-def place(
+def cut_bucket(
     bucket: Bucket, runs: list[SortedRecords], plan: Plan
 ) -> Iterator[tuple[ShardId, ShardPiece]]:
     """Cuts a sorted bucket into the pieces that belong to each shard."""

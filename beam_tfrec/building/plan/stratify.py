@@ -2,18 +2,18 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from beam_tfrec.building.packs import Pack, scatter
 from beam_tfrec.building.plan.apportion import Counts, Kind, apportion
 from beam_tfrec.building.plan.buckets import PlannedRecord
-from beam_tfrec.dataset.drawn_splits import Drawn
-from beam_tfrec.dataset.order import bucket_of, stratum_hash
-from beam_tfrec.errors import Reject, UsageError
-from beam_tfrec.fields.vocabulary import Vocabulary
-from beam_tfrec.options import Options
+from beam_tfrec.dataset.upkeep.drawn_splits import Drawn
+from beam_tfrec.dataset_format.order import bucket_of, stratum_hash
+from beam_tfrec.errors import UsageError
+from beam_tfrec.fields import file_fields, manifest_fields
+from beam_tfrec.fields.setup import Setup
+from beam_tfrec.model.tally import Tally
 
 _NO_CLASS = ""
 
@@ -32,21 +32,14 @@ class _Unit(NamedTuple):
 
 
 @dataclass
-class UnitCounts:
-    """It merges in any order."""
-
+class UnitCounts(Tally):
     free: dict[int, Counter[Kind]] = field(default_factory=dict)
     """By bucket."""
     settled: Counts = field(default_factory=dict)
 
-    def merge(self, other: "UnitCounts") -> None:
-        self.free |= other.free
-        for kind, splits in other.settled.items():
-            self.settled.setdefault(kind, Counter()).update(splits)
 
-
-def check(options: Options, vocabulary: Vocabulary) -> None:
-    if options.order.stratify and vocabulary.type == "float":
+def check(setup: Setup) -> None:
+    if setup.options.order.stratify and setup.vocabulary.type == "float":
         raise UsageError("--stratify takes classes, and these labels are floats. Leave it out.")
 
 
@@ -77,9 +70,9 @@ def records_among(members: Iterable[Member]) -> list[PlannedRecord]:
 
 
 class Stratifier:
-    def __init__(self, options: Options, vocabulary: Vocabulary) -> None:
-        self._shares = {name: share for name, share in options.order.splits if share}
-        self._vocabulary = vocabulary
+    def __init__(self, setup: Setup) -> None:
+        self._shares = {name: share for name, share in setup.options.order.splits if share}
+        self._fields = [*manifest_fields(setup), *file_fields(setup)]
 
     def count(self, bucket: int, members: list[Member]) -> UnitCounts:
         counts = UnitCounts({bucket: Counter()})
@@ -123,12 +116,7 @@ class Stratifier:
                 yield _Unit(undecided, tuple(sorted(classes.items())), split)
 
     def _classes(self, record: PlannedRecord) -> list[str]:
-        row, classes = record.row, []
-        with suppress(Reject):
-            classes = [it.name or str(it.value) for it in self._vocabulary.classes_of(row.label)]
-        if not classes and row.inputs.annotations:
-            classes = sorted({it.name for it in row.inputs.annotations.things})
-        return classes or [_NO_CLASS]
+        return next(filter(None, (it.classes_in(record.row) for it in self._fields)), [_NO_CLASS])
 
 
 def _take(left: Counter[str], count: int) -> Counter[str]:

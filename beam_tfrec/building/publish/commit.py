@@ -10,35 +10,44 @@ from contextlib import suppress
 
 from beam_tfrec import storage
 from beam_tfrec.building import rejects
-from beam_tfrec.building.publish.decision import put_aside
+from beam_tfrec.building.publish.decision import keep_for_next_build
 from beam_tfrec.building.publish.pending import PendingVersion, as_read_back, why_unreadable
-from beam_tfrec.building.publish.verification import PlacedShard
+from beam_tfrec.building.publish.verification import VerifiedShard
 from beam_tfrec.building.reuse.shard_files import has_digest
 from beam_tfrec.building.spec import BuildSpec
 from beam_tfrec.building.state import BuildState
-from beam_tfrec.building.survey import objects
-from beam_tfrec.dataset import consistency, drawn_splits, layout, staged, validation
-from beam_tfrec.dataset.history import read_history
-from beam_tfrec.dataset.last_check import LastCheck, Stamps, newer_table, read_last_check, stamps_in
-from beam_tfrec.dataset.metadata import Metadata, Version, read_version
-from beam_tfrec.dataset.prune import delete_all, version_files, work_files
+from beam_tfrec.dataset.check import consistency, validation
 from beam_tfrec.dataset.side_files import side_files
+from beam_tfrec.dataset.upkeep import drawn_splits, staged
+from beam_tfrec.dataset.upkeep.history import read_history
+from beam_tfrec.dataset.upkeep.last_check import (
+    LastCheck,
+    Stamps,
+    newer_table,
+    read_last_check,
+    stamps_in,
+)
+from beam_tfrec.dataset.upkeep.prune import delete_all, version_files, work_files
+from beam_tfrec.dataset_format import layout
+from beam_tfrec.dataset_format.metadata import Metadata, Version, read_version
 from beam_tfrec.errors import RunError
+from beam_tfrec.fields import all_accounts
 from beam_tfrec.parallel import fetch_ahead
+from beam_tfrec.records.files import Digest
 from beam_tfrec.reports import BuildReport, Problem
 from beam_tfrec.storage import paths
 
 
 def publish(
-    spec: BuildSpec, state: BuildState, pending: PendingVersion, shards: Iterable[PlacedShard]
+    spec: BuildSpec, state: BuildState, pending: PendingVersion, shards: Iterable[VerifiedShard]
 ) -> BuildReport:
     assert state.lock
     if state.lock.has_published():
         return _final_report(spec, state, pending)
     state.lock.confirm()
-    placed = {it.check.name: it for it in shards}
+    verified = {it.check.name: it for it in shards}
     if pending.metadata:
-        _finish_version(spec, state, pending, pending.metadata, placed)
+        _finish_version(spec, state, pending, pending.metadata, verified)
         _remember_splits(spec, state, pending.metadata.version)
         _move_pointer(spec, state, pending.metadata.version)
     elif state.previous and state.draw.is_binding and not state.draw.files:
@@ -47,8 +56,8 @@ def publish(
     storage.link(spec.path(layout.LATEST), report.version or "")
     # The version is out. What cannot be noted or tidied now, the next build will.
     with suppress(RunError, FileNotFoundError):
-        if not state.unchanged:
-            _note_for_next_build(spec, state, pending, placed, report)
+        if not state.unchanged.report:
+            _note_for_next_build(spec, state, pending, verified, report)
         _tidy(spec, state, report)
     spec.save_report(report)
     state.lock.release(has_published=True)
@@ -58,8 +67,9 @@ def publish(
 def _final_report(spec: BuildSpec, state: BuildState, pending: PendingVersion) -> BuildReport:
     report, is_new = pending.report, pending.metadata is not None
     folder = state.previous.folder if state.previous and not is_new else state.folder
-    if state.stats.objects.images or spec.options.pixels.transform:
-        report = objects.with_stored_counts(report, read_version(folder).metadata, is_new)
+    metadata = read_version(folder).metadata
+    for accounts in all_accounts(state.setup):
+        report = accounts.report_version(report, metadata)
     return dataclasses.replace(
         report,
         status="published" if is_new else "unchanged",
@@ -75,7 +85,7 @@ def _finish_version(
     state: BuildState,
     pending: PendingVersion,
     metadata: Metadata,
-    placed: dict[str, PlacedShard],
+    verified: dict[str, VerifiedShard],
 ) -> None:
     """dataset.json comes last. Refuses if anything is wrong."""
     assert state.lock
@@ -84,22 +94,27 @@ def _finish_version(
         if read_version(folder).metadata.run != metadata.run:
             raise RunError(f"Another build has written {folder}. Run this one again.")
         return
-    if unchecked := {shard.file for shard in metadata.shards} - placed.keys():
+    if unchecked := {shard.file for shard in metadata.shards} - verified.keys():
         raise RunError(f"The runner lost the validation of {min(unchecked)}. Run the build again.")
     _remove_leftovers(state, metadata, bool(pending.report.groups_path))
-    in_place = validation.as_check("", _absent_or_stray(folder, metadata, placed))
-    result = validation.summarise([*(it.check for it in placed.values()), in_place])
-    facts = {name: it.facts for name, it in placed.items() if it.facts}
+    in_place = validation.as_check("", _absent_or_stray(folder, metadata, verified))
+    result = validation.summarise([*(it.check for it in verified.values()), in_place])
+    facts = {name: it.facts for name, it in verified.items() if it.facts}
     if why := why_unreadable(metadata, facts) if result.ok else validation.describe_failure(result):
-        put_aside(spec, state, pending.files)
+        keep_for_next_build(spec, state, pending.files)
         spec.refuse(pending.report, why, state.lock)
-    path = paths.join(folder, layout.REJECTS)
+    metadata, path = (
+        as_read_back(metadata, pending.census, facts),
+        paths.join(folder, layout.REJECTS),
+    )
     digest = rejects.join_files(pending.reject_files, path, state.known_classes)
-    metadata = dataclasses.replace(as_read_back(metadata, facts), rejects_digest=digest)
+    metadata = dataclasses.replace(metadata, rejects_digest=digest)
     if pending.report.groups_path:
         storage.clone(pending.report.groups_path, paths.join(folder, layout.AUDIT_GROUPS))
-    for name, data in side_files(metadata).items():
+    for name, data in (files := side_files(metadata)).items():
         storage.write(paths.join(folder, name), data)
+    digests = {name: str(Digest(data)) for name, data in files.items()}
+    metadata = dataclasses.replace(metadata, side_digests=digests)
     state.lock.confirm()
     storage.write(paths.join(folder, layout.METADATA), metadata.to_json())
 
@@ -130,15 +145,15 @@ def _remove_leftovers(state: BuildState, metadata: Metadata, has_groups: bool) -
 
 
 def _absent_or_stray(
-    folder: str, metadata: Metadata, placed: dict[str, PlacedShard]
+    folder: str, metadata: Metadata, verified: dict[str, VerifiedShard]
 ) -> Iterator[Problem]:
     stamps = stamps_in(folder)
     for name in _names_in(metadata):
-        if name not in stamps and not any(it.check.problems for it in placed.values()):
+        if name not in stamps and not any(it.check.problems for it in verified.values()):
             yield Problem(shard=name, message="the file has gone since it was put in place.")
     for shard in metadata.shards:
         # A repeated attempt may have stored the same bytes again.
-        if stamps.get(shard.file) not in (None, placed[shard.file].stamp):
+        if stamps.get(shard.file) not in (None, verified[shard.file].stamp):
             if not has_digest(paths.join(folder, shard.file), shard.digest):
                 yield Problem(shard=shard.file, message="it has changed since it was validated.")
     yield from consistency.strays(folder, [shard.file for shard in metadata.shards])
@@ -166,15 +181,15 @@ def _note_for_next_build(
     spec: BuildSpec,
     state: BuildState,
     pending: PendingVersion,
-    placed: dict[str, PlacedShard],
+    verified: dict[str, VerifiedShard],
     report: BuildReport,
 ) -> None:
     newer: dict[str, str] = {}
     if pending.metadata:
         version = read_version(state.folder)
-        facts = {name: it.facts for name, it in placed.items() if it.facts}
+        facts = {name: it.facts for name, it in verified.items() if it.facts}
         stamps: Stamps = stamps_in(state.folder)
-        stamps |= {name: it.stamp for name, it in placed.items() if it.stamp}
+        stamps |= {name: it.stamp for name, it in verified.items() if it.stamp}
     else:
         assert state.previous
         version, stamps = state.previous, state.stamps
@@ -186,9 +201,9 @@ def _note_for_next_build(
         facts,
         stamps,
         newer,
-        None if pending.has_hidden_inputs else state.inputs_hash,
+        None if pending.has_hidden_inputs else state.unchanged.inputs_hash,
         report.to_dict(),
-        {} if pending.has_hidden_inputs else state.partition_hashes,
+        {} if pending.has_hidden_inputs else state.unchanged.partition_hashes,
     )
     known.save(spec.root)
 

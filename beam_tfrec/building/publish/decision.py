@@ -17,17 +17,17 @@ from beam_tfrec.building.publish.pending import (
     new_metadata,
 )
 from beam_tfrec.building.reuse import unchanged
-from beam_tfrec.building.reuse.shard_files import out_of
+from beam_tfrec.building.reuse.shard_files import with_lasting_copy
 from beam_tfrec.building.spec import BuildSpec
 from beam_tfrec.building.state import BuildState, first_report
-from beam_tfrec.building.survey import objects
 from beam_tfrec.building.write.shard import WrittenShard
 from beam_tfrec.building.write.shard_stats import RowCounts
-from beam_tfrec.dataset import layout
-from beam_tfrec.dataset.history import contents_hash
-from beam_tfrec.dataset.metadata import Metadata
-from beam_tfrec.dataset.prune import delete_all, version_files, work_files
+from beam_tfrec.dataset.upkeep.history import contents_hash
+from beam_tfrec.dataset.upkeep.prune import delete_all, version_files, work_files
+from beam_tfrec.dataset_format import layout
+from beam_tfrec.dataset_format.metadata import Metadata
 from beam_tfrec.errors import DataError, RunError
+from beam_tfrec.fields import all_accounts
 from beam_tfrec.model.problems import MISSING
 from beam_tfrec.parallel import fetch_ahead
 from beam_tfrec.reports import BuildReport
@@ -54,34 +54,31 @@ def summarise(spec: BuildSpec, state: BuildState, plan: Plan, counts: RowCounts)
         splits=dict(sorted(counts.records.items())),
         classes=counts.class_counts(),
         split_classes={split: counts.class_counts(split) for split in sorted(counts.records)},
-        objects={
-            split: objects.by_name(counts.object_counts(split), state.categories.names)
-            for split in sorted(counts.records)
-            if state.stats.objects.images
-        },
         reject_reasons=dict(counts.reasons.most_common()),
         conversions=dict(sorted(counts.notes.items())),
         warnings=report.warnings + plan.warnings,
     )
     has_drawn_splits = bool(spec.options.order.splits) and None in state.stats.splits
     of_splits = findings.of_splits(report, spec.options, has_drawn_splits)
-    of_objects = [*objects.untrained(report), *findings.of_model_garden(state.schema, counts.notes)]
-    return report.with_findings([*plan.findings, *of_splits, *of_objects])
+    report = report.with_findings([*plan.findings, *of_splits])
+    for accounts in all_accounts(state.setup):
+        report = accounts.report_rows(report, counts.census)
+    return report.with_findings(findings.of_model_garden(state.setup.schema, counts.notes))
 
 
 def _with_changes(
-    spec: BuildSpec, state: BuildState, report: BuildReport, counts: RowCounts, images: Leaks
+    state: BuildState, report: BuildReport, counts: RowCounts, images: Leaks
 ) -> BuildReport:
     if state.previous is None:
         return report
     old = state.previous.metadata
-    return report.with_findings(changes.findings(old, report, counts, images, spec.options))
+    return report.with_findings(changes.findings(old, report, counts, images, state.setup))
 
 
 def dry_run_report(
     spec: BuildSpec, state: BuildState, plan: Plan, counts: RowCounts
 ) -> BuildReport:
-    report = _with_changes(spec, state, summarise(spec, state, plan, counts), counts, Leaks())
+    report = _with_changes(state, summarise(spec, state, plan, counts), counts, Leaks())
     warnings = list(report.warnings)
     if report.rejected:
         examples = rejects.describe(rejects.with_hints(counts.examples, state.known_classes))
@@ -109,8 +106,8 @@ def decide(
 ) -> PendingVersion:
     assert state.lock
     state.lock.confirm()
-    if state.unchanged:
-        return PendingVersion(state.unchanged)
+    if state.unchanged.report:
+        return PendingVersion(state.unchanged.report)
     written = sorted(shards, key=lambda shard: shard[:2])
     reject_files = [shard.rejects for shard in written if shard.rejects]
     report = dataclasses.replace(
@@ -126,11 +123,11 @@ def decide(
     try:
         metadata = new_metadata(spec, state, report, named)
     except DataError as error:
-        put_aside(spec, state, named)
+        keep_for_next_build(spec, state, named)
         spec.refuse(report, str(error), state.lock)
-    is_unchanged = _is_unchanged(spec, state, report, metadata, named, reject_files)
+    is_unchanged = _is_unchanged(spec, state, report, metadata, named, reject_files, counts)
     if not is_unchanged:
-        report = _with_changes(spec, state, report, counts, images)
+        report = _with_changes(state, report, counts, images)
     why = _why_refused(spec, state, report, counts)
     if why := why or (None if is_unchanged else _repeats_a_rollback(spec, state, metadata)):
         if report.rejected:
@@ -140,14 +137,16 @@ def decide(
             why += rejects.describe(rejects.with_hints(counts.examples, state.known_classes))
             why += f"\nAll rejects are listed in {path}"
         why += image_findings.where_listed(report)
-        put_aside(spec, state, named)
+        keep_for_next_build(spec, state, named)
         spec.refuse(report, why, state.lock)
     if is_unchanged:
         report = dataclasses.replace(report, status="unchanged")
         return PendingVersion(report, None, named, [], counts.has_hidden_inputs)
     events.emit(events.Phase("Validating", report.records))
     metadata = dataclasses.replace(metadata, findings=report.findings)
-    return PendingVersion(report, metadata, named, reject_files, counts.has_hidden_inputs)
+    return PendingVersion(
+        report, metadata, named, reject_files, counts.has_hidden_inputs, counts.census
+    )
 
 
 def _check_accounts(report: BuildReport, shards: int, planned_shards: int) -> None:
@@ -208,10 +207,10 @@ def _repeats_a_rollback(spec: BuildSpec, state: BuildState, metadata: Metadata) 
     )
 
 
-def put_aside(spec: BuildSpec, state: BuildState, named: NamedShards) -> None:
+def keep_for_next_build(spec: BuildSpec, state: BuildState, named: NamedShards) -> None:
     """Keeps a refused build's shards for the next, and no older ones: they must not pile up."""
     assert state.lock
-    kept = list(fetch_ahead(lambda it: out_of(state.folder, it[1]), named))
+    kept = list(fetch_ahead(lambda it: with_lasting_copy(state.folder, it[1]), named))
     stems = {path.rpartition(".")[0] for files in kept for path in (files.file, files.table)}
     doomed = [path for path in work_files(spec.root) if path.rpartition(".")[0] not in stems]
     if not layout.is_finished(spec.root, paths.name(state.folder)):
@@ -228,6 +227,7 @@ def _is_unchanged(
     new: Metadata,
     named: NamedShards,
     reject_files: list[str],
+    counts: RowCounts,
 ) -> bool:
     old = state.previous
     if old is None or spec.options.running.full or image_findings.lacks_groups(old, report):
@@ -237,4 +237,4 @@ def _is_unchanged(
     facts = {it.file: files.facts for it, files in named if files.facts and files.published}
     if any(shard.file not in facts for shard in new.shards):
         return False
-    return unchanged.is_the_same(old, as_read_back(new, facts), reject_files)
+    return unchanged.is_the_same(old, as_read_back(new, counts.census, facts), reject_files)

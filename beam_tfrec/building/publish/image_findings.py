@@ -7,8 +7,8 @@ from beam_tfrec.auditing import findings
 from beam_tfrec.auditing.grouping import Found
 from beam_tfrec.building.plan.leaks import Leaks
 from beam_tfrec.building.spec import BuildSpec
-from beam_tfrec.dataset import layout
-from beam_tfrec.dataset.metadata import Version
+from beam_tfrec.dataset_format import layout
+from beam_tfrec.dataset_format.metadata import Version
 from beam_tfrec.model import Finding
 from beam_tfrec.model.problems import AUDIT_CODES, FINDING_EXAMPLES
 from beam_tfrec.reports import BuildReport

@@ -2,6 +2,7 @@
 
 import dataclasses
 import datetime
+import functools
 from collections import defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -10,16 +11,17 @@ from beam_tfrec.building.plan.shard_plan import Plan
 from beam_tfrec.building.reuse.shard_files import ShardFiles
 from beam_tfrec.building.spec import BuildSpec
 from beam_tfrec.building.state import BuildState
-from beam_tfrec.building.survey import objects
 from beam_tfrec.building.write.shard import WrittenShard
-from beam_tfrec.dataset import layout, tfds
-from beam_tfrec.dataset.last_check import ShardFacts
-from beam_tfrec.dataset.metadata import COUNTS, FORMAT_VERSION, Metadata, Shard, SplitInfo
-from beam_tfrec.fields import added
-from beam_tfrec.fields.object_features import ObjectCounts
+from beam_tfrec.dataset.upkeep.last_check import ShardFacts
+from beam_tfrec.dataset_format import layout
+from beam_tfrec.dataset_format.metadata import COUNTS, FORMAT_VERSION, Metadata, Shard, SplitInfo
+from beam_tfrec.fields import added, all_accounts
+from beam_tfrec.fields.accounts import Census
+from beam_tfrec.fields.setup import Setup
 from beam_tfrec.images import extras
 from beam_tfrec.model import merge_extents
 from beam_tfrec.model.secrets import scrubbed
+from beam_tfrec.model.tally import combined
 from beam_tfrec.reports import BuildReport
 from beam_tfrec.storage import paths
 
@@ -34,6 +36,8 @@ class PendingVersion(NamedTuple):
     files: NamedShards = []  # noqa: RUF012 - never changed
     reject_files: list[str] = []  # noqa: RUF012
     has_hidden_inputs: bool = False
+    census: Mapping[str, Census] = {}
+    """Of each split's rows."""
 
 
 def name_shards(written: list[WrittenShard], plan: Plan) -> NamedShards:
@@ -62,9 +66,9 @@ def new_metadata(
     """Its shapes come later, once validation has read them back."""
     assert state.lock
     options, key_rule = spec.options, state.key_rule(spec.options)
-    meta = added.columns(report.conversions, report.records) | state.schema.meta
+    meta = added.columns(report.conversions, report.records) | state.setup.schema.meta
     splits = {
-        name: SplitInfo(records, {}, report.split_classes[name], [], report.objects.get(name, {}))
+        name: SplitInfo(records, {}, report.split_classes[name], [])
         for name, records in report.splits.items()
     }
     for shard in (shard for shard, _ in named if shard.records):
@@ -74,11 +78,11 @@ def new_metadata(
         version=paths.name(state.folder),
         created=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
         run=state.lock.run,
-        schema=dataclasses.replace(state.schema, meta=meta),
+        schema=dataclasses.replace(state.setup.schema, meta=meta),
         compression=options.storage.compression,
         seed=None if options.order.no_shuffle else options.order.seed,
-        classes=state.vocabulary.classes,
-        categories={str(number): name for number, name in state.categories.names.items()},
+        classes=state.setup.vocabulary.classes,
+        categories={str(number): name for number, name in state.setup.categories.names.items()},
         options={name: scrubbed(it) for name, it in options.given.items()},
         libraries=state.libraries | extras.installed(report.conversions),
         recipe=state.recipe,
@@ -92,24 +96,23 @@ def new_metadata(
         has_relative_keys=key_rule.are_relative,
         key_prefixes=dict(key_rule.prefixes),
         is_stratified=options.order.stratify,
-        tfds_form=tfds.FORM,
         draw=state.draw.name,
-        mask_colors=state.categories.colors,
     )
 
 
-def as_read_back(metadata: Metadata, facts: Mapping[str, ShardFacts]) -> Metadata:
-    """With the shapes and the objects that validation found in each shard."""
-    schema = objects.as_read_back(metadata.schema, _object_counts(metadata.shards, facts))
-    splits = {}
+def as_read_back(
+    metadata: Metadata, planned: Mapping[str, Census], facts: Mapping[str, ShardFacts]
+) -> Metadata:
+    """With the shapes and the counts that validation found in each shard."""
+    schema, splits = metadata.schema, {}
     for name, split in metadata.splits.items():
         arrays = merge_extents(facts[shard.file].extents for shard in split.shards)
         splits[name] = dataclasses.replace(split, arrays=arrays)
-        if schema.has_boxes:
-            counts = objects.by_name(
-                _object_counts(split.shards, facts).classes, metadata.category_names
-            )
-            splits[name] = dataclasses.replace(splits[name], object_counts=counts)
+    for accounts in all_accounts(Setup.of(metadata)):
+        schema = accounts.describe_schema(schema, _census(metadata.shards, facts))
+        for name, split in splits.items():
+            of_rows, found = planned.get(name, Census()), _census(split.shards, facts)
+            splits[name] = accounts.describe_split(split, of_rows, found)
     return dataclasses.replace(metadata, splits=splits, schema=schema)
 
 
@@ -117,9 +120,9 @@ def why_unreadable(metadata: Metadata, facts: Mapping[str, ShardFacts]) -> str |
     """Each record may be sound, and yet no reader could parse them all alike."""
     if {"image", "views"} <= {name for it in facts.values() for name in it.extents}:
         return "Some records hold one image and others hold views. Make them all one kind."
-    return objects.unevenness(_object_counts(metadata.shards, facts), metadata.records)
+    found, accounts = _census(metadata.shards, facts), all_accounts(Setup.of(metadata))
+    return next(filter(None, (it.why_unreadable(found, metadata.records) for it in accounts)), None)
 
 
-def _object_counts(shards: list[Shard], facts: Mapping[str, ShardFacts]) -> ObjectCounts:
-    found = (facts[shard.file] for shard in shards)
-    return sum((it.objects for it in found if it.object_parts), ObjectCounts())
+def _census(shards: list[Shard], facts: Mapping[str, ShardFacts]) -> Census:
+    return functools.reduce(combined, (facts[shard.file].census for shard in shards), Census())

@@ -8,25 +8,26 @@ from beam_tfrec.building.publish.pending import PendingVersion
 from beam_tfrec.building.reuse.shard_files import ShardFiles
 from beam_tfrec.building.spec import BuildSpec
 from beam_tfrec.building.state import BuildState
-from beam_tfrec.building.survey import objects
-from beam_tfrec.dataset import layout, table, validation
-from beam_tfrec.dataset.checks import FileCheck
-from beam_tfrec.dataset.last_check import ShardFacts
-from beam_tfrec.dataset.validation import FileToCheck
+from beam_tfrec.dataset.check import validation
+from beam_tfrec.dataset.check.checks import FileCheck
+from beam_tfrec.dataset.check.validation import FileToCheck
+from beam_tfrec.dataset.upkeep.last_check import ShardFacts
+from beam_tfrec.dataset_format import layout, table
 from beam_tfrec.errors import RunError
-from beam_tfrec.fields.object_features import ObjectCounts
+from beam_tfrec.fields import all_accounts
+from beam_tfrec.fields.accounts import Census
 from beam_tfrec.records.files import Digest
 from beam_tfrec.storage import paths
 
 
-class PlacedShard(NamedTuple):
+class VerifiedShard(NamedTuple):
     check: FileCheck
     facts: ShardFacts | None = None
     stamp: str | None = None
     """From before it was read, so that publishing can tell that it is still that file."""
 
 
-def placing_tasks(
+def shards_to_verify(
     spec: BuildSpec, pending: PendingVersion
 ) -> Iterator[tuple[FileToCheck, ShardFiles]]:
     if metadata := pending.metadata:
@@ -35,7 +36,7 @@ def placing_tasks(
             yield FileToCheck(path, shard, metadata.schema, metadata.compression), files
 
 
-def place_and_check(state: BuildState, task: FileToCheck, files: ShardFiles) -> PlacedShard:
+def verify_shard(state: BuildState, task: FileToCheck, files: ShardFiles) -> VerifiedShard:
     """Copies and never moves, so that a build killed here still has its finished shards."""
     assert task.shard and state.lock
     state.lock.confirm()
@@ -44,7 +45,7 @@ def place_and_check(state: BuildState, task: FileToCheck, files: ShardFiles) -> 
         raise RunError(f"{folder} is finished already.")
     storage.clone(files.table, paths.join(folder, layout.table_name(name)))
     if not files.records:
-        return PlacedShard(FileCheck(name, is_shard=False))
+        return VerifiedShard(FileCheck(name, is_shard=False))
     if files.file != task.path:
         storage.clone(files.file, task.path)
     found, index = storage.stat(task.path), paths.join(folder, layout.index_name(name))
@@ -54,19 +55,21 @@ def place_and_check(state: BuildState, task: FileToCheck, files: ShardFiles) -> 
         if task.compression == "none":
             storage.clone(state.previous.path(layout.index_name(files.published.file)), index)
         events.emit(events.Advance(files.records))
-        return PlacedShard(FileCheck(name, files.records), files.facts, stamp)
+        return VerifiedShard(FileCheck(name, files.records), files.facts, stamp)
     check, lengths = validation.check_own(task)
     check.contents, index_digest = None, ""
     if task.compression == "none" and not check.problems:
         storage.write(index, text := table.index_text(lengths))
         index_digest = str(Digest(text))
-    return PlacedShard(check, ShardFacts.of(check, index_digest), stamp)
+    return VerifiedShard(check, ShardFacts.of(check, index_digest), stamp)
 
 
 def _needs_no_reading(state: BuildState, files: ShardFiles) -> bool:
     """It was validated against the last version's schema, which must be this one's too."""
     if not (files.is_trusted and state.previous):
         return False
-    old = state.previous.metadata.schema
-    # Under a --transform, the objects are known only from the shards.
-    return state.schema in (old, objects.as_read_back(old, ObjectCounts()))
+    # What a --transform adds is known only from the shards, and so is in no planned schema.
+    old = planned = state.previous.metadata.schema
+    for accounts in all_accounts(state.setup):
+        planned = accounts.describe_schema(planned, Census())
+    return state.setup.schema in (old, planned)

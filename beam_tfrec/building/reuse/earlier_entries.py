@@ -11,9 +11,9 @@ from beam_tfrec import storage
 from beam_tfrec.building.packs import Pack, scatter
 from beam_tfrec.building.plan.leaks import Membership
 from beam_tfrec.building.reuse.shard_files import ShardFiles
-from beam_tfrec.dataset import provenance
-from beam_tfrec.dataset.order import bucket_of, order_hash
-from beam_tfrec.dataset.table import Entry, read_table, with_public_key
+from beam_tfrec.dataset_format import provenance
+from beam_tfrec.dataset_format.order import bucket_of, order_hash
+from beam_tfrec.dataset_format.table import Entry, read_table, with_public_key
 from beam_tfrec.errors import DataError
 from beam_tfrec.model.problems import TRANSFORM
 from beam_tfrec.model.secrets import without_secrets
@@ -51,7 +51,7 @@ def entries_of(files: ShardFiles) -> list[Entry]:
         return list(map(with_public_key, entries))
     except DataError:
         copies, entries = Counter[str](), []
-    with suppress(DataError, FileNotFoundError):
+    with suppress(DataError):
         keys = filter(None, map(_key_of, payloads(files.file) if files.published else ()))
         for key in map(without_secrets, keys):
             entries.append(Entry(key, copies[key], _MATCHES_NOTHING, 0))

@@ -4,10 +4,10 @@ from dataclasses import dataclass, field, replace
 
 from beam_tfrec import storage
 from beam_tfrec.building.reuse.shard_files import ShardFiles, has_digest
-from beam_tfrec.building.reuse.true_classes import listed_classes, true_categories, true_classes
-from beam_tfrec.dataset import layout, validation
-from beam_tfrec.dataset.history import History, read_history
-from beam_tfrec.dataset.last_check import (
+from beam_tfrec.dataset.check import validation
+from beam_tfrec.dataset.check.validation import FileToCheck
+from beam_tfrec.dataset.upkeep.history import History, read_history
+from beam_tfrec.dataset.upkeep.last_check import (
     LastCheck,
     ShardFacts,
     Stamps,
@@ -15,10 +15,13 @@ from beam_tfrec.dataset.last_check import (
     read_last_check,
     stamps_in,
 )
-from beam_tfrec.dataset.metadata import Metadata, Shard, Version, read_pointer, read_version
-from beam_tfrec.dataset.prune import version_files, work_files
-from beam_tfrec.dataset.validation import FileToCheck
+from beam_tfrec.dataset.upkeep.prune import version_files, work_files
+from beam_tfrec.dataset_format import layout
+from beam_tfrec.dataset_format.metadata import Metadata, Shard, Version, read_pointer, read_version
 from beam_tfrec.errors import DataError, command
+from beam_tfrec.fields import all_accounts
+from beam_tfrec.fields.label.accounts import listed_classes
+from beam_tfrec.fields.setup import Setup
 from beam_tfrec.options import Options
 from beam_tfrec.records.compression import SUFFIXES
 from beam_tfrec.records.files import Digest
@@ -41,10 +44,8 @@ class Published:
         if self.version is None:
             return None
         metadata = self.version.metadata
-        if not self.last_check.metadata_digest and metadata.schema.label_type == "text":
-            metadata = replace(metadata, classes=true_classes(self.version))
-        if not self.last_check.metadata_digest and metadata.schema.has_boxes:
-            metadata = replace(metadata, categories=true_categories(self.version))
+        for accounts in () if self.last_check.metadata_digest else all_accounts(Setup.of(metadata)):
+            metadata = accounts.with_true_ids(self.version, metadata)
         return self.history.with_retired_ids(metadata)
 
     def shards(self, root: str, recipe: str, options: Options) -> list[ShardFiles]:
@@ -129,7 +130,7 @@ def next_version(root: str, history: History, current: Version | None, has_no_ri
     return layout.version_name(highest + 1)
 
 
-def rechecked(files: ShardFiles, version: Version | None) -> ShardFiles | None:
+def if_intact(files: ShardFiles, version: Version | None) -> ShardFiles | None:
     """None if an earlier shard is damaged. It has `facts` only if `validate` would pass it."""
     shard = files.published
     if files.is_trusted or not files.records:

@@ -5,10 +5,10 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from beam_tfrec import storage
-from beam_tfrec.dataset import layout
-from beam_tfrec.dataset.last_check import ShardFacts
-from beam_tfrec.dataset.metadata import Shard
-from beam_tfrec.dataset.prune import work_files
+from beam_tfrec.dataset.upkeep.last_check import ShardFacts
+from beam_tfrec.dataset.upkeep.prune import work_files
+from beam_tfrec.dataset_format import layout
+from beam_tfrec.dataset_format.metadata import Shard
 from beam_tfrec.errors import RunError
 from beam_tfrec.parallel import fetch_ahead
 from beam_tfrec.records.files import digest_of
@@ -77,14 +77,14 @@ def unpublished_shards(
 
     def load(stem: str) -> ShardFiles | None:
         files = load_receipt(root, stem, recipe, is_full)
-        return out_of(folder, files) if files and folder else files
+        return with_lasting_copy(folder, files) if files and folder else files
 
     stems = [path.removesuffix(_RECEIPT) for path in work_files(root) if path.endswith(_RECEIPT)]
     others = [stem for stem in stems if not paths.name(stem).startswith(f"{run}-")]
     return list(filter(None, fetch_ahead(load, others)))
 
 
-def out_of(folder: str, files: ShardFiles) -> ShardFiles:
+def with_lasting_copy(folder: str, files: ShardFiles) -> ShardFiles:
     """Gives a shard that was written straight into an unfinished version a copy that will last."""
     if paths.parent(files.file) != folder or not files.table.startswith(
         paths.join(paths.parent(folder), layout.WORK_SHARDS)

@@ -1,71 +1,141 @@
-"""Whether the published version already is what this build would make, and is sound."""
+"""The one account of what a build need not do again.
+
+`find` compares hashes of what the build is given with the last build's. If all is the same, the job
+ends as it starts. If a partition is, only its keys travel, to meet any new row that claims one, and
+its shards are carried over. What is left goes through the job, where records and shards are reused
+by their own hashes. `is_the_same` then tells whether that has come to the published version.
+"""
 
 import dataclasses
 import itertools
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
-from xxhash import xxh3_128_hexdigest
+import msgspec
+from xxhash import xxh3_128_hexdigest, xxh3_128_intdigest
 
 from beam_tfrec.building import rejects
 from beam_tfrec.building.plan import kept_splits
 from beam_tfrec.building.publish import image_findings
 from beam_tfrec.building.rejects import RejectLine
-from beam_tfrec.building.reuse.published import Published, rechecked
+from beam_tfrec.building.reuse.published import Published, if_intact
 from beam_tfrec.building.reuse.shard_files import ShardFiles
-from beam_tfrec.building.spec import BuildSpec
 from beam_tfrec.building.survey.manifest_stats import ManifestStats
-from beam_tfrec.dataset import consistency, provenance
-from beam_tfrec.dataset.metadata import Metadata, Version
+from beam_tfrec.dataset.check import consistency
+from beam_tfrec.dataset_format import provenance
+from beam_tfrec.dataset_format.metadata import Metadata, Version
+from beam_tfrec.fields.setup import Setup
 from beam_tfrec.images import extras
+from beam_tfrec.model import Row
 from beam_tfrec.model.problems import CHANGE_CODES
+from beam_tfrec.options import DEFINITIONS, Options
+from beam_tfrec.options.define import Effect
 from beam_tfrec.parallel import fetch_ahead
 from beam_tfrec.reports import BuildReport
 
-_HOW_TO_RUN = ("workers", "recheck", "force")
+_ENCODER = msgspec.msgpack.Encoder(enc_hook=ascii)
 
 
-def inputs_hash(spec: BuildSpec, stats: ManifestStats, *settled: object) -> str | None:
-    """Of all that a build is given. `settled` is what it has made of that so far."""
-    if stats.rows_hash is None or spec.options.running.full:
-        return None
-    return hash_with_options(spec, stats.rows_hash, *settled)
+class Unchanged(NamedTuple):
+    inputs_hash: str | None
+    """Of all that the build was given. This and the next are kept for the next build."""
+    partition_hashes: dict[str, str]
+    report: BuildReport | None
+    """The outcome, if it is known already. The steps that follow then have nothing to do."""
+    partitions: dict[str, list[int]]
+    """The shards of each untouched one in order, as indexes into the build's earlier shards."""
 
 
-def hash_with_options(spec: BuildSpec, *values: object) -> str:
-    given = {name: it for name, it in spec.options.given.items() if name not in _HOW_TO_RUN}
-    return xxh3_128_hexdigest(ascii((provenance.RULES, given, extras.installed(), values)).encode())
+def hash_partitions(rows: Iterable[Row]) -> Counter[str]:
+    """It covers the files' stamps, and not the rows' order or lines."""
+    sums = Counter[str]()
+    for row in rows:
+        said = (row.key, row.split, row.label, row.inputs, row.meta, row.group, row.split_by)
+        try:
+            data = _ENCODER.encode((said, row.rejection))
+        except (UnicodeEncodeError, OverflowError):
+            data = ascii((said, row.rejection)).encode()
+        sums[row.partition or ""] += xxh3_128_intdigest(data)
+    return sums
 
 
-def at_a_glance(
-    spec: BuildSpec,
+def find(
     published: Published,
     shards: list[ShardFiles],
     stats: ManifestStats,
-    hashed: str | None,
-) -> BuildReport | None:
-    """The last build's report, if it was given just the same. Then no row need be sorted."""
-    known, version, running = published.last_check, published.version, spec.options.running
-    if running.dry_run or not published.pointer_stamp or "splits" in spec.options.guards.force:
-        return None
-    if not (version and hashed and hashed == known.inputs_hash):
-        return None
-    report = BuildReport.from_dict(known.report)
-    # One worker of many would be slow to read every shard.
-    reads_alone = running.recheck == "all" and spec.local_workers is None
-    if reads_alone or (report.rejected and stats.has_unseen_files):
-        return None
+    setup: Setup,
+    recipe: str,
+    first_report: BuildReport,
+    is_local: bool,
+) -> Unchanged:
+    options, known, version = setup.options, published.last_check, published.version
+    if stats.rows_hash is None:
+        return Unchanged(None, {}, None, {})
+    given = {n: it for n, it in options.given.items() if DEFINITIONS[n].effect != Effect.EFFORT}
+    tables = (setup.vocabulary.table, setup.categories)
+    # New classes do not touch a partition, since they take new ids.
+    lookups = [dataclasses.replace(it, names={}) for it in tables]
+    settings = (provenance.RULES, given, extras.installed(), setup.schema, setup.surveyed, recipe)
+    shared = xxh3_128_hexdigest(ascii((settings, lookups)).encode())
+    whole = xxh3_128_hexdigest(ascii((shared, stats.rows_hash, tables, first_report)).encode())
+    hashes = {name: f"{shared}:{it:x}" for name, it in stats.partition_hashes.items()}
+    found = Unchanged(None if options.running.full else whole, hashes, None, {})
+    if version is None or options.running.dry_run or "splits" in options.guards.force:
+        return found
+    # On a cluster, one worker of many would be slow to read every shard.
+    may_check = is_local or options.running.recheck == "changed"
+    if published.pointer_stamp and may_check and found.inputs_hash and whole == known.inputs_hash:
+        report = BuildReport.from_dict(known.report)
+        if not (report.rejected and stats.has_unseen_files) and _is_sound(version, report, shards):
+            return found._replace(report=_as_a_rerun(report, first_report.warnings))
+    if not (_rows_stand_alone(options, stats) and _keeps_ids(version.metadata, setup)):
+        return found
+    same = {name: stats.partitions[name] for name, _ in hashes.items() & known.partitions.items()}
+    return found._replace(partitions=_shards_of(same, shards))
+
+
+def _is_sound(version: Version, report: BuildReport, shards: list[ShardFiles]) -> bool:
     if any(consistency.of_description(version)) or image_findings.lacks_groups(version, report):
-        return None
-    checked = fetch_ahead(lambda it: rechecked(it, version), (it for it in shards if it.records))
-    return _as_a_rerun(report) if all(it and it.facts for it in checked) else None
+        return False
+    checked = fetch_ahead(lambda it: if_intact(it, version), (it for it in shards if it.records))
+    return all(it and it.facts for it in checked)
 
 
-def _as_a_rerun(report: BuildReport) -> BuildReport:
+def _as_a_rerun(report: BuildReport, warnings: list[str]) -> BuildReport:
     lasting = [it for it in report.findings if it.code not in CHANGE_CODES]
     report = dataclasses.replace(report, added=0, removed=0, changed=0, relabelled=0, moved=0)
     return dataclasses.replace(
-        report, status="unchanged", decoded=0, reused=report.written, findings=[], warnings=[]
+        report, status="unchanged", decoded=0, reused=report.written, findings=[], warnings=warnings
     ).with_findings(lasting)
+
+
+def _rows_stand_alone(options: Options, stats: ManifestStats) -> bool:
+    """Whether a row's split and place can be settled, and checked, without the other partitions."""
+    may_leak = options.order.split_by and set(stats.splits) != {None}
+    return not (options.order.stratify or options.order.no_shuffle or may_leak)
+
+
+def _keeps_ids(old: Metadata, setup: Setup) -> bool:
+    return (
+        setup.vocabulary.classes[: len(old.classes)] == old.classes
+        and old.category_names.items() <= setup.categories.names.items()
+    )
+
+
+def _shards_of(partitions: Mapping[str, int], shards: list[ShardFiles]) -> dict[str, list[int]]:
+    """For those partitions, given with their rows, whose shards can be carried over unread."""
+    found: dict[str, list[int]] = defaultdict(list)
+    for number, files in enumerate(shards):
+        if files.published and (name := files.published.partition or "") in partitions:
+            found[name].append(number)
+    return {
+        name: numbers
+        for name, numbers in found.items()
+        if all(shards[it].is_trusted and shards[it].is_reusable for it in numbers)
+        # Rejects, repeats and sets are accounted for by their lines, which may have moved.
+        and sum(shards[it].records for it in numbers) == partitions[name]
+    }
 
 
 def is_the_same(old: Version, new: Metadata, reject_files: list[str]) -> bool:

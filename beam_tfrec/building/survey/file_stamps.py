@@ -7,7 +7,7 @@ from msgspec.structs import force_setattr
 
 from beam_tfrec import sources, storage
 from beam_tfrec.building.spec import BuildSpec
-from beam_tfrec.dataset import layout
+from beam_tfrec.dataset_format import layout
 from beam_tfrec.model import Ref, Row
 from beam_tfrec.parallel import fetch_ahead
 

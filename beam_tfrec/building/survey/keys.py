@@ -1,17 +1,16 @@
 """Keeps a dataset's keys as they were, since keys decide splits, and notices a move."""
 
-import heapq
 import os
 import shlex
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
-from beam_tfrec.dataset.metadata import Metadata
-from beam_tfrec.dataset.order import order_hash
+from beam_tfrec.dataset_format.metadata import Metadata
+from beam_tfrec.dataset_format.order import order_hash
 from beam_tfrec.errors import quoted
 from beam_tfrec.manifest.cells import normal
 from beam_tfrec.model import Row
+from beam_tfrec.model.tally import Tally, smallest
 from beam_tfrec.options import Options
 from beam_tfrec.storage import paths
 
@@ -60,18 +59,17 @@ class Move(NamedTuple):
     example: str
 
 
+def _rank(key: str) -> tuple[int, str]:
+    return order_hash(paths.name(key), 0), key[::-1]
+
+
 @dataclass
-class KeySamples:
+class KeySamples(Tally):
     """Keys that are new and keys that are gone, sampled by file name so that moved ones meet."""
 
-    new: list[str] = field(default_factory=list)
-    gone: list[str] = field(default_factory=list)
+    new: list[str] = smallest(_SAMPLED_KEYS, _rank)
+    gone: list[str] = smallest(_SAMPLED_KEYS, _rank)
     gone_count: int = 0
-
-    def merge(self, other: "KeySamples") -> None:
-        if other.new or other.gone:
-            self.new, self.gone = _sample(self.new + other.new), _sample(self.gone + other.gone)
-            self.gone_count += other.gone_count
 
     def why_refused(self, previous: Metadata) -> str | None:
         """A few files that leave as others of their names arrive are no move."""
@@ -100,13 +98,6 @@ class KeySamples:
             sorted(moves.items()), key=lambda it: len(it[1]), default=(("", ""), set())
         )
         return Move(*starts, min(keys)) if keys and 2 * len(keys) >= len(self.gone) else None
-
-
-def _sample(keys: Iterable[str]) -> list[str]:
-    def rank(key: str) -> tuple[int, str]:
-        return order_hash(paths.name(key), 0), key[::-1]
-
-    return heapq.nsmallest(_SAMPLED_KEYS, keys, key=rank)
 
 
 def _differing_starts(new: str, old: str) -> tuple[str, str]:

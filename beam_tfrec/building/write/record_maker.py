@@ -1,6 +1,6 @@
 """From a row to the bytes of its record. `build` and all the transforms come through here."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,17 +12,17 @@ from beam_tfrec.building.write import user_code
 from beam_tfrec.building.write.row_files import RowFiles
 from beam_tfrec.building.write.user_code import UserFunction
 from beam_tfrec.errors import Reject
-from beam_tfrec.fields import FileField, ManifestField, Setup, added, all_fields
+from beam_tfrec.fields import added, file_fields, manifest_fields
 from beam_tfrec.fields.field import IMAGE_RANK, Encoded
-from beam_tfrec.fields.image import ImageField
 from beam_tfrec.fields.loading import Loading
-from beam_tfrec.images import extras
+from beam_tfrec.fields.setup import Setup
 from beam_tfrec.images.combine import combine
 from beam_tfrec.images.convert import fill_color
 from beam_tfrec.images.fingerprint import Fingerprint, fingerprint
 from beam_tfrec.limits import MAX_RECORD_BYTES
 from beam_tfrec.model import Record, Row, Values
 from beam_tfrec.options.opened_files import OpenedFile
+from beam_tfrec.records.files import JOIN_BELOW_BYTES
 from beam_tfrec.records.framing import Buffer
 
 _LAST_RANK = "~"
@@ -42,42 +42,14 @@ class Content(Struct, gc=False):
 class RecordMaker:
     """Every method raises Reject for a row that can give no record."""
 
-    def __init__(self, setup: Setup, inputs: Collection[str] | None = None) -> None:
-        """`inputs` are the members of Inputs that any row has, if that is known."""
-        self._setup, self._inputs, self._options = setup, inputs, setup.options
-        self._audits = setup.options.audits
+    def __init__(self, setup: Setup) -> None:
+        self._setup, self._options, self._audits = setup, setup.options, setup.options.audits
         self._variants: dict[str, RecordMaker] = {}
-        fields = all_fields(setup)
-        self._from_files = [field for field in fields if isinstance(field, FileField)]
-        stored = (field for field in fields if field.is_stored())
-        self._from_manifest = [field for field in stored if isinstance(field, ManifestField)]
-        if inputs is not None and not setup.options.pixels.transform:
-            needed = set(inputs)
-            self._from_files = [field for field in self._from_files if needed & set(field.inputs)]
-        first, options = self._from_files[:1], setup.options
-        self._function = options.pixels.transform and UserFunction(options.pixels.transform)
-        is_lone = inputs == {"images"} and not (options.pixels.transform or self._audits)
-        self._lone = first[0] if is_lone and isinstance(first[0], ImageField) else None
-
-    @property
-    def takes_lone_images(self) -> bool:
-        """Whether each record is made of one image file, and of nothing else."""
-        return self._lone is not None
-
-    def content_of_lone_image(self, data: bytes) -> Content | None:
-        """What `content` gives for such a record. None if there is more to say of it than that."""
-        assert self._lone
-        notes: set[str] = set()
-        try:
-            pixels = self._lone.load_picture(data, notes).pixels
-            pieces = self._lone.encode_pictures((pixels,), notes).pieces
-        except Reject:
-            return None
-        content = b"".join(pieces)
-        if len(content) > MAX_RECORD_BYTES or (notes and extras.stamps(notes, None)):
-            return None
-        hashed = xxhash.xxh3_64_intdigest(content)
-        return Content((content,), len(content), hashed, hashed, sorted(notes))
+        transform = setup.options.pixels.transform
+        self._function = transform and UserFunction(transform)
+        # Users' code may give a row the values of any field.
+        self.fields = file_fields(replace(setup, inputs=None) if transform else setup)
+        self._from_manifest = manifest_fields(setup)
 
     def manifest_features(self, row: Row) -> bytes:
         """The end of a record: its label, key and meta."""
@@ -98,7 +70,7 @@ class RecordMaker:
     def _variant(self, own: Mapping[str, Any]) -> "RecordMaker":
         if (name := repr(own)) not in self._variants:
             options = replace(self._options, pixels=replace(self._options.pixels, **own))
-            self._variants[name] = RecordMaker(replace(self._setup, options=options), self._inputs)
+            self._variants[name] = RecordMaker(replace(self._setup, options=options))
             if options.pixels.transform:
                 self._variants[name]._function = self._function
         return self._variants[name]
@@ -106,7 +78,7 @@ class RecordMaker:
     def _load(self, row: Row, files: RowFiles) -> Record:
         record, options = Record(row), self._options
         loading = Loading(record, files.data)
-        for field in self._from_files:
+        for field in self.fields:
             field.load(loading)
         record.source_size = loading.image.source_size if loading.image else None
         if self._function:
@@ -121,37 +93,42 @@ class RecordMaker:
     def accept(self, given: Values) -> Values:
         """The values to store from a row that has been through users' code."""
         accepted: Values = {}
-        for field in self._from_files:
+        for field in self.fields:
             field.accept(given, accepted)
         if not accepted:
             raise Reject("bad_array", "the row has no image, view or array.")
         return accepted
 
     def encode(self, record: Record) -> Content:
-        entries = [entry for field in self._from_files for entry in field.encode(record)]
+        entries = [entry for field in self.fields for entry in field.encode(record)]
         if self._function and (pieces_of_meta := list(added.encode(record))):
             entries.append(Encoded(_LAST_RANK, [*pieces_of_meta]))
         if len(entries) > 1:
             entries.sort(key=lambda entry: entry.rank)
-        pieces: list[Buffer] = []
-        hashed, image_hash = xxhash.xxh3_64(), None
-        for entry in entries:
-            pieces += entry.pieces
-            for piece in entry.pieces:
-                hashed.update(piece)
-            if entry.rank == IMAGE_RANK:
-                image_hash = hashed.intdigest()
+        pieces = [piece for entry in entries for piece in entry.pieces]
         if (length := sum(map(len, pieces))) > MAX_RECORD_BYTES:
             raise Reject(
                 "too_large",
                 f"its record would take {length:,} bytes, over the limit of {MAX_RECORD_BYTES:,}. "
                 "Use --resize or --image-encoding.",
             )
-        content_hash = hashed.intdigest()
-        image_hash = content_hash if image_hash is None else image_hash
+        # Small pieces are quicker to hash and to write as one. Large ones are never copied.
+        pieces = [b"".join(pieces)] if length < JOIN_BELOW_BYTES else pieces
+        content_hash = image_hash = _hash_of(pieces)
+        if len(entries) > 1 and entries[0].rank == IMAGE_RANK:
+            image_hash = _hash_of(entries[0].pieces)
         prints = []
         if self._audits:
             pictures = (picture for entry in entries for picture in entry.pictures)
             prints = [fingerprint(picture, record.source_size) for picture in pictures]
             prints = prints or [Fingerprint.of_arrays(content_hash)]
         return Content(pieces, length, content_hash, image_hash, sorted(record.notes), prints)
+
+
+def _hash_of(pieces: list[Buffer]) -> int:
+    if len(pieces) == 1:
+        return xxhash.xxh3_64_intdigest(pieces[0])
+    hashed = xxhash.xxh3_64()
+    for piece in pieces:
+        hashed.update(piece)
+    return hashed.intdigest()

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from beam_tfrec import sources, storage
-from beam_tfrec.dataset import provenance
-from beam_tfrec.dataset.table import Entry
+from beam_tfrec.dataset_format import provenance
+from beam_tfrec.dataset_format.table import Entry
 from beam_tfrec.images import extras
 from beam_tfrec.limits import MAX_FILE_BYTES
 from beam_tfrec.model import Inputs, Ref, Rejection, Row
@@ -20,13 +20,13 @@ from beam_tfrec.sources import url
 
 class RowFiles(Struct, gc=False):
     data: dict[Ref, bytes | Rejection]
-    stamps: Sequence[str | None]
+    stamps: list[str | None]
     """In the order of `Inputs.files`."""
     size: int
 
 
-class Fate(NamedTuple):
-    """What became of a row, as far as that decides what its `source_hash` covers."""
+class HashScope(NamedTuple):
+    """What a row's `source_hash` covers, which depends on what became of the row."""
 
     is_rejected: bool = False
     """A reject's files are always looked at: a bad copy can be mended under the same checksum."""
@@ -34,7 +34,7 @@ class Fate(NamedTuple):
     libraries: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, notes: Sequence[str], rejection: Rejection | None) -> "Fate":
+    def of(cls, notes: Sequence[str], rejection: Rejection | None) -> "HashScope":
         if not (notes or rejection):
             return _WRITTEN
         trusts_urls = not rejection or rejection.reason == SKIPPED
@@ -45,48 +45,51 @@ class Fate(NamedTuple):
         return 0 if self.is_rejected else len(inputs.checksums)
 
 
-_WRITTEN = Fate()
+_WRITTEN = HashScope()
 _IS_URL = attrgetter("is_url")
 
 
 def fetch(inputs: Inputs, options: Options) -> RowFiles:
-    data, stamps, size = {}, [], 0
+    files = RowFiles({}, [], 0)
     for ref in (inputs.binary_record,) if inputs.binary_record else inputs.files():
-        if ref.is_url:
-            fetched = url.read(ref, options.urls, checksums_by_ref(inputs).get(ref, ""))
-        else:
-            fetched = sources.read(ref)
-        data[ref] = fetched.data
-        stamps.append(fetched.stamp)
-        size += len(fetched.data) if isinstance(fetched.data, bytes) else 0
-    return RowFiles(data, [] if inputs.binary_record else stamps, size)
+        # One try at a whole file on a disk. Whatever is in the way, its source deals with.
+        found = ref.source == "file" and storage.read_if_plain(ref.path, MAX_FILE_BYTES)
+        data, stamp = found or _read(ref, inputs, options)
+        files.data[ref] = data
+        files.size += len(data) if isinstance(data, bytes) else 0
+        if not inputs.binary_record:
+            files.stamps.append(stamp)
+    return files
 
 
-def fetch_if_plain(ref: Ref) -> RowFiles | None:
-    """One try at a whole file on a disk. Whatever is in the way, `fetch` deals with."""
-    if ref.source == "file" and (found := storage.read_if_plain(ref.path, MAX_FILE_BYTES)):
-        return RowFiles({ref: found[0]}, found[1:], len(found[0]))
-    return None
+def _read(ref: Ref, inputs: Inputs, options: Options) -> tuple[bytes | Rejection, str | None]:
+    if ref.is_url:
+        fetched = url.read(ref, options.urls, checksums_by_ref(inputs).get(ref, ""))
+    else:
+        fetched = sources.read(ref)
+    return fetched.data, fetched.stamp
 
 
 def checksums_by_ref(inputs: Inputs) -> dict[Ref, str]:
     return dict(zip(inputs.files(), inputs.checksums, strict=False))
 
 
-def source_hash(source: Plain, inputs: Inputs, stamps: Sequence[str | None], fate: Fate) -> int:
+def source_hash(
+    source: Plain, inputs: Inputs, stamps: Sequence[str | None], scope: HashScope
+) -> int:
     """`stamps` are those of the files for which no checksum vouches."""
     files = inputs.files()
-    if fate.trusts_urls and True in map(_IS_URL, files):
-        unvouched = zip(files[fate.vouched_for(inputs) :], stamps, strict=False)
+    if scope.trusts_urls and True in map(_IS_URL, files):
+        unvouched = zip(files[scope.vouched_for(inputs) :], stamps, strict=False)
         stamps = [url.UNSEEN if ref.is_url else stamp for ref, stamp in unvouched]
-    return provenance.source_hash(source, [*stamps, *fate.libraries])
+    return provenance.source_hash(source, [*stamps, *scope.libraries])
 
 
-def current_hash(row: Row, options: Options, fate: Fate) -> int:
+def current_hash(row: Row, options: Options, scope: HashScope) -> int:
     """The row's `source_hash` as its files are now, without reading any."""
-    stamps = [sources.stamp(ref) for ref in row.inputs.files()[fate.vouched_for(row.inputs) :]]
-    return source_hash(provenance.source_of(row, options), row.inputs, stamps, fate)
+    stamps = [sources.stamp(ref) for ref in row.inputs.files()[scope.vouched_for(row.inputs) :]]
+    return source_hash(provenance.source_of(row, options), row.inputs, stamps, scope)
 
 
 def is_current(entry: Entry, row: Row, options: Options) -> bool:
-    return entry.source_hash == current_hash(row, options, Fate.of(entry.notes, entry.reject))
+    return entry.source_hash == current_hash(row, options, HashScope.of(entry.notes, entry.reject))

@@ -10,8 +10,8 @@ from beam_tfrec.building.write import shard_reuse
 from beam_tfrec.building.write.shard_rows import ShardRow, ShardRows
 from beam_tfrec.building.write.shard_stats import ShardStats
 from beam_tfrec.building.write.shard_writer import write_shard
-from beam_tfrec.dataset import layout
-from beam_tfrec.dataset.table import Entry, read_table
+from beam_tfrec.dataset_format import layout
+from beam_tfrec.dataset_format.table import Entry, read_table
 from beam_tfrec.errors import DataError
 from beam_tfrec.model import Rejection
 from beam_tfrec.model.problems import MISSING
@@ -55,7 +55,7 @@ def _carry_over(rows: ShardRows, files: ShardFiles) -> tuple[WrittenShard, Shard
     rows.state.keep_lock()
     stats, entries = rows.new_stats(), read_table(files.table, files.table_digest, False)
     try:
-        stats.add_untouched(rows.split, entries, files.facts.object_classes)
+        stats.add_untouched(rows.split, entries, files.facts.census)
     except DataError as error:
         raise DataError(f"{error} Build once with --recheck all, which mends it.") from None
     return WrittenShard(rows.split, rows.number, files, None), stats

@@ -1,75 +1,110 @@
 """The content of each record of a shard, in order: fetched ahead and decoded, or found again."""
 
 import itertools
-from collections.abc import Iterator
+import time
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 
+from msgspec import Struct
+
 from beam_tfrec.building.reuse.earlier_entries import PreviousRecords
-from beam_tfrec.building.write import lone_images, row_files
-from beam_tfrec.building.write.outcome import Outcome, decode_files, hash_of_files, weigh
-from beam_tfrec.building.write.record_maker import Content
-from beam_tfrec.building.write.row_files import RowFiles
+from beam_tfrec.building.write import row_files
+from beam_tfrec.building.write.record_maker import Content, RecordMaker
+from beam_tfrec.building.write.row_files import HashScope, RowFiles
 from beam_tfrec.building.write.shard_reuse import Matches
 from beam_tfrec.building.write.shard_rows import ShardRow, ShardRows
 from beam_tfrec.building.write.shard_stats import ShardStats
-from beam_tfrec.dataset import provenance
+from beam_tfrec.dataset_format import provenance
+from beam_tfrec.errors import Reject
 from beam_tfrec.images.formats import format_of
 from beam_tfrec.images.position import without_position
+from beam_tfrec.model import Rejection
+from beam_tfrec.model.plain import Plain
 from beam_tfrec.options import Options
+from beam_tfrec.options.opened_files import OpenedFile
 from beam_tfrec.parallel import fetch_ahead, in_runs, map_ahead, runs_of
 from beam_tfrec.records import example, wire
 
 # Below this size of record, threads spend more time on the interpreter's lock than they save.
 _THREADS_PAY_ABOVE_BYTES = 16_000
+# A shard is in a random order, so its first records are a fair sample.
+_TIMED_DECODES = 200
+
+
+class Outcome(Struct, gc=False):
+    """One row on its way to a shard. In the end it has `content` or a `rejection`."""
+
+    row: ShardRow
+    matches: Matches
+    source: Plain
+    rejection: Rejection | None
+    files: RowFiles | None = None
+    content: Content | None = None
+    source_hash: int = 0
+    files_hash: int = 0
+    opened: Sequence[OpenedFile] = ()
+    is_decoded: bool = False
+
+
+def _weigh(outcome: Outcome) -> int:
+    return outcome.content.length if outcome.content else outcome.files.size if outcome.files else 0
 
 
 def outcomes(rows: ShardRows, matches: list[Matches], stats: ShardStats) -> Iterator[list[Outcome]]:
-    """Each stage works through a run of rows before the next takes them."""
-    if rows.maker.takes_lone_images and _has_small_records(rows) and not rows.state.earlier:
-        return lone_images.outcomes(rows, stats)
-    return _of_any_rows(rows, matches, stats)
-
-
-def _of_any_rows(
-    rows: ShardRows, matches: list[Matches], stats: ShardStats
-) -> Iterator[list[Outcome]]:
+    """The one loop that makes records. Each stage works through a run of rows before the next."""
     options = rows.spec.options
 
-    def start(row: ShardRow, matched: Matches) -> Outcome:
-        return Outcome(row, matched, provenance.source_of(row.record.row, options), row.rejection)
-
-    def fetch(outcome: Outcome) -> Outcome:
-        if not (outcome.rejection or outcome.matches):
-            outcome.files = row_files.fetch(outcome.row.record.row.inputs, options)
-        return outcome
+    def fetch(matched: tuple[ShardRow, Matches]) -> Outcome:
+        row, rejection = matched[0].record.row, matched[0].rejection
+        files = None if rejection or matched[1] else row_files.fetch(row.inputs, options)
+        return Outcome(*matched, provenance.source_of(row, options), rejection, files)
 
     def decode(outcome: Outcome) -> Outcome:
         if outcome.files and not _has_known_bytes(outcome, outcome.files):
-            decode_files(outcome, outcome.files, rows, stats)
+            _decode(outcome, outcome.files, rows.maker, stats)
         return outcome
 
-    started = in_runs(map(start, rows, matches or itertools.repeat(())))
-    fetched = in_runs(fetch_ahead(fetch, started, weigh), weigh)
+    def reuse(outcome: Outcome) -> Outcome:
+        if not (outcome.content or outcome.rejection or _reuse(outcome, previous, options)):
+            files = row_files.fetch(outcome.row.record.row.inputs, options)
+            outcome.files_hash = _hash_of_files(outcome, files)
+            _decode(outcome, files, rows.maker, stats)
+        return outcome
+
+    matched = zip(rows, matches or itertools.repeat(()), strict=False)
+    fetched = in_runs(fetch_ahead(fetch, matched, _weigh), _weigh)
+    decoded = map_ahead(decode, fetched, _decode_threads(rows), _weigh)
     with closing(PreviousRecords(rows.state.earlier)) as previous:
-
-        def complete(outcome: Outcome) -> Outcome:
-            if not (outcome.content or outcome.rejection or _reuse(outcome, previous, options)):
-                files = row_files.fetch(outcome.row.record.row.inputs, options)
-                outcome.files_hash = hash_of_files(outcome, files)
-                decode_files(outcome, files, rows, stats)
-            return outcome
-
-        decoded = map_ahead(decode, fetched, _decode_threads(rows), weigh)
-        yield from runs_of(map(complete, decoded), weigh)
+        yield from runs_of(map(reuse, decoded) if rows.state.earlier else decoded, _weigh)
 
 
-def _has_small_records(rows: ShardRows) -> bool:
-    return 0 < rows.plan.record_bytes < _THREADS_PAY_ABOVE_BYTES
+def _decode(outcome: Outcome, files: RowFiles, maker: RecordMaker, stats: ShardStats) -> None:
+    row, is_timed = outcome.row.record.row, len(stats.decode_micros) < _TIMED_DECODES
+    started = time.perf_counter_ns() if is_timed else 0
+    stats.bytes_read += files.size
+    try:
+        outcome.content, outcome.is_decoded = maker.content(row, files), True
+        if is_timed:
+            stats.decode_micros.append((time.perf_counter_ns() - started) // 1000)
+    except Reject as reject:
+        outcome.rejection = reject.rejection
+    scope = HashScope.of(outcome.content.notes if outcome.content else (), outcome.rejection)
+    stamps = files.stamps[scope.vouched_for(row.inputs) :] if row.inputs.checksums else files.stamps
+    outcome.source_hash = row_files.source_hash(outcome.source, row.inputs, stamps, scope)
+    if scope.libraries:
+        outcome.files_hash = provenance.with_libraries(outcome.files_hash, scope.libraries)
+    outcome.opened, outcome.files = maker.opened_for(row), None
+
+
+def _hash_of_files(outcome: Outcome, files: RowFiles) -> int:
+    refs = outcome.row.record.row.inputs.files()
+    contents = [data for ref in refs if isinstance(data := files.data.get(ref), bytes)]
+    return provenance.files_hash(outcome.source, contents) if 0 < len(contents) == len(refs) else 0
 
 
 def _decode_threads(rows: ShardRows) -> int:
     """With fewer shards than cores, threads use the rest. Users' code gets no threads."""
-    if _has_small_records(rows) or rows.spec.options.pixels.transform:
+    if 0 < rows.plan.record_bytes < _THREADS_PAY_ABOVE_BYTES or rows.spec.options.pixels.transform:
         return 1
     to_write = sum(rows.plan.shards.values()) - len(rows.plan.carried_over)
     return -(-(rows.spec.local_workers or 1) // to_write)
@@ -77,15 +112,15 @@ def _decode_threads(rows: ShardRows) -> int:
 
 def _has_known_bytes(outcome: Outcome, files: RowFiles) -> bool:
     """Files that were only touched or moved match an earlier record after all."""
-    outcome.files_hash = hashed = hash_of_files(outcome, files)
+    outcome.files_hash = hashed = _hash_of_files(outcome, files)
     record = outcome.row.record
     if not (record.previous and hashed):
         return False
     for index, previous in enumerate(record.previous):
-        fate = row_files.Fate.of(previous.entry.notes, None)
-        if previous.entry.files_hash == provenance.with_libraries(hashed, fate.libraries):
+        scope = HashScope.of(previous.entry.notes, None)
+        if previous.entry.files_hash == provenance.with_libraries(hashed, scope.libraries):
             stamps = files.stamps[len(record.row.inputs.checksums) :]
-            now = row_files.source_hash(outcome.source, record.row.inputs, stamps, fate)
+            now = row_files.source_hash(outcome.source, record.row.inputs, stamps, scope)
             outcome.matches, outcome.source_hash = (*outcome.matches, index), now
     if outcome.matches:
         outcome.files = None

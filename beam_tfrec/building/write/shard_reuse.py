@@ -1,12 +1,12 @@
 """What a shard can take from earlier ones: some of its records, or all of it."""
 
-from beam_tfrec.building.reuse.published import rechecked
+from beam_tfrec.building.reuse.published import if_intact
 from beam_tfrec.building.reuse.shard_files import ShardFiles
 from beam_tfrec.building.write import row_files
-from beam_tfrec.building.write.row_files import Fate
+from beam_tfrec.building.write.row_files import HashScope
 from beam_tfrec.building.write.shard_rows import ShardRow, ShardRows
 from beam_tfrec.building.write.shard_stats import ShardStats
-from beam_tfrec.dataset import provenance
+from beam_tfrec.dataset_format import provenance
 from beam_tfrec.parallel import fetch_ahead
 
 Matches = tuple[int, ...]
@@ -20,12 +20,12 @@ def find_matches(rows: ShardRows) -> list[Matches]:
     def match(row: ShardRow) -> Matches:
         rows.state.keep_lock()
         entries = [it.entry for it in row.record.previous]
-        fates = [Fate.of(entry.notes, entry.reject) for entry in entries]
+        scopes = [HashScope.of(entry.notes, entry.reject) for entry in entries]
         now = {
-            fate: 0 if row.rejection else row_files.current_hash(row.record.row, options, fate)
-            for fate in set(fates)
+            scope: 0 if row.rejection else row_files.current_hash(row.record.row, options, scope)
+            for scope in set(scopes)
         }
-        return tuple(i for i, entry in enumerate(entries) if entry.source_hash == now[fates[i]])
+        return tuple(i for i, entry in enumerate(entries) if entry.source_hash == now[scopes[i]])
 
     return list(fetch_ahead(match, rows)) if rows.state.can_reuse else []
 
@@ -53,7 +53,7 @@ def find_identical(rows: ShardRows, matches: list[Matches]) -> tuple[ShardFiles,
     for shard, stats in agreeing.items():
         files = rows.state.earlier[shard]
         if files.compression == rows.spec.options.storage.compression:
-            if intact := rechecked(files, rows.state.previous):
+            if intact := if_intact(files, rows.state.previous):
                 return intact, stats
     return None
 
@@ -61,4 +61,4 @@ def find_identical(rows: ShardRows, matches: list[Matches]) -> tuple[ShardFiles,
 def published_twin(rows: ShardRows, digest: str) -> ShardFiles | None:
     """An intact published shard with the very bytes that a new one turned out to have."""
     twin = rows.state.published_by_digest.get(digest)
-    return twin and rechecked(twin, rows.state.previous)
+    return twin and if_intact(twin, rows.state.previous)

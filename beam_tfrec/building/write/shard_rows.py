@@ -8,8 +8,9 @@ from beam_tfrec.building.plan.buckets import PlannedRecord
 from beam_tfrec.building.plan.shard_plan import Plan, ShardId, ShardPiece
 from beam_tfrec.building.spec import BuildSpec
 from beam_tfrec.building.state import BuildState
+from beam_tfrec.building.write.record_maker import RecordMaker
 from beam_tfrec.building.write.shard_stats import ShardStats
-from beam_tfrec.dataset import layout, provenance
+from beam_tfrec.dataset_format import layout, provenance
 from beam_tfrec.errors import Reject
 from beam_tfrec.model import Labels, Rejection
 
@@ -42,7 +43,7 @@ class ShardRows:
         self.split, self.number = shard
         compression = spec.options.storage.compression
         self.name = layout.shard_name(self.split, self.number, plan.shards[self.split], compression)
-        self.maker = state.record_maker(spec.options)
+        self.maker = RecordMaker(state.setup)
         in_order = sorted(pieces, key=lambda piece: piece.bucket)
         self._packs = [pack for piece in in_order for pack in piece.packs]
 
@@ -53,10 +54,10 @@ class ShardRows:
     def _with_features(self, record: PlannedRecord) -> ShardRow:
         row = record.row
         try:
-            label = self.state.vocabulary.known_as(row.label)
+            label = self.state.setup.vocabulary.known_as(row.label)
             return ShardRow(record, self.maker.manifest_features(row), label, row.rejection)
         except Reject as reject:
             return ShardRow(record, b"", None, reject.rejection)
 
     def new_stats(self) -> ShardStats:
-        return ShardStats(self.state.schema, len(self.plan.shards) > 1, self.spec.options.audits)
+        return ShardStats(self.state.setup, len(self.plan.shards) > 1)

@@ -1,26 +1,30 @@
 """Accounts for every row of a shard."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from beam_tfrec.auditing.items import Item, Member, items_of
 from beam_tfrec.building.plan.buckets import PlannedRecord
 from beam_tfrec.building.plan.leaks import Membership
 from beam_tfrec.building.rejects import RejectLine, lines_for
-from beam_tfrec.dataset.consistency import MOST_COUNTED_CLASSES
-from beam_tfrec.dataset.diff import changes
-from beam_tfrec.dataset.table import Entry
-from beam_tfrec.model import Label, Labels, Schema
-from beam_tfrec.model.problems import SKIPPED, TRANSFORM
+from beam_tfrec.dataset.check.consistency import MOST_COUNTED_CLASSES
+from beam_tfrec.dataset.upkeep.diff import changes
+from beam_tfrec.dataset_format.table import Entry
+from beam_tfrec.fields import all_accounts
+from beam_tfrec.fields.accounts import Census
+from beam_tfrec.fields.setup import Setup
+from beam_tfrec.model import Label, Labels
+from beam_tfrec.model.problems import FINDING_EXAMPLES, SKIPPED, TRANSFORM
+from beam_tfrec.model.tally import Tally, by_key, smallest
 
-_EXAMPLES = 5
+
+def _reject_rank(line: RejectLine) -> tuple[bool, str, int, str]:
+    return line.reason == "set_rejected", line.manifest or "", line.line or 0, line.key
 
 
 @dataclass
-class RowCounts:
-    """Counts of rows, which merge in any order."""
-
+class RowCounts(Tally):
     decoded: int = 0
     reused: int = 0
     skipped: int = 0
@@ -34,40 +38,17 @@ class RowCounts:
     classes: dict[str, Counter[Label]] | None = field(
         default_factory=lambda: defaultdict[str, Counter[Label]](Counter)
     )
-    objects: Counter[tuple[str, int]] = field(default_factory=Counter)
-    """By split and category, as the manifests give them."""
-    examples: list[RejectLine] = field(default_factory=list)
+    census: dict[str, Census] = field(default_factory=lambda: defaultdict[str, Census](Counter))
+    """By split, as the manifests give it."""
+    examples: list[RejectLine] = smallest(key=_reject_rank)
     changes: Counter[str] = field(default_factory=Counter)
     """Of the records that the published version has too: all as "kept", and how they differ."""
-    changed_keys: dict[str, list[str]] = field(default_factory=dict)
-
-    def add_keys(self, kind: str, keys: list[str]) -> None:
-        self.changed_keys[kind] = sorted(self.changed_keys.get(kind, []) + keys)[:_EXAMPLES]
+    changed_keys: dict[str, list[str]] = by_key(lambda a, b: sorted(a + b)[:FINDING_EXAMPLES])
 
     def merge(self, other: "RowCounts") -> None:
-        self.decoded += other.decoded
-        self.reused += other.reused
-        self.skipped += other.skipped
-        self.unlabelled += other.unlabelled
-        self.has_hidden_inputs |= other.has_hidden_inputs
-        self.records.update(other.records)
-        self.reasons.update(other.reasons)
-        self.notes.update(other.notes)
-        self.objects.update(other.objects)
-        self.examples = _first(self.examples + other.examples)
-        self.changes.update(other.changes)
-        for kind, keys in other.changed_keys.items():
-            self.add_keys(kind, keys)
-        if self.classes is None or other.classes is None:
+        super().merge(other)
+        if any(len(counts) > MOST_COUNTED_CLASSES for counts in (self.classes or {}).values()):
             self.classes = None
-            return
-        for split, counts in other.classes.items():
-            self.classes[split].update(counts)
-        if any(len(counts) > MOST_COUNTED_CLASSES for counts in self.classes.values()):
-            self.classes = None
-
-    def object_counts(self, split: str) -> dict[int, int]:
-        return {number: count for (own, number), count in self.objects.items() if own == split}
 
     def class_counts(self, split: str | None = None) -> dict[str, int]:
         by_split = self.classes or {}
@@ -75,17 +56,10 @@ class RowCounts:
         return {str(label): count for label, count in sorted(counts.items())}
 
 
-def _first(lines: list[RejectLine]) -> list[RejectLine]:
-    def rank(line: RejectLine) -> tuple[bool, str, int, str]:
-        return line.reason == "set_rejected", line.manifest or "", line.line or 0, line.key
-
-    return sorted(lines, key=rank)[:_EXAMPLES]
-
-
 class ShardStats:
-    def __init__(self, schema: Schema, tracks_images: bool, audits: bool = False) -> None:
-        self._label_type = schema.label_type
-        self._tracks_images, self._audits = tracks_images, audits
+    def __init__(self, setup: Setup, tracks_images: bool) -> None:
+        self._label_type, self._accounts = setup.schema.label_type, all_accounts(setup)
+        self._tracks_images, self._audits = tracks_images, setup.options.audits
         self.counts = RowCounts()
         self.rejects: list[RejectLine] = []
         self.images: list[Membership] = []
@@ -104,7 +78,7 @@ class ShardStats:
             lines = list(lines_for(record.row, entry.reject))
             self.rejects += lines
             counts.reasons.update(line.reason for line in lines)
-            counts.examples = _first(counts.examples + lines)
+            counts.examples = sorted(counts.examples + lines, key=_reject_rank)[:FINDING_EXAMPLES]
             return
         if is_decoded:
             counts.decoded += rows
@@ -112,16 +86,19 @@ class ShardStats:
             counts.reused += rows
         if record.previous:
             self._compare(record, entry)
-        if annotations := record.row.inputs.annotations:
-            counts.objects.update((record.split, it.category or 0) for it in annotations.things)
+        for accounts in self._accounts:
+            if counted := accounts.count_row(record.row):
+                counts.census[record.split].update(counted)
         self._add_record(record.split, entry, label, rows)
 
-    def add_untouched(self, split: str, entries: Iterable[Entry], objects: dict[int, int]) -> None:
+    def add_untouched(
+        self, split: str, entries: Iterable[Entry], census: Mapping[str, int]
+    ) -> None:
         """A whole shard of records that are a row each, and are as they were."""
         for entry in entries:
             self._add_record(split, entry, entry.label, 1)
         self.counts.reused = self.counts.changes["kept"] = self.counts.records[split]
-        self.counts.objects.update({(split, number): count for number, count in objects.items()})
+        self.counts.census[split].update(census)
 
     def _add_record(self, split: str, entry: Entry, label: Labels, rows: int) -> None:
         counts = self.counts
@@ -151,7 +128,8 @@ class ShardStats:
             kinds = changes(before.split, old, record.split, entry)
             is_same_image = entry.length and old.image_hash == entry.image_hash
             if is_same_image and old.content_hash != entry.content_hash:
-                kinds += ["reannotated"] if record.row.inputs.annotations else []
+                kinds.append("same_image")
             for kind in kinds:
                 self.counts.changes[kind] += 1
-                self.counts.add_keys(kind, [entry.key])
+                keys = [*self.counts.changed_keys.get(kind, ()), entry.key]
+                self.counts.changed_keys[kind] = sorted(keys)[:FINDING_EXAMPLES]

@@ -9,13 +9,12 @@ from dataclasses import replace
 
 from beam_tfrec import events, storage
 from beam_tfrec.building.reuse.shard_files import ShardFiles, save_receipt
-from beam_tfrec.building.write.outcome import Outcome
-from beam_tfrec.building.write.shard_contents import outcomes
+from beam_tfrec.building.write.shard_contents import Outcome, outcomes
 from beam_tfrec.building.write.shard_reuse import Matches, published_twin
 from beam_tfrec.building.write.shard_rows import ShardRows
 from beam_tfrec.building.write.shard_stats import ShardStats
-from beam_tfrec.dataset import layout, provenance
-from beam_tfrec.dataset.table import Entry, TableWriter
+from beam_tfrec.dataset_format import layout, provenance
+from beam_tfrec.dataset_format.table import Entry, TableWriter
 from beam_tfrec.errors import RunError, WriteError
 from beam_tfrec.records import wire
 from beam_tfrec.records.files import RecordWriter

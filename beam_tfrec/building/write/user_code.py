@@ -14,8 +14,6 @@ from beam_tfrec.options.opened_files import OpenedFile
 from beam_tfrec.options.transform import Transform
 from beam_tfrec.storage import paths
 
-_READ_ONLY = ("key", "path", "split", "label", "meta")
-
 
 def writable(values: Values) -> Values:
     """Users' code may change arrays in place, or hand them to OpenCV."""
@@ -64,6 +62,8 @@ def transformed(
     row, values, who = record.row, writable(record.values), function.who
     facts: Values = {"key": row.key, "split": row.split, "label": row.label, "path": row.path}
     facts |= {} if row.meta is None else {"meta": row.meta}
+    facts |= {f"meta/{name}": value for name, value in (row.meta or {}).items()}
+    read_only = {*facts, "meta"}
     try:
         result = function(row, {**copy.deepcopy(facts), **values})
     except SkipRow as skip:
@@ -74,7 +74,7 @@ def transformed(
     except Exception as error:
         raise Reject(TRANSFORM, f"{who} raised {type(error).__name__}: {error}") from None
     given = _as_values(result, values, who)
-    if any(repr(given.get(name, facts.get(name))) != repr(facts.get(name)) for name in _READ_ONLY):
+    if any(repr(given.get(name, facts.get(name))) != repr(facts.get(name)) for name in read_only):
         raise Reject(
             TRANSFORM, f"{who} may change a row's arrays, but not its key, label, split or meta."
         )
@@ -82,7 +82,7 @@ def transformed(
         accepted = accept(given)
         if values.keys() & {"image", "views"} and not accepted.keys() & {"image", "views"}:
             raise Reject("bad_array", "the row has no image")
-        known = {*_READ_ONLY, *field_names(), *accepted}
+        known = {*read_only, *field_names(), *accepted}
         accepted |= added.take(given, known, row.meta)
     except Reject as reject:
         raise Reject(TRANSFORM, f"after {who}, {reject.rejection.detail}") from None

@@ -14,12 +14,7 @@ from beam_tfrec.manifest.folders import exports
 from beam_tfrec.manifest.folders.classes import ClassTree
 from beam_tfrec.manifest.folders.locator import SurveyLocator
 from beam_tfrec.manifest.folders.masks import masks_of
-from beam_tfrec.manifest.folders.reading import (
-    IMAGE,
-    MASK,
-    Doubt,
-    Ledger,
-)
+from beam_tfrec.manifest.folders.reading import IMAGE, MASK, Doubt, Ledger
 from beam_tfrec.manifest.folders.split_folders import is_for_testing
 from beam_tfrec.manifest.folders.survey import Survey
 from beam_tfrec.manifest.folders.tree import Folder

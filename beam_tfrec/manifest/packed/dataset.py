@@ -1,17 +1,13 @@
 """One of our own datasets, or versions, or shards. Its records become rows as they are."""
 
 import itertools
-import json
 import math
-import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import msgspec
-from msgspec import Struct
-
 from beam_tfrec import storage
-from beam_tfrec.errors import quoted, suggest
+from beam_tfrec.dataset_format.metadata import Metadata, Version, is_dataset, open_version
+from beam_tfrec.errors import DataError, quoted, suggest
 from beam_tfrec.manifest.opened import OpenManifest
 from beam_tfrec.manifest.packed import boxes
 from beam_tfrec.manifest.packed.examples import Entry, ExampleFile, Layout
@@ -30,26 +26,6 @@ _FOR_TABLES = (
     *("mask_template", "group_by", "feature_columns", "array_columns", "one_hot_columns"),
     *("join", "label_pattern", "image_shape", "tfrecord_features", "tfrecord_dtype"),
 )
-
-
-class _Shard(Struct):
-    file: str
-    records: int
-
-
-class _Split(Struct):
-    shards: list[_Shard]
-
-
-class _Described(Struct):
-    """What a manifest needs of dataset.json. The layer that owns that file is above this one."""
-
-    format_version: int
-    schema: Schema
-    compression: str
-    classes: list[str]
-    categories: dict[str, str]
-    splits: dict[str, _Split]
 
 
 class ShardPart(NamedTuple):
@@ -98,7 +74,7 @@ class ShardPart(NamedTuple):
             is_set="num_views" in features,
             expects_mask=entry.mask is not None,
             mask=file.ref(entry.mask, self.known_as) if entry.mask else None,
-            arrays={name: file.ref(it, self.known_as) for name, it in entry.arrays.items()} or None,
+            named={name: file.ref(it, self.known_as) for name, it in entry.arrays.items()} or None,
         )
         if entry.images and entry.images[0].dtype:
             inputs.pixel_options = as_decoded(options)
@@ -157,36 +133,19 @@ def _split_by(options: Options) -> list[str]:
 
 
 def recognises(opened: OpenManifest) -> bool:
-    return opened.is_folder and version_in(opened.manifest.path) is not None
+    return opened.is_folder and is_dataset(opened.manifest.path)
 
 
-def version_in(folder: str) -> str | None:
-    if storage.stat(pointer := paths.join(folder, "CURRENT")):
-        if re.fullmatch(rb"v\d{6,}", name := storage.read(pointer).strip()):
-            return paths.join(folder, name.decode())
-    described = paths.join(folder, "dataset.json")
-    is_version = storage.stat(described) and b'"format_version"' in storage.read_range(
-        described, 0, 64
-    )
-    # `latest` may move on while the job runs.
-    return paths.real(folder) if is_version else None
-
-
-def _describe(manifest: Manifest, version: str) -> _Described:
-    path = paths.join(version, "dataset.json")
+def _open(manifest: Manifest, folder: str) -> Version:
     try:
-        described = msgspec.convert(json.loads(storage.read(path)), _Described)
-    except (FileNotFoundError, ValueError, RecursionError) as error:
-        raise manifest.error(None, f"{path} is missing or damaged: {error}.") from None
-    if described.format_version > 1:
-        raise manifest.error(None, "a later release wrote this dataset. Upgrade beam_tfrec.")
-    return described
+        return open_version(folder)
+    except DataError as error:
+        raise manifest.error(None, str(error)) from None
 
 
 def scan(opened: OpenManifest) -> Iterator[Part]:
     manifest, options = opened.manifest, opened.options
-    version = version_in(manifest.path) or manifest.path
-    described = _describe(manifest, version)
+    version, described, _ = _open(manifest, manifest.path)
     yield Batch([], _notes(manifest, described, options, f"our dataset, at {paths.name(version)}"))
     shards = [(split, it) for split, listed in described.splits.items() for it in listed.shards]
     for part, (split, shard) in enumerate(shards):
@@ -209,8 +168,8 @@ def _kept(split: str, options: Options) -> str | None:
 
 
 def loose_shard(manifest: Manifest, options: Options, is_compressed: bool) -> Iterator[Part]:
-    version = version_in(paths.parent(manifest.path))
-    described = _describe(manifest, version) if version else None
+    folder = paths.parent(manifest.path)
+    described = _open(manifest, folder).metadata if is_dataset(folder) else None
     yield Batch([], _notes(manifest, described, options, "one of our shards"))
     schema, records = None, None
     for split, listed in described.splits.items() if described else ():
@@ -223,7 +182,7 @@ def loose_shard(manifest: Manifest, options: Options, is_compressed: bool) -> It
 
 
 def _notes(
-    manifest: Manifest, described: _Described | None, options: Options, form: str
+    manifest: Manifest, described: Metadata | None, options: Options, form: str
 ) -> ManifestNotes:
     columns = options.columns
     unusable = [name for name in _FOR_TABLES if name in options.given]
@@ -239,6 +198,6 @@ def _notes(
     for name in named:
         if name not in known:
             raise manifest.error(None, f"its meta has no {quoted(name)}.{suggest(name, known)}")
-    notes.categories = {int(number): name for number, name in described.categories.items()}
+    notes.categories = described.category_names
     notes.class_names = described.classes if columns.label_column in (None, "label") else []
     return notes

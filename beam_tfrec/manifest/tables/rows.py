@@ -131,7 +131,7 @@ class RowMaker:
         if columns.mask_template:
             self._add_mask(row, fill(columns.mask_template, record, row.origin.line))
         if columns.arrays:
-            inputs.arrays = {
+            inputs.named = {
                 name: ref
                 for name, index in columns.arrays.items()
                 if (ref := self._file(record[index], row, f"the path of {name}"))

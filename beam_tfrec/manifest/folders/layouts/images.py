@@ -21,14 +21,7 @@ from beam_tfrec.manifest.folders import class_lists, mirrors
 from beam_tfrec.manifest.folders.classes import ClassTree
 from beam_tfrec.manifest.folders.evidence import Judge
 from beam_tfrec.manifest.folders.masks import Masks, glob_of, masks_of
-from beam_tfrec.manifest.folders.reading import (
-    IMAGE,
-    MASK,
-    PASSED_OVER,
-    Doubt,
-    Ledger,
-    Reading,
-)
+from beam_tfrec.manifest.folders.reading import IMAGE, MASK, PASSED_OVER, Doubt, Ledger, Reading
 from beam_tfrec.manifest.folders.survey import Survey
 from beam_tfrec.manifest.folders.tree import Folder
 from beam_tfrec.manifest.parts import Batch, Manifest, ManifestNotes, Part

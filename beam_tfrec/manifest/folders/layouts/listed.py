@@ -22,13 +22,7 @@ from beam_tfrec.manifest.folders.list_rows import (
     manifest_of,
 )
 from beam_tfrec.manifest.folders.masks import masks_of
-from beam_tfrec.manifest.folders.reading import (
-    ANNOTATION,
-    PASSED_OVER,
-    TABLE,
-    Doubt,
-    Reading,
-)
+from beam_tfrec.manifest.folders.reading import ANNOTATION, PASSED_OVER, TABLE, Doubt, Reading
 from beam_tfrec.manifest.folders.survey import Survey
 from beam_tfrec.manifest.formats import format_of, scan_file
 from beam_tfrec.manifest.opened import OpenManifest

@@ -1,0 +1,1 @@
+"""Validates a dataset of ours, or anyone's TFRecord files."""

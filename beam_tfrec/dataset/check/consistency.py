@@ -1,0 +1,170 @@
+"""Holds all that a version says of itself to its records, and to its other files."""
+
+import functools
+import json
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+
+from beam_tfrec import storage
+from beam_tfrec.dataset import side_files
+from beam_tfrec.dataset.check.checks import FileCheck, ShardContents
+from beam_tfrec.dataset_format import layout, table
+from beam_tfrec.dataset_format.metadata import Metadata, SplitInfo, Version
+from beam_tfrec.errors import DataError, quoted
+from beam_tfrec.fields import all_accounts, stored_fields
+from beam_tfrec.fields.accounts import Census, differing_counts
+from beam_tfrec.fields.label.accounts import misnamed
+from beam_tfrec.fields.setup import Setup
+from beam_tfrec.model import merge_extents
+from beam_tfrec.model.problems import SKIPPED
+from beam_tfrec.model.tally import combined
+from beam_tfrec.records.example import text
+from beam_tfrec.records.files import digest_of
+from beam_tfrec.reports import Problem
+
+MOST_COUNTED_CLASSES = 100_000
+"""Beyond this, whole-number labels are identities and not classes, and are not counted."""
+
+
+def of_description(version: Version) -> Iterator[Problem]:
+    """What shows without opening a shard."""
+    metadata = version.metadata
+    yield from strays(version.folder, [shard.file for shard in metadata.shards])
+    yield from (Problem(shard=layout.METADATA, message=it) for it in _miscounts(metadata))
+    yield from side_files.problems(version)
+    if message := _why_rejects_differ(version):
+        yield Problem(shard=layout.REJECTS, message=message)
+    for shard in metadata.rejected_shards:
+        try:
+            table.check_table(version.path(layout.table_name(shard.file)), shard.table_digest)
+        except DataError as error:
+            yield Problem(shard=shard.file, message=str(error))
+
+
+def strays(folder: str, shards: list[str]) -> Iterator[Problem]:
+    """Files beside the shards that a pattern such as train* or *.tfrecord would pick up."""
+    known = {*shards, layout.METADATA, *side_files.NAMES}
+    splits = tuple({shard.partition("-")[0] for shard in shards})
+    for name, is_folder in storage.children(folder):
+        is_shard_like = name.startswith(splits) or ".tfrec" in name or "-of-" in name
+        if is_shard_like and not is_folder and name not in known:
+            message = "this stray file is not one of the version's shards. Remove it."
+            yield Problem(shard=name, message=message)
+
+
+def _miscounts(metadata: Metadata) -> Iterator[str]:
+    counts = metadata.counts
+    for name, split in metadata.splits.items():
+        if (total := sum(shard.records for shard in split.shards)) != split.records:
+            yield f"{name} should have {split.records} records, but its shards have {total}."
+        for number, shard in enumerate(split.shards):
+            if shard.file != layout.shard_name(name, number, len(split.shards), _suffix(metadata)):
+                yield f"{name} lists {shard.file} as shard {number} of {len(split.shards)}."
+    outcomes = sum(counts[name] for name in ("written", "rejected", "duplicates", "skipped"))
+    if counts["records"] != metadata.records:
+        yield f"counts has {counts['records']} records, but the shards have {metadata.records}."
+    if counts["rows"] != outcomes or min(counts.values()) < 0:
+        yield f"counts has {counts['rows']} rows, but their outcomes add up to {outcomes}."
+    if counts["written"] < metadata.records or (
+        counts["written"] > metadata.records and not _may_join_rows(metadata)
+    ):
+        yield f"counts has {counts['written']} rows written, in {metadata.records} records."
+    if counts["rejected"] != (reasons := sum(metadata.reject_reasons.values())):
+        yield f"counts has {counts['rejected']} rejects, but reject_reasons has {reasons}."
+
+
+def _suffix(metadata: Metadata) -> str:
+    """A compression that is not one is reported with each shard."""
+    return metadata.compression if metadata.compression in ("gzip", "zlib") else "none"
+
+
+def _may_join_rows(metadata: Metadata) -> bool:
+    joins = {"duplicates", "group_by", "combine", "transform"} & metadata.options.keys()
+    return bool(joins or any(it.joins_rows for it in stored_fields(Setup.of(metadata))))
+
+
+def _why_rejects_differ(version: Version) -> str | None:
+    metadata, path = version.metadata, version.path(layout.REJECTS)
+    try:
+        if metadata.rejects_digest and str(digest_of(path)) != metadata.rejects_digest:
+            return "it is not the file that the build wrote."
+        reasons = Counter(line["reason"] for line in reject_lines(version))
+    except FileNotFoundError:
+        return "the file is missing."
+    except (ValueError, LookupError, TypeError):
+        return "a line of it is damaged."
+    if reasons != metadata.reject_reasons:
+        return f"it lists {dict(reasons)}, but {layout.METADATA} has {metadata.reject_reasons}."
+    return None
+
+
+def reject_lines(version: Version) -> Iterator[Mapping[str, str]]:
+    with storage.open_read(version.path(layout.REJECTS)) as file:
+        yield from map(json.loads, file)
+
+
+def of_records(version: Version, checks: Mapping[str, FileCheck]) -> Iterator[Problem]:
+    """`checks` are those of all its shards, which are sound."""
+    metadata = version.metadata
+    contents = [it.contents for it in checks.values() if it.contents]
+    messages = [*_wrong_classes(metadata.classes, contents), *_wrong_totals(metadata, contents)]
+    for name, split in metadata.splits.items():
+        own = [checks[shard.file] for shard in split.shards]
+        messages += (f"{name}: {it}" for it in _wrong_in_split(metadata, split, own))
+    yield from (Problem(shard=layout.METADATA, message=message) for message in messages)
+    if not _why_rejects_differ(version) and (key := _wrongly_listed(version, contents)):
+        yield Problem(shard=layout.REJECTS, message=f"it is not what the build found of {key}.")
+
+
+def _wrong_classes(classes: list[str], contents: list[ShardContents]) -> Iterator[str]:
+    for number, name in misnamed(classes, {it for of in contents for it in of.named_labels})[:5]:
+        listed = quoted(classes[number]) if number < len(classes) else "no such id"
+        yield f"records call label {number} {quoted(text(name))}, but classes has {listed}."
+
+
+def _wrong_totals(metadata: Metadata, contents: list[ShardContents]) -> Iterator[str]:
+    conversions, counts = sum((it.conversions for it in contents), Counter()), metadata.counts
+    if conversions != Counter(metadata.conversions):
+        yield f"conversions should be {dict(conversions)}."
+    unlabelled = sum(it.unlabelled for it in contents) if metadata.schema.label_type else 0
+    # It counts rows, and several may have gone into a record.
+    if not unlabelled <= counts["unlabelled"] <= unlabelled + counts["written"] - counts["records"]:
+        yield f"counts has {counts['unlabelled']} rows with no label, in {unlabelled} records."
+
+
+def _wrong_in_split(metadata: Metadata, split: SplitInfo, checks: list[FileCheck]) -> Iterator[str]:
+    if (arrays := merge_extents(it.extents for it in checks)) != split.arrays:
+        name = min(it for it in {*arrays, *split.arrays} if arrays.get(it) != split.arrays.get(it))
+        yield f"arrays has {split.arrays.get(name)} for {name}, but the records {arrays.get(name)}."
+    labels: Counter[str] = Counter()
+    for it in checks:
+        labels.update(it.contents.labels if it.contents else {})
+    has_none = not any(it.class_counts for it in metadata.splits.values())
+    if not (has_none and metadata.records > MOST_COUNTED_CLASSES):
+        yield from differing_counts("class_counts", split.class_counts, labels)
+    found = functools.reduce(combined, (it.census for it in checks), Census())
+    for accounts in all_accounts(Setup.of(metadata)):
+        yield from accounts.miscounts(split, found)
+
+
+def _wrongly_listed(version: Version, contents: list[ShardContents]) -> str | None:
+    """A key of which rejects.jsonl and the row tables tell different things."""
+    details = {key: detail for it in contents for key, detail in it.rejects.items()}
+    for shard in version.metadata.rejected_shards:
+        path = version.path(layout.table_name(shard.file))
+        try:
+            details |= rejects_in(table.read_table(path, shard.table_digest))
+        except DataError:
+            return None
+    unlisted = set(details)
+    for line in reject_lines(version):
+        if (key := line.get("key", "")) not in details or details[key] not in line.get(
+            "detail", ""
+        ):
+            return quoted(key)
+        unlisted.discard(key)
+    return quoted(min(unlisted)) if unlisted else None
+
+
+def rejects_in(entries: Iterable[table.Entry]) -> dict[str, str]:
+    return {it.key: it.reject.detail for it in entries if it.reject and it.reject.reason != SKIPPED}

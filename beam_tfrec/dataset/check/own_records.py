@@ -1,0 +1,71 @@
+"""Checks the records of a dataset of ours."""
+
+import functools
+from typing import NamedTuple
+
+from beam_tfrec.fields import all_accounts
+from beam_tfrec.fields.accounts import Census
+from beam_tfrec.fields.reading import RecordReader
+from beam_tfrec.fields.setup import Setup
+from beam_tfrec.fields.stored import Malformed, Shapes, shapes_of
+from beam_tfrec.model import Schema
+from beam_tfrec.records import cutting, example
+from beam_tfrec.records.cutting import Rest
+from beam_tfrec.records.example import Features, NotAnExample
+
+_MOST_REMEMBERED = 20_000
+_LONGEST_REMEMBERED = 400
+
+
+class _Sound(NamedTuple):
+    shapes: Shapes
+    named_labels: tuple[tuple[int, bytes], ...]
+    counted: list[str]
+
+
+@functools.lru_cache(maxsize=1)
+def _sound_records(schema: str) -> dict[tuple[object, ...], _Sound]:
+    """By what is left of each without its pixels and key. All the shards of a version share it."""
+    return {}
+
+
+class OwnRecords:
+    """Holds a record to the schema of its dataset.
+
+    Raw pixels are not copied for that, and what was found sound once is not parsed again.
+    """
+
+    def __init__(self, schema: Schema, deep: bool) -> None:
+        self._reader = RecordReader(schema)
+        self._deep = deep
+        self._sound = _sound_records(repr((schema, deep)))
+        self._cuts = schema.image_encoding == "raw"
+        self._accounts = all_accounts(Setup(schema))
+        self.notes: set[str] = set()
+        self.census = Census()
+        self.named_labels: set[tuple[int, bytes]] = set()
+
+    def shapes(self, payload: bytes) -> Shapes:
+        rest = cutting.rest_of(payload) if self._cuts else None
+        sound = rest and (self._sound.get(rest) or self._check_rest(Rest(*rest), payload))
+        # Only the whole record can say what is wrong with it.
+        sound = sound or self._check(example.parse(payload))
+        self.named_labels.update(sound.named_labels)
+        if sound.counted:
+            self.census.update(sound.counted)
+        return sound.shapes
+
+    def _check_rest(self, rest: Rest, payload: bytes) -> _Sound | None:
+        try:
+            sound = self._check(cutting.features_of(rest, payload))
+        except (Malformed, NotAnExample):
+            return None
+        if len(self._sound) < _MOST_REMEMBERED and len(rest.entries) <= _LONGEST_REMEMBERED:
+            self._sound[rest] = sound
+        return sound
+
+    def _check(self, features: Features) -> _Sound:
+        arrays = self._reader.check(features, self._deep)
+        counted = [it for accounts in self._accounts for it in accounts.count_record(features)]
+        named = zip(features.get("label", ()), features.get("label_text", ()), strict=False)
+        return _Sound(shapes_of(arrays), tuple(named), counted)

@@ -1,0 +1,1 @@
+"""Reads a published dataset, for NumPy and for TensorFlow."""

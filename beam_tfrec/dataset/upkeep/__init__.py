@@ -1,0 +1,1 @@
+"""A dataset over time: its lock, what it remembers, and its versions."""

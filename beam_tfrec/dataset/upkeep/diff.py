@@ -1,0 +1,175 @@
+"""What changed between two versions, from their row tables."""
+
+import json
+import os
+import pickle
+import tempfile
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field
+from typing import BinaryIO, NamedTuple
+
+from beam_tfrec import storage
+from beam_tfrec.dataset.upkeep.overwriting import writable
+from beam_tfrec.dataset_format import layout
+from beam_tfrec.dataset_format.metadata import Version, open_version
+from beam_tfrec.dataset_format.order import bucket_of, order_hash
+from beam_tfrec.dataset_format.table import Entry, read_table, with_public_key
+from beam_tfrec.fields.meta import MetaField
+from beam_tfrec.fields.setup import Setup
+from beam_tfrec.model.plain import Plain
+from beam_tfrec.model.secrets import scrubbed
+from beam_tfrec.options.comparison import differing_options
+from beam_tfrec.records import example
+from beam_tfrec.records.files import RecordCursor
+from beam_tfrec.storage import paths
+
+KINDS = ("added", "removed", "changed", "relabelled", "moved")
+_EXAMPLES = 10
+# Larger versions are first dealt into temporary files, and compared a file at a time.
+_ROWS_IN_MEMORY = 50_000
+
+
+@dataclass
+class Difference:
+    """`counts` has the rows of each kind. One row can be changed, relabelled and moved at once."""
+
+    old: str
+    new: str
+    counts: Counter[str] = field(default_factory=Counter)
+    examples: dict[str, list[str]] = field(default_factory=lambda: {kind: [] for kind in KINDS})
+    classes: dict[str, tuple[int, int]] = field(default_factory=dict)
+    """The old and the new count of each class whose count changed."""
+    options: dict[str, tuple[object, object]] = field(default_factory=dict)
+    """The old and the new value of each option that differs. None is the default."""
+
+    def note(self, kind: str, key: str) -> None:
+        self.counts[kind] += 1
+        if kind in self.examples:
+            self.examples[kind] = sorted([*self.examples[kind], key])[:_EXAMPLES]
+
+    def to_dict(self) -> Plain:
+        return {
+            "old": self.old,
+            "new": self.new,
+            **{kind: self.counts[kind] for kind in (*KINDS, "unchanged")},
+            "examples": self.examples,
+            "classes": {name: {"old": a, "new": b} for name, (a, b) in self.classes.items()},
+            "options": {name: {"old": a, "new": b} for name, (a, b) in self.options.items()},
+        }
+
+
+class _Stored(NamedTuple):
+    split: str
+    shard: str
+    entry: Entry
+
+
+def diff(
+    old: paths.PathLike, new: paths.PathLike, *, rows: paths.PathLike | None = None
+) -> Difference:
+    """Compares two versions. A dataset's folder stands for its published version.
+
+    `rows` is a file to write, with a line of JSON for each row that differs.
+    """
+    before, after = open_version(old), open_version(new)
+    difference = Difference(before.folder, after.folder)
+    with ExitStack() as stack:
+        path = rows and writable(rows, "--rows", b'{"key": "', b'"changes": ["', b'"old": ')
+        file = stack.enter_context(storage.create(path)) if path else None
+        _compare(before, after, difference, file)
+    was, now = before.metadata.class_counts, after.metadata.class_counts
+    difference.classes = {c: (was[c], now[c]) for c in sorted(was | now) if was[c] != now[c]}
+    difference.options = differing_options(before.metadata.options, after.metadata.options)
+    return difference
+
+
+def changes(old_split: str, old: Entry, split: str, new: Entry) -> list[str]:
+    """How a row that both versions hold differs."""
+    is_relabelled = old.label != new.label
+    is_changed = old.content_hash != new.content_hash
+    found = {
+        "changed": is_changed or (old.tags_hash != new.tags_hash and not is_relabelled),
+        "relabelled": is_relabelled,
+        "moved": old_split != split,
+    }
+    return [kind for kind, holds in found.items() if holds]
+
+
+def _compare(old: Version, new: Version, difference: Difference, file: BinaryIO | None) -> None:
+    records = max(sum(it.records for it in version.metadata.shards) for version in (old, new))
+    parts = records // _ROWS_IN_MEMORY + 1
+    with closing(RecordCursor()) as in_old, closing(RecordCursor()) as in_new:
+        old_values, new_values = _Values(old, in_old), _Values(new, in_new)
+        for before, after in zip(_in_parts(old, parts), _in_parts(new, parts), strict=True):
+            for key in [*after, *(key for key in before if key not in after)]:
+                was, now = before.get(key), after.get(key)
+                kinds = ["added" if now else "removed"]
+                if was and now:
+                    kinds = changes(was.split, was.entry, now.split, now.entry)
+                for kind in kinds or ["unchanged"]:
+                    difference.note(kind, key[0])
+                if file and kinds:
+                    line = {"key": key[0], "changes": kinds}
+                    sides = {"old": was and old_values(was), "new": now and new_values(now)}
+                    file.write(json.dumps(line | sides).encode() + b"\n")
+
+
+def _in_parts(version: Version, parts: int) -> Iterator[dict[tuple[str, int], _Stored]]:
+    """Its records by key and copy, for one range of the keys' hashes after another."""
+    with tempfile.TemporaryDirectory(prefix="beam-tfrec-") as folder:
+        for split, info in version.metadata.splits.items():
+            for shard in info.shards:
+                dealt: dict[int, list[_Stored]] = defaultdict(list)
+                table = version.path(layout.table_name(shard.file))
+                for entry in map(with_public_key, read_table(table, shard.table_digest)):
+                    if not entry.reject:
+                        part = bucket_of(order_hash(entry.key, 0), parts)
+                        dealt[part].append(_Stored(split, shard.file, entry))
+                for part, listed in dealt.items():
+                    with open(os.path.join(folder, str(part)), "ab") as file:
+                        pickle.dump(listed, file)
+        for part in range(parts):
+            yield {
+                (it.entry.key, it.entry.copy): it for it in _load(os.path.join(folder, str(part)))
+            }
+
+
+def _load(path: str) -> Iterator[_Stored]:
+    with open(path, "a+b") as file:
+        end = file.tell()
+        file.seek(0)
+        while file.tell() < end:
+            yield from pickle.load(file)
+
+
+class _Values:
+    """What a line says of one side. Only kept columns need the record itself."""
+
+    def __init__(self, version: Version, cursor: RecordCursor) -> None:
+        self._version = version
+        self._meta = MetaField(Setup.of(version.metadata))
+        self._cursor = cursor
+
+    def __call__(self, stored: _Stored) -> Plain:
+        entry = stored.entry
+        values = {
+            "split": stored.split,
+            "label": entry.label,
+            "paths": scrubbed((entry.source or {}).get("paths", [])),
+            "content_hash": f"{entry.content_hash:016x}",
+        }
+        return values | ({"meta": self._kept(stored)} if self._version.metadata.schema.meta else {})
+
+    def _kept(self, stored: _Stored) -> Plain:
+        path, entry = self._version.path(stored.shard), stored.entry
+        decoded = self._meta.decode(
+            example.parse(self._cursor.payload(path, entry.offset, entry.key))
+        )
+        return {
+            name.removeprefix("meta/"): scrubbed(
+                value.tolist() if hasattr(value, "tolist") else value
+            )
+            for name, value in decoded.items()
+        }

@@ -1,0 +1,62 @@
+"""The split of every key and group that was ever dealt one, for rows that leave and come back.
+
+A split that follows from a key's hash needs no record. The others are kept in `splits/RUN/`, which
+each build writes whole. history.json names the folder that counts, so it outlasts a rollback and a
+prune.
+"""
+
+import json
+from collections.abc import Collection
+from typing import NamedTuple
+
+from isal import igzip, isal_zlib
+
+from beam_tfrec import storage
+from beam_tfrec.dataset.upkeep.lock import Lock
+from beam_tfrec.dataset_format import layout
+from beam_tfrec.errors import DataError
+from beam_tfrec.storage import paths
+
+
+class Drawn(NamedTuple):
+    owner: str | int
+    """A key, or the `stratum_hash` of a value of --split-by, which may be a patient's number.
+
+    Where a key is only a place in a file, the hash of the image's bytes is such a value.
+    """
+    split: str
+
+
+def save(lock: Lock | None, name: str, drawn: Collection[Drawn]) -> None:
+    """A dry run has no lock, and saves nothing."""
+    if lock and drawn:
+        lock.confirm()
+        data = igzip.compress(json.dumps(list(drawn)).encode(), 1, mtime=0)
+        storage.write(paths.join(lock.root, layout.SPLITS, lock.run, f"{name}.json.gz"), data)
+
+
+def load(root: str, file: str) -> list[Drawn]:
+    path = paths.join(root, layout.SPLITS, file)
+    try:
+        return [Drawn(*it) for it in json.loads(igzip.decompress(storage.read(path)))]
+    except (OSError, EOFError, ValueError, TypeError, isal_zlib.error):
+        raise DataError(
+            f"{path} is missing or damaged. It holds the splits of rows that have left the "
+            "dataset. Restore it, or draw all splits anew with --force=splits."
+        ) from None
+
+
+def files_of(root: str, run: str) -> list[str]:
+    """As history.json names them."""
+    names = (child.name for child in storage.children(paths.join(root, layout.SPLITS, run)))
+    return sorted(f"{run}/{name}" for name in names if name.endswith(".json.gz"))
+
+
+def unused_files(root: str, in_use: dict[str, list[str]]) -> list[str]:
+    """Those of builds that did not publish, and those that a later build has replaced."""
+    folder, kept = (
+        paths.join(root, layout.SPLITS),
+        {it for files in in_use.values() for it in files},
+    )
+    names = {path: paths.relative(path, folder) for path in storage.walk(folder)}
+    return [path for path, name in names.items() if name not in kept and layout.is_own_split(name)]

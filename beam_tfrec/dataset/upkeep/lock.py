@@ -1,0 +1,200 @@
+"""The lock that keeps two builds out of one folder.
+
+A lock is free when it was released, when its process is known to be dead, or when its lease has
+run out. A build that has lost its lock finds out before it publishes.
+
+A runner may repeat any step, even after the job has ended. So the lock remembers its last holders,
+and a run that has once let it go, or lost it, never has it again.
+"""
+
+import functools
+import json
+import os
+import socket
+import time
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, replace
+
+import psutil
+
+from beam_tfrec import storage
+from beam_tfrec.dataset_format import layout
+from beam_tfrec.errors import RunError
+from beam_tfrec.storage import paths
+
+LEASE_SECONDS = 15 * 60
+_RENEW_SECONDS = 60
+_REMEMBERED_RUNS = 20
+
+_last_kept: dict[str, float] = {}
+
+
+@functools.cache
+def _machine() -> str:
+    """Equal for processes that can see each other's ids."""
+    with suppress(OSError), open("/proc/sys/kernel/random/boot_id") as boot:
+        return f"{socket.gethostname()} {boot.read().strip()} {os.readlink('/proc/self/ns/pid')}"
+    return socket.gethostname()
+
+
+@dataclass(frozen=True)
+class LauncherProcess:
+    """The process that made a job. It is fixed in the graph, so it survives a runner's retries."""
+
+    id: str
+    machine: str
+    pid: int
+    started: float
+
+    @classmethod
+    def here(cls) -> "LauncherProcess":
+        return cls(uuid.uuid4().hex[:12], _machine(), os.getpid(), psutil.Process().create_time())
+
+    def is_alive(self) -> bool:
+        try:
+            process = psutil.Process(self.pid)
+            is_same = abs(process.create_time() - self.started) < 2
+            return bool(is_same and process.status() != psutil.STATUS_ZOMBIE)
+        except psutil.NoSuchProcess:
+            return False
+        except psutil.AccessDenied:
+            return True
+
+
+@dataclass(frozen=True)
+class _Holder:
+    launch: LauncherProcess
+    run: str
+    machine: str
+    """Where the lock was taken. Only if the job runs where it was launched does it die with it."""
+    expires: float
+    has_no_rival: bool = True
+    has_published: bool = False
+    earlier: dict[str, bool] = field(default_factory=dict)
+    """The runs that held it before, and whether each published."""
+
+    def ended_runs(self) -> dict[str, bool]:
+        return self.earlier | ({self.run: self.has_published} if self.expires == 0 else {})
+
+    @property
+    def has_surely_stopped(self) -> bool:
+        is_visible = self.launch.machine == self.machine == _machine()
+        return self.expires == 0 or (is_visible and not self.launch.is_alive())
+
+
+@dataclass(frozen=True)
+class Lock:
+    root: str
+    run: str
+    has_no_rival: bool
+    """False if the last holder was only presumed dead, and so may still be writing."""
+
+    @classmethod
+    def take(cls, root: str, launch: LauncherProcess, run: str | None = None) -> "Lock":
+        """Taking it again for the same `run` gives the same lock."""
+        run = run or uuid.uuid4().hex[:12]
+        holder, stamp = _read(root)
+        if not holder or run not in (holder.run, *holder.earlier):
+            _write(root, stamp, _successor(root, holder, launch, run))
+            holder, _ = _read(root)
+            if not holder or holder.run != run:
+                raise RunError(f"Another build has just taken the lock of {root}. Try again later.")
+        lock = cls(root, run, holder.has_no_rival)
+        lock.confirm()
+        return lock
+
+    def confirm(self) -> None:
+        """Raises unless this run holds the lock. Extends the lease when that is due."""
+        holder, stamp = _read(self.root)
+        if holder is None or holder.run != self.run:
+            raise RunError(f"Another build has taken over {self.root}, so this one stops.")
+        if holder.expires == 0:
+            report = paths.join(self.root, layout.REPORT)
+            raise RunError(f"This build has already ended. {report} says how.")
+        now = _last_kept[self.run] = time.time()
+        if holder.expires < now + LEASE_SECONDS - _RENEW_SECONDS:
+            # Losing this race to another of our workers is as good as winning it.
+            if not _write(self.root, stamp, replace(holder, expires=now + LEASE_SECONDS)):
+                self.confirm()
+
+    def is_ours(self) -> bool:
+        holder, _ = _read(self.root)
+        return bool(holder and holder.run == self.run)
+
+    def keep(self) -> None:
+        """Cheap enough to call from any loop."""
+        if time.time() > _last_kept.setdefault(self.run, 0) + _RENEW_SECONDS:
+            self.confirm()
+
+    def release(self, has_published: bool = False) -> None:
+        _release(self.root, lambda holder: holder.run == self.run, 0, has_published)
+
+    def has_published(self) -> bool:
+        holder, _ = _read(self.root)
+        return bool(holder and holder.ended_runs().get(self.run))
+
+
+def _successor(root: str, holder: _Holder | None, launch: LauncherProcess, run: str) -> _Holder:
+    is_clear = holder is None or holder.has_surely_stopped
+    # A runner that restarts a whole job gives it a new run, and so do the jobs of one template.
+    if holder and not is_clear and holder.launch.id != launch.id:
+        if (wait := holder.expires - time.time()) > 0:
+            raise RunError(
+                f"Another build is running in {root}: it holds the lock (process "
+                f"{holder.launch.pid} on {holder.launch.machine.split()[0]}). Try again when "
+                f"it ends. If it has died, the lock lapses within {wait // 60 + 1:.0f} minutes."
+            )
+    earlier = [*holder.earlier.items(), (holder.run, holder.has_published)] if holder else []
+    expires = time.time() + LEASE_SECONDS
+    return _Holder(
+        launch, run, _machine(), expires, is_clear, earlier=dict(earlier[-_REMEMBERED_RUNS:])
+    )
+
+
+def is_held(root: str) -> bool:
+    holder, _ = _read(root)
+    return bool(holder and not holder.has_surely_stopped and holder.expires > time.time())
+
+
+def release_launch(root: str, launch: LauncherProcess) -> None:
+    """For a launcher whose job has ended, however it ended."""
+    _release(root, lambda holder: holder.launch.id == launch.id)
+
+
+def let_lapse(root: str, launch: LauncherProcess) -> None:
+    """For a step that has failed. If the runner tries it again, the job renews its lease."""
+    _release(root, lambda holder: holder.launch.id == launch.id, expires=1)
+
+
+def _release(
+    root: str, is_ours: Callable[[_Holder], bool], expires: float = 0, has_published: bool = False
+) -> None:
+    with suppress(RunError):
+        holder, stamp = _read(root)
+        if holder and holder.expires and is_ours(holder):
+            try:
+                released = replace(holder, expires=expires, has_published=has_published)
+                # One of our workers may have renewed it just now.
+                if not _write(root, stamp, released):
+                    _release(root, is_ours, expires, has_published)
+            except RunError:
+                # A full disk has no room for a new lock, but can lose the old one.
+                storage.delete(paths.join(root, layout.LOCK))
+
+
+def _read(root: str) -> tuple[_Holder | None, str | None]:
+    try:
+        data, stamp = storage.read_stamped(paths.join(root, layout.LOCK))
+    except FileNotFoundError:
+        return None, None
+    try:
+        values = json.loads(data)
+        return _Holder(**values | {"launch": LauncherProcess(**values["launch"])}), stamp
+    except (ValueError, KeyError, TypeError):
+        return None, stamp
+
+
+def _write(root: str, stamp: str | None, holder: _Holder) -> bool:
+    return storage.swap(paths.join(root, layout.LOCK), stamp, json.dumps(asdict(holder)).encode())

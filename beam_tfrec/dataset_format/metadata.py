@@ -1,0 +1,188 @@
+"""dataset.json, and finding the version that a path means."""
+
+import dataclasses
+import json
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import msgspec
+
+from beam_tfrec import storage
+from beam_tfrec.dataset_format import layout
+from beam_tfrec.errors import DataError, UsageError, command, quoted
+from beam_tfrec.model import Extent, Finding, Schema
+from beam_tfrec.records.files import Digest
+from beam_tfrec.storage import paths
+
+FORMAT_VERSION = 1
+COUNTS = ("rows", "written", "rejected", "duplicates", "skipped", "records", "unlabelled")
+
+
+@dataclass(frozen=True)
+class Shard:
+    file: str
+    records: int
+    size: int
+    digest: str
+    table_digest: str
+    partition: str | None = None
+    """Its rows' value of --partition-by."""
+
+
+@dataclass(frozen=True)
+class SplitInfo:
+    records: int
+    arrays: dict[str, Extent]
+    class_counts: dict[str, int]
+    shards: list[Shard]
+    object_counts: dict[str, int] = dataclasses.field(default_factory=dict)
+    """By the name of their class."""
+
+
+@dataclass(frozen=True)
+class Metadata:
+    format_version: int
+    version: str
+    created: str
+    run: str
+    schema: Schema
+    compression: str
+    seed: int | None
+    """None if the records are in the manifest's order."""
+    classes: list[str]
+    categories: dict[str, str]
+    options: dict[str, object]
+    libraries: dict[str, str]
+    recipe: str
+    """A hash of all that decides a record's content, besides its files."""
+    counts: dict[str, int]
+    reject_reasons: dict[str, int]
+    conversions: dict[str, int]
+    splits: dict[str, SplitInfo]
+    rejected_shards: list[Shard]
+    """Ranges in which every row was rejected. They have a row table and no file."""
+    findings: list[Finding] = dataclasses.field(default_factory=list)
+    unused_columns: list[str] = dataclasses.field(default_factory=list)
+    has_relative_keys: bool = False
+    """False for a dataset begun when ../images/a.jpg got its absolute path as its key."""
+    key_prefixes: dict[str, str] = dataclasses.field(default_factory=dict)
+    """Every --key-prefix so far, so that each need be given only once."""
+    is_stratified: bool = False
+    rejects_digest: str | None = None
+    side_digests: dict[str, str] = dataclasses.field(default_factory=dict)
+    """Of the small files that follow from this one, by name. Earlier releases stored none."""
+    draw: str = ""
+    """Versions with the same draw keep each other's splits."""
+
+    @property
+    def shards(self) -> list[Shard]:
+        return [shard for split in self.splits.values() for shard in split.shards]
+
+    @property
+    def records(self) -> int:
+        return sum(shard.records for shard in self.shards)
+
+    @property
+    def category_names(self) -> dict[int, str]:
+        """The classes of objects, by id."""
+        return {int(number): name for number, name in self.categories.items()}
+
+    @property
+    def class_counts(self) -> Counter[str]:
+        return sum((Counter(split.class_counts) for split in self.splits.values()), Counter())
+
+    def to_json(self) -> bytes:
+        return json.dumps(dataclasses.asdict(self), indent=1).encode() + b"\n"
+
+
+class Version(NamedTuple):
+    folder: str
+    metadata: Metadata
+    digest: str = ""
+    """Of its dataset.json."""
+
+    def path(self, name: str) -> str:
+        return paths.join(self.folder, name)
+
+
+class _FormatOnly(msgspec.Struct):
+    format_version: int
+
+
+def read_version(folder: str) -> Version:
+    path = paths.join(folder, layout.METADATA)
+    try:
+        values = json.loads(data := storage.read(path))
+        if (format_version := msgspec.convert(values, _FormatOnly).format_version) > FORMAT_VERSION:
+            raise UsageError(
+                f"{path} has format version {format_version}, and this release reads "
+                f"up to {FORMAT_VERSION}. Upgrade beam_tfrec."
+            )
+        # Fields that a later release added are ignored.
+        metadata = msgspec.convert(values, Metadata)
+        if lacking := set(COUNTS) - metadata.counts.keys():
+            raise ValueError(f"counts has no {min(lacking)}")
+        if not layout.is_version(metadata.version):
+            raise ValueError(f"{quoted(metadata.version)} is not the name of a version")
+        for shard in (*metadata.shards, *metadata.rejected_shards):
+            if shard.records and not layout.is_own_in_version(shard.file):
+                raise ValueError(f"{quoted(shard.file)} is not the name of a shard")
+    except FileNotFoundError:
+        raise DataError(f"{path} is missing: the version is unfinished, or was pruned.") from None
+    except UsageError:
+        raise
+    except (ValueError, msgspec.ValidationError, RecursionError) as error:
+        raise DataError(f"{path} is damaged: {error}.") from None
+    return Version(folder, metadata, str(Digest(data)))
+
+
+def read_pointer(root: str) -> tuple[str, str] | None:
+    """The name in CURRENT, and the file's stamp."""
+    path = paths.join(root, layout.CURRENT)
+    try:
+        data, stamp = storage.read_stamped(path)
+    except FileNotFoundError:
+        return None
+    if not layout.is_version(name := data.decode(errors="replace").strip()):
+        raise DataError(f"{path} should name a version such as v000001, not {quoted(name)}.")
+    return name, stamp
+
+
+def find_version(path: str) -> Version | None:
+    """The version at `path`, or the published one if `path` is a dataset's folder."""
+    if pointer := read_pointer(path):
+        return read_version(paths.join(path, pointer[0]))
+    if _is_described(path) or layout.has_row_tables(path):
+        # `latest` moves on; a reader stays with the version that it opened.
+        return read_version(paths.real(path))
+    if finished := [it for it in layout.versions(path) if layout.is_finished(path, it)]:
+        raise UsageError(
+            f"{path} has no {layout.CURRENT}, which names the published version. Build again, or "
+            f"run `{command('rollback', path, finished[-1])}`."
+        )
+    if storage.is_folder(paths.join(path, layout.WORK)):
+        raise UsageError(f"{path} has no published version: no build into it has succeeded yet.")
+    return None
+
+
+def _is_described(folder: str) -> bool:
+    """Other tools write a dataset.json too. Ours starts with its format's version."""
+    path = paths.join(folder, layout.METADATA)
+    return bool(storage.stat(path)) and b'"format_version"' in storage.read_range(path, 0, 64)
+
+
+def is_dataset(folder: str) -> bool:
+    """Whether a folder that may be anyone's is a dataset of ours, or a version of one."""
+    with suppress(DataError):
+        if storage.stat(paths.join(folder, layout.CURRENT)) and read_pointer(folder):
+            return True
+    return _is_described(folder)
+
+
+def open_version(path: paths.PathLike) -> Version:
+    folder = paths.absolute(path)
+    if (version := find_version(folder)) is None:
+        raise UsageError(f"{folder} is not a dataset: it has neither CURRENT nor dataset.json.")
+    return version

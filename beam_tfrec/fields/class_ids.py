@@ -1,0 +1,127 @@
+"""A table of classes and the ids that they are stored as. Labels have one, and objects another."""
+
+import functools
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from beam_tfrec import storage
+from beam_tfrec.errors import DataError, Reject, UsageError, quoted, suggest
+from beam_tfrec.manifest import cells
+from beam_tfrec.manifest.parts import Manifest
+from beam_tfrec.manifest.text import Text, lines_of, open_bytes
+from beam_tfrec.storage import paths
+
+UNKNOWN_LABEL = "unknown_label"
+
+
+class Class(NamedTuple):
+    value: int | float
+    name: str
+    """Empty for a label that is a number."""
+
+
+@dataclass(frozen=True)
+class ClassIds:
+    names: dict[int, str] = field(default_factory=dict)
+    file: str | None = None
+    """The --classes file. With one, only the classes on its `lines` are accepted."""
+    lines: list[str] = field(default_factory=list)
+    first: int | None = None
+    """The id of the file's first line, if a whole number stands for that line, counted from 0."""
+
+    @classmethod
+    def of(cls, classes: Iterable[str]) -> "ClassIds":
+        return cls(dict(enumerate(classes)))
+
+    @classmethod
+    def listed(
+        cls, file: str, lines: list[str], first: int = 0, by_line: bool = False
+    ) -> "ClassIds":
+        """Numbers stand for lines unless some class is named by one, or always with `by_line`."""
+        by_line = by_line or all(cells.as_whole(name) is None for name in lines)
+        return cls(dict(enumerate(lines, first)), file, lines, first if by_line else None)
+
+    @functools.cached_property
+    def ids(self) -> dict[str, int]:
+        return {name: number for number, name in self.names.items()}
+
+    @functools.cached_property
+    def _accepted(self) -> Collection[str]:
+        return set(self.lines) if self.file else self.ids
+
+    def find(self, name: str) -> Class:
+        """Raises Reject."""
+        whole, hint = cells.as_whole(name) if self.file else None, ""
+        if whole is not None and self.first is not None:
+            if 0 <= whole < len(self.lines):
+                return Class(self.first + whole, self.lines[whole])
+            hint = f" Its ids run from 0 to {len(self.lines) - 1}."
+        for spelling in (name,) if whole is None else (name, str(whole)):
+            if spelling in self._accepted:
+                return Class(self.ids[spelling], spelling)
+        where = paths.name(self.file) if self.file else "the vocabulary"
+        raise Reject(UNKNOWN_LABEL, f"label {quoted(name)} is not in {where}.{hint}")
+
+    def with_hint(self, detail: str) -> str:
+        """Adds the nearest class to an unknown label's reject. It is too slow to do for all."""
+        found = re.fullmatch(r'label "(.*)" is not in (?!.*Its ids run).*\.', detail)
+        return detail + suggest(found[1], list(self.ids)[:5000]) if found else detail
+
+    def with_names(self, wanted: Iterable[str], lowest: int) -> "ClassIds":
+        """The new ones among `wanted` get the next ids, from `lowest` on."""
+        new = [name for name in dict.fromkeys(wanted) if name not in self.ids]
+        names = self.names | dict(enumerate(new, max([lowest - 1, *self.names]) + 1))
+        return replace(self, names=dict(sorted(names.items())))
+
+    def refuse_moves(self, earlier: Mapping[int, str], used: Collection[str] = ()) -> None:
+        """An id may get a new name, unless its old one is `used`. No name may get another id."""
+        kept = {name for number, name in earlier.items() if self.names.get(number) == name}
+        for number, name in earlier.items():
+            if name not in kept and (name in self.ids or (name in used and number in self.names)):
+                line = f"{self.file}:{self.lines.index(name) + 1}: " if name in self.lines else ""
+                other = f"id {self.ids[name]}" if name in self.ids else "another id"
+                raise DataError(
+                    f"{line}{quoted(name)} would get {other}, but it has id {number} in the "
+                    "published version. Give it that id again, with new classes at the end, or "
+                    "build into a new folder."
+                )
+
+    def counted(self, counts: Mapping[int, int]) -> dict[str, int]:
+        """By name, in the order of the ids."""
+        named: dict[str, int] = {}
+        for number, count in sorted(counts.items()):
+            name = self.names.get(number, str(number))
+            named[name] = named.get(name, 0) + count
+        return named
+
+
+def look_alikes(classes: Iterable[str], in_use: Collection[str]) -> Iterator[str]:
+    seen: dict[str, str] = {}
+    for name in classes:
+        other = seen.setdefault(re.sub(r"[\s_]+", "", name).casefold(), name)
+        if other != name and name in in_use:
+            yield (
+                f"The classes {quoted(other)} and {quoted(name)} differ only by case or spacing, "
+                "and have different ids."
+            )
+
+
+def read_classes(path: str) -> list[str]:
+    if storage.stat(path) is None:
+        raise UsageError(f"--classes: there is no file {path}.")
+    file = Manifest(path, 0, None, "", True)
+    with open_bytes(file) as stream:
+        text = "".join(Text(file, stream, None, "Save it as UTF-8.").pieces())
+    classes: dict[str, int] = {}
+    for line, name in enumerate(map(str.strip, lines_of(text.rstrip())), 1):
+        if not name:
+            raise file.error(line, "the line is blank, but line numbers are ids. Name its class.")
+        if (first := classes.setdefault(cells.normal(name), line)) != line:
+            raise file.error(
+                line, f"{quoted(name)} is on line {first} too. Give each its own name."
+            )
+    if not classes:
+        raise file.error(None, "the file is empty. Write one class name a line.")
+    return list(classes)

@@ -1,0 +1,1 @@
+"""A record's label: a class, several classes, or a number."""

@@ -1,0 +1,208 @@
+"""Decides what the labels of a whole dataset are, and gives text labels their ids."""
+
+import heapq
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from beam_tfrec.dataset_format.metadata import Metadata
+from beam_tfrec.errors import DataError, UsageError, quoted
+from beam_tfrec.fields.class_ids import ClassIds, look_alikes, read_classes
+from beam_tfrec.fields.label.vocabulary import Vocabulary
+from beam_tfrec.fields.setup import AllRows, Setup, Survey
+from beam_tfrec.limits import MAX_CLASSES
+from beam_tfrec.manifest import cells
+from beam_tfrec.model import Finding, Label, Position, Row
+from beam_tfrec.model.problems import FINDING_EXAMPLES
+from beam_tfrec.model.tally import by_key, combined, joined_by
+from beam_tfrec.options.groups import LabelOptions
+
+_DESCRIPTIONS = {"int": "whole numbers", "float": "floats", "text": "text"}
+# With fewer rows, a class for each is no surprise, unless the classes read like sentences.
+_ENOUGH_ROWS = 8
+_WORDS_OF_A_SENTENCE = 4
+
+
+def _kind(label: Label) -> str:
+    if isinstance(label, str):
+        return "int" if label.isdigit() and cells.as_whole(label) is not None else "text"
+    return "float" if isinstance(label, float) else "int"
+
+
+class _Example(NamedTuple):
+    position: Position
+    place: str
+    label: Label
+
+
+@dataclass
+class LabelSurvey(Survey):
+    names: set[Label] = joined_by(lambda a, b: a if len(a) > MAX_CLASSES else combined(a, b), set)
+    """Every label but floats, until there are too many to be classes."""
+    firsts: dict[str, _Example] = by_key(lambda *both: min(both, key=lambda it: it[:2]))
+    """For each kind of label, the first."""
+    has_lists: bool = False
+
+    def add(self, rows: list[Row]) -> None:
+        for row in rows:
+            label = row.label
+            if isinstance(label, list):
+                self.has_lists = True
+                for part in label:
+                    self._add(part, row)
+            elif label is not None and (isinstance(label, float) or label not in self.names):
+                self._add(label, row)
+
+    def _add(self, label: Label, row: Row) -> None:
+        if (kind := _kind(label)) not in self.firsts:
+            self.firsts[kind] = _Example(row.origin.position, row.place, label)
+        if kind != "float":
+            self.names.add(label)
+
+    def example(self, kind: str) -> str:
+        _, origin, label = self.firsts[kind]
+        return f"{origin}: the label {quoted(label)}"
+
+    def settle(self, setup: Setup, whole: AllRows) -> Setup:
+        options, notes, previous = whole.options, whole.notes, whole.previous
+        if "annotations" in whole.inputs and not self.firsts:
+            if previous and previous.schema.label_type:
+                raise DataError(
+                    f"The rows of {previous.version} have a label for each image, and these have "
+                    "objects. Give --annotations none to go on with labels, or use a new folder."
+                )
+            return setup
+        chosen = choose_vocabulary(
+            self, options.labels, previous, notes.warnings, notes.class_names
+        )
+        if options.guards.duplicates == "merge" and chosen.type in ("int", "text"):
+            chosen = replace(chosen, multi=True)
+        current, classes = whole.published.classes if whole.published else [], chosen.classes
+        if current and classes[: len(current)] == current and not chosen.table.file:
+            # The classes of abandoned versions come back only to hold the place of a later id.
+            in_use = {*map(str, self.names), *notes.class_names, *current}
+            while classes[-1] not in in_use:
+                classes.pop()
+            chosen = replace(chosen, table=ClassIds.of(classes))
+        schema = replace(setup.schema, label_type=chosen.type, multi_label=chosen.multi)
+        return replace(setup, schema=schema, vocabulary=chosen)
+
+    def findings(self, setup: Setup, whole: AllRows) -> Iterator[Finding]:
+        labels, vocabulary, count = whole.options.labels, setup.vocabulary, len(self.names)
+        is_stated = labels.classes or labels.label_type != "auto" or whole.notes.class_names
+        if is_stated or vocabulary.type not in ("int", "text") or vocabulary.multi:
+            return
+        names = sorted(map(str, heapq.nsmallest(FINDING_EXAMPLES, self.names, key=str)))
+        are_sentences = count > 1 and all(len(it.split()) >= _WORDS_OF_A_SENTENCE for it in names)
+        if count > 0.9 * whole.rows and (count >= _ENOUGH_ROWS or are_sentences):
+            yield Finding(
+                "suspect_labels",
+                f"Nearly every row is its own class: {count:,} labels in {whole.rows:,} rows, such "
+                f"as {quoted(names[0])}. Choose another --label-column, or store it with "
+                f"--keep-columns. If it is right, say so with --label-type {vocabulary.type}.",
+                count,
+                [name[:200] for name in names],
+            )
+
+
+def choose_vocabulary(
+    stats: LabelSurvey,
+    options: LabelOptions,
+    previous: Metadata | None,
+    warnings: list[str],
+    listed: Sequence[str] = (),
+) -> Vocabulary:
+    """`listed` are the classes that a manifest names itself, in its order."""
+    multi = options.multi_label or stats.has_lists
+    known = previous.classes if previous else []
+    pinned = previous.schema.label_type if previous else None
+    if previous and pinned and not stats.firsts:
+        if previous.counts["unlabelled"] < previous.counts["written"]:
+            raise DataError(
+                f"No row has a label, but the rows of {previous.version} have. Check the label "
+                "column, or build a dataset with no labels into a new folder."
+            )
+    if options.classes:
+        lines = read_classes(options.classes)
+        table = ClassIds.listed(options.classes, lines, by_line=options.label_type == "int")
+        table.refuse_moves(dict(enumerate(known)))
+        return Vocabulary("text", multi, table)
+    if listed and options.label_type == "auto":
+        options = replace(options, label_type="text")
+    if pinned:
+        _refuse_other_types(stats, options, pinned, known)
+    if not (kind := pinned or _infer_type(stats, options, warnings)):
+        return Vocabulary()
+    if kind == "int" and options.label_type == "auto" and {-1} < stats.names:
+        raise UsageError(
+            "Some labels are -1, which is how a record says that it has no label. If -1 is a "
+            f"class, give --label-type text{' and a new folder' * bool(pinned)}. If it means no "
+            "label, give --label-type int."
+        )
+    if kind == "float" and multi:
+        raise UsageError(
+            f"{stats.example('float')} is not a class, and --multi-label takes classes."
+        )
+    if kind != "text":
+        return Vocabulary(kind, multi)
+    names = {str(name) for name in stats.names}
+    if len(names) > MAX_CLASSES:
+        raise UsageError(
+            f"There are more than {MAX_CLASSES:,} different text labels. Is the label column "
+            "right? To store free text, use --keep-columns with --label-column none."
+        )
+    table = ClassIds.of(known).with_names([*map(cells.normal, listed), *sorted(names)], 0)
+    warnings += list(look_alikes(table.ids, names))[:10]
+    return Vocabulary("text", multi, table)
+
+
+def _infer_type(stats: LabelSurvey, options: LabelOptions, warnings: list[str]) -> str | None:
+    kinds = stats.firsts.keys()
+    if not kinds or options.label_type != "auto":
+        if options.label_type == "text" and "float" in kinds:
+            raise UsageError(
+                f"{stats.example('float')} was read as a number. "
+                'Give label_type="text" to ReadManifest too.'
+            )
+        return options.label_type if kinds else None
+    if {"text", "float"} <= kinds:
+        raise UsageError(
+            f"{stats.example('float')} is a number, but {stats.example('text')} is not. "
+            "Say which kind is meant: --label-type float or --label-type text."
+        )
+    if "text" in kinds:
+        if "int" in kinds:
+            warnings.append(
+                f"{stats.example('text')} is not a number, so all labels are read as class names "
+                "and get new ids. If they are meant as numbers, give --label-type int."
+            )
+        return "text"
+    if "float" in kinds:
+        return "float"
+    spellings: dict[int, Label] = {}
+    for label in sorted(stats.names, key=str):
+        if (other := spellings.setdefault(int(label), label)) != label and str(other) != str(label):
+            raise UsageError(
+                f"The labels {quoted(other)} and {quoted(label)} may be one class or two. "
+                "Say which: --label-type int or --label-type text."
+            )
+    return "int"
+
+
+def _refuse_other_types(
+    stats: LabelSurvey, options: LabelOptions, pinned: str, known: list[str]
+) -> None:
+    advice = f"this dataset's labels are {_DESCRIPTIONS[pinned]}, as its first version decided"
+    if options.label_type not in ("auto", pinned):
+        raise DataError(f"--label-type is {options.label_type}, but {advice}. Use a new folder.")
+    allowed = {"int": {"int"}, "float": {"int", "float"}, "text": {"text"}}[pinned]
+    if pinned == "text" and any(map(cells.is_number, known)):
+        allowed = {"text", "int"}
+    if options.label_type == "auto" and (others := sorted(stats.firsts.keys() - allowed)):
+        fix = "If it is a class's name, give --label-type text." if pinned == "text" else ""
+        if pinned != "text" and cells.is_number(str(stats.firsts[others[0]].label)):
+            fix = f"If it is a folder's name, give --label-type {pinned}. Otherwise correct it."
+        raise DataError(
+            f"{stats.example(others[0])} is of another type: {advice}. "
+            f"{fix or 'Correct it, or build into a new folder.'}"
+        )

@@ -1,0 +1,1 @@
+"""The objects in an image: boxes with their classes, masks and keypoints."""

@@ -1,0 +1,214 @@
+"""The objects in an image: a box and a class for each, and perhaps a mask and keypoints."""
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from beam_tfrec.errors import Reject
+from beam_tfrec.fields.field import Encoded, FileField, Joined
+from beam_tfrec.fields.given import as_numbers
+from beam_tfrec.fields.loading import Loading
+from beam_tfrec.fields.objects import features as object_features
+from beam_tfrec.fields.objects import parts
+from beam_tfrec.fields.objects.accounts import ObjectAccounts
+from beam_tfrec.fields.objects.features import DIFFICULT, KEYPOINTS, LABELS, MASKS, SIDES
+from beam_tfrec.fields.objects.geometry import geometry_of
+from beam_tfrec.fields.objects.survey import ObjectSurvey
+from beam_tfrec.fields.stored import FeatureSpec
+from beam_tfrec.images.picture import Array
+from beam_tfrec.model import Record, Row, Values
+from beam_tfrec.model.annotations import Details
+from beam_tfrec.records.example import Features
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+    from beam_tfrec.fields.tensors import Fit, Tensor, Tensors
+
+
+class ObjectsField(FileField):
+    """`boxes` is N x 4, from 0 to 1. `box_details` has each object's name, and if it is a crowd."""
+
+    names = ("boxes", "box_labels", "box_details", "box_masks", "box_keypoints", "box_difficult")
+    inputs = ("annotations",)
+    survey, accounts = ObjectSurvey, ObjectAccounts
+    joins_rows = True
+
+    def join(self, rows: list[Row]) -> Joined | None:
+        return parts.joined(rows)
+
+    def complete(self, row: Row) -> None:
+        """Gives its objects their ids, and all that the dataset's other objects have."""
+        if found := row.inputs.annotations:
+            found.keypoints, found.has_difficult = self.setup.surveyed["objects"]
+            categories = self.setup.categories
+            for it in found.things:
+                if it.category is None:
+                    it.category = int(categories.find(it.name).value)
+                it.name = categories.names.get(it.category, it.name)
+
+    def classes_in(self, row: Row) -> list[str]:
+        found = row.inputs.annotations
+        return sorted({it.name for it in found.things}) if found else []
+
+    def load(self, loading: Loading) -> None:
+        annotations, options = loading.inputs.annotations, self.setup.options
+        if annotations is None or loading.image is None or "boxes" not in options.objects.stored:
+            return
+        loaded = loading.record.values
+        with geometry_of(loading, options.objects.annotated_on) as geometry:
+            loaded["boxes"], kept = geometry.boxes()
+            loaded["box_labels"] = np.array([it.category for it in kept], np.int64)
+            loaded["box_details"] = [Details.of(it.name, it.is_crowd, it.fill) for it in kept]
+            if annotations.has_difficult:
+                loaded["box_difficult"] = np.array([it.difficult for it in kept], np.int64)
+            if "keypoints" in options.objects.stored:
+                loaded["box_keypoints"] = geometry.keypoints(kept)
+            if "masks" not in options.objects.stored:
+                return
+            if self.setup.needs_pixels or options.pixels.transform:
+                masks = np.array(list(geometry.masks(kept)), np.uint8)
+                loaded["box_masks"] = masks.reshape(len(kept), *loaded["image"].shape[:2])
+            else:
+                loaded["box_masks"] = list(map(object_features.pack_mask, geometry.masks(kept)))
+
+    def accept(self, given: Values, accepted: Values) -> None:
+        if not given.keys() & set(self.names):
+            return
+        if lacking := [name for name in ("image", "boxes", "box_labels") if name not in given]:
+            raise _bad(f"the row has no {lacking[0]}. Objects need an image, boxes and box_labels.")
+        boxes, labels = (as_numbers(name, given[name]) for name in ("boxes", "box_labels"))
+        boxes = boxes if boxes.size else boxes.reshape(0, 4)
+        is_sound = boxes.shape[1:] == (4,) and _are_fractions(boxes)
+        if not is_sound or (boxes[:, :2] > boxes[:, 2:]).any():
+            raise _bad("boxes must be N x 4: ymin, xmin, ymax, xmax, from 0 to 1.")
+        details = given.get("box_details", [["", 0]] * len(boxes))
+        if labels.shape != (len(boxes),) or len(details) != len(boxes):
+            raise _bad("boxes, box_labels and box_details must be equally long.")
+        if (labels % 1).any():
+            raise _bad("box_labels must be whole numbers.")
+        labels = labels.astype(np.int64)
+        accepted |= {"boxes": boxes, "box_labels": labels}
+        accepted["box_details"] = list(map(self._named, labels.tolist(), details))
+        if "box_masks" in given:
+            shape = (len(boxes), *accepted["image"].shape[:2])
+            accepted["box_masks"] = _as_masks(given["box_masks"], shape)
+        if "box_keypoints" in given:
+            accepted["box_keypoints"] = _as_keypoints(given["box_keypoints"], len(boxes))
+        if "box_difficult" in given:
+            flags = as_numbers("box_difficult", given["box_difficult"])
+            if flags.shape != labels.shape:
+                raise _bad("box_difficult must have a 0 or a 1 for each box.")
+            accepted["box_difficult"] = (flags != 0).astype(np.int64)
+
+    def _named(self, label: int, details: Sequence[object]) -> list[object]:
+        """An object that users' code gave another class takes that class's name."""
+        name, is_crowd = details
+        categories = self.setup.categories
+        if not name or name in categories.ids:
+            name = categories.names.get(label, "")
+        return Details.of(name, is_crowd, getattr(details, "fill", 0))
+
+    def encode(self, record: Record) -> Iterator[Encoded]:
+        if "boxes" in record.values:
+            yield Encoded("boxes", list(object_features.encode(record.values)))
+
+    def is_stored(self) -> bool:
+        return self.schema.has_boxes
+
+    def features(self) -> dict[str, FeatureSpec]:
+        types = dict.fromkeys(SIDES, "float") | {LABELS: "int"}
+        if self.schema.has_box_masks:
+            types[MASKS] = "text"
+        if self.schema.keypoints:
+            types |= zip(KEYPOINTS, ("float", "float", "int"), strict=True)
+        if self.schema.has_difficult:
+            types[DIFFICULT] = "int"
+        return {name: FeatureSpec(kind, True) for name, kind in types.items()}
+
+    def check(self, features: Features) -> None:
+        if self.schema.has_boxes or LABELS in features:
+            object_features.check(features, self.schema)
+
+    def decode(self, features: Features) -> Values:
+        return object_features.decode(features, self.schema) if LABELS in features else {}
+
+    def decode_tensors(self, parsed: "Tensors", fit: "Fit | None") -> "Tensors":
+        import tensorflow as tf
+
+        size = tf.cast([parsed["height"], parsed["width"]], tf.int32)
+        boxes = tf.stack([parsed[side] for side in SIDES], axis=1)
+        found = {"boxes": fit.boxes(boxes, size) if fit else boxes, "box_labels": parsed[LABELS]}
+        if self.schema.has_box_masks:
+            found["box_masks"] = self._mask_tensors(parsed[MASKS], size, fit)
+        if self.schema.keypoints:
+            points = tf.stack([tf.cast(parsed[name], tf.float32) for name in KEYPOINTS], axis=1)
+            points = tf.reshape(points, [-1, self.schema.keypoints, 3])
+            found["box_keypoints"] = fit.keypoints(points, size) if fit else points
+        if self.schema.has_difficult:
+            found["box_difficult"] = parsed[DIFFICULT]
+        if not fit:
+            return found
+        is_visible = tf.reduce_all(found["boxes"][:, 2:] > found["boxes"][:, :2], axis=1)
+        return {name: tensor[is_visible] for name, tensor in found.items()}
+
+    def _mask_tensors(self, pngs: "Tensor", size: "Tensor", fit: "Fit | None") -> "Tensor":
+        import tensorflow as tf
+
+        def decode(png: "Tensor") -> "Tensor":
+            mask = tf.io.decode_png(png, 1)
+            return (fit.mask(mask, 0) if fit else mask)[:, :, 0]
+
+        shape = tf.concat([tf.shape(pngs), fit.size if fit else size], 0)
+        masks = tf.cond(
+            tf.size(pngs) > 0,
+            lambda: tf.map_fn(decode, pngs, fn_output_signature=tf.uint8),
+            lambda: tf.zeros(shape, tf.uint8),
+        )
+        known = fit.size if fit else (self.setup.arrays["image"].shape or [None, None])[:2]
+        return tf.ensure_shape(masks, [None, *known])
+
+    def batch_padding(self) -> dict[str, int]:
+        return {"box_labels": -1}
+
+    def draw(self, values: Values, picture: "Image | None") -> "Image | None":
+        from beam_tfrec.fields.objects.drawing import with_objects
+
+        if picture is None or "boxes" not in values:
+            return picture
+        return with_objects(picture, values, self.setup.categories.names)
+
+
+def _bad(why: str) -> Reject:
+    return Reject("bad_array", why)
+
+
+def _are_fractions(numbers: Array) -> bool:
+    return bool(((numbers >= 0) & (numbers <= 1)).all())
+
+
+def _as_masks(given: object, shape: tuple[int, ...]) -> Array:
+    masks = as_numbers("box_masks", given)
+    if not masks.size and not shape[0]:
+        return np.zeros(shape, np.uint8)
+    if masks.shape != shape:
+        raise _bad(
+            f"box_masks must have a mask for each box, of the image's size: {shape}, "
+            f"and not {masks.shape}."
+        )
+    if ((masks != 0) & (masks != 1)).any():
+        raise _bad("box_masks must hold only 0 and 1.")
+    return masks.astype(np.uint8, copy=False)
+
+
+def _as_keypoints(given: object, count: int) -> Array:
+    points = as_numbers("box_keypoints", given)
+    if not points.size and not count:
+        return np.zeros((0, 0, 3), np.float32)
+    is_sound = points.ndim == 3 and points.shape[::2] == (count, 3)
+    if not (
+        is_sound and _are_fractions(points[..., :2]) and np.isin(points[..., 2], (0, 1, 2)).all()
+    ):
+        raise _bad("box_keypoints must be N x K x 3: y and x from 0 to 1, then 0, 1 or 2.")
+    return points

@@ -1,0 +1,162 @@
+"""What is settled for the objects of a whole dataset: their ids, and what each of them has."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+from beam_tfrec.errors import UsageError, quoted
+from beam_tfrec.fields.class_ids import ClassIds, look_alikes, read_classes
+from beam_tfrec.fields.setup import AllRows, Setup, Survey
+from beam_tfrec.limits import MAX_CLASSES
+from beam_tfrec.model import GARDEN, Finding, Row
+from beam_tfrec.model.problems import FINDING_EXAMPLES
+from beam_tfrec.model.tally import joined_by, smallest
+from beam_tfrec.options import Options
+
+_BACKGROUND = re.compile(r"_*background_*", re.IGNORECASE)
+
+
+@dataclass
+class ObjectSurvey(Survey):
+    classes: Counter[tuple[int | None, str]] = field(default_factory=Counter)
+    """By id and name. A class that is known only by its name has no id yet."""
+    keypoints: int = joined_by(max, int)
+    has_difficult: bool = False
+    outlined: int = 0
+    bare: int = 0
+    """Objects with no outline, in rows that have no file for their class mask."""
+    bare_keys: list[str] = smallest()
+
+    def add(self, rows: list[Row]) -> None:
+        for row in rows:
+            if (annotations := row.inputs.annotations) is None or row.rejection:
+                continue
+            objects = annotations.things
+            self.classes.update([(it.category, it.name) for it in objects])
+            counts = (len(it.keypoints) // 3 for it in objects)
+            self.keypoints = max(self.keypoints, annotations.keypoints, *counts)
+            self.has_difficult |= annotations.has_difficult
+            outlined = sum(bool(it.outlines) for it in objects)
+            self.outlined += outlined
+            if outlined < len(objects) and not row.inputs.expects_mask:
+                self.bare += len(objects) - outlined
+                self.bare_keys = sorted({*self.bare_keys, row.key})[:FINDING_EXAMPLES]
+
+    def merge(self, other: "ObjectSurvey") -> None:
+        super().merge(other)
+        if len(self.classes) > MAX_CLASSES:
+            raise UsageError(f"The objects have more than {MAX_CLASSES:,} different classes.")
+
+    def check(self, whole: AllRows) -> None:
+        """Refuses to store what the manifests do not have."""
+        whole.refuse_a_mix("annotations", "boxes")
+        options, inputs, wanted = whole.options, whole.inputs, whole.options.objects.annotations
+        if not wanted or not inputs:
+            return
+        if "annotations" not in inputs and not (wanted == ("semantic",) and "mask" in inputs):
+            lacking = "objects"
+        elif "keypoints" in wanted and self.classes and not self.keypoints:
+            lacking = "keypoints"
+        elif not self.outlined and (self.classes if "masks" in wanted else self.bare):
+            lacking = "outlines" if options.objects.needs_outlines else ""
+        else:
+            lacking = ""
+        if lacking:
+            raise UsageError(f"--annotations {','.join(wanted)}: the manifests have no {lacking}.")
+
+    def settle(self, setup: Setup, whole: AllRows) -> Setup:
+        stored, schema = whole.options.objects.stored, setup.schema
+        if "annotations" not in whole.inputs and not whole.notes.categories:
+            return setup
+        keypoints = self.keypoints if "keypoints" in stored else 0
+        # Validation holds every record to the schema, and a --transform may change any part.
+        if (
+            "annotations" in whole.inputs
+            and "boxes" in stored
+            and not whole.options.pixels.transform
+        ):
+            schema = replace(schema, has_boxes=True, has_box_masks="masks" in stored)
+            schema = replace(schema, keypoints=keypoints, has_difficult=self.has_difficult)
+        surveyed = {**setup.surveyed, "objects": (keypoints, self.has_difficult)}
+        return replace(setup, schema=schema, categories=self._categories(whole), surveyed=surveyed)
+
+    def _categories(self, whole: AllRows) -> ClassIds:
+        """Ids that a manifest gives stay. Named classes keep their earlier ids, or get the next."""
+        notes, earlier = whole.notes, whole.previous.category_names if whole.previous else {}
+        # A table's bare numbers take the names that another manifest has for them.
+        in_rows = sorted((number, name) for number, name in self.classes if number is not None)
+        given = ClassIds(dict(in_rows) | notes.categories)
+        listed = [name for _, names in sorted(notes.class_lists.items()) for name in names]
+        wanted = [*listed, *sorted(name for number, name in self.classes if number is None)]
+        if wanted and (file := whole.options.labels.classes):
+            given, wanted = _with_file(given.names, file), []
+        given.refuse_moves(earlier, set(wanted))
+        table = replace(given, names=earlier | given.names).with_names(wanted, 1)
+        # The classes of abandoned versions come back only if something names them.
+        retired = earlier.keys() - (whole.published.category_names if whole.published else ())
+        named = {*(name for _, name in self.classes), *notes.categories.values(), *listed}
+        names = {n: it for n, it in table.names.items() if n not in retired or it in named}
+        return replace(table, names=names)
+
+    def findings(self, setup: Setup, whole: AllRows) -> Iterator[Finding]:
+        return _findings(self, setup.categories, whole.options)
+
+
+def _with_file(given: dict[int, str], file: str) -> ClassIds:
+    # LabelMe's labels.txt starts with a line that is no class.
+    if not (lines := [it for it in read_classes(file) if it != "__ignore__"]):
+        raise UsageError(f"{file} names no class. Write one class name a line.")
+    table = ClassIds.listed(file, lines, 0 if _BACKGROUND.fullmatch(lines[0]) else 1)
+    for number in sorted(given.keys() & table.names.keys()):
+        if given[number] != table.names[number]:
+            raise UsageError(
+                f"--classes gives {quoted(table.names[number])} the id {number}, which a manifest "
+                f"gives to {quoted(given[number])}. Put the file in the order of those ids."
+            )
+    return replace(table, names=given | table.names)
+
+
+def _findings(stats: ObjectSurvey, categories: ClassIds, options: Options) -> Iterator[Finding]:
+    wanted, names = options.objects, categories.names
+    counts = Counter[int | None]()
+    for (number, name), count in stats.classes.items():
+        counts[categories.ids.get(name) if number is None else number] += count
+    if counts[0] and (options.storage.schema == GARDEN or "semantic" in wanted.stored):
+        yield Finding(
+            "background_class",
+            f"{counts[0]:,} object(s) are of category 0, {quoted(names[0])}. Trainers and class "
+            "masks take 0 for the background, so it will not be learnt. Number the classes from 1.",
+            counts[0],
+            [names[0]],
+        )
+    if "semantic" in wanted.stored and (count := counts[ignored := options.kinds.ignore_index]):
+        yield Finding(
+            "suspect_labels",
+            f"The class {quoted(names[ignored])} has the id {ignored}, which in a class mask "
+            "means a pixel to ignore. Give another --ignore-index.",
+            count,
+            [names[ignored]],
+        )
+    if options.labels.classes and stats.classes and not categories.file:
+        message = "--classes changed nothing: the objects have ids of their own."
+        yield Finding("ignored_option", message, 1, ["--classes"])
+    if stats.bare and wanted.needs_outlines:
+        yield Finding(
+            "missing_annotations",
+            f"{stats.bare:,} object(s) have a box and no outline, so they cover no pixel of a "
+            f"mask. One is in {quoted(stats.bare_keys[0])}.",
+            stats.bare,
+            stats.bare_keys,
+        )
+    in_use = Counter(name for number, name in names.items() if counts[number])
+    if twice := sorted(name for name, count in in_use.items() if count > 1):
+        yield Finding(
+            "suspect_labels",
+            f"Objects called {quoted(twice[0])} have several ids. If they are one class, give "
+            "them one id in every manifest.",
+            len(twice),
+            twice[:FINDING_EXAMPLES],
+        )
+    for message in list(look_alikes(list(in_use), set(in_use)))[:10]:
+        yield Finding("suspect_labels", message)

@@ -1,0 +1,94 @@
+"""What is the same for every record of a dataset, and the surveys of its rows that settle it."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from beam_tfrec.dataset_format.metadata import Metadata
+from beam_tfrec.errors import UsageError
+from beam_tfrec.fields.class_ids import ClassIds
+from beam_tfrec.fields.label.vocabulary import Vocabulary
+from beam_tfrec.manifest.parts import ManifestNotes
+from beam_tfrec.model import Extent, Finding, Row, Schema, merge_extents
+from beam_tfrec.model.tally import Tally
+from beam_tfrec.options import Options
+
+
+@dataclass(frozen=True)
+class Setup:
+    schema: Schema = field(default_factory=Schema)
+    options: Options = field(default_factory=lambda: Options.parse({}))
+    vocabulary: Vocabulary = field(default_factory=Vocabulary)
+    categories: ClassIds = field(default_factory=ClassIds)
+    """The classes of what is inside an image: its objects, or the regions of its mask."""
+    arrays: Mapping[str, Extent] = field(default_factory=dict)
+    """For a reader: what validation found among the records to be read, and their number."""
+    records: int = 0
+    inputs: frozenset[str] | None = None
+    """For a writer: the members of Inputs that any row has, if that is known."""
+    needs_pixels: bool = False
+    """For a writer: users' code will see each image, so none can stay the file that it is."""
+    surveyed: Mapping[str, Any] = field(default_factory=dict)
+    """For a writer, by a field's name: what its survey has settled that the schema does not say."""
+
+    @classmethod
+    def of(cls, metadata: Metadata, split: str | None = None) -> "Setup":
+        """To read one split, or all."""
+        schema = metadata.schema
+        splits = [metadata.splits[split]] if split else list(metadata.splits.values())
+        classes = ClassIds.of(metadata.classes)
+        return cls(
+            schema,
+            vocabulary=Vocabulary(schema.label_type, schema.multi_label, classes),
+            categories=ClassIds(metadata.category_names),
+            arrays=merge_extents(info.arrays for info in splits),
+            records=sum(info.records for info in splits),
+        )
+
+    def is_optional(self, name: str) -> bool:
+        """Whether some of the records lack this array."""
+        return self.arrays[name].records < self.records
+
+
+class AllRows(NamedTuple):
+    """What every survey is told, once all the manifests are read."""
+
+    options: Options
+    rows: int
+    kinds: Mapping[tuple[str, ...], str]
+    """Each combination of Inputs' members that a usable row has, and where one such row is."""
+    notes: ManifestNotes
+    sample: list[Row]
+    previous: Metadata | None = None
+    """The published version, with the classes that only abandoned versions had."""
+    published: Metadata | None = None
+
+    @property
+    def inputs(self) -> frozenset[str]:
+        return frozenset(name for kind in self.kinds for name in kind)
+
+    def refuse_a_mix(self, member: str, what: str) -> None:
+        """Every row must have this member of Inputs, or none."""
+        places = {member in kind: place for kind, place in sorted(self.kinds.items())}
+        if len(places) == 2:
+            raise UsageError(
+                f"{places[True]} is a row with {what}, but {places[False]} is one without. "
+                "A dataset's records are all of one kind: build these into two datasets."
+            )
+
+
+class Survey(Tally):
+    """What one field must know of all rows before any record is made."""
+
+    def add(self, rows: list[Row]) -> None:
+        pass
+
+    def check(self, whole: AllRows) -> None:
+        """Raises UsageError for rows that cannot become one dataset. No lock is taken yet."""
+
+    def settle(self, setup: Setup, whole: AllRows) -> Setup:
+        """Adds the field's part, after the fields above it."""
+        return setup
+
+    def findings(self, setup: Setup, whole: AllRows) -> Iterable[Finding]:
+        return ()
