@@ -83,19 +83,8 @@ class Export:
         if not (report := self.load_report()):
             return None
         digests = json.loads(self._read(REPORT)).get(_DIGESTS, {})
-        names = {
-            it: [file.name for file in report.files if file.split == it] for it in report.splits
-        }
-        # An export from before there were digests is compared with what it would be today.
-        fresh = (
-            FORMATS[report.format](self.version.metadata).side_files(names)
-            if not digests and report.format == self.format
-            else {}
-        )
         for name in self._visible().intersection(report.side_files):
-            if str(Digest(data := self._read(name))) != digests.get(name) and data != fresh.get(
-                name
-            ):
+            if str(Digest(self._read(name))) != digests.get(name):
                 return name
         stats = storage.stats_in(self.folder)
         return next(

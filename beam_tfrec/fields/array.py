@@ -8,10 +8,8 @@ import numpy as np
 
 from beam_tfrec.errors import Reject, UsageError
 from beam_tfrec.fields import programs, tfds_types
-from beam_tfrec.fields.binary import binary_parts
 from beam_tfrec.fields.field import Encoded, FileField
-from beam_tfrec.fields.given import as_numbers
-from beam_tfrec.fields.loading import Loading
+from beam_tfrec.fields.loading import Loading, as_numbers
 from beam_tfrec.fields.stored import FeatureSpec, StoredArray, dtype_in, to_array, values
 from beam_tfrec.images import arrays, encode
 from beam_tfrec.images.encode import Stored
@@ -41,7 +39,7 @@ class ArrayField(FileField):
                 loaded[name] = loading.read(ref, arrays.read_npy)
         if inputs.features is not None and not self.setup.options.kinds.image_shape:
             loaded["features"] = np.array(inputs.features, np.float32)
-        for name, array in binary_parts(loading, self.setup.options).items():
+        for name, array in loading.binary_parts(self.setup.options).items():
             loaded.setdefault(name, array)
 
     def accept(self, given: Values, accepted: Values) -> None:

@@ -8,10 +8,8 @@ import numpy as np
 
 from beam_tfrec.errors import Reject
 from beam_tfrec.fields import programs, tfds_types
-from beam_tfrec.fields.binary import binary_parts
 from beam_tfrec.fields.field import Encoded
-from beam_tfrec.fields.given import as_image
-from beam_tfrec.fields.loading import Loading
+from beam_tfrec.fields.loading import Loading, as_image
 from beam_tfrec.fields.pictures import SIDES, PicturesField
 from beam_tfrec.fields.stored import FeatureSpec, StoredArray, to_array
 from beam_tfrec.images import arrays
@@ -45,7 +43,7 @@ class ImageField(PicturesField):
     def _pixels_in_the_manifest(self, loading: Loading) -> Array | None:
         shape, numbers = self.setup.options.kinds.image_shape, loading.inputs.features
         if shape is None or numbers is None:
-            return binary_parts(loading, self.setup.options).get("image")
+            return loading.binary_parts(self.setup.options).get("image")
         if len(numbers) != math.prod(shape):
             raise Reject(
                 "wrong_shape",

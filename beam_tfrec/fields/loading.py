@@ -1,11 +1,17 @@
-"""One record while its fields load it."""
+"""One record while its fields load it, and checks of the arrays that users' code gives them."""
 
 from collections.abc import Callable, Mapping
 from typing import TypeVar
 
-from beam_tfrec.errors import Reject
+import numpy as np
+from xxhash import xxh3_64_hexdigest
+
+from beam_tfrec.errors import Reject, RunError
 from beam_tfrec.images.load import Loaded
+from beam_tfrec.images.picture import Array
 from beam_tfrec.model import Record, Ref, Rejection
+from beam_tfrec.options import Options
+from beam_tfrec.options.binary import PADDING
 
 T = TypeVar("T")
 
@@ -31,3 +37,40 @@ class Loading:
             images = self.inputs.images
             view = images.index(ref) if ref in images else 0
             raise Reject(reason, detail, ref.path, view) from None
+
+    def binary_parts(self, options: Options) -> dict[str, Array]:
+        """Views of the record's bytes, by name, without its label. Empty for any other row."""
+        ref, layout = self.inputs.binary_record, options.kinds.binary_record
+        if ref is None or layout is None:
+            return {}
+        record = self.read(ref, bytearray)
+        if label := layout.part("label"):
+            # The checksum was taken with the label blanked.
+            record[label.offset : label.offset + label.size] = bytes(label.size)
+        if (xxh3_64_hexdigest(record),) != self.inputs.checksums:
+            raise RunError(
+                f"{ref.path} changed while the build was reading it. Run the build again."
+            )
+        parts = {}
+        for part in layout.parts:
+            if part.name not in ("label", PADDING):
+                array: Array = np.ndarray(part.shape, part.dtype, record, part.offset)
+                parts[part.name] = np.moveaxis(array, 0, -1) if part.planar else array
+        return parts
+
+
+def as_numbers(name: str, value: object) -> Array:
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        raise Reject("bad_array", f"{name} holds lists of different lengths.") from None
+    if array.dtype.kind not in "buif" or array.itemsize > 8:
+        raise Reject("bad_array", f"{name} holds {array.dtype} values, not plain numbers.")
+    return array
+
+
+def as_image(name: str, value: object) -> Array:
+    array = as_numbers(name, value)
+    if array.ndim not in (2, 3) or not array.size:
+        raise Reject("bad_array", f"{name} has shape {array.shape}, not height x width x depth.")
+    return np.atleast_3d(array.astype(np.uint8) if array.dtype.kind == "b" else array)

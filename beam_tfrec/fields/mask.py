@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING
 from beam_tfrec.errors import Reject
 from beam_tfrec.fields import programs, tfds_types
 from beam_tfrec.fields.field import Encoded, FileField
-from beam_tfrec.fields.given import as_image
-from beam_tfrec.fields.loading import Loading
+from beam_tfrec.fields.loading import Loading, as_image
 from beam_tfrec.fields.mask_colors import MaskSurvey, stored_colors
 from beam_tfrec.fields.objects.geometry import geometry_of
 from beam_tfrec.fields.setup import Setup

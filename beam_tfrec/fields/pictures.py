@@ -15,8 +15,7 @@ from beam_tfrec.images import encode
 from beam_tfrec.images.encode import Stored
 from beam_tfrec.images.formats import format_of
 from beam_tfrec.images.load import Loaded, load_image
-from beam_tfrec.images.picture import Array
-from beam_tfrec.images.preview import Preview
+from beam_tfrec.images.picture import Array, Preview
 from beam_tfrec.model import GARDEN, Extent
 from beam_tfrec.records import wire
 from beam_tfrec.records.example import Features

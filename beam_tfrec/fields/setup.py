@@ -1,5 +1,6 @@
 """What is the same for every record of a dataset, and the surveys of its rows that settle it."""
 
+import functools
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -17,7 +18,7 @@ from beam_tfrec.options import Options
 @dataclass(frozen=True)
 class Setup:
     schema: Schema = field(default_factory=Schema)
-    options: Options = field(default_factory=lambda: Options.parse({}))
+    options: Options = field(default_factory=functools.cache(lambda: Options.parse({})))
     vocabulary: Vocabulary = field(default_factory=Vocabulary)
     categories: ClassIds = field(default_factory=ClassIds)
     """The classes of what is inside an image: its objects, or the regions of its mask."""

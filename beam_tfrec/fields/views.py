@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING
 from beam_tfrec.errors import Reject
 from beam_tfrec.fields import programs
 from beam_tfrec.fields.field import Encoded
-from beam_tfrec.fields.given import as_image
-from beam_tfrec.fields.loading import Loading
+from beam_tfrec.fields.loading import Loading, as_image
 from beam_tfrec.fields.pictures import SIDES, PicturesField
 from beam_tfrec.fields.stored import FeatureSpec, StoredArray, to_array, values
 from beam_tfrec.model import Record, Values

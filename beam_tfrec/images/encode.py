@@ -12,9 +12,8 @@ from beam_tfrec.images.convert import convert
 from beam_tfrec.images.decode import decode_known, header_of
 from beam_tfrec.images.decoders import jpeg
 from beam_tfrec.images.formats import format_of
-from beam_tfrec.images.picture import Array, Header, Request
+from beam_tfrec.images.picture import Array, Header, Preview, Request
 from beam_tfrec.images.position import without_position
-from beam_tfrec.images.preview import Preview
 from beam_tfrec.options.groups import PixelOptions
 
 _JPEG_LONGEST_SIDE = 65_500

@@ -13,8 +13,7 @@ from beam_tfrec.images.decoders import jpeg
 from beam_tfrec.images.encode import Stored, decode_stored
 from beam_tfrec.images.geometry import opencv
 from beam_tfrec.images.headers import jpeg_header
-from beam_tfrec.images.picture import Array
-from beam_tfrec.images.preview import Preview
+from beam_tfrec.images.picture import Array, Preview
 
 PATTERN_BYTES = 32
 _SIDE = 32

@@ -110,3 +110,11 @@ def upright(pixels: Array, orientation: int) -> Array:
     if orientation in (2, 3, 6, 7):
         pixels = pixels[:, ::-1]
     return pixels
+
+
+class Preview(NamedTuple):
+    """Pixels that were decoded only to check a file. An audit need not decode them again."""
+
+    pixels: Array
+    reduction: int = 1
+    notes: tuple[str, ...] = ()

@@ -6,6 +6,7 @@ files that the function's source names count too.
 
 import ast
 import functools
+import hashlib
 import importlib.util
 import os
 import pathlib
@@ -32,7 +33,6 @@ _OURS = ("beam_tfrec.", "apache_beam.")
 _WRITES = os.O_WRONLY | os.O_TRUNC | os.O_APPEND | os.O_EXCL
 _ASKS_IF_IT_EXISTS = re.compile(r"\b(?:exists|isfile|is_file)\(")
 _FILE_NAME = re.compile(r"/\w[\w-]*\.[A-Za-z]\w{0,11}$")
-_BLOCK_BYTES = 1 << 20
 
 # By thread: the paths that it has opened while it is watched.
 _watched: dict[int, dict[str, bool]] = {}
@@ -114,8 +114,5 @@ def are_unchanged(files: Iterable[OpenedFile]) -> bool:
 @functools.lru_cache(maxsize=1024)
 def _digest(path: str, stamp: str) -> str:
     """Large weights are read once in a process, for as long as their stamp stays."""
-    hashed = xxh3_64()
     with storage.open_read(path) as file:
-        while block := file.read(_BLOCK_BYTES):
-            hashed.update(block)
-    return hashed.hexdigest()
+        return hashlib.file_digest(file, xxh3_64).hexdigest()

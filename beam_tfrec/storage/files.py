@@ -53,17 +53,8 @@ def open_read(path: str) -> io.BufferedReader:
     if found is None:
         raise FileNotFoundError(path)
     if paths.scheme(path):
-        return io.BufferedReader(_RemoteFile(path, found), _REMOTE_BUFFER_BYTES)
+        return io.BufferedReader(_remote_file(path, found), _REMOTE_BUFFER_BYTES)
     return _attempt("open", path, lambda _: io.BufferedReader(io.FileIO(path), 1 << 16))
-
-
-def children(folder: str, limit: int | None = None) -> list[Child]:
-    """What is directly in a folder, by name. A missing folder is empty.
-
-    A link to a folder above it is left out, since what that holds does not belong here.
-    """
-
-    return reduce_children(folder, lambda listed: sorted(set(itertools.islice(listed, limit))))
 
 
 def reduce_children(folder: str, reduce: Callable[[Iterator[Child]], T]) -> T:
@@ -142,14 +133,11 @@ def remove_empty_folders(folder: str) -> None:
                 os.rmdir(path)
 
 
-class _RemoteFile(io.RawIOBase):
-    """An object read in ranges, so that a broken connection costs one range."""
+class RangeFile(io.RawIOBase):
+    """A file that is read by `read(offset, length)`."""
 
-    def __init__(self, path: str, found: Stat) -> None:
-        self._path = path
-        self._found = found
-        self._position = 0
-        self._requests = 0
+    def __init__(self, size: int, read: Callable[[int, int], bytes]) -> None:
+        self._size, self._read, self._position = size, read, 0
 
     def readable(self) -> bool:
         return True
@@ -158,19 +146,27 @@ class _RemoteFile(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self._position = offset + (0, self._position, self._found.size)[whence]
+        self._position = max(0, offset + (0, self._position, self._size)[whence])
         return self._position
 
     def readinto(self, buffer: "WriteableBuffer") -> int:
         space = memoryview(buffer)
-        length = min(len(space), self._found.size - self._position)
-        if length <= 0:
-            return 0
-        data = read_range(self._path, self._position, length)
-        self._position += length
-        self._requests += 1
-        ends_a_series = self._position == self._found.size and self._requests > 1
-        if len(data) != length or (ends_a_series and stat(self._path) != self._found):
-            raise RunError(f"{self._path} was replaced while it was being read. Try again.")
-        space[:length] = data
-        return length
+        length = min(len(space), self._size - self._position)
+        data = self._read(self._position, length) if length > 0 else b""
+        space[: len(data)] = data
+        self._position += len(data)
+        return len(data)
+
+
+def _remote_file(path: str, found: Stat) -> RangeFile:
+    """An object read in ranges, so that a broken connection costs one range."""
+    requests = itertools.count()
+
+    def read(offset: int, length: int) -> bytes:
+        data = read_range(path, offset, length)
+        ends_a_series = next(requests) and offset + length == found.size
+        if len(data) != length or (ends_a_series and stat(path) != found):
+            raise RunError(f"{path} was replaced while it was being read. Try again.")
+        return data
+
+    return RangeFile(found.size, read)

@@ -11,6 +11,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from beam_tfrec.storage import files, paths, staging
@@ -18,8 +19,6 @@ from beam_tfrec.storage.clients import local
 from beam_tfrec.storage.store import Child, Stat, TooLarge
 
 if TYPE_CHECKING:
-    from _typeshed import WriteableBuffer
-
     from beam_tfrec.storage.archives.archive import Archive
 
 T = TypeVar("T")
@@ -153,8 +152,9 @@ def open_read(path: str) -> io.BufferedReader:
         return files.open_read(path)
     if (found := stat(path)) is None:
         raise FileNotFoundError(path)
-    whole = read(path) if found.size <= _WHOLE_IN_MEMORY_BYTES else None
-    return io.BufferedReader(_MemberFile(path, found.size, whole), min(found.size + 1, 1 << 20))
+    if found.size <= _WHOLE_IN_MEMORY_BYTES:
+        return io.BufferedReader(io.BytesIO(read(path)), min(found.size + 1, 1 << 20))
+    return io.BufferedReader(files.RangeFile(found.size, partial(read_range, path)), 1 << 20)
 
 
 def children(folder: str, limit: int | None = None) -> list[Child]:
@@ -162,9 +162,7 @@ def children(folder: str, limit: int | None = None) -> list[Child]:
 
     A link to a folder above it is left out, since what that holds does not belong here.
     """
-    if not (within := _within(f"{folder}/")):
-        return files.children(folder, limit)
-    return sorted(itertools.islice(within[0].children(within[1].rstrip("/")), limit))
+    return reduce_children(folder, lambda listed: sorted(set(itertools.islice(listed, limit))))
 
 
 def reduce_children(folder: str, reduce: Callable[[Iterator[Child]], T]) -> T:
@@ -201,29 +199,3 @@ def stats_in(folder: str) -> dict[str, Stat]:
         return files.stats_in(folder)
     found = {child.name: stat(paths.join(folder, child.name)) for child in children(folder)}
     return {name: it for name, it in found.items() if it}
-
-
-class _MemberFile(io.RawIOBase):
-    def __init__(self, path: str, size: int, whole: bytes | None) -> None:
-        self._path, self._size, self._whole = path, size, whole
-        self._position = 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self._position = max(0, offset + (0, self._position, self._size)[whence])
-        return self._position
-
-    def readinto(self, buffer: "WriteableBuffer") -> int:
-        space, start = memoryview(buffer), self._position
-        if self._whole is None:
-            data = read_range(self._path, start, len(space))
-        else:
-            data = self._whole[start : start + len(space)]
-        space[: len(data)] = data
-        self._position += len(data)
-        return len(data)

@@ -11,7 +11,7 @@ import numpy as np
 from beam_tfrec import storage
 from beam_tfrec.errors import Reject, UsageError, quoted
 from beam_tfrec.fields import field_names
-from beam_tfrec.fields.given import as_numbers
+from beam_tfrec.fields.loading import as_numbers
 from beam_tfrec.manifest.packed import boxes
 from beam_tfrec.manifest.packed.values import Value, as_decoded
 from beam_tfrec.manifest.parts import ManifestNotes

@@ -88,3 +88,10 @@ def test_tags_hashes():
     row = Row("k", "train", "dog", Inputs((Ref("/d/é.jpg"),)), Origin(), {"age": 3})
     assert provenance.tags_hash(maker.manifest_features(row), None) == 0xDAA31A75015EBFCA
     assert provenance.tags_hash(b"", Rejection("blank", "é")) == 0x7785DB9011F1B24E
+
+
+def test_an_option_that_declares_content_is_part_of_the_recipe():
+    """These two are not named in `recipe`."""
+    given = [{}, {"pages": "first"}, {"keep_exif": True}, {"seed": 1}]
+    plain, *changed, other_seed = (provenance.recipe(Options.parse(it), {}) for it in given)
+    assert len({plain, *changed}) == 3 and other_seed == plain

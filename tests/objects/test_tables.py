@@ -161,3 +161,13 @@ def test_masks_of_colours_and_the_lines_to_paste(tmp_path, out):
         assert records(out)["a.png"]["mask"][[0, -1], 0, 0].tolist() == [top, 1 - top]
     with pytest.raises(DataError, match=r"lacks\. Add them:\n255 0 255\n"):
         build(table, out, mask_column="mask", mask_colors=put(tmp_path / "colors.txt", "255 0 0"))
+
+
+def test_merged_columns_are_in_the_order_of_the_boxes(tmp_path, out):
+    put(tmp_path / "a.png", noise(0, 20, 20))
+    lines = [f"a.png,{left},1,{left + 2},5,cat,{score}" for left, score in ((9, 1), (1, 7), (5, 3))]
+    table = put(tmp_path / "m.csv", "\n".join(["path,xmin,ymin,xmax,ymax,label,score", *lines]))
+    build(table, out, keep_columns="score", duplicates="merge")
+    (record,) = records(out).values()
+    assert (record["boxes"][:, 1] * 20).round().tolist() == [1, 5, 9]
+    assert record["meta/score"].tolist() == [7, 3, 1]

@@ -1,13 +1,16 @@
 """A user's pipeline gives what `build` gives, whatever form the input is in."""
 
 import base64
+import copy
 import json
 
 import apache_beam as beam
 import pytest
 from apache_beam.testing.util import assert_that, equal_to
 
-from beam_tfrec import open_dataset, read_records
+from beam_tfrec import UsageError, open_dataset, read_records
+from beam_tfrec.model.plain import meta_entries
+from beam_tfrec.options import Options
 from beam_tfrec.records.example import parse
 from beam_tfrec.transforms import (
     BuildExamples,
@@ -17,6 +20,7 @@ from beam_tfrec.transforms import (
     WriteDataset,
     WriteShards,
 )
+from beam_tfrec.transforms.rows import RowConverter
 from tests.seams.test_manifest_formats import FORMAT_WRITERS, LAYOUT_WRITERS, OPTIONS, ROWS
 from tests.support.data import build, digests, encoded, noise, put, records, shards, validate
 from tests.support.objects import coco_file
@@ -100,3 +104,45 @@ def test_a_label_from_a_dataset_can_be_a_key(photos, out):
     with pipeline() as p:
         pairs = p | ReadDataset(out) | beam.Map(lambda row: (row["label"], 1))
         assert_that(pairs | beam.CombinePerKey(sum), equal_to([(0, 6), (1, 6)]))
+
+
+def by_name(row):
+    return row | {"meta/age": row["meta/age"] + 1}
+
+
+def in_the_dict(row):
+    row["meta"]["age"] += 1
+    return row
+
+
+def without_age(row):
+    return {name: it for name, it in row.items() if name != "meta/age"}
+
+
+def ages(out):
+    return {it.get("meta/age") for it in records(out).values()}
+
+
+def test_a_kept_value_has_one_name_wherever_the_row_came_from(photos, tmp_path, out):
+    photos.rows[:] = [row | {"age": 5} for row in photos.rows]
+    build(photos.manifest, out, keep_columns="age", transform=twice_the_age)
+    assert {it["meta/twice"] for it in records(out).values()} == {10}
+    with pipeline() as p:
+        read = p | ReadManifest(photos.manifest, keep_columns="age")
+        rows = {"read": read, "decoded": read | DecodeImages(), "stored": p | ReadDataset(out)}
+        for name, some in rows.items():
+            some | f"Add {name}" >> beam.Map(by_name) | name >> WriteDataset(tmp_path / name)
+        changed = read | beam.Map(copy.deepcopy) | beam.Map(in_the_dict) | "D" >> DecodeImages()
+        changed | "Again" >> beam.Map(by_name) | "Both" >> WriteDataset(tmp_path / "both")
+        read | beam.Map(without_age) | "Dropped" >> WriteDataset(tmp_path / "dropped")
+    assert [ages(tmp_path / it) for it in (*rows, "both", "dropped")] == [{6}] * 3 + [{7}, {None}]
+
+
+def twice_the_age(row):
+    return row | {"meta/twice": 2 * row["meta/age"]}
+
+
+def test_a_value_that_is_changed_under_both_names_is_refused():
+    given = {"key": "a", "meta": {"age": 6}} | meta_entries({"age": 5}) | {"meta/age": 7}
+    with pytest.raises(UsageError, match="a: its meta has 6 for age, but its meta/age is 7"):
+        RowConverter(Options.parse({}))(given)

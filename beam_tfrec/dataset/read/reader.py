@@ -179,7 +179,8 @@ class Split(Sequence[Values]):
                 None if stop == shard.records else stop,
             )
         )
-        return _Decoded(stored, self._reader)
+        # Decoding is outside the shared lock, so that threads decode in parallel.
+        return map(self._reader.decode, stored)
 
     def to_tf(
         self,
@@ -262,20 +263,6 @@ class Split(Sequence[Values]):
         path = self._version.path(self._shards[number].file)
         is_plain = self._version.metadata.compression == "none"
         return self._cursor.payload(path, start, index, stop - start if is_plain else 0)
-
-
-class _Decoded:
-    """Decodes outside the shared iterator's lock, so that threads decode in parallel."""
-
-    def __init__(self, stored: Iterator[bytes], reader: RecordReader) -> None:
-        self._stored = stored
-        self._reader = reader
-
-    def __iter__(self) -> "_Decoded":
-        return self
-
-    def __next__(self) -> Values:
-        return self._reader.decode(next(self._stored))
 
 
 def shares_of(shards: list[Shard], worker: int, workers: int) -> list[_Share]:

@@ -16,6 +16,7 @@ from beam_tfrec.dataset_format import layout
 from beam_tfrec.dataset_format.metadata import Version, open_version
 from beam_tfrec.dataset_format.order import bucket_of, order_hash
 from beam_tfrec.dataset_format.table import Entry, read_table, with_public_key
+from beam_tfrec.fields.added import python_value
 from beam_tfrec.fields.meta import MetaField
 from beam_tfrec.fields.setup import Setup
 from beam_tfrec.model.plain import Plain
@@ -98,10 +99,9 @@ def changes(old_split: str, old: Entry, split: str, new: Entry) -> list[str]:
 
 
 def _compare(old: Version, new: Version, difference: Difference, file: BinaryIO | None) -> None:
-    records = max(sum(it.records for it in version.metadata.shards) for version in (old, new))
+    records = max(old.metadata.records, new.metadata.records)
     parts = records // _ROWS_IN_MEMORY + 1
     with closing(RecordCursor()) as in_old, closing(RecordCursor()) as in_new:
-        old_values, new_values = _Values(old, in_old), _Values(new, in_new)
         for before, after in zip(_in_parts(old, parts), _in_parts(new, parts), strict=True):
             for key in [*after, *(key for key in before if key not in after)]:
                 was, now = before.get(key), after.get(key)
@@ -112,7 +112,10 @@ def _compare(old: Version, new: Version, difference: Difference, file: BinaryIO 
                     difference.note(kind, key[0])
                 if file and kinds:
                     line = {"key": key[0], "changes": kinds}
-                    sides = {"old": was and old_values(was), "new": now and new_values(now)}
+                    sides = {
+                        "old": was and _values(old, in_old, was),
+                        "new": now and _values(new, in_new, now),
+                    }
                     file.write(json.dumps(line | sides).encode() + b"\n")
 
 
@@ -144,32 +147,19 @@ def _load(path: str) -> Iterator[_Stored]:
             yield from pickle.load(file)
 
 
-class _Values:
+def _values(version: Version, cursor: RecordCursor, stored: _Stored) -> Plain:
     """What a line says of one side. Only kept columns need the record itself."""
-
-    def __init__(self, version: Version, cursor: RecordCursor) -> None:
-        self._version = version
-        self._meta = MetaField(Setup.of(version.metadata))
-        self._cursor = cursor
-
-    def __call__(self, stored: _Stored) -> Plain:
-        entry = stored.entry
-        values = {
-            "split": stored.split,
-            "label": entry.label,
-            "paths": scrubbed((entry.source or {}).get("paths", [])),
-            "content_hash": f"{entry.content_hash:016x}",
-        }
-        return values | ({"meta": self._kept(stored)} if self._version.metadata.schema.meta else {})
-
-    def _kept(self, stored: _Stored) -> Plain:
-        path, entry = self._version.path(stored.shard), stored.entry
-        decoded = self._meta.decode(
-            example.parse(self._cursor.payload(path, entry.offset, entry.key))
+    entry, schema = stored.entry, version.metadata.schema
+    values: Plain = {
+        "split": stored.split,
+        "label": entry.label,
+        "paths": scrubbed((entry.source or {}).get("paths", [])),
+        "content_hash": f"{entry.content_hash:016x}",
+    }
+    if schema.meta:
+        features = example.parse(
+            cursor.payload(version.path(stored.shard), entry.offset, entry.key)
         )
-        return {
-            name.removeprefix("meta/"): scrubbed(
-                value.tolist() if hasattr(value, "tolist") else value
-            )
-            for name, value in decoded.items()
-        }
+        kept = MetaField(Setup(schema)).decode(features).items()
+        values["meta"] = {name[len("meta/") :]: scrubbed(python_value(it)) for name, it in kept}
+    return values

@@ -7,8 +7,7 @@ import numpy as np
 
 from beam_tfrec.errors import Reject
 from beam_tfrec.fields.field import Encoded, FileField, Joined
-from beam_tfrec.fields.given import as_numbers
-from beam_tfrec.fields.loading import Loading
+from beam_tfrec.fields.loading import Loading, as_numbers
 from beam_tfrec.fields.objects import features as object_features
 from beam_tfrec.fields.objects import parts
 from beam_tfrec.fields.objects.accounts import ObjectAccounts

@@ -7,8 +7,7 @@ import simplejpeg
 from beam_tfrec.errors import Reject
 from beam_tfrec.images import pillow
 from beam_tfrec.images.headers import jpeg_header
-from beam_tfrec.images.picture import Array, Header, Picture, Request, blame, cut, damaged
-from beam_tfrec.images.preview import Preview
+from beam_tfrec.images.picture import Array, Header, Picture, Preview, Request, blame, cut, damaged
 
 MAGIC = rb"\xff\xd8\xff"
 EXTENSIONS = "jpg jpeg jpe jfif"

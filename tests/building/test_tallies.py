@@ -1,0 +1,34 @@
+import copy
+import itertools
+import random
+
+from beam_tfrec.building.survey.manifest_stats import ManifestStats
+from beam_tfrec.manifest.parts import Batch, ManifestNotes
+from beam_tfrec.model import Annotation, Annotations, Inputs, Origin, Ref, Row
+from beam_tfrec.options import Options
+
+
+def test_the_rows_settle_the_same_however_they_are_cut_and_merged():
+    rng, options = random.Random(0), Options.parse({})
+
+    def row(line):
+        thing = Annotation(0, 0, 1, 1, None, rng.choice("abcdef"), 0)
+        inputs = Inputs((Ref(f"/{line}.png"),), annotations=Annotations("", 0, 0, [thing]))
+        meta = {rng.choice("xy"): rng.choice([1, 1.5, [2]])}
+        origin = Origin("m.csv", line, (0, 0, line))
+        return Row(str(line), rng.choice(["a", "b"]), rng.choice("pqr"), inputs, origin, meta)
+
+    for _ in range(30):
+        rows = list(map(row, range(1, 200)))
+        cuts = [0, *sorted(rng.sample(range(199), 5)), 199]
+        parts = [
+            ManifestStats.of(Batch(rows[start:end], ManifestNotes(skipped=1)))
+            for start, end in itertools.pairwise(cuts)
+        ]
+        rng.shuffle(parts)
+        merged, whole, before = ManifestStats(), ManifestStats.of(Batch(rows)), copy.deepcopy(parts)
+        for part in parts:
+            merged.merge(part)
+        assert merged.setup(options) == whole.setup(options)
+        assert (merged.splits, merged.sample) == (whole.splits, whole.sample)
+        assert (merged.rows, merged.notes.skipped, parts) == (199, 6, before)

@@ -1,0 +1,93 @@
+"""The field seam is real: a new kind is one class and a line in the table."""
+
+import ast
+import re
+from dataclasses import dataclass, replace
+
+import pytest
+
+from beam_tfrec import open_dataset
+from beam_tfrec.dataset_format.metadata import open_version
+from beam_tfrec.fields import FIELDS
+from beam_tfrec.fields.accounts import Accounts
+from beam_tfrec.fields.field import Encoded, FileField
+from beam_tfrec.fields.setup import Survey
+from beam_tfrec.fields.stored import FeatureSpec
+from beam_tfrec.model import Finding
+from beam_tfrec.records import wire
+from tests.support.data import ROOT, build, noise, put, validate, write_csv
+
+
+@dataclass
+class CaptionSurvey(Survey):
+    files: int = 0
+
+    def add(self, rows):
+        self.files += sum("caption" in (row.inputs.named or {}) for row in rows)
+
+    def settle(self, setup, whole):
+        of_fields = setup.schema.of_fields | {"caption": {"encoding": "utf-8"}}
+        return replace(setup, schema=replace(setup.schema, of_fields=of_fields))
+
+    def findings(self, setup, whole):
+        yield Finding("unused_data", f"{self.files} captions")
+
+
+class CaptionAccounts(Accounts):
+    def count_record(self, features):
+        return ["captions"] * len(features.get("caption", ()))
+
+    def why_unreadable(self, found, records):
+        return None if found["captions"] == records else "A record has no caption."
+
+
+class CaptionField(FileField):
+    names, inputs = ("caption",), ("named",)
+    survey, accounts = CaptionSurvey, CaptionAccounts
+
+    def load(self, loading):
+        loading.record.values["caption"] = loading.read(
+            loading.inputs.named["caption"], bytes.decode
+        )
+
+    def accept(self, given, accepted):
+        accepted["caption"] = given["caption"]
+
+    def encode(self, record):
+        yield Encoded("caption", [wire.texts("caption", [record.values["caption"]])])
+
+    def is_stored(self):
+        return "caption" in self.schema.of_fields
+
+    def features(self):
+        return {"caption": FeatureSpec("text")}
+
+    def decode(self, features):
+        return {"caption": features["caption"][0].decode()}
+
+
+def test_a_new_kind_is_built_checked_reused_and_read(tmp_path, out, monkeypatch):
+    monkeypatch.setitem(FIELDS, "caption", CaptionField)
+    for name in "ab":
+        put(tmp_path / f"{name}.png", noise(0))
+        put(tmp_path / f"{name}.txt", f"about {name}")
+    table = write_csv(tmp_path / "m.csv", [{"path": f"{it}.png", "c": f"{it}.txt"} for it in "ab"])
+    assert "2 captions" in build(table, out, array_columns="caption=c").warnings
+    put(tmp_path / "b.txt", "another")
+    assert build(table, out, array_columns="caption=c").decoded == 1
+    captions = {it["key"]: it["caption"] for it in open_dataset(out).split("train")}
+    assert captions == {"a.png": "about a", "b.png": "another"}
+    assert open_version(out).metadata.schema.of_fields == {"caption": {"encoding": "utf-8"}}
+    assert validate(out, compare_sources=2).ok
+
+
+@pytest.mark.parametrize("layer", ["building", "dataset"])
+def test_only_fields_speak_of_objects(layer):
+    """The docstrings of the public readers may, and the report has `annotation_files`."""
+    spoken = re.compile(r"box|keypoint|annotations|\bobjects\b|object_", re.IGNORECASE)
+    for path in (ROOT / "beam_tfrec" / layer).rglob("*.py"):
+        tree = ast.parse(path.read_text())
+        for node in ast.walk(tree):
+            if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
+                node.value.value = ""
+        assert not spoken.findall(ast.unparse(tree)), path
