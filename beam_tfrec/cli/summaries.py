@@ -5,8 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
 from beam_tfrec.auditing.report import AuditReport
-from beam_tfrec.cli.notes import NOTES
-from beam_tfrec.cli.phrases import MOST_LINES, by_name, counted, line, listed
+from beam_tfrec.cli.phrases import MOST_LINES, NOTES, by_name, counted, line, listed
 from beam_tfrec.inspection.profile import Profile, describe_extent
 from beam_tfrec.model import Finding
 from beam_tfrec.model.problems import AUDIT_CODES

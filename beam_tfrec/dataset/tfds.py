@@ -2,7 +2,6 @@
 
 import json
 
-from beam_tfrec.dataset.supervision import input_names, target_name
 from beam_tfrec.dataset_format import layout
 from beam_tfrec.dataset_format.metadata import Metadata
 from beam_tfrec.fields import FIELDS, stored_fields, tfds_types
@@ -43,8 +42,8 @@ def _dataset_info(metadata: Metadata) -> bytes:
         "features": tfds_types.dictionary(features),
         "splits": splits(metadata),
     }
-    if target := target_name(setup):
-        inputs = {name: {"featureKey": _feature_of(name, setup)} for name in input_names(setup)}
+    if target := setup.model_target:
+        inputs = {name: {"featureKey": _feature_of(name, setup)} for name in setup.model_inputs}
         first = {"dict": {"dict": inputs}} if len(inputs) > 1 else next(iter(inputs.values()))
         pair = [first, {"featureKey": _feature_of(target, setup)}]
         info["supervisedKeys"] = {"tuple": {"items": pair}}

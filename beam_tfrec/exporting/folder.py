@@ -17,7 +17,7 @@ from beam_tfrec.errors import RunError, UsageError, quoted
 from beam_tfrec.exporting import FORMATS
 from beam_tfrec.exporting.report import ExportedFile, ExportReport
 from beam_tfrec.parallel import fetch_ahead
-from beam_tfrec.records.files import Digest
+from beam_tfrec.records.files import Digest, digest_of
 from beam_tfrec.records.files import payloads as shard_payloads
 from beam_tfrec.storage import paths
 
@@ -105,7 +105,7 @@ class Export:
             written = _digest(format.write(payloads, scratch.name))
             if str(_digest(format.read(scratch.name))) != str(written):
                 raise RunError(f"{name} does not read back as it was written. Export again.")
-            digest = _digest_of_file(scratch.name)
+            digest = digest_of(paths.absolute(scratch.name))
         file = ExportedFile(
             name=name, split=split, records=shard.records, size=digest.size, digest=str(digest)
         )
@@ -207,7 +207,7 @@ class Export:
         storage.clone(self._staged(file.name), self._path(file.name))
 
     def _check_stored(self, path: str, file: ExportedFile) -> None:
-        if str(found := _digest_of_file(path)) != file.digest:
+        if str(found := digest_of(path)) != file.digest:
             raise RunError(f"{path}: expected {file.digest}, found {found}. Export again.")
 
     def _exported(self) -> set[str]:
@@ -248,8 +248,3 @@ def _digest(pieces: Iterable[bytes]) -> Digest:
     for piece in pieces:
         digest.update(piece)
     return digest
-
-
-def _digest_of_file(path: str) -> Digest:
-    with storage.open_read(paths.absolute(path)) as file:
-        return _digest(iter(lambda: file.read(1 << 20), b""))

@@ -4,9 +4,8 @@ import math
 
 from beam_tfrec.errors import Reject
 from beam_tfrec.fields.stored import ITEM_SIZES, Malformed, byte_count, to_array
-from beam_tfrec.images.decode import decode, header_of
 from beam_tfrec.images.encode import Stored
-from beam_tfrec.images.formats import SNIFF_BYTES, format_of, readable_format
+from beam_tfrec.images.formats import SNIFF_BYTES, decode, format_of, header_of, readable_format
 from beam_tfrec.limits import MAX_PIXELS
 
 _WIDER_TYPES = {2: "uint16 or float16", 4: "float32 or int32", 8: "float64 or int64"}

@@ -9,7 +9,7 @@ from beam_tfrec import sources
 from beam_tfrec.errors import Reject
 from beam_tfrec.fields.class_ids import ClassIds
 from beam_tfrec.fields.setup import AllRows, Setup, Survey
-from beam_tfrec.images.decode import decode
+from beam_tfrec.images.formats import decode
 from beam_tfrec.images.picture import Array
 from beam_tfrec.manifest.color_table import read_colors
 from beam_tfrec.model import Finding, MaskColor, Ref

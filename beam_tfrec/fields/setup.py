@@ -50,6 +50,16 @@ class Setup:
         """Whether some of the records lack this array."""
         return self.arrays[name].records < self.records
 
+    @property
+    def model_inputs(self) -> list[str]:
+        """The values that a model takes: the image or the views, or else every array."""
+        pictures = [name for name in ("image", "views") if name in self.arrays]
+        return pictures or [name for name in self.arrays if name not in ("mask", "num_views")]
+
+    @property
+    def model_target(self) -> str | None:
+        return "label" if self.schema.label_type else "mask" if "mask" in self.arrays else None
+
 
 class AllRows(NamedTuple):
     """What every survey is told, once all the manifests are read."""

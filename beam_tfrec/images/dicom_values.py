@@ -7,7 +7,7 @@ import numpy as np
 from beam_tfrec.errors import Reject
 from beam_tfrec.images.picture import Array, Picture, Request
 from beam_tfrec.images.window import spread
-from beam_tfrec.options.window import Window
+from beam_tfrec.options.values import Window
 
 if TYPE_CHECKING:
     from pydicom import Dataset

@@ -8,9 +8,8 @@ from msgspec import Struct
 from beam_tfrec.errors import Reject
 from beam_tfrec.images import geometry, mask_colors, ruin
 from beam_tfrec.images.convert import convert, fill_color
-from beam_tfrec.images.decode import decode, decode_known, header_of
 from beam_tfrec.images.encode import Stored
-from beam_tfrec.images.formats import format_of
+from beam_tfrec.images.formats import decode, decode_known, format_of, header_of
 from beam_tfrec.images.geometry import Placement
 from beam_tfrec.images.picture import Array, Picture, Request, check_size, upright
 from beam_tfrec.images.window import windowed

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from beam_tfrec.errors import Reject
 from beam_tfrec.limits import MAX_RECORD_BYTES
-from beam_tfrec.options.window import Window
+from beam_tfrec.options.values import Window
 
 Array = NDArray[Any]
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from beam_tfrec.images.picture import Array, Picture
-from beam_tfrec.options.window import Window
+from beam_tfrec.options.values import Window
 
 
 def spread(values: Array, window: Window, function: str = "LINEAR") -> Array:

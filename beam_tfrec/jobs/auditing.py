@@ -1,7 +1,6 @@
 """`audit`."""
 
 import dataclasses
-import json
 import shutil
 from collections.abc import Sequence
 
@@ -9,10 +8,10 @@ from beam_tfrec import events, storage
 from beam_tfrec.auditing.report import AuditReport
 from beam_tfrec.dataset.check.target import Target, find_target
 from beam_tfrec.dataset.upkeep.overwriting import writable
-from beam_tfrec.errors import DataError, RunError, UsageError
+from beam_tfrec.errors import DataError, UsageError
 from beam_tfrec.inspection.commands import write_audit_page
 from beam_tfrec.inspection.page import PAGE_MARKS
-from beam_tfrec.jobs.running import result_folder, warn
+from beam_tfrec.jobs.running import result_folder, result_of, warn
 from beam_tfrec.model.problems import AUDIT_CODES
 from beam_tfrec.options import Options
 from beam_tfrec.runners import flags
@@ -71,12 +70,8 @@ def audit(
 def _run(engine: Engine, target: Target, groups_path: str, is_asked_for: bool) -> AuditReport:
     with result_folder(engine) as folder:
         result, groups = paths.join(folder, "report.json"), paths.join(folder, "groups.jsonl")
-        engine.run(lambda pipeline: pipeline | AuditInto(target, result, groups), "Finding shards")
-        if engine.only_prepares:
-            raise UsageError("The job was prepared and not run, so nothing has been audited.")
-        if storage.stat(result) is None:
-            raise RunError(f"The job ended, but its report cannot be seen at {result}.")
-        report = AuditReport.from_dict(json.loads(storage.read(result)))
+        job = AuditInto(target, result, groups)
+        report = AuditReport.from_dict(result_of(engine, job, result, "audited"))
         # An earlier audit's groups must not pass for this one's.
         if not (report.groups or is_asked_for or storage.stat(groups_path)):
             return report

@@ -1,11 +1,15 @@
 """What launching any job that reads a dataset takes."""
 
+import json
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import apache_beam as beam
+
 from beam_tfrec import events, storage
-from beam_tfrec.errors import UsageError
+from beam_tfrec.errors import RunError, UsageError
+from beam_tfrec.model.plain import Plain
 from beam_tfrec.runners.engine import Engine
 from beam_tfrec.runners.scratch import scratch_folder
 from beam_tfrec.storage import paths
@@ -33,3 +37,13 @@ def result_folder(engine: Engine) -> Iterator[str]:
     for path in list(storage.walk(folder)):
         storage.delete(path)
     storage.remove_empty_folders(folder)
+
+
+def result_of(engine: Engine, job: beam.PTransform, path: str, done: str) -> Plain:
+    """Runs a job that leaves its report at `path`. `done` is as in "nothing has been validated"."""
+    engine.run(lambda pipeline: pipeline | job, "Finding shards")
+    if engine.only_prepares:
+        raise UsageError(f"The job was prepared and not run, so nothing has been {done}.")
+    if storage.stat(path) is None:
+        raise RunError(f"The job ended, but its report cannot be seen at {path}.")
+    return dict(json.loads(storage.read(path)))

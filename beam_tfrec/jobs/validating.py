@@ -1,11 +1,9 @@
 """`validate`: submit the job that reads shards back, and report what it found."""
 
-import json
 from collections.abc import Sequence
 
-from beam_tfrec import storage
-from beam_tfrec.errors import RunError, UsageError
-from beam_tfrec.jobs.running import result_folder, warn
+from beam_tfrec.errors import UsageError
+from beam_tfrec.jobs.running import result_folder, result_of, warn
 from beam_tfrec.reports import Problem, ValidationReport
 from beam_tfrec.runners import flags
 from beam_tfrec.runners.engine import Engine
@@ -34,14 +32,6 @@ def validate(
     with result_folder(engine) as folder:
         result = paths.join(folder, "validation.json")
         check = ValidateShards(deep=deep, compare_sources=compare_sources, must_pass=False)
-
-        engine.run(
-            lambda pipeline: pipeline | ValidateInto(targets, check, result), "Finding shards"
-        )
-        if engine.only_prepares:
-            raise UsageError("The job was prepared and not run, so nothing has been validated.")
-        if storage.stat(result) is None:
-            raise RunError(f"The job ended, but its report cannot be seen at {result}.")
-        values = json.loads(storage.read(result))
+        values = result_of(engine, ValidateInto(targets, check, result), result, "validated")
     values["problems"] = [Problem(**problem) for problem in values["problems"]]
     return ValidationReport(**values | {"notes": warnings + values["notes"]})

@@ -7,9 +7,19 @@ What a person should look at in a whole dataset is a `Finding`.
 
 from beam_tfrec.model.annotations import Annotation, Annotations, MaskColor, Outline
 from beam_tfrec.model.problems import Finding, Rejection
-from beam_tfrec.model.record import Record, Values
 from beam_tfrec.model.ref import Ref
-from beam_tfrec.model.row import Inputs, Label, Labels, Meta, MetaValue, Origin, Position, Row
+from beam_tfrec.model.row import (
+    Inputs,
+    Label,
+    Labels,
+    Meta,
+    MetaValue,
+    Origin,
+    Position,
+    Record,
+    Row,
+    Values,
+)
 from beam_tfrec.model.schema import GARDEN, Extent, MetaColumn, Schema, merge_extents
 
 __all__ = [

@@ -1,11 +1,11 @@
-"""A row: what a manifest says of one record, before any of its files is read.
+"""A row: what a manifest says of one record, before any of its files is read; and that record.
 
 These are Structs because millions of them are made and pickled, at half the cost of a dataclass.
 """
 
 from collections.abc import Mapping
 from itertools import compress
-from typing import cast
+from typing import Any, cast
 
 from msgspec import Struct
 from msgspec.structs import astuple, replace
@@ -135,3 +135,16 @@ class Row(Struct, gc=False):
         """Where it came from, for messages."""
         origin = self.origin
         return f"{origin.manifest}:{origin.line}" if origin.line else self.path or self.key
+
+
+Values = dict[str, Any]
+"""By the names that users know: image, mask, boxes. Each field knows the types of its own."""
+
+
+class Record(Struct):
+    row: Row
+    values: Values = {}
+    notes: set[str] = set()
+    """What was converted or lost in loading it."""
+    source_size: tuple[int, int] | None = None
+    """The height and width of its image before any resizing."""

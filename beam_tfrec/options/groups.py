@@ -8,8 +8,7 @@ from beam_tfrec.options.binary import BinaryLayout, binary_layout
 from beam_tfrec.options.define import Effect, Stage, choice, column, option, path, switch
 from beam_tfrec.options.tables import Replacement, replacement
 from beam_tfrec.options.transform import Transform, transform
-from beam_tfrec.options.values import Allowance, KeptColumn, Resize
-from beam_tfrec.options.window import Window, window
+from beam_tfrec.options.values import Allowance, KeptColumn, Resize, Window, window
 
 
 @dataclass(frozen=True)

@@ -15,14 +15,13 @@ from apache_beam.options.pipeline_options import (
     TestOptions,
     WorkerOptions,
 )
-from apache_beam.runners.runner import PipelineResult, PipelineRunner, PipelineState
+from apache_beam.runners.runner import PipelineResult, PipelineRunner, PipelineState, create_runner
 
 from beam_tfrec import events, storage
 from beam_tfrec.errors import RunError, UsageError
 from beam_tfrec.runners.dataflow import DataflowJob
 from beam_tfrec.runners.failures import as_our_error
 from beam_tfrec.runners.flags import runner_kind, spelled_flags, storage_settings
-from beam_tfrec.runners.local import core_count, in_process_runner, pooled_runner
 from beam_tfrec.runners.scratch import scratch_folder
 from beam_tfrec.runners.wheel import has_own_workers
 
@@ -186,3 +185,29 @@ def _quiet() -> Iterator[None]:
     finally:
         logger.setLevel(level)
         logging.root.removeHandler(handler)
+
+
+def core_count() -> int:
+    """The cores that this process may use, which in a container are fewer than the machine's."""
+    cores = (
+        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    )
+    with suppress(OSError, ValueError), open("/sys/fs/cgroup/cpu.max") as file:
+        quota, period = map(int, file.read().split())
+        return max(1, min(cores, -(-quota // period)))
+    return cores
+
+
+def in_process_runner(options: PipelineOptions) -> PipelineRunner:
+    direct = options.view_as(DirectOptions)
+    direct.direct_running_mode, direct.direct_num_workers = "in_memory", 1
+    return create_runner("FnApiRunner")
+
+
+@contextmanager
+def pooled_runner(workers: int, fork: bool) -> Iterator[PipelineRunner]:
+    from beam_tfrec.runners.internals import PooledRunner
+    from beam_tfrec.runners.pool import Pool
+
+    with Pool(workers, fork) as pool:
+        yield PooledRunner(pool.run, pool.size)

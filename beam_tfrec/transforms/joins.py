@@ -19,9 +19,8 @@ from beam_tfrec.manifest.tables import joins
 from beam_tfrec.model.tally import Tally, joined_by
 from beam_tfrec.options import Options
 from beam_tfrec.storage import staging
-from beam_tfrec.transforms.batch_coder import as_batches
 from beam_tfrec.transforms.beam_types import Element, Elements, Emitted, Group
-from beam_tfrec.transforms.steps import Merged, Steps
+from beam_tfrec.transforms.steps import Merged, Steps, as_batches
 
 Keyed = tuple[str, Unjoined]
 

@@ -12,10 +12,9 @@ from beam_tfrec.model.plain import Plain, users_row
 from beam_tfrec.options import Options
 from beam_tfrec.storage import paths, staging
 from beam_tfrec.transforms import chain
-from beam_tfrec.transforms.batch_coder import as_batches
 from beam_tfrec.transforms.beam_types import Begin, Elements, Emitted
 from beam_tfrec.transforms.joins import JoinTables
-from beam_tfrec.transforms.steps import Steps
+from beam_tfrec.transforms.steps import Steps, as_batches
 
 
 def _find_manifests(

@@ -1,6 +1,7 @@
 """The few Beam shapes that all our transforms are made of."""
 
 import functools
+import pickle
 import random
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
@@ -11,6 +12,7 @@ from apache_beam.transforms.window import GlobalWindows
 
 from beam_tfrec import storage
 from beam_tfrec.building.libraries import pinned_versions
+from beam_tfrec.manifest.parts import Batch
 from beam_tfrec.model.tally import Tally
 from beam_tfrec.runners import wheel
 from beam_tfrec.runners.flags import runner_kind, storage_settings
@@ -19,6 +21,7 @@ from beam_tfrec.storage import staging
 from beam_tfrec.transforms.beam_types import Element, Elements, Emitted, Group
 
 FAN_IN = 16
+_ROW_BYTES = 200
 
 Settings = Mapping[str, object]
 Step = Callable[..., Emitted]
@@ -172,3 +175,23 @@ class Steps:
 
 def at_end_of_bundle(value: object) -> object:
     return GlobalWindows.windowed_value(value)
+
+
+class BatchCoder(beam.coders.Coder):
+    """Spares a runner weighing each batch by pickling it, which costs as much as parsing."""
+
+    def encode(self, value: Batch) -> bytes:
+        return pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
+
+    def decode(self, encoded: bytes) -> Batch:
+        batch: Batch = pickle.loads(encoded)
+        return batch
+
+    def estimate_size(self, value: Batch) -> int:
+        return _ROW_BYTES * (1 + len(value.rows) + len(value.unjoined))
+
+
+def as_batches(batches: beam.PCollection) -> beam.PCollection:
+    beam.coders.registry.register_coder(Batch, BatchCoder)
+    batches.element_type = Batch
+    return batches

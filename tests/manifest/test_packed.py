@@ -10,7 +10,7 @@ import pytest
 
 import beam_tfrec
 from beam_tfrec import DataError, UsageError, sources
-from beam_tfrec.images.decode import decode
+from beam_tfrec.images.formats import decode
 from beam_tfrec.manifest.find import find, parse_argument, scan
 from beam_tfrec.manifest.packed.parquet_files import ImageColumn
 from beam_tfrec.manifest.parts import ManifestNotes

@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 
 from beam_tfrec.errors import Reject
-from beam_tfrec.images.decode import decode
 from beam_tfrec.images.decoders import DECODERS
-from beam_tfrec.images.formats import format_of
+from beam_tfrec.images.formats import decode, format_of
 from beam_tfrec.manifest.cells import is_image_name
 from tests.support.data import encoded, npy, smooth
 from tests.support.scans import dicom, heic

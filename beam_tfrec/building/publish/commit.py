@@ -18,7 +18,7 @@ from beam_tfrec.building.spec import BuildSpec
 from beam_tfrec.building.state import BuildState
 from beam_tfrec.dataset.check import consistency, validation
 from beam_tfrec.dataset.side_files import side_files
-from beam_tfrec.dataset.upkeep import drawn_splits, staged
+from beam_tfrec.dataset.upkeep import drawn_splits
 from beam_tfrec.dataset.upkeep.history import read_history
 from beam_tfrec.dataset.upkeep.last_check import (
     LastCheck,
@@ -27,7 +27,13 @@ from beam_tfrec.dataset.upkeep.last_check import (
     read_last_check,
     stamps_in,
 )
-from beam_tfrec.dataset.upkeep.prune import delete_all, version_files, work_files
+from beam_tfrec.dataset.upkeep.prune import (
+    delete_all,
+    pack_folder,
+    staged_packs,
+    version_files,
+    work_files,
+)
 from beam_tfrec.dataset_format import layout
 from beam_tfrec.dataset_format.metadata import Metadata, Version, read_version
 from beam_tfrec.errors import RunError
@@ -231,7 +237,7 @@ def _tidy(spec: BuildSpec, state: BuildState, report: BuildReport) -> None:
     known = read_last_check(spec.root, read_version(report.path))
     lists = (layout.WORK_REJECTS, layout.WORK_AUDIT_GROUPS, layout.PROGRESS)
     needed = {newer_table(spec.root, digest) for digest in known.newer_tables.values()}
-    doomed = [*work_files(spec.root), *map(spec.path, lists), *staged.packs(spec.root)]
+    doomed = [*work_files(spec.root), *map(spec.path, lists), *staged_packs(spec.root)]
     doomed += set(storage.walk(spec.path(layout.NEWER_TABLES))) - needed
     if storage.is_folder(spec.path(layout.SPLITS)):
         doomed += drawn_splits.unused_files(
@@ -243,4 +249,4 @@ def _tidy(spec: BuildSpec, state: BuildState, report: BuildReport) -> None:
     delete_all(doomed)
     for folder in (layout.NEWER_TABLES, layout.SPLITS, paths.name(state.folder)):
         storage.remove_empty_folders(spec.path(folder))
-    storage.remove_empty_folders(staged.pack_folder(spec.root))
+    storage.remove_empty_folders(pack_folder(spec.root))

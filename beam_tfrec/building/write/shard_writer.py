@@ -19,7 +19,7 @@ from beam_tfrec.errors import RunError, WriteError
 from beam_tfrec.records import wire
 from beam_tfrec.records.files import RecordWriter
 from beam_tfrec.storage import paths
-from beam_tfrec.storage.writeback import start_writing
+from beam_tfrec.storage.local import start_writing
 
 _SEND_EVERY_BYTES = 4 << 20
 

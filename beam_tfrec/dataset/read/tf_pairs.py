@@ -2,7 +2,6 @@
 
 import tensorflow as tf
 
-from beam_tfrec.dataset.supervision import input_names, target_name
 from beam_tfrec.dataset_format.metadata import Metadata
 from beam_tfrec.errors import UsageError
 from beam_tfrec.fields.setup import Setup
@@ -14,7 +13,7 @@ _MOST_CLASSES = 1_000_000
 class Pairs:
     def __init__(self, metadata: Metadata, split: str) -> None:
         setup = Setup.of(metadata, split)
-        self._inputs, target = input_names(setup), target_name(setup)
+        self._inputs, target = setup.model_inputs, setup.model_target
         if target is None:
             raise UsageError(
                 f"supervised=True needs labels or masks, and {split} has neither. Leave it out, "

@@ -7,15 +7,15 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from beam_tfrec import storage
-from beam_tfrec.dataset.upkeep import drawn_splits, staged
+from beam_tfrec.dataset.upkeep import drawn_splits
 from beam_tfrec.dataset.upkeep.history import History, read_history
 from beam_tfrec.dataset.upkeep.lock import LauncherProcess, Lock, is_held
 from beam_tfrec.dataset.upkeep.versions import dataset_folder
 from beam_tfrec.dataset_format import layout
 from beam_tfrec.dataset_format.metadata import read_pointer, read_version
-from beam_tfrec.errors import DataError
+from beam_tfrec.errors import DataError, Error
 from beam_tfrec.parallel import fetch_ahead
-from beam_tfrec.storage import paths
+from beam_tfrec.storage import indexes, paths, staging
 
 
 @dataclass
@@ -49,7 +49,7 @@ def _prune(root: str, keep: int, pruning: Pruning, is_idle: bool) -> Pruning:
     finished = [name for name in names if layout.is_finished(root, name)]
     others = [name for name in reversed(finished) if name not in current]
     pruning.kept = sorted([*current, *others[: keep - len(current)]])
-    doomed = [*work_files(root), *staged.packs(root), *staged.dead_indexes(root)] if is_idle else []
+    doomed = [*work_files(root), *staged_packs(root), *dead_indexes(root)] if is_idle else []
     for folder in (root, paths.join(root, layout.WORK)):
         for child in storage.children(folder) if is_idle else []:
             target = layout.scratch_target(child.name) or ""
@@ -132,3 +132,28 @@ def delete_all(files: Iterable[str]) -> None:
         some = (path for path in listed if ("/meta/rows/" in path) == are_tables)
         for _ in fetch_ahead(storage.delete, some):
             pass
+
+
+def pack_folder(root: str) -> str:
+    return paths.join(root, layout.WORK, staging.PACKS)
+
+
+def staged_packs(root: str) -> list[str]:
+    return list(storage.walk(pack_folder(root)))
+
+
+def dead_indexes(root: str) -> list[str]:
+    """Those whose source is gone or has changed."""
+    listed = list(storage.walk(paths.join(root, layout.WORK, staging.INDEXES)))
+    return [
+        path for path, is_dead in zip(listed, fetch_ahead(_is_dead, listed), strict=True) if is_dead
+    ]
+
+
+def _is_dead(index: str) -> bool:
+    try:
+        owner = indexes.owner_of(index)
+        found = storage.stat(owner.path) if owner else None
+    except Error:
+        return False
+    return not (owner and found and found.stamp == owner.stamp)

@@ -6,8 +6,7 @@ import numpy as np
 
 from beam_tfrec import storage
 from beam_tfrec.errors import Reject
-from beam_tfrec.images.decode import decode_known, header_of
-from beam_tfrec.images.formats import format_of
+from beam_tfrec.images.formats import decode_known, format_of, header_of
 from beam_tfrec.images.picture import Array, Request, upright
 
 _MOST_BYTES, _MOST_PIXELS = 64 << 20, 50_000_000

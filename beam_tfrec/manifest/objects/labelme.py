@@ -14,7 +14,7 @@ import numpy as np
 from beam_tfrec import storage
 from beam_tfrec.errors import Reject, quoted
 from beam_tfrec.images import outlines
-from beam_tfrec.images.decode import decode
+from beam_tfrec.images.formats import decode
 from beam_tfrec.manifest.cells import normal
 from beam_tfrec.manifest.objects import rules
 from beam_tfrec.manifest.objects.rules import Damaged, Remarks

@@ -6,7 +6,7 @@ import numpy as np
 
 from beam_tfrec.errors import Reject
 from beam_tfrec.images import outlines
-from beam_tfrec.images.decode import decode
+from beam_tfrec.images.formats import decode
 from beam_tfrec.manifest.parts import ManifestNotes
 from beam_tfrec.manifest.tables.nested_objects import LARGEST_FRACTION
 from beam_tfrec.model import Annotation, Annotations, Finding, Rejection, Row, Values
