@@ -5,9 +5,9 @@ BIN := .venv/bin
 # process that a test starts would compile Beam again.
 unexport PYTHONDONTWRITEBYTECODE
 # Pinned, so that the tests do not need the Go module of whichever Beam is installed.
-PRISM_VERSION = v2.78.0
+BEAM_GO_VERSION = v2.78.0
 
-.PHONY: demo test check constraints test-simulation test-readers test-stores test-install test-flink test-prism benchmarks
+.PHONY: demo test check constraints test-simulation test-readers test-stores test-install test-flink test-cluster test-prism benchmarks
 
 demo: .venv/installed
 	$(BIN)/python pipelines/sample.py demo/images
@@ -52,9 +52,14 @@ test-install: .venv/installed-dev
 test-flink:
 	PYTHON=$(PYTHON) pipelines/flink/run.sh python -m pytest -q -m flink tests/runners/test_engines.py
 
+# Flink on three hosts, and MinIO, in network namespaces. Also needs Go, micromamba and iproute2.
+IN_A_CLUSTER = PYTHON=$(PYTHON) pipelines/flink/run.sh --only-tools unshare --map-root-user --net
+test-cluster: .tools/minio/bin/minio .tools/cluster/container
+	$(IN_A_CLUSTER) python -m pytest -q -m cluster tests/runners/test_cluster.py $(ARGS)
+
 # Needs Go.
 test-prism: .venv/installed-dev
-	GOBIN=$(CURDIR)/.tools/prism go install github.com/apache/beam/sdks/v2/go/cmd/prism@$(PRISM_VERSION)
+	GOBIN=$(CURDIR)/.tools/prism go install github.com/apache/beam/sdks/v2/go/cmd/prism@$(BEAM_GO_VERSION)
 	PRISM=$(CURDIR)/.tools/prism/prism $(BIN)/python -m pytest -q -m prism tests/runners/test_engines.py
 
 benchmarks: .venv/installed-dev
@@ -62,6 +67,10 @@ benchmarks: .venv/installed-dev
 
 .tools/minio/bin/minio:
 	micromamba create -q -y -p $(CURDIR)/.tools/minio -c conda-forge minio-server
+
+# The program that starts a worker in Beam's own image.
+.tools/cluster/container:
+	GOBIN=$(CURDIR)/.tools/cluster go install github.com/apache/beam/sdks/v2/python/container@$(BEAM_GO_VERSION)
 
 .tools/gcs/fake-gcs-server:
 	GOBIN=$(CURDIR)/.tools/gcs go install github.com/fsouza/fake-gcs-server@v1.56.1

@@ -17,14 +17,16 @@ setup(
         # Local workers use private parts of Beam. Raise this once `make test-install` has passed.
         "apache-beam>=2.77,<2.80",
         "charset-normalizer>=3.4",
-        "crc32c>=2.7",
         "cykooz-resizer>=4,<5; platform_machine == 'x86_64' or sys_platform == 'darwin'",
+        # Earlier releases take only bytes, and would have every picture copied.
+        "google-crc32c>=1.9.1",
         "imagecodecs>=2025.3.30",
         "isal>=1.7",
         "msgspec>=0.19",
         "numpy>=1.26",
         "opencv-python-headless>=4.10,<6",
         "openpyxl>=3.1",
+        "packaging>=22",
         "pillow>=11.3",
         "protobuf>=4.25",
         "psutil>=5.9",
@@ -42,7 +44,7 @@ setup(
         "azure": ["azure-identity>=1.19", "azure-storage-blob>=12.28"],
         "gcp": ["apache-beam[gcp]", "google-cloud-storage>=3"],
         "heif": ["pillow-heif>=1"],
-        "medical": ["pydicom>=3"],
+        "medical": ["pydicom>=3.0.1"],
         "tf": ["tensorflow>=2.16"],
     },
 )

@@ -15,7 +15,7 @@ from beam_tfrec.model import Finding
 from beam_tfrec.options import Options
 from beam_tfrec.options.config import Config, read_config
 from beam_tfrec.reports import BuildReport
-from beam_tfrec.runners import flags
+from beam_tfrec.runners import flags, preflight
 from beam_tfrec.runners.engine import Engine
 from beam_tfrec.runners.scratch import scratch_folder
 from beam_tfrec.runners.watch import watching
@@ -93,6 +93,7 @@ def _build(
                 status="dry-run", warnings=[*warnings, "The job was prepared, and not run."]
             )
         if engine.kind != "local":
+            preflight.check(engine, root, (it.pattern for it in arguments), options)
             stack.enter_context(watching(spec))
         report = _run(spec, read, engine)
     return dataclasses.replace(report, warnings=warnings + report.warnings)

@@ -12,6 +12,8 @@ from msgspec import Struct
 from msgspec.structs import astuple
 from xxhash import xxh3_128_intdigest
 
+from beam_tfrec.storage import spill
+
 K = TypeVar("K", bound=Hashable)
 T = TypeVar("T")
 
@@ -22,19 +24,33 @@ _FEWEST_WORTH_IT = 8
 
 
 class Pack(Generic[T]):
-    """A list, compressed."""
+    """A list, compressed. In a large local job it lies on a disk, and only its place travels."""
 
-    __slots__ = ("data",)
+    __slots__ = ("stored",)
 
     def __init__(self, values: list[T]) -> None:
         pickled = pickle.dumps(_as_columns(values), pickle.HIGHEST_PROTOCOL)
-        self.data = bytes(isal_zlib.compress(pickled, 1))
+        self.stored = spill.put(bytes(isal_zlib.compress(pickled, 1)))
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """Millions may cross a shuffle, so the pickle names no more than it must."""
+        return _restored, (self.stored,) if isinstance(self.stored, bytes) else (*self.stored,)
+
+    @property
+    def data(self) -> bytes:
+        return self.stored if isinstance(self.stored, bytes) else self.stored.read()
 
     def open(self) -> list[T]:
         return list(_from_columns(pickle.loads(isal_zlib.decompress(self.data))))
 
     def hash(self) -> int:
         return xxh3_128_intdigest(self.data)
+
+
+def _restored(*stored: Any) -> Pack[Any]:
+    pack: Pack[Any] = object.__new__(Pack)
+    pack.stored = spill.Spilled(*stored) if stored[1:] else stored[0]
+    return pack
 
 
 def in_slices(values: list[T]) -> Iterator[list[T]]:

@@ -97,6 +97,8 @@ class Export:
         self._lock.confirm()
         events.emit(events.Activity(f"exporting {name}"))
         format = FORMATS[self.format](self.version.metadata)
+        if shard != (first := self.version.metadata.splits[split].shards[0]):
+            format.follow(self._name(first))
         payloads = _counted(
             shard_payloads(self.version.path(shard.file), shard.records, shard.digest)
         )

@@ -17,6 +17,9 @@ class Format(ABC):
         self.metadata = metadata
         self.warnings: set[str] = set()
 
+    def follow(self, first: str) -> None:  # noqa: B027 - most repeat nothing
+        """The file to write comes after this one in its split, and need not repeat what it says."""
+
     @abstractmethod
     def write(self, payloads: Iterable[bytes], path: str) -> Iterator[bytes]:
         """Writes Examples to a local file, and yields all that it puts there."""

@@ -18,6 +18,8 @@ from beam_tfrec.images.picture import Array
 # A loader reads a whole row group to get one row.
 _GROUP_ROWS = 100
 _GROUP_BYTES = 32 << 20
+# Of class names in every file. ImageNet's thousand fit.
+_MOST_REPEATED_BYTES = 64 << 10
 _TYPES = {"int": pa.int64(), "float": pa.float32(), "text": pa.string()}
 _IMAGE = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
 _LISTS = ("views", OBJECT_MASKS)
@@ -44,6 +46,15 @@ class Parquet(Format):
         }
         described = json.dumps({"info": {"features": self._features()}})
         self._schema = pa.schema(columns, {"huggingface": described})
+
+    def follow(self, first: str) -> None:
+        """`datasets` takes a split's features from its first file."""
+        if len(self._schema.metadata[b"huggingface"]) > _MOST_REPEATED_BYTES:
+            features = {name: it for name, it in self._features().items() if name != "label"}
+            described = json.dumps({"info": {"features": features}})
+            self._schema = self._schema.with_metadata(
+                {"huggingface": described, "classes_in": first}
+            )
 
     def _features(self) -> dict[str, object]:
         """Those that `datasets` cannot tell from their columns' types."""

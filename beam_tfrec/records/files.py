@@ -6,8 +6,8 @@ import threading
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, BinaryIO, Generic, TypeVar
 
+import google_crc32c
 import xxhash
-from crc32c import crc32c
 
 from beam_tfrec import storage
 from beam_tfrec.errors import DataError, UsageError
@@ -56,7 +56,7 @@ class RecordWriter:
         length = sum(map(len, pieces))
         if length < JOIN_BELOW_BYTES:
             payload = b"".join(pieces)
-            crc = framing.masked(crc32c(payload))
+            crc = framing.masked(google_crc32c.value(payload))
             self._write(b"".join((framing.header(length), payload, framing.footer(crc))))
         else:
             crc = framing.masked_crc(pieces)

@@ -5,7 +5,7 @@ import struct
 from collections.abc import Iterator, Sequence
 from typing import Protocol
 
-from crc32c import crc32c
+import google_crc32c
 from msgspec import Struct
 
 Buffer = bytes | memoryview
@@ -46,7 +46,7 @@ class Frame(Struct, gc=False):
 def masked_crc(pieces: Sequence[Buffer]) -> int:
     crc = 0
     for piece in pieces:
-        crc = crc32c(piece, crc)
+        crc = google_crc32c.extend(crc, piece)
     return masked(crc)
 
 
@@ -91,7 +91,7 @@ def read_frames(stream: Readable, offset: int = 0) -> Iterator[Frame]:
                 f"the file is cut at offset {end}: the record at offset {offset} "
                 f"should end at {offset + length + OVERHEAD_BYTES}."
             )
-        yield Frame(offset, payload, _CRC.unpack(tail)[0], masked(crc32c(payload)))
+        yield Frame(offset, payload, _CRC.unpack(tail)[0], masked(google_crc32c.value(payload)))
         offset += length + OVERHEAD_BYTES
 
 

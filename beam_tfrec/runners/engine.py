@@ -19,6 +19,7 @@ from apache_beam.runners.runner import PipelineResult, PipelineRunner, PipelineS
 
 from beam_tfrec import events, storage
 from beam_tfrec.errors import RunError, UsageError
+from beam_tfrec.images.extras import EXTRAS, version
 from beam_tfrec.runners.dataflow import DataflowJob
 from beam_tfrec.runners.failures import as_our_error
 from beam_tfrec.runners.flags import runner_kind, spelled_flags, storage_settings
@@ -89,7 +90,8 @@ class Engine:
         return [
             "Each worker installs this package's dependencies as it starts, and with "
             "--no_use_public_ips it reaches a package index only through Cloud NAT. If the "
-            "network has none, give --sdk_container_image: see pipelines/dataflow/Dockerfile."
+            "network has none, give --sdk_container_image. In a clone, this builds one that fits "
+            f"this launcher: {_image_command()}"
         ]
 
     def run(
@@ -155,6 +157,17 @@ class Engine:
         self.may_be_running &= not PipelineState.is_terminal(state)
         if state != PipelineState.DONE:
             raise RunError(f"The job ended in state {state}. See the runner's logs.")
+
+
+def _image_command() -> str:
+    """A worker fails every bundle unless its Beam and Python are the launcher's."""
+    names = ["aws", "azure", "gcp", *(it.name for it in EXTRAS.values() if version(it.library))]
+    return (
+        "docker build --platform linux/amd64 --file pipelines/dataflow/Dockerfile --target worker "
+        f"--build-arg BEAM_VERSION={beam.__version__} "
+        f"--build-arg PYTHON_VERSION={sys.version_info.major}.{sys.version_info.minor} "
+        f"--build-arg EXTRAS={','.join(names)} ."
+    )
 
 
 def _adopt_temporary_folder(pipeline: beam.Pipeline, stack: ExitStack) -> None:

@@ -16,12 +16,15 @@ from apache_beam.options.pipeline_options import (
     SetupOptions,
     WorkerOptions,
 )
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
 
 from beam_tfrec.runners.flags import runner_kind
 from beam_tfrec.runners.scratch import scratch_folder
 
 _NAME = "beam_tfrec"
-_CLIENTS = ("array-record", "azure-", "boto3", "google-cloud", "obstore")
+_NOT_FOR_WORKERS = ("apache-beam", "tensorflow")
 
 
 def has_own_workers(options: PipelineOptions) -> bool:
@@ -68,14 +71,20 @@ def _wheel(pins: tuple[tuple[str, str], ...]) -> str:
 
 def _requirements(declared: Sequence[str], pins: Mapping[str, str]) -> list[str]:
     """Libraries that decide the bytes are pinned, so that workers write what this machine would."""
-    always = [it for it in declared if "extra ==" not in it]
-    # The workers' platform may not be ours, so a pin keeps its condition.
-    conditions = {it.partition(">")[0]: "".join(it.partition(";")[1:]) for it in always}
-    needs = [it for it in always if not it.startswith(tuple(pins))]
-    needs += [f"{name}=={version}{conditions.get(name, '')}" for name, version in pins.items()]
-    # Workers need the client of whichever store the launcher can reach, and its ArrayRecord.
-    clients = [it.partition(";")[0] for it in declared if it.startswith(_CLIENTS)]
-    return needs + [client for client in clients if _is_installed(client.partition(">")[0])]
+    needs, pinned = [], {canonicalize_name(name): it for name, it in pins.items()}
+    for it in map(Requirement, declared):
+        if "extra ==" in str(it.marker):
+            # Workers need the libraries of whichever extras the launcher has.
+            if it.name.startswith(_NOT_FOR_WORKERS) or not _is_installed(it.name):
+                continue
+            it.marker = None
+        # The workers' platform may not be ours, so a pin keeps its condition.
+        if version := pinned.get(canonicalize_name(it.name)):
+            # conda records three parts of the four that OpenCV's releases have.
+            is_short = it.name.startswith("opencv") and version.count(".") < 3
+            it.specifier = SpecifierSet(f"=={version}{'.*' * is_short}")
+        needs.append(str(it))
+    return needs
 
 
 def _is_installed(name: str) -> bool:

@@ -18,6 +18,7 @@ from typing import NamedTuple, NoReturn
 from beam_tfrec import events
 from beam_tfrec.runners.internals import Harness, StateRequest
 from beam_tfrec.runners.scratch import remove_abandoned
+from beam_tfrec.storage import spill
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
@@ -49,6 +50,7 @@ def _isolate(parent: int, folder: str) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     tempfile.tempdir = folder
+    spill.begin(folder)
     # What users' code prints still shows. Codecs write to the descriptor, naming no file.
     sys.stdout = sys.stderr = open(os.dup(2), "w", 1, errors="replace")  # noqa: SIM115
     noise = os.open(os.path.join(folder, f"{os.getpid()}.log"), os.O_WRONLY | os.O_CREAT)

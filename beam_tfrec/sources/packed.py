@@ -12,13 +12,13 @@ from beam_tfrec.errors import RunError
 from beam_tfrec.model import Ref
 from beam_tfrec.model.ref import Container, Span
 from beam_tfrec.sources.fetched import Fetched
-from beam_tfrec.storage import staging
+from beam_tfrec.storage import segments, staging
 
 
 class Packer:
     """Lays values end to end. With no file it only works out where they would lie."""
 
-    def __init__(self, file: BinaryIO | None) -> None:
+    def __init__(self, file: BinaryIO | segments.Writer | None) -> None:
         self._file = file
         self.size = 0
 
@@ -46,8 +46,9 @@ def stamp(ref: Ref) -> str | None:
 
 
 def _checked(pack: str, ref: Ref) -> bytes | None:
+    read_range = storage.read_range if ref.pack else segments.read_range
     try:
-        data = storage.read_range(pack, ref.offset, ref.length) if ref.length else b""
+        data = read_range(pack, ref.offset, ref.length) if ref.length else b""
     except FileNotFoundError:
         return None
     return data if xxh3_64_hexdigest(data) == ref.stamp else None
@@ -57,7 +58,7 @@ def _staged_again(pack: str, ref: Ref, container: Container) -> bytes | None:
     with staging.alone(pack):
         if (data := _checked(pack, ref)) is not None:
             return data
-        with storage.create(pack) as file:
+        with segments.create(pack) as file:
             for _ in container.entries(Packer(file)):
                 pass
     return _checked(pack, ref)

@@ -31,6 +31,7 @@ from beam_tfrec.storage.objects import (
     Access,
     Listed,
     ObjectStore,
+    Page,
     Settings,
     bucket_and_key,
     quoted_tag,
@@ -107,12 +108,15 @@ class AzureStore(ObjectStore):
                     return b""
                 raise
 
-    def listing(self, bucket: str, prefix: str) -> Iterator[Listed]:
-        for found in self._service.get_container_client(bucket).walk_blobs(prefix or None):
-            if isinstance(found, BlobPrefix):
-                yield Listed(found.name, None)
-            else:
-                yield Listed(found.name, Stat(found.size, quoted_tag(found.etag)))
+    def page(self, bucket: str, prefix: str, token: str | None) -> Page:
+        pages = self._service.get_container_client(bucket).walk_blobs(prefix or None).by_page(token)
+        listed = [
+            Listed(
+                it.name, None if isinstance(it, BlobPrefix) else Stat(it.size, quoted_tag(it.etag))
+            )
+            for it in next(pages)
+        ]
+        return Page(listed, pages.continuation_token)  # type: ignore[attr-defined]
 
     def commit(self, scratch: str, path: str) -> None:
         blob, upload = self._blob(path), uuid.uuid4().hex

@@ -47,6 +47,10 @@ def read_range(path: str, offset: int, length: int) -> bytes:
     return _attempt("read", path, lambda store: store.read_range(path, offset, length))
 
 
+def read_start(path: str, length: int) -> bytes:
+    return _attempt("read", path, lambda store: store.read_start(path, length))
+
+
 def open_read(path: str) -> io.BufferedReader:
     """A seekable stream of the file's bytes, never decompressed."""
     found = stat(path)

@@ -28,6 +28,7 @@ from beam_tfrec.storage.objects import (
     Access,
     Listed,
     ObjectStore,
+    Page,
     Settings,
     bucket_and_key,
 )
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _ONCE = {"retry": None, "timeout": TIMEOUT_SECONDS}
+_GZIP, _GZIP_HEADER_BYTES = b"\x1f\x8b\x08", 4096
 
 
 class GcsStore(ObjectStore):
@@ -127,13 +129,24 @@ class GcsStore(ObjectStore):
             return bytes(blob.download_as_bytes(**span, raw_download=True, checksum=None, **_ONCE))
         return b""
 
-    def listing(self, bucket: str, prefix: str) -> Iterator[Listed]:
+    def read_start(self, path: str, length: int) -> bytes:
+        if not (data := self.read_range(path, 0, length)).startswith(_GZIP[:length]):
+            return data
+        with self._existing(path) as blob, suppress(zlib.error):
+            blob.reload(**_ONCE)
+            if blob.content_encoding == "gzip" and not path.endswith((".gz", ".tgz")):
+                zipped = self.read_range(path, 0, 2 * length + _GZIP_HEADER_BYTES)
+                return zlib.decompressobj(31).decompress(zipped, length)
+        return data
+
+    def page(self, bucket: str, prefix: str, token: str | None) -> Page:
         billed = self._client.bucket(bucket, self._payer)
-        for page in self._client.list_blobs(billed, prefix=prefix, delimiter="/", **_ONCE).pages:
-            for blob in page:
-                yield Listed(blob.name, Stat(blob.size, str(blob.generation)))
-            for name in page.prefixes:
-                yield Listed(name, None)
+        blobs = self._client.list_blobs(
+            billed, page_token=token, prefix=prefix, delimiter="/", **_ONCE
+        )
+        page = next(blobs.pages)
+        listed = [Listed(blob.name, Stat(blob.size, str(blob.generation))) for blob in page]
+        return Page(listed + [Listed(name, None) for name in page.prefixes], blobs.next_page_token)
 
     def commit(self, scratch: str, path: str) -> None:
         blob = self._new_blob(path)

@@ -1,6 +1,7 @@
 """What S3, GCS and Azure Blob Storage have in common."""
 
 import enum
+import functools
 import itertools
 import os
 import tempfile
@@ -8,6 +9,7 @@ from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from beam_tfrec.storage import retry
 from beam_tfrec.storage.store import Child, Stat, Store
 
 TIMEOUT_SECONDS = 60
@@ -31,6 +33,11 @@ class Listed(NamedTuple):
     """None for a prefix that other keys share, whose name ends with a slash."""
 
 
+class Page(NamedTuple):
+    listed: list[Listed]
+    next_token: str | None
+
+
 class ObjectStore(Store):
     attempts = 7
 
@@ -42,8 +49,18 @@ class ObjectStore(Store):
         """The HTTP status behind a fault, or None if no answer came."""
 
     @abstractmethod
-    def listing(self, bucket: str, prefix: str) -> Iterator[Listed]:
-        """The keys that start with `prefix`, whole up to their next slash."""
+    def page(self, bucket: str, prefix: str, token: str | None) -> Page:
+        """Some of the keys that start with `prefix`, whole up to their next slash."""
+
+    def _listing(self, folder: str, bucket: str, prefix: str) -> Iterator[Listed]:
+        """Each page is retried by itself: a long listing would seldom get through in one go."""
+        token = None
+        while True:
+            ask = functools.partial(self.page, bucket, prefix, token)
+            listed, token = retry.retried(self, "list", folder, ask)
+            yield from listed
+            if not token:
+                return
 
     def is_transient(self, fault: Exception) -> bool:
         status = self.status_of(fault)
@@ -75,7 +92,7 @@ class ObjectStore(Store):
     def _inside(self, folder: str, slashes: str = "") -> Iterator[Listed]:
         """The key a//b is in the folder a, under the name /b."""
         bucket, prefix = bucket_and_key(folder.rstrip("/") + "/")
-        for key, stat in self.listing(bucket, prefix + slashes):
+        for key, stat in self._listing(folder, bucket, prefix + slashes):
             name = key[len(prefix) :]
             if name.strip("/"):
                 yield Listed(name.removesuffix("/"), stat)

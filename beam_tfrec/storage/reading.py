@@ -139,7 +139,7 @@ def read(path: str) -> bytes:
 def read_range(path: str, offset: int, length: int) -> bytes:
     """Fewer than `length` bytes only at the end of the file."""
     if not (within := _within(path)):
-        return files.read_range(path, offset, length)
+        return files.read_range(path, offset, length) if offset else files.read_start(path, length)
     archive, name = within
     if (member := archive.find(name)) is None:
         raise FileNotFoundError(path)

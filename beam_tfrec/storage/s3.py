@@ -26,6 +26,7 @@ from beam_tfrec.storage.objects import (
     Access,
     Listed,
     ObjectStore,
+    Page,
     Settings,
     bucket_and_key,
     quoted_tag,
@@ -199,13 +200,15 @@ class S3Store(ObjectStore):
                     return b""
                 raise
 
-    def listing(self, bucket: str, prefix: str) -> Iterator[Listed]:
-        pages = self._client.get_paginator("list_objects_v2")
-        for page in pages.paginate(Bucket=bucket, Prefix=prefix, Delimiter="/", **self._payer):
-            for found in page.get("CommonPrefixes", ()):
-                yield Listed(found["Prefix"], None)
-            for found in page.get("Contents", ()):
-                yield Listed(found["Key"], Stat(found["Size"], quoted_tag(found.get("ETag", ""))))
+    def page(self, bucket: str, prefix: str, token: str | None) -> Page:
+        more = self._payer | ({"ContinuationToken": token} if token else {})
+        page = self._client.list_objects_v2(Bucket=bucket, Prefix=prefix, Delimiter="/", **more)
+        listed = [Listed(it["Prefix"], None) for it in page.get("CommonPrefixes", ())]
+        for found in page.get("Contents", ()):
+            listed.append(
+                Listed(found["Key"], Stat(found["Size"], quoted_tag(found.get("ETag", ""))))
+            )
+        return Page(listed, page.get("NextContinuationToken"))
 
     def commit(self, scratch: str, path: str) -> None:
         with open(scratch, "rb") as file:

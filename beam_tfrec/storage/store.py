@@ -51,6 +51,10 @@ class Store(ABC):
     @abstractmethod
     def read_range(self, path: str, offset: int, length: int) -> bytes: ...
 
+    def read_start(self, path: str, length: int) -> bytes:
+        """Of what `read` gives, which may not be the bytes as they are stored."""
+        return self.read_range(path, 0, length)
+
     @abstractmethod
     def children(self, folder: str) -> Iterator[Child]: ...
 

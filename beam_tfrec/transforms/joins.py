@@ -84,11 +84,11 @@ class _JoinTable(beam.PTransform):
 
 
 def _scan_table(options: Options, number: int, _: bytes) -> Emitted:
-    return enumerate(scan_file(*joins.table_to_join(options, number)))
+    return enumerate(Pack([part]) for part in scan_file(*joins.table_to_join(options, number)))
 
 
-def _parse_table(options: Options, number: int, part: Part) -> Emitted:
-    return part.parse(joins.table_to_join(options, number)[1])
+def _parse_table(options: Options, number: int, part: Pack[Part]) -> Emitted:
+    return part.open()[0].parse(joins.table_to_join(options, number)[1])
 
 
 def _take_apart(batch: Batch) -> Emitted:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import apache_beam as beam
 
+from beam_tfrec.building.packs import Pack
 from beam_tfrec.errors import UsageError
 from beam_tfrec.manifest.find import ManifestArgument, find, parse_argument, scan
 from beam_tfrec.manifest.parts import Batch, Manifest, ManifestNotes, Part
@@ -25,11 +26,11 @@ def _find_manifests(
 
 def _scan_manifest(options: Options, numbered: tuple[int, Manifest | Part]) -> Emitted:
     number, found = numbered
-    return (((number, i), part) for i, part in enumerate(scan(found, options)))
+    return (((number, i), Pack([part])) for i, part in enumerate(scan(found, options)))
 
 
-def _parse_part(options: Options, part: Part) -> Iterator[Batch]:
-    return part.parse(options)
+def _parse_part(options: Options, part: Pack[Part]) -> Iterator[Batch]:
+    return part.open()[0].parse(options)
 
 
 def _notes_of(batch: Batch) -> Emitted:

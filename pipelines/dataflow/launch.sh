@@ -5,7 +5,7 @@
 #     launch.sh gs://b/train.csv gs://b/dataset [build options]
 #
 # SERVICE_ACCOUNT and SUBNETWORK, if set, apply to the launcher's machine and to the workers.
-# PRIVATE_IPS=1 gives them no public addresses.
+# PRIVATE_IPS=1 gives them no public addresses. BEAM_VERSION and EXTRAS go into both images.
 set -euo pipefail
 : "${PROJECT:?}" "${REGION:?}" "${BUCKET:?}" "${IMAGE:?}"
 manifests=${1:?give the manifests}
@@ -17,7 +17,8 @@ template=$BUCKET/templates/beam-tfrec.json
 for target in worker launcher; do
   # An image must be for the processor of the workers, whatever this machine has.
   docker build --platform linux/amd64 --file pipelines/dataflow/Dockerfile \
-    --target "$target" --tag "$IMAGE-$target" .
+    --build-arg "BEAM_VERSION=${BEAM_VERSION:-2.79.0}" --build-arg PYTHON_VERSION=3.11 \
+    ${EXTRAS:+--build-arg "EXTRAS=$EXTRAS"} --target "$target" --tag "$IMAGE-$target" .
   docker push "$IMAGE-$target"
 done
 gcloud dataflow flex-template build "$template" --project "$PROJECT" --image "$IMAGE-launcher" \

@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
 # Starts Flink and Beam's job server on loopback, builds and validates the demo there, and stops.
 #
-#   run.sh [--cluster] [COMMAND...]
+#   run.sh [--only-tools] [COMMAND...]
 #
-# Flink runs inside the job server; with --cluster, as a JobManager and two TaskManagers.
+# Flink runs inside the job server. With --only-tools nothing is started, and only fetched.
 # A COMMAND runs in place of the demo, and finds the flags for the runner in $FLINK_FLAGS.
 # It has no network.
 # Needs Java 11 or 17, Maven, and Python 3.11 or later.
@@ -19,10 +19,14 @@ if [ ! -e "$tools/ready" ] || [ "$root/setup.py" -nt "$tools/ready" ]; then
   mvn -B -q -f "$here/pom.xml" dependency:copy-dependencies \
     -DincludeScope=runtime -DoutputDirectory="$tools/jars"
   "${PYTHON:-python3}" -m venv "$tools/venv"
-  "$tools/venv/bin/python" -m pip install -q -e "$root" "apache-beam==$beam" pytest
+  "$tools/venv/bin/python" -m pip install -q -e "${root}[aws]" "apache-beam==$beam" pytest
   touch "$tools/ready"
 fi
 export PATH=$tools/venv/bin:$PATH
+if [ "${1:-}" = --only-tools ]; then
+  shift
+  exec "$@"
+fi
 
 # Beam's servers listen on every interface, with no authentication, whatever host they are given.
 # So all runs in a network namespace that has loopback alone, where the system allows one.
@@ -72,40 +76,10 @@ jobmanager.execution.failover-strategy: full
 taskmanager.network.sort-shuffle.min-buffers: 64
 CONF
 export FLINK_CONF_DIR=$work
-master='[local]'
-
-if [ "${1:-}" = --cluster ]; then
-  shift
-  rest_port=$(free_port)
-  master=127.0.0.1:$rest_port
-  # Flink's own start scripts would work these sizes out.
-  cat >>"$work/flink-conf.yaml" <<CONF
-rest.port: $rest_port
-jobmanager.rpc.port: $(free_port)
-classloader.resolve-order: parent-first
-taskmanager.numberOfTaskSlots: 1
-taskmanager.cpu.cores: 1
-taskmanager.memory.framework.heap.size: 128m
-taskmanager.memory.framework.off-heap.size: 128m
-taskmanager.memory.task.heap.size: 512m
-taskmanager.memory.task.off-heap.size: 128m
-taskmanager.memory.network.min: 128m
-taskmanager.memory.network.max: 128m
-taskmanager.memory.managed.size: 256m
-taskmanager.memory.jvm-metaspace.size: 256m
-taskmanager.memory.jvm-overhead.min: 192m
-taskmanager.memory.jvm-overhead.max: 192m
-CONF
-  start_java jobmanager org.apache.flink.runtime.entrypoint.StandaloneSessionClusterEntrypoint -c "$work"
-  for number in 1 2; do
-    start_java "taskmanager-$number" org.apache.flink.runtime.taskexecutor.TaskManagerRunner -c "$work"
-  done
-  await_port "$rest_port"
-fi
 
 job_port=$(free_port)
 start_java job-server org.apache.beam.runners.flink.FlinkJobServerDriver \
-  --flink-master="$master" --flink-conf-dir="$work" --artifacts-dir="$work/artifacts" \
+  --flink-master='[local]' --flink-conf-dir="$work" --artifacts-dir="$work/artifacts" \
   --job-host=127.0.0.1 --job-port="$job_port" --artifact-port=0 --expansion-port=-1
 await_port "$job_port"
 

@@ -110,3 +110,11 @@ def test_diff(photos, out, monkeypatch, rows_in_a_pass):
     }
     assert found["unchanged"] == 8
     assert found["classes"] == {"ant": {"old": 0, "new": 1}, "dog": {"old": 6, "new": 5}}
+
+
+@pytest.mark.parametrize("moved", ["started", "since_boot"])
+def test_a_step_of_the_clock_does_not_make_a_launcher_seem_dead(moved):
+    here = LauncherProcess.here()
+    stepped = dataclasses.replace(here, **{moved: getattr(here, moved) - 3600})
+    assert stepped.is_alive()
+    assert not dataclasses.replace(here, started=1, since_boot=-9).is_alive()

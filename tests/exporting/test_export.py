@@ -213,3 +213,37 @@ def test_hugging_face_reads_parquet(pets, out, dataset_of, tmp_path, monkeypatch
         assert [row["key"] for row in train] == list(records(dataset_of(kind)))
         assert kind != "views" or isinstance(train[0]["views"][0], Image.Image)
         assert kind != "mixed png" or train.features["label"].feature.names == ["a", "b"]
+
+
+def many_classes(photos, tmp_path, out):
+    names = ["cat", "dog", *(f"class number {it}" for it in range(8000))]
+    build(photos.manifest, out, classes=put(tmp_path / "c.txt", "\n".join(names)), num_shards=3)
+    export_by_steps(out, tmp_path / "x", "parquet")
+    return names
+
+
+def test_very_many_classes_are_named_in_one_file_of_a_split(photos, tmp_path, out):
+    names = many_classes(photos, tmp_path, out)
+    files = sorted((tmp_path / "x").glob("*.parquet"))
+    assert [it.stat().st_size > 100_000 for it in files] == [True, False, False]
+    options = {"key_column": "key", "ignore_columns": "label_text,height,width,depth"}
+    build(files[1:], tmp_path / "again", **options)
+    assert beam_tfrec.open_dataset(tmp_path / "again").classes == names
+    assert all(
+        it["label"] == records(out)[key]["label"] for key, it in records(tmp_path / "again").items()
+    )
+    files[0].unlink()
+    with pytest.raises(UsageError, match="its classes are named in"):
+        build(files[1:], tmp_path / "other", **options)
+
+
+@pytest.mark.readers
+def test_hugging_face_finds_classes_that_one_file_names(photos, tmp_path, out, monkeypatch):
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.setenv("HF_HOME", str(tmp_path / "home"))
+    import datasets
+
+    names = many_classes(photos, tmp_path, out)
+    train = datasets.load_dataset(str(tmp_path / "x"), split="train")
+    assert train.features["label"].names == names
+    assert [names[it] for it in train["label"]] == list(train["label_text"])

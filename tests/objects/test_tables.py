@@ -167,7 +167,7 @@ def test_merged_columns_are_in_the_order_of_the_boxes(tmp_path, out):
     put(tmp_path / "a.png", noise(0, 20, 20))
     lines = [f"a.png,{left},1,{left + 2},5,cat,{score}" for left, score in ((9, 1), (1, 7), (5, 3))]
     table = put(tmp_path / "m.csv", "\n".join(["path,xmin,ymin,xmax,ymax,label,score", *lines]))
-    build(table, out, keep_columns="score", duplicates="merge")
+    build(table, out, keep_columns="score:int", duplicates="merge")
     (record,) = records(out).values()
     assert (record["boxes"][:, 1] * 20).round().tolist() == [1, 5, 9]
     assert record["meta/score"].tolist() == [7, 3, 1]

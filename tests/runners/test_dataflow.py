@@ -6,6 +6,7 @@ import subprocess
 import sys
 import zipfile
 
+import apache_beam
 import pytest
 
 from beam_tfrec import RunError, UsageError, build
@@ -94,6 +95,7 @@ def test_what_cannot_work_is_refused_at_launch(photos):
 def test_private_workers_without_an_image_are_warned_of(flags, is_warned):
     warnings = Engine(beam_flags.pipeline_options(DATAFLOW + flags), None).check_network()
     assert ["package index" in text for text in warnings] == [True] * is_warned
+    assert all(f"BEAM_VERSION={apache_beam.__version__} " in text for text in warnings)
 
 
 @pytest.mark.parametrize("account", ["", "builder@demo.example"])

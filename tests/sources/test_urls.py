@@ -2,6 +2,7 @@
 
 import email.utils
 import hashlib
+import resource
 import time
 
 import pytest
@@ -199,3 +200,29 @@ def test_robots_tags(site, headers, is_refused):
     site.pages["/a"] = lambda it: it.answer(200, PNG, *(("X-Robots-Tag", h) for h in headers))
     found = get(f"{site.url}/a")
     assert found.reason == "robots" if is_refused else found == PNG
+
+
+def test_the_tags_of_links_that_are_the_users_own_can_be_passed_over(site):
+    site.pages["/a"] = lambda it: it.answer(200, PNG, ("X-Robots-Tag", "none"))
+    assert "--ignore-robots" in get(f"{site.url}/a").detail
+    assert get(f"{site.url}/a", ignore_robots=True) == PNG
+
+
+def test_redirects_and_headers_as_servers_write_them(site):
+    site.pages["/a/b"] = lambda it: it.answer(302, b"", ("Location", "my photo.png?s=%2F"))
+    site.pages["/a/my%20photo.png?s=%2F"] = lambda it: it.answer(200, PNG, ("Policy", "x" * 20_000))
+    site.pages["/round"] = lambda it: it.answer(307, b"", ("Location", "/round"))
+    site.pages["/file"] = lambda it: it.answer(301, b"", ("Location", "file:///etc/hostname"))
+    assert get(f"{site.url}/a/b") == PNG
+    assert [get(f"{site.url}/{it}").reason for it in ("round", "file")] == ["bad_url"] * 2
+
+
+def test_a_low_limit_of_open_files_is_raised(site):
+    site.pages["/a"] = PNG
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    try:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (500, limits[1]))
+        assert get(f"{site.url}/a", url_connections=600) == PNG
+        assert resource.getrlimit(resource.RLIMIT_NOFILE)[0] > 600
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)

@@ -140,6 +140,7 @@ def test_a_file_that_gcs_stores_gzipped_is_read_as_it_was_given(store):
     assert storage.read_stamped(path) == (bytes(5000), storage.stat(path).stamp)
     with pytest.raises(storage.TooLarge):
         storage.read_stamped(path, 4999)
+    assert [storage.read_range(path, 0, it) for it in (2, 4096)] == [bytes(2), bytes(4096)]
 
 
 @on("azurite")

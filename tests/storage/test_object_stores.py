@@ -8,12 +8,14 @@ from types import SimpleNamespace
 from urllib.parse import unquote
 
 import pytest
+from azure.storage.blob import ContainerClient
 
 from beam_tfrec import RunError, events, open_dataset, parallel, storage
 from beam_tfrec.dataset.upkeep.lock import LauncherProcess, Lock
 from beam_tfrec.dataset.upkeep.prune import prune
 from beam_tfrec.inspection.survey import survey
 from beam_tfrec.storage import retry
+from beam_tfrec.storage.clients import store_of
 from beam_tfrec.storage.objects import PART_BYTES
 from tests.support.data import Photos, build, digests, validate
 
@@ -255,3 +257,28 @@ def test_working_ahead_is_in_order_and_bounded_in_bytes(weight, most_ahead):
     ahead = [(number, len(taken) - number) for number in results]
     assert [number for number, _ in ahead] == list(range(100))
     assert max(count for _, count in ahead) == most_ahead
+
+
+def ask_for_pages_of_two(store, monkeypatch):
+    client = store_of(store.root)
+    kind, method, size = {
+        "s3": lambda: (client._client, "list_objects_v2", "MaxKeys"),
+        "gs": lambda: (client._client, "list_blobs", "page_size"),
+        "az": lambda: (ContainerClient, "walk_blobs", "results_per_page"),
+    }[store.root[:2]]()
+    ask = getattr(kind, method)
+    monkeypatch.setattr(kind, method, lambda *given, **named: ask(*given, **named, **{size: 2}))
+
+
+def test_a_listing_goes_on_from_the_page_that_failed(store, monkeypatch):
+    """Every other request fails, so no listing of several pages could get through in one go."""
+    monkeypatch.setattr(retry, "FIRST_BACKOFF_SECONDS", 0.001)
+    names = [f"{number}.png" for number in range(9)]
+    for name in [*names, "z/inner"]:
+        storage.write(f"{store.root}/{name}", b"x")
+    store.reset()
+    ask_for_pages_of_two(store, monkeypatch)
+    store.fault = lambda method, path: 500 if len(store.requests) % 2 else None
+    assert [it.name for it in storage.children(store.root)] == [*names, "z"]
+    # The emulator for GCS gives all in one page.
+    assert len(store.requests) >= (2 if store.server == "gcs" else 10)

@@ -125,10 +125,10 @@ def ages(out):
 
 def test_a_kept_value_has_one_name_wherever_the_row_came_from(photos, tmp_path, out):
     photos.rows[:] = [row | {"age": 5} for row in photos.rows]
-    build(photos.manifest, out, keep_columns="age", transform=twice_the_age)
+    build(photos.manifest, out, keep_columns="age:int", transform=twice_the_age)
     assert {it["meta/twice"] for it in records(out).values()} == {10}
     with pipeline() as p:
-        read = p | ReadManifest(photos.manifest, keep_columns="age")
+        read = p | ReadManifest(photos.manifest, keep_columns="age:int")
         rows = {"read": read, "decoded": read | DecodeImages(), "stored": p | ReadDataset(out)}
         for name, some in rows.items():
             some | f"Add {name}" >> beam.Map(by_name) | name >> WriteDataset(tmp_path / name)

@@ -5,6 +5,7 @@ listed while the lock was its own, and once the run has published it changes not
 """
 
 import dataclasses
+import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
@@ -116,7 +117,10 @@ def _finish_version(
     digest = rejects.join_files(pending.reject_files, path, state.known_classes)
     metadata = dataclasses.replace(metadata, rejects_digest=digest)
     if pending.report.groups_path:
-        storage.clone(pending.report.groups_path, paths.join(folder, layout.AUDIT_GROUPS))
+        # No clone: every build has its groups under one name, and a store may skip a repeated copy.
+        path = paths.join(folder, layout.AUDIT_GROUPS)
+        with storage.open_read(pending.report.groups_path) as groups, storage.create(path) as copy:
+            shutil.copyfileobj(groups, copy)
     for name, data in (files := side_files(metadata)).items():
         storage.write(paths.join(folder, name), data)
     digests = {name: str(Digest(data)) for name, data in files.items()}

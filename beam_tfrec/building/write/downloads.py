@@ -85,7 +85,8 @@ class _Packs:
         self._bucket, self._buckets, self._options = bucket, buckets, options.urls
         self._top = paths.join(staging.area().folder, staging.PACKS)
         # Downloads that were allowed under other rules are not taken over.
-        rules = (options.urls.allow_private_urls, options.urls.url_hash, options.urls.url_max_size)
+        urls = options.urls
+        rules = (urls.allow_private_urls, urls.ignore_robots, urls.url_hash, urls.url_max_size)
         self._owner = indexes.Owner("", "", repr(rules))
 
     def earlier(self, wanted: Iterable[Address]) -> dict[Address, Ref]:

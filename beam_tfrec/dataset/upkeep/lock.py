@@ -39,6 +39,10 @@ def _machine() -> str:
     return socket.gethostname()
 
 
+def _start_of(process: psutil.Process) -> tuple[float, float]:
+    return process.create_time(), process.create_time() - psutil.boot_time()
+
+
 @dataclass(frozen=True)
 class LauncherProcess:
     """The process that made a job. It is fixed in the graph, so it survives a runner's retries."""
@@ -47,15 +51,18 @@ class LauncherProcess:
     machine: str
     pid: int
     started: float
+    since_boot: float = 0
+    """A step of the clock moves `started` on Linux, and this on macOS."""
 
     @classmethod
     def here(cls) -> "LauncherProcess":
-        return cls(uuid.uuid4().hex[:12], _machine(), os.getpid(), psutil.Process().create_time())
+        return cls(uuid.uuid4().hex[:12], _machine(), os.getpid(), *_start_of(psutil.Process()))
 
     def is_alive(self) -> bool:
         try:
             process = psutil.Process(self.pid)
-            is_same = abs(process.create_time() - self.started) < 2
+            started, since_boot = _start_of(process)
+            is_same = min(abs(started - self.started), abs(since_boot - self.since_boot)) < 2
             return bool(is_same and process.status() != psutil.STATUS_ZOMBIE)
         except psutil.NoSuchProcess:
             return False

@@ -17,6 +17,7 @@ from beam_tfrec.manifest.parts import Manifest
 from beam_tfrec.manifest.tables.nested_objects import class_field
 from beam_tfrec.manifest.text import open_bytes
 from beam_tfrec.model.ref import Put
+from beam_tfrec.storage import paths
 
 if TYPE_CHECKING:
     from pyarrow import DataType
@@ -108,9 +109,18 @@ def _holds_images(file: "ParquetFile", name: str, kind: "DataType") -> bool:
     return any(looks_like_an_image(cell[:SNIFF_BYTES]) for cell in first)
 
 
-def class_names(file: "ParquetFile") -> dict[str, list[str]]:
-    """For each column that Hugging Face's metadata calls a ClassLabel, or a list of them."""
-    return _class_labels(_features(file))
+def class_names(manifest: Manifest, file: "ParquetFile") -> dict[str, list[str]]:
+    """For each column that Hugging Face's metadata calls a ClassLabel, or a list of them.
+
+    Our own export lists very many classes only in the first file of each split.
+    """
+    if not (first := (file.schema_arrow.metadata or {}).get(b"classes_in")):
+        return _class_labels(_features(file))
+    path = paths.join(paths.parent(manifest.path), paths.name(first.decode(errors="replace")))
+    if storage.stat(path) is None:
+        raise manifest.error(None, f"its classes are named in {path}, which is missing.")
+    with open_parquet(manifest._replace(path=path)) as other:
+        return _class_labels(_features(other))
 
 
 def nested_class_names(file: "ParquetFile", column: str) -> list[str]:

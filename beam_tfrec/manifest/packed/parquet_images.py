@@ -130,7 +130,7 @@ def scan(opened: OpenManifest) -> Iterator[Part]:
         _refuse_other_uses(manifest, meaning, indexes)
         as_table.account_for_images(manifest, images, options, notes)
         columns.unstored = parquet.without_bytes(columns.unstored, file)
-        listed = class_names(file)
+        listed = class_names(manifest, file)
         classes = {
             i: listed[names[i]] for i in meaning.labels if i < len(names) and names[i] in listed
         }

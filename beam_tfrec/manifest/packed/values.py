@@ -19,7 +19,7 @@ from beam_tfrec.model import Ref
 from beam_tfrec.model.ref import Container, Put, Span
 from beam_tfrec.options import Options
 from beam_tfrec.sources.packed import Packer
-from beam_tfrec.storage import indexes, staging
+from beam_tfrec.storage import indexes, segments, staging
 
 T = TypeVar("T")
 
@@ -76,7 +76,7 @@ def entries_of(container: Container, kind: type[T], needs_pack: bool = True) -> 
     if (listed := indexes.load(index, owner)) is None:
         events.emit(events.Activity(f"reading {path}"))
         is_staged = needs_pack and area.is_eager
-        with storage.create(area.pack(container)) if is_staged else nullcontext() as pack:
+        with segments.create(area.pack(container)) if is_staged else nullcontext() as pack:
             encoded = map(msgspec.msgpack.encode, container.entries(Packer(pack)))
             listed = b"".join(_LENGTH.pack(len(entry)) + entry for entry in encoded)
         if area.is_eager:

@@ -34,7 +34,7 @@ def robots_refusal(headers: Iterable[str]) -> Rejection | None:
                 is_for_us, first = first.replace("-", "_") in (AGENT, "*"), rest
             if is_for_us and first in _REFUSALS:
                 detail = f"its owner asks that it not be used (X-Robots-Tag: {first})."
-                return Rejection("robots", detail)
+                return Rejection("robots", f"{detail} If it is yours, give --ignore-robots.")
     return None
 
 

@@ -1,10 +1,12 @@
 """One attempt at one address."""
 
+import asyncio
 import errno
+import resource
 import socket
 from importlib import metadata
 from typing import NamedTuple
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote, urljoin, urlsplit
 
 import aiohttp
 from yarl import URL
@@ -16,6 +18,9 @@ from beam_tfrec.options.sources import UrlOptions
 from beam_tfrec.sources.web import addresses, answers
 
 _MOST_REDIRECTS = 10
+_REDIRECTS = (301, 302, 303, 307, 308)
+_LONGEST_HEADER = 1 << 18
+_OTHER_OPEN_FILES = 256
 _LEFT_AS_THEY_ARE = "%/:?@!$&'()*+,;=[]"
 _NOT_PUBLIC = Rejection(
     "private_url",
@@ -34,6 +39,7 @@ class Answer(NamedTuple):
 
 def open_session(options: UrlOptions) -> aiohttp.ClientSession:
     """It uses no proxy, whose address is all that the guard would see, and keeps no cookie."""
+    _allow_open_files(options.url_connections + _OTHER_OPEN_FILES)
     connector = aiohttp.TCPConnector(
         limit=0,
         limit_per_host=options.url_host_connections,
@@ -44,9 +50,10 @@ def open_session(options: UrlOptions) -> aiohttp.ClientSession:
     )
     return aiohttp.ClientSession(
         connector=connector,
-        requote_redirect_url=False,
+        max_line_size=_LONGEST_HEADER,
+        max_field_size=_LONGEST_HEADER,
         cookie_jar=aiohttp.DummyCookieJar(),
-        timeout=aiohttp.ClientTimeout(total=options.url_timeout, ceil_threshold=3600),
+        timeout=aiohttp.ClientTimeout(),
         headers={
             "User-Agent": f"{answers.AGENT}/{metadata.version('beam_tfrec')} (dataset builder)",
             "Accept-Encoding": "identity",
@@ -54,15 +61,26 @@ def open_session(options: UrlOptions) -> aiohttp.ClientSession:
     )
 
 
+def _allow_open_files(count: int) -> None:
+    """macOS starts a process with a limit of 256, which it may raise itself."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= soft < count:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (count if hard < 0 else min(count, hard), hard))
+
+
 async def attempt(session: aiohttp.ClientSession, url: str, options: UrlOptions) -> Answer:
+    """Redirects are followed here, so that each address is escaped as the first one is."""
     try:
-        async with session.get(_as_written(url), max_redirects=_MOST_REDIRECTS) as response:
-            return await _read(response, min(options.url_max_size, MAX_FILE_BYTES))
+        async with asyncio.timeout(options.url_timeout):
+            for _ in range(_MOST_REDIRECTS + 1):
+                async with session.get(_as_written(url), allow_redirects=False) as response:
+                    if response.status not in _REDIRECTS or "Location" not in response.headers:
+                        return await _read(response, options)
+                    url = urljoin(url, response.headers["Location"])
+        return Answer(Rejection("bad_url", f"it redirects over {_MOST_REDIRECTS} times."))
     except TimeoutError:
         detail = f"it took over {options.url_timeout:g} seconds (--url-timeout)."
         return Answer(Rejection("timeout", detail), may_pass=True, is_silence=True)
-    except aiohttp.TooManyRedirects:
-        return Answer(Rejection("bad_url", f"it redirects over {_MOST_REDIRECTS} times."))
     except aiohttp.ClientConnectorError as error:
         return _not_connected(error)
     except (ValueError, aiohttp.NonHttpUrlClientError):
@@ -74,7 +92,9 @@ async def attempt(session: aiohttp.ClientSession, url: str, options: UrlOptions)
 def _as_written(url: str) -> URL:
     """aiohttp would undo some escapes, and so break a signed link."""
     parts, parsed = urlsplit(url), URL(url)
-    path, query = (quote(it, safe=_LEFT_AS_THEY_ARE) for it in (parts.path, parts.query))
+    path, query = (
+        quote(it, _LEFT_AS_THEY_ARE, errors="surrogateescape") for it in (parts.path, parts.query)
+    )
     return URL.build(
         scheme=parsed.scheme,
         authority=parsed.raw_authority,
@@ -84,12 +104,14 @@ def _as_written(url: str) -> URL:
     )
 
 
-async def _read(response: aiohttp.ClientResponse, limit: int) -> Answer:
+async def _read(response: aiohttp.ClientResponse, options: UrlOptions) -> Answer:
+    limit = min(options.url_max_size, MAX_FILE_BYTES)
     if response.status != 200:
         wait = answers.retry_after(response.headers.get("Retry-After"))
         may_pass = response.status in answers.MAY_PASS
         return Answer(answers.bad_status(response.status), may_pass, wait if may_pass else 0)
-    if refusal := answers.robots_refusal(response.headers.getall("X-Robots-Tag", ())):
+    tags = () if options.ignore_robots else response.headers.getall("X-Robots-Tag", ())
+    if refusal := answers.robots_refusal(tags):
         return Answer(refusal)
     blocks: list[bytes] = []
     size = 0

@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import NamedTuple
 
 from xxhash import xxh3_64_intdigest
@@ -10,7 +10,7 @@ from xxhash import xxh3_64_intdigest
 from beam_tfrec import events
 from beam_tfrec.errors import RunError, UsageError
 from beam_tfrec.model.splits import split_of_folder
-from beam_tfrec.storage import files, indexes, paths, staging
+from beam_tfrec.storage import files, indexes, paths, segments, staging
 from beam_tfrec.storage.archives import tars, zips
 from beam_tfrec.storage.archives.members import (
     DamagedMember,
@@ -111,14 +111,15 @@ class Archive:
     def _inflated_range(self, member: Member, offset: int, length: int) -> bytes:
         """Deflate cannot be sought in, so a member that is read in pieces is staged."""
         pack = self._area.pack(self.path, self.found.stamp, member.offset)
-        try:
-            return files.read_range(pack, offset, length)
-        except FileNotFoundError:
-            with staging.alone(pack):
-                if not files.stat(pack):
-                    with self._reading.open(self.path) as file, files.create(pack) as copy:
-                        copy.writelines(zips.inflated_blocks(member, file))
-            return files.read_range(pack, offset, length)
+        with suppress(FileNotFoundError):
+            return segments.read_range(pack, offset, length)
+        with staging.alone(pack):
+            with suppress(FileNotFoundError):
+                return segments.read_range(pack, offset, length)
+            with self._reading.open(self.path) as file, segments.create(pack) as copy:
+                for block in zips.inflated_blocks(member, file):
+                    copy.write(block)
+        return segments.read_range(pack, offset, length)
 
     def _fetch(self, member: Member, offset: int, length: int) -> bytes:
         if member.place not in (Place.PACK, Place.INDEX):
@@ -129,13 +130,16 @@ class Archive:
             return self._restaged(member, offset, length)
 
     def _from_copy(self, member: Member, offset: int, length: int) -> bytes:
-        copy = self._pack if member.place == Place.PACK else self._index
-        return files.read_range(copy, member.offset + offset, length)
+        if member.place == Place.PACK:
+            return segments.read_range(self._pack, member.offset + offset, length)
+        return files.read_range(self._index, member.offset + offset, length)
 
     def _restaged(self, member: Member, offset: int, length: int) -> bytes:
         with staging.alone(self._pack):
-            if not (files.stat(self._pack) and files.stat(self._index)):
-                self._list_tar()
+            with suppress(FileNotFoundError):
+                if files.stat(self._pack):
+                    return self._from_copy(member, offset, length)
+            self._list_tar()
         return self._from_copy(member, offset, length)
 
     @contextmanager
@@ -175,7 +179,7 @@ class Archive:
                 tars.check_end(file, self.found.size)
             index = outputs.enter_context(files.create(self._index))
             if stream:
-                copies = tars.Copies(outputs.enter_context(files.create(self._pack)), index)
+                copies = tars.Copies(outputs.enter_context(segments.create(self._pack)), index)
             table = as_table(tars.list_members(stream or file, self.found.size, copies))
             self._check_unchanged()
             indexes.finish(index, self._owner, table)

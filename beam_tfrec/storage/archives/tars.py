@@ -15,6 +15,7 @@ from typing import BinaryIO, NamedTuple
 import xxhash
 from isal import igzip, isal_zlib
 
+from beam_tfrec.storage import segments
 from beam_tfrec.storage.archives.members import (
     Member,
     Members,
@@ -42,7 +43,7 @@ _TEXT = re.compile(
 class Copies(NamedTuple):
     """Where the members of a compressed tar go."""
 
-    pack: BinaryIO
+    pack: segments.Writer
     texts: BinaryIO
 
 
@@ -98,7 +99,8 @@ def _take(reader: "_Reader", name: bytes, size: int, copies: Copies | None) -> M
     place, offset, copy = Place.TAR, reader.offset, None
     if copies:
         is_text = _TEXT.search(name)
-        place, copy = (Place.INDEX, copies.texts) if is_text else (Place.PACK, copies.pack)
+        place = Place.INDEX if is_text else Place.PACK
+        copy = copies.texts if is_text else copies.pack
         offset = copy.tell()
     digest = xxhash.xxh3_64()
     for block in reader.blocks(size):

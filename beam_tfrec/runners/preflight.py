@@ -1,0 +1,85 @@
+"""What can be checked in seconds, before a cluster takes minutes to start and then fails."""
+
+import re
+import uuid
+from collections.abc import Iterable, Iterator
+
+from apache_beam.options.pipeline_options import DebugOptions, WorkerOptions
+
+from beam_tfrec import storage
+from beam_tfrec.building.plan.shard_plan import DEFAULT_SHARD_BYTES
+from beam_tfrec.dataset_format import layout
+from beam_tfrec.errors import RunError, UsageError
+from beam_tfrec.images import extras
+from beam_tfrec.images.decoders import DECODERS
+from beam_tfrec.options import Options
+from beam_tfrec.runners.engine import Engine
+from beam_tfrec.storage import files, paths
+from beam_tfrec.storage.segments import SEGMENT_BYTES
+
+_SAMPLED_BYTES = 1 << 16
+_SAMPLED_NAMES = 100
+_SAMPLED_LEVELS = 4
+# Dataflow's boot disk where --disk_size_gb is not given, and what its system and images may take.
+_DEFAULT_DISK_GB, _SYSTEM_GB = 25, 15
+
+
+def check(engine: Engine, root: str, inputs: Iterable[str], options: Options) -> None:
+    """Raises UsageError or RunError. An image of the user's own is taken to have its extras."""
+    workers = engine.options.view_as(WorkerOptions)
+    if engine.kind == "dataflow":
+        _check_disk(engine, options)
+    _check_output(root)
+    for path in inputs if not workers.sdk_container_image else ():
+        _check_extras(path)
+
+
+def _check_output(root: str) -> None:
+    probe = paths.join(root, layout.WORK, f"probe-{uuid.uuid4().hex[:12]}")
+    try:
+        storage.write(probe, b"")
+        storage.delete(probe)
+    except RunError as error:
+        raise RunError(f"No job was submitted, since --output cannot be written. {error}") from None
+    storage.remove_empty_folders(paths.parent(probe))
+
+
+def _check_extras(path: str) -> None:
+    """The workers get the extras that this machine has."""
+    lacking = {
+        it: extra for it, extra in extras.EXTRAS.items() if not extras.version(extra.library)
+    }
+    names = "\n".join(_some_names(path)) if lacking else ""
+    for format, extra in lacking.items():
+        if re.search(rf"\.({DECODERS[format].EXTENSIONS.replace(' ', '|')})\b", names, re.I):
+            raise UsageError(
+                f"{path} names {format.upper()} files, which the workers could not read. They get "
+                f'the extras that are installed here: pip install "beam_tfrec[{extra.name}]"'
+            )
+
+
+def _some_names(path: str, levels: int = _SAMPLED_LEVELS) -> Iterator[str]:
+    """The start of a manifest, or of a folder and its first subfolders. No archive is opened."""
+    if files.stat(path):
+        yield files.read_range(path, 0, _SAMPLED_BYTES).decode("latin-1")
+    elif levels and not storage.is_in_archive(path):
+        children = storage.children(path, _SAMPLED_NAMES)
+        yield from (it.name for it in children)
+        for folder in [it.name for it in children if it.is_folder][:2]:
+            yield from _some_names(paths.join(path, folder), levels - 1)
+
+
+def _check_disk(engine: Engine, options: Options) -> None:
+    """Each thread holds one shard, or two segments of a pack, until it is uploaded."""
+    workers = engine.options.view_as(WorkerOptions)
+    cores = re.search(r"[a-z]-(\d+)", workers.machine_type or "")
+    each = engine.options.view_as(DebugOptions).number_of_worker_harness_threads or 1
+    threads = (int(cores[1]) if cores else 1) * int(each)
+    held = max(options.order.shard_size or DEFAULT_SHARD_BYTES, 2 * SEGMENT_BYTES)
+    needed, disk = _SYSTEM_GB + -(-threads * held // 10**9), workers.disk_size_gb
+    if needed > (disk or _DEFAULT_DISK_GB):
+        raise UsageError(
+            f"A worker's disk of {disk or _DEFAULT_DISK_GB} GB is too small for its system and "
+            f"the files that {threads} thread(s) write before uploading them. "
+            f"Give --disk_size_gb {needed}."
+        )
