@@ -40,7 +40,8 @@ class BuildState:
     lock: Lock | None
     """None in a dry run."""
     stats: ManifestStats
-    setup: Setup
+    settled: Setup
+    """Without the options, in which a --transform may be a function that no coder can send."""
     previous: Version | None
     pointer_stamp: str | None
     earlier: list[ShardFiles]
@@ -73,7 +74,14 @@ class BuildState:
     @property
     def known_classes(self) -> ClassIds:
         """What to suggest for an unknown label, be it an image's or an object's."""
-        return self.setup.vocabulary.table if self.setup.vocabulary.type else self.setup.categories
+        return (
+            self.settled.vocabulary.table
+            if self.settled.vocabulary.type
+            else self.settled.categories
+        )
+
+    def setup(self, spec: BuildSpec) -> Setup:
+        return dataclasses.replace(self.settled, options=spec.options)
 
     def key_rule(self, options: Options) -> KeyRule:
         return KeyRule.of(self.previous.metadata if self.previous else None, options)
@@ -130,7 +138,7 @@ def open_build(spec: BuildSpec, stats: ManifestStats) -> BuildState:
         dataclasses.replace(
             stats, surveys={}, sample=[], partitions=Counter(), partition_hashes=Counter()
         ),
-        setup,
+        dataclasses.replace(setup, options=Setup().options),
         published.version,
         published.pointer_stamp,
         [] if same.report else shards,

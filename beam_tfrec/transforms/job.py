@@ -94,11 +94,11 @@ class BuildDataset(beam.PTransform):
         self, step: Steps, records: Elements, states: Elements
     ) -> tuple[Elements, Elements]:
         """The records with their splits, and where each value of --split-by went."""
-        state = AsSingleton(states)
+        spec, state = self._spec, AsSingleton(states)
         units = records | "GroupUnits" >> beam.GroupByKey()
-        counts = step.merged(units | step(do.count_units, state), UnitCounts)
-        quotas = AsSingleton(states | step(do.share_out, counts))
-        assign = step(do.assign_splits, state, quotas)
+        counts = step.merged(units | step(do.count_units, spec, state), UnitCounts)
+        quotas = AsSingleton(states | step(do.share_out, spec, counts))
+        assign = step(do.assign_splits, spec, state, quotas)
         assigned = units | assign.with_outputs("members", main="records")
         return assigned.records, assigned.members
 

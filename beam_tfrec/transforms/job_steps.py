@@ -128,7 +128,7 @@ def scatter_rows(spec: BuildSpec, packs: list[HashedRows], state: BuildState) ->
 def resolve_bucket(spec: BuildSpec, group: Group[int, Arrival], state: BuildState) -> Emitted:
     state.keep_lock()
     bucket, arrivals = group[0], list(group[1])
-    resolver = Resolver(state.setup, state.draw)
+    resolver = Resolver(state.setup(spec), state.draw)
     records = resolver.resolve(
         unpacked(it.rows for it in arrivals if it.rows),
         unpacked(it.previous for it in arrivals if it.previous),
@@ -148,18 +148,20 @@ def resolve_bucket(spec: BuildSpec, group: Group[int, Arrival], state: BuildStat
         yield TaggedOutput("members", keyed)
 
 
-def count_units(group: Group[int, Pack[Member]], state: BuildState) -> Emitted:
-    yield Stratifier(state.setup).count(group[0], list(unpacked(group[1])))
+def count_units(spec: BuildSpec, group: Group[int, Pack[Member]], state: BuildState) -> Emitted:
+    yield Stratifier(state.setup(spec)).count(group[0], list(unpacked(group[1])))
 
 
-def share_out(state: BuildState, counts: UnitCounts) -> Emitted:
-    yield Stratifier(state.setup).quotas(counts)
+def share_out(spec: BuildSpec, state: BuildState, counts: UnitCounts) -> Emitted:
+    yield Stratifier(state.setup(spec)).quotas(counts)
 
 
-def assign_splits(group: Group[int, Pack[Member]], state: BuildState, quotas: Quotas) -> Emitted:
+def assign_splits(
+    spec: BuildSpec, group: Group[int, Pack[Member]], state: BuildState, quotas: Quotas
+) -> Emitted:
     state.keep_lock()
     bucket, members = group[0], list(unpacked(group[1]))
-    Stratifier(state.setup).assign(members, quotas[bucket])
+    Stratifier(state.setup(spec)).assign(members, quotas[bucket])
     drawn_splits.save(state.lock, f"dealt-{bucket}", stratify.remembered(members))
     records = stratify.records_among(members)
     yield from buckets.scatter_by_order(records, state.buckets)

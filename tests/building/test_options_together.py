@@ -51,5 +51,5 @@ def test_a_diff_with_no_kept_columns_reads_no_record(photos, out, tmp_path, monk
     build(photos.manifest, out)
     photos.add()
     build(photos.manifest, out)
-    monkeypatch.setattr(diffing, "RecordFile", None)
+    monkeypatch.setattr(diffing.RecordCursor, "payload", None)
     assert diff(out / "v000001", out, rows=tmp_path / "rows.jsonl").counts["added"] == 1

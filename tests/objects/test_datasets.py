@@ -151,7 +151,7 @@ def test_manifests_share_ids_and_later_versions_keep_them(tmp_path, out):
     assert build([yaml, xml.parent], out).decoded == 1
     assert beam_tfrec.open_dataset(out).categories == {1: "zebra", 2: "kite", 3: "boat", 4: "ant"}
     assert records(out)["yolo/images/a.jpg"]["box_labels"].tolist() == [3]
-    with pytest.raises(DataError, match='"kite" has id 2 in the published version'):
+    with pytest.raises(DataError, match='"kite" would get id 1, but it has id 2 in the published'):
         build(coco_file(tmp_path / "m.json", [{}]), out)
 
 

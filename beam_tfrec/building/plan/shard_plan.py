@@ -82,7 +82,7 @@ def make_plan(spec: BuildSpec, state: BuildState, buckets: BucketStats, leaks: L
     for bucket, counts in sorted(buckets.counts.items()):
         starts[bucket] = {lane: totals[lane] for lane in counts}
         totals.update(counts)
-    sizes = measure_records(buckets.samples, totals, RecordMaker(state.setup), options)
+    sizes = measure_records(buckets.samples, totals, RecordMaker(state.setup(spec)), options)
     kept = _untouched_lanes(state)
     if kept:
         sizes = _with_untouched(sizes, totals, [state.earlier[it] for it in state.untouched_shards])
@@ -139,7 +139,7 @@ def _with_untouched(
 def _advice(
     options: Options, state: BuildState, sizes: RecordSizes, totals: Counter[Lane], shards: int
 ) -> Iterator[str]:
-    size, is_raw = sizes.mean * totals.total(), state.setup.schema.image_encoding == "raw"
+    size, is_raw = sizes.mean * totals.total(), state.settled.schema.image_encoding == "raw"
     if sizes.growth >= _BLOATED and is_raw:
         yield (
             f"Raw pixels will take about {spell_bytes(size)}, {sizes.growth:.0f} times the size of "

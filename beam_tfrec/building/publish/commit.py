@@ -75,7 +75,7 @@ def _final_report(spec: BuildSpec, state: BuildState, pending: PendingVersion) -
     report, is_new = pending.report, pending.metadata is not None
     folder = state.previous.folder if state.previous and not is_new else state.folder
     metadata = read_version(folder).metadata
-    for accounts in all_accounts(state.setup):
+    for accounts in all_accounts(state.settled):
         report = accounts.report_version(report, metadata)
     return dataclasses.replace(
         report,

@@ -61,24 +61,24 @@ def summarise(spec: BuildSpec, state: BuildState, plan: Plan, counts: RowCounts)
     has_drawn_splits = bool(spec.options.order.splits) and None in state.stats.splits
     of_splits = findings.of_splits(report, spec.options, has_drawn_splits)
     report = report.with_findings([*plan.findings, *of_splits])
-    for accounts in all_accounts(state.setup):
+    for accounts in all_accounts(state.settled):
         report = accounts.report_rows(report, counts.census)
-    return report.with_findings(findings.of_model_garden(state.setup.schema, counts.notes))
+    return report.with_findings(findings.of_model_garden(state.settled.schema, counts.notes))
 
 
 def _with_changes(
-    state: BuildState, report: BuildReport, counts: RowCounts, images: Leaks
+    spec: BuildSpec, state: BuildState, report: BuildReport, counts: RowCounts, images: Leaks
 ) -> BuildReport:
     if state.previous is None:
         return report
     old = state.previous.metadata
-    return report.with_findings(changes.findings(old, report, counts, images, state.setup))
+    return report.with_findings(changes.findings(old, report, counts, images, state.setup(spec)))
 
 
 def dry_run_report(
     spec: BuildSpec, state: BuildState, plan: Plan, counts: RowCounts
 ) -> BuildReport:
-    report = _with_changes(state, summarise(spec, state, plan, counts), counts, Leaks())
+    report = _with_changes(spec, state, summarise(spec, state, plan, counts), counts, Leaks())
     warnings = list(report.warnings)
     if report.rejected:
         examples = rejects.describe(rejects.with_hints(counts.examples, state.known_classes))
@@ -127,7 +127,7 @@ def decide(
         spec.refuse(report, str(error), state.lock)
     is_unchanged = _is_unchanged(spec, state, report, metadata, named, reject_files, counts)
     if not is_unchanged:
-        report = _with_changes(state, report, counts, images)
+        report = _with_changes(spec, state, report, counts, images)
     why = _why_refused(spec, state, report, counts)
     if why := why or (None if is_unchanged else _repeats_a_rollback(spec, state, metadata)):
         if report.rejected:

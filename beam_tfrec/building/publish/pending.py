@@ -66,7 +66,7 @@ def new_metadata(
     """Its shapes come later, once validation has read them back."""
     assert state.lock
     options, key_rule = spec.options, state.key_rule(spec.options)
-    meta = added.columns(report.conversions, report.records) | state.setup.schema.meta
+    meta = added.columns(report.conversions, report.records) | state.settled.schema.meta
     splits = {
         name: SplitInfo(records, {}, report.split_classes[name], [])
         for name, records in report.splits.items()
@@ -78,11 +78,11 @@ def new_metadata(
         version=paths.name(state.folder),
         created=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
         run=state.lock.run,
-        schema=dataclasses.replace(state.setup.schema, meta=meta),
+        schema=dataclasses.replace(state.settled.schema, meta=meta),
         compression=options.storage.compression,
         seed=None if options.order.no_shuffle else options.order.seed,
-        classes=state.setup.vocabulary.classes,
-        categories={str(number): name for number, name in state.setup.categories.names.items()},
+        classes=state.settled.vocabulary.classes,
+        categories={str(number): name for number, name in state.settled.categories.names.items()},
         options={name: scrubbed(it) for name, it in options.given.items()},
         libraries=state.libraries | extras.installed(report.conversions),
         recipe=state.recipe,

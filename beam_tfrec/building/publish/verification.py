@@ -70,6 +70,6 @@ def _needs_no_reading(state: BuildState, files: ShardFiles) -> bool:
         return False
     # What a --transform adds is known only from the shards, and so is in no planned schema.
     old = planned = state.previous.metadata.schema
-    for accounts in all_accounts(state.setup):
+    for accounts in all_accounts(state.settled):
         planned = accounts.describe_schema(planned, Census())
-    return state.setup.schema in (old, planned)
+    return state.settled.schema in (old, planned)

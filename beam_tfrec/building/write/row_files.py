@@ -6,11 +6,10 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from beam_tfrec import sources, storage
+from beam_tfrec import sources
 from beam_tfrec.dataset_format import provenance
 from beam_tfrec.dataset_format.table import Entry
 from beam_tfrec.images import extras
-from beam_tfrec.limits import MAX_FILE_BYTES
 from beam_tfrec.model import Inputs, Ref, Rejection, Row
 from beam_tfrec.model.plain import Plain
 from beam_tfrec.model.problems import SKIPPED
@@ -50,24 +49,16 @@ _IS_URL = attrgetter("is_url")
 
 
 def fetch(inputs: Inputs, options: Options) -> RowFiles:
-    files = RowFiles({}, [], 0)
+    data, stamps, size = {}, [], 0
     for ref in (inputs.binary_record,) if inputs.binary_record else inputs.files():
-        # One try at a whole file on a disk. Whatever is in the way, its source deals with.
-        found = ref.source == "file" and storage.read_if_plain(ref.path, MAX_FILE_BYTES)
-        data, stamp = found or _read(ref, inputs, options)
-        files.data[ref] = data
-        files.size += len(data) if isinstance(data, bytes) else 0
-        if not inputs.binary_record:
-            files.stamps.append(stamp)
-    return files
-
-
-def _read(ref: Ref, inputs: Inputs, options: Options) -> tuple[bytes | Rejection, str | None]:
-    if ref.is_url:
-        fetched = url.read(ref, options.urls, checksums_by_ref(inputs).get(ref, ""))
-    else:
-        fetched = sources.read(ref)
-    return fetched.data, fetched.stamp
+        if ref.is_url:
+            fetched = url.read(ref, options.urls, checksums_by_ref(inputs).get(ref, ""))
+        else:
+            fetched = sources.read(ref)
+        data[ref] = fetched.data
+        stamps.append(fetched.stamp)
+        size += len(fetched.data) if isinstance(fetched.data, bytes) else 0
+    return RowFiles(data, [] if inputs.binary_record else stamps, size)
 
 
 def checksums_by_ref(inputs: Inputs) -> dict[Ref, str]:

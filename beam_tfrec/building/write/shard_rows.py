@@ -43,7 +43,7 @@ class ShardRows:
         self.split, self.number = shard
         compression = spec.options.storage.compression
         self.name = layout.shard_name(self.split, self.number, plan.shards[self.split], compression)
-        self.maker = RecordMaker(state.setup)
+        self.maker = RecordMaker(state.setup(spec))
         in_order = sorted(pieces, key=lambda piece: piece.bucket)
         self._packs = [pack for piece in in_order for pack in piece.packs]
 
@@ -54,10 +54,10 @@ class ShardRows:
     def _with_features(self, record: PlannedRecord) -> ShardRow:
         row = record.row
         try:
-            label = self.state.setup.vocabulary.known_as(row.label)
+            label = self.state.settled.vocabulary.known_as(row.label)
             return ShardRow(record, self.maker.manifest_features(row), label, row.rejection)
         except Reject as reject:
             return ShardRow(record, b"", None, reject.rejection)
 
     def new_stats(self) -> ShardStats:
-        return ShardStats(self.state.setup, len(self.plan.shards) > 1)
+        return ShardStats(self.state.setup(self.spec), len(self.plan.shards) > 1)
