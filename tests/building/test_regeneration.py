@@ -6,10 +6,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from beam_tfrec import DataError, open_dataset, storage
+from beam_tfrec import DataError, open_dataset
 from beam_tfrec.building import state
 from beam_tfrec.building.reuse import earlier_entries
 from beam_tfrec.dataset.upkeep.diff import diff
+from beam_tfrec.storage.clients import local
 from tests.support.data import (
     Photos,
     build,
@@ -36,13 +37,13 @@ def assert_equals_a_clean_build(photos, out, **options):
 
 @pytest.fixture
 def images_read(monkeypatch):
-    names, read = set(), storage.read_stamped
+    names, read = set(), local.read
 
     def spy(path, *arguments):
         names.update([path.rpartition("/")[2]] if "/images/" in path else [])
         return read(path, *arguments)
 
-    monkeypatch.setattr(storage, "read_stamped", spy)
+    monkeypatch.setattr(local, "read", spy)
     return names
 
 
