@@ -7,7 +7,7 @@ unexport PYTHONDONTWRITEBYTECODE
 # Pinned, so that the tests do not need the Go module of whichever Beam is installed.
 BEAM_GO_VERSION = v2.78.0
 
-.PHONY: demo test check constraints test-simulation test-readers test-stores test-install test-flink test-cluster test-prism benchmarks
+.PHONY: demo test check constraints test-simulation test-readers test-stores test-install test-flink test-cluster test-prism benchmarks benchmark-hosts
 
 demo: .venv/installed
 	$(BIN)/python pipelines/sample.py demo/images
@@ -64,6 +64,9 @@ test-prism: .venv/installed-dev
 
 benchmarks: .venv/installed-dev
 	$(BIN)/python -m benchmarks $(ARGS)
+
+benchmark-hosts: .tools/minio/bin/minio .tools/cluster/container
+	$(IN_A_CLUSTER) python -m benchmarks.hosts
 
 .tools/minio/bin/minio:
 	micromamba create -q -y -p $(CURDIR)/.tools/minio -c conda-forge minio-server

@@ -12,7 +12,7 @@ CASES: dict[str, Callable[[Bench], None]] = {
         *(peers.tiny, peers.raw, peers.original, peers.resize, peers.bilinear, peers.daft),
         *(peers.large, peers.gzip, peers.validate, peers.loader),
         *(growth.start, growth.workers, growth.latency, growth.scale, growth.ten_million),
-        *(growth.sizing, growth.survey),
+        *(growth.sizing, growth.survey, growth.clients),
         *(nights.nights, nights.tiny_nights, nights.bucket_nights),
         *(packed.packed, packed.packed_memory, packed.urls),
         *(objects.coco, objects.sidecars),

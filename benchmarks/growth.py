@@ -119,3 +119,17 @@ def survey(bench: Bench) -> None:
 def _explain(folder: Path) -> None:
     for _ in find([parse_argument(folder)], Options.parse({})):
         pass
+
+
+def clients(bench: Bench) -> None:
+    """10,000 PNGs from S3 with 30 ms added, by boto3 with obstore and by boto3 alone"""
+    local, manifest = bench.inputs.tiny(10_000), bench.folder / "s3.csv"
+    files, hiding = files_of(local), bench.folder / "without-obstore"
+    manifest.write_text("path\n" + "".join(f"s3://bucket/{i}\n" for i in range(len(files))))
+    hiding.mkdir(exist_ok=True)
+    (hiding / "obstore.py").write_text("raise ImportError")
+    with slow_store(files) as endpoint:
+        both = bench.ours(manifest, f"--s3_endpoint_url={endpoint}")._replace(manifest=local)
+        alone = both._replace(command=["env", f"PYTHONPATH={hiding}", *both.command])
+        quick, plain = bench.race({"with obstore": both, "boto3 alone": alone}).values()
+    judge("times as fast with obstore", times_as_long(plain, quick), 1.1)

@@ -5,7 +5,7 @@ import pytest
 
 from beam_tfrec import UsageError, open_dataset
 from beam_tfrec.dataset.upkeep.prune import prune
-from tests.support.data import build, current, records, validate
+from tests.support.data import Photos, build, current, records, validate
 
 
 def builder(out):
@@ -80,3 +80,26 @@ def test_the_pairs_of_other_kinds(dataset_of):
     assert np.array_equal(features, [it["features"] for it in ours[:4]])
     with pytest.raises(UsageError, match="needs labels or masks"):
         first_batch("boxes")
+
+
+@pytest.mark.filterwarnings("ignore:.*have no label")
+@pytest.mark.parametrize("supervised", [False, True])
+def test_shuffled_workers_take_equal_steps_and_lose_no_record(tf, tmp_path, out, supervised):
+    photos = Photos(tmp_path, 17)
+    for row in photos.rows[:3]:
+        row["label"] = ""
+    build(photos.manifest, out, no_shuffle=True, num_shards=3)
+    split, options = open_dataset(out).split("train"), {"size": (8, 8), "supervised": supervised}
+    options |= {"shuffle": True, "workers": 2}
+    for drop, steps in ((False, 3), (True, 2)):
+        hosts = [
+            split.to_tf(batch_size=4, drop_remainder=drop, worker=it, **options) for it in (0, 1)
+        ]
+        assert [(len(it), len(list(it))) for it in hosts] == [(steps, steps)] * 2
+    if not supervised:
+        assert (
+            len({it["key"].numpy() for n in (0, 1) for it in split.to_tf(worker=n, **options)})
+            == 17
+        )
+    with pytest.raises(UsageError, match="leaves one of 20 workers no record"):
+        split.to_tf(**options | {"workers": 20})

@@ -36,10 +36,8 @@ def f(row):
 @pytest.fixture(scope="module")
 def running():
     with hosts.cluster() as cluster, pytest.MonkeyPatch.context() as patch:
-        patch.setenv("AWS_ENDPOINT_URL", cluster.endpoint)
-        patch.setenv("AWS_ACCESS_KEY_ID", hosts.KEY)
-        patch.setenv("AWS_SECRET_ACCESS_KEY", hosts.SECRET)
-        patch.setenv("no_proxy", ",".join(hosts.ADDRESSES.values()))
+        for name, value in hosts.environment(cluster).items():
+            patch.setenv(name, value)
         yield cluster
 
 

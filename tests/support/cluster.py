@@ -171,6 +171,13 @@ class Cluster:
         return None
 
 
+def environment(cluster):
+    """For the launcher's host."""
+    keys = {"AWS_ACCESS_KEY_ID": KEY, "AWS_SECRET_ACCESS_KEY": SECRET}
+    keys |= {"NO_GCE_CHECK": "true", "AWS_EC2_METADATA_DISABLED": "true"}
+    return keys | {"AWS_ENDPOINT_URL": cluster.endpoint, "no_proxy": ",".join(ADDRESSES.values())}
+
+
 def _copy_libraries(host):
     """This environment, without this package."""
     run(f"cp -al {shlex.quote(sys.prefix)} {shlex.quote(str(host.home / 'venv'))}")

@@ -5,7 +5,7 @@ import functools
 import itertools
 import operator
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple, overload
 
 import numpy as np
@@ -18,7 +18,7 @@ from beam_tfrec.errors import UsageError, quoted, suggest
 from beam_tfrec.fields.reading import RecordReader
 from beam_tfrec.fields.setup import Setup
 from beam_tfrec.images.picture import Array
-from beam_tfrec.model import Values
+from beam_tfrec.model import Labels, Values
 from beam_tfrec.records.files import RecordCursor, SharedIterator, payloads
 from beam_tfrec.storage import paths
 
@@ -202,7 +202,8 @@ class Split(Sequence[Values]):
         the split's smallest for crops and its largest otherwise; masks and boxes follow. Without
         it a batch is padded to its largest image. Views, boxes and other lists batch as ragged
         tensors, or padded with `ragged=False`. `shuffle` gives a new order each epoch, repeatable
-        with `seed`. `worker` of `workers` takes an equal share of the records.
+        with `seed`. `worker` of `workers` takes an equal share of the records. Shuffled workers
+        take equal steps, so one whose share is short repeats a few of its records.
 
         `supervised` gives (image, label) pairs for Keras's `fit`, or (image, mask) where there are
         no labels. It leaves out records that have no label, with a warning.
@@ -220,31 +221,45 @@ class Split(Sequence[Values]):
         records = tf_loader.read(files, metadata, info, shuffle, seed)
         in_order = not shuffle or seed is not None
         decoded = tf_loader.decode(records, setup, fit, size, seed, in_order)
-        if not supervised:
-            return tf_loader.finish(decoded, setup, batch_size, ragged, drop_remainder)
-        pairs = tf_pairs.Pairs(metadata, self._name)
-        if pairs.needs_labels and (unlabelled := self._count_unlabelled(shares)):
+        pairs = tf_pairs.Pairs(metadata, self._name) if supervised else None
+        is_lone = workers == 1 or not shuffle
+        everyone = (
+            [shares] if is_lone else [shares_of(self._shards, it, workers) for it in range(workers)]
+        )
+        labels = functools.lru_cache(1)(lambda shard: [it.label for it in self._entries(shard)])
+        left_out = [
+            self._count_unlabelled(it, labels) if pairs and pairs.needs_labels else 0
+            for it in everyone
+        ]
+        counts = [
+            sum(it.stop - it.start for it in own) - n
+            for own, n in zip(everyone, left_out, strict=True)
+        ]
+        if unlabelled := left_out[0 if is_lone else worker]:
+            if not any(counts):
+                raise UsageError(f"supervised=True needs labels, and {self._name} has none.")
+            message = f"{unlabelled:,} record(s) of {self._name} have no label, and are left out."
+            warnings.warn(message, stacklevel=2)
             decoded = tf_pairs.without_unlabelled(decoded, unlabelled)
-        narrowed = pairs.narrow(decoded)
-        return pairs.pair(tf_loader.finish(narrowed, setup, batch_size, ragged, drop_remainder))
+        if not is_lone:
+            if not all(counts):
+                raise UsageError(f"{self._name} leaves one of {workers} workers no record.")
+            decoded = tf_loader.filled_to(decoded, max(counts))
+        decoded = pairs.narrow(decoded) if pairs else decoded
+        batches = tf_loader.finish(decoded, setup, batch_size, ragged, drop_remainder)
+        return pairs.pair(batches) if pairs else batches
 
-    def _count_unlabelled(self, shares: list[_Share]) -> int:
+    def _count_unlabelled(self, shares: list[_Share], labels: Callable[[int], list[Labels]]) -> int:
         """Those that are stored as -1 or NaN, which a manifest may also have said itself."""
         metadata = self._version.metadata
         if not (metadata.counts["unlabelled"] or "-1" in metadata.splits[self._name].class_counts):
             return 0
-        labels = [
-            entry.label
+        own = [
+            label
             for shard, start, stop in shares
-            for entry in itertools.islice(self._entries(self._shards.index(shard)), start, stop)
+            for label in labels(self._shards.index(shard))[start:stop]
         ]
-        count = labels.count(None) + labels.count(-1) * (metadata.schema.label_type == "int")
-        if count and count == len(labels):
-            raise UsageError(f"supervised=True needs labels, and {self._name} has none.")
-        if count:
-            message = f"{count:,} record(s) of {self._name} have no label, and are left out."
-            warnings.warn(message, stacklevel=3)
-        return count
+        return own.count(None) + own.count(-1) * (metadata.schema.label_type == "int")
 
     def _entries(self, number: int) -> Iterator[Entry]:
         shard = self._shards[number]

@@ -106,6 +106,11 @@ def decode(
     return tf.data.Dataset.zip(records, draws).map(decoded, _AUTO, in_order)
 
 
+def filled_to(records: tf.data.Dataset, count: int) -> tf.data.Dataset:
+    """Synchronous training hangs if one host has a batch more than another."""
+    return records.repeat().take(count)
+
+
 def parser_of(spec: FeatureSpec) -> object:
     if spec.is_list:
         return tf.io.FixedLenSequenceFeature([], _TYPES[spec.type], allow_missing=True)
