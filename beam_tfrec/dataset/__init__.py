@@ -1,1 +1,1 @@
-"""A dataset on storage: its layout, its records, and reading and checking them."""
+"""A published dataset: reading it, checking it, its side files, and its upkeep."""

@@ -124,6 +124,8 @@ def read_version(folder: str) -> Version:
         metadata = msgspec.convert(values, Metadata)
         if lacking := set(COUNTS) - metadata.counts.keys():
             raise ValueError(f"counts has no {min(lacking)}")
+        if not all(number.removeprefix("-").isdecimal() for number in metadata.categories):
+            raise ValueError("the ids in categories are not all whole numbers")
         if not layout.is_version(metadata.version):
             raise ValueError(f"{quoted(metadata.version)} is not the name of a version")
         for shard in (*metadata.shards, *metadata.rejected_shards):

@@ -41,7 +41,6 @@ def _check_output(root: str) -> None:
         storage.delete(probe)
     except RunError as error:
         raise RunError(f"No job was submitted, since --output cannot be written. {error}") from None
-    storage.remove_empty_folders(paths.parent(probe))
 
 
 def _check_extras(path: str) -> None:

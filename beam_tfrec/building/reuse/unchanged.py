@@ -79,7 +79,7 @@ def find(
     settings = (provenance.RULES, given, extras.installed(), setup.schema, setup.surveyed, recipe)
     shared = xxh3_128_hexdigest(ascii((settings, lookups)).encode())
     whole = xxh3_128_hexdigest(ascii((shared, stats.rows_hash, tables, first_report)).encode())
-    hashes = {name: f"{shared}:{it:x}" for name, it in stats.partition_hashes.items()}
+    hashes = {name: f"{shared}:{it:x}" for name, it in stats.partition_hashes.items() if name}
     found = Unchanged(None if options.running.full else whole, hashes, None, {})
     if version is None or options.running.dry_run or "splits" in options.guards.force:
         return found
