@@ -1,8 +1,10 @@
 """What can be checked in seconds, before a cluster takes minutes to start and then fails."""
 
+import os
 import re
 import uuid
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 
 from apache_beam.options.pipeline_options import DebugOptions, WorkerOptions
 
@@ -35,12 +37,19 @@ def check(engine: Engine, root: str, inputs: Iterable[str], options: Options) ->
 
 
 def _check_output(root: str) -> None:
+    """On a disk it writes nothing, since a launch that fails must leave no folder."""
+    refusal = "No job was submitted, since --output cannot be written."
+    if not paths.scheme(root):
+        nearest = next(it for it in (Path(root), *Path(root).parents) if it.exists())
+        if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+            raise RunError(f"{refusal} {nearest} is no folder that this user may write to.")
+        return
     probe = paths.join(root, layout.WORK, f"probe-{uuid.uuid4().hex[:12]}")
     try:
         storage.write(probe, b"")
         storage.delete(probe)
     except RunError as error:
-        raise RunError(f"No job was submitted, since --output cannot be written. {error}") from None
+        raise RunError(f"{refusal} {error}") from None
 
 
 def _check_extras(path: str) -> None:

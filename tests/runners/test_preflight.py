@@ -39,6 +39,12 @@ def test_an_output_that_cannot_be_written_stops_the_launch(launch, gcs_server):
         launch("photos.csv")
 
 
+def test_an_output_below_a_file_stops_the_launch(launch, photos):
+    flags = ["--runner=PortableRunner", "--job_endpoint=127.0.0.1:1"]
+    with pytest.raises(RunError, match="is no folder that this user may write to"):
+        build(photos.manifest, photos.manifest / "out", pipeline_options=flags)
+
+
 @pytest.mark.parametrize("manifest", ["scans.csv", "scans"])
 def test_an_extra_that_would_not_travel_stops_the_launch(launch, monkeypatch, manifest):
     storage.write("gs://bucket/scans.csv", b"path\nchest/1.DCM\n")
