@@ -1,5 +1,6 @@
 """Builds with each release, from git and in an environment of its own, and with this code."""
 
+import functools
 import gzip
 import json
 import subprocess
@@ -113,25 +114,30 @@ def row_tables(out):
     return [[*entry[:2], *entry[3:16]] for line in lines for entry in json.loads(line)]
 
 
-@pytest.fixture(scope="module", params=CASES_OF)
+@pytest.fixture(params=CASES_OF)
 def release(request, tmp_path_factory):
+    return installed(request.param, tmp_path_factory)
+
+
+@functools.cache
+def installed(commit, tmp_path_factory):
     """A commit, and a function that builds with it."""
     home = tmp_path_factory.mktemp("release")
     subprocess.run([sys.executable, "-m", "venv", home / "env"], check=True)
     # Other versions of the codecs may give other bytes, and so are never reused.
     pins = [f"{name}=={version}" for name, version in library_versions().items()]
-    source = f"git+file://{ROOT}@{request.param}"
+    source = f"git+file://{ROOT}@{commit}"
     subprocess.run([home / "env/bin/pip", "install", "-q", source, *pins], check=True)
 
     def run(*builds):
         words = [home / "env/bin/python", "-I", "-c", BUILD]
         subprocess.run(words, input=json.dumps(builds, default=str), text=True, check=True)
 
-    return request.param, run
+    return commit, run
 
 
-@pytest.fixture(scope="module")
-def released(release, tmp_path_factory):
+@functools.cache
+def built_by(release, tmp_path_factory):
     """For each case: its manifest, the dataset that the release built, and the options."""
     builds = {}
     for name, (draw, options) in CASES_OF[release[0]].items():
@@ -146,10 +152,9 @@ def released(release, tmp_path_factory):
     ("release", "case"),
     [(commit, case) for commit, cases in CASES_OF.items() for case in cases],
     indirect=["release"],
-    scope="module",
 )
-def test_the_same_shards_after_an_upgrade(release, released, case, out):
-    manifest, theirs, options = released[case]
+def test_the_same_shards_after_an_upgrade(release, tmp_path_factory, case, out):
+    manifest, theirs, options = built_by(release, tmp_path_factory)[case]
     build(manifest, out, **options)
     assert digests(out) == digests(theirs)
     assert release[0] == "e02c1f0" or row_tables(out) == row_tables(theirs)
