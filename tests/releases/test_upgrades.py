@@ -5,6 +5,8 @@ import gzip
 import json
 import subprocess
 import sys
+import tempfile
+from pathlib import Path
 
 import imagecodecs
 import numpy as np
@@ -116,13 +118,13 @@ def row_tables(out):
 
 @pytest.fixture(params=CASES_OF)
 def release(request, tmp_path_factory):
-    return installed(request.param, tmp_path_factory)
+    return installed(request.param, tmp_path_factory.getbasetemp())
 
 
 @functools.cache
-def installed(commit, tmp_path_factory):
+def installed(commit, base):
     """A commit, and a function that builds with it."""
-    home = tmp_path_factory.mktemp("release")
+    home = base / f"release-{commit}"
     subprocess.run([sys.executable, "-m", "venv", home / "env"], check=True)
     # Other versions of the codecs may give other bytes, and so are never reused.
     pins = [f"{name}=={version}" for name, version in library_versions().items()]
@@ -137,11 +139,11 @@ def installed(commit, tmp_path_factory):
 
 
 @functools.cache
-def built_by(release, tmp_path_factory):
+def built_by(release, base):
     """For each case: its manifest, the dataset that the release built, and the options."""
     builds = {}
     for name, (draw, options) in CASES_OF[release[0]].items():
-        folder = tmp_path_factory.mktemp("case")
+        folder = Path(tempfile.mkdtemp(prefix="case", dir=base))
         options = json.loads(json.dumps(options | {"num_shards": 2}).replace("FOLDER", str(folder)))
         builds[name] = (str(draw(folder)), folder / "released", options)
     release[1](*builds.values())
@@ -154,7 +156,7 @@ def built_by(release, tmp_path_factory):
     indirect=["release"],
 )
 def test_the_same_shards_after_an_upgrade(release, tmp_path_factory, case, out):
-    manifest, theirs, options = built_by(release, tmp_path_factory)[case]
+    manifest, theirs, options = built_by(release, tmp_path_factory.getbasetemp())[case]
     build(manifest, out, **options)
     assert digests(out) == digests(theirs)
     assert release[0] == "e02c1f0" or row_tables(out) == row_tables(theirs)
