@@ -1,7 +1,11 @@
 import copy
 import itertools
 import random
+from collections import Counter
 
+import pytest
+
+from beam_tfrec import UsageError
 from beam_tfrec.building.survey.manifest_stats import ManifestStats
 from beam_tfrec.manifest.parts import Batch, ManifestNotes
 from beam_tfrec.model import Annotation, Annotations, Inputs, Origin, Ref, Row
@@ -32,3 +36,10 @@ def test_the_rows_settle_the_same_however_they_are_cut_and_merged():
         assert merged.setup(options) == whole.setup(options)
         assert (merged.splits, merged.sample) == (whole.splits, whole.sample)
         assert (merged.rows, merged.notes.skipped, parts) == (199, 6, before)
+
+
+def test_too_many_partitions_are_refused_as_soon_as_they_are_counted():
+    stats = ManifestStats(partitions=Counter(map(str, range(99_999))))
+    stats.merge(ManifestStats(partitions=Counter(["0"])))
+    with pytest.raises(UsageError, match="more than 99,999 partitions"):
+        stats.merge(ManifestStats(partitions=Counter(["one more"])))
