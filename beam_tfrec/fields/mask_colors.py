@@ -23,7 +23,7 @@ _MOST_CLASSES_BESIDE_WHITE = 32
 
 class MaskSurvey(Survey):
     def settle(self, setup: Setup, whole: AllRows) -> Setup:
-        if not (colors := _colors_of_masks(whole, whole.options)):
+        if not (colors := _colors_of_masks(whole)):
             return setup
         of_fields = setup.schema.of_fields | {"mask": {"colors": list(map(list, colors))}}
         names = ClassIds({index: it.name for index, it in enumerate(colors) if it.name})
@@ -42,12 +42,13 @@ def stored_colors(setup: Setup) -> list[MaskColor]:
     return read_colors(file) if (file := setup.options.objects.mask_colors) else []
 
 
-def _colors_of_masks(whole: AllRows, options: Options) -> list[MaskColor]:
+def _colors_of_masks(whole: AllRows) -> list[MaskColor]:
     """The colour of each class, or nothing where the masks hold class indices.
 
     One mask of 0 and 255 may have only background and pixels to ignore. If all are so, 255 is the
     foreground, and must not stay the ignore index. Masks from our own records are settled already.
     """
+    options = whole.options
     if options.objects.mask_colors:
         return read_colors(options.objects.mask_colors)
     may_be_white = "ignore_index" not in options.given

@@ -1,7 +1,6 @@
 """`audit`."""
 
 import dataclasses
-import shutil
 from collections.abc import Sequence
 
 from beam_tfrec import events, storage
@@ -75,8 +74,7 @@ def _run(engine: Engine, target: Target, groups_path: str, is_asked_for: bool) -
         # An earlier audit's groups must not pass for this one's.
         if not (report.groups or is_asked_for or storage.stat(groups_path)):
             return report
-        with storage.open_read(groups) as source, storage.create(groups_path) as copy:
-            shutil.copyfileobj(source, copy)
+        storage.copy(groups, groups_path)
     return dataclasses.replace(report, groups_path=groups_path)
 
 

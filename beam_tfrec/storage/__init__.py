@@ -9,6 +9,7 @@ from beam_tfrec.storage.archives.members import DamagedMember
 from beam_tfrec.storage.clients import configure, environment_settings
 from beam_tfrec.storage.files import (
     clone,
+    copy,
     create,
     delete,
     link,
@@ -50,6 +51,7 @@ __all__ = [
     "children",
     "clone",
     "configure",
+    "copy",
     "create",
     "delete",
     "environment_settings",

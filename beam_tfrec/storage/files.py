@@ -3,6 +3,7 @@
 import io
 import itertools
 import os
+import shutil
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -91,6 +92,12 @@ def create(path: str) -> Iterator[BinaryIO]:
 def write(path: str, data: bytes) -> None:
     with create(path) as file:
         file.write(data)
+
+
+def copy(source: str, path: str) -> None:
+    """Through this process, so the stores may differ, and `source` may change later."""
+    with open_read(source) as original, create(path) as file:
+        shutil.copyfileobj(original, file)
 
 
 def clone(source: str, path: str) -> None:

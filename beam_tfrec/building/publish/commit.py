@@ -5,7 +5,6 @@ listed while the lock was its own, and once the run has published it changes not
 """
 
 import dataclasses
-import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
@@ -110,21 +109,16 @@ def _finish_version(
     if why := why_unreadable(metadata, facts) if result.ok else validation.describe_failure(result):
         keep_for_next_build(spec, state, pending.files)
         spec.refuse(pending.report, why, state.lock)
-    metadata, path = (
-        as_read_back(metadata, pending.census, facts),
-        paths.join(folder, layout.REJECTS),
-    )
+    path = paths.join(folder, layout.REJECTS)
     digest = rejects.join_files(pending.reject_files, path, state.known_classes)
-    metadata = dataclasses.replace(metadata, rejects_digest=digest)
+    metadata = as_read_back(metadata, pending.census, facts)
     if pending.report.groups_path:
         # No clone: every build has its groups under one name, and a store may skip a repeated copy.
-        path = paths.join(folder, layout.AUDIT_GROUPS)
-        with storage.open_read(pending.report.groups_path) as groups, storage.create(path) as copy:
-            shutil.copyfileobj(groups, copy)
+        storage.copy(pending.report.groups_path, paths.join(folder, layout.AUDIT_GROUPS))
     for name, data in (files := side_files(metadata)).items():
         storage.write(paths.join(folder, name), data)
     digests = {name: str(Digest(data)) for name, data in files.items()}
-    metadata = dataclasses.replace(metadata, side_digests=digests)
+    metadata = dataclasses.replace(metadata, rejects_digest=digest, side_digests=digests)
     state.lock.confirm()
     storage.write(paths.join(folder, layout.METADATA), metadata.to_json())
 

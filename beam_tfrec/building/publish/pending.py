@@ -104,15 +104,16 @@ def as_read_back(
     metadata: Metadata, planned: Mapping[str, Census], facts: Mapping[str, ShardFacts]
 ) -> Metadata:
     """With the shapes and the counts that validation found in each shard."""
-    schema, splits = metadata.schema, {}
+    schema, splits, everyone = metadata.schema, {}, all_accounts(Setup.of(metadata))
     for name, split in metadata.splits.items():
         arrays = merge_extents(facts[shard.file].extents for shard in split.shards)
+        of_rows, found = planned.get(name, Census()), _census(split.shards, facts)
         splits[name] = dataclasses.replace(split, arrays=arrays)
-    for accounts in all_accounts(Setup.of(metadata)):
-        schema = accounts.describe_schema(schema, _census(metadata.shards, facts))
-        for name, split in splits.items():
-            of_rows, found = planned.get(name, Census()), _census(split.shards, facts)
-            splits[name] = accounts.describe_split(split, of_rows, found)
+        for accounts in everyone:
+            splits[name] = accounts.describe_split(splits[name], of_rows, found)
+    found = _census(metadata.shards, facts)
+    for accounts in everyone:
+        schema = accounts.describe_schema(schema, found)
     return dataclasses.replace(metadata, splits=splits, schema=schema)
 
 
