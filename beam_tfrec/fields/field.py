@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from beam_tfrec.fields import tfds_types
 from beam_tfrec.fields.accounts import Accounts
+from beam_tfrec.fields.fit import Fit as ArrayFit
 from beam_tfrec.fields.loading import Loading
 from beam_tfrec.fields.setup import Setup, Survey
 from beam_tfrec.fields.stored import FeatureSpec, StoredArray
@@ -86,6 +87,13 @@ class Field(ABC):
     def decode_tensors(self, parsed: "Tensors", fit: "Fit | None") -> "Tensors":
         """The same values, by TensorFlow's own ops, from the parsed `features`."""
         return {name: parsed[name] for name in self.features()}
+
+    def fit_values(self, values: Values, fit: ArrayFit | None) -> Values:
+        """What must change in a whole decoded record, for it to be as `decode_tensors` gives it.
+
+        Its values are brought to the size, and any that this record lacks are filled in.
+        """
+        return {}
 
     def batch_padding(self) -> dict[str, int]:
         """What its values are padded with in a batch, if not with zeros."""

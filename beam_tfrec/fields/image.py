@@ -9,6 +9,7 @@ import numpy as np
 from beam_tfrec.errors import Reject
 from beam_tfrec.fields import programs, tfds_types
 from beam_tfrec.fields.field import Encoded
+from beam_tfrec.fields.fit import Fit as ArrayFit
 from beam_tfrec.fields.loading import Loading, as_image
 from beam_tfrec.fields.pictures import SIDES, PicturesField
 from beam_tfrec.fields.stored import FeatureSpec, StoredArray, to_array
@@ -82,6 +83,9 @@ class ImageField(PicturesField):
         data, dtype = parsed[self.feature], parsed.get("dtype")
         image = decode_array(data, shape, dtype, self.extent, self.is_raw)
         return {"image": fit.image(image) if fit else image}
+
+    def fit_values(self, values: Values, fit: ArrayFit | None) -> Values:
+        return {"image": fit.image(values["image"])} if fit else {}
 
     def program(self) -> list[str]:
         samples = programs.samples(f'row["{self.feature}"]', self.extent, self.is_raw, "dtype")

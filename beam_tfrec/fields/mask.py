@@ -3,9 +3,12 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from beam_tfrec.errors import Reject
 from beam_tfrec.fields import programs, tfds_types
 from beam_tfrec.fields.field import Encoded, FileField
+from beam_tfrec.fields.fit import Fit as ArrayFit
 from beam_tfrec.fields.loading import Loading, as_image
 from beam_tfrec.fields.mask_colors import MaskSurvey, stored_colors
 from beam_tfrec.fields.objects.geometry import geometry_of
@@ -123,6 +126,13 @@ class MaskField(FileField):
             mask = tf.ensure_shape(mask, [*(self.setup.arrays["image"].shape or [])[:2], 1])
         else:
             mask = present()
+        return {"mask": fit.mask(mask, ignore_index) if fit else mask}
+
+    def fit_values(self, values: Values, fit: ArrayFit | None) -> Values:
+        mask, ignore_index = values.get("mask"), self.schema.ignore_index
+        if mask is None:
+            dtype = np.result_type(*self.setup.arrays["mask"].dtypes)
+            mask = np.full((*values["image"].shape[:2], 1), ignore_index, dtype)
         return {"mask": fit.mask(mask, ignore_index) if fit else mask}
 
     def batch_padding(self) -> dict[str, int]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from beam_tfrec.errors import Reject
 from beam_tfrec.fields.field import ManifestField
+from beam_tfrec.fields.fit import Fit as ArrayFit
 from beam_tfrec.fields.setup import AllRows, Setup, Survey
 from beam_tfrec.fields.stored import FeatureSpec, decode_plain, values
 from beam_tfrec.model import Label, MetaColumn, MetaValue, Row, Values
@@ -127,3 +128,13 @@ class MetaField(ManifestField):
             for name, column in self.schema.meta.items()
             if (feature := f"meta/{name}") in features
         }
+
+    def fit_values(self, values: Values, fit: ArrayFit | None) -> Values:
+        """A column that has blanks is a list of one value or none."""
+        listed: Values = {}
+        for name, column in self.schema.meta.items():
+            if column.has_blanks and not ((feature := f"meta/{name}") in values and column.is_list):
+                found = [values[feature]] if feature in values else []
+                dtype = np.float32 if column.type == "float" else np.int64
+                listed[feature] = found if column.type == "text" else np.array(found, dtype)
+        return listed

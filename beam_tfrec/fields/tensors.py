@@ -52,7 +52,7 @@ def _index(value: Tensor, choices: Sequence[str] | Sequence[int]) -> Tensor:
 
 @dataclass(frozen=True)
 class Fit:
-    """Scales, crops and pads one record's image to a size. Its other values go the same way."""
+    """`fit.Fit` in TensorFlow's ops. Tests hold the two to the same result."""
 
     mode: str
     size: tuple[int, int]
@@ -62,10 +62,44 @@ class Fit:
     """Two random numbers, for a random crop."""
 
     def image(self, pixels: Tensor) -> Tensor:
-        return self._place(pixels, None)
+        """Height x width x depth, or a stack of such frames, which all go the same way."""
+        return self.follow(pixels, tf.shape(pixels)[-3:-1], nearest=False, fill=0)
 
     def mask(self, indices: Tensor, ignore_index: int) -> Tensor:
-        return self._place(indices, ignore_index)
+        return self.follow(indices, tf.shape(indices)[-3:-1], nearest=True, fill=ignore_index)
+
+    def follow(
+        self, pixels: Tensor, image_size: Tensor, nearest: bool, fill: float, multiple: int = 1
+    ) -> Tensor:
+        """Places an array, whose sides are `multiple` times the image's, over the same region.
+
+        The result is `multiple` times `size`. With `nearest`, no two samples are averaged.
+        """
+        scaled, corner = self._scaled_size_and_corner(tf.cast(image_size, tf.int32))
+        if multiple > 1:
+            scaled, corner = scaled * multiple, corner * multiple
+        height, width = (side * multiple for side in self.size)
+        dtype, stacked = pixels.dtype, len(pixels.shape) - 3
+        shape = [*pixels.shape[:-3], height, width, pixels.shape[-1]]
+        if self.only_crops:
+            sides = [*[-1] * stacked, height, width, -1]
+            return tf.ensure_shape(tf.slice(pixels, tf.pad(corner, [[stacked, 1]]), sides), shape)
+        if self.mode in ("resize", "pad") and nearest:
+            pixels = tf.cast(tf.image.resize(pixels, scaled, "nearest"), dtype)
+        elif self.mode in ("resize", "pad"):
+            pixels = tf.image.resize(pixels, scaled, antialias=True)
+            pixels = tf.cast(tf.round(pixels) if dtype.is_integer else pixels, dtype)
+        pixels = pixels[..., corner[0] : corner[0] + height, corner[1] : corner[1] + width, :]
+        if self.mode != "resize":
+            missing = tf.constant([height, width]) - tf.shape(pixels)[-3:-1]
+            padding = [*[[0, 0]] * stacked, [0, missing[0]], [0, missing[1]], [0, 0]]
+            pixels = tf.pad(pixels, padding, constant_values=tf.constant(fill, dtype))
+        return tf.ensure_shape(pixels, shape)
+
+    def scale(self, image_size: Tensor) -> Tensor:
+        """The factors, down and across, by which the image is scaled."""
+        image_size = tf.cast(image_size, tf.int32)
+        return tf.cast(self._scaled_size_and_corner(image_size)[0] / image_size, tf.float32)
 
     def boxes(self, boxes: Tensor, image_size: Tensor) -> Tensor:
         """Normalised boxes on the fitted image, and clipped to it."""
@@ -94,23 +128,3 @@ class Fit:
         if self.mode == "center_crop":
             return size, tf.maximum(size - target, 0) // 2
         return size, tf.cast(self.draw, tf.int32) % tf.maximum(size - (target - 1), 1)
-
-    def _place(self, pixels: Tensor, ignore_index: int | None) -> Tensor:
-        scaled, corner = self._scaled_size_and_corner(tf.shape(pixels)[:2])
-        dtype, depth = pixels.dtype, pixels.shape[2]
-        if self.only_crops:
-            cropped = tf.slice(pixels, tf.pad(corner, [[0, 1]]), [*self.size, -1])
-            return tf.ensure_shape(cropped, [*self.size, depth])
-        if self.mode in ("resize", "pad"):
-            if ignore_index is None:
-                pixels = tf.image.resize(pixels, scaled, antialias=True)
-                pixels = tf.round(pixels) if dtype.is_integer else pixels
-            else:
-                pixels = tf.image.resize(pixels, scaled, "nearest")
-            pixels = tf.cast(pixels, dtype)
-        pixels = pixels[corner[0] : corner[0] + self.size[0], corner[1] : corner[1] + self.size[1]]
-        if self.mode != "resize":
-            missing = tf.constant(self.size) - tf.shape(pixels)[:2]
-            padding = [[0, missing[0]], [0, missing[1]], [0, 0]]
-            pixels = tf.pad(pixels, padding, constant_values=tf.constant(ignore_index or 0, dtype))
-        return tf.ensure_shape(pixels, [*self.size, depth])

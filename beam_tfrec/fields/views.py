@@ -4,9 +4,12 @@ import functools
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from beam_tfrec.errors import Reject
 from beam_tfrec.fields import programs
 from beam_tfrec.fields.field import Encoded
+from beam_tfrec.fields.fit import Fit as ArrayFit
 from beam_tfrec.fields.loading import Loading, as_image
 from beam_tfrec.fields.pictures import SIDES, PicturesField
 from beam_tfrec.fields.stored import FeatureSpec, StoredArray, to_array, values
@@ -83,6 +86,10 @@ class ViewsField(PicturesField):
                 views, [*(self.setup.arrays["num_views"].shape or [None]), *static]
             )
         return {"views": views, "num_views": parsed["num_views"]}
+
+    def fit_values(self, values: Values, fit: ArrayFit | None) -> Values:
+        views = [fit.image(view) for view in values["views"]] if fit else values["views"]
+        return {"views": views, "num_views": np.int64(len(views))}
 
     def program(self) -> list[str]:
         dtypes = self.extent.dtypes

@@ -1,19 +1,17 @@
 """The tf.data pipeline behind `Split.to_tf`: read, decode and fit, batch."""
 
 import dataclasses
-from collections.abc import Sequence
 
 import tensorflow as tf
 
 from beam_tfrec.dataset_format.metadata import Metadata, SplitInfo
-from beam_tfrec.errors import UsageError, quoted, suggest
 from beam_tfrec.fields import stored_fields
+from beam_tfrec.fields.fit import Fit as ArrayFit
 from beam_tfrec.fields.setup import Setup
 from beam_tfrec.fields.stored import FeatureSpec
 from beam_tfrec.fields.tensors import Fit, Tensor, Tensors
 from beam_tfrec.records.compression import TENSORFLOW_NAMES
 
-_FITS = ("random_crop", "center_crop", "pad", "resize")
 _TYPES = {"int": tf.int64, "float": tf.float32, "text": tf.string}
 _SHUFFLE_BYTES = 256 << 20
 _SHUFFLE_RECORDS = 10_000
@@ -92,7 +90,8 @@ def decode(
 ) -> tf.data.Dataset:
     fields = stored_fields(setup)
     features = {name: parser_of(it) for field in fields for name, it in field.features().items()}
-    fit = None if mode is None and size is None else _fit_for(setup, mode or "resize", size)
+    asked = ArrayFit.of(setup, mode, size)
+    fit = Fit(asked.mode, asked.size, asked.only_crops) if asked else None
 
     def decoded(payload: Tensor, draw: Tensor = 0) -> Tensors:
         parsed = tf.io.parse_single_example(payload, features)
@@ -115,21 +114,6 @@ def parser_of(spec: FeatureSpec) -> object:
     if spec.is_list:
         return tf.io.FixedLenSequenceFeature([], _TYPES[spec.type], allow_missing=True)
     return tf.io.FixedLenFeature([], _TYPES[spec.type])
-
-
-def _fit_for(setup: Setup, mode: str, given: Sequence[int] | None) -> Fit:
-    if mode not in _FITS:
-        raise UsageError(
-            f"fit is one of {', '.join(_FITS)}, not {quoted(mode)}.{suggest(mode, _FITS)}"
-        )
-    if (extent := setup.arrays.get("image") or setup.arrays.get("views")) is None:
-        raise UsageError("fit and size are for images, and this split has none.")
-    size = given or ((extent.smallest if mode.endswith("crop") else extent.largest) or [])[:2]
-    if not isinstance(size, tuple | list) or len(size) != 2 or min(size) < 1:
-        raise UsageError(f"size is (height, width), as in (224, 224), not {size}.")
-    smallest = extent.smallest or [0, 0]
-    only_crops = mode.endswith("crop") and smallest[0] >= size[0] and smallest[1] >= size[1]
-    return Fit(mode, (size[0], size[1]), only_crops)
 
 
 def finish(

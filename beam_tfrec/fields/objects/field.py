@@ -7,6 +7,7 @@ import numpy as np
 
 from beam_tfrec.errors import Reject
 from beam_tfrec.fields.field import Encoded, FileField, Joined
+from beam_tfrec.fields.fit import Fit as ArrayFit
 from beam_tfrec.fields.loading import Loading, as_numbers
 from beam_tfrec.fields.objects import features as object_features
 from beam_tfrec.fields.objects import parts
@@ -167,6 +168,20 @@ class ObjectsField(FileField):
         )
         known = fit.size if fit else (self.setup.arrays["image"].shape or [None, None])[:2]
         return tf.ensure_shape(masks, [None, *known])
+
+    def fit_values(self, values: Values, fit: ArrayFit | None) -> Values:
+        if not fit:
+            return {}
+        size = values["image"].shape[:2]
+        boxes = fit.boxes(values["boxes"], size)
+        is_visible = (boxes[:, 2:] > boxes[:, :2]).all(axis=1)
+        kept = {name: values[name][is_visible] for name in self.names if name in values}
+        kept["boxes"] = boxes[is_visible]
+        if "box_masks" in kept:
+            kept["box_masks"] = fit.mask(kept["box_masks"][..., np.newaxis], 0)[..., 0]
+        if "box_keypoints" in kept:
+            kept["box_keypoints"] = fit.keypoints(kept["box_keypoints"], size)
+        return kept
 
     def batch_padding(self) -> dict[str, int]:
         return {"box_labels": -1}
