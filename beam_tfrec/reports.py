@@ -78,6 +78,9 @@ class BuildReport:
     splits: dict[str, int] = field(default_factory=dict)
     classes: dict[str, int] = field(default_factory=dict)
     reject_reasons: dict[str, int] = field(default_factory=dict)
+    skip_reasons: dict[str, int] = field(default_factory=dict)
+    left_out: dict[str, int] = field(default_factory=dict)
+    """The tiles, clips and objects of written rows that are not stored, by reason."""
     rejects_path: str | None = None
     conversions: dict[str, int] = field(default_factory=dict)
     detected: list[str] = field(default_factory=list)

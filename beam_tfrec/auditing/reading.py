@@ -129,7 +129,9 @@ def label_in(features: Features) -> Labels:
 
 
 def _fingerprints(arrays: list[StoredArray]) -> list[Fingerprint]:
-    if images := [stored for name, _, stored in arrays if name in ("image", "views")]:
+    frames = [it.stored for it in arrays if it.is_frame]
+    images = [stored for name, _, stored in arrays if name in ("image", "views")]
+    if images := images or frames[len(frames) // 2 :][:1]:
         return [fingerprint(to_array(it) if it.format == "raw" else it) for it in images]
     digest = xxhash.xxh3_64()
     for name, _, stored in sorted(arrays, key=lambda array: array.name):

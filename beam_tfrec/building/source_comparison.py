@@ -9,15 +9,16 @@ import numpy as np
 
 from beam_tfrec import storage
 from beam_tfrec.building.libraries import library_versions
+from beam_tfrec.building.parts.making import make_one
 from beam_tfrec.building.write import row_files
-from beam_tfrec.building.write.record_maker import RecordMaker
+from beam_tfrec.building.write.record_maker import Content, RecordMaker
 from beam_tfrec.dataset.check.checks import FileCheck
 from beam_tfrec.dataset.check.validation import FileToCheck
 from beam_tfrec.dataset.upkeep.last_check import newer_table, read_last_check
 from beam_tfrec.dataset_format import layout
 from beam_tfrec.dataset_format.metadata import Metadata, Shard, Version, read_version
 from beam_tfrec.dataset_format.order import order_hash
-from beam_tfrec.dataset_format.table import read_table
+from beam_tfrec.dataset_format.table import Entry, read_table
 from beam_tfrec.errors import Reject
 from beam_tfrec.fields.reading import RecordReader
 from beam_tfrec.fields.setup import Setup
@@ -61,9 +62,9 @@ def compare_with_sources(task: FileToCheck, count: int, result: FileCheck) -> No
     maker = RecordMaker(replace(Setup.of(version.metadata), options=options))
     with closing(RecordCursor()) as cursor:
         for index, entry, source in sorted(sample, key=lambda it: it[0]):
-            row = _row_from(entry.key, source, options)
+            row = _row_from(entry.row_key, source, options)
             payload = cursor.payload(task.path, entry.offset, index)
-            for message in _differences(row, payload, maker, options, is_exact):
+            for message in _differences(row, entry, payload, maker, is_exact):
                 result.add(message, index, entry.key)
             result.compared += 1
 
@@ -87,14 +88,19 @@ def _row_from(key: str, source: Plain, options: Options) -> Row:
     return Row(key, seen.get("split"), seen.get("label"), inputs, Origin(), seen.get("meta"))
 
 
+def _made_now(row: Row, entry: Entry, maker: RecordMaker) -> Content:
+    if entry.part:
+        return make_one(row, entry, maker)
+    return maker.content(row, row_files.fetch(row.inputs, maker.options))
+
+
 def _differences(
-    row: Row, payload: bytes, maker: RecordMaker, options: Options, is_exact: bool
+    row: Row, entry: Entry, payload: bytes, maker: RecordMaker, is_exact: bool
 ) -> Iterator[str]:
     files = ", ".join(ref.path for ref in row.inputs.files()[:3]) or row.path
     try:
-        area = staging.Area("", zip_encoding=options.columns.zip_encoding)
-        (fetched,) = staging.run_in(area, lambda: [row_files.fetch(row.inputs, options)])
-        content = maker.content(row, fetched)
+        area = staging.Area("", zip_encoding=maker.options.columns.zip_encoding)
+        (content,) = staging.run_in(area, lambda: [_made_now(row, entry, maker)])
     except Reject as reject:
         yield f"its source no longer gives a record: {reject}"
         return

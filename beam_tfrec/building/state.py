@@ -65,7 +65,16 @@ class BuildState:
 
     @property
     def buckets(self) -> int:
-        return bucket_count(self.stats.rows)
+        """The entries of the last version meet the rows, and may far outnumber them."""
+        return bucket_count(max(self.stats.rows, self._earlier_records))
+
+    @functools.cached_property
+    def _earlier_records(self) -> int:
+        return self.previous.metadata.records if self.previous else 0
+
+    def image_buckets(self, records: int) -> int:
+        """Earlier images were dealt out before the new ones were counted."""
+        return self.buckets if self.previous else bucket_count(records)
 
     @property
     def can_reuse(self) -> bool:
@@ -98,6 +107,7 @@ def first_report(stats: ManifestStats) -> BuildReport:
         status="failed",
         rows=stats.rows + notes.skipped,
         skipped=notes.skipped,
+        skip_reasons={"discard": notes.skipped} if notes.skipped else {},
         passed_over=notes.passed_over,
         files=dict(sorted(notes.files.items())),
         annotation_files=dict(sorted(notes.annotation_files.items())),

@@ -50,5 +50,21 @@ NOTES = {
     "taken_as_upright": "have an EXIF turn, and their objects were taken as drawn on the upright "
     "picture (--annotated-on unturned)",
     "new_jpeg": "could not stay as they were, and became new JPEGs",
+    "tile_padded": "are tiles that reach past their image, and were padded",
+    "video": "are clips from videos",
+    "looped": "are from videos that are too short, and repeat their frames",
     "png": "are stored as PNG",
+}
+# The same for `skip_reasons`, after some rows, and for `left_out`, after a number.
+SKIPS = {
+    "discard": "marked DISCARD",
+    "transform": "by your own code",
+    "no_parts": "with no part to store",
+}
+LEFT_OUT = {
+    "edge_tile": "tile(s) at an edge (--tile-edges)",
+    "blank_tile": "blank tile(s) (--tile-keep)",
+    "empty_tile": "tile(s) with nothing annotated (--tile-keep)",
+    "cut_object": "piece(s) of objects, each under a tenth of its object",
+    "transform": "tile(s) or clip(s), by your own code",
 }

@@ -5,7 +5,16 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
 from beam_tfrec.auditing.report import AuditReport
-from beam_tfrec.cli.phrases import MOST_LINES, NOTES, by_name, counted, line, listed
+from beam_tfrec.cli.phrases import (
+    LEFT_OUT,
+    MOST_LINES,
+    NOTES,
+    SKIPS,
+    by_name,
+    counted,
+    line,
+    listed,
+)
 from beam_tfrec.inspection.profile import Profile, describe_extent
 from beam_tfrec.model import Finding
 from beam_tfrec.model.problems import AUDIT_CODES
@@ -49,6 +58,10 @@ def of_build(report: BuildReport, seconds: float) -> Iterator[str]:
     yield line(
         "rows", f"{report.rows:,} = " + " + ".join(f"{n:,} {it}" for it, n in parts.items() if n)
     )
+    for index, (reason, count) in enumerate(report.skip_reasons.items()):
+        yield line("skipped" * (not index), f"{counted(count, 'row')} {SKIPS[reason]}")
+    for index, (reason, count) in enumerate(report.left_out.items()):
+        yield line("left out" * (not index), f"{count:,} {LEFT_OUT[reason]}")
     if report.reused:
         yield line("work", f"{report.decoded:,} decoded, {report.reused:,} reused")
     kinds = ("added", "removed", "changed", "relabelled", "moved")

@@ -9,7 +9,9 @@ from beam_tfrec.fields.setup import Setup
 
 
 def files(metadata: Metadata) -> dict[str, bytes]:
-    if metadata.compression != "none":
+    fields = stored_fields(Setup.of(metadata))
+    is_sequence = any(it.is_steps for field in fields for it in field.features().values())
+    if metadata.compression != "none" or is_sequence:
         return {}
     names = {layout.TFDS_LABELS: _names_text(metadata.classes)} if metadata.classes else {}
     return {layout.TFDS_INFO: _dataset_info(metadata), **names}
@@ -52,8 +54,11 @@ def _dataset_info(metadata: Metadata) -> bytes:
 
 def _feature_of(name: str, setup: Setup) -> str:
     """A field lists the feature that holds its value first. An array's is named after it."""
-    is_field = name in ("image", "views", "mask")
-    return next(iter(FIELDS[name](setup).features())) if is_field else name
+    if name in setup.named_images:
+        return f"{name}/{'raw' if setup.named_images[name]['is_raw'] else 'encoded'}"
+    field = "clip" if name == "frames" and setup.has_clips else name
+    is_field = field in ("image", "views", "mask") or field != name
+    return next(iter(FIELDS[field](setup).features())) if is_field else name
 
 
 def _names_text(classes: list[str]) -> bytes:

@@ -47,7 +47,8 @@ _OWN_IN_VERSION = re.compile(
     rf"|meta/rows/{_STEM}\.jsonl\.gz|meta/index/{_STEM}\.idx"
 )
 _OWN_WORK_SHARD = re.compile(
-    r"[0-9a-f]{12}-[a-z0-9_]+-\d{5}\.(?:records|rows|rejects|receipt|claim)"
+    r"(?:[0-9a-f]{12}-[a-z0-9_]+-\d{5}|parts-[0-9a-f]{12}-[0-9a-f]{32})"
+    r"\.(?:records|rows|rejects|receipt|claim)"
 )
 _OWN_SPLITS = re.compile(r"[0-9a-f]{12}/(?:keys|dealt)-\d+\.json\.gz")
 _SCRATCH = re.compile(r"(.*/|)\.([^/]+)\.[0-9a-f]{12}\.tmp")

@@ -13,7 +13,7 @@ from xxhash import xxh3_64_intdigest, xxh3_128_hexdigest
 from beam_tfrec.images import bilinear
 from beam_tfrec.model import Rejection, Row, Schema
 from beam_tfrec.model.plain import Plain, plain_inputs
-from beam_tfrec.options import Options
+from beam_tfrec.options import DEFAULTS, Options
 from beam_tfrec.options.define import Effect
 
 # Raise this with any change of ours that alters a record's content, so that none is reused.
@@ -47,7 +47,7 @@ def recipe(options: Options, libraries: Mapping[str, str], schema: Schema | None
         "keeps_jpeg": options.storage.keeps_jpeg,
         "image_shape": left.pop("image_shape"),
         "bilinear": resize_filter == "bilinear" and bilinear.library_version(),
-        **dict(sorted(left.items())),
+        **{name: it for name, it in sorted(left.items()) if it != DEFAULTS.get(name)},
     }
     ingredients += [[name, value] for name, value in later.items() if value]
     return xxh3_128_hexdigest(json.dumps(ingredients, sort_keys=True).encode())

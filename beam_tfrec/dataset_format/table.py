@@ -12,7 +12,7 @@ from isal import igzip
 from beam_tfrec import storage
 from beam_tfrec.errors import DataError
 from beam_tfrec.images.fingerprint import Fingerprint
-from beam_tfrec.model import Labels, Rejection
+from beam_tfrec.model import CutFrom, Labels, Rejection
 from beam_tfrec.model.plain import Plain
 from beam_tfrec.model.secrets import without_secrets
 from beam_tfrec.options.opened_files import OpenedFile
@@ -20,6 +20,21 @@ from beam_tfrec.records.compression import Deflater
 from beam_tfrec.records.files import Digest
 
 _ENTRIES_IN_A_LINE = 1_000
+
+
+class PartOf(NamedTuple):
+    """Of a record that was made before it had its place: see `building/parts`."""
+
+    source: str
+    """The key of its row."""
+    piece: str
+    """The region of the source that it was made with, until all the regions have been joined."""
+    number: int
+    total: int
+    """Of the entries of that piece. With fewer, the piece must be made again."""
+    cut_from: CutFrom | None = None
+    left_out: dict[str, int] | None = None
+    """On the first entry alone: the tiles and objects that were not stored, by reason."""
 
 
 class Entry(NamedTuple):
@@ -54,6 +69,11 @@ class Entry(NamedTuple):
     """Of the rules by which it was made: see `provenance.RULES`."""
     opened: Sequence[OpenedFile] = ()
     """The data files that a --transform had read by then."""
+    part: PartOf | None = None
+
+    @property
+    def row_key(self) -> str:
+        return self.part.source if self.part else self.key
 
 
 class TableWriter:
@@ -112,6 +132,8 @@ def read_table(path: str, digest: str, with_sources: bool = True) -> Iterator[En
             if not with_sources:
                 values[source] = None
             entry = Entry(*values[:width])
+            if entry.part:
+                entry = entry._replace(part=PartOf(*entry.part))
             if prints := entry.fingerprints:
                 entry = entry._replace(fingerprints=list(map(Fingerprint._make, prints)))
             yield entry._replace(reject=Rejection(*entry.reject)) if entry.reject else entry

@@ -22,7 +22,6 @@ _GROUP_BYTES = 32 << 20
 _MOST_REPEATED_BYTES = 64 << 10
 _TYPES = {"int": pa.int64(), "float": pa.float32(), "text": pa.string()}
 _IMAGE = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
-_LISTS = ("views", OBJECT_MASKS)
 
 
 class Parquet(Format):
@@ -32,7 +31,7 @@ class Parquet(Format):
         super().__init__(metadata)
         self._samples = samples = Samples(metadata, self.warnings)
         self._pictures = [*samples.pictures, *[OBJECT_MASKS] * samples.has_object_masks]
-        columns = {name: _listed(_IMAGE, name in _LISTS) for name in self._pictures}
+        columns = {name: _listed(_IMAGE, name in samples.lists) for name in self._pictures}
         for name, extent in samples.arrays.items():
             if extent.smallest is None:
                 raise UsageError(
@@ -40,7 +39,7 @@ class Parquet(Format):
                     "cannot. Use --format webdataset or array-record."
                 )
             sample_type = pa.from_numpy_dtype(np.result_type(*extent.dtypes))
-            columns.setdefault(name, _listed(sample_type, len(extent.smallest) + (name in _LISTS)))
+            columns.setdefault(name, _listed(sample_type, len(extent.smallest) + (name == "views")))
         columns |= {
             name: _listed(_TYPES[it.type], it.is_list) for name, it in samples.plain.items()
         }
@@ -58,7 +57,8 @@ class Parquet(Format):
 
     def _features(self) -> dict[str, object]:
         """Those that `datasets` cannot tell from their columns' types."""
-        features = {name: _feature({"_type": "Image"}, name in _LISTS) for name in self._pictures}
+        lists = self._samples.lists
+        features = {name: _feature({"_type": "Image"}, name in lists) for name in self._pictures}
         if classes := self.metadata.classes:
             names = [it.encode(errors="backslashreplace").decode() for it in classes]
             label = {"names": names, "_type": "ClassLabel"}
@@ -79,7 +79,8 @@ class Parquet(Format):
     def _column(self, field: pa.Field, samples: list[Sample]) -> pa.Array:
         if field.name in self._samples.plain:
             return pa.array([sample.plain[field.name] for sample in samples], field.type)
-        return pa.concat_arrays([_cell(field, it.parts.get(field.name)) for it in samples])
+        is_list = field.name in self._samples.lists
+        return pa.concat_arrays([_cell(field, it.parts.get(field.name), is_list) for it in samples])
 
     def read(self, path: str) -> Iterator[bytes]:
         with pa.OSFile(path) as file:
@@ -116,11 +117,11 @@ def _in_groups(payloads: Iterable[bytes]) -> Iterator[list[bytes]]:
         yield group
 
 
-def _cell(field: pa.Field, parts: list[ImageFile | Array] | None) -> pa.Array:
+def _cell(field: pa.Field, parts: list[ImageFile | Array] | None, is_list: bool) -> pa.Array:
     """A column of one row."""
     if parts is None:
         return pa.nulls(1, field.type)
-    if field.name not in _LISTS:
+    if not is_list:
         return _one(parts[0], field.type)
     kind = field.type.value_type
     values = pa.concat_arrays([pa.array([], kind), *(_one(part, kind) for part in parts)])

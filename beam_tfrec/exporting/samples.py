@@ -32,8 +32,10 @@ _BYTES_OF_PICTURES = {
 _RESTATED = {
     *("dtype", "image_format", "mask_dtype", "image/format", "image/segmentation/class/format"),
     *("image/height", "image/width", "image/channels", "image/key/sha256"),
-    *("image/class/label", "image/class/text"),
+    *("image/class/label", "image/class/text", "clip/label/index", "clip/label/text"),
+    *("image_kinds", "image/encoded" + example.STEPS),
 }
+_OF_NAMED = ("raw", "encoded", "format", "dtype", "shape", "height", "width", "depth")
 
 Value = int | float | str
 PlainValue = Value | list[Value] | None
@@ -46,7 +48,7 @@ class ImageFile(NamedTuple):
 
 class Sample(NamedTuple):
     parts: dict[str, list[ImageFile | Array]]
-    """By name. Only `views` and the masks of objects have other than one."""
+    """By name. Only those in `Samples.lists` have other than one."""
     plain: dict[str, PlainValue]
 
     @property
@@ -62,11 +64,15 @@ class Samples:
         self._reader = RecordReader(schema)
         self._warnings = warnings
         self.arrays = {name: it for name, it in setup.arrays.items() if name != "num_views"}
+        self.lists = ["views", OBJECT_MASKS, *["frames"] * setup.has_clips]
+        is_raw = dict.fromkeys(PICTURES, schema.image_encoding == "raw")
+        is_raw |= {name: it["is_raw"] for name, it in setup.named_images.items()}
+        if setup.has_clips:
+            is_raw["frames"] = schema.of_fields["clip"]["feature"] == "frames/raw"
         self.pictures = [
             name
-            for name in PICTURES
-            if name in self.arrays
-            and (schema.image_encoding != "raw" or _fits_png(self.arrays[name]))
+            for name, extent in self.arrays.items()
+            if name in is_raw and (not is_raw[name] or _fits_png(extent))
         ]
         specs = {name: it for kind in stored_fields(setup) for name, it in kind.features().items()}
         specs |= _OF_OBJECTS if schema.has_boxes else {}
@@ -76,6 +82,7 @@ class Samples:
         }
         self.has_object_masks = OBJECT_MASKS in specs
         of_arrays = {name + end for name in self.arrays for end in ("", "_shape", "_dtype")}
+        of_arrays |= {f"{name}/{it}" for name in is_raw.keys() - PICTURES for it in _OF_NAMED}
         not_plain = {*_BYTES_OF_PICTURES, *_RESTATED, *of_arrays, OBJECT_MASKS}
         self.plain = {name: spec for name, spec in specs.items() if name not in not_plain}
         self._known = not_plain | self.plain.keys()
@@ -98,7 +105,7 @@ class Samples:
 def _fits_png(extent: Extent) -> bool:
     """Whether Pillow, which both loaders decode with, gets every sample back."""
     assert extent.largest
-    depth = extent.largest[2]
+    depth = extent.largest[-1]
     widest = np.result_type(*extent.dtypes)
     return (widest == np.uint8 and depth <= 4) or (widest == np.uint16 and depth == 1)
 

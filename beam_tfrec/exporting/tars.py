@@ -16,7 +16,7 @@ from beam_tfrec.images.picture import Array
 
 # With its field, a name must fit the 255 bytes that a disk allows once the tar is unpacked.
 _LONGEST_STEM = 180
-_NUMBERED = {"views": "view", OBJECT_MASKS: "object_mask"}
+_ONE_OF = {"views": "view", OBJECT_MASKS: "object_mask", "frames": "frame"}
 
 
 class Tars(Format):
@@ -24,11 +24,12 @@ class Tars(Format):
 
     def write(self, payloads: Iterable[bytes], path: str) -> Iterator[bytes]:
         repeats: Counter[str] = Counter()
+        samples = Samples(self.metadata, self.warnings)
         with tarfile.open(path, "w", format=tarfile.GNU_FORMAT) as tar:
-            for sample in map(Samples(self.metadata, self.warnings), payloads):
+            for sample in map(samples, payloads):
                 repeats[stem := stem_of(sample.key)] += 1
                 stem += f"+{repeats[stem]}" if repeats[stem] > 1 else ""
-                for field, data in _fields(sample):
+                for field, data in _fields(sample, samples.lists):
                     # A new TarInfo has no time and no owner, so the bytes are always the same.
                     member = tarfile.TarInfo(f"{stem}.{field}")
                     member.size = len(data)
@@ -50,11 +51,11 @@ def stem_of(key: str) -> str:
     return f"{xxh3_64_hexdigest(stem.encode())}+{stem[17 - _LONGEST_STEM :]}"
 
 
-def _fields(sample: Sample) -> Iterator[tuple[str, bytes]]:
+def _fields(sample: Sample, lists: list[str]) -> Iterator[tuple[str, bytes]]:
     for name, parts in sample.parts.items():
         for index, part in enumerate(parts):
             data, extension = part if isinstance(part, ImageFile) else (_npy(part), "npy")
-            prefix = f"{_NUMBERED[name]}{index}" if name in _NUMBERED else name
+            prefix = f"{_ONE_OF[name]}{index}" if name in lists else name
             yield extension if name == "image" else f"{prefix}.{extension}", data
     if isinstance(label := sample.plain.get("label"), int):
         yield "cls", b"%d" % label

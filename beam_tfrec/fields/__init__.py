@@ -7,6 +7,7 @@ To add one, write a subclass of `FileField` or `ManifestField`, and name it in F
 
 from beam_tfrec.fields.accounts import Accounts
 from beam_tfrec.fields.array import ArrayField
+from beam_tfrec.fields.clip import ClipField
 from beam_tfrec.fields.field import Field, FileField, ManifestField
 from beam_tfrec.fields.garden_ids import GardenIdsField
 from beam_tfrec.fields.image import ImageField
@@ -14,8 +15,10 @@ from beam_tfrec.fields.key import KeyField
 from beam_tfrec.fields.label.field import LabelField
 from beam_tfrec.fields.mask import MaskField
 from beam_tfrec.fields.meta import MetaField
+from beam_tfrec.fields.named_images import NamedImagesField
 from beam_tfrec.fields.objects.field import ObjectsField
 from beam_tfrec.fields.setup import Setup
+from beam_tfrec.fields.source import SourceField
 from beam_tfrec.fields.views import ViewsField
 
 # A field loads, and draws, after those above it. The order of the manifest's fields is that of
@@ -23,10 +26,13 @@ from beam_tfrec.fields.views import ViewsField
 FIELDS: dict[str, type[Field]] = {
     "image": ImageField,
     "views": ViewsField,
+    "clip": ClipField,
     "mask": MaskField,
-    "array": ArrayField,
     "objects": ObjectsField,
+    "named-images": NamedImagesField,
+    "array": ArrayField,
     "label": LabelField,
+    "source": SourceField,
     "key": KeyField,
     "meta": MetaField,
     "garden-ids": GardenIdsField,
@@ -49,8 +55,7 @@ def stored_fields(setup: Setup) -> list[Field]:
 
 def file_fields(setup: Setup) -> list[FileField]:
     """Those for which some row has an input."""
-    fields = (field for field in all_fields(setup) if isinstance(field, FileField))
-    return [it for it in fields if setup.inputs is None or setup.inputs & set(it.inputs)]
+    return [it for it in all_fields(setup) if isinstance(it, FileField) and it.has_inputs()]
 
 
 def manifest_fields(setup: Setup) -> list[ManifestField]:

@@ -91,7 +91,7 @@ class Accounts:
         """Each record may be sound, and yet no reader could parse them all alike."""
         return None
 
-    def describe_schema(self, schema: Schema, found: Census) -> Schema:
+    def describe_schema(self, schema: Schema, found: Census, records: int) -> Schema:
         """A --transform may add or take away values, so only the records can tell."""
         return schema
 

@@ -9,7 +9,7 @@ import numpy as np
 from beam_tfrec.errors import Reject, UsageError
 from beam_tfrec.fields import programs, tfds_types
 from beam_tfrec.fields.field import Encoded, FileField
-from beam_tfrec.fields.loading import Loading, as_numbers
+from beam_tfrec.fields.loading import KINDS, Loading, as_numbers
 from beam_tfrec.fields.stored import FeatureSpec, StoredArray, dtype_in, to_array, values
 from beam_tfrec.images import arrays, encode
 from beam_tfrec.images.encode import Stored
@@ -35,7 +35,7 @@ class ArrayField(FileField):
     def load(self, loading: Loading) -> None:
         inputs, loaded = loading.inputs, loading.record.values
         for name, ref in (inputs.named or {}).items():
-            if name not in self._taken:
+            if name not in self._taken and ":" not in name:
                 loaded[name] = loading.read(ref, arrays.read_npy)
         if inputs.features is not None and not self.setup.options.kinds.image_shape:
             loaded["features"] = np.array(inputs.features, np.float32)
@@ -64,13 +64,14 @@ class ArrayField(FileField):
 
     def _names_among(self, given: Values) -> list[str]:
         arrays = (name for name, value in given.items() if isinstance(value, np.ndarray))
-        return [name for name in arrays if name not in self._taken and "/" not in name]
+        taken = self._taken | given[KINDS].keys() if KINDS in given else self._taken
+        return [name for name in arrays if name not in taken and "/" not in name]
 
     @functools.cached_property
     def _taken(self) -> set[str]:
         from beam_tfrec.fields import field_names
 
-        return field_names()
+        return field_names() | {*self.setup.named_images, *["frames"] * self.setup.has_clips}
 
     def _stored(self) -> dict[str, Extent]:
         return {name: it for name, it in self.setup.arrays.items() if name not in self._taken}

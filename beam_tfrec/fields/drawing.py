@@ -70,6 +70,16 @@ def grid(views: list[Array]) -> Image.Image:
     return sheet
 
 
+def flow_colors(flow: Array) -> Array:
+    """The hue is a vector's direction, and the colour's strength its length."""
+    # Middlebury's files mark an unknown vector with a huge number.
+    across, down = np.moveaxis(np.where(np.abs(flow[:, :, :2]) < 1e9, flow[:, :, :2], 0), 2, 0)
+    lengths = np.hypot(across, down)
+    hue, strength = np.arctan2(down, across) / (2 * np.pi) % 1, lengths / (lengths.max() or 1)
+    planes = [Image.fromarray((it * 255).astype(np.uint8)) for it in (hue, strength, hue * 0 + 1)]
+    return np.asarray(Image.merge("HSV", planes).convert("RGB"))
+
+
 def plot(array: Array) -> Image.Image:
     sheet = Image.new("RGB", (SIDE, SIDE), PAPER)
     if array.size:

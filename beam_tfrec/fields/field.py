@@ -9,11 +9,12 @@ from msgspec import Struct
 from beam_tfrec.fields import tfds_types
 from beam_tfrec.fields.accounts import Accounts
 from beam_tfrec.fields.fit import Fit as ArrayFit
-from beam_tfrec.fields.loading import Loading
+from beam_tfrec.fields.loading import Cut, Loading
 from beam_tfrec.fields.setup import Setup, Survey
 from beam_tfrec.fields.stored import FeatureSpec, StoredArray
 from beam_tfrec.images.encode import Stored
 from beam_tfrec.images.picture import Array
+from beam_tfrec.images.tiles import Window
 from beam_tfrec.model import Inputs, Record, Rejection, Row, Values
 from beam_tfrec.records.example import Features
 from beam_tfrec.records.framing import Buffer
@@ -117,6 +118,10 @@ class FileField(Field):
     inputs: ClassVar[tuple[str, ...]] = ()
     """The members of a row's Inputs that it loads."""
 
+    def has_inputs(self) -> bool:
+        """Whether any row of the dataset may have something for it to load."""
+        return self.setup.inputs is None or bool(self.setup.inputs & set(self.inputs))
+
     def join(self, rows: list[Row]) -> Joined | None:
         """For rows that each have an `Inputs.part`, if those are this field's."""
         return None
@@ -127,6 +132,18 @@ class FileField(Field):
     @abstractmethod
     def load(self, loading: Loading) -> None:
         """Adds its values to the record, following the image's resize. Raises Reject."""
+
+    def cuts(self, loading: Loading) -> Iterator[Cut] | None:
+        """Once all are loaded: the parts of an input that this field divides. Raises Reject."""
+        return None
+
+    def follow_tile(self, loading: Loading, tile: Window) -> Values:
+        """Its values for one tile, where they differ from those of the whole. Raises Reject."""
+        return {}
+
+    def is_marked(self, values: Values) -> bool:
+        """Whether it has something there for --tile-keep annotated."""
+        return False
 
     @abstractmethod
     def accept(self, given: Values, accepted: Values) -> None:

@@ -29,7 +29,7 @@ class GardenIdsField(ManifestField):
         name = paths.name(path) if path and len(inputs.images) < 2 else row.key
         source_id = row.key
         if inputs.annotations:
-            source_id = _number_for(inputs.annotations.image_id, row.key)
+            source_id = _number_for("" if row.cut_from else inputs.annotations.image_id, row.key)
         elif self.setup.options.pixels.transform and self.setup.options.storage.keeps_jpeg:
             # It may add boxes.
             source_id = _number_for("", row.key)

@@ -10,9 +10,10 @@ from beam_tfrec.errors import Reject
 from beam_tfrec.fields import programs, tfds_types
 from beam_tfrec.fields.field import Encoded
 from beam_tfrec.fields.fit import Fit as ArrayFit
-from beam_tfrec.fields.loading import Loading, as_image
+from beam_tfrec.fields.loading import Cut, Loading, as_image
 from beam_tfrec.fields.pictures import SIDES, PicturesField
 from beam_tfrec.fields.stored import FeatureSpec, StoredArray, to_array
+from beam_tfrec.fields.tiles import TileSurvey, tiles_of
 from beam_tfrec.images import arrays
 from beam_tfrec.images.load import finish_image
 from beam_tfrec.images.picture import Array
@@ -28,11 +29,14 @@ if TYPE_CHECKING:
 class ImageField(PicturesField):
     names = ("image",)
     inputs = ("images", "binary_record", "features")
+    survey = TileSurvey
 
     def load(self, loading: Loading) -> None:
         inputs, notes = loading.inputs, loading.record.notes
+        if self.setup.options.cuts.clip_frames:
+            return
         if inputs.images and not inputs.is_set:
-            loading.image = loading.read(
+            loading.image = loading.read_picture(
                 inputs.images[0], lambda data: self.load_picture(data, notes)
             )
         elif (array := self._pixels_in_the_manifest(loading)) is not None:
@@ -56,6 +60,9 @@ class ImageField(PicturesField):
             if np.array_equal(np.clip(np.rint(array), 0, np.iinfo(dtype).max), array):
                 return array.astype(dtype)
         return array
+
+    def cuts(self, loading: Loading) -> Iterator[Cut] | None:
+        return tiles_of(loading, self.setup.options) if self.setup.options.cuts.tile else None
 
     def accept(self, given: Values, accepted: Values) -> None:
         if "image" in given:

@@ -1,7 +1,7 @@
 """One record while its fields load it, and checks of the arrays that users' code gives them."""
 
 from collections.abc import Callable, Mapping
-from typing import TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 from xxhash import xxh3_64_hexdigest
@@ -9,34 +9,64 @@ from xxhash import xxh3_64_hexdigest
 from beam_tfrec.errors import Reject, RunError
 from beam_tfrec.images.load import Loaded
 from beam_tfrec.images.picture import Array
-from beam_tfrec.model import Record, Ref, Rejection
+from beam_tfrec.images.scene import Region
+from beam_tfrec.images.tiles import Window
+from beam_tfrec.model import CutFrom, Record, Ref, Rejection, Values
 from beam_tfrec.options import Options
 from beam_tfrec.options.binary import PADDING
 
 T = TypeVar("T")
 
 
-class Loading:
-    __slots__ = ("_files", "image", "inputs", "record")
+KINDS = "image_kinds"
+"""The entry of a decoded row that tells its named images, and its frames, from plain arrays."""
 
-    def __init__(self, record: Record, files: Mapping[Ref, bytes | Rejection]) -> None:
+
+class Cut(NamedTuple):
+    """One of the many records that an input gives."""
+
+    name: str
+    place: CutFrom
+    values: Values
+    """Its own, beside those of the whole."""
+    notes: frozenset[str] = frozenset()
+    tile: Window | None = None
+
+
+class Loading:
+    __slots__ = ("_files", "image", "inputs", "kept", "left_out", "record")
+
+    def __init__(self, record: Record, files: Mapping[Ref, bytes | Region | Rejection]) -> None:
         self.record = record
         self.inputs = record.row.inputs
         self.image: Loaded | None = None
         """Once it is loaded: its size and its resize, which masks and objects follow."""
+        self.kept: dict[str, Any] = {}
+        """What fields have worked out once, for all the tiles of the image."""
+        self.left_out: list[str] = []
+        """Why, for each tile or object that is not stored."""
         self._files = files
 
     def read(self, ref: Ref, parse: Callable[[bytes], T]) -> T:
         """Parses one of the row's files, and pins any reject on it."""
+        return self.read_picture(ref, cast(Callable[[bytes | Region], T], parse))
+
+    def read_picture(self, ref: Ref, parse: Callable[[bytes | Region], T]) -> T:
+        """The pictures of a scene come as the region of each that is being cut."""
         try:
             if isinstance(data := self._files[ref], Rejection):
                 raise Reject(*data)
             return parse(data)
         except Reject as reject:
-            reason, detail, *_ = reject.rejection
-            images = self.inputs.images
-            view = images.index(ref) if ref in images else 0
-            raise Reject(reason, detail, ref.path, view) from None
+            raise self.pinned(reject, ref) from None
+
+    def has_read(self, ref: Ref) -> bool:
+        return ref in self._files
+
+    def pinned(self, reject: Reject, ref: Ref) -> Reject:
+        reason, detail, *_ = reject.rejection
+        images = self.inputs.images
+        return Reject(reason, detail, ref.path, images.index(ref) if ref in images else 0)
 
     def binary_parts(self, options: Options) -> dict[str, Array]:
         """Views of the record's bytes, by name, without its label. Empty for any other row."""

@@ -17,6 +17,7 @@ from beam_tfrec.fields.stored import FeatureSpec, Malformed, StoredArray, dtype_
 from beam_tfrec.images import encode
 from beam_tfrec.images.encode import Stored
 from beam_tfrec.images.load import as_indices, load_mask
+from beam_tfrec.images.tiles import Window
 from beam_tfrec.model import GARDEN, Record, Values
 from beam_tfrec.records import wire
 from beam_tfrec.records.example import Features
@@ -49,16 +50,30 @@ class MaskField(FileField):
         if ref and image:
             limit, colors = options.guards.max_pixels, self._colors
             pages = options.pixels.pages
-            mask = loading.read(
+            mask = loading.read_picture(
                 ref, lambda it: load_mask(it, image, ignore_index, limit, colors, pages)
             )
             loading.record.values["mask"] = mask
         elif loading.inputs.expects_mask:
             loading.record.notes.add("no_mask")
-        elif image and loading.inputs.annotations and "semantic" in options.objects.stored:
-            with geometry_of(loading, options.objects.annotated_on) as geometry:
-                painted = geometry.class_mask(ignore_index)
-            loading.record.values["mask"] = as_indices(painted, ignore_index)
+        elif not options.cuts.tile:
+            loading.record.values |= self._painted(loading, None)
+
+    def _painted(self, loading: Loading, tile: Window | None) -> Values:
+        objects, ignore_index = self.setup.options.objects, self.schema.ignore_index
+        if not (loading.image and loading.inputs.annotations and "semantic" in objects.stored):
+            return {}
+        with geometry_of(loading, objects.annotated_on) as geometry:
+            return {"mask": as_indices(geometry.class_mask(ignore_index, tile), ignore_index)}
+
+    def follow_tile(self, loading: Loading, tile: Window) -> Values:
+        if loading.image and (mask := loading.record.values.get("mask")) is not None:
+            return {"mask": loading.image.cut(mask, tile, self.schema.ignore_index)}
+        return {} if loading.inputs.expects_mask else self._painted(loading, tile)
+
+    def is_marked(self, values: Values) -> bool:
+        mask = values.get("mask")
+        return mask is not None and bool(((mask != 0) & (mask != self.schema.ignore_index)).any())
 
     def accept(self, given: Values, accepted: Values) -> None:
         if "mask" not in given:

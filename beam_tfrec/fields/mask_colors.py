@@ -1,5 +1,6 @@
 """Settles what the values in a dataset's masks mean, from a sample of them."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -9,8 +10,11 @@ from beam_tfrec import sources
 from beam_tfrec.errors import Reject
 from beam_tfrec.fields.class_ids import ClassIds
 from beam_tfrec.fields.setup import AllRows, Setup, Survey
+from beam_tfrec.images import scene
 from beam_tfrec.images.formats import decode
-from beam_tfrec.images.picture import Array
+from beam_tfrec.images.picture import Array, Picture
+from beam_tfrec.images.scene import Region
+from beam_tfrec.images.tiles import Window
 from beam_tfrec.manifest.color_table import read_colors
 from beam_tfrec.model import Finding, MaskColor, Ref
 from beam_tfrec.options import Options
@@ -18,6 +22,7 @@ from beam_tfrec.options import Options
 BLACK_AND_WHITE = [MaskColor(0, 0, 0, ""), MaskColor(255, 255, 255, "")]
 _WHITE = 255
 _SAMPLED_MASKS = 16
+_MOST_PIXELS_READ = 32 << 20
 _MOST_CLASSES_BESIDE_WHITE = 32
 
 
@@ -70,12 +75,24 @@ def _colors_of_masks(whole: AllRows) -> list[MaskColor]:
 
 def _pixels(ref: Ref, options: Options) -> Array | None:
     """None for a mask that will be a reject, or that has yet to be downloaded."""
-    data = None if ref.is_url else sources.read(ref).data
     try:
-        picture = decode(data, options.guards.max_pixels, True) if isinstance(data, bytes) else None
+        if options.cuts.tile and (found := _as_scene(ref)):
+            picture: Picture | None = found.sample(indices=True)
+        else:
+            data, limit = None if ref.is_url else sources.read(ref).data, options.guards.max_pixels
+            picture = decode(data, limit, True) if isinstance(data, bytes) else None
     except Reject:
         return None
     return picture.pixels[:, :, : 3 if picture.pixels.shape[2] > 2 else 1] if picture else None
+
+
+def _as_scene(ref: Ref) -> Region | None:
+    """A mask that may be too large to decode whole."""
+    path = ref.path.lower().endswith(scene.EXTENSIONS) and sources.file.path_of(ref)
+    found = scene.scene_in(path) if path else None
+    if not (path and found) or math.prod(found.size) < _MOST_PIXELS_READ:
+        return None
+    return Region(path, found.size, Window(0, 0, *found.size))
 
 
 def _is_black_and_white(mask: Array) -> bool:

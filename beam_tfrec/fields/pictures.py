@@ -14,14 +14,16 @@ from beam_tfrec.fields.stored import FeatureSpec, Malformed, StoredArray, dtype_
 from beam_tfrec.images import encode
 from beam_tfrec.images.encode import Stored
 from beam_tfrec.images.formats import format_of
-from beam_tfrec.images.load import Loaded, load_image
+from beam_tfrec.images.load import Loaded, load_image, load_region
 from beam_tfrec.images.picture import Array, Preview
+from beam_tfrec.images.scene import Region
 from beam_tfrec.model import GARDEN, Extent
 from beam_tfrec.records import wire
 from beam_tfrec.records.example import Features
 from beam_tfrec.records.framing import Buffer
 
 SIDES = ("height", "width", "depth")
+CLIP_SHAPE = "frames/shape"
 _GARDEN_FEATURE = "image/encoded"
 _FEATURES = ("image_raw", "image_encoded", _GARDEN_FEATURE)
 
@@ -32,9 +34,7 @@ class PicturesField(FileField):
         options = setup.options
         self._pixels, self._storage = options.pixels, options.storage
         self._max_pixels = options.guards.max_pixels
-        self._may_keep_files = self._storage.image_encoding == "original" and not (
-            setup.needs_pixels or options.pixels.transform or options.kinds.combine != "none"
-        )
+        self._may_keep_files = setup.may_keep_files
         self.is_raw = self.schema.image_encoding == "raw"
         self.feature = "image_raw" if self.is_raw else "image_encoded"
         if self.schema.name == GARDEN:
@@ -47,7 +47,11 @@ class PicturesField(FileField):
     def is_stored(self) -> bool:
         return self.names[0] in self.setup.arrays
 
-    def load_picture(self, data: bytes, notes: set[str]) -> Loaded:
+    def load_picture(self, data: bytes | Region, notes: set[str]) -> Loaded:
+        if isinstance(data, Region):
+            if self._storage.keeps_jpeg:
+                notes.add("new_jpeg")
+            return load_region(data, self._pixels, notes)
         if self._may_keep_files:
             if kept := encode.original(data, self._pixels, self._max_pixels, notes):
                 return Loaded(kept, (kept.shape[0], kept.shape[1]), None)
@@ -58,7 +62,7 @@ class PicturesField(FileField):
     def encode_pictures(self, pictures: Sequence[Array | Stored], notes: set[str]) -> Encoded:
         if self.is_raw and len(pictures) == 1 and not isinstance(pictures[0], Stored):
             return Encoded(IMAGE_RANK, _raw_pieces(pictures[0]), pictures)
-        stored = [self._stored(it, notes) for it in pictures]
+        stored = [self.stored(it, notes) for it in pictures]
         data, formats, shapes, dtypes, _ = zip(*stored, strict=True)
         if len(dtypes) > 1 and len(different := sorted(set(dtypes))) > 1:
             raise Reject(
@@ -77,7 +81,7 @@ class PicturesField(FileField):
             return Encoded(IMAGE_RANK, pieces, pictures)
         return Encoded(IMAGE_RANK, pieces, list(map(_with_preview, stored, pictures)))
 
-    def _stored(self, picture: Array | Stored, notes: set[str]) -> Stored:
+    def stored(self, picture: Array | Stored, notes: set[str]) -> Stored:
         if isinstance(picture, Stored):
             return picture
         if self._storage.image_encoding != "original":
@@ -107,7 +111,7 @@ class PicturesField(FileField):
         ]
 
     def check(self, features: Features) -> None:
-        if self.schema.image_encoding and self.feature not in features:
+        if self.schema.image_encoding and not (self.feature in features or CLIP_SHAPE in features):
             raise Malformed(f"it has no feature {self.feature}.")
 
     def picture_features(self, are_lists: bool) -> dict[str, FeatureSpec]:

@@ -51,14 +51,37 @@ class Setup:
         return self.arrays[name].records < self.records
 
     @property
+    def may_keep_files(self) -> bool:
+        """For a writer: a JPEG or a PNG that needs no change is stored as the file that it is."""
+        options = self.options
+        is_changed = (
+            options.pixels.transform or options.cuts.tile or options.kinds.combine != "none"
+        )
+        return options.storage.image_encoding == "original" and not (
+            self.needs_pixels or is_changed
+        )
+
+    @property
+    def named_images(self) -> dict[str, Any]:
+        """For a reader: the `kind`, `multiple` and `is_raw` of each."""
+        return dict(self.schema.of_fields.get("named-images", {}))
+
+    @property
+    def has_clips(self) -> bool:
+        return "clip" in self.schema.of_fields
+
+    @property
     def model_inputs(self) -> list[str]:
-        """The values that a model takes: the image or the views, or else every array."""
+        """The values that a model takes: the image, views or frames, or else every array."""
         pictures = [name for name in ("image", "views") if name in self.arrays]
+        pictures += ["frames"] * self.has_clips
         return pictures or [name for name in self.arrays if name not in ("mask", "num_views")]
 
     @property
     def model_target(self) -> str | None:
-        return "label" if self.schema.label_type else "mask" if "mask" in self.arrays else None
+        if self.schema.label_type or "mask" in self.arrays:
+            return "label" if self.schema.label_type else "mask"
+        return next(iter(self.named_images)) if len(self.named_images) == 1 else None
 
 
 class AllRows(NamedTuple):

@@ -24,6 +24,8 @@ class FeatureSpec(NamedTuple):
     """int, float or text."""
     is_list: bool = False
     """Also for a value that some records lack: a list of one or none needs no default."""
+    is_steps: bool = False
+    """A feature list of a SequenceExample, with one value in each step."""
 
 
 class StoredArray(NamedTuple):
@@ -32,6 +34,11 @@ class StoredArray(NamedTuple):
     feature: str
     """The one that holds its bytes."""
     stored: Stored
+
+    @property
+    def is_frame(self) -> bool:
+        """One of a clip's, and not a plain array that is called frames."""
+        return self.name == "frames" != self.feature
 
 
 Shapes = tuple[tuple[str, str, tuple[int, ...]], ...]
@@ -42,6 +49,9 @@ def shapes_of(arrays: list[StoredArray]) -> Shapes:
     shapes = [(name, stored.dtype, stored.shape) for name, _, stored in arrays]
     if arrays and arrays[0].name == "views":
         shapes.append(("num_views", "int64", (sum(it.name == "views" for it in arrays),)))
+    if arrays and arrays[0].is_frame:
+        count = sum(it.is_frame for it in arrays)
+        shapes[:count] = [("frames", shapes[0][1], (count, *shapes[0][2]))]
     return tuple(shapes)
 
 

@@ -24,6 +24,7 @@ class Extra(NamedTuple):
 EXTRAS = {
     "dicom": Extra("medical", "pydicom", "pydicom"),
     "heic": Extra("heif", "pillow-heif", "pillow_heif"),
+    "video": Extra("video", "av", "av"),
 }
 
 
@@ -58,4 +59,5 @@ def stamps(notes: Iterable[str], rejection: Rejection | None) -> list[str]:
     """For a row's `source_hash`. A reject has no notes, but names a format that was at fault."""
     if rejection:
         notes = [format for format in EXTRAS if f" {format.upper()} " in rejection.detail]
+        notes += ["video"] * (" video " in rejection.detail)
     return [f"{it} {version(EXTRAS[it].library)}" for it in notes if it in EXTRAS]

@@ -56,7 +56,7 @@ def fingerprint(image: Array | Stored, source_size: tuple[int, int] | None = Non
     """`source_size` is that before any resizing, since enlarging adds no pixels worth the name."""
     size = image.shape[:2]
     grey = _thumbnail(_preview(image) if isinstance(image, Stored) else Preview(image), size)
-    is_blank = bool(grey.max() - grey.min() <= _BLANK_LEVELS) and _is_one_colour(image)
+    is_blank = bool(grey.max() - grey.min() <= _BLANK_LEVELS) and is_one_colour(image)
     data = image.data if isinstance(image, Stored) else np.ascontiguousarray(image).data
     pattern, contrast = ("", 0.0) if is_blank or min(size) < _LEAST_SIDE else _pattern(grey)
     if pattern and image.dtype != "uint8":
@@ -106,7 +106,7 @@ def _thumbnail(preview: Preview, size: tuple[int, ...]) -> Array:
     return grey
 
 
-def _is_one_colour(image: Array | Stored) -> bool:
+def is_one_colour(image: Array | Stored) -> bool:
     """By every pixel, since one star on black is a picture."""
     pixels = _pixels(image)
     allowed = _BLANK_LEVELS if pixels.dtype == np.uint8 else 0

@@ -18,8 +18,8 @@ _NOT_READ = {
     "Photoshop": rb"8BPS",
     "PDF": rb"%PDF",
     "SVG": rb"\s*(?:<\?xml[^<]*(?:<![^<]*)*)?<svg",
-    "video": rb"....ftyp|RIFF....AVI |\x1a\x45\xdf\xa3",
 }
+_VIDEO = re.compile(rb"....ftyp|RIFF....AVI |\x1a\x45\xdf\xa3", re.DOTALL)
 _NOT_IMAGES = {
     "an HTML page, perhaps the error page of a download": rb"(?i:(?:\xef\xbb\xbf)?\s*<[!a-z])",
     "a Git LFS pointer: run `git lfs pull`": rb"version https://git-lfs",
@@ -51,6 +51,8 @@ def format_of(data: bytes) -> str:
             "unsupported_format",
             f"it is a {other} file, which is not read. Convert it to PNG, TIFF or .npy first.",
         )
+    if _VIDEO.match(data):
+        raise Reject("unsupported_format", "it is a video. To store clips, give --clip-frames N.")
     what = _first_match(_NOT_IMAGES, data) or f"no known image format: it starts {data[:12]!r}"
     raise Reject("not_an_image", f"it is {what}.")
 

@@ -48,7 +48,7 @@ def resize_image(
 ) -> Array:
     if pixels.shape[:2] != placement.scaled and filter == "bilinear":
         pixels = bilinear.scaled(pixels, placement.scaled)
-    return _on_canvas(_scaled(pixels, *placement.scaled), placement, fill)
+    return on_canvas(_scaled(pixels, *placement.scaled), placement, fill)
 
 
 def finish_reduction(
@@ -70,10 +70,15 @@ def finish_reduction(
 def resize_mask(mask: Array, placement: Placement, ignore_index: int) -> Array:
     """By nearest neighbour between pixel centres; OpenCV's is off by half a pixel."""
     rows, columns = (
-        (2 * np.arange(new) + 1) * old // (2 * new)
+        nearest(np.arange(new), old, new)
         for old, new in zip(mask.shape[:2], placement.scaled, strict=True)
     )
-    return _on_canvas(mask[rows][:, columns], placement, ignore_index)
+    return on_canvas(mask[rows][:, columns], placement, ignore_index)
+
+
+def nearest(places: Array, old: int, new: int) -> Array:
+    """Which of `old` pixels in a line lie under these of `new`."""
+    return np.asarray((2 * places + 1) * old // (2 * new))
 
 
 def move_boxes(boxes: Array, placement: Placement) -> Array:
@@ -119,10 +124,10 @@ def _scaled(pixels: Array, height: int, width: int) -> Array:
     return scaled.reshape(height, width, depth)
 
 
-def _on_canvas(pixels: Array, placement: Placement, fill: Array | int) -> Array:
-    (top, left), (height, width) = placement.corner, placement.canvas
+def on_canvas(pixels: Array, placement: Placement, fill: Array | int, multiple: int = 1) -> Array:
+    top, left, height, width = (it * multiple for it in (*placement.corner, *placement.canvas))
     visible = pixels[max(0, -top) :, max(0, -left) :][:height, :width]
-    if visible.shape[:2] == placement.canvas:
+    if visible.shape[:2] == (height, width):
         return visible
     canvas = np.empty((height, width, pixels.shape[2]), pixels.dtype)
     canvas[:] = fill

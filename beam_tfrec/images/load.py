@@ -12,6 +12,8 @@ from beam_tfrec.images.encode import Stored
 from beam_tfrec.images.formats import decode, decode_known, format_of, header_of
 from beam_tfrec.images.geometry import Placement
 from beam_tfrec.images.picture import Array, Picture, Request, check_size, upright
+from beam_tfrec.images.scene import Region
+from beam_tfrec.images.tiles import Window
 from beam_tfrec.images.window import windowed
 from beam_tfrec.model import MaskColor
 from beam_tfrec.options.groups import PixelOptions
@@ -25,6 +27,23 @@ class Loaded(Struct, gc=False):
     placement: Placement | None
     orientation: int = 1
     """The EXIF turn that was applied."""
+    white: float = 255
+    region: Window | None = None
+    """Where its pixels lie, if they are only a part of a scene."""
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """Of the whole image, after any resizing."""
+        return self.placement.canvas if self.placement else self.source_size
+
+    @property
+    def held(self) -> Window:
+        return self.region or Window(0, 0, *self.size)
+
+    def cut(self, pixels: Array, tile: Window, fill: Array | int) -> Array:
+        """A tile of its own pixels, or of others that cover them at a whole multiple."""
+        window = tile.counted_from(self.held).times(len(pixels) // self.held.height)
+        return window.padded(window.of(pixels), fill)
 
 
 def load_image(data: bytes, options: PixelOptions, max_pixels: int, notes: set[str]) -> Loaded:
@@ -47,6 +66,16 @@ def load_image(data: bytes, options: PixelOptions, max_pixels: int, notes: set[s
     return finish_image(picture, options, max_pixels, notes, (size[0], size[1]))
 
 
+def load_region(region: Region, options: PixelOptions, notes: set[str]) -> Loaded:
+    picture = region.picture()
+    if options.dicom_window and picture.pixels.itemsize > 1:
+        picture = windowed(picture, options.dicom_window, options.dtype, notes)
+    elif ruin.is_at_risk(picture):
+        ruin.check(region.sample(), options)
+    pixels, white = convert(picture, options, notes)
+    return Loaded(pixels, region.size, None, 1, white, region.window)
+
+
 def finish_image(
     picture: Picture,
     options: PixelOptions,
@@ -60,16 +89,16 @@ def finish_image(
     pixels, white = convert(picture, options, notes)
     size = size or pixels.shape[:2]
     if options.resize is None:
-        return Loaded(pixels, size, None, picture.orientation)
+        return Loaded(pixels, size, None, picture.orientation, white)
     placement = geometry.place(*size, options.resize)
     check_size(*placement.scaled, max_pixels, pixels.shape[2] * pixels.itemsize)
     fill = fill_color(options.background, pixels, white) if options.resize.mode == "pad" else 0
     resized = geometry.resize_image(pixels, placement, fill, options.resize_filter)
-    return Loaded(resized, size, placement, picture.orientation)
+    return Loaded(resized, size, placement, picture.orientation, white)
 
 
 def load_mask(
-    data: bytes,
+    data: bytes | Region,
     image: Loaded,
     ignore_index: int,
     max_pixels: int,
@@ -77,15 +106,19 @@ def load_mask(
     pages: str | None = None,
 ) -> Array:
     """Class indices, height x width x 1, in the image's geometry."""
-    if format_of(data) == "jpeg":
+    if isinstance(data, Region):
+        picture = data.picture(indices=not table)
+    elif format_of(data) == "jpeg":
         raise Reject("bad_mask", "it is a JPEG, which blurs class indices. Save masks as PNG.")
-    picture = decode(data, max_pixels, indices=not table, pages=pages if pages == "first" else None)
+    else:
+        picture = decode(data, max_pixels, not table, pages if pages == "first" else None)
     mask = upright(picture.pixels, picture.orientation)
-    if mask.shape[:2] != image.source_size:
+    size = data.size if isinstance(data, Region) else mask.shape[:2]
+    if size != image.source_size:
         raise Reject(
             "mask_size",
             "the mask is {} x {}, but its upright image is {} x {}. ".format(
-                *mask.shape[:2], *image.source_size
+                *size, *image.source_size
             )
             + "Save it at the image's size.",
         )

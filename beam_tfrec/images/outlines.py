@@ -2,10 +2,12 @@
 
 import json
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from beam_tfrec.images.picture import Array
+from beam_tfrec.images.tiles import Window
 from beam_tfrec.model import Outline
 
 # pycocotools rounds every corner to a fifth of a pixel before it draws, so nothing finer is kept.
@@ -14,6 +16,8 @@ _FARTHEST_CORNER = 1e7
 # It also takes memory for each step along a polygon's edge.
 _LONGEST_EDGE_PIXELS = 10_000_000
 _MOST_BITS_IN_A_COUNT = 40
+# It counts pixels in 32 bits, so on a larger scene a polygon is drawn in a frame of its own.
+_MOST_COUNTED_PIXELS = 2**31 - 1
 
 
 def polygon(coordinates: Sequence[float]) -> Outline:
@@ -53,14 +57,59 @@ def kaggle_runs(numbers: Sequence[int], order: str) -> Outline:
     return Outline(order, _joined(numbers))
 
 
-def draw(outlines: Iterable[Outline], size: tuple[int, int]) -> Array:
-    """Their union, as height x width of 0 and 1. Raises ValueError, with the reason."""
-    masks = (_draw_one(outline, size) for outline in outlines)
-    if (union := next(masks, None)) is None:
+class Runs(NamedTuple):
+    """The pixels that one outline covers. Its size does not grow with the image's."""
+
+    edges: Array
+    """Where each run starts and ends, along the lines of pixels laid end to end."""
+    frame: Window
+    """The part of the image whose lines those are."""
+    is_by_rows: bool = False
+
+    def whole(self) -> Array:
+        counts = np.diff(self.edges, prepend=0)
+        flat = np.repeat((np.arange(len(counts)) % 2).astype(np.uint8), counts)
+        return flat.reshape(self.frame.size, order="C" if self.is_by_rows else "F")
+
+    def bounds(self) -> tuple[int, int, int, int] | None:
+        """Top, left, bottom and right, or None if it covers nothing."""
+        pairs = self.edges[: len(self.edges) // 2 * 2].reshape(-1, 2)
+        if not (pairs := pairs[pairs[:, 1] > pairs[:, 0]]).size:
+            return None
+        length = self.frame.size[self.is_by_rows]
+        lines, places = np.divmod(pairs - [0, 1], length)
+        along = (places[:, 0].min(), places[:, 1].max() + 1)
+        along = (0, length) if (lines[:, 0] != lines[:, 1]).any() else along
+        across = (lines[0, 0], lines[-1, 1] + 1)
+        (top, bottom), (left, right) = (across, along) if self.is_by_rows else (along, across)
+        down, over = self.frame[:2]
+        return int(top + down), int(left + over), int(bottom + down), int(right + over)
+
+    def area(self) -> int:
+        return int(np.diff(self.edges, prepend=0)[1::2].sum())
+
+    def paint(self, mask: Array, rows: Array, columns: Array) -> None:
+        """Sets the pixels that it covers, in a mask of the given rows and columns of the image."""
+        if (bounds := self.bounds()) is None:
+            return
+        down = np.flatnonzero((rows >= bounds[0]) & (rows < bounds[2]))
+        across = np.flatnonzero((columns >= bounds[1]) & (columns < bounds[3]))
+        if not (down.size and across.size):
+            return
+        y, x = rows[down] - self.frame.top, columns[across, np.newaxis] - self.frame.left
+        flat = y * self.frame.width + x if self.is_by_rows else x * self.frame.height + y
+        is_covered = (np.searchsorted(self.edges, flat, "right") & 1).astype(np.uint8)
+        mask[down[0] : down[-1] + 1, across[0] : across[-1] + 1] |= is_covered.T
+
+
+def union(parts: Iterable[Runs], size: tuple[int, int]) -> Array:
+    """Height x width of 0 and 1."""
+    masks = map(Runs.whole, parts)
+    if (covered := next(masks, None)) is None:
         return np.zeros(size, np.uint8)
     for mask in masks:
-        union |= mask
-    return union
+        covered |= mask
+    return covered
 
 
 def _joined(numbers: Iterable[float]) -> str:
@@ -71,7 +120,8 @@ def _numbers(outline: Outline) -> Array:
     return np.array(json.loads(f"[{outline.text}]"))
 
 
-def _draw_one(outline: Outline, size: tuple[int, int]) -> Array:
+def runs_in(outline: Outline, size: tuple[int, int]) -> Runs:
+    """On an image of this size. Raises ValueError, with the reason."""
     if outline.kind == "steps":
         steps = _numbers(outline).reshape(-1, 2).cumsum(axis=0)
         # It rounds towards zero after adding a half, which moves a negative corner one step on.
@@ -90,24 +140,30 @@ def _draw_one(outline: Outline, size: tuple[int, int]) -> Array:
     return _from_counts(counts, size)
 
 
-def _fill(corners: Array, size: tuple[int, int]) -> Array:
+def _fill(corners: Array, size: tuple[int, int]) -> Runs:
     from pycocotools import mask as coco
 
     if np.abs(corners - np.roll(corners, 1, axis=0)).sum() > _LONGEST_EDGE_PIXELS:
         raise ValueError(f"its outline is longer than the limit of {_LONGEST_EDGE_PIXELS:,} pixels")
-    (runs,) = coco.frPyObjects([corners.ravel().tolist()], *size)
-    return _from_counts(_unpacked(runs["counts"].decode()), size)
+    frame = Window(0, 0, *size)
+    if size[0] * size[1] > _MOST_COUNTED_PIXELS:
+        left, top = np.clip(corners.min(axis=0), 0, np.subtract(size[::-1], 1)).astype(int).tolist()
+        width, height = np.maximum(corners.max(axis=0) - (left, top) + 2, 1).astype(int).tolist()
+        frame, corners = Window(top, left, height, width).within(size), corners - (left, top)
+        if frame.height * frame.width > _MOST_COUNTED_PIXELS:
+            raise ValueError(f"its outline spans over {_MOST_COUNTED_PIXELS:,} pixels")
+    (runs,) = coco.frPyObjects([corners.ravel().tolist()], *frame.size)
+    return _from_counts(_unpacked(runs["counts"].decode()), frame.size)._replace(frame=frame)
 
 
-def _from_counts(counts: Array, size: tuple[int, int], order: str = "columns") -> Array:
+def _from_counts(counts: Array, size: tuple[int, int], order: str = "columns") -> Runs:
     """pycocotools' own decoder leaves stray memory in a mask whose counts fall short."""
     pixels = size[0] * size[1]
     if ((counts < 0) | (counts > pixels)).any() or counts.sum() != pixels:
         raise ValueError(
             "its run lengths do not add up to the image's {} x {} pixels".format(*size)
         )
-    flat = np.repeat((np.arange(len(counts)) % 2).astype(np.uint8), counts)
-    return flat.reshape(size, order="F" if order == "columns" else "C")
+    return Runs(np.cumsum(counts), Window(0, 0, *size), order == "rows")
 
 
 def _unpacked(text: str) -> Array:

@@ -81,7 +81,7 @@ def check_size(height: int, width: int, max_pixels: int, bytes_per_pixel: int = 
         raise Reject(
             "too_large",
             f"its {height} x {width} pixels take {height * width * bytes_per_pixel:,} bytes, over "
-            f"the limit of {MAX_RECORD_BYTES:,}. Cut it into tiles.",
+            f"the limit of {MAX_RECORD_BYTES:,}. Save it as a tiled TIFF, and give --tile.",
         )
 
 

@@ -12,13 +12,15 @@ _SAMPLED_PIXELS = 2_000
 _ALIKE = 1 / 32
 
 
+def is_at_risk(picture: Picture) -> bool:
+    size = picture.pixels.itemsize
+    return picture.pixels.dtype.kind == "u" and (size == 2 or (size == 1 and picture.has_alpha))
+
+
 def check(picture: Picture, options: PixelOptions) -> None:
-    pixels = picture.pixels
-    if pixels.dtype.kind != "u" or pixels.itemsize > 2:
+    if not is_at_risk(picture):
         return
-    has_alpha = picture.has_alpha
-    if pixels.itemsize == 1 and not has_alpha:
-        return
+    pixels, has_alpha = picture.pixels, picture.has_alpha
     white = picture.peak or np.iinfo(pixels.dtype).max
     colors = pixels[:, :, :-1] if has_alpha else pixels
     if white > 255 and options.dtype == "uint8":

@@ -115,7 +115,10 @@ class Sampler:
 
     def add(self, record: Values) -> None:
         profile = self._profile
-        for image in record.get("views") or ([record["image"]] if "image" in record else []):
+        images = record.get("views") or ([record["image"]] if "image" in record else [])
+        if "clip/start/timestamp" in record and "frames" in record:
+            images = [record["frames"][len(record["frames"]) // 2]]
+        for image in images:
             profile.sizes.append(image.shape[:2])
             self._add_pixels(image.reshape(-1, image.shape[2]))
         profile.sampled += 1

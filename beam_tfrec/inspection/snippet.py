@@ -25,17 +25,19 @@ def _program(
     if not features:
         return f"import tensorflow as tf\n\nfiles = {files}\ndataset = {source}\n"
     lines = ["import tensorflow as tf", "", "FEATURES = {"]
-    for name, (kind, is_list) in features.items():
+    in_steps = [name for name, it in features.items() if it.is_steps]
+    for name, (kind, is_list, _) in (it for it in features.items() if not it[1].is_steps):
         spec = f"FixedLenSequenceFeature([], tf.{_TYPES[kind]}, allow_missing=True)"
         spec = spec if is_list else f"FixedLenFeature([], tf.{_TYPES[kind]})"
         lines.append(f"    {_literal(name)}: tf.io.{spec},")
-    lines += [
-        "}",
-        "",
-        "def parse(record):",
-        "    row = tf.io.parse_single_example(record, FEATURES)",
-    ]
-    lines += [f"    {line}" for line in [*body, "return row"]]
+    lines.append("}")
+    parsing = ["row = tf.io.parse_single_example(record, FEATURES)"]
+    for name in in_steps:
+        lines.append(f"STEPS = {{{_literal(name)}: tf.io.FixedLenSequenceFeature([], tf.string)}}")
+        parsing = ["row, steps = tf.io.parse_single_sequence_example(record, FEATURES, STEPS)"]
+        parsing.append("row.update(steps)")
+    lines += ["", "def parse(record):"]
+    lines += [f"    {line}" for line in [*parsing, *body, "return row"]]
     lines += ["", f"files = {files}", f"dataset = {source}"]
     return "\n".join(
         [*lines, "dataset = dataset.map(parse, num_parallel_calls=tf.data.AUTOTUNE)", ""]

@@ -6,13 +6,15 @@ import re
 import unicodedata
 
 from beam_tfrec.errors import quoted
+from beam_tfrec.images import video
 from beam_tfrec.images.formats import EXTENSIONS
 from beam_tfrec.model import Label, MetaValue
 from beam_tfrec.options.values import KeptColumn
 
-IMAGE_EXTENSIONS = "|".join(EXTENSIONS)
+MEDIA_EXTENSIONS = "|".join([*EXTENSIONS, *video.EXTENSIONS.split()])
 LIST_SEPARATORS = ";|,"
-_IMAGE_NAME = re.compile(rf"\.(?:{IMAGE_EXTENSIONS})\s*$", re.IGNORECASE)
+_IMAGE_NAME = re.compile(rf"\.(?:{'|'.join(EXTENSIONS)})\s*$", re.IGNORECASE)
+_VIDEO_NAME = re.compile(rf"\.(?:{video.EXTENSIONS.replace(' ', '|')})\s*$", re.IGNORECASE)
 _WHOLE = re.compile(r"[+-]?\d{1,30}(?:\.0*)?", re.ASCII)
 _NUMBER = re.compile(r"[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?", re.ASCII)
 _LOOKS_LIKE_AN_ID = re.compile(r"0\d+|\d+[eE]\d+|\d{19,}", re.ASCII)
@@ -34,6 +36,15 @@ Cell = str | bool | list["Cell"] | dict[str, "Cell"] | None
 
 def is_image_name(text: str) -> bool:
     return _IMAGE_NAME.search(text[-32:]) is not None
+
+
+def is_video_name(text: str) -> bool:
+    return _VIDEO_NAME.search(text[-32:]) is not None
+
+
+def is_media_name(text: str) -> bool:
+    """A table, or a list, names a video as it would an image."""
+    return is_image_name(text) or is_video_name(text)
 
 
 def is_number(text: str) -> bool:

@@ -9,6 +9,8 @@ from beam_tfrec.model.annotations import Annotation, Annotations, MaskColor, Out
 from beam_tfrec.model.problems import Finding, Rejection
 from beam_tfrec.model.ref import Ref
 from beam_tfrec.model.row import (
+    SOURCE_FEATURES,
+    CutFrom,
     Inputs,
     Label,
     Labels,
@@ -24,8 +26,10 @@ from beam_tfrec.model.schema import GARDEN, Extent, MetaColumn, Schema, merge_ex
 
 __all__ = [
     "GARDEN",
+    "SOURCE_FEATURES",
     "Annotation",
     "Annotations",
+    "CutFrom",
     "Extent",
     "Finding",
     "Inputs",

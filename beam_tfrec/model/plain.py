@@ -68,7 +68,7 @@ def plain_row(row: Row) -> Plain:
         "packed": PackedInputs(inputs) if _is_packed(inputs) or inputs.pixel_options else None,
     }
     plain |= {name: value for name, value in optional.items() if value is not None}
-    return _with_attachments(plain, inputs)
+    return _with_attachments(plain | (row.cut_from or {}), inputs)
 
 
 def users_row(row: Row) -> Plain:
@@ -152,6 +152,8 @@ def _with_attachments(plain: Plain, inputs: Inputs) -> Plain:
         plain["offset"] = record.offset
         if record.data:
             plain["record"] = record.data
+    if inputs.span:
+        plain["span"] = list(inputs.span)
     return plain
 
 
@@ -195,6 +197,7 @@ def typed_inputs(plain: Mapping[str, Any], record_bytes: int) -> Inputs:
     if "array_paths" in plain:
         inputs.named = {name: Ref(path) for name, path in plain["array_paths"].items()}
     inputs.features = plain.get("features")
+    inputs.span = tuple(plain["span"]) if plain.get("span") else None
     if found := plain.get("annotations"):
         objects = list(map(_typed_object, found["boxes"]))
         height, width = found["size"]

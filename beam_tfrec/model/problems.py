@@ -10,6 +10,8 @@ MISSING = "missing"
 SKIPPED = "skipped"
 """The reason of a row that a --transform left out on purpose. It counts as no reject."""
 TRANSFORM = "transform"
+NO_PARTS = "no_parts"
+"""Why a row is skipped that gave no tile to keep, or whose --transform yielded nothing."""
 
 
 AUDIT_CODES = (

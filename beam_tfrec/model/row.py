@@ -20,8 +20,15 @@ Labels = Label | list[Label] | None
 """One label, a list under --multi-label, or none."""
 MetaValue = int | float | str | list[int | float | str]
 Meta = dict[str, MetaValue]
+CutFrom = dict[str, int | str]
+"""The features that say where a record was cut from: its `source_key`, and its place in that."""
 Position = tuple[int, int, int]
 """Sorts rows into the manifests' order: the manifest, a part of it, and the place in that."""
+
+
+IMAGE_KINDS = ("photo", "values", "flow")
+FRAME = "frames:frame:"
+"""With its number, the name among a row's `named` files of a frame that was decoded before."""
 
 
 class Origin(Struct, gc=False):
@@ -43,12 +50,14 @@ class Inputs(Struct, gc=False):
     expects_mask: bool = False
     mask: Ref | None = None
     named: dict[str, Ref] | None = None
-    """Other files, by the name of their value. The field with that name loads each."""
+    """Other files, by the name of their value. An image's ends in its kind, as in depth:values."""
     features: list[float] | None = None
     annotations: Annotations | None = None
     binary_record: Ref | None = None
     pixel_options: dict[str, str | None] | None = None
     """For pixels that were decoded before: what replaces the build's options of these names."""
+    span: tuple[float, float | None] | None = None
+    """The seconds of a video from which, and up to which, clips are taken."""
 
     def files(self) -> tuple[Ref, ...]:
         """Images, then the mask, then the named. A binary record is known by its checksum."""
@@ -92,6 +101,7 @@ class Row(Struct, gc=False):
     partition: str | None = None
     unstored_hash: int = 0
     """Of the cells that are not stored, to notice rows that are duplicates only in part."""
+    cut_from: CutFrom | None = None
 
     def drop_secrets(self) -> None:
         """From any link that is a key or a value. Its files' Refs have put theirs aside."""
@@ -101,6 +111,8 @@ class Row(Struct, gc=False):
             self.partition = self.partition and without_secrets(self.partition)
             self.group = self.group and without_secrets(self.group)
             self.split_by = self.split_by and without_secrets(self.split_by)
+        if self.cut_from:
+            self.cut_from["source_key"] = without_secrets(str(self.cut_from["source_key"]))
         if self.meta:
             self.meta = {name: cast(MetaValue, scrubbed(it)) for name, it in self.meta.items()}
 
@@ -126,6 +138,18 @@ class Row(Struct, gc=False):
         own = self.inputs.images[0].stamp if self.is_known_by_place else self.record_key
         return self.split_by or own
 
+    def as_part(self, name: str, place: CutFrom) -> "Row":
+        """The row of one of the many records that this one gives."""
+        if self.cut_from and "#" in self.key.removeprefix(str(self.cut_from["source_key"])):
+            return replace(self, key=f"{self.key}_{name}", cut_from=self.cut_from | place)
+        cut_from = {"source_key": self.key} | (self.cut_from or {}) | place
+        return replace(self, key=f"{self.key}#{name}", cut_from=cut_from)
+
+    def follow_source(self, cut_from: CutFrom) -> None:
+        """All that was cut from one source goes to one split."""
+        self.cut_from = cut_from
+        self.split_by = self.split_by or str(cut_from["source_key"])
+
     @property
     def origins(self) -> tuple[Origin, ...]:
         return (self.origin, *self.joined)
@@ -136,6 +160,9 @@ class Row(Struct, gc=False):
         origin = self.origin
         return f"{origin.manifest}:{origin.line}" if origin.line else self.path or self.key
 
+
+SOURCE_FEATURES = ("source_key", "tile/y", "tile/x", "clip/start/timestamp", "clip/end/timestamp")
+"""All that a `CutFrom` may have. Times are in microseconds."""
 
 Values = dict[str, Any]
 """By the names that users know: image, mask, boxes. Each field knows the types of its own."""

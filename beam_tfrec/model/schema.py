@@ -1,7 +1,7 @@
 """What the records of a dataset hold. dataset.json stores these as they are."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 GARDEN = "model-garden"
@@ -70,3 +70,8 @@ class Schema:
     has_difficult: bool = False
     of_fields: dict[str, Any] = field(default_factory=dict)
     """By a field's name, as JSON: what else it has settled. That is part of the recipe."""
+
+    def with_field(self, name: str, settled: Any) -> "Schema":
+        """A field that has nothing to say has no entry."""
+        others = {other: it for other, it in self.of_fields.items() if other != name}
+        return replace(self, of_fields=others | ({name: settled} if settled else {}))

@@ -1,6 +1,7 @@
 """The options of a build: parsed, grouped by the part that uses them, and checked together."""
 
 import dataclasses
+import math
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -9,6 +10,7 @@ from typing import Any
 
 from beam_tfrec.errors import UsageError, quoted, suggest
 from beam_tfrec.model.problems import AUDIT_CODES, FINDING_CODES
+from beam_tfrec.options.cutting import CutOptions
 from beam_tfrec.options.define import Definition, Effect, Stage
 from beam_tfrec.options.groups import (
     ColumnOptions,
@@ -31,6 +33,7 @@ _GROUPS: dict[str, tuple[type, Stage, Effect]] = {
     "tables": (TableOptions, Stage.READ, Effect.ROWS),
     "labels": (LabelOptions, Stage.ENCODE, Effect.ROWS),
     "pixels": (PixelOptions, Stage.DECODE, Effect.CONTENT),
+    "cuts": (CutOptions, Stage.DECODE, Effect.CONTENT),
     "storage": (StorageOptions, Stage.ENCODE, Effect.CONTENT),
     "kinds": (KindOptions, Stage.READ_AND_LATER, Effect.ROWS),
     "objects": (ObjectOptions, Stage.READ_AND_LATER, Effect.ROWS),
@@ -52,6 +55,7 @@ DEFINITIONS = {
     for group, stage, effect in _GROUPS.values()
     for name, it in definitions(group).items()
 }
+DEFAULTS = {it.name: it.default for group in GROUPS.values() for it in dataclasses.fields(group)}
 
 
 def names_of(*traits: Stage | Effect) -> set[str]:
@@ -69,6 +73,7 @@ class Options:
     tables: TableOptions
     labels: LabelOptions
     pixels: PixelOptions
+    cuts: CutOptions
     storage: StorageOptions
     kinds: KindOptions
     objects: ObjectOptions
@@ -85,6 +90,21 @@ class Options:
         """--fail-on starts an audit by naming a finding that needs one. `all` names none."""
         named = set(self.guards.fail_on) if self.guards.fail_on != FINDING_CODES else set()
         return self.guards.audit or bool(named & set(AUDIT_CODES) - {"leak"})
+
+    @property
+    def makes_parts(self) -> bool:
+        """A row may give several records, so they are made before they can be put in order."""
+        transform = self.pixels.transform
+        return bool(self.cuts.tile or self.cuts.clip_frames or (transform and transform.yields))
+
+    def changed(self, **values: Any) -> "Options":
+        """A copy with other values, which are parsed already."""
+        groups = {
+            title: dataclasses.replace(getattr(self, title), **own)
+            for title, group in GROUPS.items()
+            if (own := {name: it for name, it in values.items() if name in definitions(group)})
+        }
+        return dataclasses.replace(self, **groups)
 
     def _values(self) -> dict[str, Any]:
         return {name: it for title in GROUPS for name, it in vars(getattr(self, title)).items()}
@@ -156,6 +176,15 @@ _EXCLUSIVE = [
     ("image_shape", "path_template", "each says where a row's image is"),
     ("group_by", "feature_columns", "a set holds images only"),
     ("group_by", "array_columns", "a set holds images only"),
+    ("group_by", "image_columns", "a set has no single geometry for them to follow"),
+    ("group_by", "tile", "a set has no single geometry to cut"),
+    *[
+        ("clip_frames", name, "a clip holds frames only")
+        for name in (
+            *("tile", "group_by", "mask_column", "mask_template", "image_columns"),
+            *("image_shape", "binary_record", "dicom_window", "pages"),
+        )
+    ],
     *[
         ("binary_record", name, "binary records have no columns")
         for name in (
@@ -167,6 +196,7 @@ _EXCLUSIVE = [
                 "group_by",
                 "feature_columns",
                 "array_columns",
+                "image_columns",
                 "split_by",
             ),
         )
@@ -176,6 +206,8 @@ _EXCLUSIVE = [
 # An option, and the one without which it would do nothing.
 _NEEDS = [("binary_header", "binary_record"), ("join", "join_on"), ("join_on", "join")]
 _NEEDS += [("stratify", "splits")]
+_NEEDS += [(name, "tile") for name in ("tile_overlap", "tile_edges", "tile_keep")]
+_NEEDS += [(name, "clip_frames") for name in ("clip_fps", "clips", "short_videos")]
 _NEEDS += [("label_separator", "multi_label"), ("url_hash", "checksum_column")]
 
 
@@ -192,6 +224,7 @@ def _contradictions(options: Options) -> Iterator[str]:
     if options.guards.duplicates == "merge" and options.kinds.group_by:
         yield "--duplicates merge and --group-by cannot be used together: each joins rows."
     yield from options.objects.contradictions()
+    yield from options.cuts.contradictions()
     yield from _kind_contradictions(options)
     yield from _encoding_contradictions(options)
 
@@ -210,6 +243,13 @@ def _kind_contradictions(options: Options) -> Iterator[str]:
         yield "--combine needs views of one size: add --resize crop:HxW, pad:HxW or stretch:HxW."
     if kinds.feature_columns and "features" in dict(kinds.array_columns):
         yield '--feature-columns makes the array "features": give the other one another name.'
+    taken = [*dict(kinds.array_columns), *["features"] * bool(kinds.feature_columns)]
+    if twice := {it.name for it in kinds.image_columns}.intersection(taken):
+        yield f"An array and an image are both called {quoted(min(twice))}. Rename one."
+    if options.cuts.clip_frames and "frames" in taken:
+        yield 'A clip is read back as "frames": give the array another name.'
+    if options.cuts.tile and math.prod(options.cuts.tile) > options.guards.max_pixels:
+        yield "--tile asks for more pixels than --max-pixels allows."
     if pixels.resize_filter != "area" and not pixels.resize:
         yield "--resize-filter does nothing without --resize."
     if pixels.resize and pixels.resize.height * pixels.resize.width > options.guards.max_pixels:
@@ -237,5 +277,7 @@ def _encoding_contradictions(options: Options) -> Iterator[str]:
         yield "JPEG and PNG hold no floats: use --image-encoding raw with --dtype float32."
     if storage.schema == "model-garden" and encoding == "raw":
         yield "The model garden reads encoded images: leave out --image-encoding raw."
+    if storage.schema == "model-garden" and options.cuts.clip_frames and encoding == "png":
+        yield "The model garden reads frames as JPEG: leave out --image-encoding png."
     if storage.schema == "model-garden" and kinds.group_by and kinds.combine == "none":
         yield "The model garden reads one image from a record: add --combine to --group-by."

@@ -2,16 +2,14 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import fields
 
 from beam_tfrec.errors import quoted
 from beam_tfrec.model.secrets import scrubbed
-from beam_tfrec.options import DEFINITIONS, GROUPS, names_of
+from beam_tfrec.options import DEFAULTS, DEFINITIONS, names_of
 from beam_tfrec.options.define import Effect
 
 _OF_NO_CONSEQUENCE = names_of(Effect.OUTCOME, Effect.EFFORT)
 _NAME_FILES = {"transform", *(name for name, it in DEFINITIONS.items() if it.is_path)}
-_DEFAULTS = {it.name: it.default for group in GROUPS.values() for it in fields(group)}
 
 
 def differing_options(
@@ -32,7 +30,7 @@ def spelled(given: object) -> str:
 
 def _meaning(name: str, given: object) -> object:
     if given is None:
-        return _DEFAULTS.get(name)
+        return DEFAULTS.get(name)
     if name in _NAME_FILES:
         # The project's folder may have moved.
         return [

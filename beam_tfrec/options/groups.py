@@ -8,7 +8,7 @@ from beam_tfrec.options.binary import BinaryLayout, binary_layout
 from beam_tfrec.options.define import Effect, Stage, choice, column, option, path, switch
 from beam_tfrec.options.tables import Replacement, replacement
 from beam_tfrec.options.transform import Transform, transform
-from beam_tfrec.options.values import Allowance, KeptColumn, Resize, Window, window
+from beam_tfrec.options.values import Allowance, ImageColumn, KeptColumn, Resize, Window, window
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ class PixelOptions:
     )
     resize_filter: str = choice("area|bilinear", "average areas, or filter as Pillow does")
     transform: Transform | None = option(
-        transform, "MODULE:FUNCTION", "your own function of each decoded row"
+        transform, "MODULE:FUNCTION", "your own function, or generator, of each decoded row"
     )
 
 
@@ -158,6 +158,13 @@ class KindOptions:
         values.array_columns,
         "[NAME=]COLUMN,...",
         "columns of paths to .npy arrays",
+        (),
+        entry="array_paths",
+    )
+    image_columns: tuple[ImageColumn, ...] = option(
+        values.image_columns,
+        "NAME=COLUMN:KIND,...",
+        "more images, from a column or a folder; KIND: photo, values (such as depth) or flow",
         (),
         entry="array_paths",
     )

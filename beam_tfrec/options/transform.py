@@ -4,6 +4,7 @@ import ast
 import functools
 import hashlib
 import importlib.util
+import inspect
 import os
 import sys
 import types
@@ -33,6 +34,8 @@ class Transform:
     source: str = field(default="", repr=False)
     file: str = field(default="", repr=False)
     given: Function | None = field(default=None, repr=False)
+    yields: bool = False
+    """It is a generator, which gives a record for each value."""
 
     def loaded(self) -> "LoadedFunction":
         return (
@@ -66,7 +69,7 @@ def transform(value: object) -> Transform:
     if callable(value):
         name = f"{value.__module__}:{getattr(value, '__qualname__', type(value).__name__)}"
         # What a closure or a notebook's function depends on cannot be seen, so nothing is reused.
-        return Transform(name, os.urandom(16).hex(), given=value)
+        return Transform(name, os.urandom(16).hex(), given=value, yields=_yields(value))
     module, _, attribute = str(value).rpartition(":")
     if not module or not attribute:
         raise ValueError("expected module:function, as in preprocess:sharpen")
@@ -83,7 +86,12 @@ def transform(value: object) -> Transform:
     digest = hashlib.sha256(source.encode())
     for helper in sorted(_own_files(source, _package_of(module, file), {file}) - {file}):
         digest.update(_read(helper).encode())
-    return Transform(str(value), digest.hexdigest(), source, file)
+    return Transform(str(value), digest.hexdigest(), source, file, yields=_yields(function))
+
+
+def _yields(function: Function) -> bool:
+    ways = (function, inspect.unwrap(function), type(function).__call__)
+    return any(map(inspect.isgeneratorfunction, ways))
 
 
 def _find(module: str) -> str:

@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeVar
 
 from beam_tfrec.errors import quoted, suggest
 from beam_tfrec.model.problems import FINDING_CODES
+from beam_tfrec.model.row import IMAGE_KINDS
 
 T = TypeVar("T")
 
@@ -48,6 +49,12 @@ class KeptColumn(NamedTuple):
     name: str
     type: str | None
     is_list: bool
+
+
+class ImageColumn(NamedTuple):
+    name: str
+    column: str
+    kind: str
 
 
 def text(value: object) -> str:
@@ -223,7 +230,7 @@ def array_name(name: str) -> str:
     """Checks that an array's features cannot collide with any other feature or field."""
     taken = re.fullmatch(
         r"height|width|depth|dtype|key|label|label_text|num_views|views|path|split|meta|boxes"
-        r"|box_(labels|details|masks|keypoints|difficult)"
+        r"|box_(labels|details|masks|keypoints|difficult)|source_key|image_kinds"
         r"|(image|mask)(_raw|_encoded|_format)?|.*_(shape|dtype)",
         name,
     )
@@ -236,6 +243,25 @@ def array_columns(value: object) -> tuple[tuple[str, str], ...]:
     pairs = [part.partition("=") for part in names(value)]
     names([name for name, _, _ in pairs])
     return tuple((array_name(name), column or name) for name, _, column in pairs)
+
+
+def image_columns(value: object) -> tuple[ImageColumn, ...]:
+    if isinstance(value, Mapping):
+        value = [f"{name}={column}" for name, column in value.items()]
+    found = []
+    for part in names(value):
+        named, _, kind = part.rpartition(":")
+        if not named:
+            raise ValueError(f"say what {quoted(part)} holds: add :photo, :values or :flow")
+        name, _, column = map(str.strip, named.partition("="))
+        # An image's features start with its name and a slash, so the names of sides are free.
+        if name in ("frames", "clip", "tile"):
+            raise ValueError(f'an image cannot be called "{name}": choose a name such as target')
+        if name not in ("height", "depth"):
+            array_name(name)
+        found.append(ImageColumn(name, column or name, one_of(*IMAGE_KINDS)(kind)))
+    names([it.name for it in found])
+    return tuple(found)
 
 
 def each(parse: Callable[[str], T]) -> Callable[[object], tuple[T, ...]]:

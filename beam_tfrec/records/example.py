@@ -7,6 +7,11 @@ from typing import Any
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, unknown_fields
 from google.protobuf.message import DecodeError, Message
 
+from beam_tfrec.records import wire
+
+STEPS = "[]"
+"""Ends the name of a feature list, among the features of a SequenceExample that we wrote."""
+
 FeatureValues = list[Any]
 Features = dict[str, FeatureValues]
 """Each feature's values: all bytes, all floats or all ints."""
@@ -50,6 +55,14 @@ def _pool() -> descriptor_pool.DescriptorPool:
         features = file.message_type.add(name=f"{prefix}Features")
         add(features, "feature", 1, entries, label=field.LABEL_REPEATED)
         add(file.message_type.add(name=f"{prefix}Example"), "features", 1, features.name)
+    add(file.message_type.add(name="Steps"), "step", 1, "Feature", label=field.LABEL_REPEATED)
+    named_steps = file.message_type.add(name="NamedSteps")
+    add(named_steps, "key", 1, field.TYPE_STRING)
+    add(named_steps, "value", 2, "Steps")
+    add(file.message_type.add(name="Lists"), "list", 1, "NamedSteps", label=field.LABEL_REPEATED)
+    sequence = file.message_type.add(name="SequenceExample")
+    add(sequence, "context", 1, "Features")
+    add(sequence, "lists", 2, "Lists")
     # A private pool cannot clash with TensorFlow's own definitions.
     pool = descriptor_pool.DescriptorPool()
     pool.Add(file)
@@ -67,6 +80,8 @@ def _class(name: str) -> type[Message]:
 def parse(payload: bytes) -> Features:
     """The lists may be shared between records, and must not be changed."""
     try:
+        if wire.has_steps(payload):
+            return _sequence(_class("SequenceExample").FromString(payload))
         if len(payload) > _SMALL_RECORD_BYTES:
             return dict(map(_feature, _class("Example").FromString(payload).features.feature))
         entries = _class("RawExample").FromString(payload).features.feature[:]
@@ -75,6 +90,13 @@ def parse(payload: bytes) -> Features:
         raise NotAnExample(
             f"its {len(payload)} bytes do not parse as a tf.train.Example."
         ) from None
+
+
+def _sequence(message: Message) -> Features:
+    return dict(map(_feature, message.context.feature)) | {
+        listed.key + STEPS: [it for step in listed.value.step for it in step.bytes_list.value]
+        for listed in message.lists.list
+    }
 
 
 def _feature(entry: Message) -> tuple[str, FeatureValues]:

@@ -81,11 +81,41 @@ def blobs(name: str, values: Iterable[Buffer]) -> list[Buffer]:
     return [_entry_start(name, _BYTES_LIST, sum(map(len, pieces))), *pieces]
 
 
+def steps(name: str, values: Iterable[Buffer]) -> list[Buffer]:
+    """The one feature list of a SequenceExample. It must come before all entries."""
+    pieces: list[Buffer] = []
+    for value in values:
+        in_list = _open(_FIELD_1, len(value))
+        in_feature = _open(_BYTES_LIST, len(in_list) + len(value)) + in_list
+        pieces += (_open(_FIELD_1, len(in_feature) + len(value)) + in_feature, value)
+    length, key = sum(map(len, pieces)), utf8(name)
+    start = _open(_FIELD_1, len(key)) + key + _open(_FIELD_2, length)
+    start = _open(_FIELD_1, len(start) + length) + start
+    return [_open(_FIELD_2, len(start) + length) + start, *pieces]
+
+
 def example(entries: Sequence[Buffer]) -> list[Buffer]:
+    """With `steps` at their start, the other entries are the context of a SequenceExample."""
+    if entries and entries[0][:1] == _FIELD_2:
+        whole = memoryview(b"".join(entries))
+        end = _bounds(whole)[1]
+        return [whole[:end], *example([whole[end:]])]
     return [_open(_FIELD_1, sum(map(len, entries))), *entries]
 
 
 def entries_of(payload: bytes) -> memoryview:
     """The inverse of `example`, for a record that it made."""
-    end_of_length = next(index for index in range(1, 11) if payload[index] < 128)
-    return memoryview(payload)[end_of_length + 1 :]
+    start, end = _bounds(payload)
+    if has_steps(payload):
+        return memoryview(payload[:end] + entries_of(payload[end:]))
+    return memoryview(payload)[start:]
+
+
+def has_steps(payload: bytes) -> bool:
+    return payload[:1] == _FIELD_2
+
+
+def _bounds(message: Buffer) -> tuple[int, int]:
+    """Where the value of its first field starts and ends."""
+    start = 1 + next(index for index in range(1, 11) if message[index] < 128)
+    return start, start + sum((byte & 127) << 7 * i for i, byte in enumerate(message[1:start]))

@@ -55,7 +55,9 @@ def _check_output(root: str) -> None:
 def _check_extras(path: str) -> None:
     """The workers get the extras that this machine has."""
     lacking = {
-        it: extra for it, extra in extras.EXTRAS.items() if not extras.version(extra.library)
+        format: extra
+        for format, extra in extras.EXTRAS.items()
+        if format in DECODERS and not extras.version(extra.library)
     }
     names = "\n".join(_some_names(path)) if lacking else ""
     for format, extra in lacking.items():

@@ -36,6 +36,12 @@ def stamp(ref: Ref) -> str | None:
     return None
 
 
+def path_of(ref: Ref) -> str | None:
+    """For a reader that seeks. None unless it is a whole file, and is there."""
+    is_whole = ref.source == "file" and not ref.is_url
+    return next(filter(storage.stat, _spellings(ref.path)), None) if is_whole else None
+
+
 def _spellings(path: str) -> list[str]:
     """macOS and other systems write accented names differently, and archives mix them."""
     if path.isascii():

@@ -23,6 +23,7 @@ READER, DECODER = "ReadManifest", "DecodeImages"
 _FOR_THE_READER = names_of(Stage.READ, Stage.READ_AND_LATER)
 # Two readers may differ in these, since their rows show the result.
 _READ = _FOR_THE_READER - names_of(Effect.CONTENT) | SHOWN_BY_ROWS.keys()
+_FOR_THE_DECODER = (*definitions(PixelOptions), "tile", "tile_keep", "clip_frames")
 _LINK = "beam_tfrec_link"
 
 
@@ -79,7 +80,7 @@ class Chain:
         """The options for pixels that a DecodeImages above has acted on already."""
         if not any(link.transform == DECODER for link in self.links):
             return []
-        given = (name for name in definitions(PixelOptions) if name in self.keywords)
+        given = (name for name in _FOR_THE_DECODER if name in self.keywords)
         return [name for name in given if not self._is_late(name, DECODER)]
 
     def check_for_examples(self) -> None:

@@ -12,7 +12,9 @@ from beam_tfrec.dataset.upkeep.lock import LauncherProcess
 from beam_tfrec.dataset_format import layout
 from beam_tfrec.dataset_format.metadata import open_version
 from beam_tfrec.errors import UsageError
+from beam_tfrec.fields.loading import KINDS
 from beam_tfrec.fields.reading import RecordReader
+from beam_tfrec.fields.setup import Setup
 from beam_tfrec.manifest.packed import boxes
 from beam_tfrec.manifest.parts import PART_ROWS, Batch, ManifestNotes
 from beam_tfrec.model import Schema
@@ -120,13 +122,17 @@ def _list_shards(path: str, split: str | None, _: bytes) -> Emitted:
 
 
 def _read_shard(shard: _ShardToRead) -> Emitted:
-    reader = RecordReader(shard.schema)
+    reader, setup = RecordReader(shard.schema), Setup(shard.schema)
+    kinds = {name: it["kind"] for name, it in setup.named_images.items()}
+    kinds |= {"frames": "clip"} if setup.has_clips else {}
     for payload in payloads(shard.path, shard.records):
         decoded = reader.decode(payload) | {"split": shard.split}
         # Beam refuses NumPy's numbers as keys.
         row = {
             name: it.item() if isinstance(it, np.generic) else it for name, it in decoded.items()
         }
+        if kinds:
+            row[KINDS] = dict(kinds)
         features = example.parse(payload) if "boxes" in row else {}
         if any(crowds := features.get(boxes.CROWDS, ())):
             row["box_crowds"] = list(crowds)

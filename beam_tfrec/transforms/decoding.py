@@ -7,6 +7,7 @@ import apache_beam as beam
 from apache_beam.typehints.decorators import IOTypeHints
 from msgspec.structs import replace
 
+from beam_tfrec.building.parts.scenes import regions_of
 from beam_tfrec.building.plan import sets
 from beam_tfrec.building.survey.manifest_stats import ManifestStats
 from beam_tfrec.building.write import row_files, user_code
@@ -16,7 +17,7 @@ from beam_tfrec.errors import DataError, Reject
 from beam_tfrec.fields.field import FileField
 from beam_tfrec.fields.setup import Setup
 from beam_tfrec.manifest.parts import Batch, ManifestNotes
-from beam_tfrec.model import Row
+from beam_tfrec.model import Record, Row
 from beam_tfrec.model.plain import Plain, meta_entries, plain_row, with_one_meta
 from beam_tfrec.model.problems import SKIPPED
 from beam_tfrec.options import Options
@@ -72,9 +73,14 @@ class _Decode(StorageDoFn):
             row = _one_row([replace(row) for row, _ in members], maker.fields)
             # As in a build, a transform sees a split on every row.
             split = row.split or SplitChooser(setup.options.order.splits)(row.split_draw)
-            with counting_throttling():
-                files = row_files.fetch(row.inputs, setup.options)
-            record = maker.load(replace(row, split=split), files)
+            row.split = split if setup.options.order.splits else row.split
+            for regions in regions_of(row, setup.options) or [{}]:
+                with counting_throttling():
+                    files = row_files.fetch(row.inputs, setup.options, regions)
+                records = maker.records(replace(row, split=split), files, [])
+                # A row that ends as a reject must not have given some of its parts.
+                for record in list(records) if self._emits_rejects else records:
+                    yield _as_dict(record, row, given, setup)
         except Reject as reject:
             if reject.rejection.reason == SKIPPED:
                 return
@@ -83,13 +89,16 @@ class _Decode(StorageDoFn):
             why = {"reason": reject.rejection.reason, "detail": str(reject)}
             for member, given in members:
                 yield beam.pvalue.TaggedOutput("rejects", given | plain_row(member) | why)
-            return
-        row.split = split if setup.options.order.splits else row.split
-        settled: Plain = {"vocabulary": setup.vocabulary, "meta_columns": setup.schema.meta}
-        settled["source_key"] = row.record_key
-        settled |= {"box_classes": setup.categories} if row.inputs.annotations else {}
-        plain = with_one_meta(given) | plain_row(row) | meta_entries(row.meta)
-        yield plain | settled | user_code.writable(record.values)
+
+
+def _as_dict(record: Record, source: Row, given: Plain, setup: Setup) -> Plain:
+    row = replace(record.row, split=source.split)
+    settled: Plain = {"vocabulary": setup.vocabulary, "meta_columns": setup.schema.meta}
+    settled |= {"box_classes": setup.categories} if row.inputs.annotations else {}
+    if row.key != source.key:
+        settled["split_by"] = source.split_draw
+    plain = with_one_meta(given) | {"source_key": source.record_key} | plain_row(row)
+    return plain | meta_entries(row.meta) | settled | user_code.writable(record)
 
 
 def _one_row(rows: list[Row], fields: list[FileField]) -> Row:

@@ -12,6 +12,7 @@ from beam_tfrec.fields import meta
 from beam_tfrec.fields.class_ids import ClassIds
 from beam_tfrec.fields.label.survey import LabelSurvey, choose_vocabulary
 from beam_tfrec.fields.label.vocabulary import Vocabulary
+from beam_tfrec.fields.loading import KINDS
 from beam_tfrec.fields.setup import Setup
 from beam_tfrec.model import MetaColumn, Record, Row, Schema
 from beam_tfrec.model.tally import Tally, by_key
@@ -67,6 +68,7 @@ class _BuildExample(beam.DoFn):
             given.get("vocabulary"),
             given.get("meta_columns", {}),
             given.get("box_classes", _NO_CATEGORIES),
+            {"clip": True} if "frames" in given.get(KINDS, ()) else {},
         )
         try:
             content = self._maker.encode(Record(row, self._maker.accept(given)))
@@ -91,6 +93,7 @@ class _BuildExample(beam.DoFn):
         surveyed: Vocabulary | None,
         columns: dict[str, MetaColumn],
         categories: ClassIds,
+        of_fields: dict[str, object],
     ) -> Setup:
         options, vocabulary = self._options, self._vocabulary_for(row, surveyed)
         declared = {
@@ -106,11 +109,10 @@ class _BuildExample(beam.DoFn):
             ignore_index=options.kinds.ignore_index,
             meta=columns | declared,
         )
-        known = self._setup and (self._setup.schema, self._setup.vocabulary, self._setup.categories)
-        if not self._setup or known != (schema, vocabulary, categories):
-            self._setup = Setup(schema, options, vocabulary, categories=categories)
-            self._maker = RecordMaker(self._setup)
-        return self._setup
+        setup = Setup(schema, options, vocabulary, categories, surveyed=of_fields)
+        if setup != self._setup:
+            self._setup, self._maker = setup, RecordMaker(setup)
+        return setup
 
     def _vocabulary_for(self, row: Row, surveyed: Vocabulary | None) -> Vocabulary:
         if self._classes is not None:

@@ -15,6 +15,7 @@ from beam_tfrec.dataset.upkeep.lock import let_lapse
 from beam_tfrec.transforms import job_steps as do
 from beam_tfrec.transforms.auditing import find_groups
 from beam_tfrec.transforms.beam_types import Elements
+from beam_tfrec.transforms.parts import make_parts
 from beam_tfrec.transforms.steps import Merged, Steps
 
 
@@ -56,7 +57,7 @@ class BuildDataset(beam.PTransform):
         old_and_new = (earlier.images, shards.images) | "JoinImages" >> beam.Flatten()
         images = [_leaks_among(step, old_and_new, "Images")]
         if spec.options.audits:
-            images.append(find_groups(step, shards.audited, states | step(do.count_audit_buckets)))
+            images.append(find_groups(step, shards.audited, plans | step(do.count_audit_buckets)))
         pending = plans | step(do.decide, spec, state, counts, AsIter(shards.written), *images)
         checks = step.spread(pending | step(do.list_shards, spec), do.validate_shard, state)
         return pending | step(do.publish, spec, state, AsIter(checks))
@@ -81,6 +82,9 @@ class BuildDataset(beam.PTransform):
         if spec.options.order.stratify:
             of_units = (buckets, drawn.groups) | "JoinGroups" >> beam.Flatten()
             buckets, members = self._stratify(step, of_units, states)
+        if spec.options.makes_parts:
+            buckets, part_stats = make_parts(step, spec, buckets, state)
+            stats = (stats, part_stats) | "JoinPartStats" >> beam.Flatten()
         if needs_reordering(spec.options):
             grouped = buckets | "GroupOrder" >> beam.GroupByKey()
             reordered = grouped | step(do.sort_bucket).with_outputs("stats", main="records")

@@ -207,14 +207,14 @@ def write_shard(
         yield written
         _update_metrics(stats, written.files)
     yield TaggedOutput("counts", stats.counts)
-    for keyed in leaks.scatter_memberships(stats.images, state.buckets):
+    for keyed in leaks.scatter_memberships(stats.images, state.image_buckets(plan.records)):
         yield TaggedOutput("images", keyed)
-    for items in scatter_items(stats.audited, bucket_count(state.stats.rows)):
+    for items in scatter_items(stats.audited, bucket_count(plan.records)):
         yield TaggedOutput("audited", items)
 
 
-def count_audit_buckets(state: BuildState) -> Emitted:
-    yield bucket_count(state.stats.rows)
+def count_audit_buckets(plan: Plan) -> Emitted:
+    yield bucket_count(plan.records)
 
 
 def _update_metrics(stats: ShardStats, files: ShardFiles) -> None:

@@ -3,7 +3,7 @@
 import itertools
 import math
 import uuid
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack
 
 import numpy as np
@@ -11,12 +11,13 @@ import numpy as np
 from beam_tfrec import storage
 from beam_tfrec.errors import Reject, UsageError, quoted
 from beam_tfrec.fields import field_names
-from beam_tfrec.fields.loading import as_numbers
+from beam_tfrec.fields.loading import KINDS, as_numbers
 from beam_tfrec.manifest.packed import boxes
 from beam_tfrec.manifest.packed.values import Value, as_decoded
 from beam_tfrec.manifest.parts import ManifestNotes
 from beam_tfrec.model import Labels, Ref, Row
 from beam_tfrec.model.plain import Plain
+from beam_tfrec.model.row import FRAME
 from beam_tfrec.options import Options
 from beam_tfrec.options.values import array_name
 from beam_tfrec.sources.packed import Packer
@@ -41,6 +42,21 @@ def holds_values(given: Element) -> bool:
 def _array_names(given: Plain) -> list[str]:
     arrays = (name for name, value in given.items() if isinstance(value, np.ndarray))
     return [name for name in arrays if name not in _NOT_ARRAYS and "/" not in name]
+
+
+def _named_values(given: Plain) -> Iterator[tuple[str, Element]]:
+    """Arrays, named images and frames, as `Inputs.named` calls them. Raises Reject."""
+    kinds = given.get(KINDS, {})
+    for name in _array_names(given):
+        if kinds.get(name) == "clip":
+            yield from ((f"{FRAME}{number}", it) for number, it in enumerate(given[name]))
+        elif name in kinds:
+            yield f"{name}:{kinds[name]}", given[name]
+        else:
+            try:
+                yield array_name(name), given[name]
+            except ValueError as error:
+                raise Reject("bad_array", f"{error}.") from None
 
 
 class RowPack:
@@ -91,21 +107,16 @@ class RowPack:
             tuple(self._ref(name, "image", it) for it in images),
             "views" in given,
         )
-        if any(ref.data for ref in inputs.images):
+        if any(ref.data for ref in inputs.images) or "frames" in given.get(KINDS, ()):
             done = self._done if "vocabulary" in given else ()
             inputs.pixel_options = as_decoded(self._options, done=done)
         if "vocabulary" in given:
             # They were decoded too. What a user's step has taken out since stays out.
-            inputs.mask, inputs.named, inputs.annotations = None, None, None
+            inputs.mask, inputs.named, inputs.annotations, inputs.span = None, None, None, None
         if given.get("mask") is not None:
             inputs.expects_mask, inputs.mask = True, self._ref(name, "mask", given["mask"])
-        for array in _array_names(given):
-            try:
-                inputs.named = (inputs.named or {}) | {
-                    array_name(array): self._ref(name, array, given[array])
-                }
-            except ValueError as error:
-                raise Reject("bad_array", f"{error}.") from None
+        if named := {it: self._ref(name, it, value) for it, value in _named_values(given)}:
+            inputs.named = (inputs.named or {}) | named
         if isinstance(given.get("features"), list):
             inputs.features = given["features"]
         if "boxes" in given:

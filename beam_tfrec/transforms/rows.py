@@ -8,7 +8,7 @@ import numpy as np
 from beam_tfrec.errors import UsageError, quoted
 from beam_tfrec.fields import field_names
 from beam_tfrec.fields.added import is_storable, python_value
-from beam_tfrec.model import Meta, Origin, Rejection, Row
+from beam_tfrec.model import SOURCE_FEATURES, Meta, Origin, Rejection, Row
 from beam_tfrec.model.plain import PackedInputs, Plain, typed_inputs, with_one_meta
 from beam_tfrec.options import DEFINITIONS, Options, values
 from beam_tfrec.storage import paths
@@ -26,7 +26,7 @@ _OURS = {
     *field_names(),
     *SHOWN_BY_ROWS.values(),
     *("key", "path", "split", "manifest", "line", "position", "view_paths", "problem", "packed"),
-    *("annotations", "record", "box_crowds", "box_fills", "source_key"),
+    *("annotations", "record", "box_crowds", "box_fills", "span"),
 }
 
 
@@ -76,9 +76,10 @@ class RowConverter:
             partition=_text(plain.get("partition")) if self._options.order.partition_by else None,
             rejection=Rejection(*plain["problem"]) if plain.get("problem") else None,
         )
-        if (source_key := plain.get("source_key", row.record_key)) != row.record_key:
-            # A user's step has made it from a decoded row, perhaps as one of many crops.
-            row.split_by = row.split_by or str(source_key)
+        if plain.get("source_key", row.record_key) != row.record_key:
+            # It was made from a decoded row, perhaps by a user's step, as one of many crops.
+            places = {name: int(plain[name]) for name in SOURCE_FEATURES[1:] if name in plain}
+            row.follow_source({"source_key": str(plain["source_key"]), **places})
         if isinstance(plain.get("packed"), PackedInputs):
             plain["packed"].restore(row.inputs)
         try:

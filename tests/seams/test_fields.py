@@ -18,6 +18,9 @@ from tests.support.data import shards
 KINDS_WITH = {
     "image": ["raw", "original", "mixed png"],
     "views": ["views", "png views"],
+    "clip": ["clips", "jpeg clips"],
+    "named-images": ["depth", "png depth"],
+    "source": ["tiles"],
     "mask": ["masks", "garden masks"],
     "array": ["arrays", "signals"],
     "objects": ["boxes", "outlined objects"],
@@ -39,13 +42,13 @@ def flat(value):
 
 def assert_it_draws(name, field, record):
     """Some fields make the picture, some mark it, and the others leave it alone."""
-    if name in ("image", "views") or (name == "array" and "image" not in record):
+    if name in ("image", "views", "clip") or (name == "array" and "image" not in record):
         assert max(field.draw(record, None).size) == 160
         return
     blank = Image.new("RGB", (160, 160), "grey")
     is_marked = field.draw(record, blank.copy()).tobytes() != blank.tobytes()
     marks = {"mask": np.ptp(record.get("mask", 0)) > 0, "objects": len(record.get("boxes", ())) > 0}
-    assert is_marked == marks.get(name, False)
+    assert is_marked == marks.get(name, name == "named-images")
 
 
 @pytest.mark.parametrize(
@@ -71,7 +74,7 @@ def test_the_contract_of_a_field(tf, dataset_of, name, kind):
         assert {key: flat(tensors[key]) for key in values} == {
             key: flat(it) for key, it in values.items()
         }
-        assert values.keys() >= set(field.names[:1]) - {"meta", "mask"}
+        assert values.keys() >= set(field.names[:1]) - {"meta", "mask", "image_kinds"}
         assert_it_draws(name, field, RecordReader(metadata.schema).decode(payload))
         for feature, spec in field.features().items():
             if not spec.is_list:

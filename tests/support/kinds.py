@@ -7,6 +7,7 @@ import numpy as np
 
 from tests.support.data import Photos, noise, npy, put, write_csv
 from tests.support.objects import coco_of_every_kind
+from tests.support.videos import write_video
 
 SET_SIZES = (1, 3, 7, 2)
 
@@ -84,6 +85,12 @@ def boxes(folder):
     return put(folder / "coco.json", json.dumps(coco))
 
 
+def videos(folder):
+    for number, label in enumerate(("run", "walk")):
+        write_video(folder / f"in/{label}/a.mp4", 6, first=10 * number)
+    return folder / "in"
+
+
 def mixed(folder):
     """Depths, types and blanks that differ from record to record."""
     rows = []
@@ -112,5 +119,10 @@ RELEASED_KINDS = {
     "mixed png": (mixed, _MIXED | {"image_encoding": "png"}),
 }
 KINDS = RELEASED_KINDS | {
+    "tiles": (photos, {"tile": "8x8"}),
+    "depth": (masks, {"image_columns": "depth=mask:values,copy=path:photo", "path_column": "path"}),
+    "png depth": (masks, {"image_columns": "depth=mask:values", "image_encoding": "png"}),
+    "clips": (videos, {"clip_frames": 3, "clips": "all", "resize": "shorter:12"}),
+    "jpeg clips": (videos, {"clip_frames": 2, "image_encoding": "jpeg"}),
     "outlined objects": (coco_of_every_kind, {"annotations": "masks,keypoints,semantic"}),
 }

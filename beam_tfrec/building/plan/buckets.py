@@ -12,6 +12,7 @@ from beam_tfrec.building.packs import Pack, in_slices, scatter
 from beam_tfrec.building.reuse.earlier_entries import PreviousEntry
 from beam_tfrec.building.survey.keys import KeyRule, KeySamples
 from beam_tfrec.dataset_format.order import bucket_of, order_hash
+from beam_tfrec.dataset_format.table import Entry, PartOf
 from beam_tfrec.model import Position, Row
 from beam_tfrec.model.tally import Tally, by_key, smallest
 from beam_tfrec.options import Options
@@ -29,6 +30,22 @@ TakenKey = tuple[str, str]
 """A record's key, and the untouched partition that holds it."""
 
 
+class Part(Struct, gc=False):
+    """A record that is made already, or the rejection of its source."""
+
+    entry: Entry
+    """As the row table will have it. Its offset, length and CRC are those in `staged`."""
+    staged: str | None
+    """The file that this build has put it in. Otherwise it is in an earlier shard."""
+    source: Pack[Row]
+    """To make it again, if that shard cannot be read."""
+
+    def is_like(self, other: Entry) -> bool:
+        own = self.entry
+        made = (own.source_hash, own.content_hash, own.reject, own.part)
+        return made == (other.source_hash, other.content_hash, other.reject, other.part)
+
+
 class PlannedRecord(Struct, gc=False):
     """A row, or the rows of a set, with its split and its place in the order settled."""
 
@@ -41,6 +58,11 @@ class PlannedRecord(Struct, gc=False):
     previous: tuple[PreviousEntry, ...] = ()
     kept_split: str | None = None
     """The one in which its key was published, for --stratify."""
+    part: Part | None = None
+
+    @property
+    def part_of(self) -> PartOf | None:
+        return self.part.entry.part if self.part else None
 
 
 class HashedRows(NamedTuple):
@@ -81,10 +103,14 @@ class BucketStats(Tally):
     def add_conflict(self, example: str) -> None:
         self.merge(BucketStats(conflicts=1, conflict_examples=[example]))
 
-    def add_to_samples(self, records: Iterable[PlannedRecord]) -> None:
+    def count(self, records: list[PlannedRecord]) -> None:
+        """Also adds them to the samples."""
+        self.rows += sum(1 + len(record.row.joined) for record in records)
         by_partition: dict[str, list[PlannedRecord]] = defaultdict(list)
         for record in records:
-            if not (record.row.rejection or record.copy):
+            if not (
+                record.row.rejection or record.copy or (record.part and record.part.entry.reject)
+            ):
                 by_partition[record.row.partition or ""].append(record)
         self.merge(BucketStats(samples={name: _sample(it) for name, it in by_partition.items()}))
 
@@ -142,7 +168,8 @@ def bucket_count(rows: int) -> int:
 
 def needs_reordering(options: Options) -> bool:
     """Whether records must meet in other buckets than those of their keys' hashes."""
-    return options.order.no_shuffle or options.order.stratify or options.guards.duplicates == "keep"
+    order, keeps_copies = options.order, options.guards.duplicates == "keep"
+    return order.no_shuffle or order.stratify or keeps_copies or options.makes_parts
 
 
 def scatter_by_order(
@@ -156,12 +183,19 @@ def scatter_by_order(
     return scatter((bucket(record.order), record) for record in records)
 
 
+def _rank(record: PlannedRecord) -> tuple[int | Position, str, int, int]:
+    """Under --no-shuffle the parts of a source share its place, and follow their numbers."""
+    if part := record.part and record.part_of:
+        return record.order, part.source, record.copy, part.number
+    return record.order, record.row.key, record.copy, 0
+
+
 def sort_bucket(
     bucket: Bucket, records: Iterable[PlannedRecord], stats: BucketStats
 ) -> list[SortedRecords]:
     """Sorts a bucket's records, and counts them into `stats`."""
     by_lane: dict[Lane, list[PlannedRecord]] = defaultdict(list)
-    for record in sorted(records, key=lambda it: (it.order, it.row.key, it.copy)):
+    for record in sorted(records, key=_rank):
         by_lane[record.split, record.row.partition or ""].append(record)
     stats.counts[bucket] = {lane: len(listed) for lane, listed in by_lane.items()}
     return [

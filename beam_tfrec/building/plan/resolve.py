@@ -27,7 +27,7 @@ class Resolver:
 
     def __init__(self, setup: Setup, draw: Draw) -> None:
         options, self._fields = setup.options, file_fields(setup)
-        self._order = options.order
+        self._order, self._makes_parts = options.order, options.makes_parts
         self._duplicates = options.guards.duplicates
         self._choose_split = SplitChooser(options.order.splits)
         self._keeps_splits, self._has_record = draw.is_binding, bool(draw.files)
@@ -45,12 +45,12 @@ class Resolver:
         by_key: dict[str, list[Row]] = defaultdict(list)
         for row in rows:
             by_key[row.group or row.key].append(row)
-        earlier: dict[tuple[str, int], tuple[PreviousEntry, ...]] = defaultdict(tuple)
+        earlier: dict[tuple[str, int], list[PreviousEntry]] = defaultdict(list)
         for found in sorted(previous, key=lambda it: it.shard):
-            earlier[found.entry.key, found.entry.copy] += (found,)
+            earlier[found.entry.row_key, found.entry.copy].append(found)
         published: dict[str, str] = {}
         if self._keeps_splits and self._order.splits:
-            published = {it[0].entry.key: it[0].split for it in earlier.values() if it[0].split}
+            published = {key: it[0].split for (key, _), it in earlier.items() if it[0].split}
             self._sample_keys(by_key, set(published))
         self._recall({str(it.owner): it.split for it in drawn} | published)
         records, order = [], self._order
@@ -60,12 +60,12 @@ class Resolver:
                 place = (
                     row.origin.position if order.no_shuffle else order_hash(key, order.seed, copy)
                 )
-                entries, kept = earlier.get((key, copy), ()), self._kept.get(key)
+                entries, kept = tuple(earlier.get((key, copy), ())), self._kept.get(key)
                 if row.is_known_by_place and self._has_record:
                     kept = None
                 records.append(PlannedRecord(place, copy, row.split or "", row, entries, kept))
-        self.stats.add_to_samples(records)
-        self.stats.rows = sum(1 + len(record.row.joined) for record in records)
+        if not self._makes_parts:
+            self.stats.count(records)
         return records
 
     def check_taken(self, records: list[PlannedRecord], taken: Iterable[TakenKey]) -> None:

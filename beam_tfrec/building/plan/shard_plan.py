@@ -1,5 +1,6 @@
 """Chooses the number of shards, and cuts the order into that many nearly equal ranges."""
 
+import functools
 import json
 import math
 from collections import Counter, defaultdict
@@ -68,6 +69,10 @@ class Plan:
     findings: list[Finding] = field(default_factory=list)
     carried_over: dict[ShardId, int] = field(default_factory=dict)
     """The shards of untouched partitions, each with its index among the earlier shards."""
+
+    @functools.cached_property
+    def records(self) -> int:
+        return sum(lane.records for lane in self.lanes.values())
 
     def shard_of(self, lane: Lane, rank: int) -> ShardId:
         records, shards, first = self.lanes[lane]

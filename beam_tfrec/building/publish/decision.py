@@ -1,6 +1,7 @@
 """Once every shard is written: refuse, find nothing changed, or go on to a new version."""
 
 import dataclasses
+from collections import Counter
 from collections.abc import Iterable
 
 from beam_tfrec import events, storage
@@ -38,7 +39,9 @@ def summarise(spec: BuildSpec, state: BuildState, plan: Plan, counts: RowCounts)
     report, kept = first_report(state.stats), counts.changes["kept"]
     report = dataclasses.replace(
         report,
-        skipped=report.skipped + counts.skipped,
+        skipped=report.skipped + counts.skipped.total(),
+        skip_reasons=dict((Counter(report.skip_reasons) + counts.skipped).most_common()),
+        left_out=dict(sorted(counts.left_out.items())),
         written=counts.decoded + counts.reused,
         rejected=counts.reasons.total(),
         duplicates=plan.duplicates,
@@ -83,6 +86,10 @@ def dry_run_report(
     if report.rejected:
         examples = rejects.describe(rejects.with_hints(counts.examples, state.known_classes))
         warnings.append(f"{report.rejected:,} row(s) would be rejected, such as:{examples}")
+    if spec.options.makes_parts and report.decoded:
+        warnings.append("A dry run reads no file, so it counts each new row as one record.")
+        # So it cannot tell whether the dataset would shrink.
+        state = dataclasses.replace(state, previous=None)
     if why := _why_refused(spec, state, report, counts):
         warnings.append(f"The build would be refused. {why}")
     return dataclasses.replace(

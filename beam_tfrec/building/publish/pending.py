@@ -113,7 +113,7 @@ def as_read_back(
             splits[name] = accounts.describe_split(splits[name], of_rows, found)
     found = _census(metadata.shards, facts)
     for accounts in everyone:
-        schema = accounts.describe_schema(schema, found)
+        schema = accounts.describe_schema(schema, found, metadata.records)
     return dataclasses.replace(metadata, splits=splits, schema=schema)
 
 

@@ -71,5 +71,5 @@ def _needs_no_reading(state: BuildState, files: ShardFiles) -> bool:
     # What a --transform adds is known only from the shards, and so is in no planned schema.
     old = planned = state.previous.metadata.schema
     for accounts in all_accounts(state.settled):
-        planned = accounts.describe_schema(planned, Census())
+        planned = accounts.describe_schema(planned, Census(), 0)
     return state.settled.schema in (old, planned)

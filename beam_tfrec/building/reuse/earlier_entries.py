@@ -13,7 +13,7 @@ from beam_tfrec.building.plan.leaks import Membership
 from beam_tfrec.building.reuse.shard_files import ShardFiles
 from beam_tfrec.dataset_format import provenance
 from beam_tfrec.dataset_format.order import bucket_of, order_hash
-from beam_tfrec.dataset_format.table import Entry, read_table, with_public_key
+from beam_tfrec.dataset_format.table import Entry, PartOf, read_table, with_public_key
 from beam_tfrec.errors import DataError
 from beam_tfrec.model.problems import TRANSFORM
 from beam_tfrec.model.secrets import without_secrets
@@ -52,16 +52,21 @@ def entries_of(files: ShardFiles) -> list[Entry]:
     except DataError:
         copies, entries = Counter[str](), []
     with suppress(DataError):
-        keys = filter(None, map(_key_of, payloads(files.file) if files.published else ()))
-        for key in map(without_secrets, keys):
-            entries.append(Entry(key, copies[key], _MATCHES_NOTHING, 0))
+        for key, source in filter(
+            None, map(_keys_of, payloads(files.file) if files.published else ())
+        ):
+            part = PartOf(source, "", 0, 1) if key.startswith(f"{source}#") else None
+            entries.append(Entry(key, copies[key], _MATCHES_NOTHING, 0, part=part))
             copies[key] += 1
     return entries
 
 
-def _key_of(payload: bytes) -> str | None:
+def _keys_of(payload: bytes) -> tuple[str, str] | None:
+    """The record's own, and its source's."""
     with suppress(NotAnExample, LookupError):
-        return example.text(example.parse(payload)["key"][0])
+        features = example.parse(payload)
+        key, source = features["key"][0], features.get("source_key", features["key"])[0]
+        return without_secrets(example.text(key)), example.text(source)
     return None
 
 
@@ -96,7 +101,7 @@ def scatter_entries(
     split = files.split
     yield from scatter(
         (
-            bucket_of(order_hash(entry.key, seed), buckets),
+            bucket_of(order_hash(entry.row_key, seed), buckets),
             PreviousEntry(number, i, len(entries), entry, split),
         )
         for i, entry in enumerate(entries)

@@ -80,7 +80,7 @@ def unpublished_shards(
         return with_lasting_copy(folder, files) if files and folder else files
 
     stems = [path.removesuffix(_RECEIPT) for path in work_files(root) if path.endswith(_RECEIPT)]
-    others = [stem for stem in stems if not paths.name(stem).startswith(f"{run}-")]
+    others = [stem for stem in stems if f"{run}-" not in paths.name(stem)]
     return list(filter(None, fetch_ahead(load, others)))
 
 

@@ -53,9 +53,9 @@ def hash_partitions(rows: Iterable[Row]) -> Counter[str]:
     for row in rows:
         said = (row.key, row.split, row.label, row.inputs, row.meta, row.group, row.split_by)
         try:
-            data = _ENCODER.encode((said, row.rejection))
+            data = _ENCODER.encode((said, row.rejection, row.cut_from))
         except (UnicodeEncodeError, OverflowError):
-            data = ascii((said, row.rejection)).encode()
+            data = ascii((said, row.rejection, row.cut_from)).encode()
         sums[row.partition or ""] += xxh3_128_intdigest(data)
     return sums
 
@@ -113,7 +113,8 @@ def _as_a_rerun(report: BuildReport, warnings: list[str]) -> BuildReport:
 def _rows_stand_alone(options: Options, stats: ManifestStats) -> bool:
     """Whether a row's split and place can be settled, and checked, without the other partitions."""
     may_leak = options.order.split_by and set(stats.splits) != {None}
-    return not (options.order.stratify or options.order.no_shuffle or may_leak)
+    order = options.order
+    return not (order.stratify or order.no_shuffle or may_leak or options.makes_parts)
 
 
 def _keeps_ids(old: Metadata, setup: Setup) -> bool:

@@ -77,7 +77,9 @@ class KeySamples(Tally):
         if not move:
             return None
         is_whole_path = move.before.startswith("/") or paths.scheme(move.before)
-        if not is_whole_path and 2 * self.gone_count < previous.counts["records"]:
+        if not is_whole_path and 2 * self.gone_count < min(
+            previous.records, previous.counts["written"]
+        ):
             return None
         return (
             f"The files seem to have moved: {self.gone_count:,} key(s) of {previous.version} are "

@@ -1,8 +1,7 @@
 """From a row to the bytes of its record. `build` and all the transforms come through here."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import xxhash
@@ -11,16 +10,18 @@ from msgspec import Struct
 from beam_tfrec.building.write import user_code
 from beam_tfrec.building.write.row_files import RowFiles
 from beam_tfrec.building.write.user_code import UserFunction
+from beam_tfrec.dataset_format.table import Entry
 from beam_tfrec.errors import Reject
 from beam_tfrec.fields import added, file_fields, manifest_fields
 from beam_tfrec.fields.field import IMAGE_RANK, Encoded
-from beam_tfrec.fields.loading import Loading
+from beam_tfrec.fields.loading import Cut, Loading
 from beam_tfrec.fields.setup import Setup
 from beam_tfrec.images.combine import combine
 from beam_tfrec.images.convert import fill_color
 from beam_tfrec.images.fingerprint import Fingerprint, fingerprint
-from beam_tfrec.limits import MAX_RECORD_BYTES
+from beam_tfrec.limits import MAX_PARTS, MAX_RECORD_BYTES
 from beam_tfrec.model import Record, Row, Values
+from beam_tfrec.model.problems import SKIPPED, TRANSFORM
 from beam_tfrec.options.opened_files import OpenedFile
 from beam_tfrec.records.files import JOIN_BELOW_BYTES
 from beam_tfrec.records.framing import Buffer
@@ -38,15 +39,20 @@ class Content(Struct, gc=False):
     notes: Sequence[str]
     fingerprints: Sequence[Fingerprint] = ()
 
+    @classmethod
+    def of(cls, old: Entry, data: Buffer) -> "Content":
+        return cls([data], len(data), old.content_hash, old.image_hash, old.notes, old.fingerprints)
+
 
 class RecordMaker:
     """Every method raises Reject for a row that can give no record."""
 
     def __init__(self, setup: Setup) -> None:
-        self._setup, self._options, self._audits = setup, setup.options, setup.options.audits
+        self._setup, self.options, self._audits = setup, setup.options, setup.options.audits
         self._variants: dict[str, RecordMaker] = {}
         transform = setup.options.pixels.transform
         self._function = transform and UserFunction(transform)
+        self._has_later_steps = bool(transform or setup.options.kinds.combine != "none")
         # Users' code may give a row the values of any field.
         self.fields = file_fields(replace(setup, inputs=None) if transform else setup)
         self._from_manifest = manifest_fields(setup)
@@ -63,26 +69,74 @@ class RecordMaker:
         return self._function.opened_for(row) if self._function else ()
 
     def load(self, row: Row, files: RowFiles) -> Record:
-        """Decodes and resizes, then applies --transform, then --combine."""
-        own = row.inputs.pixel_options
-        return (self._variant(own) if own else self)._load(row, files)
+        """For options under which a row gives one record."""
+        maker = self._variant(row)
+        record = maker._loaded(row, files).record
+        return next(maker._finished(record)) if maker._has_later_steps else record
 
-    def _variant(self, own: Mapping[str, Any]) -> "RecordMaker":
+    def records(self, row: Row, files: RowFiles, left_out: list[str]) -> Iterator[Record]:
+        """Decodes and resizes, cuts, then applies --transform, then --combine.
+
+        It adds to `left_out` the reason for each part, or object of one, that is not stored.
+        """
+        maker = self._variant(row)
+        loading = maker._loaded(row, files)
+        loading.left_out = left_out
+        cuts = next(filter(None, (field.cuts(loading) for field in maker.fields)), None)
+        if cuts is None:
+            yield from maker._finished(loading.record)
+        for part in filter(None, (maker._part(loading, cut) for cut in cuts or ())):
+            try:
+                yield from maker._finished(part)
+            except Reject as reject:
+                if reject.rejection.reason != SKIPPED:
+                    raise
+                left_out.append(TRANSFORM)
+
+    def _variant(self, row: Row) -> "RecordMaker":
+        if not (own := row.inputs.pixel_options):
+            return self
         if (name := repr(own)) not in self._variants:
-            options = replace(self._options, pixels=replace(self._options.pixels, **own))
+            options = self.options.changed(**own)
             self._variants[name] = RecordMaker(replace(self._setup, options=options))
             if options.pixels.transform:
                 self._variants[name]._function = self._function
         return self._variants[name]
 
-    def _load(self, row: Row, files: RowFiles) -> Record:
-        record, options = Record(row), self._options
+    def _loaded(self, row: Row, files: RowFiles) -> Loading:
+        record = Record(row)
         loading = Loading(record, files.data)
         for field in self.fields:
             field.load(loading)
         record.source_size = loading.image.source_size if loading.image else None
-        if self._function:
-            record.values = user_code.transformed(record, self._function, self.accept)
+        return loading
+
+    def _part(self, loading: Loading, cut: Cut) -> Record | None:
+        whole = loading.record
+        # Its own values come first, since a bare array from a --transform stands for the first.
+        values = cut.values | {
+            name: it for name, it in whole.values.items() if name not in cut.values
+        }
+        for field in self.fields:
+            values |= field.follow_tile(loading, cut.tile) if cut.tile else {}
+        if self.options.cuts.tile_keep == "annotated":
+            if not any(field.is_marked(values) for field in self.fields):
+                loading.left_out.append("empty_tile")
+                return None
+        return Record(whole.row.as_part(cut.name, cut.place), values, whole.notes | cut.notes)
+
+    def _finished(self, record: Record) -> Iterator[Record]:
+        if not self._function:
+            yield self._combined(record)
+            return
+        for number, values in enumerate(user_code.transformed(record, self._function, self.accept)):
+            if number == MAX_PARTS:
+                raise Reject(TRANSFORM, f"{self._function.who} yields over {MAX_PARTS:,} values.")
+            row = record.row.as_part(str(number), {}) if self._function.yields else record.row
+            yield self._combined(Record(row, values, set(record.notes), record.source_size))
+
+    def _combined(self, record: Record) -> Record:
+        options = self.options
         if options.kinds.combine != "none" and "views" in record.values:
             views = record.values.pop("views")
             white = 1 if views[0].dtype.kind == "f" else np.iinfo(views[0].dtype).max

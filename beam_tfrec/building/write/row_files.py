@@ -1,6 +1,6 @@
 """Reads the files of a row, and tells whether they have changed."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -10,6 +10,7 @@ from beam_tfrec import sources
 from beam_tfrec.dataset_format import provenance
 from beam_tfrec.dataset_format.table import Entry
 from beam_tfrec.images import extras
+from beam_tfrec.images.scene import Region
 from beam_tfrec.model import Inputs, Ref, Rejection, Row
 from beam_tfrec.model.plain import Plain
 from beam_tfrec.model.problems import SKIPPED
@@ -18,7 +19,8 @@ from beam_tfrec.sources import url
 
 
 class RowFiles(Struct, gc=False):
-    data: dict[Ref, bytes | Rejection]
+    data: dict[Ref, bytes | Region | Rejection]
+    """A video is not among them, if its decoder can read it where it is."""
     stamps: list[str | None]
     """In the order of `Inputs.files`."""
     size: int
@@ -48,9 +50,19 @@ _WRITTEN = HashScope()
 _IS_URL = attrgetter("is_url")
 
 
-def fetch(inputs: Inputs, options: Options) -> RowFiles:
-    data, stamps, size = {}, [], 0
+def fetch(
+    inputs: Inputs, options: Options, regions: Mapping[Ref, Region] | None = None
+) -> RowFiles:
+    data: dict[Ref, bytes | Region | Rejection] = {}
+    stamps, size, has_videos = [], 0, options.cuts.clip_frames
     for ref in (inputs.binary_record,) if inputs.binary_record else inputs.files():
+        if regions and ref in regions:
+            data[ref] = regions[ref]
+            stamps.append(sources.stamp(ref))
+            continue
+        if has_videos and ref in inputs.images and sources.file.path_of(ref):
+            stamps.append(sources.stamp(ref))
+            continue
         if ref.is_url:
             fetched = url.read(ref, options.urls, checksums_by_ref(inputs).get(ref, ""))
         else:
@@ -74,6 +86,13 @@ def source_hash(
         unvouched = zip(files[scope.vouched_for(inputs) :], stamps, strict=False)
         stamps = [url.UNSEEN if ref.is_url else stamp for ref, stamp in unvouched]
     return provenance.source_hash(source, [*stamps, *scope.libraries])
+
+
+def files_hash(source: Plain, inputs: Inputs, files: RowFiles) -> int:
+    """0 unless all of the files were read."""
+    refs = inputs.files()
+    contents = [data for ref in refs if isinstance(data := files.data.get(ref), bytes)]
+    return provenance.files_hash(source, contents) if 0 < len(contents) == len(refs) else 0
 
 
 def current_hash(row: Row, options: Options, scope: HashScope) -> int:

@@ -41,7 +41,9 @@ def build_shard(rows: ShardRows) -> tuple[WrittenShard, ShardStats]:
         files, stats = _shared(rows, files), _stats_of_earlier_attempt(rows, files)
     elif identical := shard_reuse.find_identical(rows, matches := shard_reuse.find_matches(rows)):
         files, stats = _shared(rows, identical[0]), identical[1]
-        events.emit(events.Advance(stats.counts.reused + stats.counts.skipped + len(stats.rejects)))
+        events.emit(
+            events.Advance(stats.counts.reused + stats.counts.skipped.total() + len(stats.rejects))
+        )
     else:
         files, stats = write_shard(rows, matches, stem)
     rejects = f"{stem}.rejects" if stats.rejects else None
@@ -88,6 +90,8 @@ def survey_shard(rows: ShardRows) -> ShardStats:
 
 
 def _foreseen(row: ShardRow, matches: shard_reuse.Matches) -> Entry:
+    if row.record.part:
+        return row.record.part.entry._replace(tags_hash=row.tags_hash, label=row.label)
     if matches and not row.rejection:
         entry = row.record.previous[matches[0]].entry
         return entry._replace(tags_hash=row.tags_hash, label=row.label)

@@ -2,11 +2,13 @@
 
 import itertools
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 
 from msgspec import Struct
 
+from beam_tfrec.building.parts.making import made_again
+from beam_tfrec.building.parts.staged import read_staged
 from beam_tfrec.building.reuse.earlier_entries import PreviousRecords
 from beam_tfrec.building.write import row_files
 from beam_tfrec.building.write.record_maker import Content, RecordMaker
@@ -66,16 +68,47 @@ def outcomes(rows: ShardRows, matches: list[Matches], stats: ShardStats) -> Iter
 
     def reuse(outcome: Outcome) -> Outcome:
         if not (outcome.content or outcome.rejection or _reuse(outcome, previous, options)):
-            files = row_files.fetch(outcome.row.record.row.inputs, options)
-            outcome.files_hash = _hash_of_files(outcome, files)
+            files = row_files.fetch(inputs := outcome.row.record.row.inputs, options)
+            outcome.files_hash = row_files.files_hash(outcome.source, inputs, files)
             _decode(outcome, files, rows.maker, stats)
         return outcome
 
     matched = zip(rows, matches or itertools.repeat(()), strict=False)
+    if options.makes_parts:
+        yield from runs_of(_parts(rows, matched), _weigh)
+        return
     fetched = in_runs(fetch_ahead(fetch, matched, _weigh), _weigh)
     decoded = map_ahead(decode, fetched, _decode_threads(rows), _weigh)
     with closing(PreviousRecords(rows.state.earlier)) as previous:
         yield from runs_of(map(reuse, decoded) if rows.state.earlier else decoded, _weigh)
+
+
+def _parts(rows: ShardRows, matched: Iterable[tuple[ShardRow, Matches]]) -> Iterator[Outcome]:
+    """Records that were made before they had their place: staged, or in an earlier shard."""
+
+    def fetch(matched: tuple[ShardRow, Matches]) -> Outcome:
+        part, outcome = matched[0].record.part, Outcome(*matched, {}, matched[0].rejection)
+        if part:
+            made = part.entry
+            outcome.source, outcome.rejection = made.source or {}, made.reject
+            outcome.source_hash, outcome.files_hash = made.source_hash, made.files_hash
+            outcome.opened, outcome.is_decoded = made.opened, part.staged is not None
+            if part.staged and not made.reject:
+                outcome.content = Content.of(made, read_staged(part.staged, made))
+        return outcome
+
+    with closing(PreviousRecords(rows.state.earlier)) as previous:
+        for outcome in fetch_ahead(fetch, matched, _weigh):
+            record = outcome.row.record
+            if record.part and not (outcome.content or outcome.rejection):
+                made = record.part.entry
+                same = (it for it in record.previous if it.entry.content_hash == made.content_hash)
+                data = next(filter(None, map(previous.content, same)), None)
+                outcome.is_decoded = data is None
+                outcome.content = (
+                    Content.of(made, data) if data else made_again(record.part, rows.maker)
+                )
+            yield outcome
 
 
 def _decode(outcome: Outcome, files: RowFiles, maker: RecordMaker, stats: ShardStats) -> None:
@@ -96,12 +129,6 @@ def _decode(outcome: Outcome, files: RowFiles, maker: RecordMaker, stats: ShardS
     outcome.opened, outcome.files = maker.opened_for(row), None
 
 
-def _hash_of_files(outcome: Outcome, files: RowFiles) -> int:
-    refs = outcome.row.record.row.inputs.files()
-    contents = [data for ref in refs if isinstance(data := files.data.get(ref), bytes)]
-    return provenance.files_hash(outcome.source, contents) if 0 < len(contents) == len(refs) else 0
-
-
 def _decode_threads(rows: ShardRows) -> int:
     """With fewer shards than cores, threads use the rest. Users' code gets no threads."""
     if 0 < rows.plan.record_bytes < _THREADS_PAY_ABOVE_BYTES or rows.spec.options.pixels.transform:
@@ -112,8 +139,8 @@ def _decode_threads(rows: ShardRows) -> int:
 
 def _has_known_bytes(outcome: Outcome, files: RowFiles) -> bool:
     """Files that were only touched or moved match an earlier record after all."""
-    outcome.files_hash = hashed = _hash_of_files(outcome, files)
     record = outcome.row.record
+    outcome.files_hash = hashed = row_files.files_hash(outcome.source, record.row.inputs, files)
     if not (record.previous and hashed):
         return False
     for index, previous in enumerate(record.previous):
@@ -136,9 +163,7 @@ def _reuse(outcome: Outcome, records: PreviousRecords, options: Options) -> bool
         elif (data := records.content(previous)) is not None:
             if provenance.may_hold_a_position(old.revision, options) and _holds_a_position(data):
                 continue
-            outcome.content = Content(
-                [data], len(data), old.content_hash, old.image_hash, old.notes, old.fingerprints
-            )
+            outcome.content = Content.of(old, data)
         else:
             continue
         outcome.source_hash = outcome.source_hash or old.source_hash

@@ -20,6 +20,8 @@ def find_matches(rows: ShardRows) -> list[Matches]:
     def match(row: ShardRow) -> Matches:
         rows.state.keep_lock()
         entries = [it.entry for it in row.record.previous]
+        if row.record.part:
+            return tuple(i for i, entry in enumerate(entries) if row.record.part.is_like(entry))
         scopes = [HashScope.of(entry.notes, entry.reject) for entry in entries]
         now = {
             scope: 0 if row.rejection else row_files.current_hash(row.record.row, options, scope)

@@ -15,7 +15,7 @@ from beam_tfrec.fields import all_accounts
 from beam_tfrec.fields.accounts import Census
 from beam_tfrec.fields.setup import Setup
 from beam_tfrec.model import Label, Labels
-from beam_tfrec.model.problems import FINDING_EXAMPLES, SKIPPED, TRANSFORM
+from beam_tfrec.model.problems import FINDING_EXAMPLES, NO_PARTS, SKIPPED, TRANSFORM
 from beam_tfrec.model.tally import Tally, by_key, smallest
 
 
@@ -23,12 +23,18 @@ def _reject_rank(line: RejectLine) -> tuple[bool, str, int, str]:
     return line.reason == "set_rejected", line.manifest or "", line.line or 0, line.key
 
 
+def _why_skipped(entry: Entry) -> str:
+    """A source that has no record left says why in its detail. Users' code may say anything."""
+    return NO_PARTS if entry.reject and entry.reject.detail == NO_PARTS else TRANSFORM
+
+
 @dataclass
 class RowCounts(Tally):
     decoded: int = 0
     reused: int = 0
-    skipped: int = 0
-    """By a --transform."""
+    skipped: Counter[str] = field(default_factory=Counter)
+    """By reason."""
+    left_out: Counter[str] = field(default_factory=Counter)
     unlabelled: int = 0
     has_hidden_inputs: bool = False
     """A --transform opened files, or failed. So the same rows may give another result."""
@@ -69,10 +75,17 @@ class ShardStats:
 
     def add(self, record: PlannedRecord, entry: Entry, label: Labels, is_decoded: bool) -> None:
         counts, rows = self.counts, 1 + len(record.row.joined)
+        if entry.part:
+            # The first part of a source answers for its row.
+            rows *= not entry.part.number
+            counts.left_out.update(entry.part.left_out or {})
+            is_decoded = (
+                record.part.staged is not None if record.part and entry.source_hash else True
+            )
         if entry.opened or (entry.reject and entry.reject.reason == TRANSFORM):
             counts.has_hidden_inputs = True
         if entry.reject and entry.reject.reason == SKIPPED:
-            counts.skipped += rows
+            counts.skipped[_why_skipped(entry)] += rows
             return
         if entry.reject:
             lines = list(lines_for(record.row, entry.reject))
@@ -119,7 +132,7 @@ class ShardStats:
 
     def _compare(self, record: PlannedRecord, entry: Entry) -> None:
         before = record.previous[0]
-        if before.split is None or before.entry.reject:
+        if before.split is None or before.entry.reject or before.entry.key != entry.key:
             return
         self.counts.changes["kept"] += 1
         if before.entry is not entry or before.split != record.split:

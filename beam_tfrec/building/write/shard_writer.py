@@ -95,10 +95,10 @@ def _claim(rows: ShardRows, stem: str, digest: str | None) -> None:
 
 def _append(writer: RecordWriter, outcome: Outcome) -> Entry:
     row, content, source = outcome.row, outcome.content, outcome.source
-    key, copy = row.record.row.key, row.record.copy
+    key, copy, part = row.record.row.key, row.record.copy, row.record.part_of
     if content is None:
         entry = Entry(key, copy, outcome.source_hash, row.tags_hash, reject=outcome.rejection)
-        return entry._replace(revision=provenance.RULES, opened=outcome.opened)
+        return entry._replace(revision=provenance.RULES, opened=outcome.opened, part=part)
     offset = writer.offset
     crc = writer.write(wire.example([*content.pieces, row.features]))
     return Entry(
@@ -116,9 +116,10 @@ def _append(writer: RecordWriter, outcome: Outcome) -> Entry:
         None,
         row.label,
         # Values from the manifest would double the dataset's size, and have no file to check.
-        None if "record" in source or "features" in source else source,
+        None if "record" in source or "features" in source else source or None,
         content.fingerprints,
         outcome.files_hash,
         provenance.RULES,
         outcome.opened,
+        part,
     )

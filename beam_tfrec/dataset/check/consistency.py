@@ -65,7 +65,7 @@ def _miscounts(metadata: Metadata) -> Iterator[str]:
         yield f"counts has {counts['records']} records, but the shards have {metadata.records}."
     if counts["rows"] != outcomes or min(counts.values()) < 0:
         yield f"counts has {counts['rows']} rows, but their outcomes add up to {outcomes}."
-    if counts["written"] < metadata.records or (
+    if (counts["written"] < metadata.records and not _has_parts(metadata)) or (
         counts["written"] > metadata.records and not _may_join_rows(metadata)
     ):
         yield f"counts has {counts['written']} rows written, in {metadata.records} records."
@@ -76,6 +76,10 @@ def _miscounts(metadata: Metadata) -> Iterator[str]:
 def _suffix(metadata: Metadata) -> str:
     """A compression that is not one is reported with each shard."""
     return metadata.compression if metadata.compression in ("gzip", "zlib") else "none"
+
+
+def _has_parts(metadata: Metadata) -> bool:
+    return "source" in metadata.schema.of_fields
 
 
 def _may_join_rows(metadata: Metadata) -> bool:
@@ -127,8 +131,11 @@ def _wrong_totals(metadata: Metadata, contents: list[ShardContents]) -> Iterator
     if conversions != Counter(metadata.conversions):
         yield f"conversions should be {dict(conversions)}."
     unlabelled = sum(it.unlabelled for it in contents) if metadata.schema.label_type else 0
-    # It counts rows, and several may have gone into a record.
-    if not unlabelled <= counts["unlabelled"] <= unlabelled + counts["written"] - counts["records"]:
+    # It counts rows. Several may have gone into a record, and one may have given several.
+    fewest, most = unlabelled, unlabelled + counts["written"] - counts["records"]
+    if _has_parts(metadata):
+        fewest, most = min(unlabelled, 1), counts["written"] * bool(unlabelled)
+    if not fewest <= counts["unlabelled"] <= most:
         yield f"counts has {counts['unlabelled']} rows with no label, in {unlabelled} records."
 
 

@@ -16,6 +16,10 @@ from beam_tfrec.model import GARDEN, Row, Values
 from beam_tfrec.records import wire
 from beam_tfrec.records.example import Features
 
+# What the model garden calls a class's id and its name.
+_OF_IMAGES = ("image/class/label", "image/class/text")
+_OF_CLIPS = ("clip/label/index", "clip/label/text")
+
 
 class LabelField(ManifestField):
     names = ("label", "label_text")
@@ -34,13 +38,14 @@ class LabelField(ManifestField):
             classes = (Class(math.nan if self._type == "float" else -1, ""),)
         numbers, names = [it.value for it in classes], [it.name for it in classes]
         is_garden, data = self.schema.name == GARDEN, b""
-        for feature in ("label", "image/class/label")[: 1 + is_garden]:
+        garden = _OF_CLIPS if "clip" in self.setup.surveyed else _OF_IMAGES
+        for feature in ("label", garden[0])[: 1 + is_garden]:
             is_float = self._type == "float"
             data += (
                 wire.floats(feature, numbers) if is_float else wire.ints(feature, map(int, numbers))
             )
         if self.schema.label_type == "text":
-            for feature in ("label_text", "image/class/text")[: 1 + is_garden]:
+            for feature in ("label_text", garden[1])[: 1 + is_garden]:
                 data += wire.texts(feature, names)
         return data
 

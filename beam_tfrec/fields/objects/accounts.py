@@ -111,7 +111,7 @@ class ObjectAccounts(Accounts):
             )
         return None
 
-    def describe_schema(self, schema: Schema, found: Census) -> Schema:
+    def describe_schema(self, schema: Schema, found: Census, records: int) -> Schema:
         return replace(
             schema,
             has_boxes="boxes" in found,

@@ -1,6 +1,7 @@
 """The objects in an image: a box and a class for each, and perhaps a mask and keypoints."""
 
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -17,6 +18,7 @@ from beam_tfrec.fields.objects.geometry import geometry_of
 from beam_tfrec.fields.objects.survey import ObjectSurvey
 from beam_tfrec.fields.stored import FeatureSpec
 from beam_tfrec.images.picture import Array
+from beam_tfrec.images.tiles import Window
 from beam_tfrec.model import Record, Row, Values
 from beam_tfrec.model.annotations import Details
 from beam_tfrec.records.example import Features
@@ -25,6 +27,9 @@ if TYPE_CHECKING:
     from PIL.Image import Image
 
     from beam_tfrec.fields.tensors import Fit, Tensor, Tensors
+
+
+_LEAST_SHARE = 0.1
 
 
 class ObjectsField(FileField):
@@ -58,20 +63,52 @@ class ObjectsField(FileField):
             return
         loaded = loading.record.values
         with geometry_of(loading, options.objects.annotated_on) as geometry:
-            loaded["boxes"], kept = geometry.boxes()
+            boxes, kept = geometry.visible
+            loaded["boxes"] = boxes.astype(np.float32)
             loaded["box_labels"] = np.array([it.category for it in kept], np.int64)
             loaded["box_details"] = [Details.of(it.name, it.is_crowd, it.fill) for it in kept]
             if annotations.has_difficult:
                 loaded["box_difficult"] = np.array([it.difficult for it in kept], np.int64)
             if "keypoints" in options.objects.stored:
                 loaded["box_keypoints"] = geometry.keypoints(kept)
-            if "masks" not in options.objects.stored:
-                return
-            if self.setup.needs_pixels or options.pixels.transform:
-                masks = np.array(list(geometry.masks(kept)), np.uint8)
-                loaded["box_masks"] = masks.reshape(len(kept), *loaded["image"].shape[:2])
-            else:
-                loaded["box_masks"] = list(map(object_features.pack_mask, geometry.masks(kept)))
+            if "masks" in options.objects.stored and not options.cuts.tile:
+                loaded["box_masks"] = self._gathered(geometry.masks(kept), loading.image.size)
+
+    def _gathered(self, masks: Iterable[Array], size: tuple[int, int]) -> object:
+        if self.setup.needs_pixels or self.setup.options.pixels.transform:
+            return np.array(list(masks), np.uint8).reshape(-1, *size)
+        return list(map(object_features.pack_mask, masks))
+
+    def follow_tile(self, loading: Loading, tile: Window) -> Values:
+        """An object is clipped. It stays if a tenth remains: of its mask, or else of its box."""
+        whole, options = loading.record.values, self.setup.options.objects
+        if "boxes" not in whole or not loading.image:
+            return {}
+        with geometry_of(loading, options.annotated_on) as geometry:
+            touched, boxes, shares = geometry.in_tile(tile)
+            objects, masks = [geometry.visible[1][it] for it in touched], []
+            for index, it in enumerate(objects if "masks" in options.stored else ()):
+                masks.append(geometry.mask_in(it, tile))
+                if shares[index] < 1 and (area := geometry.area_of(it)):
+                    shares[index] = np.count_nonzero(masks[-1]) / area
+        stays = shares >= _LEAST_SHARE
+        loading.left_out += ["cut_object"] * int(np.count_nonzero(~stays & (shares > 0)))
+        kept = touched[stays]
+        values: Values = {
+            name: whole[name][kept] for name in ("box_labels", "box_difficult") if name in whole
+        }
+        values["boxes"] = boxes[stays].astype(np.float32)
+        values["box_details"] = [whole["box_details"][it] for it in kept]
+        if "box_keypoints" in whole:
+            values["box_keypoints"] = _in_tile(
+                whole["box_keypoints"][kept], loading.image.size, tile
+            )
+        if "masks" in options.stored:
+            values["box_masks"] = self._gathered(itertools.compress(masks, stays), tile.size)
+        return values
+
+    def is_marked(self, values: Values) -> bool:
+        return len(values.get("boxes", ())) > 0
 
     def accept(self, given: Values, accepted: Values) -> None:
         if not given.keys() & set(self.names):
@@ -192,6 +229,15 @@ class ObjectsField(FileField):
         if picture is None or "boxes" not in values:
             return picture
         return with_objects(picture, values, self.setup.categories.names)
+
+
+def _in_tile(keypoints: Array, size: tuple[int, int], tile: Window) -> Array:
+    """A point that is not on the tile is all zeros."""
+    # float32 has moved each by a little, which must not take one off the edge of a tile.
+    places = np.round(keypoints[..., :2].astype(np.float64) * size, 2) - tile[:2]
+    is_seen = (keypoints[..., 2] > 0) & ((places >= 0) & (places <= tile.size)).all(axis=-1)
+    moved = np.concatenate([places / tile.size, keypoints[..., 2:]], axis=-1)
+    return np.where(is_seen[..., np.newaxis], moved, 0).astype(np.float32)
 
 
 def _bad(why: str) -> Reject:

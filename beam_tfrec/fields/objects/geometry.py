@@ -1,5 +1,7 @@
 """From annotations, as their manifest gives them, to objects on the stored image."""
 
+import functools
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -9,12 +11,14 @@ from beam_tfrec.errors import Reject, quoted
 from beam_tfrec.fields.loading import Loading
 from beam_tfrec.images import geometry, outlines
 from beam_tfrec.images.load import Loaded
+from beam_tfrec.images.outlines import Runs
 from beam_tfrec.images.picture import Array, upright
+from beam_tfrec.images.tiles import Window
 from beam_tfrec.model import Annotation, Annotations
 
 
 class ObjectGeometry:
-    """One image's objects follow its EXIF turn, then its resize. Raises Reject."""
+    """One image's objects follow its EXIF turn, then its resize, then any tile. Raises Reject."""
 
     def __init__(
         self, annotations: Annotations, image: Loaded, annotated_on: str | None, notes: set[str]
@@ -25,8 +29,10 @@ class ObjectGeometry:
         self._size = (width, height) if self._turn > 4 else (height, width)
         """Of the picture on which they were drawn."""
         self._units = (1, 1) if annotations.is_relative else self._size
+        self._runs: dict[int, list[Runs]] = {}
 
-    def boxes(self) -> tuple[Array, list[Annotation]]:
+    @functools.cached_property
+    def visible(self) -> tuple[Array, list[Annotation]]:
         """The objects that can be seen, with their boxes from 0 to 1."""
         objects = self._annotations.things
         corners = np.array(list(map(self._corners, objects)), float).reshape(-1, 4)
@@ -52,23 +58,82 @@ class ObjectGeometry:
                 self._notes.add("box_cropped_out")
         is_kept = _is_visible(boxes)
         kept = [it for it, stays in zip(objects, is_kept, strict=True) if stays]
-        return boxes[is_kept].astype(np.float32), kept
+        return boxes[is_kept], kept
+
+    def in_tile(self, tile: Window) -> tuple[Array, Array, Array]:
+        """The indexes of the `visible` objects that it touches, their boxes, and their shares."""
+        low = np.tile(tile[:2], 2)
+        clipped = np.clip(self._pixel_boxes, low, low + np.tile(tile.size, 2))
+        touched = np.flatnonzero(_is_visible(clipped))
+        shares = _areas(clipped[touched]) / _areas(self._pixel_boxes[touched])
+        return touched, (clipped[touched] - low) / np.tile(tile.size, 2), shares
+
+    @functools.cached_property
+    def _pixel_boxes(self) -> Array:
+        """Rounded, so that a box which ends where a tile starts does not touch it."""
+        return np.asarray(np.round(self.visible[0] * np.tile(self._image.size, 2), 6))
+
+    def mask_in(self, it: Annotation, tile: Window) -> Array:
+        """Only the tile's pixels are drawn, since a whole scene's would not fit in memory."""
+        mask, (rows, columns) = np.zeros(tile.size, np.uint8), self._under(tile)
+        for runs in self._runs_of(it):
+            runs.paint(mask.T if self._turn > 4 else mask, rows, columns)
+        return mask
+
+    def area_of(self, it: Annotation) -> float:
+        """Of its outlines, in pixels of the resized image."""
+        placement = self._image.placement
+        scale = math.prod(placement.scaled) / math.prod(self._size) if placement else 1
+        return scale * sum(runs.area() for runs in self._runs_of(it))
+
+    def _under(self, tile: Window) -> tuple[Array, Array]:
+        """The rows and columns of the annotated picture that a tile shows. Padding is -1."""
+        size, lines = self._image.source_size, []
+        placement = self._image.placement or geometry.Placement(size, size)
+        for axis, flips in enumerate(((3, 4, 7, 8), (2, 3, 6, 7))):
+            on_canvas = tile[axis] + np.arange(tile.size[axis])
+            places, scaled = on_canvas - placement.corner[axis], placement.scaled[axis]
+            is_real = (places >= 0) & (places < scaled) & (on_canvas < placement.canvas[axis])
+            line = geometry.nearest(places, size[axis], scaled)
+            line = size[axis] - 1 - line if self._turn in flips else line
+            lines.append(np.where(is_real, line, -1))
+        return (lines[1], lines[0]) if self._turn > 4 else (lines[0], lines[1])
 
     def masks(self, objects: list[Annotation]) -> Iterator[Array]:
         """One at a time, since a hundred of them can be far larger than the image."""
         return (self._as_stored(self._drawn(it), 0) for it in objects)
 
-    def class_mask(self, ignore_index: int) -> Array:
+    def class_mask(self, ignore_index: int, tile: Window | None = None) -> Array:
         """Each pixel has the class of the last object that covers it, or 0."""
         objects = self._annotations.objects
-        classes = [0, ignore_index, *(it.category or 0 for it in objects)]
-        is_narrow = min(classes) >= 0 and max(classes) < 256
-        painted = np.zeros(self._size, np.uint8 if is_narrow else np.int64, order="F")
-        for it in objects:
-            painted[self._drawn(it).view(bool)] = (
+        classes = [0, ignore_index, *self._classes]
+        dtype = np.uint8 if min(classes) >= 0 and max(classes) < 256 else np.int64
+        painted = np.zeros(tile.size if tile else self._size, dtype, order="F")
+        for it in self._near(tile) if tile else objects:
+            covered = self.mask_in(it, tile) if tile else self._drawn(it)
+            painted[covered.view(bool)] = (
                 ignore_index if it.paints == "ignore" else it.category or 0
             )
-        return self._as_stored(painted, ignore_index)[:, :, np.newaxis]
+        if tile is None:
+            return self._as_stored(painted, ignore_index)[:, :, np.newaxis]
+        rows, columns = self._under(tile)[:: -1 if self._turn > 4 else 1]
+        painted[rows < 0], painted[:, columns < 0] = ignore_index, ignore_index
+        return painted[:, :, np.newaxis]
+
+    @functools.cached_property
+    def _classes(self) -> set[int]:
+        return {it.category or 0 for it in self._annotations.objects}
+
+    def _near(self, tile: Window) -> list[Annotation]:
+        """The objects whose outlines may reach into it."""
+        rows, columns = self._under(tile)
+        low = [min(line[line >= 0], default=0) for line in (rows, columns)]
+        is_near = (self._bounds[:, :2] <= (rows.max(), columns.max())) & (self._bounds[:, 2:] > low)
+        return [self._annotations.objects[it] for it in np.flatnonzero(is_near.all(axis=1))]
+
+    @functools.cached_property
+    def _bounds(self) -> Array:
+        return np.array(list(map(self._bounds_of, self._annotations.objects))).reshape(-1, 4)
 
     def keypoints(self, objects: list[Annotation]) -> Array:
         """N x K x 3: y, x and visibility. A point that is not on the image is all zeros."""
@@ -89,13 +154,21 @@ class ObjectGeometry:
     def _corners(self, it: Annotation) -> tuple[float, ...]:
         if it.width or not it.outlines:
             return it.top, it.left, it.top + it.height, it.left + it.width
-        mask = self._drawn(it)
-        rows, columns = np.flatnonzero(mask.any(axis=1)), np.flatnonzero(mask.any(axis=0))
-        return (rows[0], columns[0], rows[-1] + 1, columns[-1] + 1) if rows.size else (0, 0, 0, 0)
+        return self._bounds_of(it)
+
+    def _bounds_of(self, it: Annotation) -> tuple[int, ...]:
+        found = [bounds for runs in self._runs_of(it) if (bounds := runs.bounds())]
+        tops, lefts, bottoms, rights = zip(*found or [(0, 0, 0, 0)], strict=True)
+        return min(tops), min(lefts), max(bottoms), max(rights)
 
     def _drawn(self, it: Annotation) -> Array:
+        return outlines.union(self._runs_of(it), self._size)
+
+    def _runs_of(self, it: Annotation) -> list[Runs]:
         try:
-            return outlines.draw(it.outlines, self._size)
+            if id(it) not in self._runs:
+                self._runs[id(it)] = [outlines.runs_in(part, self._size) for part in it.outlines]
+            return self._runs[id(it)]
         except ValueError as fault:
             raise Reject(
                 "bad_annotation", f"an object of class {quoted(it.name)}: {fault}."
@@ -113,9 +186,11 @@ def geometry_of(loading: Loading, annotated_on: str | None) -> Iterator[ObjectGe
     """For a row that has an image and annotations. Any reject names the image."""
     assert loading.inputs.annotations and loading.image
     try:
-        yield ObjectGeometry(
-            loading.inputs.annotations, loading.image, annotated_on, loading.record.notes
-        )
+        if "objects" not in loading.kept:
+            loading.kept["objects"] = ObjectGeometry(
+                loading.inputs.annotations, loading.image, annotated_on, loading.record.notes
+            )
+        yield loading.kept["objects"]
     except Reject as reject:
         raise Reject(*reject.rejection[:2], loading.record.row.path or "") from None
 
@@ -156,6 +231,10 @@ def _turned(places: Array, orientation: int) -> Array:
 
 def _is_inside(places: Array, margin: Array) -> Array:
     return np.asarray(((places >= -margin) & (places <= 1 + margin)).all(axis=-1))
+
+
+def _areas(boxes: Array) -> Array:
+    return np.asarray((boxes[:, 2:] - boxes[:, :2]).prod(axis=1))
 
 
 def _is_visible(boxes: Array) -> Array:

@@ -15,11 +15,11 @@ if TYPE_CHECKING:
     from tifffile import TiffFile, TiffPage
 
 MAGIC = rb"II[*+]\0|MM\0[*+]"
-EXTENSIONS = "tif tiff"
+EXTENSIONS = "tif tiff svs"
 
 _WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB, _PALETTE, _CMYK, _YCBCR = 0, 1, 2, 3, 5, 6
 _JPEG_COMPRESSIONS = (6, 7)
-_MOST_BANDS_AS_PAGES = 64
+_MOST_BANDS_AS_PAGES = _PAGES_LOOKED_AT = 64
 # Of the first page's area. The second level of a pyramid has a quarter.
 _LARGEST_THUMBNAIL = 0.3
 
@@ -29,16 +29,15 @@ def decode(data: bytes, request: Request) -> Picture:
 
     with tifffile.TiffFile(io.BytesIO(data)) as file:
         first = file.pages.first
-        if first.dtype is None or first.dtype.kind not in "buif" or first.imagedepth > 1:
+        if not _has_plain_samples(first):
             raise _unsupported("samples")
         if _is_array_written_row_by_row(file):
             height, width, depth = file.series[0].shape
             check_size(height, width, request.max_pixels, depth * first.dtype.itemsize)
             return Picture(file.series[0].asarray(maxworkers=1), is_bands=True)
         picture = _decode_page(first, len(data), request)
-        later = itertools.islice(file.pages, 1, None if request.pages == "channels" else 64)
-        others = [it.aspage() for it in later if not (it.is_reduced or it.is_mask)]
-        pages = [it for it in others if _area(it) > _LARGEST_THUMBNAIL * _area(first)]
+        others = _other_pages(file, None if request.pages == "channels" else _PAGES_LOOKED_AT)
+        pages = [it for it in others if not _is_thumbnail(it, first)]
         if pages and request.pages == "channels":
             return _stacked(picture, pages, len(data), request)
         if pages and not request.pages:
@@ -50,6 +49,33 @@ def decode(data: bytes, request: Request) -> Picture:
         if others:
             picture.notes += ("first_frame",)
         return picture
+
+
+def is_one_plain_picture(file: "TiffFile") -> bool:
+    """Whether its first page is all that `decode` would give."""
+    first, others = file.pages.first, _other_pages(file, _PAGES_LOOKED_AT)
+    if not (_has_plain_samples(first) and all(_is_thumbnail(it, first) for it in others)):
+        return False
+    return bool(others) or _pages_with_no_directory(file) == 1
+
+
+def _has_plain_samples(page: "TiffPage") -> bool:
+    return page.dtype is not None and page.dtype.kind in "buif" and page.imagedepth == 1
+
+
+def _other_pages(file: "TiffFile", most: int | None) -> list["TiffPage"]:
+    later = itertools.islice(file.pages, 1, most)
+    return [it.aspage() for it in later if not (it.is_reduced or it.is_mask)]
+
+
+def _is_thumbnail(page: "TiffPage", first: "TiffPage") -> bool:
+    return _area(page) <= _LARGEST_THUMBNAIL * _area(first)
+
+
+def check_spans(page: "TiffPage", file_size: int) -> None:
+    spans = list(zip(page.dataoffsets, page.databytecounts, strict=True))
+    if len(spans) < math.prod(page.chunked) or any(sum(span) > file_size for span in spans):
+        raise cut()
 
 
 def _pages_with_no_directory(file: "TiffFile") -> int:
@@ -79,12 +105,10 @@ def _decode_page(page: "TiffPage", file_size: int, request: Request) -> Picture:
     item_size, max_pixels = page.dtype.itemsize, request.max_pixels
     check_size(page.imagelength, page.imagewidth, max_pixels, page.samplesperpixel * item_size)
     check_size(1, max(1, math.prod(page.chunks)), 4 * max_pixels, item_size)
-    spans = list(zip(page.dataoffsets, page.databytecounts, strict=True))
-    if len(spans) < math.prod(page.chunked) or any(sum(span) > file_size for span in spans):
-        raise cut()
+    check_spans(page, file_size)
     planes = page.asarray(squeeze=False, maxworkers=1)[:, 0]
     pixels = np.moveaxis(planes, 0, -1).reshape(page.imagelength, page.imagewidth, -1)
-    picture = _interpret(Picture(pixels), page, request.indices)
+    picture = interpret(Picture(pixels), page, request.indices)
     picture.orientation = int(page.tags.valueof("Orientation", 1))
     return picture
 
@@ -114,7 +138,7 @@ def _is_array_written_row_by_row(file: "TiffFile") -> bool:
     )
 
 
-def _interpret(picture: Picture, page: "TiffPage", indices: bool) -> Picture:
+def interpret(picture: Picture, page: "TiffPage", indices: bool) -> Picture:
     pixels = picture.pixels
     colors = {_WHITE_IS_ZERO: 1, _BLACK_IS_ZERO: 1, _PALETTE: 1, _RGB: 3, _CMYK: 4}
     if page.compression in _JPEG_COMPRESSIONS:

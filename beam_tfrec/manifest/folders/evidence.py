@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from beam_tfrec import storage
 from beam_tfrec.manifest import names
-from beam_tfrec.manifest.cells import IMAGE_EXTENSIONS, is_image_name, normal
+from beam_tfrec.manifest.cells import MEDIA_EXTENSIONS, is_media_name, normal
 from beam_tfrec.manifest.folders import contents
 from beam_tfrec.manifest.folders.index import stem_of
 from beam_tfrec.manifest.folders.survey import Survey
@@ -33,7 +33,7 @@ _OF_AN_EXPORT = (".csv", ".tsv", ".json", ".jsonl", ".xml", ".xlsx", ".parquet")
 _CELL_END = re.compile(r"""[\t\r\n,;|"'<>=:\[\]{}\x00-\x1f\ufffd]""")
 _COLUMN_END = re.compile(r"""[\s,;|:"']+""")
 _IMAGE_NAME = re.compile(
-    rf"(?<![\w.+()-])[\w.+()-]{{1,200}}?\.(?:{IMAGE_EXTENSIONS})(?![a-z]{{2}})", re.IGNORECASE
+    rf"(?<![\w.+()-])[\w.+()-]{{1,200}}?\.(?:{MEDIA_EXTENSIONS})(?![a-z]{{2}})", re.IGNORECASE
 )
 _NUMBER = re.compile(r"(?<![\w.])-?\d+(?:\.\d+)?(?:[eE][+-]?\d+)?(?![\w.])")
 _NUMBERED_STEM = re.compile(r"(.*?)(\d+)(\D*)")
@@ -148,7 +148,7 @@ class Judge:
         for name in members:
             if names.is_hidden(name) or names.is_document(name) or name in present:
                 continue
-            if not is_image_name(name):
+            if not is_media_name(name):
                 is_a_label = names.mentions_annotations(f"{name} {paths.name(path)}")
                 if is_a_label or self._image_named_like(folder.file(name)):
                     return Evidence(AS_DATA, f"holds {name}, which is not unpacked")
@@ -218,7 +218,7 @@ class Judge:
         """By its whole name, or by a stem that could be nothing else."""
         # In a binary file, the byte before a name may be any letter.
         glued = {name[cut:] for name in _IMAGE_NAME.findall(text) for cut in (0, "\ufffd" in text)}
-        stems = (stem_of(it) for it in phrases | glued if is_image_name(it) or _is_distinctive(it))
+        stems = (stem_of(it) for it in phrases | glued if is_media_name(it) or _is_distinctive(it))
         return self._first_with(min(filter(self._survey.index.count, stems), default=""))
 
     def _stem_listed_in(self, text: str, phrases: set[str]) -> str | None:

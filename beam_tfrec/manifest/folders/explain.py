@@ -10,6 +10,7 @@ from typing import NamedTuple, Protocol
 
 from beam_tfrec import storage
 from beam_tfrec.errors import Advice, UsageError
+from beam_tfrec.manifest.cells import is_video_name
 from beam_tfrec.manifest.folders import trials
 from beam_tfrec.manifest.folders.evidence import BY_STEM, Evidence, Judge
 from beam_tfrec.manifest.folders.layouts import (
@@ -90,6 +91,12 @@ def _read(manifest: Manifest, options: Options) -> Iterator[Part | Manifest]:
         survey.open_archives(shards.other_archives(survey))
     candidates = sorted(_candidates(survey), key=lambda it: (it.reading.is_empty, len(it.left)))
     reading, left = candidates[0]
+    if not (survey.root.images_below or reading.claims or options.cuts.clip_frames):
+        if video := next(filter(is_video_name, survey.files()), None):
+            why = (
+                f"it holds videos, such as {survey.relative(video)}. Say how many frames a clip has"
+            )
+            raise manifest.error(None, f"{why}, as in --clip-frames 16.")
     if left or reading.doubts:
         raise _refuse(survey, candidates)
     ledger = Ledger(survey)

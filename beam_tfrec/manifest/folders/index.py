@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from beam_tfrec.manifest import names
-from beam_tfrec.manifest.cells import is_image_name, normal
+from beam_tfrec.manifest.cells import is_media_name, normal
 from beam_tfrec.manifest.folders.tree import Folder
 from beam_tfrec.model.splits import usual_name, words_in
 
@@ -36,7 +36,7 @@ class Image(NamedTuple):
 
 def stem_of(name: str) -> str:
     """Of an image's name, which may have no extension."""
-    return normal(name.rpartition(".")[0] if is_image_name(name) else name)
+    return normal(name.rpartition(".")[0] if is_media_name(name) else name)
 
 
 class ImageIndex:
@@ -64,7 +64,7 @@ class ImageIndex:
     def _cut(self, block: list[str], first: int) -> tuple[list[str], list[str]]:
         """The stems and the endings. Most blocks are plain names that all end alike."""
         ending, joined = block[0][len(stem_of(block[0])) :], "/".join(block) + "/"
-        if is_image_name(ending) and joined.isascii() and joined.count(f"{ending}/") == len(block):
+        if is_media_name(ending) and joined.isascii() and joined.count(f"{ending}/") == len(block):
             return joined.split(f"{ending}/")[:-1], [ending] * len(block)
         stems, endings = list(map(stem_of, block)), []
         for number, (name, stem) in enumerate(zip(block, stems, strict=True), first):

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 
 from beam_tfrec import storage
-from beam_tfrec.manifest.cells import is_image_name, normal
+from beam_tfrec.manifest.cells import is_media_name, normal
 from beam_tfrec.manifest.folders.index import Image, stem_of
 from beam_tfrec.manifest.folders.split_folders import is_for_testing
 from beam_tfrec.manifest.folders.survey import Survey
@@ -64,7 +64,7 @@ class SurveyLocator:
         self, stem: str, name: str, folders: tuple[str, ...], is_main: bool
     ) -> list[Image]:
         def fits(image: Image) -> bool:
-            if is_image_name(name) and normal(image.name) != name:
+            if is_media_name(name) and normal(image.name) != name:
                 return False
             if not is_main:
                 return bool(folders) and image.folder.parts[-len(folders) :] == folders

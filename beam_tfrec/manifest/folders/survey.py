@@ -14,7 +14,7 @@ from urllib.parse import unquote
 from beam_tfrec import storage
 from beam_tfrec.images.formats import EXTENSIONS, SNIFF_BYTES, looks_like_an_image
 from beam_tfrec.manifest import names
-from beam_tfrec.manifest.cells import is_image_name
+from beam_tfrec.manifest.cells import is_image_name, is_video_name
 from beam_tfrec.manifest.folders.index import ImageIndex, stem_of
 from beam_tfrec.manifest.folders.split_folders import mark_splits
 from beam_tfrec.manifest.folders.tree import Folder, Names, NameSorter, extension_of
@@ -55,6 +55,8 @@ class Survey:
         globs = [it.rstrip("/") for it in options.tables.ignore_files]
         forms = (form for it in globs for form in (fnmatch.translate(it), re.escape(it) + r"\Z"))
         self._ignored = re.compile("|".join(forms)) if globs else None
+        self._wants_videos = bool(options.cuts.clip_frames)
+        """They then take the place of the images, which are files like any other."""
         self.start_of = functools.lru_cache(512)(_start_of)
         """A file's first bytes, which several layouts may ask for."""
         self._grow([self.root])
@@ -152,7 +154,8 @@ class Survey:
             sum(1 for _ in storage.walk(folder.file(it.name))) if it.is_folder else 1
             for it in left_out
         )
-        return _Listing(_with_unnamed_images(folder, files), folders, passed_over)
+        files = files if self._wants_videos else _with_unnamed_images(folder, files)
+        return _Listing(files, folders, passed_over)
 
     def _sort_children(
         self, folder: Folder, children: Iterable[storage.Child]
@@ -165,7 +168,7 @@ class Survey:
                 not is_folder and name[0] != "." and name[name.rfind(".") :] in _IMAGE_ENDINGS
                 for name, is_folder in some
             ]
-            if self._ignored:
+            if self._ignored or self._wants_videos:
                 is_plain = [False] * len(some)
             sorters[_IMAGE].add(name for name, _ in itertools.compress(some, is_plain))
             for child in itertools.compress(some, map(operator.not_, is_plain)):
@@ -174,8 +177,10 @@ class Survey:
                     left_out.append(child)
                 elif child.is_folder:
                     folders.add(name)
+                elif (is_video_name if self._wants_videos else is_image_name)(name):
+                    sorters[_IMAGE].add([name])
                 else:
-                    sorters[_IMAGE if is_image_name(name) else extension_of(name)].add([name])
+                    sorters[extension_of(name)].add([name])
         return {kind: it.finish() for kind, it in sorters.items()}, sorted(folders), left_out
 
     def _set_illustrations_aside(self) -> None:

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from beam_tfrec import storage
 from beam_tfrec.dataset_format.metadata import Metadata, Version, is_dataset, open_version
@@ -14,7 +14,18 @@ from beam_tfrec.manifest.packed.examples import Entry, ExampleFile, Layout
 from beam_tfrec.manifest.packed.values import as_decoded, entries_of
 from beam_tfrec.manifest.parts import PART_ROWS, Batch, Manifest, ManifestNotes, Part
 from beam_tfrec.manifest.paths import key_of
-from beam_tfrec.model import Inputs, Label, Labels, Meta, MetaValue, Rejection, Row, Schema
+from beam_tfrec.model import (
+    SOURCE_FEATURES,
+    CutFrom,
+    Inputs,
+    Label,
+    Labels,
+    Meta,
+    MetaValue,
+    Rejection,
+    Row,
+    Schema,
+)
 from beam_tfrec.options import Options, flag
 from beam_tfrec.records import example
 from beam_tfrec.records.example import Features
@@ -25,6 +36,7 @@ _FOR_TABLES = (
     *("path_column", "path_template", "key_column", "checksum_column", "mask_column"),
     *("mask_template", "group_by", "feature_columns", "array_columns", "one_hot_columns"),
     *("join", "label_pattern", "image_shape", "tfrecord_features", "tfrecord_dtype"),
+    *("image_columns", "clip_frames"),
 )
 
 
@@ -65,6 +77,9 @@ class ShardPart(NamedTuple):
         if boxes.are_among([features]):
             boxes.add_from_features(row, features, options, notes)
         self._apply_options(row, meta, options, notes)
+        if "source_key" in features:
+            found = {name: it for name in SOURCE_FEATURES for it in _values(features, name)}
+            row.follow_source(cast(CutFrom, found))
         return row
 
     def _inputs(self, entry: Entry, options: Options) -> Inputs:
@@ -76,7 +91,7 @@ class ShardPart(NamedTuple):
             mask=file.ref(entry.mask, self.known_as) if entry.mask else None,
             named={name: file.ref(it, self.known_as) for name, it in entry.arrays.items()} or None,
         )
-        if entry.images and entry.images[0].dtype:
+        if (entry.images and entry.images[0].dtype) or "frames/shape" in features:
             inputs.pixel_options = as_decoded(options)
         elif entry.images:
             # A grey JPEG may be stored as it is, with a depth of 3.

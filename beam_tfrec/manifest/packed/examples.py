@@ -16,6 +16,7 @@ from beam_tfrec.manifest.packed.example_names import serialized_tensor, with_dep
 from beam_tfrec.manifest.packed.values import Value
 from beam_tfrec.model import Ref, Rejection
 from beam_tfrec.model.ref import Put, Span
+from beam_tfrec.model.row import FRAME
 from beam_tfrec.records import example
 from beam_tfrec.records.example import Features, FeatureValues, NotAnExample
 from beam_tfrec.records.files import RecordFile
@@ -23,8 +24,9 @@ from beam_tfrec.records.framing import HEADER_BYTES, Damage, Frame
 
 MASK_FEATURES = ("mask_raw", "mask_encoded", "image/segmentation/class/encoded")
 _OWN_IMAGES = ("image_raw", "image_encoded", "image/encoded")
+_ENCODED_FRAMES = ("frames/encoded", "image/encoded" + example.STEPS)
 _DTYPE = re.compile(rb"u?int(?:8|16|32|64)|float(?:16|32|64)|bool")
-_ALWAYS_KEPT = ("image/object/", "meta/", "key", "label")
+_ALWAYS_KEPT = ("image/object/", "meta/", "key", "label", "source_key")
 # A larger feature is left out of the index, unless an option names it.
 _SMALL_FEATURE_BYTES = 1024
 
@@ -163,6 +165,26 @@ def _own(taker: _Taker) -> Entry:
     for name in [it[:-6] for it in features if it.endswith("_shape") and "/" not in it]:
         data, shape = next(iter(taker.take(name)), None), tuple(taker.take(f"{name}_shape"))
         entry.arrays[name] = taker.samples(name, data, shape, taker.dtype(f"{name}_dtype"))
+    return _with_named_images(entry, taker)
+
+
+def _with_named_images(entry: Entry, taker: _Taker) -> Entry:
+    """And the frames of a clip. Each goes by the name that it has among a row's files."""
+
+    def pictures(name: str, feature: str, shape: FeatureValues) -> list[Value]:
+        dtype, samples = taker.dtype(f"{name}/dtype"), taker.take(f"{name}/raw")
+        raw = [taker.samples(name, data, tuple(shape), dtype) for data in samples]
+        return raw or [taker.file(name, data) for data in taker.take(feature)]
+
+    for named in map(example.text, taker.take("image_kinds")):
+        name = named.partition(":")[0]
+        shape = [it for side in ("height", "width", "depth") for it in taker.take(f"{name}/{side}")]
+        for picture in pictures(name, f"{name}/encoded", shape):
+            entry.arrays[named] = picture
+    if shape := taker.features.get("frames/shape", []):
+        feature = example.first_present(taker.features, _ENCODED_FRAMES) or ""
+        frames = pictures("frames", feature, shape[1:])
+        entry.arrays |= {f"{FRAME}{number}": it for number, it in enumerate(frames)}
     return entry
 
 

@@ -11,6 +11,7 @@ from beam_tfrec.manifest.paths import resolve_path
 from beam_tfrec.manifest.tables import join_columns, unused
 from beam_tfrec.manifest.tables.columns import (
     LINE,
+    USUAL_TIMES,
     ColumnMap,
     TemplatePart,
     single_options,
@@ -166,9 +167,27 @@ class ColumnChooser:
         columns.mask_template = self._template("mask_template", options.tables.mask_template)
         for name, column in options.kinds.array_columns:
             columns.arrays[name] = self._required("array_columns", column)
+        for name, column, kind in options.kinds.image_columns:
+            if "{" in column:
+                columns.array_templates[f"{name}:{kind}"] = self._template("image_columns", column)
+            else:
+                columns.arrays[f"{name}:{kind}"] = self._required("image_columns", column)
+        if options.cuts.clip_frames:
+            columns.times = self._times()
         if self._has_one_hot_columns():
             columns.one_hot = {i: self._table.name(i) for i in self._gather("one_hot_columns")}
         columns.features = self._gather("feature_columns")
+
+    def _times(self) -> dict[str, int]:
+        """By their names. With no header they are the last two, after the label, as Vertex AI's."""
+        table, width = self._table, len(self._table.names)
+        if width > 3 and {width - 2, width - 1} <= table.nameless:
+            texts = (it for index in (width - 2, width - 1) for it in table.texts(index))
+            if all(cells.is_number(it) or it == "inf" for it in texts):
+                table.nameless -= {width - 2, width - 1}
+                return {"start": width - 2, "end": width - 1}
+        found = {side: map(table.find, names) for side, names in USUAL_TIMES.items()}
+        return {side: index for side, some in found.items() for index in some if index is not None}
 
     def _has_one_hot_columns(self) -> bool:
         """Like a label column, they need only be in one manifest."""
@@ -195,7 +214,8 @@ class ColumnChooser:
                 "the table, give --image-shape HxW. For other numbers, give --feature-columns.",
             )
         elif not (columns.template or options.columns.path_column):
-            self._find_path(required=not (columns.features or columns.arrays))
+            has_numbers = columns.features or options.kinds.array_columns
+            self._find_path(required=not has_numbers)
 
     def _pixel_columns(self, count: int) -> list[int]:
         """One column with all the numbers in a cell, or else a column for each."""
@@ -217,13 +237,12 @@ class ColumnChooser:
         columns, table = self._columns, self._table
         named = self._usual("path")
         taken = {columns.single.get("mask_path"), *columns.arrays.values(), *columns.labels}
-        with_images = [
-            i for i in range(len(table.names)) if i not in taken and table.names_images(i)
-        ]
-        with_images = with_images or self._of_ids(taken)
+        free = [index for index in range(len(table.names)) if index not in taken]
+        names_files = table.names_videos if self._options.cuts.clip_frames else table.names_images
+        with_images = list(filter(names_files, free)) or self._of_ids(taken)
         likely = [index for index in named if index in with_images] or with_images or named[:1]
         if not likely and required:
-            likely = [i for i in range(len(table.names)) if i not in taken and table.holds_urls(i)]
+            likely = list(filter(table.holds_urls, free)) or list(filter(table.names_videos, free))
         if len(likely) > 1 and likely[0] in named and "path" in folded(table.names[likely[0]]):
             likely = [index for index in likely if "path" in folded(table.names[index])]
         if len(likely) > 1:

@@ -18,6 +18,10 @@ USUAL_NAMES = {
     "split": ["split", "splitname", "subset", "set", "mluse", "partition"],
     "key": ["key"],
 }
+USUAL_TIMES = {
+    side: [side, f"{side}time", f"time{side}", f"{side}sec", f"{side}seconds"]
+    for side in ("start", "end")
+}
 LINE = -1
 """In place of a column's index: the row's line number."""
 
@@ -83,6 +87,10 @@ class ColumnMap:
     kept: dict[str, int] = field(default_factory=dict)
     features: list[int] = field(default_factory=list)
     arrays: dict[str, int] = field(default_factory=dict)
+    """Also named images, as NAME:KIND."""
+    array_templates: dict[str, list[TemplatePart]] = field(default_factory=dict)
+    times: dict[str, int] = field(default_factory=dict)
+    """The start and the end of a video's row."""
     objects: ObjectColumns | None = None
     joins: list[Join] = field(default_factory=list)
     rivals: list[tuple[str, int, int]] = field(default_factory=list)
@@ -100,10 +108,12 @@ class ColumnMap:
         yield from ((i, "split-by") for i in self.split_by)
         yield from ((i, "features") for i in self.features)
         yield from ((i, f"meta/{name}") for name, i in self.kept.items())
-        yield from ((i, name) for name, i in self.arrays.items())
+        yield from ((i, name.partition(":")[0]) for name, i in self.arrays.items())
+        yield from ((i, f"clip {name}") for name, i in self.times.items())
         yield from self.objects.parts() if self.objects else ()
         yield from ((join.key, "join") for join in self.joins)
-        for name, template in (("path", self.template), ("mask", self.mask_template)):
+        named = ((name.partition(":")[0], it) for name, it in self.array_templates.items())
+        for name, template in (("path", self.template), ("mask", self.mask_template), *named):
             yield from ((i, name) for _, i, _ in template if i is not None and i != LINE)
 
     def used(self) -> set[int]:
@@ -154,6 +164,12 @@ def named_columns(options: Options) -> Iterator[str]:
         named += [name for _, name, _ in template_parts(option, spelled)]
     named += [column.name for column in columns.keep_columns]
     named += [column for _, column in options.kinds.array_columns]
+    for column in (it.column for it in options.kinds.image_columns):
+        is_template = "{" in column
+        named += (
+            [it[1] for it in template_parts("image_columns", column)] if is_template else [column]
+        )
+    named += [*USUAL_TIMES["start"], *USUAL_TIMES["end"]] if options.cuts.clip_frames else []
     named += [*options.objects.box_columns, options.objects.rle_column]
     named += [on.left for on in tables.join_on]
     patterns = (*options.kinds.feature_columns, *tables.one_hot_columns)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from beam_tfrec.errors import UsageError
 from beam_tfrec.limits import MAX_LINE_CHARACTERS
-from beam_tfrec.manifest.cells import IMAGE_EXTENSIONS, is_image_name, is_number
+from beam_tfrec.manifest.cells import MEDIA_EXTENSIONS, is_media_name, is_number
 from beam_tfrec.manifest.opened import OpenManifest
 from beam_tfrec.manifest.parts import PART_ROWS, Batch, Manifest, Part
 from beam_tfrec.manifest.tables.columns import ColumnMap
@@ -32,7 +32,7 @@ _FORMS = {
 # Further down there are parts enough for every worker, and large ones shuffle more cheaply.
 _LINES_TO_SHARE_OUT = 200_000
 _SEP_LINE = re.compile(r'"?sep=(.)"?[,;\t]*(?:\r\n|\r|\n)', re.IGNORECASE)
-_CAFFE_LINE = re.compile(rf'"?(.*\.(?:{IMAGE_EXTENSIONS}))"?\s+(.*)|(.*\S)\s+(-?[\d.]+)', re.I)
+_CAFFE_LINE = re.compile(rf'"?(.*\.(?:{MEDIA_EXTENSIONS}))"?\s+(.*)|(.*\S)\s+(-?[\d.]+)', re.I)
 
 
 class _OpenQuote(Exception):
@@ -145,7 +145,7 @@ def _is_spaced_table(sample: Records, start: Start, options: Options, is_joined:
     if not rows or len(widths) > 1 or min(widths) < 2:
         return False
     columns = list(zip(*rows, strict=True))
-    image = next((i for i, cells in enumerate(columns) if all(map(is_image_name, cells))), None)
+    image = next((i for i, cells in enumerate(columns) if all(map(is_media_name, cells))), None)
     if is_joined or options.tables.join:
         return True
     if start.header:
@@ -174,7 +174,7 @@ def _plausibility(delimiter: str, sample: Records, start: Start) -> tuple[int, .
         # A delimiter that cuts nothing would only cut the paths that happen to hold it.
         cuts or delimiter == _WHOLE_LINE,
         start.names_known,
-        any(is_image_name(cell) for row in rows[:20] for cell in row),
+        any(is_media_name(cell) for row in rows[:20] for cell in row),
         cuts,
         len(set(map(len, table))) <= 1,
         delimiter != _CAFFE,
@@ -188,7 +188,7 @@ def _records(
     if delimiter == _CAFFE:
         for line, content in enumerate(map(str.strip, lines_of(text)), first_line):
             if content:
-                found = None if is_image_name(content) else _CAFFE_LINE.fullmatch(content)
+                found = None if is_media_name(content) else _CAFFE_LINE.fullmatch(content)
                 yield line, [part for part in found.groups() if part] if found else [content]
         return
     if delimiter == WHITESPACE:
@@ -227,8 +227,8 @@ def _refuse_swallowed_rows(manifest: Manifest, line: int, record: list[str], mar
             is_row_shaped = len(record) > 1 and cell.count(mark) == (len(lines) - 1) * (
                 len(record) - 1
             )
-            names_images = any(is_image_name(part) for parts in lines for part in parts)
-            lacks_names = not any(map(is_image_name, record)) and " " not in cell
+            names_images = any(is_media_name(part) for parts in lines for part in parts)
+            lacks_names = not any(map(is_media_name, record)) and " " not in cell
             if (names_images and (mark in cell or len(record) == 1)) or (
                 is_row_shaped and lacks_names
             ):

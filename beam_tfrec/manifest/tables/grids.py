@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from beam_tfrec.manifest.cells import is_image_name
+from beam_tfrec.manifest.cells import is_media_name
 from beam_tfrec.manifest.parts import Batch, Manifest, ManifestNotes
 from beam_tfrec.manifest.tables.chooser import ColumnChooser
 from beam_tfrec.manifest.tables.columns import ColumnMap
@@ -62,7 +62,7 @@ def _fitting(
             if [cell.strip() for cell in record[:width]] == names[:width]:
                 continue
         if len(record) > width and not is_ragged and any(map(str.strip, record[width:])):
-            is_unnamed = len(record) <= len(names) and not any(map(is_image_name, record[width:]))
+            is_unnamed = len(record) <= len(names) and not any(map(is_media_name, record[width:]))
             if not is_unnamed:
                 raise manifest.error(
                     line,

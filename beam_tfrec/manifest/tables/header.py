@@ -4,7 +4,7 @@ import itertools
 import re
 from typing import NamedTuple
 
-from beam_tfrec.manifest.cells import folded, is_image_name, is_number
+from beam_tfrec.manifest.cells import folded, is_media_name, is_number
 from beam_tfrec.manifest.tables.columns import USUAL_NAMES, named_columns
 from beam_tfrec.options import Options
 from beam_tfrec.storage import paths
@@ -53,8 +53,8 @@ def _lacks_first_name(names: list[str], rows: list[list[str]], options: Options)
     path_names = {*USUAL_NAMES["path"], folded(options.columns.path_column or "path")}
     for index, name in enumerate(names):
         if folded(name) in path_names:
-            return is_image_name(rows[0][index + 1]) and not is_image_name(rows[0][index])
-    if is_image_name(rows[0][0]):
+            return is_media_name(rows[0][index + 1]) and not is_media_name(rows[0][index])
+    if is_media_name(rows[0][0]):
         return bool(names[0].strip()) and not _NAMES_A_FILE.search(folded(names[0]))
     return len(rows) > 1 and [row[0] for row in rows] == [str(i + 1) for i in range(len(rows))]
 
@@ -101,11 +101,11 @@ def _start_above_images(rows: list[list[str]], first_image: int, has_header: boo
 
 
 def _names_an_image(cells: list[str]) -> bool:
-    return any(map(is_image_name, cells))
+    return any(map(is_media_name, cells))
 
 
 def _is_blank_path(cells: list[str], row: list[str]) -> bool:
-    return len(cells) == len(row) and not cells[list(map(is_image_name, row)).index(True)].strip()
+    return len(cells) == len(row) and not cells[list(map(is_media_name, row)).index(True)].strip()
 
 
 def _score(cells: list[str], required: set[str]) -> int:
@@ -119,7 +119,7 @@ def _score(cells: list[str], required: set[str]) -> int:
 def _reads_as_header(cells: list[str], below: list[list[str]]) -> bool:
     """For a record with no name that we know: it is unlike the rows below it."""
     texts = [cell.strip() for cell in cells]
-    path = list(map(is_image_name, below[0])).index(True)
+    path = list(map(is_media_name, below[0])).index(True)
     if path >= len(texts) or not texts[path] or re.search(r"[/\\.]|\d\d", texts[path]):
         return False
     return not any(

@@ -92,10 +92,33 @@ class RowMaker:
             self._take(row, role, index, record)
         if columns.split_by:
             row.split_by = ", ".join(self._filled(row, i, record) for i in columns.split_by) or None
+        if columns.times:
+            self._take_times(row, record)
         if columns.unstored:
             unstored = repr([record[index] for index in columns.unstored])
             row.unstored_hash = xxh3_64_intdigest(unstored.encode(errors="replace"))
         return row
+
+    def _take_times(self, row: Row, record: Sequence[Cell]) -> None:
+        """Several rows may have one video. Each has a key of its own, and all have one split."""
+        try:
+            times = self._columns.times.items()
+            given = {
+                side: _seconds(record[index], self._columns.delimiter) for side, index in times
+            }
+            start, end = given.get("start") or 0.0, given.get("end")
+            if end is not None and end <= start:
+                raise ValueError(f"its end, {end:g}, is not after its start, {start:g}")
+        except ValueError as error:
+            row.rejection = row.rejection or Rejection("bad_time", f"{error}.")
+            row.key += f"#{row.origin.line}"
+            return
+        row.inputs.span, video = (start, end) if start or end else None, row.key
+        if "key" in self._others and row.path:
+            video = key_of(row.path, self._manifest)
+        elif row.inputs.span:
+            row.key += f"#{start:.10g}-{'' if end is None else f'{end:.10g}'}"
+        row.follow_source({"source_key": video})
 
     def _check_agreement(self, record: Sequence[Cell], option: str, own: int, other: int) -> None:
         pair = (record[own], record[other])
@@ -130,11 +153,14 @@ class RowMaker:
                 row.key = ",".join(key_of(view.path, self._manifest) for view in inputs.images)
         if columns.mask_template:
             self._add_mask(row, fill(columns.mask_template, record, row.origin.line))
-        if columns.arrays:
+        if columns.arrays or columns.array_templates:
+            named = {name: record[index] for name, index in columns.arrays.items()}
+            templates = columns.array_templates.items()
+            named |= {name: fill(template, record, row.origin.line) for name, template in templates}
             inputs.named = {
                 name: ref
-                for name, index in columns.arrays.items()
-                if (ref := self._file(record[index], row, f"the path of {name}"))
+                for name, cell in named.items()
+                if (ref := self._file(cell, row, f"the path of {name.partition(':')[0]}"))
             }
 
     def _resolved(self, cell: Cell, is_main: bool = False) -> str | None:
@@ -226,6 +252,17 @@ class RowMaker:
                 detail = f"column {name}: {error}. Write nan for a missing value."
                 row.rejection = Rejection("bad_feature", detail)
         return vector
+
+
+def _seconds(cell: Cell, delimiter: str) -> float | None:
+    """From 83.5 or 1:23.5. A blank, or inf, is the start or the end of the video."""
+    if (text := as_text(cell)).lower() in ("", "inf"):
+        return None
+    *larger, seconds = cells.with_decimal_point(text, delimiter).split(":")
+    is_time = len(larger) < 3 and all(it.isdecimal() for it in larger) and cells.is_number(seconds)
+    if not (is_time and 0 <= float(seconds) < 1e9):
+        raise ValueError(f"{quoted(text)} is no time. Write seconds, as 83.5 or 1:23.5")
+    return float(seconds) + sum(int(it) * 60**power for power, it in enumerate(larger[::-1], 1))
 
 
 def _path_text(cell: Cell) -> str:

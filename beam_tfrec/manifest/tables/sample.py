@@ -72,6 +72,9 @@ class TableSample:
     def names_images(self, index: int) -> bool:
         return any(map(cells.is_image_name, self.texts(index)))
 
+    def names_videos(self, index: int) -> bool:
+        return any(map(cells.is_video_name, self.texts(index)))
+
     def holds_urls(self, index: int) -> bool:
         return any(map(paths.is_url, self.texts(index)))
 

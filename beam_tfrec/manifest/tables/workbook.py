@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from beam_tfrec.errors import Error, quoted, suggest
 from beam_tfrec.limits import FREE_EXPANSION_BYTES, MAX_CELL_BYTES, MAX_EXPANSION
-from beam_tfrec.manifest.cells import is_image_name
+from beam_tfrec.manifest.cells import is_media_name
 from beam_tfrec.manifest.opened import OpenManifest
 from beam_tfrec.manifest.parts import PART_ROWS, Batch, Manifest, Part
 from beam_tfrec.manifest.tables.columns import ColumnMap
@@ -125,7 +125,7 @@ def _choose_sheet(
     ranks = {}
     for sheet in results.worksheets:
         sample = list(itertools.islice(_records(sheet, formulas[sheet.title]), 50))
-        has_images = any(is_image_name(cell) for _, record in sample for cell in record)
+        has_images = any(is_media_name(cell) for _, record in sample for cell in record)
         is_known = find_start(sample, options).names_known > 0
         ranks[sheet.title] = (has_images, is_known, bool(sample), sheet.sheet_state == "visible")
     best = [title for title in titles if ranks[title][0] or ranks[title] == max(ranks.values())]

@@ -21,6 +21,7 @@ from beam_tfrec.manifest.folders import class_lists, mirrors
 from beam_tfrec.manifest.folders.classes import ClassTree
 from beam_tfrec.manifest.folders.evidence import Judge
 from beam_tfrec.manifest.folders.masks import Masks, glob_of, masks_of
+from beam_tfrec.manifest.folders.pairs import Mirror
 from beam_tfrec.manifest.folders.reading import IMAGE, MASK, PASSED_OVER, Doubt, Ledger, Reading
 from beam_tfrec.manifest.folders.survey import Survey
 from beam_tfrec.manifest.folders.tree import Folder
@@ -53,22 +54,23 @@ class ImagesPart(NamedTuple):
     number: int
     listed: bytes
     """Compressed, since a runner may hold all the parts of a folder at once."""
-    has_masks: bool
+    exact: int
+    """How many of the last columns are paths from the listing."""
 
     def parse(self, options: Options) -> Iterator[Batch]:
         manifest, batch = self.manifest, Batch()
         maker = RowMaker(manifest, self.columns, options)
         for place, listed in enumerate(pickle.loads(isal_zlib.decompress(self.listed))):
             origin = Origin(manifest.path, None, (manifest.number, self.number, place))
-            maker.add(batch, _cells_of(listed, self.has_masks), origin)
+            maker.add(batch, _cells_of(listed, self.exact), origin)
         yield batch
 
 
-def _cells_of(listed: _Listed, has_masks: bool) -> list[Cell]:
+def _cells_of(listed: _Listed, exact: int) -> list[Cell]:
     path, label, split, folder, *more = listed
     name = paths.name(path or "")
-    if has_masks and more[0]:
-        more[0] = ExactPath(more[0])
+    if exact:
+        more[-exact:] = [it and ExactPath(it) for it in more[-exact:]]
     return [ExactPath(path), label, split, name, name.rpartition(".")[0] or name, folder, *more]
 
 
@@ -80,12 +82,16 @@ class _Table(NamedTuple):
     has_labels: bool = False
     has_masks: bool = False
     notes: Callable[[Ledger], ManifestNotes] = lambda _: ManifestNotes()
+    mirrors: int = 0
 
 
 def read(survey: Survey, judge: Judge) -> Reading:
     options = survey.options
     claims: dict[str, str] = {}
-    if layout := options.tables.layout:
+    layout = options.tables.layout
+    if folders := _named_folders(options):
+        table, doubts = _with_mirrors(survey, folders, claims), list[Doubt]()
+    elif layout:
         table, doubts = _by_layout(survey, layout), list[Doubt]()
     elif masks_of(survey).files and not options.tables.mask_template:
         table, doubts = _with_masks(survey, masks_of(survey), claims)
@@ -120,6 +126,79 @@ def _by_layout(survey: Survey, layout: Layout) -> _Table:
 
     has_labels = any(name not in ("split", "id") for name in layout.columns)
     return _Table("the paths of --layout", rows, more, "split" in layout.columns, has_labels)
+
+
+def _named_folders(options: Options) -> list[str]:
+    """Those that --image-columns names. With --join, it names that table's columns."""
+    wanted = [it.column for it in options.kinds.image_columns if "{" not in it.column]
+    if not wanted or options.tables.join:
+        return []
+    mask = options.kinds.mask_column
+    return list(dict.fromkeys([*wanted, *([mask] if mask and mask != "none" else [])]))
+
+
+def _with_mirrors(survey: Survey, folders: list[str], claims: dict[str, str]) -> _Table:
+    """Each folder is a column. The images outside them are the main ones."""
+    layout, mirrors = survey.options.tables.layout, [Mirror(survey, name) for name in folders]
+    taken = {folder for mirror in mirrors for folder in mirror.folders}
+    claims |= {
+        file: IMAGE for mirror in mirrors for file in mirror.files if not survey.index.at(file)
+    }
+    places: set[tuple[str | None, str]] = set()
+
+    def plain_rows(ledger: Ledger) -> Iterator[_Listed]:
+        for folder, name in survey.root.images_in_order():
+            if folder not in taken:
+                ledger.take_path(folder.file(name))
+                split = None if survey.manifest.split else folder.split_of(name)
+                places.add((split, folder.name))
+                yield folder.file(name), None, split, folder.name
+
+    table = _by_layout(survey, layout) if layout else _Table("", plain_rows, has_splits=True)
+
+    @functools.lru_cache(64)
+    def beside(folder: Folder) -> list[dict[str, list[str]]]:
+        return [mirror.beside(folder) for mirror in mirrors]
+
+    def rows(ledger: Ledger) -> Iterator[_Listed]:
+        unpaired = {file for mirror in mirrors for file in mirror.files}
+        owners: dict[str, str] = {}
+        for row in table.rows(ledger):
+            path = row[0] or ""
+            if (folder := survey.folder_at(paths.parent(path))) is None or folder in taken:
+                continue
+            files = [found.get(paths.name(path), []) for found in beside(folder)]
+            for own in filter(None, files):
+                if own[1:] or owners.setdefault(own[0], path) != path:
+                    rivals = (path, *own[:2]) if own[1:] else (own[0], owners[own[0]], path)
+                    one, first, second = map(survey.relative, rivals)
+                    why = f"{one} may go with {first} or {second}. Give one to --ignore-files."
+                    raise survey.manifest.error(None, why)
+                ledger.take_path(own[0])
+                unpaired.discard(own[0])
+            yield *row, *(own[0] if own else None for own in files)
+        if unpaired:
+            example = survey.relative(min(unpaired))
+            raise survey.manifest.error(
+                None,
+                f"{len(unpaired):,} file(s) go with no image, such as {example}. "
+                "A pair has one stem, and its paths differ in one folder. For other pairs give a "
+                "table, or leave these out with --ignore-files.",
+            )
+
+    def notes(_: Ledger) -> ManifestNotes:
+        by_split = Counter(split for split, _ in places)
+        if max(by_split.values(), default=0) < 2 or survey.options.columns.label_column:
+            return ManifestNotes()
+        message = (
+            f"{survey.root.path}: the images lie in several folders. If those are classes, give "
+            "--label-column folder. If not, give --label-column none."
+        )
+        examples = sorted({name for _, name in places})[:FINDING_EXAMPLES]
+        return ManifestNotes(findings=[Finding("unused_data", message, len(places), examples)])
+
+    form, columns = "images and the folders that mirror them", (*table.more_columns, *folders)
+    return _Table(form, rows, columns, table.has_splits, True, False, notes, len(folders))
 
 
 def _by_classes(survey: Survey) -> tuple[_Table, list[Doubt]]:
@@ -212,7 +291,8 @@ def _on_mirrors(survey: Survey, tree: ClassTree) -> Iterator[Doubt]:
             advice += tree.as_a_class(folder, mirror.folders[:1])
         why = (
             f"{theirs} goes with {ours}, and others likewise. They seem to be {kind}. To store "
-            "both in one record, list the pairs in a table, and give --path-column A,B."
+            "both in one record, name the second folder, as in --image-columns target=HR:photo. Or "
+            "list the pairs in a table, and give --path-column A,B."
         )
         yield Doubt(why, advice)
 
@@ -244,7 +324,7 @@ def _parts(survey: Survey, table: _Table, ledger: Ledger) -> Iterator[Part]:
         if not (some := list(itertools.islice(rows, _IMAGES_IN_A_PART))):
             break
         listed = isal_zlib.compress(pickle.dumps(some), 1)
-        yield ImagesPart(manifest, columns, number, listed, table.has_masks)
+        yield ImagesPart(manifest, columns, number, listed, table.mirrors or table.has_masks)
     yield Batch([], table.notes(ledger))
 
 
@@ -276,7 +356,7 @@ def _without_templated_masks(
     survey: Survey, manifest: Manifest, columns: ColumnMap, rows: list[_Listed], ledger: Ledger
 ) -> tuple[Manifest, Iterator[_Listed]]:
     """The files that --mask-template names are no samples. It may start above the folder."""
-    texts = [fill(columns.mask_template, _cells_of(row, False), None) for row in rows]
+    texts = [fill(columns.mask_template, _cells_of(row, 0), None) for row in rows]
     root, image_root = survey.root.path, survey.options.columns.image_root
     bases = [image_root] if image_root else [root, paths.parent(root)]
     found = [{survey.index.at(resolve_path(it, base)) for it in texts} - {None} for base in bases]

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from beam_tfrec.errors import Advice, UsageError, quoted
 from beam_tfrec.manifest import names
-from beam_tfrec.manifest.cells import is_image_name, normal
+from beam_tfrec.manifest.cells import is_media_name, normal
 from beam_tfrec.manifest.folders import class_lists
 from beam_tfrec.manifest.folders.classes import ClassTree
 from beam_tfrec.manifest.folders.evidence import BY_CONTENT, BY_STEM, Judge
@@ -218,7 +218,7 @@ def _starts_with_an_id(survey: Survey, path: str) -> bool:
     """A first line that has no extension and no number would pass for a header."""
     start = survey.start_of(path)[:1000].decode("utf-8-sig", "replace")
     first = re.split(r"[\s,;|]", start.lstrip(), maxsplit=1)[0].strip('"')
-    is_plain_to_see = is_image_name(first) or first.isdecimal()
+    is_plain_to_see = is_media_name(first) or first.isdecimal()
     return not is_plain_to_see and survey.index.count(normal(paths.name(first))) > 0
 
 

@@ -1,0 +1,6 @@
+"""One input, many records.
+
+A row's records must be counted, and have their keys, before any can be given a place in a shard.
+So they are made first, and staged in files that are like any other unpublished shard. A later build
+reuses them as it does those. Only their entries cross the shuffle.
+"""

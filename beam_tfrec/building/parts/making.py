@@ -1,0 +1,164 @@
+"""Makes the records of some pieces, and stages them."""
+
+import functools
+from collections import Counter
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field
+
+from beam_tfrec import events
+from beam_tfrec.building.parts import scenes
+from beam_tfrec.building.parts.pieces import WHOLE, Piece, complete_sets
+from beam_tfrec.building.parts.staged import StagedFile
+from beam_tfrec.building.plan.buckets import Part, PlannedRecord
+from beam_tfrec.building.spec import BuildSpec
+from beam_tfrec.building.state import BuildState
+from beam_tfrec.building.write import row_files
+from beam_tfrec.building.write.record_maker import Content, RecordMaker
+from beam_tfrec.building.write.row_files import HashScope, RowFiles
+from beam_tfrec.dataset_format import provenance
+from beam_tfrec.dataset_format.table import Entry, PartOf
+from beam_tfrec.errors import Reject, RunError
+from beam_tfrec.model import CutFrom, Record, Rejection, Row
+from beam_tfrec.model.plain import Plain
+from beam_tfrec.model.problems import NO_PARTS, SKIPPED
+from beam_tfrec.options import Options
+from beam_tfrec.options.opened_files import OpenedFile
+from beam_tfrec.parallel import fetch_ahead
+
+
+@dataclass
+class Making:
+    """A piece while its records are being made."""
+
+    piece: Piece
+    source: Plain
+    stamps: list[str | None]
+    files_hash: int
+    made: list[tuple[Entry, CutFrom | None]] = field(default_factory=list)
+    left_out: list[str] = field(default_factory=list)
+    rejection: Rejection | None = None
+    opened: Sequence[OpenedFile] = ()
+
+
+Step = tuple[Making, Record | None]
+"""One record of a piece, or None once it has given them all."""
+
+
+def make(pieces: list[Piece], spec: BuildSpec, state: BuildState) -> Iterator[Piece]:
+    """Each piece comes back with its entries, once the file that they point into is stored."""
+    maker = RecordMaker(state.setup(spec))
+    with closing(_steps(pieces, maker)) as steps, events.Meter() as meter:
+        while True:
+            done: list[Piece] = []
+            with ExitStack() as stack:
+                file = StagedFile(spec, state, stack)
+                for making, record in steps:
+                    state.keep_lock()
+                    if record:
+                        _add(record, making, maker, file)
+                        continue
+                    done.append(_finished(making, file))
+                    meter.advance(not making.piece.regions)
+                    if file.is_full:
+                        break
+            new = [piece for piece in done if piece.staged]
+            file.describe([entry for piece in new for entry in piece.entries or ()])
+            yield from done
+            if done[-1] is pieces[-1]:
+                return
+
+
+def _steps(pieces: Iterable[Piece], maker: RecordMaker) -> Generator[Step, None, None]:
+    def fetch(piece: Piece) -> tuple[Piece, RowFiles]:
+        return piece, row_files.fetch(piece.record.row.inputs, maker.options, piece.regions)
+
+    for piece, files in fetch_ahead(fetch, pieces, lambda it: it[1].size):
+        row = piece.record.row
+        events.emit(events.Activity(f"cutting {row.key}"))
+        making = _start(piece, files, maker.options)
+        try:
+            for record in () if piece.entries else maker.records(row, files, making.left_out):
+                yield making, record
+        except Reject as reject:
+            making.rejection = making.rejection or reject.rejection
+        making.opened = maker.opened_for(row)
+        yield making, None
+
+
+def _start(piece: Piece, files: RowFiles, options: Options) -> Making:
+    """Files that were only touched or moved have their entries after all."""
+    source = provenance.source_of(row := piece.record.row, options)
+    hashed = row_files.files_hash(source, row.inputs, files)
+
+    def has_same_bytes(entry: Entry) -> bool:
+        libraries = HashScope.of(entry.notes, entry.reject).libraries
+        return entry.files_hash == provenance.with_libraries(hashed, libraries)
+
+    piece.entries = complete_sets(piece.record, has_same_bytes).get(WHOLE) if hashed else None
+    return Making(piece, source, files.stamps, hashed)
+
+
+def _add(record: Record, making: Making, maker: RecordMaker, file: StagedFile) -> None:
+    try:
+        if not making.rejection:
+            entry = file.add(record.row.key, making.piece.record.copy, maker.encode(record))
+            making.made.append((entry, record.row.cut_from))
+    except Reject as reject:
+        making.rejection = reject.rejection
+
+
+def _finished(making: Making, file: StagedFile) -> Piece:
+    piece, row = making.piece, making.piece.record.row
+
+    @functools.cache
+    def hashes(scope: HashScope) -> tuple[int, int]:
+        stamps = making.stamps[scope.vouched_for(row.inputs) :]
+        of_source = row_files.source_hash(making.source, row.inputs, stamps, scope)
+        return of_source, provenance.with_libraries(making.files_hash, scope.libraries)
+
+    if piece.entries is None:
+        piece.entries, piece.staged = list(_entries(making)), file.path
+    for number, entry in enumerate(piece.entries):
+        of_source, of_files = hashes(HashScope.of(entry.notes, entry.reject))
+        # What is wrong with a file may be told by its path, so a reject does not outlast a move.
+        is_faulty = entry.reject and entry.reject.reason != SKIPPED
+        piece.entries[number] = entry._replace(
+            source_hash=of_source, files_hash=of_files * (not is_faulty)
+        )
+    return piece
+
+
+def _entries(making: Making) -> Iterator[Entry]:
+    record, made = making.piece.record, making.made
+    if making.rejection or not made:
+        rejection = making.rejection or Rejection(SKIPPED, NO_PARTS)
+        made = [(Entry(record.row.key, record.copy, 0, 0, reject=rejection), None)]
+    for number, (entry, cut_from) in enumerate(made):
+        left_out = None if number else dict(Counter(making.left_out))
+        part = PartOf(record.row.key, making.piece.name, number, len(made), cut_from, left_out)
+        yield entry._replace(revision=provenance.RULES, opened=making.opened, part=part)
+
+
+def make_one(source: Row, entry: Entry, maker: RecordMaker) -> Content:
+    """The content of one entry, from its source. Raises Reject."""
+    assert entry.part
+    regions = scenes.region_with(source, entry.part.cut_from or {}, maker.options)
+    with closing(_steps([Piece(PlannedRecord(0, 0, "", source), regions)], maker)) as steps:
+        for making, record in steps:
+            if making.rejection:
+                raise Reject(*making.rejection)
+            if record and record.row.key == entry.key:
+                return maker.encode(record)
+    raise Reject(SKIPPED, f"{source.key} has no such part.")
+
+
+def made_again(part: Part, maker: RecordMaker) -> Content:
+    """For one whose earlier shard turns out to be damaged, or too costly to seek in."""
+    try:
+        return make_one(part.source.open()[0], part.entry, maker)
+    except Reject as reject:
+        raise RunError(
+            f"{part.entry.key} cannot be read from its earlier shard, nor be made again: {reject} "
+            "Build once with --full."
+        ) from None

@@ -1,0 +1,98 @@
+"""The part of the job in which rows become their many records. `building/parts` has the logic."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import apache_beam as beam
+from apache_beam.pvalue import AsSingleton, TaggedOutput
+
+from beam_tfrec.building.packs import Pack, in_slices, unpacked
+from beam_tfrec.building.parts import making, pieces
+from beam_tfrec.building.parts.pieces import Piece
+from beam_tfrec.building.plan import buckets
+from beam_tfrec.building.plan.buckets import Bucket, BucketStats, PlannedRecord
+from beam_tfrec.building.spec import BuildSpec
+from beam_tfrec.building.state import BuildState
+from beam_tfrec.building.write.record_maker import RecordMaker
+from beam_tfrec.model.tally import Tally
+from beam_tfrec.parallel import fetch_ahead
+from beam_tfrec.transforms.beam_types import Elements, Emitted, Group
+from beam_tfrec.transforms.steps import Steps
+
+_RECORDS_IN_A_PACK = 16_000
+
+
+@dataclass
+class PartCount(Tally):
+    records: int = 0
+
+
+def make_parts(
+    step: Steps, spec: BuildSpec, sources: Elements, state: AsSingleton
+) -> tuple[Elements, Elements]:
+    """From groups of rows that have their splits to their records by bucket, and some stats."""
+    sorting = step(_find_pieces, spec, state).with_outputs("tasks", main="made")
+    found = sources | "GroupSources" >> beam.GroupByKey() | sorting
+    made = (found.made, step.spread(found.tasks, _make_pieces, spec, state))
+    joining = step(_join_sources, spec).with_outputs("regions", main="records")
+    joined = made | "JoinPieces" >> beam.Flatten() | joining
+    records = joined.records
+    if spec.options.cuts.tile:
+        scenes = joined.regions | "GroupRegions" >> beam.GroupByKey() | step(_join_scene, spec)
+        records = (records, scenes) | "JoinScenes" >> beam.Flatten()
+    count = step.merged(records | step(_count_parts), PartCount)
+    scattered = records | step(_scatter_parts, count).with_outputs("stats", main="records")
+    return scattered.records, scattered.stats
+
+
+def _find_pieces(
+    spec: BuildSpec, group: Group[Bucket, Pack[PlannedRecord]], state: BuildState
+) -> Emitted:
+    maker = RecordMaker(state.setup(spec))
+
+    def pieces_of(record: PlannedRecord) -> list[Piece]:
+        state.keep_lock()
+        return pieces.pieces_of(record, maker)
+
+    records = sorted(unpacked(group[1]), key=lambda it: (it.order, it.row.key, it.copy))
+    found = [piece for listed in fetch_ahead(pieces_of, records) for piece in listed]
+    yield from map(Pack, in_slices([it for it in found if it.entries is not None]))
+    for number, task in enumerate(pieces.in_tasks([it for it in found if it.entries is None])):
+        yield TaggedOutput("tasks", ((group[0], number), Pack(task)))
+
+
+def _make_pieces(spec: BuildSpec, task: Pack[Piece], state: BuildState) -> Emitted:
+    return map(Pack, in_slices(list(making.make(task.open(), spec, state))))
+
+
+def _join_sources(spec: BuildSpec, made: Pack[Piece]) -> Emitted:
+    records: list[PlannedRecord] = []
+    regions: dict[tuple[bytes, int], list[Piece]] = defaultdict(list)
+    for piece in made.open():
+        if piece.regions:
+            regions[ascii(piece.record.row.key).encode(), piece.record.copy].append(piece)
+        else:
+            records += pieces.joined([piece], spec.options)
+    yield from _packed(records)
+    yield from (TaggedOutput("regions", (scene, Pack(some))) for scene, some in regions.items())
+
+
+def _join_scene(spec: BuildSpec, group: Group[object, Pack[Piece]]) -> Emitted:
+    return _packed(pieces.joined(unpacked(group[1]), spec.options))
+
+
+def _packed(records: list[PlannedRecord]) -> Iterable[tuple[int, Pack[PlannedRecord]]]:
+    for start in range(0, len(records), _RECORDS_IN_A_PACK):
+        yield len(some := records[start : start + _RECORDS_IN_A_PACK]), Pack(some)
+
+
+def _count_parts(packed: tuple[int, Pack[PlannedRecord]]) -> Emitted:
+    yield PartCount(packed[0])
+
+
+def _scatter_parts(packed: tuple[int, Pack[PlannedRecord]], count: PartCount) -> Emitted:
+    records, stats = packed[1].open(), BucketStats()
+    stats.count(records)
+    yield from buckets.scatter_by_order(records, buckets.bucket_count(count.records))
+    yield TaggedOutput("stats", stats)
