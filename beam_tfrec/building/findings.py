@@ -55,6 +55,17 @@ def of_collapsed_rows(count: int, keys: list[str], report: BuildReport) -> Itera
         )
 
 
+def of_exclusions(unknown: list[str], known: int) -> Iterator[Finding]:
+    if unknown:
+        how_many = (
+            "Some keys of --exclude name no row" if known else "No key of --exclude names a row"
+        )
+        message = (
+            f"{how_many}, such as {quoted(unknown[0])}. A key is a path from the input's folder."
+        )
+        yield Finding("ignored_option", message, 1, ["--exclude"])
+
+
 def refusal(report: BuildReport, options: Options) -> str | None:
     """Why --fail-on refuses the build, if it does."""
     fatal = [it for it in report.findings if it.code in options.guards.fail_on]

@@ -9,7 +9,10 @@ from xxhash import xxh3_64_hexdigest
 
 from beam_tfrec import events, sources, storage
 from beam_tfrec.building import findings, rejects
+from beam_tfrec.building.choose import exclusions
+from beam_tfrec.building.choose.early import EarlyChoices
 from beam_tfrec.building.libraries import library_versions
+from beam_tfrec.building.parts.model import load_model
 from beam_tfrec.building.plan import stratify
 from beam_tfrec.building.plan.buckets import bucket_count
 from beam_tfrec.building.plan.kept_splits import Draw, find_draw
@@ -66,7 +69,8 @@ class BuildState:
     @property
     def buckets(self) -> int:
         """The entries of the last version meet the rows, and may far outnumber them."""
-        return bucket_count(max(self.stats.rows, self._earlier_records))
+        rows = self.stats.rows + self.stats.choices.skipped.total()
+        return bucket_count(max(rows, self._earlier_records))
 
     @functools.cached_property
     def _earlier_records(self) -> int:
@@ -103,11 +107,12 @@ class BuildState:
 def first_report(stats: ManifestStats) -> BuildReport:
     """All that the manifests alone tell. Later steps add to it."""
     notes = stats.notes
+    skipped = stats.choices.skipped + Counter(discard=notes.skipped)
     return BuildReport(
         status="failed",
-        rows=stats.rows + notes.skipped,
-        skipped=notes.skipped,
-        skip_reasons={"discard": notes.skipped} if notes.skipped else {},
+        rows=stats.rows + skipped.total(),
+        skipped=skipped.total(),
+        skip_reasons=dict(sorted(skipped.items())),
         passed_over=notes.passed_over,
         files=dict(sorted(notes.files.items())),
         annotation_files=dict(sorted(notes.annotation_files.items())),
@@ -122,6 +127,8 @@ def open_build(spec: BuildSpec, stats: ManifestStats) -> BuildState:
     """Nothing is written, and no lock is taken, for manifests that cannot be understood."""
     options = spec.options
     _check_rows(spec, stats)
+    excluded = exclusions.digests(spec.root, options)
+    libraries = library_versions() | ({"model": it.digest} if (it := load_model(spec)) else {})
     run = xxh3_64_hexdigest(f"{spec.launcher.id} {stats.nonce}".encode())[:12]
     lock = None if options.running.dry_run else Lock.take(spec.root, spec.launcher, run)
     try:
@@ -129,16 +136,17 @@ def open_build(spec: BuildSpec, stats: ManifestStats) -> BuildState:
         settled = published.settled()
         setup = _settle(options, stats, published, settled)
         stratify.check(setup)
+        exclusions.refuse_emptied(options, published.version and published.version.metadata)
         draw = find_draw(options, settled, published.history, run, None in stats.splits)
     except DataError as error:
         spec.refuse(first_report(stats), str(error), lock)
     report = _with_first_findings(spec, stats, setup, lock)
-    recipe = provenance.recipe(options, library_versions(), setup.schema)
+    recipe = provenance.recipe(options, libraries, setup.schema)
     has_no_rival = bool(lock and lock.has_no_rival)
     folder = spec.path(next_version(spec.root, published.history, published.version, has_no_rival))
     shards = published.shards(spec.root, recipe, options)
     is_local = spec.local_workers is not None
-    same = unchanged.find(published, shards, stats, setup, recipe, report, is_local)
+    same = unchanged.find(published, shards, stats, setup, recipe, report, is_local, excluded)
     if not same.report:
         # The published shards come first, so that an unchanged dataset is seen to be one.
         target = folder if lock else None
@@ -146,13 +154,18 @@ def open_build(spec: BuildSpec, stats: ManifestStats) -> BuildState:
     return BuildState(
         lock,
         dataclasses.replace(
-            stats, surveys={}, sample=[], partitions=Counter(), partition_hashes=Counter()
+            stats,
+            surveys={},
+            sample=[],
+            partitions=Counter(),
+            partition_hashes=Counter(),
+            choices=EarlyChoices(stats.choices.skipped),
         ),
         dataclasses.replace(setup, options=Setup().options),
         published.version,
         published.pointer_stamp,
         [] if same.report else shards,
-        library_versions(),
+        libraries,
         recipe,
         folder,
         published.history.rolled_back,
@@ -191,6 +204,8 @@ def _check_rows(spec: BuildSpec, stats: ManifestStats) -> None:
         why = f"all {notes.skipped} rows are marked DISCARD" if notes.skipped else "it is empty"
         if notes.passed_over:
             why = f"none of its {notes.passed_over} files is an image"
+        if stats.choices.skipped:
+            why = f"all are skipped. {' '.join(it.message for it in notes.findings)}".strip(" .")
         spec.refuse(first_report(stats), f"The input has no rows to build from: {why}.")
     if spec.is_on_other_machines and stats.local_path:
         notes.warnings.append(

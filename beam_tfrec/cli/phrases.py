@@ -50,6 +50,7 @@ NOTES = {
     "taken_as_upright": "have an EXIF turn, and their objects were taken as drawn on the upright "
     "picture (--annotated-on unturned)",
     "new_jpeg": "could not stay as they were, and became new JPEGs",
+    "no_image": "hold what the model gave, and not their image",
     "tile_padded": "are tiles that reach past their image, and were padded",
     "video": "are clips from videos",
     "looped": "are from videos that are too short, and repeat their frames",
@@ -59,9 +60,16 @@ NOTES = {
 SKIPS = {
     "discard": "marked DISCARD",
     "transform": "by your own code",
+    "where": "by --where",
+    "exclude": "by --exclude",
+    "map_classes": "by --map-classes",
+    "max_per_class": "by --max-per-class",
+    "sample": "by --sample",
     "no_parts": "with no part to store",
 }
 LEFT_OUT = {
+    "exclude": "tile(s) or clip(s), by --exclude",
+    "map_classes": "object(s), by --map-classes",
     "edge_tile": "tile(s) at an edge (--tile-edges)",
     "blank_tile": "blank tile(s) (--tile-keep)",
     "empty_tile": "tile(s) with nothing annotated (--tile-keep)",

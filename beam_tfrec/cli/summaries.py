@@ -124,7 +124,7 @@ def of_export(report: "ExportReport") -> Iterator[str]:
 
 def _conversions(counts: Mapping[str, int]) -> Iterator[str]:
     for note, count in counts.items():
-        meaning = NOTES.get(note, f"have {note} from --transform")
+        meaning = NOTES.get(note, f"have {note} from your own code")
         yield line("note", f"{counted(count, 'record')} {meaning}")
 
 

@@ -75,6 +75,7 @@ class Metadata:
     """Of the small files that follow from this one, by name. Earlier releases stored none."""
     draw: str = ""
     """Versions with the same draw keep each other's splits."""
+    skip_reasons: dict[str, int] = dataclasses.field(default_factory=dict)
 
     @property
     def shards(self) -> list[Shard]:

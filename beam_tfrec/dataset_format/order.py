@@ -21,6 +21,11 @@ def stratum_hash(value: str) -> int:
     return xxh3_64_intdigest(b"stratum\0" + utf8(value))
 
 
+def choice_hash(key: str) -> int:
+    """The order in which --sample and --max-per-class take rows. It does not follow the seed."""
+    return xxh3_64_intdigest(b"choice\0" + utf8(key))
+
+
 def bucket_of(hashed: int, buckets: int) -> int:
     """Buckets are ranges of the hash, so sorting each one sorts the whole."""
     return hashed * buckets >> 64

@@ -32,6 +32,8 @@ def recipe(options: Options, libraries: Mapping[str, str], schema: Schema | None
         return [left.pop(name, None) for name in names]
 
     transform, mask, resize_filter, _ = take("transform", "mask", "resize_filter", "annotations")
+    if model := options.model.batch_transform:
+        left["batch_transform"] = [model.name.rpartition(":")[2], model.digest]
     ingredients = [
         [_REVISION, libraries, *take("max_pixels")],
         take("channels", "dtype", "background", "resize"),
@@ -71,7 +73,7 @@ def may_hold_a_position(revision: int, options: Options) -> bool:
 def source_of(row: Row, options: Options) -> Plain:
     """All of a row that its content may depend on, as a row table stores it."""
     source = plain_inputs(row.inputs)
-    if options.pixels.transform:
+    if options.has_users_code:
         # A transform sees these too.
         source["row"] = {"key": row.key, "split": row.split, "label": row.label}
         source["row"] |= {} if row.meta is None else {"meta": row.meta}

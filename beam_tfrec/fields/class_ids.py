@@ -6,11 +6,10 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from beam_tfrec import storage
-from beam_tfrec.errors import DataError, Reject, UsageError, quoted, suggest
+from beam_tfrec.errors import DataError, Reject, quoted, suggest
 from beam_tfrec.manifest import cells
 from beam_tfrec.manifest.parts import Manifest
-from beam_tfrec.manifest.text import Text, lines_of, open_bytes
+from beam_tfrec.manifest.text import lines_in, lines_of
 from beam_tfrec.storage import paths
 
 UNKNOWN_LABEL = "unknown_label"
@@ -85,7 +84,7 @@ class ClassIds:
                 raise DataError(
                     f"{line}{quoted(name)} would get {other}, but it has id {number} in the "
                     "published version. Give it that id again, with new classes at the end, or "
-                    "build into a new folder."
+                    "number the classes anew with --force=classes."
                 )
 
     def counted(self, counts: Mapping[int, int]) -> dict[str, int]:
@@ -109,11 +108,7 @@ def look_alikes(classes: Iterable[str], in_use: Collection[str]) -> Iterator[str
 
 
 def read_classes(path: str) -> list[str]:
-    if storage.stat(path) is None:
-        raise UsageError(f"--classes: there is no file {path}.")
-    file = Manifest(path, 0, None, "", True)
-    with open_bytes(file) as stream:
-        text = "".join(Text(file, stream, None, "Save it as UTF-8.").pieces())
+    file, text = Manifest(path, 0, None, "", True), "".join(lines_in(path, "--classes"))
     classes: dict[str, int] = {}
     for line, name in enumerate(map(str.strip, lines_of(text.rstrip())), 1):
         if not name:

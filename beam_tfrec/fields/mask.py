@@ -10,7 +10,7 @@ from beam_tfrec.fields import programs, tfds_types
 from beam_tfrec.fields.field import Encoded, FileField
 from beam_tfrec.fields.fit import Fit as ArrayFit
 from beam_tfrec.fields.loading import Loading, as_image
-from beam_tfrec.fields.mask_colors import MaskSurvey, stored_colors
+from beam_tfrec.fields.mask_colors import MaskSurvey, renumbered, stored_colors
 from beam_tfrec.fields.objects.geometry import geometry_of
 from beam_tfrec.fields.setup import Setup
 from beam_tfrec.fields.stored import FeatureSpec, Malformed, StoredArray, dtype_in, to_array, values
@@ -51,7 +51,10 @@ class MaskField(FileField):
             limit, colors = options.guards.max_pixels, self._colors
             pages = options.pixels.pages
             mask = loading.read_picture(
-                ref, lambda it: load_mask(it, image, ignore_index, limit, colors, pages)
+                ref,
+                lambda it: renumbered(
+                    load_mask(it, image, ignore_index, limit, colors, pages), self.schema
+                ),
             )
             loading.record.values["mask"] = mask
         elif loading.inputs.expects_mask:

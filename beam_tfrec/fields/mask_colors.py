@@ -1,7 +1,7 @@
 """Settles what the values in a dataset's masks mean, from a sample of them."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -12,15 +12,17 @@ from beam_tfrec.fields.class_ids import ClassIds
 from beam_tfrec.fields.setup import AllRows, Setup, Survey
 from beam_tfrec.images import scene
 from beam_tfrec.images.formats import decode
+from beam_tfrec.images.load import as_indices
 from beam_tfrec.images.picture import Array, Picture
 from beam_tfrec.images.scene import Region
 from beam_tfrec.images.tiles import Window
 from beam_tfrec.manifest.color_table import read_colors
-from beam_tfrec.model import Finding, MaskColor, Ref
+from beam_tfrec.model import Finding, MaskColor, Ref, Schema
 from beam_tfrec.options import Options
 
 BLACK_AND_WHITE = [MaskColor(0, 0, 0, ""), MaskColor(255, 255, 255, "")]
 _WHITE = 255
+_NEW_IDS = "mask-classes"
 _SAMPLED_MASKS = 16
 _MOST_PIXELS_READ = 32 << 20
 _MOST_CLASSES_BESIDE_WHITE = 32
@@ -38,6 +40,30 @@ class MaskSurvey(Survey):
         if whole.options.objects.mask_colors and "mask" not in whole.inputs:
             message = "--mask-colors changed nothing: no row has a mask file."
             yield Finding("ignored_option", message, 1, ["--mask-colors"])
+
+
+def with_new_ids(setup: Setup, new_ids: Mapping[int, int | None], are_all: bool) -> Setup:
+    """For --map-classes. With `are_all`, a mask has no class that is not among them."""
+    settled = {"new_ids": sorted(map(list, new_ids.items())), "are_all": are_all}
+    return replace(setup, schema=setup.schema.with_field(_NEW_IDS, settled))
+
+
+def renumbered(mask: Array, schema: Schema) -> Array:
+    """The pixels of a class that is dropped are ignored. Raises Reject."""
+    if not (settled := schema.of_fields.get(_NEW_IDS)):
+        return mask
+    ignored = schema.ignore_index
+    new_ids = {ignored: ignored} | {
+        old: ignored if new is None else new for old, new in settled["new_ids"]
+    }
+    # A list of classes often leaves the background out.
+    if 0 not in new_ids.values():
+        new_ids.setdefault(0, 0)
+    present, places = np.unique(mask, return_inverse=True)
+    if settled["are_all"] and (unknown := set(present.tolist()) - new_ids.keys()):
+        raise Reject("bad_mask", f"it holds {min(unknown)}, which is no class that has a name.")
+    table = np.array([new_ids.get(it, it) for it in present.tolist()])
+    return as_indices(table, ignored)[places].reshape(mask.shape)
 
 
 def stored_colors(setup: Setup) -> list[MaskColor]:

@@ -54,9 +54,7 @@ class Setup:
     def may_keep_files(self) -> bool:
         """For a writer: a JPEG or a PNG that needs no change is stored as the file that it is."""
         options = self.options
-        is_changed = (
-            options.pixels.transform or options.cuts.tile or options.kinds.combine != "none"
-        )
+        is_changed = options.has_users_code or options.cuts.tile or options.kinds.combine != "none"
         return options.storage.image_encoding == "original" and not (
             self.needs_pixels or is_changed
         )

@@ -17,7 +17,7 @@ from beam_tfrec.options.groups import PixelOptions
 
 _JPEG_LONGEST_SIDE = 65_500
 _PNG_LONGEST_SIDE = 1_000_000
-_CHANNELS = {1: "gray", 3: "rgb", 4: "rgba"}
+CHANNELS = {1: "gray", 3: "rgb", 4: "rgba"}
 
 
 class Stored(NamedTuple):
@@ -129,5 +129,5 @@ def decode_stored(data: bytes, depth: int, dtype: str) -> Array:
     picture.orientation = 1
     if format == "jpeg" and depth == 1 and picture.pixels.shape[2] == 3 and not picture.notes:
         return jpeg.luminance(data)
-    options = PixelOptions(channels=_CHANNELS.get(depth, "keep"), dtype=dtype)
+    options = PixelOptions(channels=CHANNELS.get(depth, "keep"), dtype=dtype)
     return np.require(convert(picture, options, set())[0], requirements=["C", "W"])

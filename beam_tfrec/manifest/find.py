@@ -11,6 +11,7 @@ from beam_tfrec.manifest.folders.explain import explain
 from beam_tfrec.manifest.folders.layouts import shards
 from beam_tfrec.manifest.formats import scan_file
 from beam_tfrec.manifest.packed.archives import unwrapped
+from beam_tfrec.manifest.packed.dataset import share_keys
 from beam_tfrec.manifest.parts import Command, Manifest, Part
 from beam_tfrec.manifest.tables.joins import joined_tables
 from beam_tfrec.model.splits import split_in, split_of_folder, usual_name
@@ -89,6 +90,7 @@ def _manifests(
         _refuse_merging_splits([path for path in unassigned if path not in by_name], len(found))
     key_root = options.columns.image_root or paths.common_folder(folders)
     joined = joined_tables(options)
+    key_starts = _key_starts([path for path, _ in found if path in folders], key_root)
     spelled = tuple(map(str, arguments)) if len(arguments) <= _MOST_REPEATED else ()
     return [
         Manifest(
@@ -100,9 +102,18 @@ def _manifests(
             joined=joined,
             has_objects=packed.have_objects,
             command=Command(spelled or (str(argument),), str(argument), output),
+            key_start=key_starts.get(path, ""),
         )
         for number, (path, argument) in enumerate(found)
     ]
+
+
+def _key_starts(folders: list[str], key_root: str) -> dict[str, str]:
+    """cat/1.jpg of two datasets becomes spring/cat/1.jpg and autumn/cat/1.jpg."""
+    datasets = list(dict.fromkeys(filter(is_dataset, folders))) if len(folders) > 1 else []
+    if len(datasets) < 2 or not share_keys(datasets):
+        return {}
+    return {path: f"{paths.relative(path, key_root)}/" for path in datasets}
 
 
 def _expand(pattern: str) -> list[str]:

@@ -86,6 +86,8 @@ class Manifest(NamedTuple):
     has_objects: bool = False
     """Other files of its set have boxes, so a record with none shows no object."""
     command: Command = Command()
+    key_start: str = ""
+    """For one of several datasets of ours that share keys: what goes before each of its own."""
 
     def origin(self, line: int, place: int | None = None) -> Origin:
         """`place` orders the rows where their lines do not."""
@@ -134,6 +136,7 @@ class ManifestNotes(Tally):
     """What is learnt from manifests besides their rows."""
 
     skipped: int = 0
+    """The rows marked DISCARD."""
     files: Counter[str] = field(default_factory=Counter)
     """Every file of the folders that were given, by what it was taken for."""
     detected: list[str] = smallest(_MOST_MESSAGES)

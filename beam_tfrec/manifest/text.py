@@ -45,6 +45,20 @@ def open_bytes(manifest: Manifest) -> Iterator[io.BufferedIOBase]:
             ) from None
 
 
+def lines_in(path: str, option: str) -> Iterator[str]:
+    """Of a file that an option names, as they are read."""
+    if storage.stat(path) is None:
+        raise UsageError(f"{option}: there is no file {path}.")
+    file, unfinished = Manifest(path, 0, None, "", True), ""
+    with open_bytes(file) as stream:
+        for piece in Text(file, stream, None, "Save it as UTF-8.").pieces():
+            *lines, unfinished = lines_of(unfinished + piece) or [""]
+            if len(unfinished) > MAX_LINE_CHARACTERS:
+                raise file.error(None, f"a line has over {MAX_LINE_CHARACTERS:,} characters.")
+            yield from lines
+    yield from filter(None, [unfinished])
+
+
 def count_lines(text: str) -> int:
     breaks = text.count("\n")
     return breaks + text.count("\r") - text.count("\r\n") if "\r" in text else breaks

@@ -10,6 +10,7 @@ from beam_tfrec.model.problems import Finding, Rejection
 from beam_tfrec.model.ref import Ref
 from beam_tfrec.model.row import (
     SOURCE_FEATURES,
+    Choice,
     CutFrom,
     Inputs,
     Label,
@@ -29,6 +30,7 @@ __all__ = [
     "SOURCE_FEATURES",
     "Annotation",
     "Annotations",
+    "Choice",
     "CutFrom",
     "Extent",
     "Finding",

@@ -121,6 +121,8 @@ def plain_inputs(inputs: Inputs) -> Plain:
     _with_attachments(plain, inputs)
     if _is_packed(inputs):
         plain["is_packed"] = True
+    if inputs.without_parts:
+        plain["without_parts"] = list(inputs.without_parts)
     if inputs.pixel_options:
         plain["pixel_options"] = inputs.pixel_options
     return plain

@@ -10,6 +10,8 @@ MISSING = "missing"
 SKIPPED = "skipped"
 """The reason of a row that a --transform left out on purpose. It counts as no reject."""
 TRANSFORM = "transform"
+NO_IMAGE = "no_image"
+"""The note on a record whose image a model has replaced."""
 NO_PARTS = "no_parts"
 """Why a row is skipped that gave no tile to keep, or whose --transform yielded nothing."""
 

@@ -58,6 +58,8 @@ class Inputs(Struct, gc=False):
     """For pixels that were decoded before: what replaces the build's options of these names."""
     span: tuple[float, float | None] | None = None
     """The seconds of a video from which, and up to which, clips are taken."""
+    without_parts: tuple[str, ...] = ()
+    """The keys of the tiles or clips that --exclude names."""
 
     def files(self) -> tuple[Ref, ...]:
         """Images, then the mask, then the named. A binary record is known by its checksum."""
@@ -74,6 +76,10 @@ class Inputs(Struct, gc=False):
             named=self.named and {name: new.get(it, it) for name, it in self.named.items()},
         )
 
+    def without_bulk(self) -> "Inputs":
+        """A copy whose size does not grow with what is in the image."""
+        return replace(self, annotations=self.annotations and replace(self.annotations, objects=[]))
+
     @property
     def part(self) -> object:
         """What the row gives, if that is only a part of its record, as one object of many is."""
@@ -82,6 +88,17 @@ class Inputs(Struct, gc=False):
     def kinds(self) -> tuple[str, ...]:
         """The names of the members that are set."""
         return tuple(compress(self.__struct_fields__, astuple(self)))
+
+
+class Choice(Struct, gc=False):
+    """What the options that choose rows must know of one, and what they have decided."""
+
+    cells: dict[str, object] = {}
+    """Those that --where names."""
+    is_skipped: bool = False
+    """It travels on only so that --stratify deals the others as it would without the option."""
+    strata: tuple[str, ...] = ()
+    """Its classes as the manifest has them, for the same reason."""
 
 
 class Row(Struct, gc=False):
@@ -102,6 +119,7 @@ class Row(Struct, gc=False):
     unstored_hash: int = 0
     """Of the cells that are not stored, to notice rows that are duplicates only in part."""
     cut_from: CutFrom | None = None
+    choice: Choice | None = None
 
     def drop_secrets(self) -> None:
         """From any link that is a key or a value. Its files' Refs have put theirs aside."""

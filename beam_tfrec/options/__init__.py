@@ -10,6 +10,7 @@ from typing import Any
 
 from beam_tfrec.errors import UsageError, quoted, suggest
 from beam_tfrec.model.problems import AUDIT_CODES, FINDING_CODES
+from beam_tfrec.options.choices import ChoiceOptions
 from beam_tfrec.options.cutting import CutOptions
 from beam_tfrec.options.define import Definition, Effect, Stage
 from beam_tfrec.options.groups import (
@@ -22,6 +23,7 @@ from beam_tfrec.options.groups import (
     RunningOptions,
     StorageOptions,
 )
+from beam_tfrec.options.model import ModelOptions
 from beam_tfrec.options.objects import ObjectOptions
 from beam_tfrec.options.sources import TfrecordOptions, UrlOptions
 from beam_tfrec.options.tables import TableOptions
@@ -32,8 +34,10 @@ _GROUPS: dict[str, tuple[type, Stage, Effect]] = {
     "columns": (ColumnOptions, Stage.READ, Effect.ROWS),
     "tables": (TableOptions, Stage.READ, Effect.ROWS),
     "labels": (LabelOptions, Stage.ENCODE, Effect.ROWS),
+    "choices": (ChoiceOptions, Stage.DATASET, Effect.ROWS),
     "pixels": (PixelOptions, Stage.DECODE, Effect.CONTENT),
     "cuts": (CutOptions, Stage.DECODE, Effect.CONTENT),
+    "model": (ModelOptions, Stage.DATASET, Effect.CONTENT),
     "storage": (StorageOptions, Stage.ENCODE, Effect.CONTENT),
     "kinds": (KindOptions, Stage.READ_AND_LATER, Effect.ROWS),
     "objects": (ObjectOptions, Stage.READ_AND_LATER, Effect.ROWS),
@@ -72,8 +76,10 @@ class Options:
     columns: ColumnOptions
     tables: TableOptions
     labels: LabelOptions
+    choices: ChoiceOptions
     pixels: PixelOptions
     cuts: CutOptions
+    model: ModelOptions
     storage: StorageOptions
     kinds: KindOptions
     objects: ObjectOptions
@@ -93,9 +99,16 @@ class Options:
 
     @property
     def makes_parts(self) -> bool:
-        """A row may give several records, so they are made before they can be put in order."""
+        """Records are made before they get their place: a row may give several, or wait for a
+        model's batch to fill."""
         transform = self.pixels.transform
-        return bool(self.cuts.tile or self.cuts.clip_frames or (transform and transform.yields))
+        has_several = self.cuts.tile or self.cuts.clip_frames or (transform and transform.yields)
+        return bool(has_several or self.model.batch_transform)
+
+    @property
+    def has_users_code(self) -> bool:
+        """It sees each row's pixels, label and key, and may change any of its values."""
+        return bool(self.pixels.transform or self.model.batch_transform)
 
     def changed(self, **values: Any) -> "Options":
         """A copy with other values, which are parsed already."""
@@ -147,7 +160,7 @@ def _parse_one(name: str, value: object) -> object:
 
 
 def _as_json(value: object, parsed: object) -> object:
-    if callable(value) and isinstance(parsed, Transform):
+    if isinstance(parsed, Transform):
         return parsed.name
     if isinstance(parsed, re.Pattern):
         return parsed.pattern
@@ -205,7 +218,7 @@ _EXCLUSIVE = [
 ]
 # An option, and the one without which it would do nothing.
 _NEEDS = [("binary_header", "binary_record"), ("join", "join_on"), ("join_on", "join")]
-_NEEDS += [("stratify", "splits")]
+_NEEDS += [("stratify", "splits"), ("batch_size", "batch_transform")]
 _NEEDS += [(name, "tile") for name in ("tile_overlap", "tile_edges", "tile_keep")]
 _NEEDS += [(name, "clip_frames") for name in ("clip_fps", "clips", "short_videos")]
 _NEEDS += [("label_separator", "multi_label"), ("url_hash", "checksum_column")]
@@ -267,13 +280,15 @@ def _kind_contradictions(options: Options) -> Iterator[str]:
 def _encoding_contradictions(options: Options) -> Iterator[str]:
     pixels, storage, kinds = options.pixels, options.storage, options.kinds
     encoding = storage.image_encoding
+    if encoding == "none" and (storage.schema != "default" or not options.model.batch_transform):
+        yield "--image-encoding none stores only what a --batch-transform adds, in our own schema."
     if "quality" in options.given and encoding != "jpeg":
         yield "--quality does nothing without --image-encoding jpeg."
     if encoding == "jpeg" and pixels.channels == "rgba":
         yield "JPEG has no alpha channel: use --image-encoding png with --channels rgba."
     if encoding == "jpeg" and pixels.dtype == "uint16":
         yield "JPEG holds 8-bit samples: use --image-encoding png with --dtype uint16."
-    if encoding != "raw" and pixels.dtype == "float32":
+    if encoding not in ("raw", "none") and pixels.dtype == "float32":
         yield "JPEG and PNG hold no floats: use --image-encoding raw with --dtype float32."
     if storage.schema == "model-garden" and encoding == "raw":
         yield "The model garden reads encoded images: leave out --image-encoding raw."

@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 from beam_tfrec.errors import command
 from beam_tfrec.options import DEFINITIONS, Options, flag
 
+_OF_USERS_CODE = ("transform", "batch_transform", "batch_size", "image_encoding", "quality")
+
 
 def build_command(
     manifests: Sequence[str], output: str, options: Options, more: Sequence[str] = ()
@@ -22,7 +24,7 @@ def build_command(
 
 def with_flags(options: Options, words: Sequence[str]) -> Options:
     """The options for reading manifests, as they would be with these flags added."""
-    given = {name: value for name, value in options.given.items() if name != "transform"}
+    given = {name: it for name, it in options.given.items() if name not in _OF_USERS_CODE}
     for word, following in itertools.pairwise([*words, "--"]):
         if word.startswith("--"):
             name, value = word[2:].replace("-", "_"), following.startswith("--") or following

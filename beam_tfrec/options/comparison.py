@@ -9,7 +9,11 @@ from beam_tfrec.options import DEFAULTS, DEFINITIONS, names_of
 from beam_tfrec.options.define import Effect
 
 _OF_NO_CONSEQUENCE = names_of(Effect.OUTCOME, Effect.EFFORT)
-_NAME_FILES = {"transform", *(name for name, it in DEFINITIONS.items() if it.is_path)}
+_NAME_FILES = {
+    "transform",
+    "batch_transform",
+    *(name for name, it in DEFINITIONS.items() if it.is_path),
+}
 
 
 def differing_options(

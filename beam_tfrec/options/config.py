@@ -32,10 +32,11 @@ def read_config(file: paths.PathLike) -> Config:
         if name == "output" or (name in DEFINITIONS and DEFINITIONS[name].is_path):
             listed = [paths.absolute(it, folder) for it in _listed(value)]
             settings[name] = listed if isinstance(value, list) else listed[0]
-    module, _, function = str(settings.get("transform", "")).rpartition(":")
-    beside = paths.absolute(module.removesuffix(".py") + ".py", folder)
-    if module and storage.stat(beside):
-        settings["transform"] = f"{beside}:{function}"
+    for name in settings.keys() & {"transform", "batch_transform"}:
+        module, _, function = str(settings[name]).rpartition(":")
+        beside = paths.absolute(module.removesuffix(".py") + ".py", folder)
+        if module and storage.stat(beside):
+            settings[name] = f"{beside}:{function}"
     manifests = _listed(settings.pop("manifests", []))
     output = settings.pop("output", None)
     options = {name: settings.pop(name) for name in DEFINITIONS if name in settings}

@@ -99,7 +99,7 @@ class PixelOptions:
 class StorageOptions:
     """How records and shards are encoded."""
 
-    image_encoding: str = choice("raw|original|jpeg|png", "how pixels are stored")
+    image_encoding: str = choice("raw|original|jpeg|png|none", "how pixels are stored")
     quality: int = option(values.whole(1, 100), "N", "JPEG quality (default: 95)", 95)
     compression: str = choice("none|gzip|zlib", "compress whole shards", effect=Effect.ROWS)
     schema: str = choice("default|model-garden", "the names of the features")

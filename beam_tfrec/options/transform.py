@@ -10,7 +10,7 @@ import sys
 import types
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
 from beam_tfrec.model.plain import Plain
@@ -42,6 +42,14 @@ class Transform:
             LoadedFunction(self.given) if self.given else _load(self.name, self.source, self.file)
         )
 
+    def digest_with_imports(self) -> str:
+        """Of its module and the user's own modules that it imports. It must have been loaded."""
+        digest, package = hashlib.sha256(self.source.encode()), self.name.rpartition(":")[0]
+        own = _own_files(self.source, _package_of(package, self.file), {self.file})
+        for helper in sorted(own - {self.file}):
+            digest.update(_read(helper).encode())
+        return digest.hexdigest()
+
 
 @dataclass
 class LoadedFunction:
@@ -52,6 +60,8 @@ class LoadedFunction:
     """The digest of each when it was first read."""
     written: set[str] = field(default_factory=set)
     """Logs and caches, which are no input."""
+    globals: list[object] = field(default_factory=list)
+    """The values of its module, among which a model may be."""
 
     def note(self, paths: Mapping[str, bool]) -> None:
         self.written.update(path for path, is_written in paths.items() if is_written)
@@ -67,26 +77,36 @@ class LoadedFunction:
 
 def transform(value: object) -> Transform:
     if callable(value):
-        name = f"{value.__module__}:{getattr(value, '__qualname__', type(value).__name__)}"
-        # What a closure or a notebook's function depends on cannot be seen, so nothing is reused.
-        return Transform(name, os.urandom(16).hex(), given=value, yields=_yields(value))
-    module, _, attribute = str(value).rpartition(":")
+        return replace(given_transform(value), yields=_yields(value))
+    file, source = find_source(name := str(value))
+    found = Transform(name, "", source, file)
+    try:
+        function = found.loaded().function
+    except Exception as error:
+        raise ValueError(f"it cannot be loaded: {type(error).__name__}: {error}") from error
+    if not callable(function):
+        raise ValueError(f"{name.rpartition(':')[2]} is not a function")
+    return replace(found, digest=found.digest_with_imports(), yields=_yields(function))
+
+
+def given_transform(value: Any) -> Transform:
+    """What a closure or a notebook's function depends on cannot be seen, so nothing is reused."""
+    name = f"{value.__module__}:{getattr(value, '__qualname__', type(value).__name__)}"
+    return Transform(name, os.urandom(16).hex(), given=value)
+
+
+def find_source(name: str) -> tuple[str, str]:
+    """The file of module:name, and its text. Raises ValueError."""
+    module, _, attribute = name.rpartition(":")
     if not module or not attribute:
         raise ValueError("expected module:function, as in preprocess:sharpen")
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())
     try:
-        file = _find(module)
-        source = _read(file)
-        function = _load(str(value), source, file).function
+        compile(source := _read(file := _find(module)), file, "exec")
     except Exception as error:
         raise ValueError(f"it cannot be loaded: {type(error).__name__}: {error}") from error
-    if not callable(function):
-        raise ValueError(f"{attribute} is not a function")
-    digest = hashlib.sha256(source.encode())
-    for helper in sorted(_own_files(source, _package_of(module, file), {file}) - {file}):
-        digest.update(_read(helper).encode())
-    return Transform(str(value), digest.hexdigest(), source, file, yields=_yields(function))
+    return file, source
 
 
 def _yields(function: Function) -> bool:
@@ -114,6 +134,7 @@ def _load(name: str, source: str, file: str) -> LoadedFunction:
             functools.reduce(getattr, name.rpartition(":")[2].split("."), cast(Any, module))
         )
         values = [it for key, it in vars(module).items() if not key.startswith("__")]
+        loaded.globals = values
         own = _own_files(source, _package_of(name.rpartition(":")[0], file), {file})
         for path in sorted(own):
             named = opened_files.named_in(source if path == file else _read(path), path, values)

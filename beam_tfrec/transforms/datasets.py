@@ -1,5 +1,6 @@
 """WriteDataset and ReadDataset."""
 
+import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -15,9 +16,11 @@ from beam_tfrec.errors import UsageError
 from beam_tfrec.fields.loading import KINDS
 from beam_tfrec.fields.reading import RecordReader
 from beam_tfrec.fields.setup import Setup
+from beam_tfrec.fields.stored import StoredArray
+from beam_tfrec.images.picture import Array
 from beam_tfrec.manifest.packed import boxes
 from beam_tfrec.manifest.parts import PART_ROWS, Batch, ManifestNotes
-from beam_tfrec.model import Schema
+from beam_tfrec.model import Schema, Values
 from beam_tfrec.options import Options
 from beam_tfrec.records import example
 from beam_tfrec.records.files import payloads
@@ -25,7 +28,7 @@ from beam_tfrec.storage import paths
 from beam_tfrec.transforms.beam_types import Begin, Element, Elements, Emitted
 from beam_tfrec.transforms.chain import Chain, Link, leave
 from beam_tfrec.transforms.job import BuildDataset
-from beam_tfrec.transforms.own_values import RowPack, holds_values
+from beam_tfrec.transforms.own_values import STORED_FILES, RowPack, StoredFiles, holds_values
 from beam_tfrec.transforms.rows import RowConverter
 from beam_tfrec.transforms.steps import Settings, Steps, StorageDoFn, at_end_of_bundle
 
@@ -133,12 +136,22 @@ def _read_shard(shard: _ShardToRead) -> Emitted:
         }
         if kinds:
             row[KINDS] = dict(kinds)
-        features = example.parse(payload) if "boxes" in row else {}
+        features = example.parse(payload)
+        if files := [
+            it for it in reader.arrays(features) if it.stored.format != "raw" and it.name != "mask"
+        ]:
+            row[STORED_FILES] = StoredFiles(_with_pixels(files, decoded))
         if any(crowds := features.get(boxes.CROWDS, ())):
             row["box_crowds"] = list(crowds)
-        if fills := boxes.fills_in(features):
+        if "boxes" in row and (fills := boxes.fills_in(features)):
             row["box_fills"] = fills
         yield row
+
+
+def _with_pixels(files: list[StoredArray], decoded: Values) -> Iterator[tuple[Array, bytes]]:
+    for name, same in itertools.groupby(files, lambda it: it.name):
+        pixels = decoded[name] if name in ("views", "frames") else [decoded[name]]
+        yield from zip(pixels, (bytes(it.stored.data) for it in same), strict=True)
 
 
 class ReadDataset(beam.PTransform):
@@ -148,6 +161,7 @@ class ReadDataset(beam.PTransform):
 
     A record that has a crowd among its objects also has `box_crowds`, a 0 or 1 for each.
     One whose objects have areas of their own has `box_fills`: each as a share of its box, or 0.
+    One with JPEGs or PNGs has `stored_files`, by which WriteDataset keeps those that are untouched.
     The version is chosen once, when the job runs.
     """
 

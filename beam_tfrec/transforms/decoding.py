@@ -138,7 +138,8 @@ class DecodeImages(beam.PTransform):
 
     def expand(self, rows: Elements) -> Elements | tuple[Elements, Elements]:
         step, above = Steps(rows.pipeline), chain.Chain(chain.DECODER, self._keywords, rows)
-        options = above.options
+        # WriteDataset maps the classes, and must not find them mapped already.
+        options = above.options.changed(map_classes=None, batch_transform=None)
         keyed = rows | step(_convert, RowConverter(options, above.unread()))
         records = keyed | beam.GroupByKey() | step(_records, bool(options.kinds.group_by))
         stats = step.merged(records | step(_count), ManifestStats)

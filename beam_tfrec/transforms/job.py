@@ -5,6 +5,7 @@ import functools
 import apache_beam as beam
 from apache_beam.pvalue import AsIter, AsSingleton
 
+from beam_tfrec.building.choose.limits import KindCounts
 from beam_tfrec.building.plan.buckets import BucketStats, needs_reordering
 from beam_tfrec.building.plan.leaks import Leaks
 from beam_tfrec.building.plan.stratify import UnitCounts
@@ -72,39 +73,50 @@ class BuildDataset(beam.PTransform):
             files = states | step(do.list_drawn)
             drawn = step.spread(files, do.scatter_drawn, spec, state, tagged="groups")
             arrivals.append(drawn.main)
+        if spec.options.choices.exclude:
+            arrivals.append(states | step(do.scatter_exclusions, spec))
         resolved = (
             arrivals
             | "JoinPrevious" >> beam.Flatten()
             | "GroupKeys" >> beam.GroupByKey()
             | step(do.resolve_bucket, spec, state).with_outputs("stats", "members", main="records")
         )
-        buckets, stats, members = resolved.records, resolved.stats, resolved.members
+        stages, members = [resolved], resolved.members
         if spec.options.order.stratify:
-            of_units = (buckets, drawn.groups) | "JoinGroups" >> beam.Flatten()
-            buckets, members = self._stratify(step, of_units, states)
+            of_units = (resolved.records, drawn.groups) | "JoinGroups" >> beam.Flatten()
+            stages.append(self._stratify(step, of_units, states))
+            members = stages[-1].members
+        if spec.options.choices.has_limits:
+            stages.append(self._limit(step, stages[-1].records, states))
         if spec.options.makes_parts:
-            buckets, part_stats = make_parts(step, spec, buckets, state)
-            stats = (stats, part_stats) | "JoinPartStats" >> beam.Flatten()
+            stages.append(make_parts(step, spec, stages[-1].records, state))
         if needs_reordering(spec.options):
-            grouped = buckets | "GroupOrder" >> beam.GroupByKey()
-            reordered = grouped | step(do.sort_bucket).with_outputs("stats", main="records")
-            buckets = reordered.records
-            stats = (stats, reordered.stats) | "JoinStats" >> beam.Flatten()
+            grouped = stages[-1].records | "GroupOrder" >> beam.GroupByKey()
+            stages.append(grouped | step(do.sort_bucket).with_outputs("stats", main="records"))
+        stats = resolved.stats
+        if len(stages) > 1:
+            stats = [stage.stats for stage in stages] | "JoinStats" >> beam.Flatten()
         has_owners = spec.options.order.split_by
         split_leaks = [_leaks_among(step, members, "Owners")] if has_owners else []
-        return buckets, step.merged(stats, BucketStats), split_leaks
+        return stages[-1].records, step.merged(stats, BucketStats), split_leaks
 
-    def _stratify(
-        self, step: Steps, records: Elements, states: Elements
-    ) -> tuple[Elements, Elements]:
-        """The records with their splits, and where each value of --split-by went."""
+    def _stratify(self, step: Steps, records: Elements, states: Elements) -> Elements:
+        """The `records` with their splits, `stats`, and as `members` where each group went."""
         spec, state = self._spec, AsSingleton(states)
         units = records | "GroupUnits" >> beam.GroupByKey()
         counts = step.merged(units | step(do.count_units, spec, state), UnitCounts)
         quotas = AsSingleton(states | step(do.share_out, spec, counts))
         assign = step(do.assign_splits, spec, state, quotas)
-        assigned = units | assign.with_outputs("members", main="records")
-        return assigned.records, assigned.members
+        return units | assign.with_outputs("stats", "members", main="records")
+
+    def _limit(self, step: Steps, records: Elements, states: Elements) -> Elements:
+        """The `records` that --max-per-class and --sample take, and `stats`."""
+        spec, state = self._spec, AsSingleton(states)
+        grouped = records | "GroupChoices" >> beam.GroupByKey()
+        counts = step.merged(grouped | step(do.count_kinds, spec, state), KindCounts)
+        quotas = AsSingleton(states | step(do.share_limits, spec, counts))
+        limit = step(do.apply_limits, spec, state, quotas)
+        return grouped | limit.with_outputs("stats", main="records")
 
 
 def _leaks_among(step: Steps, memberships: Elements, name: str) -> Merged:

@@ -8,6 +8,10 @@ from apache_beam.pvalue import TaggedOutput
 
 from beam_tfrec.auditing.grouping import Found, bucket_count
 from beam_tfrec.building import state as starting
+from beam_tfrec.building.choose import early, exclusions, late, limits
+from beam_tfrec.building.choose.early import EarlyChoices
+from beam_tfrec.building.choose.exclusions import Exclusion
+from beam_tfrec.building.choose.limits import KindCounts, Quota
 from beam_tfrec.building.packs import Pack, scatter, unpacked
 from beam_tfrec.building.plan import buckets, leaks, shard_plan, stratify
 from beam_tfrec.building.plan.buckets import (
@@ -49,20 +53,26 @@ METRICS = "beam_tfrec"
 
 
 class Arrival(NamedTuple):
-    """What reaches a bucket: new rows, entries of earlier shards, or keys, taken or drawn."""
+    """What reaches a bucket: new rows, earlier entries, or keys: taken, drawn or excluded."""
 
     rows: Pack[Row] | None = None
     previous: Pack[PreviousEntry] | None = None
     taken: Pack[TakenKey] | None = None
     drawn: Pack[Drawn] | None = None
+    excluded: Pack[Exclusion] | None = None
 
 
 def count_rows(spec: BuildSpec, batch: Batch) -> Emitted:
     Metrics.counter(METRICS, "rows").inc(len(batch.rows) + batch.notes.skipped)
     for row in batch.rows:
         row.drop_secrets()
+    skipped, choices = list[Row](), EarlyChoices()
+    if spec.options.choices.are_given:
+        wanted, skipped, choices = early.choose(batch.rows, spec.options)
+        batch = Batch(wanted, batch.notes)
     stamped, stats = stamp_files(spec, batch.rows), ManifestStats.of(batch)
-    packs = buckets.pack_by_hash(batch.rows, spec.options.order.seed)
+    stats.choices = choices
+    packs = buckets.pack_by_hash(batch.rows + skipped, spec.options.order.seed)
     stats.rows_hash = sum(it.rows.hash() for it in packs) if stamped.is_complete else None
     if spec.options.order.partition_by:
         stats.partition_hashes = unchanged.hash_partitions(batch.rows)
@@ -113,6 +123,12 @@ def scatter_drawn(spec: BuildSpec, file: str, state: BuildState) -> Emitted:
         yield TaggedOutput("groups", by_owner)
 
 
+def scatter_exclusions(spec: BuildSpec, state: BuildState) -> Emitted:
+    for path in () if state.unchanged.report else spec.options.choices.exclude:
+        for bucket, pack in exclusions.scatter_exclusions(path, spec.options, state.buckets):
+            yield bucket, Arrival(excluded=pack)
+
+
 def scatter_rows(spec: BuildSpec, packs: list[HashedRows], state: BuildState) -> Emitted:
     if state.unchanged.report:
         return
@@ -133,19 +149,47 @@ def resolve_bucket(spec: BuildSpec, group: Group[int, Arrival], state: BuildStat
         unpacked(it.rows for it in arrivals if it.rows),
         unpacked(it.previous for it in arrivals if it.previous),
         unpacked(it.drawn for it in arrivals if it.drawn),
+        exclusions.by_row(unpacked(it.excluded for it in arrivals if it.excluded)),
     )
     drawn_splits.save(state.lock, f"keys-{bucket}", resolver.remembered)
     resolver.check_taken(records, unpacked(it.taken for it in arrivals if it.taken))
-    downloads.download_for(records, bucket, spec, state)
     if spec.options.order.stratify:
         yield from stratify.scatter_by_owner(records, state.buckets)
-    elif buckets.needs_reordering(spec.options):
-        yield from buckets.scatter_by_order(records, state.buckets)
     else:
-        yield bucket, buckets.sort_bucket(bucket, records, resolver.stats)
+        yield from _with_splits(spec, state, bucket, records, resolver.stats)
     yield TaggedOutput("stats", resolver.stats)
     for keyed in leaks.scatter_memberships(resolver.memberships, state.buckets):
         yield TaggedOutput("members", keyed)
+
+
+def _with_splits(
+    spec: BuildSpec,
+    state: BuildState,
+    bucket: int,
+    records: list[PlannedRecord],
+    stats: BucketStats,
+) -> Emitted:
+    """Only now are rows chosen by their splits, so that no choice can move one."""
+    if spec.options.choices.are_given:
+        records = late.choose(records, state.setup(spec), stats.skipped)
+    if spec.options.choices.has_limits:
+        return limits.scatter_by_choice(records, state.buckets)
+    return _chosen(spec, state, bucket, records, stats)
+
+
+def _chosen(
+    spec: BuildSpec,
+    state: BuildState,
+    bucket: int,
+    records: list[PlannedRecord],
+    stats: BucketStats,
+) -> Emitted:
+    downloads.download_for(records, bucket, spec, state)
+    if not spec.options.makes_parts:
+        stats.count(records)
+    if buckets.needs_reordering(spec.options):
+        return buckets.scatter_by_order(records, state.buckets)
+    return [(bucket, buckets.sort_bucket(bucket, records, stats))]
 
 
 def count_units(spec: BuildSpec, group: Group[int, Pack[Member]], state: BuildState) -> Emitted:
@@ -164,12 +208,38 @@ def assign_splits(
     Stratifier(state.setup(spec)).assign(members, quotas[bucket])
     drawn_splits.save(state.lock, f"dealt-{bucket}", stratify.remembered(members))
     records = stratify.records_among(members)
-    yield from buckets.scatter_by_order(records, state.buckets)
     owned = (
-        Membership(it.row.split_by, it.split, it.row.place) for it in records if it.row.split_by
+        Membership(it.row.split_by, it.split, it.row.place)
+        for it in records
+        if it.row.split_by and not (it.row.choice and it.row.choice.is_skipped)
     )
     for keyed in leaks.scatter_memberships(owned, state.buckets):
         yield TaggedOutput("members", keyed)
+    yield from _with_splits(spec, state, bucket, records, stats := BucketStats())
+    yield TaggedOutput("stats", stats)
+
+
+def count_kinds(
+    spec: BuildSpec, group: Group[int, Pack[PlannedRecord]], state: BuildState
+) -> Emitted:
+    yield limits.count(group[0], unpacked(group[1]), state.setup(spec))
+
+
+def share_limits(spec: BuildSpec, _: BuildState, counts: KindCounts) -> Emitted:
+    yield limits.quotas(counts, spec.options.choices)
+
+
+def apply_limits(
+    spec: BuildSpec,
+    group: Group[int, Pack[PlannedRecord]],
+    state: BuildState,
+    quotas: dict[int, Quota],
+) -> Emitted:
+    state.keep_lock()
+    bucket, stats = group[0], BucketStats()
+    records = limits.choose(unpacked(group[1]), quotas[bucket], state.setup(spec), stats.skipped)
+    yield from _chosen(spec, state, bucket, records, stats)
+    yield TaggedOutput("stats", stats)
 
 
 def sort_bucket(group: Group[Bucket, Pack[PlannedRecord]]) -> Emitted:

@@ -3,15 +3,18 @@
 import itertools
 import math
 import uuid
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 
 import numpy as np
+from xxhash import xxh3_128_intdigest
 
 from beam_tfrec import storage
 from beam_tfrec.errors import Reject, UsageError, quoted
 from beam_tfrec.fields import field_names
 from beam_tfrec.fields.loading import KINDS, as_numbers
+from beam_tfrec.images.encode import CHANNELS
+from beam_tfrec.images.picture import Array
 from beam_tfrec.manifest.packed import boxes
 from beam_tfrec.manifest.packed.values import Value, as_decoded
 from beam_tfrec.manifest.parts import ManifestNotes
@@ -27,6 +30,26 @@ from beam_tfrec.transforms.rows import RowConverter
 
 _NOT_ARRAYS = field_names()
 _NAME_FILES = ("path", "array_paths", "offset")
+
+
+STORED_FILES = "stored_files"
+
+
+class StoredFiles:
+    """The JPEGs and PNGs of a record, each known by its pixels, to tell which are untouched."""
+
+    def __init__(self, pairs: Iterable[tuple[Array, bytes]]) -> None:
+        self._files = {_identity(pixels): data for pixels, data in pairs}
+
+    def __repr__(self) -> str:
+        return f"<{len(self._files)} stored file(s)>"
+
+    def get(self, pixels: object) -> bytes | None:
+        return self._files.get(_identity(pixels)) if isinstance(pixels, np.ndarray) else None
+
+
+def _identity(pixels: Array) -> tuple[object, ...]:
+    return pixels.shape, pixels.dtype.str, xxh3_128_intdigest(pixels.tobytes())
 
 
 def holds_values(given: Element) -> bool:
@@ -67,6 +90,7 @@ class RowPack:
     ) -> None:
         """`done` are the options that a DecodeImages above has applied."""
         self._convert, self._options, self._done = convert, options, done
+        self._keeps_files = options.storage.image_encoding == "original"
         self._path, self._open = area.pack(uuid.uuid4().hex), ExitStack()
         self.put = Packer(self._open.enter_context(storage.create(self._path)))
 
@@ -103,11 +127,20 @@ class RowPack:
             if "image" in given
             else []
         )
+        stored = given.get(STORED_FILES) if self._keeps_files else None
+        depths = {it.shape[2:] for it in images if stored and stored.get(it)}
+        forms: list[str] = []
+        if stored and len(depths) == 1 and all(map(stored.get, images)):
+            # A grey JPEG may have been stored as it is, with a depth of 3.
+            forms = [CHANNELS[depths.pop()[0]], images[0].dtype.name]
+            images = list(map(stored.get, images))
         inputs.images, inputs.is_set = (
             tuple(self._ref(name, "image", it) for it in images),
             "views" in given,
         )
-        if any(ref.data for ref in inputs.images) or "frames" in given.get(KINDS, ()):
+        if forms:
+            inputs.pixel_options = as_decoded(self._options, forms[0], forms[1])
+        elif any(ref.data for ref in inputs.images) or "frames" in given.get(KINDS, ()):
             done = self._done if "vocabulary" in given else ()
             inputs.pixel_options = as_decoded(self._options, done=done)
         if "vocabulary" in given:
@@ -115,8 +148,9 @@ class RowPack:
             inputs.mask, inputs.named, inputs.annotations, inputs.span = None, None, None, None
         if given.get("mask") is not None:
             inputs.expects_mask, inputs.mask = True, self._ref(name, "mask", given["mask"])
-        if named := {it: self._ref(name, it, value) for it, value in _named_values(given)}:
-            inputs.named = (inputs.named or {}) | named
+        for key, value in _named_values(given):
+            value = (stored.get(value) if stored and ":" in key else None) or value
+            inputs.named = (inputs.named or {}) | {key: self._ref(name, key, value)}
         if isinstance(given.get("features"), list):
             inputs.features = given["features"]
         if "boxes" in given:

@@ -9,7 +9,7 @@ from apache_beam.pvalue import AsSingleton, TaggedOutput
 
 from beam_tfrec.building.packs import Pack, in_slices, unpacked
 from beam_tfrec.building.parts import making, pieces
-from beam_tfrec.building.parts.pieces import Piece
+from beam_tfrec.building.parts.pieces import Backlog, Piece
 from beam_tfrec.building.plan import buckets
 from beam_tfrec.building.plan.buckets import Bucket, BucketStats, PlannedRecord
 from beam_tfrec.building.spec import BuildSpec
@@ -28,13 +28,12 @@ class PartCount(Tally):
     records: int = 0
 
 
-def make_parts(
-    step: Steps, spec: BuildSpec, sources: Elements, state: AsSingleton
-) -> tuple[Elements, Elements]:
-    """From groups of rows that have their splits to their records by bucket, and some stats."""
-    sorting = step(_find_pieces, spec, state).with_outputs("tasks", main="made")
+def make_parts(step: Steps, spec: BuildSpec, sources: Elements, state: AsSingleton) -> Elements:
+    """From rows that have their splits to their `records`, by bucket, and `stats`."""
+    sorting = step(_find_pieces, spec, state).with_outputs("unmade", "backlog", main="made")
     found = sources | "GroupSources" >> beam.GroupByKey() | sorting
-    made = (found.made, step.spread(found.tasks, _make_pieces, spec, state))
+    tasks = found.unmade | step(_deal_pieces, spec, step.merged(found.backlog, Backlog))
+    made = (found.made, tasks | "GroupTasks" >> beam.GroupByKey() | step(_make_pieces, spec, state))
     joining = step(_join_sources, spec).with_outputs("regions", main="records")
     joined = made | "JoinPieces" >> beam.Flatten() | joining
     records = joined.records
@@ -42,8 +41,7 @@ def make_parts(
         scenes = joined.regions | "GroupRegions" >> beam.GroupByKey() | step(_join_scene, spec)
         records = (records, scenes) | "JoinScenes" >> beam.Flatten()
     count = step.merged(records | step(_count_parts), PartCount)
-    scattered = records | step(_scatter_parts, count).with_outputs("stats", main="records")
-    return scattered.records, scattered.stats
+    return records | step(_scatter_parts, count).with_outputs("stats", main="records")
 
 
 def _find_pieces(
@@ -55,15 +53,26 @@ def _find_pieces(
         state.keep_lock()
         return pieces.pieces_of(record, maker)
 
-    records = sorted(unpacked(group[1]), key=lambda it: (it.order, it.row.key, it.copy))
+    records = sorted(unpacked(group[1]), key=_rank)
     found = [piece for listed in fetch_ahead(pieces_of, records) for piece in listed]
     yield from map(Pack, in_slices([it for it in found if it.entries is not None]))
-    for number, task in enumerate(pieces.in_tasks([it for it in found if it.entries is None])):
-        yield TaggedOutput("tasks", ((group[0], number), Pack(task)))
+    if unmade := [it for it in found if it.entries is None]:
+        yield TaggedOutput("unmade", (group[0], Pack(unmade)))
+        has_regions = any(it.regions for it in unmade)
+        yield TaggedOutput("backlog", Backlog({group[0]: len(unmade)}, has_regions))
 
 
-def _make_pieces(spec: BuildSpec, task: Pack[Piece], state: BuildState) -> Emitted:
-    return map(Pack, in_slices(list(making.make(task.open(), spec, state))))
+def _deal_pieces(spec: BuildSpec, unmade: tuple[Bucket, Pack[Piece]], backlog: Backlog) -> Emitted:
+    return backlog.tasks(unmade[0], unmade[1].open(), spec.options)
+
+
+def _make_pieces(spec: BuildSpec, task: Group[int, Pack[Piece]], state: BuildState) -> Emitted:
+    in_order = sorted(unpacked(task[1]), key=lambda it: _rank(it.record))
+    return map(Pack, in_slices(list(making.make(in_order, spec, state))))
+
+
+def _rank(record: PlannedRecord) -> tuple[object, ...]:
+    return record.order, record.row.key, record.copy
 
 
 def _join_sources(spec: BuildSpec, made: Pack[Piece]) -> Emitted:

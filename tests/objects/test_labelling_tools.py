@@ -10,10 +10,18 @@ import tifffile
 
 import beam_tfrec
 from beam_tfrec import DataError, UsageError
-from beam_tfrec.images import outlines
 from tests.objects.test_layouts import labelme, yolo
 from tests.support.data import build, noise, put, records
-from tests.support.objects import TRIANGLE, boxes_of, coco_file, coco_mask, codes, picture, read
+from tests.support.objects import (
+    TRIANGLE,
+    boxes_of,
+    coco_file,
+    coco_mask,
+    codes,
+    drawn_mask,
+    picture,
+    read,
+)
 
 CVAT = """<annotations><version>1.1</version>
 <meta><task><labels><label><name>kite</name></label><label><name>boat</name></label></labels></task></meta>
@@ -37,9 +45,7 @@ def test_cvat_shapes(tmp_path):
         ("kite", 25, 7, 10, 6),
         ("boat", 3, 4, 3, 2),
     ]
-    *_, mask, polygon = (
-        outlines.draw(it.outlines, (20, 40)) for it in row.inputs.annotations.objects
-    )
+    *_, mask, polygon = (drawn_mask(it.outlines, (20, 40)) for it in row.inputs.annotations.objects)
     assert np.argwhere(mask).tolist() == [[4, 4], [4, 5], [5, 5]]
     assert np.array_equal(polygon, coco_mask(TRIANGLE))
     assert (notes.class_lists, notes.unused_columns) == ({0: ["kite", "boat"]}, {"new"})

@@ -10,7 +10,6 @@ import pytest
 
 from beam_tfrec import sources
 from beam_tfrec.errors import UsageError
-from beam_tfrec.images import outlines
 from tests.support.data import encoded, noise, put
 from tests.support.objects import (
     SQUARE,
@@ -19,6 +18,7 @@ from tests.support.objects import (
     coco_file,
     coco_mask,
     codes,
+    drawn_mask,
     picture,
     read,
     voc_xml,
@@ -195,7 +195,7 @@ def test_yolo_outlines_and_poses(tmp_path):
     )
     assert codes(read(file)[1]) == ["unused_data"]
     (found,) = read(file, annotations="masks")[0][0].inputs.annotations.objects
-    assert np.array_equal(outlines.draw(found.outlines, (20, 40)), coco_mask(TRIANGLE))
+    assert np.array_equal(drawn_mask(found.outlines, (20, 40)), coco_mask(TRIANGLE))
 
     yolo(
         tmp_path,
@@ -277,7 +277,7 @@ def test_labelme_shapes(tmp_path):
     (row,), notes = read(tmp_path, annotations="masks")
     assert boxes_of(row)[1:] == [("boat", 4, 2, 16, 8), ("sun", 5, 5, 10, 10), ("spot", 3, 4, 2, 2)]
     kite, boat, sun, spot = (
-        outlines.draw(it.outlines, (20, 40)) for it in row.inputs.annotations.objects
+        drawn_mask(it.outlines, (20, 40)) for it in row.inputs.annotations.objects
     )
     assert np.array_equal(kite, coco_mask(TRIANGLE, SQUARE))
     assert (boat.sum(), np.argwhere(spot).tolist()) == (16 * 8, [[4, 3], [5, 4]])

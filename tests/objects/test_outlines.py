@@ -15,7 +15,7 @@ from beam_tfrec.images import outlines
 from beam_tfrec.model import Annotation, Annotations, Inputs, Origin, Ref, Row
 from beam_tfrec.options import Options
 from tests.support.data import encoded, put
-from tests.support.objects import coco_mask
+from tests.support.objects import coco_mask, drawn_mask
 
 
 def test_polygons_are_drawn_as_pycocotools_draws_them():
@@ -26,7 +26,7 @@ def test_polygons_are_drawn_as_pycocotools_draws_them():
             random.uniform(-10, 70, 2 * random.integers(3, 9)).round(random.integers(4)).tolist()
             for _ in range(random.integers(1, 4))
         ]
-        drawn = outlines.draw(map(outlines.polygon, polygons), size)
+        drawn = drawn_mask(map(outlines.polygon, polygons), size)
         assert np.array_equal(drawn, coco_mask(*polygons, size=size))
 
 
@@ -36,8 +36,8 @@ def test_run_lengths_give_back_their_mask():
         size = tuple(random.integers(1, 200, 2).tolist())
         mask = (random.random(size) < random.choice([0, 0.001, 0.5, 0.999, 1])).astype(np.uint8)
         packed = coco.encode(np.asfortranarray(mask))["counts"].decode()
-        assert np.array_equal(outlines.draw([outlines.coco_runs(packed, *size)], size), mask)
-        assert np.array_equal(outlines.draw([outlines.runs_of(mask)], size), mask)
+        assert np.array_equal(drawn_mask([outlines.coco_runs(packed, *size)], size), mask)
+        assert np.array_equal(drawn_mask([outlines.runs_of(mask)], size), mask)
 
 
 def test_any_text_as_run_lengths_is_a_mask_or_a_reason():
@@ -45,7 +45,7 @@ def test_any_text_as_run_lengths_is_a_mask_or_a_reason():
     for _ in range(2000):
         text = "".join(map(chr, random.integers(46, 114, random.integers(12))))
         try:
-            assert outlines.draw([outlines.coco_runs(text, 4, 5)], (4, 5)).shape == (4, 5)
+            assert drawn_mask([outlines.coco_runs(text, 4, 5)], (4, 5)).shape == (4, 5)
         except ValueError as fault:
             assert "run lengths" in str(fault)
             refused += 1
@@ -54,7 +54,7 @@ def test_any_text_as_run_lengths_is_a_mask_or_a_reason():
 
 def test_an_endless_polygon_is_refused_before_it_takes_memory():
     with pytest.raises(ValueError, match="longer than the limit"):
-        outlines.draw([outlines.polygon([0, 0, 9e6, 0, 0, 9e6])], (4, 4))
+        drawn_mask([outlines.polygon([0, 0, 9e6, 0, 0, 9e6])], (4, 4))
 
 
 def load(tmp_path, orientation, drawn_on, stated=None, **keywords):

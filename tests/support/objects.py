@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 
+from beam_tfrec.images import outlines
 from beam_tfrec.manifest.find import find, parse_argument, scan
 from beam_tfrec.manifest.parts import ManifestNotes
 from beam_tfrec.options import Options
@@ -105,3 +106,7 @@ def boxes_of(row):
 
 def codes(result):
     return [finding.code for finding in result.findings]
+
+
+def drawn_mask(parts, size):
+    return outlines.union([outlines.runs_in(it, size) for it in parts], size)

@@ -2,12 +2,14 @@
 
 import functools
 from collections import Counter
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 
 from beam_tfrec import events
 from beam_tfrec.building.parts import scenes
+from beam_tfrec.building.parts.batches import Steps, through_model
+from beam_tfrec.building.parts.model import Model, load_model, model_of
 from beam_tfrec.building.parts.pieces import WHOLE, Piece, complete_sets
 from beam_tfrec.building.parts.staged import StagedFile
 from beam_tfrec.building.plan.buckets import Part, PlannedRecord
@@ -21,7 +23,7 @@ from beam_tfrec.dataset_format.table import Entry, PartOf
 from beam_tfrec.errors import Reject, RunError
 from beam_tfrec.model import CutFrom, Record, Rejection, Row
 from beam_tfrec.model.plain import Plain
-from beam_tfrec.model.problems import NO_PARTS, SKIPPED
+from beam_tfrec.model.problems import NO_PARTS, SKIPPED, TRANSFORM
 from beam_tfrec.options import Options
 from beam_tfrec.options.opened_files import OpenedFile
 from beam_tfrec.parallel import fetch_ahead
@@ -40,15 +42,19 @@ class Making:
     rejection: Rejection | None = None
     opened: Sequence[OpenedFile] = ()
 
-
-Step = tuple[Making, Record | None]
-"""One record of a piece, or None once it has given them all."""
+    def give_up(self, record: Record, reject: Reject) -> None:
+        if reject.rejection.reason == SKIPPED and record.row.key != self.piece.record.row.key:
+            self.left_out.append(TRANSFORM)
+        else:
+            self.rejection = self.rejection or reject.rejection
 
 
 def make(pieces: list[Piece], spec: BuildSpec, state: BuildState) -> Iterator[Piece]:
     """Each piece comes back with its entries, once the file that they point into is stored."""
     maker = RecordMaker(state.setup(spec))
-    with closing(_steps(pieces, maker)) as steps, events.Meter() as meter:
+    state.keep_lock()
+    model = load_model(spec)
+    with closing(_steps(pieces, maker, model)) as steps, events.Meter() as meter:
         while True:
             done: list[Piece] = []
             with ExitStack() as stack:
@@ -58,6 +64,7 @@ def make(pieces: list[Piece], spec: BuildSpec, state: BuildState) -> Iterator[Pi
                     if record:
                         _add(record, making, maker, file)
                         continue
+                    making.opened = [*making.opened, *(model.files() if model else ())]
                     done.append(_finished(making, file))
                     meter.advance(not making.piece.regions)
                     if file.is_full:
@@ -69,13 +76,18 @@ def make(pieces: list[Piece], spec: BuildSpec, state: BuildState) -> Iterator[Pi
                 return
 
 
-def _steps(pieces: Iterable[Piece], maker: RecordMaker) -> Generator[Step, None, None]:
+def _steps(pieces: Iterable[Piece], maker: RecordMaker, model: Model | None) -> Steps[Making]:
+    loaded = _loaded(pieces, maker)
+    return through_model(loaded, model, maker) if model else loaded
+
+
+def _loaded(pieces: Iterable[Piece], maker: RecordMaker) -> Steps[Making]:
     def fetch(piece: Piece) -> tuple[Piece, RowFiles]:
         return piece, row_files.fetch(piece.record.row.inputs, maker.options, piece.regions)
 
     for piece, files in fetch_ahead(fetch, pieces, lambda it: it[1].size):
         row = piece.record.row
-        events.emit(events.Activity(f"cutting {row.key}"))
+        events.emit(events.Activity(f"reading {row.key}"))
         making = _start(piece, files, maker.options)
         try:
             for record in () if piece.entries else maker.records(row, files, making.left_out):
@@ -144,7 +156,11 @@ def make_one(source: Row, entry: Entry, maker: RecordMaker) -> Content:
     """The content of one entry, from its source. Raises Reject."""
     assert entry.part
     regions = scenes.region_with(source, entry.part.cut_from or {}, maker.options)
-    with closing(_steps([Piece(PlannedRecord(0, 0, "", source), regions)], maker)) as steps:
+    piece, given = (
+        Piece(PlannedRecord(0, 0, "", source), regions),
+        maker.options.model.batch_transform,
+    )
+    with closing(_steps([piece], maker, model_of(given) if given else None)) as steps:
         for making, record in steps:
             if making.rejection:
                 raise Reject(*making.rejection)

@@ -12,9 +12,9 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from beam_tfrec import sources
-from beam_tfrec.building.packs import Pack
+from beam_tfrec.building.packs import Pack, scatter
 from beam_tfrec.building.parts.scenes import Regions, regions_of, window_of
-from beam_tfrec.building.plan.buckets import Part, PlannedRecord
+from beam_tfrec.building.plan.buckets import Bucket, Part, PlannedRecord
 from beam_tfrec.building.reuse.earlier_entries import PreviousEntry
 from beam_tfrec.building.write import row_files
 from beam_tfrec.building.write.record_maker import RecordMaker
@@ -25,12 +25,13 @@ from beam_tfrec.dataset_format.table import Entry, PartOf
 from beam_tfrec.errors import Reject
 from beam_tfrec.model import Row
 from beam_tfrec.model.problems import SKIPPED
+from beam_tfrec.model.tally import Tally
 from beam_tfrec.options import Options
 
 WHOLE = ""
-# For each bucket of rows. A runner deals tasks out, so there must be many more than workers.
-_TASKS = 32
-_MOST_REGIONS_IN_A_TASK = 8
+# A runner deals tasks out, so there must be many more than workers.
+_FEWEST_TASKS = 32
+_MOST_IN_A_TASK, _MOST_REGIONS_IN_A_TASK = 512, 8
 
 
 @dataclasses.dataclass
@@ -94,13 +95,23 @@ def complete_sets(
     }
 
 
-def in_tasks(pieces: list[Piece], step: int = 1) -> Iterator[list[Piece]]:
-    """Each but the last has a multiple of `step` pieces."""
-    size = math.ceil(len(pieces) / _TASKS)
-    if any(piece.regions for piece in pieces):
-        size = min(size, _MOST_REGIONS_IN_A_TASK)
-    size = max(1, math.ceil(size / step)) * step
-    return (pieces[start : start + size] for start in range(0, len(pieces), size))
+@dataclasses.dataclass
+class Backlog(Tally):
+    """The pieces that must be made."""
+
+    by_bucket: dict[Bucket, int] = dataclasses.field(default_factory=dict)
+    has_regions: bool = False
+
+    def tasks(
+        self, bucket: Bucket, pieces: list[Piece], options: Options
+    ) -> Iterator[tuple[int, Pack[Piece]]]:
+        """They are numbered across the buckets, so that a model has only one short batch."""
+        step = options.model.batch_size if options.model.batch_transform else 1
+        most = _MOST_REGIONS_IN_A_TASK if self.has_regions else _MOST_IN_A_TASK
+        size = min(math.ceil(sum(self.by_bucket.values()) / _FEWEST_TASKS), most)
+        size = size if self.has_regions else math.ceil(size / step) * step
+        first = sum(count for other, count in self.by_bucket.items() if repr(other) < repr(bucket))
+        return scatter((rank // size, piece) for rank, piece in enumerate(pieces, first))
 
 
 class _Made(NamedTuple):
@@ -124,9 +135,11 @@ def joined(pieces: Iterable[Piece], options: Options) -> list[PlannedRecord]:
     for previous in source.previous:
         earlier[previous.entry.key].append(previous)
     whole, records = Pack([source.row]), []
+    # The first part answers for the row. The others need not each carry all that is in the image.
+    light = replace(source.row, inputs=source.row.inputs.without_bulk(), joined=())
     for number, (entry, staged) in enumerate(kept):
         assert entry.part
-        row = replace(source.row if number == 0 else _light(source.row), key=entry.key)
+        row = replace(source.row if number == 0 else light, key=entry.key)
         row.cut_from = entry.part.cut_from or row.cut_from
         counts = dict(sorted(left_out.items())) if number == 0 and not rejected else None
         entry = entry._replace(
@@ -141,10 +154,3 @@ def joined(pieces: Iterable[Piece], options: Options) -> list[PlannedRecord]:
         part, previous_entries = Part(entry, staged, whole), tuple(earlier.get(row.key, ()))
         records.append(replace(source, order=order, row=row, previous=previous_entries, part=part))
     return records
-
-
-def _light(row: Row) -> Row:
-    """Only the first part carries the objects, or a scene's would travel once for each tile."""
-    found = row.inputs.annotations
-    inputs = replace(row.inputs, annotations=found and replace(found, objects=[]))
-    return replace(row, inputs=inputs, joined=())

@@ -1,7 +1,7 @@
 """How rows travel: in buckets that are ranges of their final order, so sorting each sorts all."""
 
 import heapq
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -89,6 +89,11 @@ class BucketStats(Tally):
     """The records of each bucket."""
     rows: int = 0
     duplicates: int = 0
+    skipped: Counter[str] = field(default_factory=Counter)
+    excluded_keys: int = 0
+    """The keys of --exclude that name a row, or a part of one."""
+    unknown_keys: list[str] = smallest()
+    """Examples of those that do not."""
     conflicts: int = 0
     conflict_examples: list[str] = smallest()
     moved_rows: list[str] = smallest()
@@ -169,7 +174,8 @@ def bucket_count(rows: int) -> int:
 def needs_reordering(options: Options) -> bool:
     """Whether records must meet in other buckets than those of their keys' hashes."""
     order, keeps_copies = options.order, options.guards.duplicates == "keep"
-    return order.no_shuffle or order.stratify or keeps_copies or options.makes_parts
+    has_moved = order.stratify or options.choices.has_limits or options.makes_parts
+    return order.no_shuffle or keeps_copies or has_moved
 
 
 def scatter_by_order(

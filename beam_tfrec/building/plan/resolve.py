@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from beam_tfrec.building.plan import sets
 from beam_tfrec.building.plan.buckets import BucketStats, PlannedRecord, TakenKey
@@ -15,7 +15,7 @@ from beam_tfrec.dataset_format.order import SplitChooser, order_hash
 from beam_tfrec.errors import quoted
 from beam_tfrec.fields import file_fields
 from beam_tfrec.fields.setup import Setup
-from beam_tfrec.model import Row
+from beam_tfrec.model import Choice, Row
 from beam_tfrec.model.plain import PART_ENTRIES, plain_row
 from beam_tfrec.model.secrets import token_of
 
@@ -27,7 +27,7 @@ class Resolver:
 
     def __init__(self, setup: Setup, draw: Draw) -> None:
         options, self._fields = setup.options, file_fields(setup)
-        self._order, self._makes_parts = options.order, options.makes_parts
+        self._order, self._chooses = options.order, options.choices.are_given
         self._duplicates = options.guards.duplicates
         self._choose_split = SplitChooser(options.order.splits)
         self._keeps_splits, self._has_record = draw.is_binding, bool(draw.files)
@@ -40,11 +40,17 @@ class Resolver:
         """Of the values of --split-by."""
 
     def resolve(
-        self, rows: Iterable[Row], previous: Iterable[PreviousEntry], drawn: Iterable[Drawn] = ()
+        self,
+        rows: Iterable[Row],
+        previous: Iterable[PreviousEntry],
+        drawn: Iterable[Drawn] = (),
+        excluded: Mapping[str, set[str]] | None = None,
     ) -> list[PlannedRecord]:
         by_key: dict[str, list[Row]] = defaultdict(list)
         for row in rows:
             by_key[row.group or row.key].append(row)
+        if self._chooses:
+            by_key = self._chosen(by_key, excluded or {})
         earlier: dict[tuple[str, int], list[PreviousEntry]] = defaultdict(list)
         for found in sorted(previous, key=lambda it: it.shard):
             earlier[found.entry.row_key, found.entry.copy].append(found)
@@ -64,9 +70,32 @@ class Resolver:
                 if row.is_known_by_place and self._has_record:
                     kept = None
                 records.append(PlannedRecord(place, copy, row.split or "", row, entries, kept))
-        if not self._makes_parts:
-            self.stats.count(records)
         return records
+
+    def _chosen(
+        self, by_key: dict[str, list[Row]], excluded: Mapping[str, set[str]]
+    ) -> dict[str, list[Row]]:
+        """Under --stratify a key that is left out keeps one row, to hold its place."""
+        unknown = (key for key, named in excluded.items() if key in named and key not in by_key)
+        self.stats.merge(BucketStats(unknown_keys=[it for it in unknown if "#" not in it]))
+        chosen = {}
+        for key, rows in by_key.items():
+            wanted = [row for row in rows if not (row.choice and row.choice.is_skipped)]
+            named = excluded.get(key, set())
+            self.stats.excluded_keys += len(named)
+            if key in named:
+                self.stats.skipped["exclude"] += len(wanted)
+                wanted = []
+            for row in wanted if named else ():
+                row.inputs.without_parts = tuple(sorted(named))
+            if self._order.stratify:
+                strata = dict.fromkeys(it for row in rows if row.choice for it in row.choice.strata)
+                for row in (standing := wanted or rows[:1]):
+                    row.choice = Choice(is_skipped=not wanted, strata=tuple(strata))
+                wanted = standing
+            if wanted:
+                chosen[key] = wanted
+        return chosen
 
     def check_taken(self, records: list[PlannedRecord], taken: Iterable[TakenKey]) -> None:
         """A key can be in one partition only."""

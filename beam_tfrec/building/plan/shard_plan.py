@@ -69,6 +69,7 @@ class Plan:
     findings: list[Finding] = field(default_factory=list)
     carried_over: dict[ShardId, int] = field(default_factory=dict)
     """The shards of untouched partitions, each with its index among the earlier shards."""
+    skipped: Counter[str] = field(default_factory=Counter)
 
     @functools.cached_property
     def records(self) -> int:
@@ -92,6 +93,9 @@ def make_plan(spec: BuildSpec, state: BuildState, buckets: BucketStats, leaks: L
     if kept:
         sizes = _with_untouched(sizes, totals, [state.earlier[it] for it in state.untouched_shards])
         totals.update({lane: sum(state.earlier[it].records for it in kept[lane]) for lane in kept})
+    if not totals:
+        why = "All rows were skipped, which leaves nothing to publish."
+        spec.refuse(first_report(state.stats), why, state.lock)
     lanes, shards, partitions = {}, Counter[str](), defaultdict[str, list[str]](list)
     carried_over: dict[ShardId, int] = {}
     for lane, records in sorted(totals.items()):
@@ -121,8 +125,9 @@ def make_plan(spec: BuildSpec, state: BuildState, buckets: BucketStats, leaks: L
         sizes.mean,
         buckets.duplicates,
         warnings,
-        list(collapsed),
+        [*collapsed, *findings.of_exclusions(buckets.unknown_keys, buckets.excluded_keys)],
         carried_over,
+        buckets.skipped,
     )
 
 

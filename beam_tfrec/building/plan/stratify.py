@@ -5,13 +5,13 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from beam_tfrec.building.choose.late import classes_by
 from beam_tfrec.building.packs import Pack, scatter
 from beam_tfrec.building.plan.apportion import Counts, Kind, apportion
 from beam_tfrec.building.plan.buckets import PlannedRecord
 from beam_tfrec.dataset.upkeep.drawn_splits import Drawn
 from beam_tfrec.dataset_format.order import bucket_of, stratum_hash
 from beam_tfrec.errors import UsageError
-from beam_tfrec.fields import file_fields, manifest_fields
 from beam_tfrec.fields.setup import Setup
 from beam_tfrec.model.tally import Tally
 
@@ -72,7 +72,7 @@ def records_among(members: Iterable[Member]) -> list[PlannedRecord]:
 class Stratifier:
     def __init__(self, setup: Setup) -> None:
         self._shares = {name: share for name, share in setup.options.order.splits if share}
-        self._fields = [*manifest_fields(setup), *file_fields(setup)]
+        self._classes_of = classes_by(setup)
 
     def count(self, bucket: int, members: list[Member]) -> UnitCounts:
         counts = UnitCounts({bucket: Counter()})
@@ -116,7 +116,8 @@ class Stratifier:
                 yield _Unit(undecided, tuple(sorted(classes.items())), split)
 
     def _classes(self, record: PlannedRecord) -> list[str]:
-        return next(filter(None, (it.classes_in(record.row) for it in self._fields)), [_NO_CLASS])
+        row = record.row
+        return list(row.choice.strata if row.choice else self._classes_of(row)) or [_NO_CLASS]
 
 
 def _take(left: Counter[str], count: int) -> Counter[str]:

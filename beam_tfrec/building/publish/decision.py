@@ -30,18 +30,25 @@ from beam_tfrec.dataset_format.metadata import Metadata
 from beam_tfrec.errors import DataError, RunError
 from beam_tfrec.fields import all_accounts
 from beam_tfrec.model.problems import MISSING
+from beam_tfrec.options import definitions
+from beam_tfrec.options.choices import ChoiceOptions
+from beam_tfrec.options.comparison import differing_options
 from beam_tfrec.parallel import fetch_ahead
 from beam_tfrec.reports import BuildReport
 from beam_tfrec.storage import paths
 
+_CHOICES = definitions(ChoiceOptions).keys()
+
 
 def summarise(spec: BuildSpec, state: BuildState, plan: Plan, counts: RowCounts) -> BuildReport:
     report, kept = first_report(state.stats), counts.changes["kept"]
+    skipped = Counter(report.skip_reasons) + plan.skipped + counts.skipped
+    left_out = counts.left_out + Counter(map_classes=state.settled.surveyed.get("dropped", 0))
     report = dataclasses.replace(
         report,
-        skipped=report.skipped + counts.skipped.total(),
-        skip_reasons=dict((Counter(report.skip_reasons) + counts.skipped).most_common()),
-        left_out=dict(sorted(counts.left_out.items())),
+        skipped=skipped.total(),
+        skip_reasons=dict(sorted(skipped.items())),
+        left_out=dict(sorted(left_out.items())),
         written=counts.decoded + counts.reused,
         rejected=counts.reasons.total(),
         duplicates=plan.duplicates,
@@ -195,8 +202,14 @@ def _too_many_rejects(spec: BuildSpec, report: BuildReport, counts: RowCounts) -
 
 def _shrinks_too_far(spec: BuildSpec, state: BuildState, report: BuildReport) -> str | None:
     before = state.previous.metadata.records if state.previous else 0
-    limit = spec.options.guards.max_shrink
-    if not state.previous or before - report.records <= limit.of(before):
+    limit, lost = spec.options.guards.max_shrink, before - report.records
+    if not state.previous:
+        return None
+    # What a new choice leaves out was asked for. The same choice on another night is held to it.
+    if differing_options(state.previous.metadata.options, spec.options.given).keys() & _CHOICES:
+        chosen_out = sum(report.skip_reasons.get(name, 0) for name in _CHOICES)
+        lost -= chosen_out * before // state.previous.metadata.counts["written"]
+    if lost <= limit.of(before):
         return None
     return (
         f"The dataset would shrink from {before:,} records in {state.previous.metadata.version} to "

@@ -15,11 +15,13 @@ from beam_tfrec.building.write.shard import WrittenShard
 from beam_tfrec.dataset.upkeep.last_check import ShardFacts
 from beam_tfrec.dataset_format import layout
 from beam_tfrec.dataset_format.metadata import COUNTS, FORMAT_VERSION, Metadata, Shard, SplitInfo
+from beam_tfrec.errors import DataError
 from beam_tfrec.fields import added, all_accounts
 from beam_tfrec.fields.accounts import Census
 from beam_tfrec.fields.setup import Setup
 from beam_tfrec.images import extras
 from beam_tfrec.model import merge_extents
+from beam_tfrec.model.problems import NO_IMAGE
 from beam_tfrec.model.secrets import scrubbed
 from beam_tfrec.model.tally import combined
 from beam_tfrec.reports import BuildReport
@@ -67,6 +69,14 @@ def new_metadata(
     assert state.lock
     options, key_rule = spec.options, state.key_rule(spec.options)
     meta = added.columns(report.conversions, report.records) | state.settled.schema.meta
+    schema = dataclasses.replace(state.settled.schema, meta=meta)
+    if imageless := report.conversions.get(NO_IMAGE):
+        if imageless < report.records:
+            raise DataError(
+                f"--batch-transform left the image out of {imageless:,} of {report.records:,} "
+                "records. Have it keep all, or none."
+            )
+        schema = dataclasses.replace(schema, image_encoding=None)
     splits = {
         name: SplitInfo(records, {}, report.split_classes[name], [])
         for name, records in report.splits.items()
@@ -78,7 +88,7 @@ def new_metadata(
         version=paths.name(state.folder),
         created=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
         run=state.lock.run,
-        schema=dataclasses.replace(state.settled.schema, meta=meta),
+        schema=schema,
         compression=options.storage.compression,
         seed=None if options.order.no_shuffle else options.order.seed,
         classes=state.settled.vocabulary.classes,
@@ -97,6 +107,7 @@ def new_metadata(
         key_prefixes=dict(key_rule.prefixes),
         is_stratified=options.order.stratify,
         draw=state.draw.name,
+        skip_reasons=report.skip_reasons,
     )
 
 

@@ -68,7 +68,9 @@ def find(
     recipe: str,
     first_report: BuildReport,
     is_local: bool,
+    excluded: list[str],
 ) -> Unchanged:
+    """`excluded` are the digests of the files of --exclude."""
     options, known, version = setup.options, published.last_check, published.version
     if stats.rows_hash is None:
         return Unchanged(None, {}, None, {})
@@ -77,7 +79,7 @@ def find(
     # New classes do not touch a partition, since they take new ids.
     lookups = [dataclasses.replace(it, names={}) for it in tables]
     settings = (provenance.RULES, given, extras.installed(), setup.schema, setup.surveyed, recipe)
-    shared = xxh3_128_hexdigest(ascii((settings, lookups)).encode())
+    shared = xxh3_128_hexdigest(ascii((settings, lookups, *excluded)).encode())
     whole = xxh3_128_hexdigest(ascii((shared, stats.rows_hash, tables, first_report)).encode())
     hashes = {name: f"{shared}:{it:x}" for name, it in stats.partition_hashes.items() if name}
     found = Unchanged(None if options.running.full else whole, hashes, None, {})
@@ -114,7 +116,8 @@ def _rows_stand_alone(options: Options, stats: ManifestStats) -> bool:
     """Whether a row's split and place can be settled, and checked, without the other partitions."""
     may_leak = options.order.split_by and set(stats.splits) != {None}
     order = options.order
-    return not (order.stratify or order.no_shuffle or may_leak or options.makes_parts)
+    is_chosen = options.choices.has_limits or options.choices.exclude
+    return not (order.stratify or order.no_shuffle or may_leak or options.makes_parts or is_chosen)
 
 
 def _keeps_ids(old: Metadata, setup: Setup) -> bool:

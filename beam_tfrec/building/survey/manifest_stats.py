@@ -3,16 +3,21 @@
 import heapq
 import secrets
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from beam_tfrec.building.choose import early
+from beam_tfrec.building.choose.early import EarlyChoices
 from beam_tfrec.dataset_format.metadata import Metadata
 from beam_tfrec.dataset_format.order import order_hash
-from beam_tfrec.errors import UsageError
+from beam_tfrec.errors import UsageError, quoted
 from beam_tfrec.fields import FIELDS
+from beam_tfrec.fields.class_map import class_map
 from beam_tfrec.fields.setup import AllRows, Setup, Survey
 from beam_tfrec.limits import MAX_SHARDS, MAX_SPLITS
 from beam_tfrec.manifest.parts import Batch, ManifestNotes
 from beam_tfrec.model import GARDEN, Finding, Row, Schema
+from beam_tfrec.model.problems import FINDING_EXAMPLES
 from beam_tfrec.model.tally import Tally, by_key, joined_by, smallest
 from beam_tfrec.options import Options
 
@@ -31,6 +36,7 @@ class ManifestStats(Tally):
     surveys: dict[str, Survey] = field(
         default_factory=lambda: {name: it.survey() for name, it in FIELDS.items() if it.survey}
     )
+    choices: EarlyChoices = field(default_factory=EarlyChoices)
     splits: Counter[str | None] = field(default_factory=Counter)
     kinds: dict[tuple[str, ...], str] = by_key(min)
     """Each combination of Inputs' members that a usable row has, and where one such row is."""
@@ -79,6 +85,8 @@ class ManifestStats(Tally):
     def check(self, options: Options) -> None:
         """Refuses rows that cannot become one dataset, before any file is read."""
         self.notes.check_columns()
+        if options.choices.are_given:
+            self.notes.findings += early.check(self.choices, self.notes, options)
         whole = self._whole(options)
         if options.order.partition_by and self.kinds and not self.partitions:
             raise UsageError("--partition-by names a column of a table, and these rows have none.")
@@ -120,4 +128,15 @@ class ManifestStats(Tally):
         if setup.options.order.splits and None not in self.splits:
             message = "--splits changed nothing: every row has a split of its own."
             found.append(Finding("ignored_option", message, 1, ["--splits"]))
-        return found
+        return [*found, *self._unused_classes(setup)]
+
+    def _unused_classes(self, setup: Setup) -> Iterator[Finding]:
+        mapping = class_map(setup.options)
+        gone = mapping.new.keys() - mapping.new.values() if mapping else set()
+        if left := sorted(gone & {*setup.vocabulary.classes, *setup.categories.ids}):
+            message = (
+                f"{len(left):,} class(es) that --map-classes has emptied still have their ids, "
+                f"such as {quoted(left[0])}. --force=classes numbers the rest anew, and keeps the "
+                "splits."
+            )
+            yield Finding("class_missing", message, len(left), left[:FINDING_EXAMPLES])

@@ -54,7 +54,8 @@ class RecordMaker:
         self._function = transform and UserFunction(transform)
         self._has_later_steps = bool(transform or setup.options.kinds.combine != "none")
         # Users' code may give a row the values of any field.
-        self.fields = file_fields(replace(setup, inputs=None) if transform else setup)
+        self._has_users_code = setup.options.has_users_code
+        self.fields = file_fields(replace(setup, inputs=None) if self._has_users_code else setup)
         self._from_manifest = manifest_fields(setup)
 
     def manifest_features(self, row: Row) -> bytes:
@@ -79,15 +80,21 @@ class RecordMaker:
 
         It adds to `left_out` the reason for each part, or object of one, that is not stored.
         """
-        maker = self._variant(row)
-        loading = maker._loaded(row, files)
+        for record in self._variant(row)._all_records(row, files, left_out):
+            if record.row.key in row.inputs.without_parts:
+                left_out.append("exclude")
+            else:
+                yield record
+
+    def _all_records(self, row: Row, files: RowFiles, left_out: list[str]) -> Iterator[Record]:
+        loading = self._loaded(row, files)
         loading.left_out = left_out
-        cuts = next(filter(None, (field.cuts(loading) for field in maker.fields)), None)
+        cuts = next(filter(None, (field.cuts(loading) for field in self.fields)), None)
         if cuts is None:
-            yield from maker._finished(loading.record)
-        for part in filter(None, (maker._part(loading, cut) for cut in cuts or ())):
+            yield from self._finished(loading.record)
+        for part in filter(None, (self._part(loading, cut) for cut in cuts or ())):
             try:
-                yield from maker._finished(part)
+                yield from self._finished(part)
             except Reject as reject:
                 if reject.rejection.reason != SKIPPED:
                     raise
@@ -155,7 +162,7 @@ class RecordMaker:
 
     def encode(self, record: Record) -> Content:
         entries = [entry for field in self.fields for entry in field.encode(record)]
-        if self._function and (pieces_of_meta := list(added.encode(record))):
+        if self._has_users_code and (pieces_of_meta := list(added.encode(record))):
             entries.append(Encoded(_LAST_RANK, [*pieces_of_meta]))
         if len(entries) > 1:
             entries.sort(key=lambda entry: entry.rank)

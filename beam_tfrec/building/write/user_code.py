@@ -17,6 +17,7 @@ from beam_tfrec.options.transform import Transform
 from beam_tfrec.storage import paths
 
 _END = object()
+_PICTURES = {"image", "views"}
 
 Accept = Callable[[Values], Values]
 
@@ -111,7 +112,9 @@ def facts_of(row: Row) -> Values:
     return facts | (row.cut_from or {})
 
 
-def checked(result: object, row: Row, values: Values, who: str, accept: Accept) -> Values:
+def checked(
+    result: object, row: Row, values: Values, who: str, accept: Accept, needs_image: bool = True
+) -> Values:
     """The values to store, from what users' code has made of the row's `values`. Raises Reject."""
     facts, given = facts_of(row), _as_values(result, values, who)
     read_only = {*facts, "meta"}
@@ -123,7 +126,7 @@ def checked(result: object, row: Row, values: Values, who: str, accept: Accept) 
         )
     try:
         accepted = accept(given)
-        if values.keys() & {"image", "views"} and not accepted.keys() & {"image", "views"}:
+        if needs_image and values.keys() & _PICTURES and not accepted.keys() & _PICTURES:
             raise Reject("bad_array", "the row has no image")
         known = {*read_only, *field_names(), *accepted}
         accepted |= added.take(given, known, row.meta)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from beam_tfrec.dataset_format.metadata import Metadata
 from beam_tfrec.errors import DataError, UsageError, quoted
 from beam_tfrec.fields.class_ids import ClassIds, look_alikes, read_classes
+from beam_tfrec.fields.class_map import class_map
 from beam_tfrec.fields.label.vocabulary import Vocabulary
 from beam_tfrec.fields.setup import AllRows, Setup, Survey
 from beam_tfrec.limits import MAX_CLASSES
@@ -72,15 +73,15 @@ class LabelSurvey(Survey):
                     "objects. Give --annotations none to go on with labels, or use a new folder."
                 )
             return setup
-        chosen = choose_vocabulary(
-            self, options.labels, previous, notes.warnings, notes.class_names
-        )
+        mapping = class_map(options)
+        listed = mapping.names(notes.class_names) if mapping else notes.class_names
+        chosen = choose_vocabulary(self, options.labels, previous, notes.warnings, listed)
         if options.guards.duplicates == "merge" and chosen.type in ("int", "text"):
             chosen = replace(chosen, multi=True)
         current, classes = whole.published.classes if whole.published else [], chosen.classes
         if current and classes[: len(current)] == current and not chosen.table.file:
             # The classes of abandoned versions come back only to hold the place of a later id.
-            in_use = {*map(str, self.names), *notes.class_names, *current}
+            in_use = {*map(str, self.names), *listed, *current}
             while classes[-1] not in in_use:
                 classes.pop()
             chosen = replace(chosen, table=ClassIds.of(classes))

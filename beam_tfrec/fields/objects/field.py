@@ -1,10 +1,11 @@
 """The objects in an image: a box and a class for each, and perhaps a mask and keypoints."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
+from msgspec.structs import replace
 
 from beam_tfrec.errors import Reject
 from beam_tfrec.fields.field import Encoded, FileField, Joined
@@ -19,7 +20,7 @@ from beam_tfrec.fields.objects.survey import ObjectSurvey
 from beam_tfrec.fields.stored import FeatureSpec
 from beam_tfrec.images.picture import Array
 from beam_tfrec.images.tiles import Window
-from beam_tfrec.model import Record, Row, Values
+from beam_tfrec.model import Annotations, Record, Row, Values
 from beam_tfrec.model.annotations import Details
 from beam_tfrec.records.example import Features
 
@@ -48,6 +49,8 @@ class ObjectsField(FileField):
         if found := row.inputs.annotations:
             found.keypoints, found.has_difficult = self.setup.surveyed["objects"]
             categories = self.setup.categories
+            if new_ids := self.setup.surveyed.get("new ids"):
+                row.inputs.annotations = found = _renumbered(found, new_ids)
             for it in found.things:
                 if it.category is None:
                     it.category = int(categories.find(it.name).value)
@@ -75,7 +78,7 @@ class ObjectsField(FileField):
                 loaded["box_masks"] = self._gathered(geometry.masks(kept), loading.image.size)
 
     def _gathered(self, masks: Iterable[Array], size: tuple[int, int]) -> object:
-        if self.setup.needs_pixels or self.setup.options.pixels.transform:
+        if self.setup.needs_pixels or self.setup.options.has_users_code:
             return np.array(list(masks), np.uint8).reshape(-1, *size)
         return list(map(object_features.pack_mask, masks))
 
@@ -229,6 +232,16 @@ class ObjectsField(FileField):
         if picture is None or "boxes" not in values:
             return picture
         return with_objects(picture, values, self.setup.categories.names)
+
+
+def _renumbered(found: Annotations, new_ids: Mapping[int | str, int | None]) -> Annotations:
+    """For --map-classes. `new_ids` are by the old id, and by the old name."""
+    kept = []
+    for it in found.objects:
+        new_id = new_ids.get(it.name if it.category is None else it.category)
+        if it.paints or new_id is not None:
+            kept.append(it if it.paints else replace(it, category=new_id))
+    return replace(found, objects=kept)
 
 
 def _in_tile(keypoints: Array, size: tuple[int, int], tile: Window) -> Array:

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field, replace
 
 from beam_tfrec.errors import UsageError, quoted
 from beam_tfrec.fields.class_ids import ClassIds, look_alikes, read_classes
+from beam_tfrec.fields.class_map import class_map
+from beam_tfrec.fields.mask_colors import with_new_ids
 from beam_tfrec.fields.setup import AllRows, Setup, Survey
 from beam_tfrec.limits import MAX_CLASSES
 from beam_tfrec.model import GARDEN, Finding, Row
@@ -68,18 +70,28 @@ class ObjectSurvey(Survey):
     def settle(self, setup: Setup, whole: AllRows) -> Setup:
         stored, schema = whole.options.objects.stored, setup.schema
         if "annotations" not in whole.inputs and not whole.notes.categories:
-            return setup
+            return _with_classes_mapped(setup, whole, setup.categories)
         keypoints = self.keypoints if "keypoints" in stored else 0
         # Validation holds every record to the schema, and a --transform may change any part.
-        if (
-            "annotations" in whole.inputs
-            and "boxes" in stored
-            and not whole.options.pixels.transform
-        ):
+        if "annotations" in whole.inputs and "boxes" in stored and not whole.options.has_users_code:
             schema = replace(schema, has_boxes=True, has_box_masks="masks" in stored)
             schema = replace(schema, keypoints=keypoints, has_difficult=self.has_difficult)
         surveyed = {**setup.surveyed, "objects": (keypoints, self.has_difficult)}
-        return replace(setup, schema=schema, categories=self._categories(whole), surveyed=surveyed)
+        setup = replace(setup, schema=schema, surveyed=surveyed)
+        if whole.options.choices.map_classes:
+            # The manifests' own classes, to which earlier versions and --classes do not speak.
+            own = whole._replace(
+                previous=None, published=None, options=whole.options.changed(classes=None)
+            )
+            if (mapped := _with_classes_mapped(setup, whole, self._categories(own))) is not setup:
+                new_ids = mapped.surveyed.get("new ids", {})
+                dropped = sum(
+                    count
+                    for (number, name), count in self.classes.items()
+                    if new_ids.get(name if number is None else number, 0) is None
+                )
+                return replace(mapped, surveyed={**mapped.surveyed, "dropped": dropped})
+        return replace(setup, categories=self._categories(whole))
 
     def _categories(self, whole: AllRows) -> ClassIds:
         """Ids that a manifest gives stay. Named classes keep their earlier ids, or get the next."""
@@ -100,7 +112,35 @@ class ObjectSurvey(Survey):
         return replace(table, names=names)
 
     def findings(self, setup: Setup, whole: AllRows) -> Iterator[Finding]:
-        return _findings(self, setup.categories, whole.options)
+        return _findings(self, setup, whole.options)
+
+
+def _with_classes_mapped(setup: Setup, whole: AllRows, own: ClassIds) -> Setup:
+    """The same `setup` if --map-classes names no class of the objects or masks."""
+    mapping, has_masks = class_map(whole.options), "mask" in whole.inputs
+    if mapping and has_masks and not (own.names or setup.vocabulary.type):
+        numbers = [it for pair in mapping.new.items() for it in pair if it]
+        if word := next((it for it in numbers if not it.isdecimal()), None):
+            raise UsageError(
+                f"--map-classes has {quoted(word)}, but these masks have numbers and no names. "
+                "Write numbers, or name the classes with --mask-colors."
+            )
+        new_ids = {int(old): int(new) if new else None for old, new in mapping.new.items()}
+        return with_new_ids(setup, new_ids, are_all=False)
+    if not (mapping and mapping.new.keys() & own.ids.keys()):
+        return setup
+    earlier, file = (
+        whole.previous.category_names if whole.previous else {},
+        whole.options.labels.classes,
+    )
+    known = _with_file({}, file) if file and not setup.vocabulary.type else ClassIds(earlier)
+    table, new_ids = mapping.renumbered(own.names, known)
+    table.refuse_moves(earlier)
+    by_name = {name: new_ids[number] for number, name in own.names.items()}
+    setup = replace(
+        setup, categories=table, surveyed={**setup.surveyed, "new ids": new_ids | by_name}
+    )
+    return with_new_ids(setup, new_ids, are_all=True) if has_masks else setup
 
 
 def _with_file(given: dict[int, str], file: str) -> ClassIds:
@@ -117,11 +157,13 @@ def _with_file(given: dict[int, str], file: str) -> ClassIds:
     return replace(table, names=given | table.names)
 
 
-def _findings(stats: ObjectSurvey, categories: ClassIds, options: Options) -> Iterator[Finding]:
+def _findings(stats: ObjectSurvey, setup: Setup, options: Options) -> Iterator[Finding]:
+    categories, new_ids = setup.categories, setup.surveyed.get("new ids", {})
     wanted, names = options.objects, categories.names
     counts = Counter[int | None]()
     for (number, name), count in stats.classes.items():
-        counts[categories.ids.get(name) if number is None else number] += count
+        own = categories.ids.get(name) if number is None else number
+        counts[new_ids.get(name if number is None else number, own)] += count
     if counts[0] and (options.storage.schema == GARDEN or "semantic" in wanted.stored):
         yield Finding(
             "background_class",

@@ -3,11 +3,18 @@
 import itertools
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import NamedTuple, cast
 
+import numpy as np
+
 from beam_tfrec import storage
+from beam_tfrec.dataset_format.layout import table_name
 from beam_tfrec.dataset_format.metadata import Metadata, Version, is_dataset, open_version
+from beam_tfrec.dataset_format.order import order_hash
+from beam_tfrec.dataset_format.table import read_table
 from beam_tfrec.errors import DataError, quoted, suggest
+from beam_tfrec.images.encode import CHANNELS
 from beam_tfrec.manifest.opened import OpenManifest
 from beam_tfrec.manifest.packed import boxes
 from beam_tfrec.manifest.packed.examples import Entry, ExampleFile, Layout
@@ -16,6 +23,7 @@ from beam_tfrec.manifest.parts import PART_ROWS, Batch, Manifest, ManifestNotes,
 from beam_tfrec.manifest.paths import key_of
 from beam_tfrec.model import (
     SOURCE_FEATURES,
+    Choice,
     CutFrom,
     Inputs,
     Label,
@@ -31,7 +39,6 @@ from beam_tfrec.records import example
 from beam_tfrec.records.example import Features
 from beam_tfrec.storage import paths
 
-_CHANNELS = {1: "gray", 3: "rgb", 4: "rgba"}
 _FOR_TABLES = (
     *("path_column", "path_template", "key_column", "checksum_column", "mask_column"),
     *("mask_template", "group_by", "feature_columns", "array_columns", "one_hot_columns"),
@@ -80,6 +87,11 @@ class ShardPart(NamedTuple):
         if "source_key" in features:
             found = {name: it for name in SOURCE_FEATURES for it in _values(features, name)}
             row.follow_source(cast(CutFrom, found))
+        if start := manifest.key_start:
+            # Its split still goes by the key that it had.
+            row.split_by, row.key = row.split_draw, start + row.key
+            if row.cut_from:
+                row.cut_from["source_key"] = f"{start}{row.cut_from['source_key']}"
         return row
 
     def _inputs(self, entry: Entry, options: Options) -> Inputs:
@@ -96,7 +108,7 @@ class ShardPart(NamedTuple):
         elif entry.images:
             # A grey JPEG may be stored as it is, with a depth of 3.
             depths = set(features["depth"])
-            channels = _CHANNELS.get(depths.pop(), "keep") if len(depths) == 1 else "keep"
+            channels = CHANNELS.get(depths.pop(), "keep") if len(depths) == 1 else "keep"
             dtype = "uint16" if features.get("dtype") == [b"uint16"] else "uint8"
             inputs.pixel_options = as_decoded(options, channels, dtype)
         return inputs
@@ -132,6 +144,8 @@ class ShardPart(NamedTuple):
             row.split_by = ", ".join(map(str, owners))
             if None in owners:
                 row.rejection = Rejection("blank", f"its {options.order.split_by} is blank.")
+        if asked := options.choices.columns:
+            row.choice = Choice({name: meta.get(name.removeprefix("meta/")) for name in asked})
         kept = {it.name for it in columns.keep_columns} or meta.keys()
         row.meta = {name: value for name, value in meta.items() if name in kept} or None
         notes.unused_columns |= meta.keys() - kept
@@ -145,6 +159,23 @@ def _split_by(options: Options) -> list[str]:
     return [
         it.strip() for it in (options.order.split_by or "").split(",") if it not in ("", "none")
     ]
+
+
+def share_keys(folders: list[str]) -> bool:
+    """Whether two of these datasets have a key in common. It takes eight bytes for each record."""
+    seen = np.empty(0, np.uint64)
+    with suppress(DataError):
+        for version in map(open_version, folders):
+            tables = (
+                (version.path(table_name(it.file)), it.table_digest)
+                for it in version.metadata.shards
+            )
+            entries = (it for table in tables for it in read_table(*table, False) if not it.reject)
+            own = np.fromiter((order_hash(it.key, 0) for it in entries), np.uint64)
+            if np.isin(own, seen).any():
+                return True
+            seen = np.concatenate([seen, own])
+    return False
 
 
 def recognises(opened: OpenManifest) -> bool:

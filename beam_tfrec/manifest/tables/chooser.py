@@ -76,6 +76,11 @@ class ColumnChooser:
             self._table, columns, self._gather("ignore_columns"), options, self.notes
         )
         columns.rivals = join_columns.rivals(self._table, columns, options)
+        for name in options.choices.columns:
+            if (index := self._table.find(name)) is not None:
+                columns.asked[name] = index
+            elif self._may_lack_columns:
+                columns.asked[name] = self._table.add_column(name)
         self._describe(form)
         return self._deferred(columns) if columns.joins else columns
 

@@ -91,6 +91,8 @@ class ColumnMap:
     array_templates: dict[str, list[TemplatePart]] = field(default_factory=dict)
     times: dict[str, int] = field(default_factory=dict)
     """The start and the end of a video's row."""
+    asked: dict[str, int] = field(default_factory=dict)
+    """Those that --where names. That gives them no part, so it changes no guess at the others."""
     objects: ObjectColumns | None = None
     joins: list[Join] = field(default_factory=list)
     rivals: list[tuple[str, int, int]] = field(default_factory=list)
@@ -119,7 +121,7 @@ class ColumnMap:
     def used(self) -> set[int]:
         if self.awaits_join:
             return {i for i, name in enumerate(self.names) if name or not self.has_header}
-        return {index for index, _ in self.parts()}
+        return {index for index, _ in self.parts()} | {*self.asked.values()}
 
 
 _PART_NAMES = {"mask_path": "mask", "height": "image size", "width": "image size"}
@@ -171,6 +173,7 @@ def named_columns(options: Options) -> Iterator[str]:
         )
     named += [*USUAL_TIMES["start"], *USUAL_TIMES["end"]] if options.cuts.clip_frames else []
     named += [*options.objects.box_columns, options.objects.rle_column]
+    named += options.choices.columns
     named += [on.left for on in tables.join_on]
     patterns = (*options.kinds.feature_columns, *tables.one_hot_columns)
     named += [end for name in patterns for end in name.split("..")]

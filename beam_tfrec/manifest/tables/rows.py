@@ -15,7 +15,7 @@ from beam_tfrec.manifest.paths import ExactPath, fill, key_of, resolve_path
 from beam_tfrec.manifest.tables.columns import ColumnMap
 from beam_tfrec.manifest.tables.row_labels import LabelReader
 from beam_tfrec.manifest.tables.row_objects import ObjectReader
-from beam_tfrec.model import Inputs, Meta, Origin, Ref, Rejection, Row
+from beam_tfrec.model import Choice, Inputs, Meta, Origin, Ref, Rejection, Row
 from beam_tfrec.model.splits import FLAGS, splits_of_flag
 from beam_tfrec.options import Options, flag, values
 from beam_tfrec.storage import paths
@@ -92,12 +92,20 @@ class RowMaker:
             self._take(row, role, index, record)
         if columns.split_by:
             row.split_by = ", ".join(self._filled(row, i, record) for i in columns.split_by) or None
+        if columns.asked:
+            row.choice = Choice({name: self._asked(record[i]) for name, i in columns.asked.items()})
         if columns.times:
             self._take_times(row, record)
         if columns.unstored:
             unstored = repr([record[index] for index in columns.unstored])
             row.unstored_hash = xxh3_64_intdigest(unstored.encode(errors="replace"))
         return row
+
+    def _asked(self, cell: Cell) -> object:
+        """A path from a listing is left to --where, which knows it by its key too."""
+        if isinstance(cell, str) and self._columns.delimiter == ";":
+            return cells.with_decimal_point(cell.strip(), ";")
+        return None if isinstance(cell, ExactPath) else cell
 
     def _take_times(self, row: Row, record: Sequence[Cell]) -> None:
         """Several rows may have one video. Each has a key of its own, and all have one split."""

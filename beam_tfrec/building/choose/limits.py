@@ -1,0 +1,113 @@
+"""--max-per-class and --sample: the first rows of each split, in the order of their keys' hash.
+
+Buckets are ranges of that order. Each counts its rows, and gets its part of every quota.
+"""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from beam_tfrec.building.choose.late import classes_by
+from beam_tfrec.building.packs import Pack, scatter
+from beam_tfrec.building.plan.buckets import PlannedRecord
+from beam_tfrec.dataset_format.order import bucket_of, choice_hash
+from beam_tfrec.fields.setup import Setup
+from beam_tfrec.model.tally import Tally
+from beam_tfrec.options.choices import ChoiceOptions
+
+
+class Kind(NamedTuple):
+    """Rows of one kind are interchangeable."""
+
+    split: str
+    classes: tuple[str, ...]
+
+
+@dataclass
+class KindCounts(Tally):
+    by_bucket: dict[int, Counter[Kind]] = field(default_factory=dict)
+
+
+class Quota(NamedTuple):
+    """How many of one bucket's rows each limit takes."""
+
+    kinds: Counter[Kind]
+    splits: Counter[str]
+
+
+def scatter_by_choice(
+    records: list[PlannedRecord], buckets: int
+) -> Iterator[tuple[int, Pack[PlannedRecord]]]:
+    return scatter((bucket_of(choice_hash(it.row.key), buckets), it) for it in records)
+
+
+def _with_kinds(
+    records: Iterable[PlannedRecord], setup: Setup
+) -> Iterator[tuple[PlannedRecord, Kind]]:
+    """Rows that have no class count as one class."""
+    classes_of, has_cap = classes_by(setup), setup.options.choices.max_per_class
+    for record in records:
+        classes = sorted(classes_of(record.row)) if has_cap else ()
+        yield record, Kind(record.split, tuple(classes) or ("",))
+
+
+def count(bucket: int, records: Iterable[PlannedRecord], setup: Setup) -> KindCounts:
+    return KindCounts({bucket: Counter(kind for _, kind in _with_kinds(records, setup))})
+
+
+def quotas(counts: KindCounts, options: ChoiceOptions) -> dict[int, Quota]:
+    totals = Counter[Kind]()
+    for in_bucket in counts.by_bucket.values():
+        totals.update(in_bucket)
+    kinds = _capped(totals, options.max_per_class) if options.max_per_class else totals
+    splits = _by_split(kinds)
+    if sample := options.sample:
+        splits = Counter({name: math.ceil(round(sample.of(it), 6)) for name, it in splits.items()})
+    found = {}
+    for bucket, in_bucket in sorted(counts.by_bucket.items()):
+        own = in_bucket & kinds
+        found[bucket] = Quota(own, _by_split(own) & splits)
+        kinds.subtract(own)
+        splits.subtract(found[bucket].splits)
+    return found
+
+
+def _by_split(kinds: Counter[Kind]) -> Counter[str]:
+    splits = Counter[str]()
+    for kind, rows in kinds.items():
+        splits[kind.split] += rows
+    return splits
+
+
+def _capped(totals: Counter[Kind], most: int) -> Counter[Kind]:
+    """A row counts for all of its classes. Rare ones choose first, while the common have room."""
+    rows: dict[str, Counter[str]] = defaultdict(Counter)
+    for (split, classes), number in totals.items():
+        rows[split].update(dict.fromkeys(classes, number))
+
+    def urgency(kind: Kind) -> tuple[int, int, Kind]:
+        return min(rows[kind.split][name] for name in kind.classes), len(kind.classes), kind
+
+    taken, used = Counter[Kind](), Counter[tuple[str, str]]()
+    for kind in sorted(totals, key=urgency):
+        room = most - max(used[kind.split, name] for name in kind.classes)
+        taken[kind] = min(totals[kind], room)
+        used.update({(kind.split, name): taken[kind] for name in kind.classes})
+    return taken
+
+
+def choose(
+    records: Iterable[PlannedRecord], quota: Quota, setup: Setup, skipped: Counter[str]
+) -> list[PlannedRecord]:
+    kinds, splits, chosen = quota.kinds.copy(), quota.splits.copy(), []
+    in_order = sorted(records, key=lambda it: (choice_hash(it.row.key), it.row.key, it.copy))
+    for record, kind in _with_kinds(in_order, setup):
+        kinds[kind] -= 1
+        splits[kind.split] -= kinds[kind] >= 0
+        if kinds[kind] >= 0 and splits[kind.split] >= 0:
+            chosen.append(record)
+        else:
+            skipped["max_per_class" if kinds[kind] < 0 else "sample"] += len(record.row.origins)
+    return chosen

@@ -1,0 +1,87 @@
+"""--map-classes: renames, merges and drops the classes of labels, objects and masks."""
+
+import csv
+import functools
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from beam_tfrec import storage
+from beam_tfrec.errors import UsageError, quoted
+from beam_tfrec.fields.class_ids import ClassIds
+from beam_tfrec.limits import MAX_CLASSES
+from beam_tfrec.manifest import cells
+from beam_tfrec.manifest.text import lines_in
+from beam_tfrec.model import Label
+from beam_tfrec.options import Options
+
+_HEADERS = (["old", "new"], ["from", "to"])
+
+
+class ClassMap(NamedTuple):
+    new: dict[str, str]
+    """By the old name. An empty one drops the class. A new name is not looked up again."""
+    lines: dict[str, int]
+
+    def label(self, old: Label) -> Label | None:
+        if (new := self.new.get(str(old))) is None:
+            return old
+        whole = cells.as_whole(new) if isinstance(old, int) else None
+        return new or None if whole is None else whole
+
+    def names(self, old: Iterable[str]) -> list[str]:
+        """In their order, and each once."""
+        return list(filter(None, dict.fromkeys(self.new.get(name, name) for name in old)))
+
+    def renumbered(
+        self, old: Mapping[int, str], known: ClassIds
+    ) -> tuple[ClassIds, dict[int, int | None]]:
+        """The new classes of objects or masks, and what each old id becomes.
+
+        `known` are those that have ids already. Classes that are only numbers stay their numbers.
+        """
+        names = self.names(name for _, name in sorted(old.items()))
+        if all(name == str(number) for number, name in old.items()) and all(
+            map(str.isdecimal, names)
+        ):
+            table = ClassIds({int(name): name for name in sorted(names, key=int)})
+        else:
+            table = known if known.file else known.with_names(names, 0 if 0 in old else 1)
+        if lacking := [name for name in names if name not in table.ids]:
+            raise UsageError(f"--map-classes gives {quoted(lacking[0])}, which --classes lacks.")
+        return table, {number: table.ids.get(self.new.get(it, it)) for number, it in old.items()}
+
+
+def class_map(options: Options) -> ClassMap | None:
+    path = options.choices.map_classes
+    found = path and storage.stat(path)
+    return _read(path, found.stamp if found else "") if path else None
+
+
+@functools.lru_cache(1)
+def _read(path: str, stamp: str) -> ClassMap:
+    lines = [(n, it) for n, it in enumerate(lines_in(path, "--map-classes"), 1) if it.strip()]
+    if not lines or len(lines) > MAX_CLASSES:
+        raise UsageError(f"{path} must have from 1 to {MAX_CLASSES:,} lines of old,new.")
+    # A spreadsheet may have saved it with semicolons or tabs.
+    delimiter = next((mark for mark in "\t;" if all(mark in it for _, it in lines)), ",")
+    found = ClassMap({}, {})
+    for number, line in lines:
+        try:
+            names = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+        except csv.Error:
+            names = []
+        names = [cells.normal(it.strip()) for it in names]
+        if names[1:] and not any(names):
+            continue
+        if len(names) < 2 or any(names[2:]) or not names[0]:
+            raise UsageError(
+                f"{path}:{number}: expected old,new, and found {quoted(line.strip())}. To drop a "
+                "class, write its name and a comma. Put a name that has a comma in quotes."
+            )
+        old, new = names[:2]
+        if number == lines[0][0] and [old.lower(), new.lower()] in _HEADERS:
+            continue
+        if found.new.setdefault(old, new) != new:
+            raise UsageError(f"{path}:{number}: {quoted(old)} is on line {found.lines[old]} too.")
+        found.lines.setdefault(old, number)
+    return found

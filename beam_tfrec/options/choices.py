@@ -1,0 +1,85 @@
+"""The options that choose rows and classes. They act before any image is read."""
+
+import csv
+import re
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from beam_tfrec.options import values
+from beam_tfrec.options.define import option, path
+from beam_tfrec.options.values import Allowance
+
+OWN_COLUMNS = ("label", "split", "key")
+"""In --where these mean the row's own, whatever its manifest calls them."""
+
+
+class Condition(NamedTuple):
+    column: str
+    operator: str
+    values: tuple[str, ...]
+
+    @property
+    def is_ordered(self) -> bool:
+        return self.operator not in ("=", "!=")
+
+
+def condition(value: str) -> Condition:
+    found = re.fullmatch(r"([^=!<>]+)(==?|!=|<=?|>=?)([^=<>].*|)", value, re.DOTALL)
+    if not (found and found[1].strip()):
+        raise ValueError(
+            "expected COLUMN OP VALUE, in quotes, as in 'label=cat,dog' or 'age>=18'. "
+            "OP is =, !=, <, <=, > or >="
+        )
+    column, text = found[1].strip(), found[3].strip()
+    if re.search(r"\s(and|or|&&|\|\|)\s+[\w ]+(=|!=|<|>)", text, re.IGNORECASE):
+        raise ValueError('repeat --where for "and", and put commas between values for "or"')
+    try:
+        listed = next(csv.reader([text], skipinitialspace=True, strict=True)) or [""]
+    except csv.Error:
+        raise ValueError("put a value that has a comma in double quotes") from None
+    listed = [re.sub(r"^'(.*)'$", r"\1", it.strip()) for it in listed]
+    column = column.lower() if column.lower() in OWN_COLUMNS else column
+    parsed = Condition(column, found[2].replace("==", "="), tuple(listed))
+    if parsed.is_ordered and (len(listed) > 1 or not text):
+        raise ValueError(f"{parsed.operator} takes one value")
+    if column == "split":
+        return parsed._replace(values=tuple(map(values.split_name, listed)))
+    return parsed
+
+
+def _sample(value: object) -> Allowance:
+    if not (found := values.allowance(value)).amount:
+        raise ValueError("it would leave no row")
+    return found
+
+
+@dataclass(frozen=True)
+class ChoiceOptions:
+    """Which rows and classes to take. No row changes its split for these."""
+
+    where: tuple[Condition, ...] = option(
+        values.each(condition),
+        "'COLUMN OP VALUE'",
+        "keep the rows for which this holds, as in 'label=cat,dog' or 'age>=18'; may be repeated",
+        (),
+        repeats=True,
+    )
+    exclude: tuple[str, ...] = path(
+        "FILE", "keys to leave out, one a line, or an audit's groups; may be repeated", repeats=True
+    )
+    map_classes: str | None = path("FILE", "lines of old,new. A blank new drops the class")
+    max_per_class: int | None = option(values.whole(1), "N", "rows of a class, in each split")
+    sample: Allowance | None = option(_sample, "N|P%", "rows to take, in each split")
+
+    @property
+    def has_limits(self) -> bool:
+        return bool(self.max_per_class or self.sample)
+
+    @property
+    def are_given(self) -> bool:
+        return bool(self.where or self.exclude or self.map_classes or self.has_limits)
+
+    @property
+    def columns(self) -> list[str]:
+        """Those that a manifest must give for --where."""
+        return [it.column for it in self.where if it.column not in OWN_COLUMNS]
