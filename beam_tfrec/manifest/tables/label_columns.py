@@ -77,6 +77,10 @@ class LabelChooser:
         )
         if named:
             return named[:1]
+        if self._manifest.label_column is not None:
+            # A table may be joined to folders of classes only to choose among their images.
+            asked = set(map(table.find, self._options.choices.columns))
+            unknown = [index for index in unknown if index not in asked]
         if columns.objects and columns.objects.likely_class is not None:
             return [columns.objects.likely_class]
         if nameless and (found := self._among_nameless(nameless)):
