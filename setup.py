@@ -46,5 +46,6 @@ setup(
         "heif": ["pillow-heif>=1"],
         "medical": ["pydicom>=3.0.1"],
         "tf": ["tensorflow>=2.16"],
+        "torch": ["torch>=2.3"],
     },
 )

@@ -12,7 +12,8 @@ from beam_tfrec.reports import BuildReport, Problem, ValidationReport
 
 if TYPE_CHECKING:
     from beam_tfrec.auditing.report import AuditReport
-    from beam_tfrec.dataset.read.reader import Dataset, Split, open_dataset
+    from beam_tfrec.dataset.read.reader import Dataset, open_dataset
+    from beam_tfrec.dataset.read.split import Split, mix
     from beam_tfrec.dataset.upkeep.diff import Difference, diff
     from beam_tfrec.dataset.upkeep.versions import RollbackReport, VersionSummary, versions
     from beam_tfrec.exporting.report import ExportReport
@@ -48,6 +49,7 @@ __all__ = [
     "diff",
     "export",
     "inspect",
+    "mix",
     "open_dataset",
     "read_records",
     "rollback",
@@ -65,7 +67,8 @@ _HOMES = {
     "export": "jobs.exporting",
     "inspect": "inspection.commands",
     "Dataset": "dataset.read.reader",
-    "Split": "dataset.read.reader",
+    "Split": "dataset.read.split",
+    "mix": "dataset.read.split",
     "open_dataset": "dataset.read.reader",
     "build": "launcher",
     "validate": "jobs.validating",

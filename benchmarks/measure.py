@@ -32,6 +32,7 @@ PACKAGES = {
     ],
     "img2dataset": ["img2dataset"],
     "daft": ["daft"],
+    "torch": ["-e", f"{ROOT}[aws]", "torch", "torchvision", "litdata"],
 }
 # No update checks, no telemetry, and no search for cloud credentials.
 OFFLINE = {
@@ -67,7 +68,7 @@ def python_of(name: str, folder: Path) -> str:
         subprocess.run([sys.executable, "-m", "venv", "--clear", environment], check=True)
         subprocess.run([python, "-m", "pip", "install", "-q", *PACKAGES[name]], check=True)
         (environment / "ready").touch()
-    if name == "ours":
+    if "-e" in PACKAGES[name]:
         # pip compiles what it installs, but not an editable package.
         subprocess.run([python, "-m", "compileall", "-q", ROOT / "beam_tfrec"], check=True)
     return python

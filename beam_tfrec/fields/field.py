@@ -52,6 +52,8 @@ class Field(ABC):
 
     names: ClassVar[tuple[str, ...]] = ()
     """Its values in a decoded record, and in the row that users' code sees."""
+    with_categories: ClassVar[tuple[str, ...]] = ()
+    """Those of its values that hold ids of `Setup.categories`, which a mix may renumber."""
     survey: ClassVar[type[Survey] | None] = None
     accounts: ClassVar[type[Accounts] | None] = None
     joins_rows: ClassVar[bool] = False

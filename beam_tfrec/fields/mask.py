@@ -30,7 +30,7 @@ _GARDEN_FEATURE = "image/segmentation/class/encoded"
 
 
 class MaskField(FileField):
-    names = ("mask",)
+    names = with_categories = ("mask",)
     inputs = ("expects_mask", "annotations")
     survey = MaskSurvey
     joins_rows = True

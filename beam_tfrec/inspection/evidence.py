@@ -12,7 +12,7 @@ from xxhash import xxh3_64_intdigest
 from beam_tfrec.auditing.findings import read_groups, telling_pair
 from beam_tfrec.auditing.items import Group, Member
 from beam_tfrec.dataset.check.foreign import ForeignRecords
-from beam_tfrec.dataset.read.reader import Split
+from beam_tfrec.dataset.read.reader import Dataset
 from beam_tfrec.dataset_format.metadata import Version
 from beam_tfrec.errors import DataError, Reject
 from beam_tfrec.fields.stored import to_array
@@ -59,7 +59,7 @@ def gather(
 class _Records:
     def __init__(self, version: Version | None) -> None:
         names = version.metadata.splits if version else {}
-        self._splits = {name: Split(version, name) for name in names if version}
+        self._splits = {name: Dataset(version).split(name) for name in names if version}
         self._paint = Painter()
 
     def show(self, group: Group) -> ShownGroup:

@@ -4,14 +4,12 @@ import dataclasses
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-import numpy as np
 from PIL.Image import Image
 
-from beam_tfrec.images.picture import Array
+from beam_tfrec.dataset.read.statistics import ChannelSums, pictures_in
 from beam_tfrec.model import Extent, Finding, Values
 from beam_tfrec.model.plain import Plain
 
-SAMPLED_RECORDS = 1_000
 NO_CLASS = ""
 
 
@@ -111,32 +109,13 @@ class Sampler:
 
     def __init__(self, profile: SplitProfile) -> None:
         self._profile = profile
-        self._sums: dict[int, Array] = {}
+        self._sums = ChannelSums()
 
     def add(self, record: Values) -> None:
-        profile = self._profile
-        for image in record.get("views") or ([record["image"]] if "image" in record else []):
-            profile.sizes.append(image.shape[:2])
-            self._add_pixels(image.reshape(-1, image.shape[2]))
-        profile.sampled += 1
-
-    def _add_pixels(self, pixels: Array) -> None:
-        sums = self._sums.setdefault(pixels.shape[1], np.zeros((3, pixels.shape[1])))
-        for start in range(0, len(pixels), 1 << 18):
-            values = pixels[start : start + (1 << 18)].T.astype(np.float64, order="C")
-            sums[0] += values.shape[1]
-            if pixels.dtype.kind == "f":
-                sums[0] -= (is_unknown := ~np.isfinite(values)).sum(axis=1)
-                values[is_unknown] = 0
-            sums[1] += values.sum(axis=1)
-            sums[2] += np.einsum("ij,ij->i", values, values)
+        for image in pictures_in(record):
+            self._profile.sizes.append(image.shape[:2])
+            self._sums.add(image)
+        self._profile.sampled += 1
 
     def finish(self) -> None:
-        """Where depths differ, the figures are those of the commonest depth."""
-        if self._sums:
-            count, total, squares = max(self._sums.values(), key=lambda sums: sums[0, 0])
-            mean = total / np.maximum(count, 1)
-            self._profile.mean = mean.tolist()
-            self._profile.std = np.sqrt(
-                np.maximum(squares / np.maximum(count, 1) - mean**2, 0)
-            ).tolist()
+        self._profile.mean, self._profile.std = self._sums.stats()

@@ -13,7 +13,7 @@ import numpy as np
 from beam_tfrec.auditing.reading import label_in, stored_labels
 from beam_tfrec.dataset.check.checks import key_in
 from beam_tfrec.dataset.check.foreign import ForeignRecords
-from beam_tfrec.dataset.read.reader import Split
+from beam_tfrec.dataset.read.reader import Dataset
 from beam_tfrec.dataset_format import layout
 from beam_tfrec.dataset_format.metadata import Version
 from beam_tfrec.dataset_format.table import read_table
@@ -140,7 +140,7 @@ def _classes(label: Labels, has_classes: bool) -> list[str]:
 
 def drawables_of_version(version: Version, name: str) -> Iterator[Drawable]:
     """Row tables tell each record's label. The classes of its objects are only in the record."""
-    info, split = version.metadata.splits[name], Split(version, name)
+    info, split = version.metadata.splits[name], Dataset(version).split(name)
     if info.object_counts and not info.class_counts:
         yield from _by_objects(version, name)
         return

@@ -3,7 +3,7 @@
 import itertools
 import json
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 
 from beam_tfrec import events, storage
 from beam_tfrec.auditing.reading import label_in
@@ -11,20 +11,20 @@ from beam_tfrec.dataset.check import validation
 from beam_tfrec.dataset.check.checks import FileCheck, check_file
 from beam_tfrec.dataset.check.foreign import ForeignRecords
 from beam_tfrec.dataset.check.target import ONE_SPLIT, Target, find_target, splits_by_name
-from beam_tfrec.dataset.read.reader import Split
+from beam_tfrec.dataset.read.reader import Dataset
+from beam_tfrec.dataset.read.statistics import SAMPLED_RECORDS
 from beam_tfrec.dataset_format import layout
 from beam_tfrec.dataset_format.metadata import Version
 from beam_tfrec.errors import UsageError, quoted, suggest
 from beam_tfrec.fields.setup import Setup
 from beam_tfrec.fields.stored import FeatureSpec, StoredArray
 from beam_tfrec.inspection import sampling, snippet
-from beam_tfrec.inspection.profile import SAMPLED_RECORDS, Profile, Sampler, SplitProfile
+from beam_tfrec.inspection.profile import Profile, Sampler, SplitProfile
 from beam_tfrec.inspection.sampling import Painter, Selection, Turns
-from beam_tfrec.model import Values, merge_extents
+from beam_tfrec.model import merge_extents
 from beam_tfrec.storage import paths
 
 _LISTED_REJECTS = 200
-_RUNS_IN_COMPRESSED = 8
 _MOST_CLASSES = 100_000
 _SPEC_TYPES = {"int64": "int", "float": "float", "bytes": "text"}
 
@@ -77,9 +77,8 @@ def _of_version(version: Version, names: list[str]) -> Profile:
         size = sum(shard.size for shard in info.shards)
         split = SplitProfile(info.records, len(info.shards), size, info.arrays, info.class_counts)
         split.objects = info.object_counts
-        count = min(info.records, SAMPLED_RECORDS)
         sampler = Sampler(split)
-        for record in _sample(Split(version, name), count, metadata.compression):
+        for record in Dataset(version).split(name).sample():
             sampler.add(record)
         sampler.finish()
         splits[name] = split
@@ -103,16 +102,6 @@ def _of_version(version: Version, names: list[str]) -> Profile:
         audited=audited,
         groups_path=groups_path if audited else None,
     )
-
-
-def _sample(split: Split, count: int, compression: str) -> Iterator[Values]:
-    """Spread over the whole split, which may be in the manifest's order."""
-    if count == len(split):
-        return iter(split)
-    if compression == "none":
-        return (split[index * len(split) // count] for index in range(count))
-    runs = (split.stream(run, _RUNS_IN_COMPRESSED) for run in range(_RUNS_IN_COMPRESSED))
-    return (it for run in runs for it in itertools.islice(run, count // _RUNS_IN_COMPRESSED))
 
 
 class _Watcher(ForeignRecords):

@@ -95,6 +95,15 @@ def read_frames(stream: Readable, offset: int = 0) -> Iterator[Frame]:
         offset += length + OVERHEAD_BYTES
 
 
+def payload_of(frame: memoryview) -> bytes:
+    """Of exactly one record. Raises Damage."""
+    payload = bytes(frame[HEADER_BYTES:-4])
+    crc = footer(masked(google_crc32c.value(payload)))
+    if frame[:HEADER_BYTES] != header(len(payload)) or frame[-4:] != crc:
+        raise Damage("a record does not match its CRCs.")
+    return payload
+
+
 def _read_in_steps(stream: Readable, length: int) -> bytes:
     parts = []
     while length and (part := stream.read(min(length, _READ_STEP))):

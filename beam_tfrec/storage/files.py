@@ -147,7 +147,7 @@ def remove_empty_folders(folder: str) -> None:
 class RangeFile(io.RawIOBase):
     """A file that is read by `read(offset, length)`."""
 
-    def __init__(self, size: int, read: Callable[[int, int], bytes]) -> None:
+    def __init__(self, size: int, read: Callable[[int, int], bytes | memoryview]) -> None:
         self._size, self._read, self._position = size, read, 0
 
     def readable(self) -> bool:

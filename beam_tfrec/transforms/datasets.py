@@ -7,7 +7,7 @@ import apache_beam as beam
 import numpy as np
 
 from beam_tfrec.building.spec import BuildSpec
-from beam_tfrec.dataset.read.reader import Dataset
+from beam_tfrec.dataset.read.reader import split_names
 from beam_tfrec.dataset.upkeep.lock import LauncherProcess
 from beam_tfrec.dataset_format import layout
 from beam_tfrec.dataset_format.metadata import open_version
@@ -108,13 +108,12 @@ class _ShardToRead(NamedTuple):
 
 def _list_shards(path: str, split: str | None, _: bytes) -> Emitted:
     version = open_version(path)
-    if split is not None:
-        Dataset(version).split(split)
+    names = version.metadata.splits if split is None else split_names(version, split)
     categories = version.metadata.category_names
     notes = ManifestNotes(class_names=version.metadata.classes, categories=categories)
     yield beam.pvalue.TaggedOutput("classes", notes)
     for name, info in version.metadata.splits.items():
-        for shard in info.shards if split in (None, name) else ():
+        for shard in info.shards if name in names else ():
             file = version.path(shard.file)
             yield shard.file, _ShardToRead(name, file, shard.records, version.metadata.schema)
 

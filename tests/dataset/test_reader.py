@@ -47,8 +47,8 @@ def test_lookup_by_key(built):
 def test_workers_and_threads_get_each_record_once(built):
     _, split = built
     shares = [keys(split.stream(worker, 3)) for worker in range(3)]
-    assert list(map(len, shares)) == [10, 10, 11]
-    assert [key for share in shares for key in share] == keys(split)
+    assert list(map(len, shares)) == [11, 10, 10]
+    assert shares == [keys(split)[worker::3] for worker in range(3)]
     with ThreadPoolExecutor(4) as pool:
         assert sorted(
             key for share in pool.map(keys, [iter(split)] * 4) for key in share

@@ -101,5 +101,25 @@ def test_shuffled_workers_take_equal_steps_and_lose_no_record(tf, tmp_path, out,
             len({it["key"].numpy() for n in (0, 1) for it in split.to_tf(worker=n, **options)})
             == 17
         )
-    with pytest.raises(UsageError, match="leaves one of 20 workers no record"):
-        split.to_tf(**options | {"workers": 20})
+    assert len(list(split.to_tf(**options | {"worker": 19, "workers": 20}))) == 1
+
+
+def test_any_value_can_be_the_target(tf, photos, out):
+    for number, row in enumerate(photos.rows):
+        row |= {"age": number, "label": "" if number < 2 else row["label"]}
+    build(photos.manifest, out, keep_columns="age:int")
+    split = open_dataset(out).split("train")
+    ((images, ages),) = split.to_tf(batch_size=12, size=(8, 8), target="meta/age")
+    assert images.shape == (12, 8, 8, 3)
+    assert ages.numpy().tolist() == [it["meta/age"] for it in split]
+    image, same = next(iter(split.to_tf(target="image")))
+    assert np.array_equal(image, same)
+    with pytest.raises(UsageError, match='Did you mean "meta/age"'):
+        split.to_tf(target="age")
+
+
+def test_an_array_that_is_the_target_is_no_input(tf, dataset_of):
+    split = open_dataset(dataset_of("arrays")).split("train")
+    scan, features = next(iter(split.to_tf(target="features")))
+    assert np.array_equal(scan, split[0]["scan"])
+    assert np.array_equal(features, split[0]["features"])

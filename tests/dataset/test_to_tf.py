@@ -1,9 +1,12 @@
+import os
+import shutil
+
 import numpy as np
 import pytest
 
-from beam_tfrec import UsageError, open_dataset
+from beam_tfrec import UsageError, open_dataset, read_records
 from tests.support import kinds
-from tests.support.data import build, put, python, write_csv
+from tests.support.data import build, put, python, shards, write_csv
 
 
 @pytest.fixture
@@ -142,21 +145,38 @@ def test_importing_works_in_either_order(dataset_of, order):
     )
 
 
-def test_partitions_are_mixed_from_the_first_batch_to_the_last(tf, tmp_path, monkeypatch):
-    """With a buffer far smaller than a partition, as it is on real data."""
-    from beam_tfrec.dataset.read import tf_loader
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_it_gives_the_stream_from_its_start_and_then_whole_epochs(split_of, shuffle):
+    split, share = split_of("signals"), {"shuffle": shuffle, "seed": 5, "worker": 1, "workers": 3}
+    for start in (0, 7):
+        dataset = split.to_tf(epoch=2, start=start, **share)
+        for place in ({"epoch": 2, "start": start}, {"epoch": 3}):
+            wanted = [it["key"] for it in split.stream(**share, **place)]
+            assert [plain(it["key"]) for it in dataset] == wanted
 
-    monkeypatch.setattr(tf_loader, "_SHUFFLE_RECORDS", 16)
-    days = [day for day in range(20) for _ in range(200 if day < 2 else 50)]
-    rows = [{"x": number, "label": day, "day": day} for number, day in enumerate(days)]
-    manifest = write_csv(tmp_path / "days.csv", rows)
-    build(manifest, tmp_path / "out", feature_columns="x", partition_by="day")
-    batches = open_dataset(tmp_path / "out").split("train").to_tf(shuffle=True, seed=0)
-    drawn = np.array([it["label"] for it in batches.as_numpy_iterator()])
-    assert sorted(drawn) == days
 
-    def variety(labels):
-        return np.mean([len(set(batch)) for batch in np.reshape(labels, (-1, 25))])
+@pytest.mark.parametrize(("size", "drop", "steps"), [(16, False, 2), (17, True, 1)])
+def test_two_hosts_take_equal_steps_through_33_records(tf, tmp_path, out, size, drop, steps):
+    rows = [{"x": number, "label": 0} for number in range(33)]
+    build(write_csv(tmp_path / "m.csv", rows), out, feature_columns="x")
+    options = {"batch_size": size, "drop_remainder": drop, "shuffle": True, "workers": 2}
+    hosts = [open_dataset(out).split("train").to_tf(worker=it, **options) for it in (0, 1)]
+    assert [(len(it), len(list(it))) for it in hosts] == [(steps, steps)] * 2
+    one, other = ({key for it in hosts[0] for key in plain(it["key"])} for _ in range(2))
+    assert one != other
 
-    assert variety(drawn) > 0.9 * variety(np.random.default_rng(0).permutation(days))
-    assert all(0.2 < np.mean(quarter < 2) < 0.42 for quarter in np.split(drawn, 4))
+
+def test_a_resumed_epoch_has_the_same_random_crops(split_of):
+    split, options = split_of("raw"), {"fit": "random_crop", "size": (3, 3), "shuffle": True}
+    crops = [plain(it["image"]) for it in split.to_tf(**options)]
+    assert [plain(it["image"]) for it in split.to_tf(start=2, **options)] == crops[2:]
+    unshuffled = split.to_tf(fit="random_crop", size=(3, 3))
+    assert [plain(it["image"]) for it in unshuffled] != [plain(it["image"]) for it in unshuffled]
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_a_cut_shard_is_an_error(tf, dataset_of, out, shuffle):
+    shutil.copytree(dataset_of("raw"), out, symlinks=True)
+    os.truncate(shards(out)[0], len(next(read_records(shards(out)[0]))) + 16)
+    with pytest.raises(tf.errors.OpError, match=r"expected 3 records|expected to contain 6"):
+        list(open_dataset(out).split("train").to_tf(shuffle=shuffle))

@@ -1,113 +1,94 @@
 """The tf.data pipeline behind `Split.to_tf`: read, decode and fit, batch."""
 
-import dataclasses
+import functools
+import itertools
+from collections.abc import Iterator
+from dataclasses import replace
 
+import numpy as np
 import tensorflow as tf
 
-from beam_tfrec.dataset_format.metadata import Metadata, SplitInfo
+from beam_tfrec import storage
+from beam_tfrec.dataset.read.batching import ALWAYS_PADDED, Batching
+from beam_tfrec.dataset.read.corpus import Corpus
+from beam_tfrec.dataset.read.feed import Feed, Share
+from beam_tfrec.dataset.read.pairs import Pairs
 from beam_tfrec.fields import stored_fields
-from beam_tfrec.fields.fit import Fit as ArrayFit
-from beam_tfrec.fields.setup import Setup
+from beam_tfrec.fields.field import Field
 from beam_tfrec.fields.stored import FeatureSpec
 from beam_tfrec.fields.tensors import Fit, Tensor, Tensors
+from beam_tfrec.images.picture import Array
 from beam_tfrec.records.compression import TENSORFLOW_NAMES
 
 _TYPES = {"int": tf.int64, "float": tf.float32, "text": tf.string}
-_SHUFFLE_BYTES = 256 << 20
-_SHUFFLE_RECORDS = 10_000
-_OPEN_SHARDS = 8
-_OPEN_PARTITIONS = 256
-_READ_AHEAD_BYTES = 1 << 18
 _AUTO = tf.data.AUTOTUNE
+_CHUNK_BYTES, _CHUNK_RECORDS = 4 << 20, 1024
 
 
-def read(
-    files: list[tuple[str, int, int]],
-    metadata: Metadata,
-    split: SplitInfo,
-    shuffle: bool,
-    seed: int | None,
-) -> tf.data.Dataset:
-    """Serialized records `start` to `stop` of each file: in order, or interleaved and shuffled."""
-    compression = TENSORFLOW_NAMES[metadata.compression]
-
-    def records(path: Tensor, start: Tensor, stop: Tensor) -> tf.data.Dataset:
-        return tf.data.TFRecordDataset(path, compression).take(stop).skip(start)
-
-    columns = zip(*files, strict=True) if files else ((), (), ())
-    types = (tf.string, tf.int64, tf.int64)
-    shares = tf.data.Dataset.from_tensor_slices(tuple(map(tf.constant, columns, types)))
-    if shuffle and files:
-        # The shards are shuffled already, so a modest buffer is enough to vary the epochs.
-        record_bytes = sum(shard.size for shard in split.shards) // split.records
-        buffer = max(16, min(_SHUFFLE_RECORDS, _SHUFFLE_BYTES // record_bytes))
-        if any(shard.partition for shard in split.shards):
-            mixed = _across_partitions(files, compression, record_bytes, seed)
-        else:
-            mixed = shares.shuffle(len(files), seed).interleave(
-                records, _OPEN_SHARDS, num_parallel_calls=_AUTO, deterministic=seed is not None
-            )
-        dataset = mixed.shuffle(buffer, seed)
-    else:
-        dataset = shares.flat_map(records).prefetch(8)
-    # This also turns a shard that was cut between two records into an error.
-    total = sum(stop - start for _, start, stop in files)
-    return dataset.apply(tf.data.experimental.assert_cardinality(total))
+def load(feed: Feed, share: Share, batching: Batching) -> tf.data.Dataset:
+    count = feed.count(share)
+    records = (
+        _read_natively(feed, share) if _is_plain(feed, share, batching) else _read(feed, share)
+    )
+    if not share.start:
+        # Only the first pass begins at `start`. This also shows a shard cut between two records.
+        records = records.apply(tf.data.experimental.assert_cardinality(count))
+    decode = functools.partial(_decode, feed.corpus, batching)
+    # AutoGraph has nothing to convert here, and would bury our errors in its own.
+    decoded = records.map(tf.autograph.experimental.do_not_convert(decode), _AUTO)
+    batches = _batch(decoded, batching)
+    return (batches.map(batching.pairs.pair) if batching.pairs else batches).prefetch(_AUTO)
 
 
-def _across_partitions(
-    files: list[tuple[str, int, int]], compression: str, record_bytes: int, seed: int | None
-) -> tf.data.Dataset:
-    """A partition is not a fair sample, so many are read at once, each as fast as it is long.
+def _read(feed: Feed, share: Share) -> tf.data.Dataset:
+    """Each pass is the next epoch."""
+    later = (replace(share, epoch=epoch, start=0) for epoch in itertools.count(share.epoch + 1))
+    shares = itertools.chain([share], later)
 
-    The files are dealt into queues. Each record comes from a queue drawn by its length, so that
-    small partitions last as long as large ones.
-    """
-    count = min(len(files), _OPEN_PARTITIONS, max(_OPEN_SHARDS, _SHUFFLE_BYTES // record_bytes))
+    def chunks() -> Iterator[tuple[Array, Array, Array]]:
+        """Many records at a time, since each call into Python is slow."""
+        records = feed.records(next(shares))
+        while True:
+            chunk, size = [], 0
+            for drawn in itertools.islice(records, _CHUNK_RECORDS):
+                chunk.append(drawn)
+                if (size := size + len(drawn.payload)) > _CHUNK_BYTES:
+                    break
+            if not chunk:
+                return
+            parts, payloads, draws = zip(*chunk, strict=True)
+            yield np.array(payloads, object), np.array(parts, np.int32), np.array(draws, np.int32)
 
-    def records(path: Tensor, start: Tensor, stop: Tensor) -> tf.data.Dataset:
-        return tf.data.TFRecordDataset(path, compression, _READ_AHEAD_BYTES).take(stop).skip(start)
-
-    queues, lengths = [], []
-    for dealt in (files[number::count] for number in range(count)):
-        paths, starts, stops = zip(*dealt, strict=True)
-        columns = (list(paths), tf.constant(starts, tf.int64), tf.constant(stops, tf.int64))
-        shares = tf.data.Dataset.from_tensor_slices(columns).shuffle(len(dealt), seed)
-        queues.append(shares.flat_map(records))
-        lengths.append(float(sum(stops) - sum(starts)))
-    return tf.data.Dataset.sample_from_datasets(
-        queues, [it / sum(lengths) for it in lengths], seed, rerandomize_each_iteration=True
-    ).prefetch(_OPEN_SHARDS)
+    types, shapes = (tf.string, tf.int32, tf.int32), ([None], [None], [None, 2])
+    signature = tuple(map(tf.TensorSpec, shapes, types))
+    return tf.data.Dataset.from_generator(chunks, output_signature=signature).prefetch(2).unbatch()
 
 
-def decode(
-    records: tf.data.Dataset,
-    setup: Setup,
-    mode: str | None,
-    size: tuple[int, int] | None,
-    seed: int | None,
-    in_order: bool,
-) -> tf.data.Dataset:
-    fields = stored_fields(setup)
+def _is_plain(feed: Feed, share: Share, batching: Batching) -> bool:
+    """Whether every pass is the same walk through files that TensorFlow can open."""
+    corpus, is_random = feed.corpus, batching.fit and batching.fit.mode == "random_crop"
+    if feed.shuffle or is_random or share.start or len(feed.left_out) or corpus.parts[1:]:
+        return False
+    return not any(
+        it.is_remote or it.cache or storage.is_in_archive(it.path) for it in corpus.shards
+    )
+
+
+def _read_natively(feed: Feed, share: Share) -> tf.data.Dataset:
+    """A short cut, whose graph holds no Python, and so can be saved or sent to other hosts."""
+    compression = TENSORFLOW_NAMES[feed.corpus.parts[0].version.metadata.compression]
+    files = tf.constant([it.path for it in feed.corpus.shards], tf.string)
+    records = tf.data.TFRecordDataset(files, compression)
+    records = records.apply(tf.data.experimental.assert_cardinality(len(feed)))
+    # Not `shard`, which fails where there are more workers than records.
+    own = records.enumerate().filter(lambda number, _: number % share.workers == share.worker)
+    return own.map(lambda _, payload: (payload, 0, tf.zeros([2], tf.int32))).prefetch(8)
+
+
+def _parse(payload: Tensor, fields: list[Field]) -> Tensors:
     features = {name: parser_of(it) for field in fields for name, it in field.features().items()}
-    asked = ArrayFit.of(setup, mode, size)
-    fit = Fit(asked.mode, asked.size, asked.only_crops) if asked else None
-
-    def decoded(payload: Tensor, draw: Tensor = 0) -> Tensors:
-        parsed = tf.io.parse_single_example(payload, features)
-        own_fit = fit and dataclasses.replace(fit, draw=draw)
-        parts = (field.decode_tensors(parsed, own_fit) for field in fields)
-        return {name: tensor for part in parts for name, tensor in part.items()}
-
-    if mode != "random_crop":
-        return records.map(decoded, _AUTO, in_order)
-    draws = tf.data.Dataset.random(seed, rerandomize_each_iteration=True).batch(2, True)
-    return tf.data.Dataset.zip(records, draws).map(decoded, _AUTO, in_order)
-
-
-def filled_to(records: tf.data.Dataset, count: int) -> tf.data.Dataset:
-    """Synchronous training hangs if one host has a batch more than another."""
-    return records.repeat().take(count)
+    parsed: Tensors = tf.io.parse_single_example(payload, features)
+    return parsed
 
 
 def parser_of(spec: FeatureSpec) -> object:
@@ -116,26 +97,58 @@ def parser_of(spec: FeatureSpec) -> object:
     return tf.io.FixedLenFeature([], _TYPES[spec.type])
 
 
-def finish(
-    dataset: tf.data.Dataset,
-    setup: Setup,
-    batch_size: int | None,
-    ragged: bool,
-    drop_remainder: bool,
-) -> tf.data.Dataset:
-    if batch_size is None:
-        return dataset.prefetch(_AUTO)
-    specs = dataset.element_spec
-    if all(isinstance(it, tf.TensorSpec) and it.shape.is_fully_defined() for it in specs.values()):
-        return dataset.batch(batch_size, drop_remainder).prefetch(_AUTO)
-    fills = {
-        name: it for field in stored_fields(setup) for name, it in field.batch_padding().items()
-    }
+def _decode(
+    corpus: Corpus, batching: Batching, payload: Tensor, part: Tensor, draw: Tensor
+) -> Tensors:
+    asked = batching.fit
+    fit = Fit(asked.mode, asked.size, asked.only_crops, draw) if asked else None
+
+    def of_part(number: int) -> Tensors:
+        fields = stored_fields(corpus.setup_of(corpus.parts[number]))
+        parsed = _parse(payload, fields)
+        record: Tensors = {}
+        for field in fields:
+            record |= field.decode_tensors(parsed, fit)
+        for name, table in corpus.id_tables[number].items():
+            record[name] = _renumbered(record[name], table)
+        return _narrowed(record, batching.pairs) if batching.pairs else record
+
+    if all(it.version == corpus.parts[0].version for it in corpus.parts):
+        return of_part(0)
+    branches = [functools.partial(of_part, number) for number in range(len(corpus.parts))]
+    chosen: Tensors = tf.switch_case(part, branches)
+    return chosen
+
+
+def _renumbered(ids: Tensor, table: Array) -> Tensor:
+    wide = tf.cast(ids, tf.int64)
+    is_listed = (wide >= 0) & (wide < len(table))
+    listed = tf.gather(table, wide * tf.cast(is_listed, tf.int64))
+    return tf.ensure_shape(tf.cast(tf.where(is_listed, listed, wide), ids.dtype), ids.shape)
+
+
+def _narrowed(record: Tensors, pairs: Pairs) -> Tensors:
+    record = pairs.narrow(record)
+    if pairs.classes:
+        hits = tf.math.bincount(tf.cast(record["label"], tf.int32), minlength=pairs.classes)
+        record["label"] = tf.ensure_shape(tf.cast(hits > 0, tf.float32), [pairs.classes])
+    return record
+
+
+def _batch(records: tf.data.Dataset, batching: Batching) -> tf.data.Dataset:
+    if batching.size is None:
+        return records
+    specs = records.element_spec.values()
+    if all(isinstance(it, tf.TensorSpec) and it.shape.is_fully_defined() for it in specs):
+        return records.batch(batching.size, batching.drop_remainder)
+    fills = batching.padding
 
     def pad(batch: Tensors) -> Tensors:
         for name, value in batch.items():
-            if isinstance(value, tf.RaggedTensor) and (not ragged or name in ("image", "mask")):
+            if isinstance(value, tf.RaggedTensor) and (
+                not batching.ragged or name in ALWAYS_PADDED
+            ):
                 batch[name] = value.to_tensor(fills.get(name))
         return batch
 
-    return dataset.ragged_batch(batch_size, drop_remainder).map(pad, _AUTO).prefetch(_AUTO)
+    return records.ragged_batch(batching.size, batching.drop_remainder).map(pad, _AUTO)

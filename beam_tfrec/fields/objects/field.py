@@ -31,6 +31,7 @@ class ObjectsField(FileField):
     """`boxes` is N x 4, from 0 to 1. `box_details` has each object's name, and if it is a crowd."""
 
     names = ("boxes", "box_labels", "box_details", "box_masks", "box_keypoints", "box_difficult")
+    with_categories = ("box_labels",)
     inputs = ("annotations",)
     survey, accounts = ObjectSurvey, ObjectAccounts
     joins_rows = True

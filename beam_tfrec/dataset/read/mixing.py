@@ -1,0 +1,137 @@
+"""Makes one corpus of several, whose classes are matched by name."""
+
+import dataclasses
+import math
+import numbers
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from beam_tfrec.dataset.read.corpus import Corpus, Part
+from beam_tfrec.errors import UsageError, quoted
+from beam_tfrec.fields import stored_fields
+from beam_tfrec.fields.setup import Setup
+from beam_tfrec.model import MetaColumn, Schema
+
+_MAY_DIFFER = ("name", "image_encoding", "meta", "of_fields")
+
+
+def mixed(corpora: Sequence[Corpus], weights: Sequence[float] | None) -> Corpus:
+    parts = _weighted(corpora, weights)
+    for part in parts[1:]:
+        _check_alike(parts[0], part)
+    schema = replace(parts[0].version.metadata.schema, meta=_columns(parts))
+    classes = list(dict.fromkeys(name for it in parts for name in it.version.metadata.classes))
+    categories = _categories(parts, schema)
+    parts = [replace(part, new_ids=_new_ids(part, classes, categories)) for part in parts]
+    return Corpus(parts, schema, classes, categories)
+
+
+def _weighted(corpora: Sequence[Corpus], weights: Sequence[float] | None) -> list[Part]:
+    if weights is None:
+        if not any(part.weight for corpus in corpora for part in corpus.parts):
+            return [part for corpus in corpora for part in corpus.parts]
+        weights = list(map(len, corpora))
+    are_sound = all(isinstance(it, numbers.Real) and 0 < it < math.inf for it in weights)
+    if len(weights) != len(corpora) or not are_sound:
+        raise UsageError(
+            f"weights must have a number above 0 for each of the {len(corpora)} splits, "
+            f"and not be {list(weights)}."
+        )
+    parts = []
+    for corpus, weight in zip(corpora, map(float, weights), strict=True):
+        if not len(corpus):
+            raise UsageError(f"{corpus.parts[0]} has no records. Take it out of the mix.")
+        for part in (it for it in corpus.parts if it.info.records):
+            own_share = part.weight or part.info.records / len(corpus)
+            parts.append(replace(part, weight=own_share * weight / math.fsum(weights)))
+    return parts
+
+
+def _facts(part: Part) -> dict[str, object]:
+    """What must be alike for records to share a batch, and for their numbers to mean one thing."""
+    metadata = part.version.metadata
+    facts = {
+        name: it
+        for name, it in dataclasses.asdict(metadata.schema).items()
+        if name not in _MAY_DIFFER
+    }
+    # The colours that masks were drawn in say nothing of their stored ids.
+    facts |= {name: it for name, it in metadata.schema.of_fields.items() if name != "mask"}
+    return facts | {"arrays": sorted(part.info.arrays), "has_categories": bool(metadata.categories)}
+
+
+def _check_alike(one: Part, other: Part) -> None:
+    ours, theirs = _facts(one), _facts(other)
+    for name in ours | theirs:
+        if ours.get(name) != theirs.get(name):
+            raise UsageError(
+                f"Only records of one kind can be mixed, but {one} has {name} = {ours.get(name)}, "
+                f"and {other} has {theirs.get(name)}. Build them with the same options."
+            )
+
+
+def _columns(parts: Sequence[Part]) -> dict[str, MetaColumn]:
+    """A column that only some parts have is blank in the others."""
+    kept = [part.version.metadata.schema.meta for part in parts]
+    columns = {}
+    for name in sorted({name for own in kept for name in own}):
+        found = [own[name] for own in kept if name in own]
+        if len({(it.type, it.is_list) for it in found}) > 1:
+            kinds = sorted({f"{it.type}{' lists' * it.is_list}" for it in found})
+            raise UsageError(
+                f"The kept column {quoted(name)} holds {' and '.join(kinds)} in the splits to mix. "
+                f"Build them with one type, as in --keep-columns {name}:text."
+            )
+        has_blanks = len(found) < len(parts) or any(it.has_blanks for it in found)
+        columns[name] = replace(found[0], has_blanks=has_blanks)
+    return columns
+
+
+def _categories(parts: Sequence[Part], schema: Schema) -> dict[int, str]:
+    """The first part keeps its ids, and so does any later class whose id is free."""
+    tables = [part.version.metadata.category_names for part in parts]
+    names = dict(tables[0])
+    unused = max((number for table in tables for number in table), default=0) + 1
+    for number, name in (item for table in tables[1:] for item in table.items()):
+        if name not in names.values():
+            if number in names:
+                number = unused + (unused == schema.ignore_index)
+                unused = number + 1
+            names[number] = name
+    return dict(sorted(names.items()))
+
+
+def _new_ids(
+    part: Part, classes: Sequence[str], categories: Mapping[int, str]
+) -> dict[str, dict[int, int]]:
+    metadata = part.version.metadata
+    new_ids = {"label": _moves(dict(enumerate(metadata.classes)), dict(enumerate(classes)))}
+    moves = _moves(metadata.category_names, categories)
+    for field in stored_fields(Setup.of(metadata, part.name)) if moves else ():
+        for name in field.with_categories:
+            if not _can_move(part, name, moves):
+                raise UsageError(
+                    f"{name} in {part} cannot take the ids that its classes have in the mix. Put "
+                    "that split first, or build all with one --classes file."
+                )
+            new_ids[name] = moves
+    return {name: moves for name, moves in new_ids.items() if moves}
+
+
+def _moves(old: Mapping[int, str], new: Mapping[int, str]) -> dict[int, int]:
+    ids = {name: number for number, name in new.items()}
+    return {number: ids[name] for number, name in old.items() if new.get(number) != name}
+
+
+def _can_move(part: Part, name: str, moves: Mapping[int, int]) -> bool:
+    if min(moves) < 0:
+        return False
+    if (extent := part.info.arrays.get(name)) is None:
+        return True
+    # In a mask that was painted from outlines, 0 is also where there is nothing.
+    is_painted = name not in part.version.metadata.schema.of_fields
+    if is_painted and 0 in (*moves, *moves.values()):
+        return False
+    return all(0 <= new <= np.iinfo(it).max for it in extent.dtypes for new in moves.values())

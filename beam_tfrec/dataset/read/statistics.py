@@ -1,0 +1,104 @@
+"""What a trainer asks of a split before it starts: class weights, and the pixels' mean."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from beam_tfrec.dataset.read.corpus import Corpus
+from beam_tfrec.errors import UsageError
+from beam_tfrec.images.picture import Array
+from beam_tfrec.model import Values
+from beam_tfrec.parallel import fetch_ahead
+
+SAMPLED_RECORDS = 1_000
+MOST_CLASSES = 1_000_000
+_RUNS_IN_COMPRESSED = 16
+
+
+class ChannelStats(NamedTuple):
+    """A number for each channel, in stored units: 0 to 255 for 8-bit images."""
+
+    mean: list[float]
+    std: list[float]
+
+
+class ChannelSums:
+    def __init__(self) -> None:
+        self._by_depth: dict[int, Array] = {}
+
+    def add(self, image: Array) -> None:
+        pixels = image.reshape(-1, depth := image.shape[-1])
+        sums = self._by_depth.setdefault(depth, np.zeros((3, depth)))
+        for start in range(0, len(pixels), 1 << 18):
+            values = pixels[start : start + (1 << 18)].T.astype(np.float64, order="C")
+            sums[0] += values.shape[1]
+            if pixels.dtype.kind == "f":
+                sums[0] -= (is_unknown := ~np.isfinite(values)).sum(axis=1)
+                values[is_unknown] = 0
+            sums[1] += values.sum(axis=1)
+            sums[2] += np.einsum("ij,ij->i", values, values)
+
+    def stats(self) -> ChannelStats:
+        """Where depths differ, the figures are those of the commonest depth."""
+        if not self._by_depth:
+            return ChannelStats([], [])
+        count, total, squares = max(self._by_depth.values(), key=lambda sums: sums[0, 0])
+        mean = total / np.maximum(count, 1)
+        variance = np.maximum(squares / np.maximum(count, 1) - mean**2, 0)
+        return ChannelStats(mean.tolist(), np.sqrt(variance).tolist())
+
+
+def pictures_in(record: Values) -> list[Array]:
+    if "image" in record:
+        return [record["image"]]
+    return [it for name in ("views", "frames") for it in record.get(name, ())]
+
+
+def sample(corpus: Corpus) -> Iterator[Values]:
+    """Up to SAMPLED_RECORDS, spread over the whole, which may be in the manifest's order."""
+    count = min(len(corpus), SAMPLED_RECORDS)
+    numbers = np.arange(count) * len(corpus) // max(count, 1)
+    if count < len(corpus) and any(it.is_compressed for it in corpus.shards):
+        # A few runs, since to reach a record is to inflate all before it.
+        run = -(-count // _RUNS_IN_COMPRESSED)
+        numbers = numbers[np.arange(count) // run * run] + np.arange(count) % run
+    shards = np.searchsorted(corpus.starts, numbers, "right") - 1
+    for shard in np.unique(shards).tolist():
+        reader, within = corpus.shards[shard], numbers[shards == shard] - corpus.starts[shard]
+        reads = [within] if reader.is_compressed else np.split(within, reader.cuts(within))
+        for payloads in fetch_ahead(reader.read, reads, lambda it: sum(map(len, it))):
+            yield from (corpus.decode(corpus.part_of_shard[shard], it) for it in payloads)
+
+
+def channel_stats(corpus: Corpus) -> ChannelStats:
+    sums = ChannelSums()
+    for record in sample(corpus):
+        for picture in pictures_in(record):
+            sums.add(picture)
+    if not (stats := sums.stats()).mean:
+        raise UsageError(f"channel_stats is for images, and {corpus.name} has none.")
+    return stats
+
+
+def class_ids(corpus: Corpus) -> range | None:
+    """All that a model must have outputs for, if they are numbers from 0 that are not too large."""
+    if corpus.classes:
+        return range(len(corpus.classes))
+    splits = (it for part in corpus.parts for it in part.version.metadata.splits.values())
+    ids = {int(name) for split in splits for name in split.class_counts}
+    ids -= set() if corpus.setup.schema.multi_label else {-1}
+    return range(max(ids) + 1) if ids and min(ids) >= 0 and max(ids) < MOST_CLASSES else None
+
+
+def class_weights(corpus: Corpus) -> dict[int, float]:
+    is_classified = corpus.setup.schema.label_type in ("text", "int")
+    counts = corpus.class_counts() if is_classified else {}
+    counts.pop(-1, None)
+    if not counts:
+        raise UsageError(
+            f"class_weights needs labels that are classes, and {corpus.name} has no count of any."
+        )
+    even_share = sum(counts.values()) / len(counts)
+    ids = class_ids(corpus) or sorted(counts)
+    return {number: even_share / counts[number] if number in counts else 0.0 for number in ids}
