@@ -1,0 +1,267 @@
+"""PyTorch's batches are TensorFlow's, on any number of ranks and workers, and resume exactly."""
+
+import copy
+import itertools
+import json
+import os
+import pickle
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from beam_tfrec import DataError, UsageError, mix, open_dataset
+from tests.support import kinds
+from tests.support.data import Photos, build, flip, put, python, shards
+from tests.support.numbered import numbered, numbers
+
+pytestmark = [pytest.mark.readers, pytest.mark.filterwarnings("ignore:This DataLoader will")]
+
+
+@pytest.fixture(scope="module")
+def loader():
+    from torch.utils.data import DataLoader
+
+    return lambda batches, workers, **more: DataLoader(batches, None, num_workers=workers, **more)
+
+
+@pytest.fixture(scope="module")
+def split(tmp_path_factory):
+    return numbered(tmp_path_factory.mktemp("torch"), [0, 1, 2] * 11, num_shards=3).split("train")
+
+
+def drawn(batches):
+    return [batch["features"][:, 0].int().tolist() for batch in batches]
+
+
+def assert_alike(ours, theirs, name=""):
+    """Resized images may differ by a level."""
+    if isinstance(ours, dict):
+        assert ours.keys() == theirs.keys()
+        for name in ours:
+            assert_alike(ours[name], theirs[name], name)
+    elif isinstance(ours, list | tuple):
+        parts = list(theirs)
+        assert len(ours) == len(parts), name
+        for one, other in zip(ours, parts, strict=True):
+            assert_alike(one, other, name)
+    elif isinstance(ours, str):
+        assert ours == theirs.numpy().decode()
+    else:
+        theirs = (theirs.to_tensor() if hasattr(theirs, "to_tensor") else theirs).numpy()
+        assert ours.numpy().dtype == theirs.dtype, name
+        assert ours.shape == theirs.shape or ours.numel() == theirs.size == 0, name
+        slack = 1e-4 if ours.is_floating_point() else name in ("image", "views", "")
+        assert np.allclose(ours.numpy().ravel().astype(float), theirs.ravel(), 0, slack), name
+
+
+@pytest.mark.parametrize("kind", kinds.KINDS)
+def test_every_kind_comes_as_to_tf_gives_it(tf, dataset_of, kind):
+    split = open_dataset(dataset_of(kind)).split("train")
+    asked = [{}, {"batch_size": 3}, {"batch_size": 3, "ragged": False}]
+    if split[0].keys() & {"image", "views"}:
+        asked += [
+            {"batch_size": 3, "fit": "random_crop", "size": (7, 12), "shuffle": True},
+            {"batch_size": 3, "fit": "center_crop", "ragged": False},
+            {"fit": "pad", "size": (9, 30)},
+            {"batch_size": 3, "size": (5, 16)},
+        ]
+    if split[0].keys() & {"label", "mask"}:
+        asked.append({"batch_size": 3, "supervised": True})
+    for options in asked:
+        for ours, theirs in zip(split.to_torch(**options), split.to_tf(**options), strict=True):
+            if isinstance(ours, dict) and options.get("ragged") is False:
+                # Only TensorFlow pads lists of text.
+                ours.pop("label_text", None), theirs.pop("label_text", None)
+                assert not any(
+                    isinstance(ours[it], list)
+                    for it in ours
+                    if "key" not in it and "meta" not in it
+                )
+            assert_alike(ours, theirs)
+            if isinstance(ours, dict) and "batch_size" in options:
+                is_ragged = {it for it in theirs if isinstance(theirs[it], tf.RaggedTensor)}
+                assert all(isinstance(ours[it], list) for it in is_ragged)
+
+
+def test_a_mix_with_a_missing_mask_comes_as_to_tf_gives_it(tf, dataset_of, tmp_path, out):
+    manifest = kinds.masks(tmp_path)
+    put(manifest, manifest.read_text().replace("mask1.png", ""))
+    build(manifest, out, mask_column="mask", image_encoding="png")
+    both = mix([open_dataset(it).split("train") for it in (dataset_of("masks"), out)], [1, 2])
+    options = {"batch_size": 4, "shuffle": True, "fit": "random_crop"}
+    assert_alike(list(both.to_torch(**options)), both.to_tf(**options))
+
+
+@pytest.mark.parametrize("workers", [0, 1, 3])
+def test_each_pass_is_the_next_epoch_whatever_the_workers(split, loader, workers):
+    batches = split.to_torch(batch_size=4, shuffle=True, worker=1, workers=2)
+    persistent = loader(batches, workers, persistent_workers=workers > 0)
+
+    def assert_is_epoch(source, epoch):
+        found = drawn(source)
+        assert list(map(len, found)) == [4, 4, 4, 4, 1]
+        assert sum(found, []) == numbers(split.stream(1, 2, shuffle=True, epoch=epoch))
+        assert (len(source), batches.epoch) == (5, epoch + 1)
+
+    for epoch, source in enumerate([loader(batches, workers), batches, persistent, persistent]):
+        assert_is_epoch(source, epoch)
+    batches.set_epoch(9)
+    assert_is_epoch(persistent, 9)
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("shuffle", [True, False])
+def test_it_resumes_after_every_step(split, loader, workers, shuffle):
+    options = {"batch_size": 8, "shuffle": shuffle}
+    whole = split.to_torch(**options)
+    first, second = drawn(whole), drawn(whole)
+    for steps in range(len(first) + 1):
+        stopped, resumed = split.to_torch(**options), split.to_torch(**options)
+        assert drawn(itertools.islice(loader(stopped, workers), steps)) == first[:steps]
+        resumed.load_state_dict(json.loads(json.dumps(stopped.state_dict())))
+        resumed.set_epoch(resumed.epoch)
+        source = loader(resumed, 2 - workers)
+        assert (drawn(source), drawn(source)) == (first[steps:], second)
+        assert resumed.state_dict().items() >= {"epoch": 2, "start": 0}.items()
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("steps", [1, 3, 6])
+def test_torchdatas_loader_saves_and_restores_it(split, workers, steps):
+    from torchdata.stateful_dataloader import StatefulDataLoader
+
+    def stateful():
+        batches = split.to_torch(batch_size=8, shuffle=True)
+        return StatefulDataLoader(batches, None, num_workers=workers)
+
+    whole, stopped, resumed = stateful(), stateful(), stateful()
+    wanted = drawn(whole) + drawn(whole) + drawn(whole)
+    drawn(stopped)
+    done = 5 + len(drawn(itertools.islice(stopped, steps)))
+    resumed.load_state_dict(stopped.state_dict())
+    found = drawn(resumed) + drawn(resumed)
+    assert found[: 15 - done] == wanted[done:]
+
+
+def test_a_state_that_cannot_be_known_or_does_not_fit_is_refused(split):
+    from torch.utils.data import DataLoader
+
+    records = split.to_torch(shuffle=True)
+    state = records.state_dict()
+    with pytest.raises(UsageError, match="of another order"):
+        split.to_torch(shuffle=True, seed=1).load_state_dict(state)
+    next(iter(DataLoader(records, batch_size=4, num_workers=2)))
+    with pytest.raises(UsageError, match="cannot tell how many"):
+        records.state_dict()
+
+
+def test_a_copy_counts_its_own_epochs(split):
+    batches = split.to_torch(batch_size=8, shuffle=True, epoch=4)
+    copies = [copy.deepcopy(batches), pickle.loads(pickle.dumps(batches))]
+    assert [drawn(it) for it in copies] == [drawn(batches)] * 2
+
+
+def test_mistakes_are_named_before_any_worker_starts(split):
+    for options, message in [
+        ({"workers": 4}, "num_workers=4"),
+        ({"worker": 1}, "needs workers="),
+        ({"batch_size": 0}, "batch_size is a whole number from 1"),
+        ({"target": "lable"}, 'Did you mean "label"'),
+    ]:
+        with pytest.raises(UsageError, match=message):
+            split.to_torch(**options)
+
+
+def test_damage_in_a_worker_is_a_data_error(dataset_of, out, loader):
+    shutil.copytree(dataset_of("raw"), out, symlinks=True)
+    flip(shards(out)[1], 50)
+    with pytest.raises(DataError, match="CRC"):
+        list(loader(open_dataset(out).split("train").to_torch(batch_size=2), 2))
+
+
+def test_it_needs_neither_tensorflow_nor_beam(dataset_of):
+    code = """
+import sys
+sys.modules["tensorflow"] = sys.modules["apache_beam"] = None
+import beam_tfrec
+split = beam_tfrec.open_dataset(sys.argv[1]).split("train")
+print(*next(iter(split.to_torch(batch_size=4, size=(5, 6), supervised=True)))[0].shape)
+"""
+    assert python(code, dataset_of("raw")) == "4 5 6 3\n"
+
+
+TRAINER = """
+import json, os, sys
+import torch, torch.distributed as dist
+import beam_tfrec
+
+def main(folder, name, rank, ranks, stop, context):
+    rank, ranks, checkpoint = int(rank), int(ranks), f"{folder}/{name}.pt"
+    train = beam_tfrec.open_dataset(f"{folder}/out").split("train")
+    # Before there is a process group, and with no RANK in the environment.
+    batches = train.to_torch(batch_size=8 // ranks, shuffle=True, fit="random_crop", size=(6, 6))
+    dist.init_process_group("gloo", f"file://{folder}/{name}-{stop}", rank=rank, world_size=ranks)
+    torch.manual_seed(0)
+    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(108, 2))
+    optimizer, keys = torch.optim.SGD(model.parameters(), 0.05), []
+    if os.path.exists(checkpoint):
+        saved = torch.load(checkpoint)
+        model.load_state_dict(saved["model"])
+        batches.load_state_dict(saved["batches"])
+    loader = torch.utils.data.DataLoader(
+        batches, None, num_workers=2 if context == "fork" else 1, multiprocessing_context=context,
+        persistent_workers=True,
+    )
+    epochs = (batch for _ in range(batches.epoch, 2) for batch in loader)
+    for step, batch in enumerate(epochs, 1):
+        optimizer.zero_grad()
+        scores = model(batch["image"].flatten(1) / 255)
+        torch.nn.functional.cross_entropy(scores, batch["label"]).backward()
+        optimizer.step()
+        keys.append(batch["key"])
+        if step == int(stop):
+            break
+    if rank == 0:
+        torch.save({"model": model.state_dict(), "batches": batches.state_dict()}, checkpoint)
+    print(json.dumps({"keys": keys, "weights": model.module.weight.tolist()}))
+    dist.destroy_process_group()
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
+"""
+
+
+def test_two_ranks_that_stop_in_mid_epoch_end_with_the_same_model(tmp_path, out):
+    build(Photos(tmp_path, 34).manifest, out, num_shards=3)
+    script = put(tmp_path / "train.py", TRAINER)
+
+    def train(name, ranks, stop=0, context="fork"):
+        processes = [
+            subprocess.Popen(
+                [sys.executable, *map(str, (script, tmp_path, name, rank, ranks, stop, context))],
+                stdout=subprocess.PIPE,
+                env=os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"},
+            )
+            for rank in range(ranks)
+        ]
+        try:
+            printed = [it.communicate(timeout=200)[0] for it in processes]
+        finally:
+            for process in processes:
+                process.kill()
+        results = [json.loads(it.splitlines()[-1]) for it in printed]
+        steps = zip(*(it["keys"] for it in results), strict=True)
+        return [sorted(itertools.chain(*step)) for step in steps], results[0]["weights"]
+
+    steps, weights = train("whole", 2)
+    assert len(steps) == 10
+    assert len({key for step in steps[:5] for key in step}) == 34
+    before, early_weights = train("stopped", 2, stop=3)
+    shutil.copy(tmp_path / "stopped.pt", tmp_path / "alone.pt")
+    assert not np.allclose(early_weights, weights, atol=1e-3)
+    for after, final in (train("stopped", 2, context="spawn"), train("alone", 1)):
+        assert before + after == steps
+        assert np.allclose(final, weights, atol=1e-5)
