@@ -1,10 +1,8 @@
 """The same work, by us and by other tools."""
 
-import statistics
-import sys
 from pathlib import Path
 
-from benchmarks.bench import PEERS, RESIZED, Bench, Contender, judge, show
+from benchmarks.bench import RESIZED, Bench, Contender, judge, show
 from benchmarks.measure import check_output, measure, times_as_long
 
 _BILINEAR = "--resize-filter=bilinear"
@@ -96,17 +94,3 @@ def validate(bench: Bench) -> None:
         "validate", [measure(bench.tool("validate", bench.out)) for _ in range(bench.runs)]
     )
     print(f"  -> GB/s: {check_output(bench.out, 5_000) / 1e9 / checked.seconds:.2f}")
-
-
-def loader(bench: Bench) -> None:
-    """to_tf() against a hand-tuned tf.data pipeline: shuffle, decode, crop to 224, batch"""
-    bench.once(bench.ours(bench.inputs.photos(5_000), *RESIZED))
-    rates: dict[str, list[float]] = {"ours": [], "tuned": []}
-    for _ in range(bench.runs):
-        for who, found in rates.items():
-            found.append(
-                float(measure([sys.executable, PEERS / "read_epochs.py", who, bench.out]).stdout)
-            )
-    ours, tuned = map(statistics.median, rates.values())
-    print(f"  to_tf {ours:,.0f} images a second, hand-tuned {tuned:,.0f}")
-    judge("times its speed", ours / tuned, 0.9)

@@ -3,14 +3,15 @@
 from collections.abc import Callable
 
 from benchmarks import against_peers as peers
-from benchmarks import auditing, growth, nights, objects, packed
+from benchmarks import auditing, feeding, growth, nights, objects, packed
 from benchmarks.bench import Bench
 
 CASES: dict[str, Callable[[Bench], None]] = {
     case.__name__: case
     for case in (
         *(peers.tiny, peers.raw, peers.original, peers.resize, peers.bilinear, peers.daft),
-        *(peers.large, peers.gzip, peers.validate, peers.loader),
+        *(peers.large, peers.gzip, peers.validate),
+        *(feeding.loader, feeding.torch_loader, feeding.bucket_loader, feeding.mixing),
         *(growth.start, growth.workers, growth.latency, growth.scale, growth.ten_million),
         *(growth.sizing, growth.survey, growth.clients),
         *(nights.nights, nights.tiny_nights, nights.bucket_nights),

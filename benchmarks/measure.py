@@ -38,6 +38,7 @@ PACKAGES = {
 OFFLINE = {
     "NO_ALBUMENTATIONS_UPDATE": "1",
     "DO_NOT_TRACK": "true",
+    "LITDATA_DISABLE_VERSION_CHECK": "1",
     "WANDB_MODE": "disabled",
     "TFDS_DISABLE_GCS": "1",
     "NO_GCE_CHECK": "true",

@@ -14,6 +14,10 @@ from beam_tfrec.model import Extent
 Tensor: TypeAlias = tf.Tensor
 Tensors = dict[str, Tensor]
 
+# A JPEG's colours are smoothed across neighbours, so the rim of a part that is decoded alone differs.
+_RIM_PIXELS = 2
+_LEAST_PART_SIDE = 16
+
 
 def common_type(extent: Extent) -> tf.DType:
     return tf.as_dtype(np.result_type(*extent.dtypes))
@@ -64,6 +68,29 @@ class Fit:
     def image(self, pixels: Tensor) -> Tensor:
         """Height x width x depth, or a stack of such frames, which all go the same way."""
         return self.follow(pixels, tf.shape(pixels)[-3:-1], nearest=False, fill=0)
+
+    def decoded_image(
+        self, data: Tensor, shape: Tensor, dtype: Tensor | None, extent: Extent, is_raw: bool
+    ) -> Tensor:
+        """`image` of `decode_array`. A short cut decodes only the part of a JPEG that is kept."""
+
+        def whole() -> Tensor:
+            return self.image(decode_array(data, shape, dtype, extent, is_raw))
+
+        def part() -> Tensor:
+            image_size = tf.cast(shape[:2], tf.int32)
+            corner = self._scaled_size_and_corner(image_size)[1]
+            first = tf.maximum(corner - _RIM_PIXELS, 0)
+            end = tf.minimum(corner + [side + _RIM_PIXELS for side in self.size], image_size)
+            window = tf.concat([first, end - first], 0)
+            pixels = tf.io.decode_and_crop_jpeg(data, window, depth, dct_method="INTEGER_ACCURATE")
+            return tf.slice(pixels, tf.pad(corner - first, [[0, 1]]), [*self.size, depth])
+
+        depth = (extent.shape or [None])[-1]
+        may_be_jpeg = not is_raw and extent.dtypes == ["uint8"] and depth in (1, 3)
+        if not (may_be_jpeg and self.only_crops and min(self.size) >= _LEAST_PART_SIDE):
+            return whole()
+        return tf.cond(tf.strings.substr(data, 0, 1) == b"\xff", part, whole)
 
     def mask(self, indices: Tensor, ignore_index: int) -> Tensor:
         return self.follow(indices, tf.shape(indices)[-3:-1], nearest=True, fill=ignore_index)

@@ -1,5 +1,6 @@
 """Amazon S3 and stores that speak its protocol."""
 
+import functools
 import os
 import re
 import threading
@@ -12,6 +13,7 @@ from urllib.parse import quote, urlsplit
 import boto3
 import botocore.client
 import botocore.config
+import botocore.loaders
 import botocore.session
 import urllib3
 from boto3.s3.transfer import TransferConfig
@@ -61,6 +63,7 @@ class S3Store(ObjectStore):
         super().__init__(access)
         self._payer = {"RequestPayer": "requester"} if access is Access.REQUESTER_PAYS else {}
         core = botocore.session.get_session()
+        core.register_component("data_loader", _loader(core.get_config_variable("data_path")))
         self._session = boto3.session.Session(
             settings.get("s3_access_key_id"),
             settings.get("s3_secret_access_key"),
@@ -190,10 +193,16 @@ class S3Store(ObjectStore):
             return body.read(), found.stamp
 
     def read_range(self, path: str, offset: int, length: int) -> bytes:
+        bucket, key = bucket_and_key(path)
+        if (reader := self._readers.get(bucket)) and (
+            data := reader.read_range(key, offset, length)
+        ):
+            return data
         with self._object(path) as address:
             try:
                 span = f"bytes={offset}-{offset + length - 1}"
                 response = self._client.get_object(**address, **self._payer, Range=span)
+                self._learn_route(bucket, key)
                 return bytes(response["Body"].read())
             except ClientError as fault:
                 if self.status_of(fault) == 416:
@@ -239,6 +248,12 @@ class S3Store(ObjectStore):
     def delete(self, path: str) -> None:
         bucket, key = bucket_and_key(path)
         self._client.delete_object(Bucket=bucket, Key=key, **self._payer)
+
+
+@functools.cache
+def _loader(data_path: str | None) -> botocore.loaders.Loader:
+    """It keeps S3's description, so that a forked child does not spend 0.1 s to parse it again."""
+    return botocore.loaders.create_loader(data_path)
 
 
 def _is_amazon(endpoint: str) -> bool:

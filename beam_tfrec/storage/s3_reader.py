@@ -1,4 +1,4 @@
-"""A short cut for reading many small objects from S3, at a fraction of boto3's CPU time.
+"""A short cut for reading many small objects, or ranges, from S3, at a fraction of boto3's CPU time.
 
 obstore is only ever a short cut, and boto3 decides everything. boto3 finds the credentials, the
 region and the endpoint, and gets every request that obstore does not answer with success. It also
@@ -70,6 +70,15 @@ class S3Reader:
         if stamp and size > limit:
             raise TooLarge(Stat(size, stamp))
         return (data, stamp) if stamp and len(data) == size else None
+
+    def read_range(self, key: str, offset: int, length: int) -> bytes | None:
+        if not self._store or not self._takes(key) or length < 1:
+            return None
+        try:
+            return self._store.get_range(key, start=offset, length=length).to_bytes()
+        except Exception as fault:
+            self._rest_after(fault)
+            return None
 
     def _takes(self, key: str) -> bool:
         return time.monotonic() >= self._rests_until and not _ODD_KEY.search(key)

@@ -1,4 +1,4 @@
-"""Prints the images a second of one loader, after a warm-up: read_epochs.py ours|tuned DATASET"""
+"""Prints a loader's seconds and CPU seconds, after a warm-up: read_epochs.py WHO DATASET EPOCHS"""
 
 import sys
 import time
@@ -8,7 +8,7 @@ import tensorflow as tf
 
 import beam_tfrec
 
-who, path = sys.argv[1:]
+who, path, epochs = sys.argv[1], sys.argv[2], int(sys.argv[3])
 split = beam_tfrec.open_dataset(path).split("train")
 AUTO = tf.data.AUTOTUNE
 FEATURES = {
@@ -23,6 +23,17 @@ def parse(record: Any) -> Any:
     return tf.image.random_crop(image, (224, 224, 3)), row["label"]
 
 
+def parse_only_the_crop(record: Any) -> Any:
+    row = tf.io.parse_single_example(record, FEATURES)
+    spare = tf.io.extract_jpeg_shape(row["image_encoded"])[:2] - 223
+    corner = tf.random.uniform([2], 0, 1 << 30, tf.int32) % spare
+    window = tf.concat([corner, [224, 224]], 0)
+    image = tf.io.decode_and_crop_jpeg(
+        row["image_encoded"], window, 3, dct_method="INTEGER_ACCURATE"
+    )
+    return image, row["label"]
+
+
 if who == "ours":
     dataset = split.to_tf(batch_size=64, shuffle=True, fit="random_crop", size=(224, 224))
 else:
@@ -30,11 +41,12 @@ else:
     records = files.interleave(
         tf.data.TFRecordDataset, num_parallel_calls=AUTO, deterministic=False
     )
-    dataset = records.shuffle(2000).map(parse, AUTO, deterministic=False).batch(64).prefetch(AUTO)
+    decode = parse_only_the_crop if who == "fused" else parse
+    dataset = records.shuffle(2000).map(decode, AUTO, deterministic=False).batch(64).prefetch(AUTO)
 
 for _ in dataset.take(20):
     pass
-started = time.perf_counter()
-batches = sum(1 for _ in range(2) for _ in dataset)
-assert batches == 2 * -(-len(split) // 64)
-print(2 * len(split) / (time.perf_counter() - started))
+started, cpu_started = time.perf_counter(), time.process_time()
+batches = sum(1 for _ in range(epochs) for _ in dataset)
+assert batches == epochs * -(-len(split) // 64)
+print(time.perf_counter() - started, time.process_time() - cpu_started)

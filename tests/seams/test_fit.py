@@ -8,6 +8,7 @@ from beam_tfrec.fields import tensors
 from beam_tfrec.fields.fit import Fit
 from beam_tfrec.fields.setup import Setup
 from beam_tfrec.model import Extent
+from tests.support.data import encoded, noise
 
 MODES = ["random_crop", "center_crop", "pad", "resize"]
 
@@ -51,3 +52,22 @@ def test_frames_set_the_default_size():
     setup = Setup(arrays={"frames": Extent(2, ["uint8"], [4, 20, 26, 3], [4, 30, 40, 3])})
     assert Fit.of(setup, "center_crop", None).size == (20, 26)
     assert Fit.of(setup, "pad", None).size == (30, 40)
+
+
+@pytest.mark.parametrize("depth", [1, 3])
+@pytest.mark.parametrize(
+    "options",
+    [{"subsampling": it} for it in (0, 1, 2)] + [{"progressive": True}, {"format": "PNG"}],
+)
+def test_decoding_only_a_crop_gives_the_same_pixels(options, depth):
+    data = tf.constant(encoded(noise(0, 51, 53), **{"format": "JPEG"} | options))
+    extent, shape = (
+        Extent(1, ["uint8"], [51, 53, depth], [51, 53, depth]),
+        tf.constant([51, 53, depth]),
+    )
+    whole = tf.io.decode_jpeg(data, depth, dct_method="INTEGER_ACCURATE").numpy()
+    for top in range(36):
+        left = top * 7 % 37
+        fit = tensors.Fit("random_crop", (16, 17), True, tf.constant([top, left]))
+        crop = fit.decoded_image(data, shape, None, extent, is_raw=False)
+        np.testing.assert_array_equal(crop, whole[top : top + 16, left : left + 17])

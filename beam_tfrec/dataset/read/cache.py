@@ -29,7 +29,7 @@ from beam_tfrec.storage import paths
 BLOCK_BYTES = 1 << 20
 PATIENCE_SECONDS = 30.0
 """How long to wait for a lock, whose holder may be stopped or stuck."""
-_POLL_SECONDS = 0.004
+_FIRST_POLL_SECONDS, _LAST_POLL_SECONDS = 0.002, 0.032
 _HASH_BYTES = 8
 _LEFT_AFTER_EVICTION = 0.9
 _FOLDER = "beam_tfrec-cache"
@@ -200,10 +200,11 @@ def _locked(file: Path) -> Iterator[int | None]:
 
 
 def _has_locked(descriptor: int) -> bool:
-    deadline = time.monotonic() + PATIENCE_SECONDS
+    deadline, pause = time.monotonic() + PATIENCE_SECONDS, _FIRST_POLL_SECONDS
     while time.monotonic() < deadline:
         with suppress(BlockingIOError):
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
             return True
-        time.sleep(_POLL_SECONDS)
+        time.sleep(pause)
+        pause = min(2 * pause, _LAST_POLL_SECONDS)
     return False

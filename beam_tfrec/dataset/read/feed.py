@@ -19,7 +19,7 @@ from beam_tfrec.errors import UsageError
 from beam_tfrec.images.picture import Array
 from beam_tfrec.parallel import FETCH_THREADS
 
-_DISK_THREADS = 2
+_DISK_THREADS, _FEWEST_REQUESTS = 2, 8
 _AHEAD_BYTES, _AHEAD_RECORDS = 16 << 20, 4096
 """A worker's window in the stored order."""
 
@@ -98,7 +98,9 @@ class Feed:
 
     def records(self, share: Share, turns: Turns = Turns()) -> Iterator[Drawn]:  # noqa: B008
         is_remote = any(it.is_remote for it in self.corpus.shards)
-        pool = ThreadPoolExecutor(FETCH_THREADS if is_remote else _DISK_THREADS)
+        # Processes that take turns share their downloads.
+        requests = max(FETCH_THREADS // turns.processes, _FEWEST_REQUESTS)
+        pool = ThreadPoolExecutor(requests if is_remote else _DISK_THREADS)
         reads = Reads(self.corpus, pool)
         windows = (
             (reads.start(numbers), self._draws(share.epoch, positions))

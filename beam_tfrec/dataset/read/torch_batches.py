@@ -1,5 +1,6 @@
 """Decodes and fits records with NumPy, and joins them into batches of PyTorch's tensors."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -11,6 +12,7 @@ from torch.utils.data import default_collate
 from beam_tfrec.dataset.read.batching import ALWAYS_PADDED, Batching
 from beam_tfrec.dataset.read.corpus import Corpus
 from beam_tfrec.dataset.read.feed import Drawn
+from beam_tfrec.dataset.read.torch_memory import BatchMemory
 from beam_tfrec.errors import UsageError
 from beam_tfrec.fields import stored_fields
 from beam_tfrec.images.picture import Array
@@ -24,6 +26,7 @@ class Batcher:
     def __init__(self, corpus: Corpus, batching: Batching) -> None:
         self._corpus, self._batching = corpus, batching
         self._fields = stored_fields(corpus.setup)
+        self._memory = BatchMemory()
         self._padding = batching.padding
         self._arrays = corpus.setup.arrays
         self._common_types = {
@@ -33,12 +36,30 @@ class Batcher:
         """The arrays that the fields have been seen to bring to the size."""
 
     def __call__(self, drawn: Sequence[Drawn]) -> Batch:
-        records, pairs = list(map(self._record, drawn)), self._batching.pairs
         if self._batching.size is None:
-            batch = {name: self._alone(name, value) for name, value in records[0].items()}
+            batch = {name: self._alone(name, it) for name, it in self._record(drawn[0]).items()}
         else:
-            batch = {name: self._joined(name, [it[name] for it in records]) for name in records[0]}
-        return pairs.pair(batch) if pairs else batch
+            batch = self._batch(drawn)
+        return self._batching.pairs.pair(batch) if self._batching.pairs else batch
+
+    def _batch(self, drawn: Sequence[Drawn]) -> dict[str, Any]:
+        """Arrays of one shape go into the batch at once, while they are in the processor's cache."""
+        first = self._record(drawn[0])
+        spaces = {
+            name: self._memory.space((len(drawn), *value.shape), value.dtype)
+            for name, value in first.items()
+            if isinstance(value, np.ndarray) and self._has_one_shape(name)
+        }
+        others: dict[str, list[Any]] = {name: [] for name in first if name not in spaces}
+        for number, record in enumerate(itertools.chain([first], map(self._record, drawn[1:]))):
+            for name, space in spaces.items():
+                space.array[number] = record[name]
+            for name, values in others.items():
+                values.append(record[name])
+        return {
+            name: spaces[name].tensor if name in spaces else self._joined(name, others[name])
+            for name in first
+        }
 
     def _record(self, drawn: Drawn) -> Values:
         stored = self._corpus.decode(drawn.part, drawn.payload)

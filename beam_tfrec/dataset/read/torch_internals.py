@@ -1,13 +1,14 @@
-"""How many batches a DataLoader has handed out. All use of PyTorch's private names is here.
+"""All use of PyTorch's private names. Should they change, speed is lost or `state_dict` refuses.
 
-Its workers run ahead, so only its iterator knows, and that has no public way to say. It starts its
-workers by a fork or by pickling the dataset, and at either moment it can be found on the stack.
-Should these names change, nothing is found, and `state_dict` refuses rather than guess.
+A DataLoader's workers run ahead, so only its iterator knows how many batches it has handed out, and
+that has no public way to say. It starts its workers by a fork or by pickling the dataset, and at
+either moment it can be found on the stack.
 """
 
 import inspect
 from typing import Any
 
+import torch
 from torch.utils.data import IterableDataset
 
 _NEEDED = {"_dataset", "_auto_collation", "_base_seed", "_num_workers", "_num_yielded"}
@@ -55,3 +56,8 @@ def starting_loader() -> LoaderWatch | None:
             return LoaderWatch(members) if members.keys() >= _NEEDED else None
         frame = frame.f_back
     return None
+
+
+def storage_of(descriptor: int, size: int) -> torch.UntypedStorage:
+    """It keeps a copy of the descriptor, and is sent to other processes by that."""
+    return torch.UntypedStorage._new_shared_fd_cpu(descriptor, size)
