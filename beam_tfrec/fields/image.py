@@ -81,8 +81,10 @@ class ImageField(PicturesField):
 
         shape = tf.stack([parsed[side] for side in SIDES])
         data, dtype = parsed[self.feature], parsed.get("dtype")
-        decode = fit.decoded_image if fit else decode_array
-        return {"image": decode(data, shape, dtype, self.extent, self.is_raw)}
+        if fit:
+            encoding = self.schema.image_encoding
+            return {"image": fit.decoded_image(data, shape, dtype, self.extent, encoding)}
+        return {"image": decode_array(data, shape, dtype, self.extent, self.is_raw)}
 
     def fit_values(self, values: Values, fit: ArrayFit | None) -> Values:
         return {"image": fit.image(values["image"])} if fit else {}

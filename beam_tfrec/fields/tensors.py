@@ -14,7 +14,7 @@ from beam_tfrec.model import Extent
 Tensor: TypeAlias = tf.Tensor
 Tensors = dict[str, Tensor]
 
-# A JPEG's colours are smoothed across neighbours, so the rim of a part that is decoded alone differs.
+# A JPEG's colours are smoothed across neighbours, so the rim of a part decoded alone differs.
 _RIM_PIXELS = 2
 _LEAST_PART_SIDE = 16
 
@@ -70,12 +70,17 @@ class Fit:
         return self.follow(pixels, tf.shape(pixels)[-3:-1], nearest=False, fill=0)
 
     def decoded_image(
-        self, data: Tensor, shape: Tensor, dtype: Tensor | None, extent: Extent, is_raw: bool
+        self,
+        data: Tensor,
+        shape: Tensor,
+        dtype: Tensor | None,
+        extent: Extent,
+        encoding: str | None,
     ) -> Tensor:
         """`image` of `decode_array`. A short cut decodes only the part of a JPEG that is kept."""
 
         def whole() -> Tensor:
-            return self.image(decode_array(data, shape, dtype, extent, is_raw))
+            return self.image(decode_array(data, shape, dtype, extent, encoding == "raw"))
 
         def part() -> Tensor:
             image_size = tf.cast(shape[:2], tf.int32)
@@ -87,10 +92,11 @@ class Fit:
             return tf.slice(pixels, tf.pad(corner - first, [[0, 1]]), [*self.size, depth])
 
         depth = (extent.shape or [None])[-1]
-        may_be_jpeg = not is_raw and extent.dtypes == ["uint8"] and depth in (1, 3)
-        if not (may_be_jpeg and self.only_crops and min(self.size) >= _LEAST_PART_SIDE):
-            return whole()
-        return tf.cond(tf.strings.substr(data, 0, 1) == b"\xff", part, whole)
+        is_usual = extent.dtypes == ["uint8"] and depth in (1, 3)
+        is_worth_it = is_usual and self.only_crops and min(self.size) >= _LEAST_PART_SIDE
+        if is_worth_it and encoding == "original":
+            return tf.cond(tf.strings.substr(data, 0, 1) == b"\xff", part, whole)
+        return part() if is_worth_it and encoding == "jpeg" else whole()
 
     def mask(self, indices: Tensor, ignore_index: int) -> Tensor:
         return self.follow(indices, tf.shape(indices)[-3:-1], nearest=True, fill=ignore_index)

@@ -125,6 +125,7 @@ def heavy(request, tmp_path_factory):
 def test_workers_read_their_own_long_runs(heavy, monkeypatch):
     monkeypatch.setattr(order, "WINDOW_BYTES", 20 << 20)
     monkeypatch.setattr(order, "_LANES", (16, 8))
+    monkeypatch.setattr(shard, "_ON_A_DISK", shard._IN_A_BUCKET._replace(gap_bytes=0))
     sizes = watch_reads(monkeypatch)
     keys = {it["key"] for worker in range(4) for it in heavy.stream(worker, 4, shuffle=True)}
     assert len(keys) == 4000

@@ -180,3 +180,10 @@ def test_a_cut_shard_is_an_error(tf, dataset_of, out, shuffle):
     os.truncate(shards(out)[0], len(next(read_records(shards(out)[0]))) + 16)
     with pytest.raises(tf.errors.OpError, match=r"expected 3 records|expected to contain 6"):
         list(open_dataset(out).split("train").to_tf(shuffle=shuffle))
+
+
+def test_a_crop_of_a_jpeg_has_the_readers_pixels(tf, photos, out):
+    build(photos.manifest, out, resize="stretch:40x50", image_encoding="jpeg")
+    split = open_dataset(out).split("train")
+    (batch,) = split.to_tf(batch_size=12, fit="center_crop", size=(18, 20))
+    assert np.array_equal(batch["image"], [it["image"][11:29, 15:35] for it in split])

@@ -158,6 +158,21 @@ def test_a_state_that_cannot_be_known_or_does_not_fit_is_refused(split):
         records.state_dict()
 
 
+def test_a_batch_that_is_kept_is_never_written_over(photos, out, loader):
+    """These are large enough for a worker to use its shared memory again."""
+    build(photos.manifest, out)
+    options = {"batch_size": 1, "size": (600, 600), "supervised": True}
+    batches = open_dataset(out).split("train").to_torch(**options)
+    wanted, kept, files = [images for images, _ in batches], {}, set()
+    for number, (images, _) in enumerate(loader(batches, 1)):
+        assert images.equal(wanted[number])
+        files.add(os.fstat(images.untyped_storage()._get_shared_fd()).st_ino)
+        if number % 4 == 0:
+            kept[number] = images.numpy()[0]
+    assert all(np.array_equal(image, wanted[number][0]) for number, image in kept.items())
+    assert len(files) < len(wanted) or sys.platform != "linux"
+
+
 def test_a_copy_counts_its_own_epochs(split):
     batches = split.to_torch(batch_size=8, shuffle=True, epoch=4)
     copies = [copy.deepcopy(batches), pickle.loads(pickle.dumps(batches))]

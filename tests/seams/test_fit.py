@@ -69,5 +69,5 @@ def test_decoding_only_a_crop_gives_the_same_pixels(options, depth):
     for top in range(36):
         left = top * 7 % 37
         fit = tensors.Fit("random_crop", (16, 17), True, tf.constant([top, left]))
-        crop = fit.decoded_image(data, shape, None, extent, is_raw=False)
+        crop = fit.decoded_image(data, shape, None, extent, "original")
         np.testing.assert_array_equal(crop, whole[top : top + 16, left : left + 17])

@@ -6,7 +6,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -26,9 +26,15 @@ from beam_tfrec.storage.files import RangeFile
 
 T = TypeVar("T")
 
-_REQUEST_BYTES = 2 << 20
-# What is cheaper to read and throw away than to ask again after.
-_GAP_BYTES_ON_A_DISK, _GAP_BYTES_IN_A_BUCKET = 16 << 10, 512 << 10
+
+class _Sizes(NamedTuple):
+    read_bytes: int
+    """A longer run takes several reads, so that the first batch need not wait for all of it."""
+    gap_bytes: int
+    """What is cheaper to read and throw away than to ask again after."""
+
+
+_ON_A_DISK, _IN_A_BUCKET = _Sizes(256 << 10, 16 << 10), _Sizes(2 << 20, 512 << 10)
 
 
 class Cursor:
@@ -58,11 +64,10 @@ class ShardReader:
     def cuts(self, numbers: Array) -> Array:
         """Where to part these ascending numbers, so that each part is one read of a fair size."""
         record_bytes = self.shard.size / self.shard.records
-        is_costly = self.is_remote or self.cache
-        gap_bytes = _GAP_BYTES_IN_A_BUCKET if is_costly else _GAP_BYTES_ON_A_DISK
+        read_bytes, gap_bytes = _IN_A_BUCKET if self.is_remote or self.cache else _ON_A_DISK
         is_far = (np.diff(numbers) - 1) * record_bytes > gap_bytes
         run_firsts = np.maximum.accumulate(np.where(np.append(True, is_far), numbers, 0))
-        requests = (numbers - run_firsts) * record_bytes // _REQUEST_BYTES
+        requests = (numbers - run_firsts) * record_bytes // read_bytes
         return np.flatnonzero(is_far | (np.diff(requests) != 0)) + 1
 
     def read(self, numbers: Array, cursor: Cursor | None = None) -> list[bytes]:

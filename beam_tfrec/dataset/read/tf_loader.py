@@ -22,7 +22,7 @@ from beam_tfrec.records.compression import TENSORFLOW_NAMES
 
 _TYPES = {"int": tf.int64, "float": tf.float32, "text": tf.string}
 _AUTO = tf.data.AUTOTUNE
-_CHUNK_BYTES, _CHUNK_RECORDS = 4 << 20, 1024
+_CHUNK_BYTES, _CHUNK_RECORDS = 1 << 20, 1024
 
 
 def load(feed: Feed, share: Share, batching: Batching) -> tf.data.Dataset:
