@@ -32,11 +32,13 @@ PACKAGES = {
     ],
     "img2dataset": ["img2dataset"],
     "daft": ["daft"],
+    "torch": ["-e", f"{ROOT}[aws]", "torch", "torchvision", "litdata"],
 }
 # No update checks, no telemetry, and no search for cloud credentials.
 OFFLINE = {
     "NO_ALBUMENTATIONS_UPDATE": "1",
     "DO_NOT_TRACK": "true",
+    "LITDATA_DISABLE_VERSION_CHECK": "1",
     "WANDB_MODE": "disabled",
     "TFDS_DISABLE_GCS": "1",
     "NO_GCE_CHECK": "true",
@@ -67,7 +69,7 @@ def python_of(name: str, folder: Path) -> str:
         subprocess.run([sys.executable, "-m", "venv", "--clear", environment], check=True)
         subprocess.run([python, "-m", "pip", "install", "-q", *PACKAGES[name]], check=True)
         (environment / "ready").touch()
-    if name == "ours":
+    if "-e" in PACKAGES[name]:
         # pip compiles what it installs, but not an editable package.
         subprocess.run([python, "-m", "compileall", "-q", ROOT / "beam_tfrec"], check=True)
     return python
