@@ -1,11 +1,13 @@
 """Lays the sample data out in the forms that the guides use: python practice.py FOLDER"""
 
 import csv
+import importlib.util
 import json
 import shutil
 import sys
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from PIL import Image
@@ -98,6 +100,40 @@ def untidy(folder: Path, rows: Rows) -> None:
     Image.new("RGB", (100, 100), "black").save(folder / f"untidy/train/{other}/lens-cap.png")
 
 
+def image_pairs(folder: Path, rows: Rows) -> None:
+    """Each image small and large, and a depth map in millimetres in which its shape is nearest."""
+    for name in ("LR", "HR", "depth"):
+        (folder / "pairs" / name).mkdir(parents=True, exist_ok=True)
+    for number, row in enumerate(rows[:20]):
+        with Image.open(row["path"]) as image, Image.open(row["mask"]) as mask:
+            image.resize((48, 48)).save(folder / f"pairs/LR/{number}.png")
+            image.resize((96, 96)).save(folder / f"pairs/HR/{number}.png")
+            is_near = np.asarray(mask.resize((48, 48), Image.Resampling.NEAREST)) > 0
+        depth = np.where(is_near, 800, 3000).astype(np.uint16)
+        Image.fromarray(depth).save(folder / f"pairs/depth/{number}.png")
+
+
+def videos(folder: Path, rows: Rows) -> None:
+    """Three seconds of a shape that slides left or right. They need the video extra."""
+    if not importlib.util.find_spec("av"):
+        return
+    import av
+
+    lines = ["video,label,start,end"]
+    for number, row in enumerate(rows[:8]):
+        label, step = (("left", -2), ("right", 2))[number % 2]
+        (folder / "videos" / label).mkdir(parents=True, exist_ok=True)
+        with Image.open(row["path"]) as image:
+            pixels = np.asarray(image.resize((96, 64)))
+        with av.open(folder / f"videos/{label}/{number}.mp4", "w") as file:
+            stream = file.add_stream("mpeg4", rate=10, width=96, height=64)
+            for time in range(30):
+                file.mux(stream.encode(av.VideoFrame.from_ndarray(np.roll(pixels, step * time, 1))))
+            file.mux(stream.encode())
+        lines += [f"videos/{label}/{number}.mp4,{label},{times}" for times in ("0,1.5", "2,")]
+    (folder / "moments.csv").write_text("\n".join(lines) + "\n")
+
+
 def old_records(folder: Path, rows: Rows) -> None:
     """From a script that took every image for RGB. One has alpha too."""
     with open(folder / "old.tfrecord", "wb") as file:
@@ -118,7 +154,7 @@ def lay_out(folder: Path) -> None:
             row | {name: str(manifest.parent / row[name]) for name in ("path", "mask")}
             for row in csv.DictReader(file)
         ]
-    for form in (class_folders, tables, parquet, yolo, untidy, old_records):
+    for form in (class_folders, tables, parquet, yolo, untidy, image_pairs, videos, old_records):
         form(folder, rows)
 
 

@@ -1,0 +1,11 @@
+"""SAHI's slicing of a COCO set, with its default overlap of a fifth."""
+
+import sys
+from pathlib import Path
+
+from sahi.slicing import slice_coco
+
+coco, out = sys.argv[1:]
+slice_coco(
+    coco, str(Path(coco).parent), "sliced", out, slice_height=512, slice_width=512, out_ext=".jpg"
+)
