@@ -13,7 +13,7 @@ from xxhash import xxh3_64_intdigest, xxh3_128_hexdigest
 from beam_tfrec.images import bilinear
 from beam_tfrec.model import Rejection, Row, Schema
 from beam_tfrec.model.plain import Plain, plain_inputs
-from beam_tfrec.options import Options
+from beam_tfrec.options import DEFAULTS, Options
 from beam_tfrec.options.define import Effect
 
 # Raise this with any change of ours that alters a record's content, so that none is reused.
@@ -32,6 +32,8 @@ def recipe(options: Options, libraries: Mapping[str, str], schema: Schema | None
         return [left.pop(name, None) for name in names]
 
     transform, mask, resize_filter, _ = take("transform", "mask", "resize_filter", "annotations")
+    if model := options.model.batch_transform:
+        left["batch_transform"] = [model.name.rpartition(":")[2], model.digest]
     ingredients = [
         [_REVISION, libraries, *take("max_pixels")],
         take("channels", "dtype", "background", "resize"),
@@ -47,7 +49,7 @@ def recipe(options: Options, libraries: Mapping[str, str], schema: Schema | None
         "keeps_jpeg": options.storage.keeps_jpeg,
         "image_shape": left.pop("image_shape"),
         "bilinear": resize_filter == "bilinear" and bilinear.library_version(),
-        **dict(sorted(left.items())),
+        **{name: it for name, it in sorted(left.items()) if it != DEFAULTS.get(name)},
     }
     ingredients += [[name, value] for name, value in later.items() if value]
     return xxh3_128_hexdigest(json.dumps(ingredients, sort_keys=True).encode())
@@ -71,7 +73,7 @@ def may_hold_a_position(revision: int, options: Options) -> bool:
 def source_of(row: Row, options: Options) -> Plain:
     """All of a row that its content may depend on, as a row table stores it."""
     source = plain_inputs(row.inputs)
-    if options.pixels.transform:
+    if options.has_users_code:
         # A transform sees these too.
         source["row"] = {"key": row.key, "split": row.split, "label": row.label}
         source["row"] |= {} if row.meta is None else {"meta": row.meta}

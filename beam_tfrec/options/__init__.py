@@ -1,6 +1,7 @@
 """The options of a build: parsed, grouped by the part that uses them, and checked together."""
 
 import dataclasses
+import math
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -9,6 +10,8 @@ from typing import Any
 
 from beam_tfrec.errors import UsageError, quoted, suggest
 from beam_tfrec.model.problems import AUDIT_CODES, FINDING_CODES
+from beam_tfrec.options.choices import ChoiceOptions
+from beam_tfrec.options.cutting import CutOptions
 from beam_tfrec.options.define import Definition, Effect, Stage
 from beam_tfrec.options.groups import (
     ColumnOptions,
@@ -20,6 +23,7 @@ from beam_tfrec.options.groups import (
     RunningOptions,
     StorageOptions,
 )
+from beam_tfrec.options.model import ModelOptions
 from beam_tfrec.options.objects import ObjectOptions
 from beam_tfrec.options.sources import TfrecordOptions, UrlOptions
 from beam_tfrec.options.tables import TableOptions
@@ -30,7 +34,10 @@ _GROUPS: dict[str, tuple[type, Stage, Effect]] = {
     "columns": (ColumnOptions, Stage.READ, Effect.ROWS),
     "tables": (TableOptions, Stage.READ, Effect.ROWS),
     "labels": (LabelOptions, Stage.ENCODE, Effect.ROWS),
+    "choices": (ChoiceOptions, Stage.DATASET, Effect.ROWS),
     "pixels": (PixelOptions, Stage.DECODE, Effect.CONTENT),
+    "cuts": (CutOptions, Stage.DECODE, Effect.CONTENT),
+    "model": (ModelOptions, Stage.DATASET, Effect.CONTENT),
     "storage": (StorageOptions, Stage.ENCODE, Effect.CONTENT),
     "kinds": (KindOptions, Stage.READ_AND_LATER, Effect.ROWS),
     "objects": (ObjectOptions, Stage.READ_AND_LATER, Effect.ROWS),
@@ -52,6 +59,7 @@ DEFINITIONS = {
     for group, stage, effect in _GROUPS.values()
     for name, it in definitions(group).items()
 }
+DEFAULTS = {it.name: it.default for group in GROUPS.values() for it in dataclasses.fields(group)}
 
 
 def names_of(*traits: Stage | Effect) -> set[str]:
@@ -68,7 +76,10 @@ class Options:
     columns: ColumnOptions
     tables: TableOptions
     labels: LabelOptions
+    choices: ChoiceOptions
     pixels: PixelOptions
+    cuts: CutOptions
+    model: ModelOptions
     storage: StorageOptions
     kinds: KindOptions
     objects: ObjectOptions
@@ -85,6 +96,28 @@ class Options:
         """--fail-on starts an audit by naming a finding that needs one. `all` names none."""
         named = set(self.guards.fail_on) if self.guards.fail_on != FINDING_CODES else set()
         return self.guards.audit or bool(named & set(AUDIT_CODES) - {"leak"})
+
+    @property
+    def makes_parts(self) -> bool:
+        """Records are made before they get their place: a row may give several, or wait for a
+        model's batch to fill."""
+        transform = self.pixels.transform
+        has_several = self.cuts.tile or self.cuts.clip_frames or (transform and transform.yields)
+        return bool(has_several or self.model.batch_transform)
+
+    @property
+    def has_users_code(self) -> bool:
+        """It sees each row's pixels, label and key, and may change any of its values."""
+        return bool(self.pixels.transform or self.model.batch_transform)
+
+    def changed(self, **values: Any) -> "Options":
+        """A copy with other values, which are parsed already."""
+        groups = {
+            title: dataclasses.replace(getattr(self, title), **own)
+            for title, group in GROUPS.items()
+            if (own := {name: it for name, it in values.items() if name in definitions(group)})
+        }
+        return dataclasses.replace(self, **groups)
 
     def _values(self) -> dict[str, Any]:
         return {name: it for title in GROUPS for name, it in vars(getattr(self, title)).items()}
@@ -127,7 +160,7 @@ def _parse_one(name: str, value: object) -> object:
 
 
 def _as_json(value: object, parsed: object) -> object:
-    if callable(value) and isinstance(parsed, Transform):
+    if isinstance(parsed, Transform):
         return parsed.name
     if isinstance(parsed, re.Pattern):
         return parsed.pattern
@@ -156,6 +189,15 @@ _EXCLUSIVE = [
     ("image_shape", "path_template", "each says where a row's image is"),
     ("group_by", "feature_columns", "a set holds images only"),
     ("group_by", "array_columns", "a set holds images only"),
+    ("group_by", "image_columns", "a set has no single geometry for them to follow"),
+    ("group_by", "tile", "a set has no single geometry to cut"),
+    *[
+        ("clip_frames", name, "a clip holds frames only")
+        for name in (
+            *("tile", "group_by", "mask_column", "mask_template", "image_columns"),
+            *("image_shape", "binary_record", "dicom_window", "pages"),
+        )
+    ],
     *[
         ("binary_record", name, "binary records have no columns")
         for name in (
@@ -167,6 +209,7 @@ _EXCLUSIVE = [
                 "group_by",
                 "feature_columns",
                 "array_columns",
+                "image_columns",
                 "split_by",
             ),
         )
@@ -175,7 +218,9 @@ _EXCLUSIVE = [
 ]
 # An option, and the one without which it would do nothing.
 _NEEDS = [("binary_header", "binary_record"), ("join", "join_on"), ("join_on", "join")]
-_NEEDS += [("stratify", "splits")]
+_NEEDS += [("stratify", "splits"), ("batch_size", "batch_transform")]
+_NEEDS += [(name, "tile") for name in ("tile_overlap", "tile_edges", "tile_keep")]
+_NEEDS += [(name, "clip_frames") for name in ("clip_fps", "clips", "short_videos")]
 _NEEDS += [("label_separator", "multi_label"), ("url_hash", "checksum_column")]
 
 
@@ -192,6 +237,7 @@ def _contradictions(options: Options) -> Iterator[str]:
     if options.guards.duplicates == "merge" and options.kinds.group_by:
         yield "--duplicates merge and --group-by cannot be used together: each joins rows."
     yield from options.objects.contradictions()
+    yield from options.cuts.contradictions()
     yield from _kind_contradictions(options)
     yield from _encoding_contradictions(options)
 
@@ -210,6 +256,13 @@ def _kind_contradictions(options: Options) -> Iterator[str]:
         yield "--combine needs views of one size: add --resize crop:HxW, pad:HxW or stretch:HxW."
     if kinds.feature_columns and "features" in dict(kinds.array_columns):
         yield '--feature-columns makes the array "features": give the other one another name.'
+    taken = [*dict(kinds.array_columns), *["features"] * bool(kinds.feature_columns)]
+    if twice := {it.name for it in kinds.image_columns}.intersection(taken):
+        yield f"An array and an image are both called {quoted(min(twice))}. Rename one."
+    if options.cuts.clip_frames and "frames" in taken:
+        yield 'A clip is read back as "frames": give the array another name.'
+    if options.cuts.tile and math.prod(options.cuts.tile) > options.guards.max_pixels:
+        yield "--tile asks for more pixels than --max-pixels allows."
     if pixels.resize_filter != "area" and not pixels.resize:
         yield "--resize-filter does nothing without --resize."
     if pixels.resize and pixels.resize.height * pixels.resize.width > options.guards.max_pixels:
@@ -227,15 +280,19 @@ def _kind_contradictions(options: Options) -> Iterator[str]:
 def _encoding_contradictions(options: Options) -> Iterator[str]:
     pixels, storage, kinds = options.pixels, options.storage, options.kinds
     encoding = storage.image_encoding
+    if encoding == "none" and (storage.schema != "default" or not options.model.batch_transform):
+        yield "--image-encoding none stores only what a --batch-transform adds, in our own schema."
     if "quality" in options.given and encoding != "jpeg":
         yield "--quality does nothing without --image-encoding jpeg."
     if encoding == "jpeg" and pixels.channels == "rgba":
         yield "JPEG has no alpha channel: use --image-encoding png with --channels rgba."
     if encoding == "jpeg" and pixels.dtype == "uint16":
         yield "JPEG holds 8-bit samples: use --image-encoding png with --dtype uint16."
-    if encoding != "raw" and pixels.dtype == "float32":
+    if encoding not in ("raw", "none") and pixels.dtype == "float32":
         yield "JPEG and PNG hold no floats: use --image-encoding raw with --dtype float32."
     if storage.schema == "model-garden" and encoding == "raw":
         yield "The model garden reads encoded images: leave out --image-encoding raw."
+    if storage.schema == "model-garden" and options.cuts.clip_frames and encoding == "png":
+        yield "The model garden reads frames as JPEG: leave out --image-encoding png."
     if storage.schema == "model-garden" and kinds.group_by and kinds.combine == "none":
         yield "The model garden reads one image from a record: add --combine to --group-by."

@@ -50,9 +50,10 @@ class ChannelSums:
 
 
 def pictures_in(record: Values) -> list[Array]:
-    if "image" in record:
-        return [record["image"]]
-    return [it for name in ("views", "frames") for it in record.get(name, ())]
+    """One frame stands for a clip."""
+    if "clip/start/timestamp" in record and "frames" in record:
+        return [record["frames"][len(record["frames"]) // 2]]
+    return record.get("views") or ([record["image"]] if "image" in record else [])
 
 
 def sample(corpus: Corpus) -> Iterator[Values]:

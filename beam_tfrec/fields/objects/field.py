@@ -1,9 +1,11 @@
 """The objects in an image: a box and a class for each, and perhaps a mask and keypoints."""
 
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
+from msgspec.structs import replace
 
 from beam_tfrec.errors import Reject
 from beam_tfrec.fields.field import Encoded, FileField, Joined
@@ -17,7 +19,8 @@ from beam_tfrec.fields.objects.geometry import geometry_of
 from beam_tfrec.fields.objects.survey import ObjectSurvey
 from beam_tfrec.fields.stored import FeatureSpec
 from beam_tfrec.images.picture import Array
-from beam_tfrec.model import Record, Row, Values
+from beam_tfrec.images.tiles import Window
+from beam_tfrec.model import Annotations, Record, Row, Values
 from beam_tfrec.model.annotations import Details
 from beam_tfrec.records.example import Features
 
@@ -25,6 +28,9 @@ if TYPE_CHECKING:
     from PIL.Image import Image
 
     from beam_tfrec.fields.tensors import Fit, Tensor, Tensors
+
+
+_LEAST_SHARE = 0.1
 
 
 class ObjectsField(FileField):
@@ -44,6 +50,8 @@ class ObjectsField(FileField):
         if found := row.inputs.annotations:
             found.keypoints, found.has_difficult = self.setup.surveyed["objects"]
             categories = self.setup.categories
+            if new_ids := self.setup.surveyed.get("new ids"):
+                row.inputs.annotations = found = _renumbered(found, new_ids)
             for it in found.things:
                 if it.category is None:
                     it.category = int(categories.find(it.name).value)
@@ -59,20 +67,52 @@ class ObjectsField(FileField):
             return
         loaded = loading.record.values
         with geometry_of(loading, options.objects.annotated_on) as geometry:
-            loaded["boxes"], kept = geometry.boxes()
+            boxes, kept = geometry.visible
+            loaded["boxes"] = boxes.astype(np.float32)
             loaded["box_labels"] = np.array([it.category for it in kept], np.int64)
             loaded["box_details"] = [Details.of(it.name, it.is_crowd, it.fill) for it in kept]
             if annotations.has_difficult:
                 loaded["box_difficult"] = np.array([it.difficult for it in kept], np.int64)
             if "keypoints" in options.objects.stored:
                 loaded["box_keypoints"] = geometry.keypoints(kept)
-            if "masks" not in options.objects.stored:
-                return
-            if self.setup.needs_pixels or options.pixels.transform:
-                masks = np.array(list(geometry.masks(kept)), np.uint8)
-                loaded["box_masks"] = masks.reshape(len(kept), *loaded["image"].shape[:2])
-            else:
-                loaded["box_masks"] = list(map(object_features.pack_mask, geometry.masks(kept)))
+            if "masks" in options.objects.stored and not options.cuts.tile:
+                loaded["box_masks"] = self._gathered(geometry.masks(kept), loading.image.size)
+
+    def _gathered(self, masks: Iterable[Array], size: tuple[int, int]) -> object:
+        if self.setup.needs_pixels or self.setup.options.has_users_code:
+            return np.array(list(masks), np.uint8).reshape(-1, *size)
+        return list(map(object_features.pack_mask, masks))
+
+    def follow_tile(self, loading: Loading, tile: Window) -> Values:
+        """An object is clipped. It stays if a tenth remains: of its mask, or else of its box."""
+        whole, options = loading.record.values, self.setup.options.objects
+        if "boxes" not in whole or not loading.image:
+            return {}
+        with geometry_of(loading, options.annotated_on) as geometry:
+            touched, boxes, shares = geometry.in_tile(tile)
+            objects, masks = [geometry.visible[1][it] for it in touched], []
+            for index, it in enumerate(objects if "masks" in options.stored else ()):
+                masks.append(geometry.mask_in(it, tile))
+                if shares[index] < 1 and (area := geometry.area_of(it)):
+                    shares[index] = np.count_nonzero(masks[-1]) / area
+        stays = shares >= _LEAST_SHARE
+        loading.left_out += ["cut_object"] * int(np.count_nonzero(~stays & (shares > 0)))
+        kept = touched[stays]
+        values: Values = {
+            name: whole[name][kept] for name in ("box_labels", "box_difficult") if name in whole
+        }
+        values["boxes"] = boxes[stays].astype(np.float32)
+        values["box_details"] = [whole["box_details"][it] for it in kept]
+        if "box_keypoints" in whole:
+            values["box_keypoints"] = _in_tile(
+                whole["box_keypoints"][kept], loading.image.size, tile
+            )
+        if "masks" in options.stored:
+            values["box_masks"] = self._gathered(itertools.compress(masks, stays), tile.size)
+        return values
+
+    def is_marked(self, values: Values) -> bool:
+        return len(values.get("boxes", ())) > 0
 
     def accept(self, given: Values, accepted: Values) -> None:
         if not given.keys() & set(self.names):
@@ -193,6 +233,25 @@ class ObjectsField(FileField):
         if picture is None or "boxes" not in values:
             return picture
         return with_objects(picture, values, self.setup.categories.names)
+
+
+def _renumbered(found: Annotations, new_ids: Mapping[int | str, int | None]) -> Annotations:
+    """For --map-classes. `new_ids` are by the old id, and by the old name."""
+    kept = []
+    for it in found.objects:
+        new_id = new_ids.get(it.name if it.category is None else it.category)
+        if it.paints or new_id is not None:
+            kept.append(it if it.paints else replace(it, category=new_id))
+    return replace(found, objects=kept)
+
+
+def _in_tile(keypoints: Array, size: tuple[int, int], tile: Window) -> Array:
+    """A point that is not on the tile is all zeros."""
+    # float32 has moved each by a little, which must not take one off the edge of a tile.
+    places = np.round(keypoints[..., :2].astype(np.float64) * size, 2) - tile[:2]
+    is_seen = (keypoints[..., 2] > 0) & ((places >= 0) & (places <= tile.size)).all(axis=-1)
+    moved = np.concatenate([places / tile.size, keypoints[..., 2:]], axis=-1)
+    return np.where(is_seen[..., np.newaxis], moved, 0).astype(np.float32)
 
 
 def _bad(why: str) -> Reject:
