@@ -12,6 +12,7 @@ os.environ.update(
     AWS_ACCESS_KEY_ID="test",
     AWS_SECRET_ACCESS_KEY="test",
     AWS_DEFAULT_REGION="us-east-1",
+    GLOO_SOCKET_IFNAME="lo",
     TF_CPP_MIN_LOG_LEVEL="2",
     TFDS_DISABLE_GCS="1",
 )

@@ -187,3 +187,23 @@ def test_a_crop_of_a_jpeg_has_the_readers_pixels(tf, photos, out):
     split = open_dataset(out).split("train")
     (batch,) = split.to_tf(batch_size=12, fit="center_crop", size=(18, 20))
     assert np.array_equal(batch["image"], [it["image"][11:29, 15:35] for it in split])
+
+
+def test_clips_in_sequence_examples_are_read(tf, tmp_path, out):
+    build(kinds.videos(tmp_path), out, clip_frames=3, schema="model-garden")
+    split = open_dataset(out).split("train")
+    ((frames, labels),) = split.to_tf(batch_size=2, supervised=True)
+    assert np.array_equal(frames, [it["frames"] for it in split])
+    assert plain(labels) == [it["label"] for it in split]
+
+
+def test_named_images_are_padded_as_the_image_is(split_of):
+    (batch,) = split_of("depth").to_tf(batch_size=4)
+    assert np.array_equal(batch["image"], batch["copy"].numpy())
+    assert batch["depth"].shape == (4, 13, 14, 1)
+
+
+def test_a_program_ends_cleanly_in_mid_epoch(dataset_of):
+    code = "import sys, beam_tfrec\nsplit = beam_tfrec.open_dataset(sys.argv[1]).split('train')\n"
+    code += "batches = iter(split.to_tf(shuffle=True, batch_size=2).repeat())\n"
+    assert python(code + "print(len(next(batches)['key']))", dataset_of("raw")) == "2\n"

@@ -53,7 +53,9 @@ def assert_alike(ours, theirs, name=""):
         theirs = (theirs.to_tensor() if hasattr(theirs, "to_tensor") else theirs).numpy()
         assert ours.numpy().dtype == theirs.dtype, name
         assert ours.shape == theirs.shape or ours.numel() == theirs.size == 0, name
-        slack = 1e-4 if ours.is_floating_point() else name in ("image", "views", "")
+        slack = (
+            1e-4 if ours.is_floating_point() else name in ("image", "views", "frames", "copy", "")
+        )
         assert np.allclose(ours.numpy().ravel().astype(float), theirs.ravel(), 0, slack), name
 
 
@@ -61,7 +63,7 @@ def assert_alike(ours, theirs, name=""):
 def test_every_kind_comes_as_to_tf_gives_it(tf, dataset_of, kind):
     split = open_dataset(dataset_of(kind)).split("train")
     asked = [{}, {"batch_size": 3}, {"batch_size": 3, "ragged": False}]
-    if split[0].keys() & {"image", "views"}:
+    if split[0].keys() & {"image", "views", "frames"}:
         asked += [
             {"batch_size": 3, "fit": "random_crop", "size": (7, 12), "shuffle": True},
             {"batch_size": 3, "fit": "center_crop", "ragged": False},
@@ -239,10 +241,10 @@ def main(folder, name, rank, ranks, stop, context):
         keys.append(batch["key"])
         if step == int(stop):
             break
+    dist.destroy_process_group()
     if rank == 0:
         torch.save({"model": model.state_dict(), "batches": batches.state_dict()}, checkpoint)
     print(json.dumps({"keys": keys, "weights": model.module.weight.tolist()}))
-    dist.destroy_process_group()
 
 if __name__ == "__main__":
     main(*sys.argv[1:])
@@ -258,7 +260,7 @@ def test_two_ranks_that_stop_in_mid_epoch_end_with_the_same_model(tmp_path, out)
             subprocess.Popen(
                 [sys.executable, *map(str, (script, tmp_path, name, rank, ranks, stop, context))],
                 stdout=subprocess.PIPE,
-                env=os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"},
+                env=os.environ | {"OMP_NUM_THREADS": "1"},
             )
             for rank in range(ranks)
         ]

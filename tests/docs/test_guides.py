@@ -24,10 +24,12 @@ PRINTED = {
         "v000002",
     ],
     "clusters": ["120"],
+    "cross-validation": [r"^f0: trained on 9\d, tested on 2\d", "^f4: "],
     "detection": ["num_classes: 4", "{1: 'circle', 2: 'square', 3: 'triangle'}"],
     "keras": ["val_accuracy", r"\['circle', 'square', 'triangle'\]"],
     "nightly": ['"status": "unchanged"', r"added +40", "v000001 is published"],
     "pipelines": [r"\['square', 'triangle'\]", "240 valid records"],
+    "pytorch": ["^epoch 0, after 64 records", "^epoch 3, after 0 records"],
     "reshape": ["exit status 1", r"record 11: image_raw has 16384 bytes.* fits depth 4", "19 rec"],
     "sources": ["from-zip/v000001", "from-parquet/v000001", "from-urls/v000001"],
     "tables": ["^0 patients are in both"],
@@ -49,7 +51,13 @@ def practice(tmp_path_factory):
         server.shutdown()
 
 
-@pytest.mark.parametrize("guide", sorted(path.stem for path in GUIDES.glob("*.md")))
+@pytest.mark.parametrize(
+    "guide",
+    [
+        pytest.param(name, marks=[pytest.mark.readers] if name == "pytorch" else [])
+        for name in sorted(path.stem for path in GUIDES.glob("*.md"))
+    ],
+)
 def test_a_guide_can_be_followed(guide, practice, tmp_path):
     folder, printed = shutil.copytree(practice, tmp_path / "practice"), ""
     path = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}

@@ -1,5 +1,5 @@
 """Reads a published dataset, for NumPy, TensorFlow and PyTorch.
 
-`reader` has the public classes. A split is a `corpus` of parts. `order` says which record comes
+`reader` and `split` are public. A split is a `corpus` of parts. `order` says which record comes
 when, `feed` takes one worker's share of that, and `shard` reads it, perhaps through the `cache`.
 """

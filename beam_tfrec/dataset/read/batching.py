@@ -8,8 +8,6 @@ from beam_tfrec.fields import stored_fields
 from beam_tfrec.fields.fit import Fit
 from beam_tfrec.fields.setup import Setup
 
-ALWAYS_PADDED = ("image", "mask")
-
 
 @dataclass(frozen=True)
 class Batching:
@@ -29,3 +27,8 @@ class Batching:
         """By a value's name, where it is not zeros."""
         fields = stored_fields(self.setup)
         return {name: it for field in fields for name, it in field.batch_padding().items()}
+
+    def pads(self, name: str) -> bool:
+        """Whether values of several shapes are padded to the largest, and not left ragged."""
+        is_picture = name in ("image", "mask", *self.setup.named_images)
+        return not self.ragged or is_picture or (name == "frames" and self.setup.has_clips)

@@ -15,6 +15,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 from xxhash import xxh3_64_digest, xxh3_64_intdigest
@@ -65,8 +66,8 @@ class Cache:
         for number in range(offset // BLOCK_BYTES, -(-stop // BLOCK_BYTES)):
             start, file = number * BLOCK_BYTES, self._folder_of(shard) / str(number)
             if (block := _load(file)) is None:
-                size = min(BLOCK_BYTES, shard.size - start)
-                block, is_news = self._fill(file, lambda: _download(path, start, size)), True  # noqa: B023
+                download = partial(_download, path, start, min(BLOCK_BYTES, shard.size - start))
+                block, is_news = self._fill(file, download), True
             pieces.append(block[max(offset - start, 0) : stop - start])
         if is_news:
             self._check_if_whole(shard)

@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from beam_tfrec import storage
-from beam_tfrec.dataset.read.batching import ALWAYS_PADDED, Batching
+from beam_tfrec.dataset.read.batching import Batching
 from beam_tfrec.dataset.read.corpus import Corpus
 from beam_tfrec.dataset.read.feed import Feed, Share
 from beam_tfrec.dataset.read.pairs import Pairs
@@ -86,9 +86,12 @@ def _read_natively(feed: Feed, share: Share) -> tf.data.Dataset:
 
 
 def _parse(payload: Tensor, fields: list[Field]) -> Tensors:
-    features = {name: parser_of(it) for field in fields for name, it in field.features().items()}
-    parsed: Tensors = tf.io.parse_single_example(payload, features)
-    return parsed
+    specs = {name: it for field in fields for name, it in field.features().items()}
+    features = {name: parser_of(it) for name, it in specs.items() if not it.is_steps}
+    if steps := {name: parser_of(it) for name, it in specs.items() if it.is_steps}:
+        context, lists = tf.io.parse_single_sequence_example(payload, features, steps)
+        return {**context, **lists}
+    return dict(tf.io.parse_single_example(payload, features))
 
 
 def parser_of(spec: FeatureSpec) -> object:
@@ -145,9 +148,7 @@ def _batch(records: tf.data.Dataset, batching: Batching) -> tf.data.Dataset:
 
     def pad(batch: Tensors) -> Tensors:
         for name, value in batch.items():
-            if isinstance(value, tf.RaggedTensor) and (
-                not batching.ragged or name in ALWAYS_PADDED
-            ):
+            if isinstance(value, tf.RaggedTensor) and batching.pads(name):
                 batch[name] = value.to_tensor(fills.get(name))
         return batch
 

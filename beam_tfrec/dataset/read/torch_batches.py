@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch.utils.data import default_collate
 
-from beam_tfrec.dataset.read.batching import ALWAYS_PADDED, Batching
+from beam_tfrec.dataset.read.batching import Batching
 from beam_tfrec.dataset.read.corpus import Corpus
 from beam_tfrec.dataset.read.feed import Drawn
 from beam_tfrec.dataset.read.torch_memory import BatchMemory
@@ -98,7 +98,7 @@ class Batcher:
             return values
         if all(isinstance(it, np.generic) for it in values):
             return torch.from_numpy(np.array(values))
-        if self._batching.ragged and name not in ALWAYS_PADDED and self._may_vary(name, is_views):
+        if not self._batching.pads(name) and self._may_vary(name, is_views):
             return [self._alone(name, it) for it in values]
         fill = self._padding.get(name, 0)
         if is_views:

@@ -46,7 +46,7 @@ class TorchBatches(IterableDataset[Batch]):
         self._feed, self._batching = feed, batching
         self._size = batching.size or 1
         self._given_rank = (first.worker, first.workers) if is_rank_given else None
-        self._parents_rank: tuple[int, int] | None = None
+        self._group_rank: tuple[int, int] | None = None
         self._passes = Passes(Place(first.epoch, first.start))
         self._progress: _Progress | None = None
         self._watch: LoaderWatch | None = None
@@ -57,12 +57,11 @@ class TorchBatches(IterableDataset[Batch]):
 
     def __getstate__(self) -> dict[str, Any]:
         _notice_loader()
-        # A worker that is spawned, and not forked, has no process group to ask.
-        rank = _rank_in_group() or self._parents_rank
-        members = vars(self) | {"_parents_rank": rank, "_watch": None, "_progress": None}
+        rank, _ = self._rank()
+        members = vars(self) | {"_watch": None, "_progress": None}
         if get_spawning_popen() is None:
             # Any other copy counts its own passes.
-            members["_passes"] = self._passes.read(self._rank()[0]).upcoming
+            members["_passes"] = self._passes.read(rank).upcoming
         return members
 
     def __setstate__(self, members: dict[str, Any]) -> None:
@@ -128,7 +127,9 @@ class TorchBatches(IterableDataset[Batch]):
             self._passes.go_to(self._rank()[0], Place(share.epoch, share.start))
 
     def _rank(self) -> tuple[int, int]:
-        found = self._given_rank or _rank_in_group() or self._parents_rank
+        # Kept, for a spawned worker and for a checkpoint that is saved after the group has ended.
+        self._group_rank = _rank_in_group() or self._group_rank
+        found = self._given_rank or self._group_rank
         return found or (int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1)))
 
     def _begin(self) -> _Progress:

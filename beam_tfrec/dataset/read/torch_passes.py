@@ -74,16 +74,15 @@ class Passes:
     @contextmanager
     def _state(self, rank: int) -> Iterator[State]:
         os.makedirs(self.folder, 0o700, exist_ok=True)
-        with open(os.path.join(self.folder, f"rank-{rank}.json"), "a+b") as file:
+        path = os.path.join(self.folder, f"rank-{rank}.json")
+        with open(os.open(path, os.O_RDWR | os.O_CREAT, 0o600), "r+b") as file:
             # This kind of lock is not handed down to a forked child.
             fcntl.lockf(file, fcntl.LOCK_EX)
-            file.seek(0)
             stored = file.read()
             state = msgspec.json.decode(stored, type=State) if stored else State(self._first)
             yield state
-            if (changed := msgspec.json.encode(state)) != stored:
-                file.truncate(0)
-                file.write(changed)
+            # One write over the old bytes, so that a worker that is killed leaves a whole state.
+            os.pwrite(file.fileno(), msgspec.json.encode(state).ljust(len(stored)), 0)
 
 
 def _remove(folder: str, owner: int) -> None:
