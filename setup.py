@@ -47,5 +47,6 @@ setup(
         "medical": ["pydicom>=3.0.1"],
         "tf": ["tensorflow>=2.16"],
         "torch": ["torch>=2.3"],
+        "video": ["av>=17"],
     },
 )

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from benchmarks import against_peers as peers
-from benchmarks import auditing, feeding, growth, nights, objects, packed
+from benchmarks import auditing, feeding, growth, nights, objects, packed, parts
 from benchmarks.bench import Bench
 
 CASES: dict[str, Callable[[Bench], None]] = {
@@ -17,6 +17,7 @@ CASES: dict[str, Callable[[Bench], None]] = {
         *(nights.nights, nights.tiny_nights, nights.bucket_nights),
         *(packed.packed, packed.packed_memory, packed.urls),
         *(objects.coco, objects.sidecars),
+        *(parts.tiles, parts.scene, parts.clips, parts.model),
         *(auditing.audit_cost, auditing.audit_scale),
     )
 }

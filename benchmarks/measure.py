@@ -20,7 +20,7 @@ import beam_tfrec
 
 ROOT = Path(__file__).parents[1]
 PACKAGES = {
-    "ours": ["-e", f"{ROOT}[aws]"],
+    "ours": ["-e", f"{ROOT}[aws,video]"],
     "beam": ["apache-beam", "opencv-python-headless", "google-crc32c", "tfrecord"],
     "script": ["simplejpeg", "crc32c"],
     "tensorflow": [
@@ -33,6 +33,8 @@ PACKAGES = {
     "img2dataset": ["img2dataset"],
     "daft": ["daft"],
     "torch": ["-e", f"{ROOT}[aws]", "torch", "torchvision", "litdata"],
+    "sahi": ["sahi"],
+    "model": ["-e", ROOT, "torch", "timm"],
 }
 # No update checks, no telemetry, and no search for cloud credentials.
 OFFLINE = {

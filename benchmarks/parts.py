@@ -198,6 +198,5 @@ def model(bench: Bench) -> None:
     )
     table.write_text("\n".join(["path", *map(str, files)]))
     night = measure([*build, bench.out / "ours"])
-    print(
-        f"  a night that adds 20 gives the model {json.loads(night.stdout)['decoded']} rows, in {night.seconds:.1f} s"
-    )
+    rows = json.loads(night.stdout)["decoded"]
+    print(f"  a night that adds 20 gives the model {rows} rows, in {night.seconds:.1f} s")
