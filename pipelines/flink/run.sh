@@ -19,7 +19,7 @@ if [ ! -e "$tools/ready" ] || [ "$root/setup.py" -nt "$tools/ready" ]; then
   mvn -B -q -f "$here/pom.xml" dependency:copy-dependencies \
     -DincludeScope=runtime -DoutputDirectory="$tools/jars"
   "${PYTHON:-python3}" -m venv "$tools/venv"
-  "$tools/venv/bin/python" -m pip install -q -e "${root}[aws]" "apache-beam==$beam" pytest
+  "$tools/venv/bin/python" -m pip install -q -e "${root}[aws,video]" "apache-beam==$beam" pytest
   touch "$tools/ready"
 fi
 export PATH=$tools/venv/bin:$PATH

@@ -24,44 +24,9 @@ from tests.support.data import (
     rejects,
     shards,
     validate,
-    write_csv,
 )
+from tests.support.parts import Sources
 from tests.support.pipelines import pipeline
-from tests.support.videos import write_video
-
-HALVES = """
-def halves(row):
-    for part in (slice(0, 8), slice(8, 16)):
-        yield row | {"image": row["image"][part], "top": part.start}
-"""
-
-
-class Sources:
-    def __init__(self, folder, kind):
-        self.folder, self.kind, self.rows = folder, kind, []
-        self.options = {"splits": "train=0.6,test=0.4", "num_shards": 2} | {
-            "tiles": {"tile": "8x16"},
-            "clips": {"clip_frames": 3, "clips": "all"},
-            "generator": {"transform": f"{put(folder / 'own.py', HALVES)}:halves"},
-        }[kind]
-        for _ in range(6):
-            self.add()
-
-    def add(self):
-        number = len(self.rows)
-        self.rows.append({"path": self.draw(number, number), "label": "ab"[number % 2]})
-
-    def draw(self, number, seed):
-        if self.kind == "clips":
-            return write_video(self.folder / f"{number}.mp4", 6, first=8 * seed).name
-        return put(self.folder / f"{number}.png", noise(seed, 16, 16)).name
-
-    @property
-    def manifest(self):
-        return write_csv(self.folder / "m.csv", self.rows)
-
-    def build(self, out, **options):
-        return build(self.manifest, out, **self.options | options)
 
 
 @pytest.fixture(params=["tiles", "clips", "generator"])

@@ -6,6 +6,7 @@ import os
 import pytest
 
 from tests.support.data import Photos, build, command, digests, put, records
+from tests.support.parts import Sources
 from tests.support.servers import free_port, serving
 
 DIES_ONCE = """
@@ -60,6 +61,14 @@ def test_the_shards_are_those_of_a_local_build(tmp_path, out, flags):
         assert digests(out) == digests(local)
         photos.add()
     assert run("validate", out, *flags)["records"] == 81
+
+
+@pytest.mark.parametrize("kind", ["clips", "chosen for a model"])
+def test_parts_choices_and_models_give_the_local_shards(tmp_path, out, flags, kind):
+    sources = Sources(tmp_path / "in", kind)
+    report = run("build", sources.manifest, "--output", out, *sources.flags, *flags)
+    assert report["records"] == sources.build(tmp_path / "local").records > 1
+    assert digests(out) == digests(tmp_path / "local")
 
 
 def test_a_refusal_and_a_bad_manifest_keep_their_exit_statuses(photos, out, flags):

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 from urllib.parse import unquote
 
 import pytest
+import tifffile
 from azure.storage.blob import ContainerClient
 
 from beam_tfrec import RunError, events, open_dataset, parallel, storage
@@ -17,7 +18,8 @@ from beam_tfrec.inspection.survey import survey
 from beam_tfrec.storage import retry
 from beam_tfrec.storage.clients import store_of
 from beam_tfrec.storage.objects import PART_BYTES
-from tests.support.data import Photos, build, digests, validate
+from tests.support.data import Photos, build, digests, noise, records, validate
+from tests.support.parts import Sources
 
 
 def upload(photos, store):
@@ -52,6 +54,30 @@ def test_the_whole_life_of_a_dataset(photos, store, tmp_path):
     assert validate(out, compare_sources=3).ok
     assert open_dataset(out).split("train").lookup("images/003.png")["label_text"] == "dog"
     assert survey([out]).splits["train"].sampled == 11
+
+
+@pytest.mark.parametrize("kind", ["tiles", "clips"])
+def test_parts_are_cut_from_a_bucket_and_staged_in_one(store, tmp_path, kind):
+    sources, out = Sources(tmp_path / "in", kind), f"{store.root}/out"
+    options = sources.options | {"splits": "train=1"}
+    assert build(upload(sources, store), out, **options).records == 12
+    sources.add()
+    for path in (sources.manifest, sources.folder / sources.rows[-1]["path"]):
+        storage.write(f"{store.root}/{path.name}", path.read_bytes())
+    night = build(f"{store.root}/manifest.csv", out, **options)
+    assert (night.decoded, night.reused) == (1, 6)
+    build(sources.manifest, tmp_path / "local", **options)
+    assert remote_digests(out) == digests(tmp_path / "local")
+
+
+def test_a_scene_in_a_bucket_is_read_by_ranges(store, tmp_path):
+    pixels, path = noise(0, 256, 256), tmp_path / "in/scene.tif"
+    path.parent.mkdir()
+    tifffile.imwrite(path, pixels, tile=(64, 64), compression="zlib")
+    storage.write(f"{store.root}/in/scene.tif", path.read_bytes())
+    storage.write(f"{store.root}/in/m.csv", b"path\nscene.tif\n")
+    build(f"{store.root}/in/m.csv", tmp_path / "out", tile="128x128", max_pixels=20_000)
+    assert (records(tmp_path / "out")["scene.tif#y128_x0"]["image"] == pixels[128:, :128]).all()
 
 
 def test_one_request_for_each_image(tmp_path, store):
