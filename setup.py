@@ -34,6 +34,7 @@ setup(
         "pycocotools>=2.0.8",
         "pyyaml>=6",
         "rich>=13",
+        "shtab>=1.7",
         "simplejpeg>=1.8",
         "tifffile>=2025.3.30",
         "xxhash>=3.4",

@@ -91,11 +91,21 @@ class Reject(Exception):
         return str(self.rejection)
 
 
-def suggest(word: str, choices: Iterable[str], fold: Callable[[str], str] = str.casefold) -> str:
+def suggest(
+    word: str,
+    choices: Iterable[str],
+    fold: Callable[[str], str] = str.casefold,
+    likeness: float = 0.6,
+) -> str:
     """A sentence that offers the choice nearest to a mistyped word, or nothing."""
     by_folded = {fold(choice): choice for choice in choices}
-    nearest = difflib.get_close_matches(fold(word), by_folded, n=1)
+    nearest = difflib.get_close_matches(fold(word), by_folded, n=1, cutoff=likeness)
     return f' Did you mean "{by_folded[nearest[0]]}"?' if nearest else ""
+
+
+def suggest_option(name: str, options: Iterable[str]) -> str:
+    """Among hundreds of options some are a little like any word, so this asks for more."""
+    return suggest(name, options, lambda it: it.replace("_", "-").strip("-").lower(), 0.8)
 
 
 def command(*words: str) -> str:

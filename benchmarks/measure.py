@@ -32,9 +32,8 @@ PACKAGES = {
     ],
     "img2dataset": ["img2dataset"],
     "daft": ["daft"],
-    "torch": ["-e", f"{ROOT}[aws]", "torch", "torchvision", "litdata"],
+    "torch": ["-e", f"{ROOT}[aws]", "torch", "torchvision", "litdata", "timm"],
     "sahi": ["sahi"],
-    "model": ["-e", ROOT, "torch", "timm"],
 }
 # No update checks, no telemetry, and no search for cloud credentials.
 OFFLINE = {

@@ -185,7 +185,7 @@ def clips(bench: Bench) -> None:
 
 def model(bench: Bench) -> None:
     """2,000 photos through ResNet-18, against decoding them and calling it in one process."""
-    python, photos = Path(python_of("model", bench.folder)), bench.inputs.photos(2_020)
+    python, photos = Path(python_of("torch", bench.folder)), bench.inputs.photos(2_020)
     files, table = files_of(photos), bench.out.with_name("photos.csv")
     table.write_text("\n".join(["path", *map(str, files[:2_000])]))
     flags = ["--resize=crop:224x224", f"--batch-transform={PEERS / 'resnet.py'}:embed", "--output"]

@@ -8,15 +8,16 @@ from beam_tfrec.auditing.items import Group, Member
 from beam_tfrec.errors import quoted
 from beam_tfrec.model import Finding
 from beam_tfrec.model.problems import AUDIT_CODES, FINDING_EXAMPLES
+from beam_tfrec.model.text import counted
 
 _MEANINGS = {
-    "leak": "identical image(s) are in two splits",
-    "near_leak": "image(s) are near copies of one in another split",
-    "label_conflict": "identical image(s) have two labels",
-    "duplicate_image": "image(s) repeat another in the same split",
-    "near_duplicate": "image(s) are near copies of one in the same split",
-    "blank_image": "image(s) are of one colour",
-    "tiny_image": "image(s) have under a sixteenth of the median image's pixels",
+    "leak": "identical image[s] [is|are] in two splits",
+    "near_leak": "image[s] [is a near copy|are near copies] of one in another split",
+    "label_conflict": "identical image[s] [has|have] two labels",
+    "duplicate_image": "image[s] [repeats|repeat] another in the same split",
+    "near_duplicate": "image[s] [is a near copy|are near copies] of one in the same split",
+    "blank_image": "image[s] [is|are] of one colour",
+    "tiny_image": "image[s] [has|have] under a sixteenth of the median image's pixels",
 }
 _DESCRIBED = 2
 
@@ -44,7 +45,7 @@ def finding(code: str, count: int, first_groups: list[Group]) -> Finding:
 
 
 def meaning(code: str, count: int) -> str:
-    return f"{count:,} {_MEANINGS[code]}"
+    return counted(count, _MEANINGS[code])
 
 
 def telling_pair(group: Group) -> list[Member]:

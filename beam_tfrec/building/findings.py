@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from beam_tfrec.errors import quoted
 from beam_tfrec.model import GARDEN, Finding, Schema
 from beam_tfrec.model.problems import FINDING_EXAMPLES
+from beam_tfrec.model.text import counted
 from beam_tfrec.options import Options
 from beam_tfrec.reports import BuildReport
 
@@ -32,9 +33,8 @@ def of_splits(report: BuildReport, options: Options, has_drawn_splits: bool) -> 
         yield Finding("suspect_labels", message, len(classes), _examples(classes))
     for split, found in labelled.items():
         if missing := [name for name in classes if name not in found]:
-            lack = (
-                f"{split} has no row of {len(missing):,} class(es), such as {quoted(missing[0])}."
-            )
+            some_classes = counted(len(missing), "class[es]")
+            lack = f"{split} has no row of {some_classes}, such as {quoted(missing[0])}."
             yield Finding("class_missing", lack + advice, len(missing), _examples(missing))
 
 
@@ -45,9 +45,10 @@ def _examples(names: list[str]) -> list[str]:
 def of_collapsed_rows(count: int, keys: list[str], report: BuildReport) -> Iterator[Finding]:
     if count:
         unused = ", ".join(map(quoted, report.unused_columns[:FINDING_EXAMPLES]))
+        some_rows = counted(count, "row[s] [counts as a duplicate|count as duplicates]")
         yield Finding(
             "unused_data",
-            f"{count:,} row(s) count as duplicates, such as {quoted(keys[0])}, but differ in "
+            f"{some_rows}, such as {quoted(keys[0])}, but differ in "
             f"columns that are not stored (among {unused}). Store those with --keep-columns and "
             "--duplicates merge, or leave them out on purpose with --ignore-columns.",
             count,
@@ -70,16 +71,17 @@ def refusal(report: BuildReport, options: Options) -> str | None:
     """Why --fail-on refuses the build, if it does."""
     fatal = [it for it in report.findings if it.code in options.guards.fail_on]
     listed = "".join(f"\n  {it.code}: {it.message}" for it in fatal)
-    return f"--fail-on refuses {len(fatal)} finding(s):{listed}" if fatal else None
+    return f"--fail-on refuses {counted(len(fatal), 'finding')}:{listed}" if fatal else None
 
 
 def of_model_garden(schema: Schema, notes: Mapping[str, int]) -> Iterator[Finding]:
     """Of Model Garden's parsers, only the classifier's minds a PNG."""
     count = notes.get("png", 0)
     if count and schema.name == GARDEN and schema.label_type:
+        some_images = counted(count, "image[s] [is|are]")
         yield Finding(
             "not_jpeg",
-            f"{count:,} image(s) are stored as PNG, on which Model Garden's classifier fails with "
+            f"{some_images} stored as PNG, on which Model Garden's classifier fails with "
             '"Invalid JPEG data". Build with --image-encoding jpeg, or set decode_jpeg_only: '
             "false in its data config.",
             count,

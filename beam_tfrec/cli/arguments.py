@@ -1,28 +1,21 @@
-"""The commands and their flags: reading them, and describing them for --help."""
+"""The commands and their flags: what they are, and reading them."""
 
-import argparse
 import re
 from collections import deque
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from beam_tfrec.errors import UsageError, quoted, suggest
-from beam_tfrec.options import GROUPS, definitions, flag, values
+from beam_tfrec.errors import UsageError, quoted, suggest, suggest_option
+from beam_tfrec.options import DEFINITIONS, definitions, flag, values
 from beam_tfrec.options.define import Definition
 from beam_tfrec.options.groups import GuardOptions, RunningOptions
-
-DESCRIPTION = "Turn manifests of images and labels into validated, sharded TFRecords."
-_EXIT_STATUSES = (
-    "Exit status: 0 done; 1 the data failed a check; 2 wrong usage, or a manifest that cannot be "
-    "understood; 3 storage or the runner failed, worth a retry."
-)
 
 
 def _switch(help: str) -> Definition:
     return Definition(values.switch, "", help)
 
 
-_COMMON = {
+COMMON_FLAGS = {
     "json": _switch("print one JSON object on stdout, and nothing else there"),
     "debug": _switch("show tracebacks and Beam's logs"),
 }
@@ -40,8 +33,8 @@ COMMANDS = {
     "build": Command(
         "build, validate and publish a new version of a dataset",
         "MANIFEST... --output DIR",
-        "MANIFEST is [SPLIT=]file, glob or folder: a CSV, TSV, JSON Lines, JSON, Parquet, .xlsx or "
-        "COCO file, a Caffe list, or folders of classes.",
+        "MANIFEST is a folder, a table (CSV, JSON, Parquet, .xlsx), a file of annotations, an "
+        "archive, shards or a glob. Write train=FILE to name its split.",
         {
             "output": Definition(
                 values.text, "DIR", "the dataset's folder: local, s3://, gs:// or az://"
@@ -150,10 +143,6 @@ class Arguments:
     beam_flags: list[str] = field(default_factory=list)
 
 
-def _build_options(command: str) -> dict[str, dict[str, Definition]]:
-    return {title: definitions(group) for title, group in GROUPS.items() if command == "build"}
-
-
 def parse(argv: list[str]) -> Arguments:
     """By hand, because argparse cannot tell the value of one of Beam's flags from a manifest."""
     name, tokens = argv[0], deque(argv[1:])
@@ -161,8 +150,8 @@ def parse(argv: list[str]) -> Arguments:
         hint = suggest(name, COMMANDS) or f" The commands are {', '.join(COMMANDS)}."
         raise UsageError(f"There is no command {quoted(name)}.{hint}")
     command, arguments = COMMANDS[name], Arguments(name)
-    own = command.flags | _COMMON
-    known = own | {k: v for group in _build_options(name).values() for k, v in group.items()}
+    own = command.flags | COMMON_FLAGS
+    known = own | DEFINITIONS if name == "build" else own
     is_dataflow = re.search(r"--runner[= ]\S*dataflow", " ".join(argv), re.IGNORECASE)
     while tokens:
         token = tokens.popleft()
@@ -188,7 +177,8 @@ def parse(argv: list[str]) -> Arguments:
             value = value if equals else _take_value(spelled, is_switch, tokens)
             arguments.beam_flags.append(f"--{option}={value}")
         else:
-            raise UsageError(f"{name} has no option {spelled}.{suggest(spelled, map(flag, known))}")
+            hint = suggest_option(spelled, map(flag, known))
+            raise UsageError(f"{name} has no option {spelled}.{hint}")
     return arguments
 
 
@@ -205,27 +195,3 @@ def _parse_value(name: str, definition: Definition, value: str) -> object:
         return definition.parse(value)
     except ValueError as error:
         raise UsageError(f"{flag(name)} {quoted(value)}: {error}") from None
-
-
-def help_text(name: str | None) -> str:
-    if name not in COMMANDS:
-        listed = "".join(f"  {name:10}{command.summary}\n" for name, command in COMMANDS.items())
-        return (
-            f"usage: beam-tfrec COMMAND ...\n\n{DESCRIPTION}\n\ncommands:\n{listed}\n"
-            "example:\n  beam-tfrec build train.csv --output out\n\n"
-            "`beam-tfrec COMMAND --help` lists a command's options.\n"
-        )
-    command = COMMANDS[name]
-    parser = argparse.ArgumentParser(
-        usage=f"beam-tfrec {name} {command.operands} [options]",
-        description=f"{command.summary[0].upper()}{command.summary[1:]}. {command.operand_help}",
-        epilog=_EXIT_STATUSES,
-        add_help=False,
-        formatter_class=lambda prog: argparse.HelpFormatter(prog, max_help_position=32),
-    )
-    for title, flags in {"options": command.flags | _COMMON, **_build_options(name)}.items():
-        group = parser.add_argument_group(title, GROUPS[title].__doc__ if title in GROUPS else None)
-        for option, (_, metavar, help, *_) in flags.items():
-            shape: dict[str, Any] = {"metavar": metavar} if metavar else {"action": "store_true"}
-            group.add_argument(flag(option), help=help.replace("%", "%%"), **shape)
-    return parser.format_help()

@@ -11,7 +11,7 @@ from contextlib import redirect_stdout, suppress
 from typing import NoReturn, TextIO
 
 from beam_tfrec import events
-from beam_tfrec.cli import arguments
+from beam_tfrec.cli import arguments, help
 from beam_tfrec.cli.progress import Progress
 from beam_tfrec.errors import Error, RunError
 from beam_tfrec.model.text import printable
@@ -44,10 +44,17 @@ def run() -> NoReturn:
 
 def main(argv: list[str], stdout: TextIO | None = None, owns_process: bool = False) -> int:
     stdout = stdout or sys.stdout
-    if not argv or argv[0] == "help" or {"-h", "--help"} & set(argv):
+    if not argv or argv[0] == "help" or set(help.HELP_FLAGS) & set(argv):
         name = next((word for word in argv if word in arguments.COMMANDS), None)
-        print(arguments.help_text(name), end="", file=stdout if argv else sys.stderr)
+        text = help.help_text(name, is_whole="--help-all" in argv)
+        print(text, end="", file=stdout if argv else sys.stderr)
         return 0 if argv else 2
+    if argv[0] == "--completion":
+        if len(argv) != 2 or argv[1] not in help.SHELLS:
+            print(f"error: --completion takes one of {', '.join(help.SHELLS)}.", file=sys.stderr)
+            return 2
+        print(help.completion(argv[1]), file=stdout)
+        return 0
     if argv == ["--version"]:
         from importlib import metadata
 

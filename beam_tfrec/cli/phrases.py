@@ -12,10 +12,6 @@ def line(title: str, text: str) -> str:
     return f"  {one_line(title):<10} {one_line(text)}"
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 def by_name(counts: Mapping[str, int]) -> str:
     return listed([f"{name[:100]} {count:,}" for name, count in counts.items()])
 
@@ -32,29 +28,31 @@ NOTES = {
     "band_dropped": "had a fourth band, which was dropped (--channels keep)",
     "bits_dropped": "had more than 8 bits a sample, and kept the highest 8 (--dtype keep)",
     "precision_lost": "had values that float32 rounds (--dtype keep)",
-    "cmyk": "were CMYK, and became RGB without a colour profile",
+    "cmyk": "[was|were] CMYK, and became RGB without a colour profile",
     "first_frame": "had several pages or frames, of which the first is stored",
     "unchecked_jpeg": "had odd JPEG headers, so only a cut would have been noticed",
-    "reencoded": "could not stay as they were, and became PNG (--image-encoding jpeg is smaller)",
-    "dicom": "were DICOM, of which only the pixels are stored",
+    "reencoded": "could not stay as [it was|they were], and became PNG "
+    "(--image-encoding jpeg is smaller)",
+    "dicom": "[was|were] DICOM, of which only the pixels are stored",
     "rescaled": "had a DICOM rescale, which was applied",
-    "inverted": "were MONOCHROME1, and were inverted so that white is highest",
-    "windowed": "had their values spread by --dicom-window",
+    "inverted": "[was|were] MONOCHROME1, and so inverted so that white is highest",
+    "windowed": "had [its|their] values spread by --dicom-window",
     "position_removed": "had a GPS position, which was cut out (--keep-exif)",
-    "heic": "were HEIC",
-    "no_mask": "have no mask",
+    "heic": "[was|were] HEIC",
+    "no_mask": "[has|have] no mask",
     "bad_box": "had boxes that are empty, outside the image or of no category; those were left out",
     "box_clipped": "had boxes that reach past the image, and were clipped",
     "box_cropped_out": "lost boxes to the crop (--resize pad:HxW keeps them)",
     "keypoint_outside": "had keypoints outside the stored image, which became unlabelled",
-    "taken_as_upright": "have an EXIF turn, and their objects were taken as drawn on the upright "
+    "taken_as_upright": "[has|have] an EXIF turn, and [its|their] objects were taken as drawn on "
+    "the upright "
     "picture (--annotated-on unturned)",
-    "new_jpeg": "could not stay as they were, and became new JPEGs",
-    "no_image": "hold what the model gave, and not their image",
-    "tile_padded": "are tiles that reach past their image, and were padded",
-    "video": "are clips from videos",
-    "looped": "are from videos that are too short, and repeat their frames",
-    "png": "are stored as PNG",
+    "new_jpeg": "could not stay as [it was|they were], and became [a new JPEG|new JPEGs]",
+    "no_image": "[holds|hold] what the model gave, and not [its|their] image",
+    "tile_padded": "[is a padded tile|are padded tiles]",
+    "video": "[is a clip|are clips] from video",
+    "looped": "[repeats its|repeat their] frames, since the video is too short",
+    "png": "[is|are] stored as PNG",
 }
 # The same for `skip_reasons`, after some rows, and for `left_out`, after a number.
 SKIPS = {
@@ -68,11 +66,11 @@ SKIPS = {
     "no_parts": "with no part to store",
 }
 LEFT_OUT = {
-    "exclude": "tile(s) or clip(s), by --exclude",
-    "map_classes": "object(s), by --map-classes",
-    "edge_tile": "tile(s) at an edge (--tile-edges)",
-    "blank_tile": "blank tile(s) (--tile-keep)",
-    "empty_tile": "tile(s) with nothing annotated (--tile-keep)",
-    "cut_object": "piece(s) of objects, each under a tenth of its object",
-    "transform": "tile(s) or clip(s), by your own code",
+    "exclude": "tile[s] or clip[s], by --exclude",
+    "map_classes": "object[s], by --map-classes",
+    "edge_tile": "tile[s] at an edge (--tile-edges)",
+    "blank_tile": "blank tile[s] (--tile-keep)",
+    "empty_tile": "tile[s] with nothing annotated (--tile-keep)",
+    "cut_object": "piece[s] under a tenth of [its|their] object",
+    "transform": "tile[s] or clip[s], by your own code",
 }

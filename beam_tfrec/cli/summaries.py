@@ -11,13 +11,13 @@ from beam_tfrec.cli.phrases import (
     NOTES,
     SKIPS,
     by_name,
-    counted,
     line,
     listed,
 )
 from beam_tfrec.inspection.profile import Profile, describe_extent
 from beam_tfrec.model import Finding
 from beam_tfrec.model.problems import AUDIT_CODES
+from beam_tfrec.model.text import counted
 from beam_tfrec.reports import BuildReport, ValidationReport, spell_bytes
 
 if TYPE_CHECKING:
@@ -61,7 +61,7 @@ def of_build(report: BuildReport, seconds: float) -> Iterator[str]:
     for index, (reason, count) in enumerate(report.skip_reasons.items()):
         yield line("skipped" * (not index), f"{counted(count, 'row')} {SKIPS[reason]}")
     for index, (reason, count) in enumerate(report.left_out.items()):
-        yield line("left out" * (not index), f"{count:,} {LEFT_OUT[reason]}")
+        yield line("left out" * (not index), counted(count, LEFT_OUT[reason]))
     if report.reused:
         yield line("work", f"{report.decoded:,} decoded, {report.reused:,} reused")
     kinds = ("added", "removed", "changed", "relabelled", "moved")
@@ -124,8 +124,12 @@ def of_export(report: "ExportReport") -> Iterator[str]:
 
 def _conversions(counts: Mapping[str, int]) -> Iterator[str]:
     for note, count in counts.items():
-        meaning = NOTES.get(note, f"have {note} from your own code")
-        yield line("note", f"{counted(count, 'record')} {meaning}")
+        if note in NOTES:
+            yield line("note", counted(count, f"record[s] {NOTES[note]}"))
+        else:
+            yield line(
+                "note", f"{counted(count, 'record[s] [has|have]')} {note} from your own code"
+            )
 
 
 def of_validation(report: ValidationReport) -> Iterator[str]:

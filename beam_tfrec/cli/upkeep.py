@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 
-from beam_tfrec.cli.phrases import MOST_LINES, MOST_LISTED, by_name, counted, line
+from beam_tfrec.cli.phrases import MOST_LINES, MOST_LISTED, by_name, line
 from beam_tfrec.dataset.upkeep.diff import KINDS, Difference
 from beam_tfrec.dataset.upkeep.prune import Pruning
 from beam_tfrec.dataset.upkeep.versions import RollbackReport, VersionSummary
 from beam_tfrec.errors import quoted
+from beam_tfrec.model.text import counted
 from beam_tfrec.options import flag
 from beam_tfrec.reports import spell_bytes
 

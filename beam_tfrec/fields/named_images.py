@@ -28,6 +28,7 @@ from beam_tfrec.images.scene import Region
 from beam_tfrec.images.tiles import Window
 from beam_tfrec.model import Record, Ref, Row, Schema, Values
 from beam_tfrec.model.row import IMAGE_KINDS
+from beam_tfrec.model.text import counted
 from beam_tfrec.records import wire
 from beam_tfrec.records.example import Features, text
 from beam_tfrec.records.framing import Buffer
@@ -87,10 +88,10 @@ class _Form(NamedTuple):
 
 def _forms(found: Census) -> dict[str, dict[_Form, int]]:
     forms: dict[str, dict[_Form, int]] = {}
-    for counted in sorted(it for it in found if it.startswith(_FIELD)):
-        _, name, kind, multiple, is_raw, dtype = counted.split()
+    for entry in sorted(it for it in found if it.startswith(_FIELD)):
+        _, name, kind, multiple, is_raw, dtype = entry.split()
         form = _Form(kind, int(multiple), is_raw == "True", dtype)
-        forms.setdefault(name, {})[form] = found[counted]
+        forms.setdefault(name, {})[form] = found[entry]
     return forms
 
 
@@ -106,7 +107,7 @@ class NamedImageAccounts(Accounts):
             first, *others = forms
             if others:
                 return (
-                    f"{name} is {first} in {forms[first]:,} record(s), and {others[0]} in "
+                    f"{name} is {first} in {counted(forms[first], 'record')}, and {others[0]} in "
                     f"{forms[others[0]]:,}. No model can take both: make the files alike."
                 )
             if forms[first] < records:

@@ -14,6 +14,7 @@ from beam_tfrec.images.geometry import Placement
 from beam_tfrec.images.load import Loaded
 from beam_tfrec.images.picture import Array, Picture, check_size, cut, damaged
 from beam_tfrec.images.scene import Region
+from beam_tfrec.model.text import counted
 from beam_tfrec.options import Options
 from beam_tfrec.options.groups import PixelOptions
 
@@ -87,9 +88,10 @@ def _as_flow(pixels: Array) -> Array:
         vectors = (pixels[:, :, :2].astype(np.float32) - 32768) / 64
         return np.dstack([vectors, pixels[:, :, 2] > 0]).astype(np.float32)
     if pixels.dtype.kind != "f" or pixels.shape[2] not in (2, 3):
+        some_channels = counted(pixels.shape[2], "channel")
         raise Reject(
             "wrong_dtype",
-            f"{pixels.shape[2]} channel(s) of {pixels.dtype} are no flow, though they may be a "
+            f"{some_channels} of {pixels.dtype} are no flow, though they may be a "
             "picture of one. Give .flo, PFM, KITTI's 16-bit PNG, or floats in TIFF or .npy.",
         )
     return pixels.astype(np.float32)

@@ -23,7 +23,6 @@ def table(head: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 
 
 def figure(picture: Image | None, caption: str, key: str, detail: str = "") -> str:
-    """A key that is too long loses its start, since the file's name is at its end."""
     image = ""
     if picture:
         picture.save(encoded := io.BytesIO(), "JPEG", quality=88, subsampling=0)
@@ -31,6 +30,6 @@ def figure(picture: Image | None, caption: str, key: str, detail: str = "") -> s
         image = f'<img src="{source}" alt="{text(key)}">'
     return (
         f'<figure title="{text(key)}">{image}<figcaption><span>{text(caption)}</span>'
-        f'<small class="key"><bdi dir="ltr">{text(key)}</bdi></small>'
+        f"<small>{text(key).replace('/', '/<wbr>')}</small>"
         f"<small>{text(detail)}</small></figcaption></figure>"
     )

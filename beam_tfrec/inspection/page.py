@@ -7,11 +7,13 @@ from importlib import resources
 from beam_tfrec import storage
 from beam_tfrec.inspection.evidence import Evidence
 from beam_tfrec.inspection.markup import figure, table, text
-from beam_tfrec.inspection.page_findings import findings_section
+from beam_tfrec.inspection.page_findings import findings_list, findings_section
 from beam_tfrec.inspection.profile import NO_CLASS, Profile, describe_extent
+from beam_tfrec.model.text import counted
 from beam_tfrec.reports import spell_bytes
 from beam_tfrec.storage import paths
 
+_MOST_TOTALS = 6
 _MOST_BARS = 40
 _RAREST_BARS = 10
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
@@ -25,25 +27,37 @@ def write_page(profile: Profile, path: str, evidence: Mapping[str, Evidence] | N
         '<meta name="viewport" content="width=device-width, initial-scale=1">',
         f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">',
         f"<title>{text(profile.path)}</title><style>{style}</style>",
-        f"<h1>{text(profile.path)}</h1><p>{_totals(profile)}; {text(profile.storage)}</p>",
-        *findings_section(profile, evidence or {}),
+        f"<h1>{text(profile.path)}</h1><p>{text(profile.storage)}</p>",
+        *_totals(profile),
+        *findings_list(profile),
         *_balance("Classes by split", {name: it.classes for name, it in profile.splits.items()}),
         *_balance("Objects by split", {name: it.objects for name, it in profile.splits.items()}),
+        *findings_section(profile, evidence or {}),
         *_sizes(profile),
         *_samples(profile),
-        *_overview(profile),
+        *_details(profile),
         *_troubles(profile),
         f"<h2>Read it with TensorFlow alone</h2><pre>{text(profile.snippet)}</pre></html>",
     ]
     storage.write(paths.absolute(path), "\n".join(parts).encode(errors="replace"))
 
 
-def _totals(profile: Profile) -> str:
-    splits = ", ".join(f"{text(name)} {it.records:,}" for name, it in profile.splits.items())
-    return f"Records: {splits}"
+def _totals(profile: Profile) -> Iterator[str]:
+    splits = sorted(profile.splits.items(), key=lambda it: -it[1].records)
+    classes = {name for _, it in splits for name in it.classes or it.objects}
+    totals = [(it.records, f"in {name}") for name, it in splits[:_MOST_TOTALS]]
+    if others := splits[_MOST_TOTALS:]:
+        totals += [(sum(it.records for _, it in others), "in other splits")]
+    if classes:
+        totals += [(len(classes), "class" if len(classes) == 1 else "classes")]
+    yield '<div class="totals">'
+    yield from (f"<div><b>{count:,}</b>{text(what)}</div>" for count, what in totals)
+    if profile.version:
+        yield f'<a href="#rejects"><b>{sum(profile.reject_reasons.values()):,}</b>rejected</a>'
+    yield "</div>"
 
 
-def _overview(profile: Profile) -> Iterator[str]:
+def _details(profile: Profile) -> Iterator[str]:
     rows = [
         (
             name,
@@ -74,9 +88,9 @@ def _samples(profile: Profile) -> Iterator[str]:
     for name, strip in strips.items():
         title = "" if list(strips) == [NO_CLASS] else f"<h3>{text(name or 'no label')}</h3>"
         yield f'<section>{title}<div class="samples">'
-        for split, (picture, label, key, *_) in strip:
-            caption = split if label in (name, "") else f"{split} · {label}"
-            yield figure(picture, caption, key)
+        for split, sample in strip:
+            heading = split if sample.label in (name, "") else f"{split} · {sample.label}"
+            yield figure(sample.picture, heading, sample.key, sample.caption)
         yield "</div></section>"
     yield "</div>"
 
@@ -114,7 +128,8 @@ def _sizes(profile: Profile) -> Iterator[str]:
         return
     heights, widths = (sorted(sides) for sides in zip(*sizes.elements(), strict=True))
     spans = [f"{it[0]} to {it[-1]}, median {it[len(it) // 2]}" for it in (heights, widths)]
-    yield f"<h2>Sizes</h2><p>Of {len(heights):,} images: height {spans[0]}; width {spans[1]}.</p>"
+    images = counted(len(heights), "image")
+    yield f"<h2>Sizes</h2><p>Of {images}: height {spans[0]}; width {spans[1]}.</p>"
     if len(sizes) == 1:
         return
     yield '<svg viewBox="0 0 460 300" role="img" aria-label="height against width">'
@@ -140,7 +155,7 @@ def _troubles(profile: Profile) -> Iterator[str]:
         partly = (
             f" The first {len(profile.rejects)} are listed." if total > len(profile.rejects) else ""
         )
-        yield f"<h2>Rejects</h2><p>{text(reasons or 'None')}.{partly}</p>"
+        yield f'<h2 id="rejects">Rejects</h2><p>{text(reasons or "None")}.{partly}</p>'
     if profile.rejects:
         names = ("key", "line", "reason", "detail")
         yield table(names, ([reject[name] or "" for name in names] for reject in profile.rejects))

@@ -1,4 +1,4 @@
-"""The top of the page: each finding, with its images side by side."""
+"""Findings on the page: a line for each at the top, and below, its images side by side."""
 
 from collections.abc import Iterator, Mapping
 
@@ -17,27 +17,60 @@ _ADVICE = {
     "blank_image": "They are often failed downloads or captures.",
     "tiny_image": "They are often thumbnails or placeholders.",
 }
+_WEIGHTS = ("serious", "check", "minor")
+# A serious finding makes scores or labels wrong. One to check does so unless it was meant.
+_TITLES = {
+    "leak": ("serious", "The same image is in two splits"),
+    "near_leak": ("serious", "Near copies are in two splits"),
+    "split_moved": ("serious", "Records have changed their split"),
+    "label_conflict": ("serious", "The same image has two labels"),
+    "suspect_labels": ("serious", "The labels may be the wrong ones"),
+    "suspect_splits": ("check", "Two splits seem to be one"),
+    "class_drift": ("check", "Many labels have changed"),
+    "class_missing": ("check", "A split lacks a class"),
+    "unused_data": ("check", "Some of the input is not stored"),
+    "missing_annotations": ("check", "Annotations are missing"),
+    "background_class": ("check", "A class has the background's number"),
+    "not_jpeg": ("check", "Model Garden cannot read some images"),
+    "blank_image": ("check", "Some images are blank"),
+    "tiny_image": ("check", "Some images are tiny"),
+    "duplicate_image": ("minor", "Images repeat within a split"),
+    "near_duplicate": ("minor", "Near copies are within a split"),
+    "options_changed": ("minor", "The options have changed"),
+    "ignored_option": ("minor", "An option had no effect"),
+}
 
 
-def findings_section(profile: Profile, evidence: Mapping[str, Evidence]) -> Iterator[str]:
+def _in_order(profile: Profile) -> list[tuple[str, str, Finding]]:
+    """With its weight and title. A later release may have written a code that is new to us."""
+    titled = [(*_TITLES.get(it.code, ("check", it.code)), it) for it in profile.findings]
+    return sorted(titled, key=lambda it: _WEIGHTS.index(it[0]))
+
+
+def findings_list(profile: Profile) -> Iterator[str]:
     yield "<h2>Findings</h2>"
-    if len(profile.findings) > 1:
-        links = (
-            f'<a href="#finding-{number}">{text(it.code)} <b>{it.count:,}</b></a>'
-            for number, it in enumerate(profile.findings)
+    for number, (weight, title, finding) in enumerate(_in_order(profile)):
+        yield (
+            f'<a class="brief" href="#finding-{number}"><b class="{weight}">{weight}</b>'
+            f"<span>{text(title)}</span><small>{finding.count:,}</small></a>"
         )
-        yield f"<nav>{' '.join(links)}</nav>"
-    elif not profile.findings:
+    if not profile.findings:
         yield "<p>None.</p>"
     if not profile.audited:
         yield (
             "<p>The images have not been audited. <code>beam-tfrec audit</code> also looks for "
             "duplicates, near copies, label conflicts, and blank and tiny images.</p>"
         )
+
+
+def findings_section(profile: Profile, evidence: Mapping[str, Evidence]) -> Iterator[str]:
+    if profile.findings:
+        yield "<h2>What was found</h2>"
     if profile.findings and profile.groups_path:
         yield f"<p>Every group of images is listed in {text(profile.groups_path)}</p>"
-    for number, finding in enumerate(profile.findings):
-        yield f'<section class="finding" id="finding-{number}"><h3>{text(finding.code)}</h3>'
+    for number, (weight, title, finding) in enumerate(_in_order(profile)):
+        yield f'<section class="finding" id="finding-{number}">'
+        yield f'<h3 class="{weight}">{text(title)} <small>{text(finding.code)}</small></h3>'
         yield from _finding(finding, evidence.get(finding.code))
         yield "</section>"
     if profile.unused_columns:

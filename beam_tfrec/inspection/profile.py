@@ -22,6 +22,7 @@ class Sample(NamedTuple):
     of_class: str = NO_CLASS
     """The class that it was chosen to show."""
     turn: int = 0
+    caption: str = ""
 
 
 @dataclass

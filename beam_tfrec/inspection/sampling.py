@@ -2,6 +2,8 @@
 
 import functools
 import itertools
+import re
+import textwrap
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -24,6 +26,7 @@ from beam_tfrec.fields.setup import Setup
 from beam_tfrec.fields.stored import Malformed, StoredArray, to_array
 from beam_tfrec.inspection.profile import NO_CLASS, Sample, SplitProfile
 from beam_tfrec.model import Labels, Values
+from beam_tfrec.model.text import counted
 from beam_tfrec.records import example
 from beam_tfrec.records.example import Features, NotAnExample
 from beam_tfrec.records.files import payloads
@@ -34,6 +37,7 @@ _ON_A_PAGE = 320
 _IN_A_STRIP = 8
 # Once every class has been seen, a fuller strip is not worth reading on for.
 _PATIENCE = 20_000
+_CAPTION = re.compile(r"meta/(.*caption.*|te?xt|prompt|sentences?|description)", re.IGNORECASE)
 _OBJECT_LABELS = "image/object/class/label"
 
 
@@ -61,12 +65,21 @@ class Painter:
         if picture is None:
             return None
         objects = frozenset(map(int, record.get("box_labels", ())))
-        return Sample(picture, _caption(record), record.get("key", ""), objects)
+        return Sample(
+            picture, _label(record), record.get("key", ""), objects, caption=_caption(record)
+        )
 
 
 def _caption(record: Values) -> str:
+    """The start of the kept columns that are named as captions are."""
+    named = (it for name, it in record.items() if _CAPTION.fullmatch(name))
+    texts = (str(part) for it in named for part in np.atleast_1d(it).tolist())
+    return textwrap.shorten(" / ".join(texts)[:1000], 200, placeholder=" …")
+
+
+def _label(record: Values) -> str:
     if "label" not in record:
-        return f"{len(record['boxes'])} boxes" if "boxes" in record else ""
+        return counted(len(record["boxes"]), "box[es]") if "boxes" in record else ""
     parts = np.atleast_1d(record["label_text" if "label_text" in record else "label"]).tolist()
     return (
         ", ".join(f"{it:.4g}" if isinstance(it, float) else str(it) for it in parts) or "no label"

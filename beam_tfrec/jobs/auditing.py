@@ -12,6 +12,7 @@ from beam_tfrec.inspection.commands import write_audit_page
 from beam_tfrec.inspection.page import PAGE_MARKS
 from beam_tfrec.jobs.running import result_folder, result_of, warn
 from beam_tfrec.model.problems import AUDIT_CODES
+from beam_tfrec.model.text import counted
 from beam_tfrec.options import Options
 from beam_tfrec.runners import flags
 from beam_tfrec.runners.engine import Engine
@@ -81,6 +82,9 @@ def _run(engine: Engine, target: Target, groups_path: str, is_asked_for: bool) -
 def _why_failed(report: AuditReport, fail_on: Sequence[str]) -> str | None:
     if report.problems:
         listed = "".join(f"\n  {problem}" for problem in report.problems[:5])
-        return f"The audit is incomplete, since it met {report.problem_count:,} problem(s):{listed}"
+        some_problems = counted(report.problem_count, "problem")
+        return f"The audit is incomplete, since it met {some_problems}:{listed}"
     fatal = [finding.code for finding in report.findings if finding.code in fail_on]
-    return f"--fail-on refuses {len(fatal)} finding(s): {', '.join(fatal)}." if fatal else None
+    if not fatal:
+        return None
+    return f"--fail-on refuses {counted(len(fatal), 'finding')}: {', '.join(fatal)}."

@@ -1,10 +1,11 @@
-"""Users' text on its way to a terminal or a log."""
+"""Text on its way to a terminal or a log."""
 
 import re
 
 _LONGEST_LINE = 2_000
 # Controls, line separators, marks that reorder text, and bytes that are no characters.
 _UNSAFE = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_FORMS = re.compile(r"\[(?:([^|\]]*)\|)?([^\]]*)\]")
 _NOT_ASCII = re.compile(r"[^\0-\x7f]")
 _FOREIGN = re.compile(
     r"[^\0-\x7f]{3,}|(?<![A-Za-z])[^\0-\x7f]{2}(?![A-Za-z])"
@@ -19,6 +20,15 @@ def one_line(text: str) -> str:
     if len(text) > _LONGEST_LINE:
         text = f"{text[: _LONGEST_LINE // 2]} ... {text[-_LONGEST_LINE // 2 :]}"
     return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def counted(count: int, phrase: str) -> str:
+    """A number and a noun, or words that agree with it: "box[es] [is|are] empty".
+
+    The phrase is always our own text, since a user's may have brackets.
+    """
+    agreed, marks = _FORMS.subn(lambda it: it[1] or "" if count == 1 else it[2], phrase)
+    return f"{count:,} {agreed}{'s' * (count != 1 and not marks)}"
 
 
 def printable(text: str) -> str:

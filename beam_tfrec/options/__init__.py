@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from beam_tfrec.errors import UsageError, quoted, suggest
+from beam_tfrec.errors import UsageError, quoted, suggest_option
 from beam_tfrec.model.problems import AUDIT_CODES, FINDING_CODES
 from beam_tfrec.options.choices import ChoiceOptions
 from beam_tfrec.options.cutting import CutOptions
@@ -152,7 +152,7 @@ class Options:
 
 def _parse_one(name: str, value: object) -> object:
     if name not in DEFINITIONS:
-        raise UsageError(f'There is no option "{name}".{suggest(name, DEFINITIONS)}')
+        raise UsageError(f'There is no option "{name}".{suggest_option(name, DEFINITIONS)}')
     try:
         return DEFINITIONS[name].parse(value)
     except (ValueError, TypeError) as error:

@@ -13,7 +13,7 @@ from apache_beam.options.pipeline_options import (
 )
 
 from beam_tfrec import storage
-from beam_tfrec.errors import UsageError, suggest
+from beam_tfrec.errors import UsageError, suggest_option
 from beam_tfrec.options import DEFINITIONS, flag
 from beam_tfrec.runners.ignored import IGNORED_BY, PASSED_TO_JOB_SERVER
 
@@ -86,7 +86,7 @@ def beam_name(spelled: str, ours: Iterable[str] = DEFINITIONS) -> str:
         if spelled.startswith("--") and candidate in beam_names():
             return candidate
     known = [*map(flag, ours), *(f"--{it}" for it in beam_names())]
-    hint = suggest(flag(name), known, lambda it: it.replace("_", "-").lower())
+    hint = suggest_option(name, known)
     raise UsageError(f"There is no option {spelled}, here or in Beam.{hint}")
 
 

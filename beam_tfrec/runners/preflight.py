@@ -14,6 +14,7 @@ from beam_tfrec.dataset_format import layout
 from beam_tfrec.errors import RunError, UsageError
 from beam_tfrec.images import extras
 from beam_tfrec.images.decoders import DECODERS
+from beam_tfrec.model.text import counted
 from beam_tfrec.options import Options
 from beam_tfrec.runners.engine import Engine
 from beam_tfrec.storage import files, paths
@@ -90,6 +91,6 @@ def _check_disk(engine: Engine, options: Options) -> None:
     if needed > (disk or _DEFAULT_DISK_GB):
         raise UsageError(
             f"A worker's disk of {disk or _DEFAULT_DISK_GB} GB is too small for its system and "
-            f"the files that {threads} thread(s) write before uploading them. "
+            f"the files that {counted(threads, 'thread[s] [writes|write]')} before uploading them. "
             f"Give --disk_size_gb {needed}."
         )

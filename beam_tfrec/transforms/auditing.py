@@ -19,6 +19,7 @@ from beam_tfrec.building.packs import Pack, scatter, unpacked
 from beam_tfrec.dataset.check.target import Target
 from beam_tfrec.dataset_format.order import bucket_of
 from beam_tfrec.errors import UsageError
+from beam_tfrec.model.text import counted
 from beam_tfrec.transforms.beam_types import Begin, Elements, Emitted, Group
 from beam_tfrec.transforms.steps import Merged, Steps
 
@@ -84,10 +85,8 @@ def _report(
     listed = findings.findings_of(groups)
     warnings = [finding.message for finding in listed]
     if reading.without_images:
-        warnings.append(
-            f"{reading.without_images:,} record(s) hold no image. Of those, only identical arrays "
-            "can be found."
-        )
+        some_records = counted(reading.without_images, "record[s] [holds|hold]")
+        warnings.append(f"{some_records} no image. Of those, only identical arrays can be found.")
     report = AuditReport(
         path=path,
         records=sum(reading.records.values()),

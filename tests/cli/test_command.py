@@ -2,14 +2,20 @@ import contextlib
 import json
 import os
 import pty
+import re
 import subprocess
 
 import pytest
 
 import beam_tfrec
 import beam_tfrec.transforms
+from beam_tfrec import UsageError
 from beam_tfrec.cli.arguments import COMMANDS, parse
+from beam_tfrec.cli.help import completion, help_text
 from beam_tfrec.cli.main import main
+from beam_tfrec.cli.phrases import NOTES
+from beam_tfrec.model.text import counted
+from beam_tfrec.options import DEFINITIONS, Options, flag
 from tests.support.data import COMMAND, IN_PROCESS, command, flip, put, python, shards
 
 
@@ -166,6 +172,57 @@ def test_help_loads_nothing_heavy(name):
         code + "assert not {'apache_beam', 'tensorflow', 'numpy'} & set(sys.modules)", name
     )
     assert text.startswith(f"usage: beam-tfrec {name}")
+
+
+def test_the_short_help_fits_a_screen_and_the_long_one_has_every_option(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    short, whole = (help_text("build", is_whole) for is_whole in (False, True))
+    assert len(short.splitlines()) <= 60 and max(map(len, short.splitlines())) <= 80
+    assert all(f"  {flag(name)}" in whole for name in DEFINITIONS)
+    examples = re.findall(r"^  beam-tfrec (.*)", short.replace("\\\n", ""), re.MULTILINE)
+    assert len(examples) == 3
+    for example in examples:
+        assert Options.parse(parse(example.split()).build_options).given
+
+
+@pytest.mark.parametrize(
+    ("typed", "offered"),
+    [
+        ("bu", "build"),
+        ("build m.csv --tile-o", "--tile-overlap"),
+        ("build m.csv --image-encoding o", "original"),
+        ("validate out --de", "--deep --debug"),
+    ],
+)
+def test_bash_completes_commands_options_and_choices(tmp_path, typed, offered):
+    script = put(tmp_path / "completion.sh", completion("bash"))
+    ask = (
+        f"source {script}; COMP_WORDS=(beam-tfrec {typed}); COMP_CWORD={len(typed.split())}; "
+        '$(complete -p beam-tfrec | grep -o "_shtab[a-z_]*"); echo "${COMPREPLY[@]}"'
+    )
+    assert subprocess.check_output(["bash", "-c", ask], text=True, cwd=tmp_path).strip() == offered
+
+
+@pytest.mark.parametrize("typed", ["--file", "--patch", "--format", "--augment"])
+def test_an_option_that_is_not_near_is_not_suggested(typed):
+    with pytest.raises(UsageError, match=r"here or in Beam\.$"):
+        parse(["build", typed, "1"])
+
+
+def test_a_mask_option_is_not_advised_where_it_would_be_refused(photos, out):
+    for row in photos.rows:
+        row |= {"mask": row["path"], "pet": row["label"]}
+    report = beam_tfrec.build(photos.manifest, out, group_by="pet", dry_run=True)
+    (message,) = (it.message for it in report.findings if it.code == "unused_data")
+    assert "--keep-columns mask" in message and "--mask-column" not in message
+
+
+def test_words_agree_with_their_number():
+    phrase = "box[es] [is|are] empty"
+    assert [counted(it, phrase) for it in (1, 1200)] == ["1 box is empty", "1,200 boxes are empty"]
+    assert [counted(it, "row") for it in (0, 1)] == ["0 rows", "1 row"]
+    for note in NOTES.values():
+        assert not re.match("1 record (were|are|have|hold )", counted(1, f"record[s] {note}"))
 
 
 def test_the_public_names():

@@ -131,7 +131,7 @@ REFUSED = {
     "two tables": ([TWO, {"p.csv q.csv": "id,label\na1,x\nb2,y"}], "p.csv and q.csv both list"),
     "an image that the table lacks": (
         ["train/0.png train/1.png train/2.png", {"train/metadata.csv": "file_name,label\n0.png,a"}],
-        "2 image(s), such as train/1.png",
+        "2 images, such as train/1.png",
     ),
     "many that it lacks": (
         [" ".join(f"x/{i}.png" for i in range(9)), {"x/metadata.csv": "file_name,label\n0.png,a"}],
@@ -248,6 +248,6 @@ def test_a_member_that_a_later_one_hides_is_not_lost_in_silence(tmp_path, kind):
     same = build(packed("same", 0, 0), tmp_path / "out")
     assert (same.rows, same.passed_over) == (1, 1)
     message = refusal(packed("other", 0, 1, 2))
-    assert "2 member(s) of an archive, such as cat/0.png, are hidden" in message
+    assert "2 members of an archive are hidden" in message and "such as cat/0.png" in message
     (result,) = run_each_command(message, tmp_path)
     assert (result["rows"], result["reject_reasons"]) == (3, {"hidden_member": 2})

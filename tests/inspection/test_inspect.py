@@ -6,9 +6,11 @@ import pytest
 from PIL import Image
 
 from beam_tfrec.cli.main import main
+from beam_tfrec.inspection import page_findings
 from beam_tfrec.inspection.page import write_page
 from beam_tfrec.inspection.sheet import write_sheet
 from beam_tfrec.inspection.survey import survey
+from beam_tfrec.model.problems import FINDING_CODES
 from tests.support.data import build, pillow_pixels, put, records, shards
 from tests.support.kinds import KINDS
 
@@ -76,6 +78,21 @@ def test_the_page_is_self_contained_and_labels_stay_text(photos, out, tmp_path):
     assert [attributes["src"][:5] for _, attributes in tags if "src" in attributes] == [
         "data:"
     ] * 12
+
+
+def test_the_page_opens_with_an_overview_in_words_and_shows_captions(photos, out, tmp_path):
+    for number, row in enumerate(photos.rows):
+        row |= {"caption": f"A <b>pet</b> {number}", "split": "test" if number < 2 else "train"}
+    put(photos.folder / "copy.jpg", (photos.folder / photos.rows[0]["path"]).read_bytes())
+    photos.rows.append(photos.rows[0] | {"path": "copy.jpg", "split": "train"})
+    build(photos.manifest, out, keep_columns="caption")
+    write_page(survey([out]), str(tmp_path / "page.html"))
+    page = (tmp_path / "page.html").read_text()
+    top = page[: page.index("<img")]
+    assert "<b>11</b>in train" in top and "<b>0</b>rejected" in top and "Classes by split" in top
+    assert "serious</b><span>The same image is in two splits" in top
+    assert "A &lt;b&gt;pet&lt;/b&gt; 1<" in page
+    assert set(page_findings._TITLES) == set(FINDING_CODES)
 
 
 @pytest.mark.parametrize("kind", ["raw", "original"])

@@ -23,6 +23,7 @@ from beam_tfrec.dataset_format import layout
 from beam_tfrec.errors import quoted
 from beam_tfrec.limits import MAX_SHARDS
 from beam_tfrec.model import Finding
+from beam_tfrec.model.text import counted
 from beam_tfrec.options import Options
 from beam_tfrec.options.groups import OrderOptions
 from beam_tfrec.reports import spell_bytes
@@ -186,9 +187,10 @@ def _refuse_contradictions(
             "If an image has several labels or values, --duplicates merge makes one record with "
             "lists. "
         ) * (spec.options.guards.duplicates != "merge" and option == "--key-column")
+        some_rows = counted(buckets.conflicts, "row[s] [disagrees|disagree]")
         spec.refuse(
             first_report(state.stats),
-            f"{buckets.conflicts:,} row(s) disagree with another row that has the same key. "
+            f"{some_rows} with another row that has the same key. "
             f"{merging}Where one is wrong, correct or remove it, or choose another {option}."
             f"{listed}",
             state.lock,
@@ -205,9 +207,10 @@ def _refuse_contradictions(
             state.lock,
         )
     if leaks.count:
+        some_values = counted(leaks.count, "value[s] of --split-by [is|are]")
         spec.refuse(
             first_report(state.stats),
-            f"The given splits leak: {leaks.count:,} value(s) of --split-by are in two splits. "
+            f"The given splits leak: {some_values} in two splits. "
             f"Correct them, or assign splits anew with --splits and --split-column none.{listed}",
             state.lock,
         )

@@ -12,6 +12,7 @@ from beam_tfrec.fields.accounts import Night
 from beam_tfrec.fields.setup import Setup
 from beam_tfrec.model import Finding
 from beam_tfrec.model.problems import FINDING_EXAMPLES
+from beam_tfrec.model.text import counted
 from beam_tfrec.options import flag
 from beam_tfrec.options.comparison import differing_options, spelled
 from beam_tfrec.reports import BuildReport
@@ -25,17 +26,19 @@ def findings(
         keys = counts.changed_keys["moved"]
         is_drawn_anew = "splits" in options.guards.force or "splits" not in old.options
         advice = "" if options.order.splits and is_drawn_anew else " Check the manifests."
+        some_records = counted(report.moved, "record[s] [is|are]")
         yield Finding(
             "split_moved",
-            f"{report.moved:,} record(s) are in another split than in {old.version}, such as "
+            f"{some_records} in another split than in {old.version}, such as "
             f"{quoted(keys[0])}. A model may now be tested on what it was trained on.{advice}",
             report.moved,
             keys,
         )
     elif images.moved:
+        some_images = counted(images.moved, "image[s] [has|have]")
         yield Finding(
             "split_moved",
-            f"{images.moved:,} image(s) have a new key, and with it another split than in "
+            f"{some_images} a new key, and with it another split than in "
             f"{old.version}, such as {quoted(images.moved_rows[0])}. A model may now be tested on "
             "what it was trained on. A key column that outlasts such changes prevents this.",
             images.moved,

@@ -30,6 +30,7 @@ from beam_tfrec.dataset_format.metadata import Metadata
 from beam_tfrec.errors import DataError, RunError
 from beam_tfrec.fields import all_accounts
 from beam_tfrec.model.problems import MISSING
+from beam_tfrec.model.text import counted
 from beam_tfrec.options import definitions
 from beam_tfrec.options.choices import ChoiceOptions
 from beam_tfrec.options.comparison import differing_options
@@ -92,7 +93,7 @@ def dry_run_report(
     warnings = list(report.warnings)
     if report.rejected:
         examples = rejects.describe(rejects.with_hints(counts.examples, state.known_classes))
-        warnings.append(f"{report.rejected:,} row(s) would be rejected, such as:{examples}")
+        warnings.append(f"{counted(report.rejected, 'row')} would be rejected, such as:{examples}")
     if spec.options.makes_parts and report.decoded:
         warnings.append("A dry run reads no file, so it counts each new row as one record.")
         # So it cannot tell whether the dataset would shrink.

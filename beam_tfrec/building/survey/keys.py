@@ -11,6 +11,7 @@ from beam_tfrec.errors import quoted
 from beam_tfrec.manifest.cells import normal
 from beam_tfrec.model import Row
 from beam_tfrec.model.tally import Tally, smallest
+from beam_tfrec.model.text import counted
 from beam_tfrec.options import Options
 from beam_tfrec.storage import paths
 
@@ -81,9 +82,10 @@ class KeySamples(Tally):
             previous.records, previous.counts["written"]
         ):
             return None
+        some_keys = counted(self.gone_count, "key[s] [is|are]")
         return (
-            f"The files seem to have moved: {self.gone_count:,} key(s) of {previous.version} are "
-            f"gone, such as {quoted(move.example)}, and the same names have come under "
+            f"The files seem to have moved: {some_keys} gone from {previous.version}, "
+            f"such as {quoted(move.example)}, and the same names have come under "
             f"{quoted(move.now)}. Keys decide splits, so test images would land in train. To keep "
             f"the keys and the splits, add --key-prefix {shlex.quote(f'{move.now}={move.before}')} "
             "once. If these are other files, add --force=splits."

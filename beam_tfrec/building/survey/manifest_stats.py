@@ -19,6 +19,7 @@ from beam_tfrec.manifest.parts import Batch, ManifestNotes
 from beam_tfrec.model import GARDEN, Finding, Row, Schema
 from beam_tfrec.model.problems import FINDING_EXAMPLES
 from beam_tfrec.model.tally import Tally, by_key, joined_by, smallest
+from beam_tfrec.model.text import counted
 from beam_tfrec.options import Options
 
 SAMPLED_ROWS = 64
@@ -135,7 +136,7 @@ class ManifestStats(Tally):
         gone = mapping.new.keys() - mapping.new.values() if mapping else set()
         if left := sorted(gone & {*setup.vocabulary.classes, *setup.categories.ids}):
             message = (
-                f"{len(left):,} class(es) that --map-classes has emptied still have their ids, "
+                f"{counted(len(left), 'emptied class[es] still [has its id|have their ids]')}, "
                 f"such as {quoted(left[0])}. --force=classes numbers the rest anew, and keeps the "
                 "splits."
             )

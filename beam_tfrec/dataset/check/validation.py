@@ -16,6 +16,7 @@ from beam_tfrec.dataset_format.metadata import Shard, Version, find_version, rea
 from beam_tfrec.dataset_format.order import order_hash
 from beam_tfrec.errors import DataError, UsageError
 from beam_tfrec.model import Schema
+from beam_tfrec.model.text import counted
 from beam_tfrec.records.framing import HEADER_BYTES, is_header
 from beam_tfrec.reports import Problem, ValidationReport
 from beam_tfrec.storage import paths
@@ -197,4 +198,4 @@ def summarise(many: Iterable[FileCheck]) -> ValidationReport:
 
 def describe_failure(report: ValidationReport) -> str:
     listed = "".join(f"\n  {problem}" for problem in report.problems[:5])
-    return f"Validation found {report.problem_count} problem(s):{listed}"
+    return f"Validation found {counted(report.problem_count, 'problem')}:{listed}"

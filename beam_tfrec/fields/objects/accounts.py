@@ -18,6 +18,7 @@ from beam_tfrec.fields.objects.features import (
 )
 from beam_tfrec.model import Finding, Row, Schema
 from beam_tfrec.model.problems import FINDING_EXAMPLES
+from beam_tfrec.model.text import counted
 from beam_tfrec.records.example import Features, text
 from beam_tfrec.records.wire import utf8
 from beam_tfrec.reports import BuildReport
@@ -66,9 +67,8 @@ class ObjectAccounts(Accounts):
         report, used = replace(report, objects=counts), {it for of in counts.values() for it in of}
         if not (lacking := sorted(used.difference(counts.get("train", used)))):
             return report
-        message = (
-            f"train has no object of {len(lacking):,} class(es), such as {quoted(lacking[0])}."
-        )
+        some_classes = counted(len(lacking), "class[es]")
+        message = f"train has no object of {some_classes}, such as {quoted(lacking[0])}."
         finding = Finding("class_missing", message, len(lacking), lacking[:FINDING_EXAMPLES])
         return report.with_findings([finding])
 
@@ -77,7 +77,7 @@ class ObjectAccounts(Accounts):
         was = sum((Counter(it.object_counts) for it in old.splits.values()), Counter())
         now = sum(map(Counter, report.objects.values()), Counter[str]())
         if was and not (now or report.classes) and old.schema.has_boxes:
-            message = f"{old.version} has {was.total():,} object(s), and now there is none."
+            message = f"{old.version} has {counted(was.total(), 'object')}, and now there is none."
             yield Finding("class_drift", message, was.total(), sorted(was)[:FINDING_EXAMPLES])
         if report.objects and night.has_same_options and night.has_many("same_image"):
             yield Finding(

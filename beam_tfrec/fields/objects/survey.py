@@ -14,6 +14,7 @@ from beam_tfrec.limits import MAX_CLASSES
 from beam_tfrec.model import GARDEN, Finding, Row
 from beam_tfrec.model.problems import FINDING_EXAMPLES
 from beam_tfrec.model.tally import joined_by, smallest
+from beam_tfrec.model.text import counted
 from beam_tfrec.options import Options
 
 _BACKGROUND = re.compile(r"_*background_*", re.IGNORECASE)
@@ -165,9 +166,10 @@ def _findings(stats: ObjectSurvey, setup: Setup, options: Options) -> Iterator[F
         own = categories.ids.get(name) if number is None else number
         counts[new_ids.get(name if number is None else number, own)] += count
     if counts[0] and (options.storage.schema == GARDEN or "semantic" in wanted.stored):
+        some_objects = counted(counts[0], "object[s] [is|are]")
         yield Finding(
             "background_class",
-            f"{counts[0]:,} object(s) are of category 0, {quoted(names[0])}. Trainers and class "
+            f"{some_objects} of category 0, {quoted(names[0])}. Trainers and class "
             "masks take 0 for the background, so it will not be learnt. Number the classes from 1.",
             counts[0],
             [names[0]],
@@ -184,10 +186,12 @@ def _findings(stats: ObjectSurvey, setup: Setup, options: Options) -> Iterator[F
         message = "--classes changed nothing: the objects have ids of their own."
         yield Finding("ignored_option", message, 1, ["--classes"])
     if stats.bare and wanted.needs_outlines:
+        some_objects = counted(
+            stats.bare, "object[s] [has|have] a box and no outline, so [it covers|they cover]"
+        )
         yield Finding(
             "missing_annotations",
-            f"{stats.bare:,} object(s) have a box and no outline, so they cover no pixel of a "
-            f"mask. One is in {quoted(stats.bare_keys[0])}.",
+            f"{some_objects} no pixel of a mask. One is in {quoted(stats.bare_keys[0])}.",
             stats.bare,
             stats.bare_keys,
         )

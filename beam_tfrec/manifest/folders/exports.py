@@ -10,6 +10,7 @@ from beam_tfrec.manifest.parts import Manifest, ManifestNotes
 from beam_tfrec.model import Finding
 from beam_tfrec.model.problems import FINDING_EXAMPLES
 from beam_tfrec.model.splits import is_split_word, split_of_folder
+from beam_tfrec.model.text import counted
 from beam_tfrec.storage import paths
 
 BOTH = "trainval"
@@ -62,9 +63,7 @@ def split_lists(survey: Survey, prefers_masks: bool) -> tuple[dict[str, str], di
 
 
 def on_withheld_annotations(survey: Survey, images: list[str]) -> ManifestNotes:
-    message = (
-        f"{len(images):,} test image(s) have no annotations, and are stored with no objects. "
-        f"One is {images[0]}."
-    )
+    some_images = counted(len(images), "test image[s] [has|have] no annotations, and [is|are]")
+    message = f"{some_images} stored with no objects. One is {images[0]}."
     examples = list(map(survey.relative, images[:FINDING_EXAMPLES]))
     return ManifestNotes(findings=[Finding("missing_annotations", message, len(images), examples)])

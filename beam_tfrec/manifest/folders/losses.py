@@ -13,6 +13,7 @@ from beam_tfrec.manifest.folders.tree import Folder
 from beam_tfrec.manifest.parts import PART_ROWS, Batch
 from beam_tfrec.manifest.paths import key_of
 from beam_tfrec.model import Inputs, Origin, Ref, Rejection, Row
+from beam_tfrec.model.text import counted
 from beam_tfrec.storage import paths
 
 _MOST_REASONS = 4
@@ -55,12 +56,13 @@ class Losses:
             yield f"Nothing lists or annotates the images in {relative(folder.path)}/."
         if self._partly:
             first = relative(next(self._unlisted()))
-            yield f"Nothing lists or annotates {self.unlisted:,} image(s), such as {first}."
+            yield f"Nothing lists or annotates {counted(self.unlisted, 'image')}, such as {first}."
         if self._replaced:
+            some = counted(len(self._replaced), "member[s] of an archive [is|are]")
             yield (
-                f"{len(self._replaced):,} member(s) of an archive, such as "
-                f"{relative(self._replaced[0])}, are hidden by a later one of the same name that "
-                "differs. If both are samples, pack them under names of their own."
+                f"{some} hidden by a later one of the same name that differs, such as "
+                f"{relative(self._replaced[0])}. If both are samples, pack them under names of "
+                "their own."
             )
 
     def advice(self) -> Advice:

@@ -22,6 +22,7 @@ from beam_tfrec.manifest.text import lines_of, whole_text
 from beam_tfrec.model import Finding
 from beam_tfrec.model.problems import FINDING_EXAMPLES
 from beam_tfrec.model.splits import usual_name
+from beam_tfrec.model.text import counted
 from beam_tfrec.parallel import fetch_ahead
 from beam_tfrec.storage import paths
 
@@ -136,9 +137,10 @@ class Members:
             self.notes.merge(exports.on_withheld_annotations(survey, withheld))
         return rows + missing
 
-    def report_orphans(self, what: str) -> None:
+    def report_orphans(self) -> None:
         if orphans := sorted(self._pairing.orphans):
-            message = f"{len(orphans):,} {what} belong to no image. One is {orphans[0]}."
+            some = counted(len(orphans), "label file[s] [belongs|belong]")
+            message = f"{some} to no image. One is {orphans[0]}."
             self.notes.findings.append(
                 Finding("unused_data", message, len(orphans), orphans[:FINDING_EXAMPLES])
             )

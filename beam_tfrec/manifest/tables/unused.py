@@ -17,6 +17,10 @@ _BOXES = (
     "--keep-columns {}"
 )
 _RUNS = "run lengths. Give --rle-column {}"
+_IMAGES = (
+    "other images. Store them with --mask-column {0}, with --image-columns NAME={0}:KIND, "
+    "or as views with --path-column"
+)
 _NAMES = "the names of the classes. Store them with --label-column {0}, or --keep-columns {0}"
 _CAPTIONS = "captions. Store them with --keep-columns {}"
 _LABELS = "labels. Store them with --label-column {0}, or beside the label with --keep-columns {0}"
@@ -123,11 +127,14 @@ def _not_stored(table: TableSample, wanted: dict[int, str], options: Options) ->
     manifest, findings = table.manifest, []
     for index, advice in wanted.items():
         column = table.as_argument(index)
+        is_of_shapes = advice in (_MASKS, _BOXES, _RUNS)
+        if (is_of_shapes or advice == _IMAGES) and _has_many_pictures(options):
+            # The usual advice would be refused.
+            advice = "what these records cannot hold. Keep its text with --keep-columns {}"
         message = (
             f"{table.describe(index)} is not stored, and seems to hold {advice.format(column)}. "
             f"To leave it out on purpose, give --ignore-columns {column}."
         )
-        is_of_shapes = advice in (_MASKS, _BOXES, _RUNS)
         if manifest.is_found and (is_of_shapes or manifest.needs_every_column):
             raise manifest.error(None, message, list(_ways_out(table, wanted, options)))
         findings.append(
@@ -139,6 +146,8 @@ def _not_stored(table: TableSample, wanted: dict[int, str], options: Options) ->
 def _ways_out(table: TableSample, wanted: dict[int, str], options: Options) -> Iterator[Advice]:
     named = list(map(table.spelled, wanted))
     kinds = set(wanted.values())
+    if _has_many_pictures(options):
+        kinds = set()
     if kinds == {_MASKS} and len(named) == 1:
         yield Advice("To store the masks", ["--mask-column", *named])
     elif kinds == {_RUNS} and len(named) == 1:
@@ -173,11 +182,13 @@ def _advice(table: TableSample, columns: ColumnMap, index: int, options: Options
         and _names_other_images(table, index, columns)
         and not options.columns.path_column
     ):
-        return (
-            "other images. Store them with --mask-column {0} or --array-columns {0}, "
-            "or as views with --path-column"
-        )
+        return _IMAGES
     return None
+
+
+def _has_many_pictures(options: Options) -> bool:
+    """Sets and clips, which no mask, box or second image can follow."""
+    return bool(options.kinds.group_by or options.cuts.clip_frames)
 
 
 def _says_the_same(table: TableSample, index: int, labels: list[int]) -> bool:

@@ -33,6 +33,7 @@ from beam_tfrec.manifest.tables.rows import RowMaker
 from beam_tfrec.model import Finding, Origin
 from beam_tfrec.model.problems import FINDING_EXAMPLES
 from beam_tfrec.model.splits import short_name
+from beam_tfrec.model.text import counted
 from beam_tfrec.options import Options
 from beam_tfrec.options.layout import Layout
 from beam_tfrec.storage import paths
@@ -181,7 +182,7 @@ def _with_mirrors(survey: Survey, folders: list[str], claims: dict[str, str]) ->
             example = survey.relative(min(unpaired))
             raise survey.manifest.error(
                 None,
-                f"{len(unpaired):,} file(s) go with no image, such as {example}. "
+                f"{counted(len(unpaired), 'file[s] [goes|go]')} with no image, such as {example}. "
                 "A pair has one stem, and its paths differ in one folder. For other pairs give a "
                 "table, or leave these out with --ignore-files.",
             )

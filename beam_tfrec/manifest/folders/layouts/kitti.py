@@ -57,7 +57,7 @@ def read(survey: Survey, judge: Judge) -> Reading | None:
     def parts(ledger: Ledger) -> Iterator[Part]:
         rules.check_options(members.manifest, survey.options, "KITTI")
         sidecars = members.sidecars(ledger, bare_are_empty=False)
-        members.report_orphans("label file(s)")
+        members.report_orphans()
         members.notes.detected = [f"{survey.root.path}: KITTI"]
         members.notes.unused_columns |= {"calib"} if cameras else set()
         yield Batch([], members.notes)

@@ -33,6 +33,7 @@ from beam_tfrec.manifest.parts import Batch, Manifest, ManifestNotes, Part
 from beam_tfrec.model import Finding
 from beam_tfrec.model.problems import FINDING_EXAMPLES
 from beam_tfrec.model.splits import split_in
+from beam_tfrec.model.text import counted
 from beam_tfrec.options import Options, values
 from beam_tfrec.storage import paths
 
@@ -135,7 +136,7 @@ def read(survey: Survey, judge: Judge) -> Reading | None:
         doubts += _on_files_with_no_split(survey, named)
     unreadable = _tables_beside(survey, claims, notes)
     parts = functools.partial(_parts, survey, named, packed, notes)
-    description = f"{len(named):,} file(s) that hold images"
+    description = f"{counted(len(named), 'file[s] that [holds|hold]')} images"
     return Reading(description, claims, parts, doubts, unreadable=unreadable)
 
 

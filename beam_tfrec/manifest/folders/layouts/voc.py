@@ -22,6 +22,7 @@ from beam_tfrec.manifest.parts import Batch, ManifestNotes, Part
 from beam_tfrec.model import Finding
 from beam_tfrec.model.problems import FINDING_EXAMPLES
 from beam_tfrec.model.splits import split_of_folder
+from beam_tfrec.model.text import counted
 from beam_tfrec.storage import paths
 
 _START = re.compile(rb"<annotation[\s>/]", re.IGNORECASE)
@@ -168,9 +169,8 @@ class _Export:
             ledger.take(image, PASSED_OVER)
         if left:
             examples = sorted(self._survey.relative(it.path) for it in left)[:FINDING_EXAMPLES]
-            message = (
-                f"{len(left):,} image(s) have no mask, and are left out. One is {examples[0]}."
-            )
+            some_images = counted(len(left), "image[s] [has|have] no mask, and [is|are]")
+            message = f"{some_images} left out. One is {examples[0]}."
             self.members.notes.findings.append(Finding("unused_data", message, len(left), examples))
 
     def _pass_over_masks(self, ledger: Ledger, notes: ManifestNotes) -> None:

@@ -32,6 +32,7 @@ from beam_tfrec.manifest.text import lines_of, whole_text
 from beam_tfrec.model import Finding
 from beam_tfrec.model.problems import FINDING_EXAMPLES
 from beam_tfrec.model.splits import split_of_folder, usual_name
+from beam_tfrec.model.text import counted
 from beam_tfrec.options import Options
 from beam_tfrec.options.objects import KeypointShape
 from beam_tfrec.storage import paths
@@ -125,7 +126,7 @@ def _undescribed(survey: Survey, pairing: sidecar_files.Pairing, claims: dict[st
             if _names_in(members.manifest, other, options) != classes:
                 raise survey.manifest.error(None, f"{file} and {other} list different classes.")
         sidecars = members.sidecars(ledger, bare_are_empty=True)
-        members.report_orphans("label file(s)")
+        members.report_orphans()
         shape = KeypointShape(0, 0) if options.objects.needs_outlines else None
         reader = YoloReader(members.manifest, classes, options.objects.keypoint_shape or shape)
         yield from _parts(survey.root.path, reader, sidecars, members.notes, options)
@@ -165,7 +166,8 @@ class _Described:
             own = rules.own_split(split, self._manifest, self._options)
             sidecars += [Sidecar(labels.take(image), image, own) for image in listed]
         if strays := labels.left():
-            message = f"{len(strays):,} label file(s) belong to no image of any split."
+            some_files = counted(len(strays), "label file[s] [belongs|belong]")
+            message = f"{some_files} to no image of any split."
             message += f" One is {strays[0]}."
             self._notes.findings.append(
                 Finding("unused_data", message, len(strays), strays[:FINDING_EXAMPLES])
