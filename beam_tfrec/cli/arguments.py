@@ -1,5 +1,6 @@
 """The commands and their flags: what they are, and reading them."""
 
+import os
 import re
 from collections import deque
 from dataclasses import dataclass, field
@@ -162,7 +163,8 @@ def parse(argv: list[str]) -> Arguments:
         elif not token.startswith("-"):
             arguments.operands.append(token)
         elif token[:2] == "--" and option in known and not (spelled == "--dry_run" and is_dataflow):
-            value = value if equals else _take_value(spelled, not known[option].metavar, tokens)
+            is_switch = not known[option].metavar and not _names_a_force(option, tokens)
+            value = value if equals else _take_value(spelled, is_switch, tokens)
             if option in own:
                 arguments.flags[option] = _parse_value(option, own[option], value)
             elif known[option].repeats:
@@ -180,6 +182,13 @@ def parse(argv: list[str]) -> Arguments:
             hint = suggest_option(spelled, map(flag, known))
             raise UsageError(f"{name} has no option {spelled}.{hint}")
     return arguments
+
+
+def _names_a_force(option: str, tokens: deque[str]) -> bool:
+    """As in `--force classes`, unless that is a manifest."""
+    if option != "force" or not tokens or os.path.exists(tokens[0]):
+        return False
+    return set(tokens[0].split(",")) <= set(values.FORCES)
 
 
 def _take_value(spelled: str, is_switch: bool, tokens: deque[str]) -> str:

@@ -2,6 +2,7 @@
 
 import csv
 import functools
+import re
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
@@ -14,7 +15,8 @@ from beam_tfrec.manifest.text import lines_in
 from beam_tfrec.model import Label
 from beam_tfrec.options import Options
 
-_HEADERS = (["old", "new"], ["from", "to"])
+_NOUN = r"([_ ]?(label|class|name|id))*"
+_HEADER = re.compile(rf"(old|from|original|source){_NOUN},(new|to|target|mapped){_NOUN}")
 
 
 class ClassMap(NamedTuple):
@@ -79,7 +81,7 @@ def _read(path: str, stamp: str) -> ClassMap:
                 "class, write its name and a comma. Put a name that has a comma in quotes."
             )
         old, new = names[:2]
-        if number == lines[0][0] and [old.lower(), new.lower()] in _HEADERS:
+        if number == lines[0][0] and _HEADER.fullmatch(f"{old},{new}".lower()):
             continue
         if found.new.setdefault(old, new) != new:
             raise UsageError(f"{path}:{number}: {quoted(old)} is on line {found.lines[old]} too.")

@@ -34,6 +34,15 @@ Cell = str | bool | list["Cell"] | dict[str, "Cell"] | None
 """Tables hold only text. JSON and Parquet hold the rest too."""
 
 
+def as_it_was_typed(number: Number) -> str:
+    """A float32 of 0.7 reaches us as 0.699999988079071."""
+    if len(number) < 15 or not is_number(number) or not abs(value := float(number)) < 2**24:
+        return number
+    import numpy as np
+
+    return str(np.float32(value)) if float(np.float32(value)) == value else number
+
+
 def is_image_name(text: str) -> bool:
     return _IMAGE_NAME.search(text[-32:]) is not None
 

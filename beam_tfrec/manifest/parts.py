@@ -125,8 +125,9 @@ def _agreeing(ours: dict[int, str], theirs: dict[int, str]) -> dict[int, str]:
     for number, name in theirs.items():
         if ours.setdefault(number, name) != name:
             raise UsageError(
-                f"Category {number} is {quoted(name)} in one COCO file and "
-                f"{quoted(ours[number])} in another. Give them the same ids."
+                f"Category {number} is {quoted(name)} in one input and "
+                f"{quoted(ours[number])} in another. Give them the same ids: build each with one "
+                "--classes file, and then build from those datasets."
             )
     return ours
 

@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from beam_tfrec.errors import UsageError, quoted, suggest_option
 from beam_tfrec.model.problems import AUDIT_CODES, FINDING_CODES
@@ -156,7 +156,9 @@ def _parse_one(name: str, value: object) -> object:
     try:
         return DEFINITIONS[name].parse(value)
     except (ValueError, TypeError) as error:
-        raise UsageError(f"{flag(name)} {quoted(value)}: {error}") from None
+        is_repeated = isinstance(value, list) and DEFINITIONS[name].repeats
+        shown = ", ".join(map(quoted, cast(list[object], value))) if is_repeated else quoted(value)
+        raise UsageError(f"{flag(name)} {shown}: {error}") from None
 
 
 def _as_json(value: object, parsed: object) -> object:

@@ -191,11 +191,14 @@ def finding_codes(value: object) -> tuple[str, ...]:
     return tuple(map(one_of(*FINDING_CODES), codes))
 
 
+FORCES = ("splits", "rollback", "metadata", "classes")
+
+
 def forced(value: object) -> tuple[str, ...]:
     """Numbering the classes anew changes what every id means, so it must be asked for by name."""
     with suppress(ValueError):
         return ("splits", "rollback", "metadata") if switch(value) else ()
-    return tuple(map(one_of("splits", "rollback", "metadata", "classes"), names(value)))
+    return tuple(map(one_of(*FORCES), names(value)))
 
 
 def shares(value: object) -> tuple[tuple[str, float], ...]:

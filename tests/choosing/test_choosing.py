@@ -6,6 +6,8 @@ from collections import Counter
 
 import apache_beam as beam
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import beam_tfrec
@@ -219,7 +221,7 @@ def test_a_map_reads_alike_however_it_was_saved(tmp_path, saved):
         ({"where": "agee>3"}, 'no column "agee". Did you mean "age"'),
         ({"where": "split=tets", **SPLITS}, 'no split "tets". Did you mean "test"'),
         ({"where": "site>3"}, 'm.csv:2: --where on "site": "a" is no number'),
-        ({"where": "age>ten"}, 'the number 1, and "ten" is none'),
+        ({"where": "age>ten"}, 'the number 1, but "ten" is no number'),
         ({"where": "age>3 and site=a"}, "repeat --where"),
         ({"where": "age"}, "expected COLUMN OP VALUE"),
         (
@@ -420,3 +422,41 @@ def test_a_filter_keeps_the_bytes_of_untouched_jpegs(tmp_path, out, tf):
     assert all(
         np.array_equal(it["image"], edit(before[key])["image"]) for key, it in records(out).items()
     )
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("keys.txt", '"cat/0.png"\n"cat/1.png"'),
+        ("keys.csv", "key,reason\ncat/0.png,blurred\ncat/1.png,"),
+        ("keys.csv", 'path;why\n"cat/0.png";"a, b"\ncat/1.png;c'),
+    ],
+)
+def test_keys_to_exclude_as_a_spreadsheet_saves_them(table, tmp_path, out, name, text):
+    report = chosen(table, out, exclude=put(tmp_path / name, text))
+    assert (report.skip_reasons, report.findings) == ({"exclude": 2}, [])
+
+
+def test_a_list_that_excludes_nothing_is_refused_unless_its_rows_have_since_gone(tmp_path, out):
+    files = [put(tmp_path / f"in/{i}.png", noise(i)) for i in range(3)]
+    with pytest.raises(DataError, match="No key of --exclude names a row"):
+        build(tmp_path / "in", out, exclude=put(tmp_path / "keys.txt", str(files[0])))
+    assert build(tmp_path / "in", out, exclude=put(tmp_path / "keys.txt", "0.png")).records == 2
+    files[0].unlink()
+    assert build(tmp_path / "in", out, exclude=tmp_path / "keys.txt").records == 2
+
+
+def test_a_float32_meets_the_number_that_it_was_made_from(table, tmp_path, out):
+    paths = [str(table.with_name("cat") / f"{i}.png") for i in range(4)]
+    scores = np.float32([0.1, 0.7, 0.7, 0.9])
+    pq.write_table(pa.table({"path": paths, "score": scores}), tmp_path / "m.parquet")
+    assert build(tmp_path / "m.parquet", out, where="score>=0.7", label_column="none").records == 3
+
+
+def test_a_day_includes_its_times_and_other_dates_are_refused():
+    noon = ["2026-03-03T12:00"]
+    assert holds(condition("at<=2026-03-03"), noon) and not holds(condition("at>2026-03-03"), noon)
+    assert holds(condition("at<2026-03-03 13:00"), noon)
+    for date in ("10/2/2026", "2.3.26 12:00", "2026-3-10"):
+        with pytest.raises(ValueError, match="no sure order"):
+            holds(condition("at>=2026-03-02"), [date])

@@ -60,6 +60,7 @@ wrapped = handler.with_preprocess_fn(lambda it: it * 2.0)
 wrapped = wrapped.with_postprocess_fn(lambda it: it.inference + 1)
 keyed = KeyedModelHandler(handler)
 renaming = lambda rows: [row | {"key": "x"} for row in rows]
+doubling = lambda rows: rows + rows
 arrays = lambda rows: np.zeros((len(rows), 2))
 """
 
@@ -177,6 +178,7 @@ def test_it_sees_each_tile(tmp_path, out, model):
     ("name", "error", "message"),
     [
         ("renaming", DataError, "but not its key"),
+        ("doubling", DataError, "several rows for one"),
         ("arrays", DataError, "must return a list of rows"),
         ("WEIGHTS", UsageError, "neither a function nor"),
         ("missing", UsageError, "cannot be loaded: AttributeError"),

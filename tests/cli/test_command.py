@@ -217,6 +217,12 @@ def test_a_mask_option_is_not_advised_where_it_would_be_refused(photos, out):
     assert "--keep-columns mask" in message and "--mask-column" not in message
 
 
+def test_what_to_force_may_follow_a_space():
+    parsed = parse(["build", "--force", "classes"])
+    assert (parsed.build_options, parsed.operands) == ({"force": "classes"}, [])
+    assert parse(["build", "--force", "m.csv"]).operands == ["m.csv"]
+
+
 def test_words_agree_with_their_number():
     phrase = "box[es] [is|are] empty"
     assert [counted(it, phrase) for it in (1, 1200)] == ["1 box is empty", "1,200 boxes are empty"]

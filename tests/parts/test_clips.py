@@ -56,7 +56,8 @@ def shown_by_ffmpeg(path, shape):
         ("a.mp4", "libx264"),
         ("a.mkv", "libx264"),
         ("a.avi", "mpeg4"),
-        ("a.mts", "libx264"),
+        ("a.avi", "libx264"),
+        ("a.ts", "libx264"),
         ("a.webm", "libvpx-vp9"),
     ],
 )
@@ -72,6 +73,26 @@ def test_frames_are_chosen_by_their_timestamps(tmp_path, name, codec):
     assert chosen((2.3, 3.1), clip_frames=4, clip_fps=20, clips="first") == [[23, 23, 24, 24]]
     assert chosen((3.6, None), clip_frames=4) == [[36, 37, 38, 39]]
     assert chosen(clip_frames=40) == [list(range(40))]
+
+
+@pytest.mark.parametrize(
+    ("name", "encoding"),
+    [
+        ("b.avi", "-c:v libx264 -g 12"),
+        ("b.avi", "-c:v libx264 -x264-params keyint=12:open-gop=1:b-adapt=0"),
+        ("b.avi", "-c:v mpeg4 -bf 2 -g 9 -q:v 2"),
+        ("b.wmv", "-c:v libx264 -g 12"),
+        ("b.wmv", "-c:v wmv2 -g 12 -q:v 2"),
+        ("b.ts", "-c:v libx264 -x264-params b-adapt=0"),
+        ("b.mpg", "-c:v mpeg2video -bf 2 -g 9 -q:v 2"),
+    ],
+)
+def test_frames_that_are_stored_out_of_order_come_in_order(tmp_path, name, encoding):
+    ffmpeg("-i", write_video(tmp_path / "a.mp4", 41, 25), *encoding.split(), tmp_path / name)
+    assert numbers(clips(tmp_path / name, clip_frames=41)[0]) == list(range(41))
+    for first in range(39):
+        (clip,) = clips(tmp_path / name, (first / 25, None), clip_frames=3, clips="first")
+        assert numbers(clip) == [first, first + 1, first + 2]
 
 
 def test_a_variable_frame_rate_gives_the_frame_on_screen(tmp_path):
@@ -270,6 +291,22 @@ def test_rows_with_times_share_their_videos_split(tmp_path, out):
         for record in records(out, split).values():
             found.setdefault(record["source_key"], []).append(numbers(record["frames"])[0])
         assert found and all(sorted(it) == [0, 15, 20] for it in found.values())
+
+
+@pytest.mark.parametrize("bounds", ["start_time,stop_time", "start_timestamp,stop_timestamp"])
+def test_other_names_for_a_rows_times(tmp_path, out, bounds):
+    write_video(tmp_path / "a.mp4")
+    build(put(tmp_path / "m.csv", f"path,label,{bounds}\na.mp4,x,0,0:01\n"), out, clip_frames=10)
+    assert [numbers(it["frames"]) for it in records(out).values()] == [list(range(10))]
+
+
+@pytest.mark.parametrize("bounds", ["start,duration", "start_frame,end_frame"])
+def test_bounds_that_are_not_read_are_refused(tmp_path, out, bounds):
+    write_video(tmp_path / "a.mp4")
+    table = put(tmp_path / "m.csv", f"path,label,{bounds}\na.mp4,x,0,1\n")
+    with pytest.raises(UsageError, match="seems to bound a part of each video"):
+        build(table, out, clip_frames=10)
+    assert build(table, out, clip_frames=10, ignore_columns=bounds).records == 1
 
 
 def test_vertex_ais_table_with_no_header(tmp_path, out):

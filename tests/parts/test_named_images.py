@@ -185,7 +185,12 @@ def mirrored(folder, low="LR/{}.png", high="HR/{}.png"):
 
 @pytest.mark.parametrize(
     ("low", "high"),
-    [("LR/{}.png", "HR/{}.png"), ("LR/{}x2.png", "HR/{}.png"), ("{}.png", "HR/{}_big.png")],
+    [
+        ("LR/{}.png", "HR/{}.png"),
+        ("LR/{}x2.png", "HR/{}.png"),
+        ("{}.png", "HR/{}_big.png"),
+        ("LR/low_{}.png", "HR/high_{}.png"),
+    ],
 )
 def test_folders_that_mirror_each_other_are_pairs(tmp_path, out, low, high):
     for split in ("train", "test"):
@@ -226,5 +231,12 @@ def test_no_file_of_a_pair_is_lost_in_silence(tmp_path, out):
     with pytest.raises(DataError, match="hr"):
         build(folder, out, image_columns="hr=HR:photo")
     (folder / "LR/0001.png").unlink()
-    with pytest.raises(UsageError, match=r"go with no image, such as HR/0001.png"):
+    with pytest.raises(UsageError, match=r"goes with no image, such as HR/0001.png"):
         build(folder, out, image_columns="hr=HR:photo")
+
+
+def test_a_generator_may_not_leave_them_behind(tmp_path, out):
+    mirrored(tmp_path / "in", "LR/{}.png", "HR/{}.png")
+    flips = put(tmp_path / "flips.py", "def f(row):\n    yield row['image'][:, ::-1]\n")
+    with pytest.raises(DataError, match="yields an image alone, which its hr may no longer fit"):
+        build(tmp_path / "in", out, image_columns="hr=HR:photo", transform=f"{flips}:f")

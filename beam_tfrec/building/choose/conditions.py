@@ -1,6 +1,7 @@
 """Whether a --where holds for some values."""
 
 import operator
+import re
 from collections.abc import Iterable
 from decimal import Decimal
 
@@ -9,6 +10,10 @@ from beam_tfrec.manifest import cells
 from beam_tfrec.options.choices import Condition
 
 _ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+_DATE = re.compile(r"\d{4}-\d\d(-\d\d([T ]\d\d:\d\d.*)?)?")
+_OTHER_DATE = re.compile(
+    r"(\d\d?[/.-]\d\d?[/.-]\d{2,4}|\d{4}[/.-](\d[/.-]\d\d?|\d\d[/.-]\d))( .*)?"
+)
 _BLANKS = ("", "na", "n/a", "nan", "null", "none", "#n/a")
 
 
@@ -37,8 +42,10 @@ def holds(condition: Condition, texts: Iterable[str]) -> bool:
     for text in (it for it in texts if it.lower() not in _BLANKS):
         if isinstance(wanted[0], str):
             if cells.is_number(text):
-                raise ValueError(f"it is the number {text}, and {quoted(wanted[0])} is none")
-            is_met = compare(text, wanted[0])
+                raise ValueError(
+                    f"it holds the number {text}, but {quoted(wanted[0])} is no number"
+                )
+            is_met = compare(*_in_order(text, wanted[0]))
         elif isinstance(number := meaning(text), Decimal):
             is_met = compare(number, wanted[0])
         else:
@@ -46,3 +53,12 @@ def holds(condition: Condition, texts: Iterable[str]) -> bool:
         if is_met:
             return True
     return False
+
+
+def _in_order(text: str, bound: str) -> tuple[str, str]:
+    """The two, so that the alphabet orders them rightly. A day stands for all of its times."""
+    if date := next(filter(_OTHER_DATE.fullmatch, (bound, text)), None):
+        raise ValueError(f"{quoted(date)} has no sure order. Write dates as 2026-03-02")
+    if _DATE.fullmatch(text) and _DATE.fullmatch(bound):
+        return text.replace("T", " ")[: len(bound)], bound.replace("T", " ")
+    return text, bound

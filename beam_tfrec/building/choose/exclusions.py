@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -20,6 +21,8 @@ from beam_tfrec.records.files import digest_of
 from beam_tfrec.storage import paths
 
 _KEYS_AT_ONCE = 100_000
+_HEADERS = ("key", "path", "file", "filename", "image")
+_FIRST_CELL = re.compile(r'"((?:[^"]|"")*)"|([^,;\t]*)')
 # By a group's code: how many of its keys stay. The first of a leak is the one in train.
 _KEPT = {"leak": 1, "near_leak": 1, "duplicate_image": 1, "near_duplicate": 1}
 _KEPT |= {"label_conflict": 0, "blank_image": 0}
@@ -59,7 +62,9 @@ def refuse_emptied(options: Options, published: Metadata | None) -> None:
 def keys_in(path: str) -> Iterator[str]:
     for number, line in enumerate(map(str.strip, lines_in(path, "--exclude")), 1):
         if not line.startswith('{"'):
-            yield from [without_secrets(normal(line))] if line else []
+            key = _first_cell(line, path)
+            if key and not (number == 1 and key.lower() in _HEADERS):
+                yield without_secrets(normal(key))
             continue
         try:
             group = json.loads(line)
@@ -69,6 +74,15 @@ def keys_in(path: str) -> Iterator[str]:
             raise UsageError(
                 f"{path}:{number}: it is neither a key nor an audit's group."
             ) from None
+
+
+def _first_cell(line: str, path: str) -> str:
+    """A table may have more, such as the reason. In a plain list a comma is part of the key."""
+    if not (line.startswith('"') or path.lower().endswith((".csv", ".tsv"))):
+        return line
+    found = _FIRST_CELL.match(line)
+    assert found
+    return (found[1] or "").replace('""', '"') or (found[2] or "").strip()
 
 
 def scatter_exclusions(

@@ -1,7 +1,7 @@
 """Runs a model on fixed batches of records, while the next are decoded."""
 
 import copy
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
@@ -104,6 +104,13 @@ def _call(records: list[Record], model: Model, size: int) -> list[object]:
         by_key[str(result["key"])].append(result)
     if by_key.keys() - {it.row.key for it in records}:
         raise Reject(TRANSFORM, f"{model.who} may change a row's arrays, but not its key.")
+    given = Counter(it.row.key for it in padded)
+    if any(len(same) > given[key] for key, same in by_key.items()):
+        raise Reject(
+            TRANSFORM,
+            f"{model.who} returned several rows for one. To make more records, give a --transform "
+            "that yields them.",
+        )
     return [by_key[it.row.key].popleft() if by_key[it.row.key] else None for it in records]
 
 

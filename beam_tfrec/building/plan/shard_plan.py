@@ -195,6 +195,13 @@ def _refuse_contradictions(
             f"{listed}",
             state.lock,
         )
+    if buckets.unknown_keys and not buckets.excluded_keys and _is_all_there(spec, state):
+        spec.refuse(
+            first_report(state.stats),
+            f"No key of --exclude names a row, such as {quoted(buckets.unknown_keys[0])}. A key is "
+            "a path from the input's folder, as in cat/1.jpg, unless the table has a key column.",
+            state.lock,
+        )
     if state.previous and (why := buckets.keys.why_refused(state.previous.metadata)):
         spec.refuse(first_report(state.stats), why, state.lock)
     listed = "".join(f"\n  {quoted(value)}: {rows}." for rows, value in leaks.examples)
@@ -252,3 +259,10 @@ def cut_bucket(
         for shard, part in scatter((plan.shard_of(lane, rank), it) for rank, it in ranked):
             pieces[shard].append(part)
     return ((shard, ShardPiece(bucket, packs)) for shard, packs in pieces.items())
+
+
+def _is_all_there(spec: BuildSpec, state: BuildState) -> bool:
+    """Whether a key of --exclude cannot have gone by another choice, or since an earlier night."""
+    choices = spec.options.choices
+    was_given = state.previous and "exclude" in state.previous.metadata.options
+    return not (choices.where or choices.map_classes or was_given)

@@ -99,9 +99,22 @@ def transformed(record: Record, function: UserFunction, accept: Accept) -> Itera
     """The values of each record that the function gives for this one."""
     values = writable(record)
     for result in function.results(record.row, copy.deepcopy(facts_of(record.row)) | values):
+        if function.yields and isinstance(result, np.ndarray):
+            _refuse_bare_part(values, function.who)
         accepted = checked(result, record.row, values, function.who, accept)
         # A generator may change what it has yielded.
         yield copy.deepcopy(accepted) if function.yields else accepted
+
+
+def _refuse_bare_part(values: Values, who: str) -> None:
+    """Parts are mostly crops and flips, which the old annotations would not fit."""
+    named = (name for name in values.get(KINDS, ()) if name != "frames")
+    if beside := next((it for it in ("mask", "boxes", *named) if it in values), None):
+        raise Reject(
+            TRANSFORM,
+            f"{who} yields an image alone, which its {beside} may no longer fit. Yield the whole "
+            f'row, as in row | {{"image": ..., "{beside}": ...}}.',
+        )
 
 
 def facts_of(row: Row) -> Values:

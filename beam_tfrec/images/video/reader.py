@@ -3,6 +3,7 @@
 import itertools
 import math
 import struct
+from collections import deque
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -20,6 +21,10 @@ if TYPE_CHECKING:
 
 # No playlist is among them, so a file cannot make FFmpeg open another, or an address.
 _FORMATS = "mov,matroska,avi,mpeg,mpegts,asf,flv,ogg,gif"
+# These say when each frame is decoded, and not when it is shown.
+_WITHOUT_SHOWING_TIMES = ("avi", "asf")
+# So many frames may be stored after one that is shown later.
+_MOST_REORDERED = 16
 # Matroska rounds timestamps to milliseconds.
 _SLACK_SECONDS = 0.001
 # By so much a sound file's packets may end before its header says.
@@ -164,6 +169,7 @@ class _Video:
             raise Reject("unsupported_format", "the video has a codec that is not read.")
         self._tick = self._stream.time_base or 0
         codec = self._stream.codec_context
+        self._has_slots = self._file.format.name in _WITHOUT_SHOWING_TIMES
         check_size(codec.height or 1, codec.width or 1, self._request.max_pixels, 3)
         # Workers fill the cores. Without "explode", a decoder paints over what is damaged.
         codec.thread_count, codec.options = 1, {"err_detect": "crccheck+explode"}
@@ -182,7 +188,8 @@ class _Video:
         if self._file.format.name == "avi":
             # FFmpeg shortens the duration of a cut AVI to fit its size.
             stated = max(stated, self._stream.frames / self.rate)
-        ends = self._ends() if self._file.duration and self._seek(stated) else {}
+        near_end = max(stated - (_MOST_REORDERED + 1) / self.rate, self._origin)
+        ends = self._ends() if self._file.duration and self._seek(near_end) else {}
         if self._stream.index not in ends:
             self._reopen()
             ends = self._ends()
@@ -198,7 +205,8 @@ class _Video:
         for packet in self._file.demux():
             if packet.is_corrupt and packet.stream_index == self._stream.index:
                 raise _damaged("it is cut short")
-            if (ticks := packet.dts if packet.pts is None else packet.pts) is not None:
+            ticks = packet.dts if packet.pts is None or self._has_slots else packet.pts
+            if ticks is not None:
                 seconds = float((packet.duration or 0) * packet.time_base) or 1 / self.rate
                 end = float(ticks * packet.time_base) + seconds
                 ends[packet.stream_index] = max(ends.get(packet.stream_index, 0), end)
@@ -246,12 +254,28 @@ class _Video:
         return self._timed()
 
     def _timed(self) -> Iterator[tuple[float, "VideoFrame"]]:
-        for frame in self._file.decode(self._stream):
+        last = -math.inf
+        for ticks, frame in self._decoded():
             if frame.is_corrupt:
                 raise _damaged("a frame of it is corrupt")
-            if frame.pts is None:
-                raise Reject("unsupported_format", "the video has no timestamps. Save it as MP4.")
-            yield float(frame.pts * self._tick) - self._origin, frame
+            if ticks is None or ticks < last:
+                raise Reject(
+                    "unsupported_format", "the video has no rising timestamps. Encode it as MP4."
+                )
+            yield float((last := ticks) * self._tick) - self._origin, frame
+
+    def _decoded(self) -> Iterator[tuple[int | None, "VideoFrame"]]:
+        """Where a file has only a slot for each frame, they fill those as they leave the decoder.
+
+        FFmpeg guesses a `pts` there too, which is wrong where frames are stored out of order.
+        """
+        slots = deque[int](maxlen=self._stream.codec_context.reorder_depth + 1)
+        for packet in self._file.demux(self._stream):
+            if packet.dts is not None:
+                slots.append(packet.dts)
+            for frame in self._stream.decode(packet):
+                slot = slots.popleft() if slots else None
+                yield slot if self._has_slots else frame.pts, frame
 
 
 def _damaged(why: str) -> Reject:

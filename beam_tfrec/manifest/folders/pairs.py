@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from beam_tfrec.errors import quoted, suggest
 from beam_tfrec.images import named
@@ -12,6 +12,9 @@ from beam_tfrec.manifest.folders.tree import Folder
 from beam_tfrec.storage import paths
 
 _ENDING = re.compile(r"[_. -]?[A-Za-z].*")
+_START = re.compile(r"[A-Za-z][A-Za-z_. -]*(?=\d|$)")
+Stems = dict[str, str]
+"""By a file."""
 
 
 class Mirror:
@@ -40,8 +43,8 @@ class Mirror:
         places = [(*parts[:gap], "", *parts[gap + 1 :]) for gap in range(len(parts))]
         places += [(*parts[:gap], "", *parts[gap:]) for gap in range(len(parts) + 1)]
         files = next(filter(None, map(self._by_place.get, places)), [])
-        for strips in (False, True):
-            ours, theirs = _by_stem(folder.images, strips), _by_stem(files, strips)
+        for without in (dict, _without_ending, _without_start):
+            ours, theirs = _by_stem(folder.images, without), _by_stem(files, without)
             if ours.keys() & theirs.keys():
                 return {
                     name: theirs.get(stem, []) for stem, names in ours.items() for name in names
@@ -49,12 +52,21 @@ class Mirror:
         return {}
 
 
-def _by_stem(files: Iterable[str], strips: bool) -> dict[str, list[str]]:
-    """With `strips`, without the word that all of them end in, as in 0001x2 or 07_depth."""
+def _by_stem(files: Iterable[str], without: Callable[[Stems], Stems]) -> dict[str, list[str]]:
     stems = {file: normal(paths.name(file).rpartition(".")[0]) for file in files}
-    shared = os.path.commonprefix([stem[::-1] for stem in stems.values()])[::-1]
-    ending = _ENDING.search(shared) if strips else None
     found: dict[str, list[str]] = {}
-    for file, stem in stems.items():
-        found.setdefault(stem.removesuffix(ending[0]) if ending else stem, []).append(file)
+    for file, stem in without(stems).items():
+        found.setdefault(stem, []).append(file)
     return found
+
+
+def _without_ending(stems: Stems) -> Stems:
+    """The word that all of them end in, as in 0001x2 or 07_depth."""
+    ending = _ENDING.search(os.path.commonprefix([it[::-1] for it in stems.values()])[::-1])
+    return {file: it.removesuffix(ending[0] if ending else "") for file, it in stems.items()}
+
+
+def _without_start(stems: Stems) -> Stems:
+    """The word that all of them start with, as in rgb_0001."""
+    start = _START.match(os.path.commonprefix(list(stems.values())))
+    return {file: it.removeprefix(start[0] if start else "") for file, it in stems.items()}

@@ -177,7 +177,7 @@ class Survey:
                     left_out.append(child)
                 elif child.is_folder:
                     folders.add(name)
-                elif (is_video_name if self._wants_videos else is_image_name)(name):
+                elif (_may_move if self._wants_videos else is_image_name)(name):
                     sorters[_IMAGE].add([name])
                 else:
                     sorters[extension_of(name)].add([name])
@@ -235,3 +235,7 @@ def _count_images(folder: Folder) -> int:
     folder.images_below = len(folder.images) + sum(map(_count_images, folder.folders))
     folder.folders = [it for it in folder.folders if it.images or it.others or it.folders]
     return folder.images_below
+
+
+def _may_move(name: str) -> bool:
+    return is_video_name(name) or name.lower().endswith(".gif")

@@ -1,6 +1,7 @@
 """Decides which column plays which part, from the options, the usual names and the first rows."""
 
 import math
+import re
 from collections.abc import Collection, Sequence
 
 from beam_tfrec.errors import Advice, quoted
@@ -26,6 +27,8 @@ from beam_tfrec.storage import paths
 # Looking for a typo compares a name with every column, and only the first error is shown.
 _MOST_SUGGESTIONS = 3
 _MOST_COLUMNS_TRIED = 20
+
+_BOUND = re.compile(r"^(start|begin|end|stop|onset|(first|last)frame)|(start|begin|end|stop)$")
 
 
 class ColumnChooser:
@@ -75,6 +78,8 @@ class ColumnChooser:
         unused.account_for(
             self._table, columns, self._gather("ignore_columns"), options, self.notes
         )
+        if options.cuts.clip_frames and len(columns.times) < 2:
+            self._refuse_other_times()
         columns.rivals = join_columns.rivals(self._table, columns, options)
         for name in options.choices.columns:
             if (index := self._table.find(name)) is not None:
@@ -193,6 +198,21 @@ class ColumnChooser:
                 return {"start": width - 2, "end": width - 1}
         found = {side: map(table.find, names) for side, names in USUAL_TIMES.items()}
         return {side: index for side, some in found.items() for index in some if index is not None}
+
+    def _refuse_other_times(self) -> None:
+        """Were a row's bounds passed over, its clip would come from outside them."""
+        table, taken = self._table, {*self._columns.used(), *self._gather("ignore_columns")}
+        for index in (it for it in range(len(table.names)) if it not in taken):
+            name, texts = folded(table.names[index]), table.texts(index)
+            is_length = self._columns.times and name.startswith(("duration", "length"))
+            are_times = texts and all(cells.is_number(it.replace(":", "")) for it in texts)
+            if (is_length or _BOUND.search(name)) and are_times:
+                raise self._manifest.error(
+                    None,
+                    f"{table.describe(index)} seems to bound a part of each video. Give the columns "
+                    "start and end, in seconds. To pass it over, give --ignore-columns "
+                    f"{table.as_argument(index)}.",
+                )
 
     def _has_one_hot_columns(self) -> bool:
         """Like a label column, they need only be in one manifest."""

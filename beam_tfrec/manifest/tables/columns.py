@@ -19,8 +19,12 @@ USUAL_NAMES = {
     "key": ["key"],
 }
 USUAL_TIMES = {
-    side: [side, f"{side}time", f"time{side}", f"{side}sec", f"{side}seconds"]
-    for side in ("start", "end")
+    side: [
+        form.format(word)
+        for word in words
+        for form in ("{}", "{}time", "time{}", "{}timestamp", "{}sec", "{}seconds")
+    ]
+    for side, words in (("start", ("start", "begin")), ("end", ("end", "stop")))
 }
 LINE = -1
 """In place of a column's index: the row's line number."""

@@ -103,6 +103,8 @@ class RowMaker:
 
     def _asked(self, cell: Cell) -> object:
         """A path from a listing is left to --where, which knows it by its key too."""
+        if isinstance(cell, cells.Number):
+            return cells.as_it_was_typed(cell)
         if isinstance(cell, str) and self._columns.delimiter == ";":
             return cells.with_decimal_point(cell.strip(), ";")
         return None if isinstance(cell, ExactPath) else cell
