@@ -45,9 +45,7 @@ def _race(
             times[name].append(list(map(float, printed.split())))
     for name, rounds in times.items():
         seconds, cpu_seconds = np.median(rounds, axis=0) / (epochs * _PHOTOS)
-        print(
-            f"  {name:28}{1 / seconds:7,.0f} images a second, {cpu_seconds * 1e3:.2f} ms of CPU each"
-        )
+        print(f"  {name:28}{1 / seconds:7,.0f} a second, {cpu_seconds * 1e3:.2f} ms of CPU each")
     ours, *peers = times
     for name in peers:
         speed, cpu = np.median(np.divide(times[name], times[ours]), axis=0)
@@ -57,7 +55,7 @@ def _race(
 
 
 def loader(bench: Bench) -> None:
-    """to_tf against hand-tuned tf.data: one that crops after decoding, and one that fuses the two"""
+    """to_tf against hand-tuned tf.data: one crops after decoding, and one fuses the two"""
     dataset = _stored(bench) / "ours"
     names = {"to_tf": "ours", "hand-tuned": "tuned", "hand-tuned and fused": "fused"}
     script = [sys.executable, PEERS / "read_epochs.py"]

@@ -1,4 +1,4 @@
-"""A short cut for reading many small objects, or ranges, from S3, at a fraction of boto3's CPU time.
+"""A short cut for reading many objects or ranges from S3, at a fraction of boto3's CPU time.
 
 obstore is only ever a short cut, and boto3 decides everything. boto3 finds the credentials, the
 region and the endpoint, and gets every request that obstore does not answer with success. It also

@@ -17,6 +17,7 @@ from tests.support import kinds
 from tests.support.data import Photos, build, flip, put, python, shards
 from tests.support.numbered import numbered, numbers
 
+PICTURES = ("image", "views", "frames", "copy", "")
 pytestmark = [pytest.mark.readers, pytest.mark.filterwarnings("ignore:This DataLoader will")]
 
 
@@ -53,9 +54,7 @@ def assert_alike(ours, theirs, name=""):
         theirs = (theirs.to_tensor() if hasattr(theirs, "to_tensor") else theirs).numpy()
         assert ours.numpy().dtype == theirs.dtype, name
         assert ours.shape == theirs.shape or ours.numel() == theirs.size == 0, name
-        slack = (
-            1e-4 if ours.is_floating_point() else name in ("image", "views", "frames", "copy", "")
-        )
+        slack = 1e-4 if ours.is_floating_point() else name in PICTURES
         assert np.allclose(ours.numpy().ravel().astype(float), theirs.ravel(), 0, slack), name
 
 
@@ -105,7 +104,9 @@ def test_each_pass_is_the_next_epoch_whatever_the_workers(split, loader, workers
     def assert_is_epoch(source, epoch):
         found = drawn(source)
         assert list(map(len, found)) == [4, 4, 4, 4, 1]
-        assert sum(found, []) == numbers(split.stream(1, 2, shuffle=True, epoch=epoch))
+        assert list(itertools.chain(*found)) == numbers(
+            split.stream(1, 2, shuffle=True, epoch=epoch)
+        )
         assert (len(source), batches.epoch) == (5, epoch + 1)
 
     for epoch, source in enumerate([loader(batches, workers), batches, persistent, persistent]):

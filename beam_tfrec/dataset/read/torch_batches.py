@@ -43,7 +43,7 @@ class Batcher:
         return self._batching.pairs.pair(batch) if self._batching.pairs else batch
 
     def _batch(self, drawn: Sequence[Drawn]) -> dict[str, Any]:
-        """Arrays of one shape go into the batch at once, while they are in the processor's cache."""
+        """Arrays of one shape go into the batch at once, so that their memory is used again."""
         first = self._record(drawn[0])
         spaces = {
             name: self._memory.space((len(drawn), *value.shape), value.dtype)
