@@ -5,7 +5,8 @@ import pytest
 
 from beam_tfrec import UsageError, open_dataset
 from beam_tfrec.dataset.upkeep.prune import prune
-from tests.support.data import Photos, build, current, records, validate
+from tests.support.data import Photos, build, current, records, validate, write_csv
+from tests.support.numbered import shrink_windows
 
 
 def builder(out):
@@ -91,7 +92,8 @@ def test_shuffled_workers_take_equal_steps_and_lose_no_record(tf, tmp_path, out,
     build(photos.manifest, out, no_shuffle=True, num_shards=3)
     split, options = open_dataset(out).split("train"), {"size": (8, 8), "supervised": supervised}
     options |= {"shuffle": True, "workers": 2}
-    for drop, steps in ((False, 3), (True, 2)):
+    # Each has 9 of the 17 records, or 7 of the 14 that have a label.
+    for drop, steps in ((False, 3 - supervised), (True, 2 - supervised)):
         hosts = [
             split.to_tf(batch_size=4, drop_remainder=drop, worker=it, **options) for it in (0, 1)
         ]
@@ -123,3 +125,15 @@ def test_an_array_that_is_the_target_is_no_input(tf, dataset_of):
     scan, features = next(iter(split.to_tf(target="features")))
     assert np.array_equal(scan, split[0]["scan"])
     assert np.array_equal(features, split[0]["features"])
+
+
+@pytest.mark.filterwarnings("ignore:.*have no label")
+@pytest.mark.parametrize("compression", ["none", "gzip"])
+def test_a_shuffled_epoch_has_just_the_labelled_records(tf, tmp_path, monkeypatch, compression):
+    """The first partition has none at all."""
+    shrink_windows(monkeypatch, 8)
+    rows = [{"x": n, "day": n // 10, "label": "" if n < 10 or n % 3 else n} for n in range(60)]
+    options = {"feature_columns": "x", "partition_by": "day", "compression": compression}
+    build(write_csv(tmp_path / "m.csv", rows), tmp_path / "out", **options)
+    pairs = open_dataset(tmp_path / "out").split("train").to_tf(shuffle=True, supervised=True)
+    assert sorted((int(x[0]), int(y)) for x, y in pairs) == [(n, n) for n in range(12, 60, 3)]

@@ -49,7 +49,7 @@ class Pairs:
     def narrow(self, record: Mapping[str, T]) -> dict[str, T]:
         """Before batching, so that no other value has to fit a batch."""
         if self.target not in record:
-            hint = suggest(self.target, record) or suggest(f"meta/{self.target}", record)
+            hint = suggest(self.target, record, fold=lambda name: name.removeprefix("meta/"))
             raise UsageError(
                 f"target is one of {', '.join(record)}, not {quoted(self.target)}.{hint}"
             )

@@ -88,10 +88,11 @@ def _read_natively(feed: Feed, share: Share) -> tf.data.Dataset:
 def _parse(payload: Tensor, fields: list[Field]) -> Tensors:
     specs = {name: it for field in fields for name, it in field.features().items()}
     features = {name: parser_of(it) for name, it in specs.items() if not it.is_steps}
+    parsed: Tensors = tf.io.parse_single_example(payload, features)
     if steps := {name: parser_of(it) for name, it in specs.items() if it.is_steps}:
-        context, lists = tf.io.parse_single_sequence_example(payload, features, steps)
-        return {**context, **lists}
-    return dict(tf.io.parse_single_example(payload, features))
+        # A SequenceExample parses as an Example of its context, whose lists this op would refuse.
+        parsed |= tf.io.parse_single_sequence_example(payload, sequence_features=steps)[1]
+    return parsed
 
 
 def parser_of(spec: FeatureSpec) -> object:

@@ -65,7 +65,7 @@ class TorchBatches(IterableDataset[Batch]):
         return members
 
     def __setstate__(self, members: dict[str, Any]) -> None:
-        vars(self).update(members)
+        self.__dict__.update(members)
         if isinstance(first := members["_passes"], Place):
             self._passes = Passes(first)
 
