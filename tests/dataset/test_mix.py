@@ -4,13 +4,17 @@ import json
 import pickle
 from collections import Counter
 
+import apache_beam as beam
 import numpy as np
 import pytest
+from apache_beam.testing.util import assert_that, equal_to
 
 from beam_tfrec import UsageError, inspect, mix, open_dataset
 from beam_tfrec.dataset.read import statistics
+from beam_tfrec.transforms import ReadDataset
 from tests.support.data import Photos, build, noise, pillow_pixels, put, write_csv
 from tests.support.numbered import numbered, numbers
+from tests.support.pipelines import pipeline
 
 A_LABELS, B_LABELS = ["cat"] * 15 + ["dog"] * 5, ["ant", "dog"] * 30
 
@@ -158,3 +162,10 @@ def test_a_sample_is_spread_over_the_whole(a, b, monkeypatch):
     both = mix([a, b])
     places = [numbers(both).index(it) for it in numbers(both.sample())]
     assert np.bincount(np.array(places) // 16).tolist() == [4] * 5
+
+
+def test_a_pipeline_reads_folds_as_one(folds):
+    with pipeline() as p:
+        rows = p | ReadDataset(folds.path, "f0+f2")
+        keys = [it["key"] for name in ("f0", "f2") for it in folds.split(name)]
+        assert_that(rows | beam.Map(lambda row: row["key"]), equal_to(keys))

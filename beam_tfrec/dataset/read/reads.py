@@ -42,6 +42,7 @@ class Window(NamedTuple):
 class Reads:
     def __init__(self, corpus: Corpus, pool: ThreadPoolExecutor) -> None:
         self._corpus, self._pool = corpus, pool
+        self._has_started = False
         self._cursors: list[tuple[int, Cursor]] = []
         """Each with its shard's number. The last was used last."""
 
@@ -59,9 +60,11 @@ class Reads:
         lengths = [len(read.records) for read in planned]
         read_of = np.repeat(np.arange(len(planned)), lengths)[inverse]
         index_of = inverse - (np.cumsum(lengths) - lengths)[read_of]
-        # In the order in which they are needed, so that the first batch need not wait for all.
-        reads = {}
-        for read in dict.fromkeys(read_of.tolist()):
+        # The first window is read as it is needed, so that the first batch need not wait for all.
+        # Later ones have time, and are read straight through each run.
+        turns = range(len(planned)) if self._has_started else dict.fromkeys(read_of.tolist())
+        self._has_started, reads = True, {}
+        for read in turns:
             shard, within, cursor = planned[read]
             reads[read] = self._pool.submit(corpus.shards[shard].read, within, cursor)
         last_uses = np.zeros(len(numbers), bool)
