@@ -126,8 +126,7 @@ def _agreeing(ours: dict[int, str], theirs: dict[int, str]) -> dict[int, str]:
         if ours.setdefault(number, name) != name:
             raise UsageError(
                 f"Category {number} is {quoted(name)} in one input and "
-                f"{quoted(ours[number])} in another. Give them the same ids: build each with one "
-                "--classes file, and then build from those datasets."
+                f"{quoted(ours[number])} in another. Give them the same ids in their annotations."
             )
     return ours
 

@@ -84,7 +84,7 @@ def test_frames_are_chosen_by_their_timestamps(tmp_path, name, codec):
         ("b.wmv", "-c:v libx264 -g 12"),
         ("b.wmv", "-c:v wmv2 -g 12 -q:v 2"),
         ("b.ts", "-c:v libx264 -x264-params b-adapt=0"),
-        ("b.mpg", "-c:v mpeg2video -bf 2 -g 9 -q:v 2"),
+        ("b.mpg", "-c:v mpeg2video -bf 2 -g 9 -q:v 2 -vf scale=320:240,noise=alls=8:allf=t"),
     ],
 )
 def test_frames_that_are_stored_out_of_order_come_in_order(tmp_path, name, encoding):

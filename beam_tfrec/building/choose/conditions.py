@@ -42,9 +42,7 @@ def holds(condition: Condition, texts: Iterable[str]) -> bool:
     for text in (it for it in texts if it.lower() not in _BLANKS):
         if isinstance(wanted[0], str):
             if cells.is_number(text):
-                raise ValueError(
-                    f"it holds the number {text}, but {quoted(wanted[0])} is no number"
-                )
+                raise ValueError(f"it has the number {text}, but {quoted(wanted[0])} is no number")
             is_met = compare(*_in_order(text, wanted[0]))
         elif isinstance(number := meaning(text), Decimal):
             is_met = compare(number, wanted[0])

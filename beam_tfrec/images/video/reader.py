@@ -241,7 +241,10 @@ class _Video:
         import av
 
         # A seek in a file with a palette passes the palette by, and gives black frames.
-        may_seek = self._stream.codec_context.pix_fmt != "pal8" and start > 0
+        codec = self._stream.codec_context
+        may_seek = codec.pix_fmt != "pal8" and start > 0
+        # After a seek in ASF, frames that are stored out of order lose their slots.
+        may_seek &= not (self._file.format.name == "asf" and codec.reorder_depth)
         if may_seek and self._seek(self._origin + start + _SLACK_SECONDS):
             timed = self._timed()
             try:

@@ -209,8 +209,8 @@ class ColumnChooser:
             if (is_length or _BOUND.search(name)) and are_times:
                 raise self._manifest.error(
                     None,
-                    f"{table.describe(index)} seems to bound a part of each video. Give the columns "
-                    "start and end, in seconds. To pass it over, give --ignore-columns "
+                    f"{table.describe(index)} seems to bound a part of each video. Give the "
+                    "columns start and end, in seconds. To pass it over, give --ignore-columns "
                     f"{table.as_argument(index)}.",
                 )
 
