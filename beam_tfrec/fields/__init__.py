@@ -13,6 +13,7 @@ from beam_tfrec.fields.garden_ids import GardenIdsField
 from beam_tfrec.fields.image import ImageField
 from beam_tfrec.fields.key import KeyField
 from beam_tfrec.fields.label.field import LabelField
+from beam_tfrec.fields.loading import KINDS
 from beam_tfrec.fields.mask import MaskField
 from beam_tfrec.fields.meta import MetaField
 from beam_tfrec.fields.named_images import NamedImagesField
@@ -42,6 +43,12 @@ FIELDS: dict[str, type[Field]] = {
 def field_names() -> set[str]:
     """The entries of a decoded row that some field has. Any other array or value is the user's."""
     return {"num_views", *(name for field in FIELDS.values() for name in field.names)}
+
+
+def followers() -> list[str]:
+    """The entries of a decoded row that are tied to places in its image."""
+    kinds = (it for it in FIELDS.values() if "follow_tile" in vars(it))
+    return [name for kind in kinds for name in kind.names if name != KINDS]
 
 
 def all_fields(setup: Setup) -> list[Field]:

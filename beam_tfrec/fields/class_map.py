@@ -11,6 +11,8 @@ from beam_tfrec.errors import UsageError, quoted
 from beam_tfrec.fields.class_ids import ClassIds
 from beam_tfrec.limits import MAX_CLASSES
 from beam_tfrec.manifest import cells
+from beam_tfrec.manifest.color_table import read_colors
+from beam_tfrec.manifest.parts import ManifestNotes
 from beam_tfrec.manifest.text import lines_in
 from beam_tfrec.model import Label
 from beam_tfrec.options import Options
@@ -51,6 +53,15 @@ class ClassMap(NamedTuple):
         if lacking := [name for name in names if name not in table.ids]:
             raise UsageError(f"--map-classes gives {quoted(lacking[0])}, which --classes lacks.")
         return table, {number: table.ids.get(self.new.get(it, it)) for number, it in old.items()}
+
+
+def listed_classes(notes: ManifestNotes, options: Options) -> set[str]:
+    """Those that the inputs name, whether or not a row has them."""
+    listed = (name for names in notes.class_lists.values() for name in names)
+    classes = {*notes.class_names, *notes.categories.values(), *listed}
+    if table := options.objects.mask_colors or notes.color_table:
+        classes.update(filter(None, (it.name for it in read_colors(table))))
+    return classes
 
 
 def class_map(options: Options) -> ClassMap | None:

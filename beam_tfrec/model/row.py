@@ -76,6 +76,10 @@ class Inputs(Struct, gc=False):
             named=self.named and {name: new.get(it, it) for name, it in self.named.items()},
         )
 
+    def classes(self) -> set[str]:
+        """Those that its inputs name, apart from any label."""
+        return {it.name for it in self.annotations.things} if self.annotations else set()
+
     def without_bulk(self) -> "Inputs":
         """A copy whose size does not grow with what is in the image."""
         return replace(self, annotations=self.annotations and replace(self.annotations, objects=[]))

@@ -7,10 +7,9 @@ from dataclasses import dataclass, field
 from beam_tfrec.building.choose.conditions import holds, meaning, texts_of
 from beam_tfrec.errors import UsageError, quoted, suggest
 from beam_tfrec.fields.class_ids import read_classes
-from beam_tfrec.fields.class_map import ClassMap, class_map
+from beam_tfrec.fields.class_map import ClassMap, class_map, listed_classes
 from beam_tfrec.limits import MAX_CLASSES
 from beam_tfrec.manifest import cells
-from beam_tfrec.manifest.color_table import read_colors
 from beam_tfrec.manifest.parts import ManifestNotes
 from beam_tfrec.model import Choice, Finding, Label, Row
 from beam_tfrec.model.tally import Tally, by_key, combined, joined_by
@@ -65,9 +64,8 @@ def _labels(row: Row) -> list[Label]:
 
 
 def _classes_of(row: Row) -> tuple[str, ...]:
-    objects = row.inputs.annotations.things if row.inputs.annotations else ()
     labels = dict.fromkeys(str(it) for it in _labels(row) if not isinstance(it, float))
-    return tuple(labels or sorted({it.name for it in objects}))
+    return tuple(labels or sorted(row.inputs.classes()))
 
 
 def _map_labels(row: Row, mapping: ClassMap) -> bool:
@@ -127,18 +125,15 @@ def _value(column: str, row: Row, asked: dict[str, object]) -> object:
 
 def check(found: EarlyChoices, notes: ManifestNotes, options: Options) -> Iterator[Finding]:
     """Raises UsageError for a class, a split or a column that no row has."""
-    choices, mapping, classes = (
-        options.choices,
-        class_map(options),
-        _all_classes(found, notes, options),
-    )
+    choices, mapping = options.choices, class_map(options)
+    classes = found.classes | listed_classes(notes, options)
     if found.has_floats and (choices.max_per_class or mapping):
         raise UsageError(
             "--max-per-class and --map-classes take classes, and these labels are floats."
         )
     if choices.max_per_class and not found.classes:
         raise UsageError(
-            "--max-per-class needs labels or objects. A mask's classes are not known until it is "
+            "--max-per-class needs rows with classes. A mask's classes are not known until it is "
             "read. Give --sample."
         )
     # The values in masks that have no names cannot be known yet.
@@ -148,14 +143,6 @@ def check(found: EarlyChoices, notes: ManifestNotes, options: Options) -> Iterat
     classes = set(mapping.names(classes)) if mapping else classes
     for condition in choices.where:
         yield from _check_condition(condition, found, notes, classes, options)
-
-
-def _all_classes(found: EarlyChoices, notes: ManifestNotes, options: Options) -> set[str]:
-    listed = (name for names in notes.class_lists.values() for name in names)
-    classes = {*found.classes, *notes.class_names, *notes.categories.values(), *listed}
-    if table := options.objects.mask_colors or notes.color_table:
-        classes.update(filter(None, (it.name for it in read_colors(table))))
-    return classes
 
 
 def _check_condition(
@@ -168,8 +155,7 @@ def _check_condition(
     column, kind = condition.column, "class"
     if column == "label" and not (found.classes or found.has_floats):
         raise UsageError(
-            "--where: these rows have no labels or objects. For the classes of masks, give "
-            "--map-classes."
+            "--where: these rows have no classes. For those of masks, give --map-classes."
         )
     if column not in OWN_COLUMNS and column not in found.values:
         known = {*OWN_COLUMNS, *_OF_A_PATH, *notes.stored_columns, *notes.unused_columns}

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from beam_tfrec.errors import Reject, RunError, SkipRow
-from beam_tfrec.fields import added, field_names
+from beam_tfrec.fields import added, field_names, followers
 from beam_tfrec.fields.loading import KINDS
 from beam_tfrec.model import Record, Row, Values
 from beam_tfrec.model.problems import SKIPPED, TRANSFORM
@@ -109,7 +109,7 @@ def transformed(record: Record, function: UserFunction, accept: Accept) -> Itera
 def _refuse_bare_part(values: Values, who: str) -> None:
     """Parts are mostly crops and flips, which the old annotations would not fit."""
     named = (name for name in values.get(KINDS, ()) if name != "frames")
-    if beside := next((it for it in ("mask", "boxes", *named) if it in values), None):
+    if beside := next((it for it in (*followers(), *named) if it in values), None):
         raise Reject(
             TRANSFORM,
             f"{who} yields an image alone, which its {beside} may no longer fit. Yield the whole "
