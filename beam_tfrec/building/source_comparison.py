@@ -48,9 +48,10 @@ def compare_with_sources(task: FileToCheck, count: int, result: FileCheck) -> No
         _options_of(version.metadata),
         version.metadata.libraries == library_versions(),
     )
-    stored = (it for it in read_table(*_newest_table(version, task.shard)) if not it.reject)
+    stored = [it for it in read_table(*_newest_table(version, task.shard)) if not it.reject]
     known = [(index, entry, entry.source) for index, entry in enumerate(stored) if entry.source]
-    if not known:
+    # Of the parts of a source, only the first says where it came from.
+    if not known and not any(entry.part and entry.part.number for entry in stored):
         result.notes.append("Values that came in the manifest have no source to compare with.")
     if elsewhere := {index for index, _, source in known if _is_staged(source)}:
         result.notes.append(

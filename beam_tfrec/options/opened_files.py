@@ -14,6 +14,7 @@ import re
 import sys
 import sysconfig
 import threading
+import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
@@ -27,6 +28,7 @@ OpenedFile = tuple[str, str]
 _INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 _NOT_DATA = (*_INSTALLED, os.path.dirname(os.path.dirname(__file__)), "/proc/", "/sys/", "/dev/")
 _MARKS_OF_A_MODEL = ("saved_model.pb", "config.json")
+_LOGINS = ("token", ".netrc")
 _EVENTS = {"open", "os.listdir", "os.scandir", "sqlite3.connect"}
 _NAMES = (str, bytes, os.PathLike)
 _OURS = ("beam_tfrec.", "apache_beam.")
@@ -68,12 +70,25 @@ def _note_open(event: str, arguments: tuple[object, ...]) -> None:
     path = os.path.abspath(os.fsdecode(name))
     if path.endswith(".pyc") and "__pycache__" in path:
         path = importlib.util.source_from_cache(path)
-    if path.startswith(_NOT_DATA):
+    if path.startswith(_NOT_DATA) or os.path.basename(path) in _LOGINS:
         return
     flags = arguments[2] if event == "open" else 0
     is_written = isinstance(flags, int) and bool(flags & _WRITES)
+    # As it is imported, PyTorch looks for its libraries in a hundred folders that do not exist.
+    if not (is_written or os.path.exists(path)) and _is_importing_a_library():
+        return
     for paths in [*_watched.values()] if own is None else [own]:
         paths[path] = paths.get(path, False) or is_written
+
+
+def _is_importing_a_library() -> bool:
+    """Within the user's code, which begins at the first frame of ours."""
+    for frame, _ in traceback.walk_stack(sys._getframe(2)):
+        if frame.f_globals.get("__name__", "").startswith(_OURS):
+            break
+        if frame.f_code.co_name == "<module>":
+            return is_installed(frame.f_code.co_filename)
+    return False
 
 
 def named_in(source: str, file: str, values: Iterable[object]) -> Iterator[str]:

@@ -41,7 +41,8 @@ def examples(tf, out):
 def test_every_kind_validates_and_matches_its_sources(dataset_of, kind):
     report = validate(dataset_of(kind), deep=True, compare_sources=100)
     assert report.ok, report.problems
-    assert report.compared == (0 if kind in ("signals", "arrays") else report.records)
+    sources = {it.get("source_key", key) for key, it in records(dataset_of(kind)).items()}
+    assert report.compared == (0 if kind in ("signals", "arrays") else len(sources))
 
 
 def test_original_keeps_only_what_tensorflow_decodes_upright(tf, tmp_path, out):

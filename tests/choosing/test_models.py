@@ -9,7 +9,17 @@ import pytest
 import beam_tfrec
 from beam_tfrec import DataError, UsageError, open_dataset
 from beam_tfrec.building.plan import buckets
-from tests.support.data import Photos, build, noise, put, records, rejects, smooth, validate
+from tests.support.data import (
+    Photos,
+    build,
+    command,
+    noise,
+    put,
+    records,
+    rejects,
+    smooth,
+    validate,
+)
 
 MODEL = """
 import json, os
@@ -242,3 +252,16 @@ def test_a_pretrained_models_embeddings_are_its_own(tmp_path, out, name):
     assert beam_tfrec.build(tmp_path / "in", out, **options).decoded == 1
     torch.save({key: it * 2 for key, it in resnet.state_dict().items()}, tmp_path / "weights.pt")
     assert beam_tfrec.build(tmp_path / "in", out, **options).decoded == 7
+
+
+@pytest.mark.readers
+def test_a_night_is_cheap_in_a_process_that_must_first_import_pytorch(tmp_path, out):
+    source = put(
+        tmp_path / "hub.py",
+        "import timm\nmodel = timm.create_model('resnet18.a1_in1k', pretrained=True)\nf = list\n",
+    )
+    for number in range(2):
+        put(tmp_path / f"in/{number}.png", noise(number))
+        flags = [f"--batch-transform={source}:f", "--workers=1", "--json"]
+        done = command("build", tmp_path / "in", "--output", out, *flags)
+        assert json.loads(done.stdout)["decoded"] == 1, done.stderr

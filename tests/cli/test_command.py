@@ -238,7 +238,7 @@ def test_the_public_names():
         BuildReport DataError Dataset Error Finding Problem RunError SkipRow Split UsageError
         ValidationReport build open_dataset read_records validate
         AuditReport ExportReport Profile audit export inspect
-        Difference RollbackReport VersionSummary diff rollback versions
+        Difference RollbackReport VersionSummary diff rollback versions mix
         BuildExamples DecodeImages ReadDataset ReadManifest ValidateShards WriteDataset WriteShards
     """
     assert {*beam_tfrec.__all__, *beam_tfrec.transforms.__all__} == set(released.split())
