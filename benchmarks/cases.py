@@ -17,7 +17,7 @@ CASES: dict[str, Callable[[Bench], None]] = {
         *(nights.nights, nights.tiny_nights, nights.bucket_nights),
         *(packed.packed, packed.packed_memory, packed.urls),
         *(objects.coco, objects.sidecars),
-        *(parts.tiles, parts.scene, parts.clips, parts.model),
+        *(parts.tiles, parts.jpeg_tiles, parts.scene, parts.clips, parts.model),
         *(auditing.audit_cost, auditing.audit_scale),
     )
 }

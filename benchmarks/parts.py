@@ -31,7 +31,7 @@ def _in_turn(bench: Bench, commands: dict[str, list[object]]) -> dict[str, Run]:
     return {name: show(name, found) for name, found in runs.items()}
 
 
-def _aerial_set(folder: Path, count: int = 200, width: int = 2000, height: int = 1500) -> Path:
+def _aerial_set(folder: Path, count: int, width: int = 2000, height: int = 1500) -> Path:
     if (path := folder / "coco.json").exists():
         return path
     folder.mkdir(parents=True, exist_ok=True)
@@ -65,21 +65,20 @@ def _aerial_set(folder: Path, count: int = 200, width: int = 2000, height: int =
 
 
 def tiles(bench: Bench) -> None:
-    """200 JPEGs of 2,000 x 1,500 with 40 boxes each, to JPEG tiles of 512, against SAHI."""
-    coco = _aerial_set(bench.folder / "aerial")
-    flags = (
-        f"--tile={_TILE}",
-        f"--tile-overlap={_OVERLAP}",
-        "--image-encoding=jpeg",
-        "--quality=75",
-    )
-    runs = _in_turn(
-        bench,
-        {
-            "ours": bench.tool("build", coco, *flags, "--output"),
-            "SAHI": [python_of("sahi", bench.folder), PEERS / "sahi_slices.py", coco],
-        },
-    )
+    """50 JPEGs of 2,000 x 1,500 with 40 boxes each, to tiles of 512, with each tool's defaults"""
+    _against_sahi(bench, _aerial_set(bench.folder / "aerial-50", 50), [], [])
+
+
+def jpeg_tiles(bench: Bench) -> None:
+    """200 such images, to JPEG tiles of quality 75"""
+    coco = _aerial_set(bench.folder / "aerial", 200)
+    _against_sahi(bench, coco, ["--image-encoding=jpeg", "--quality=75"], [".jpg"])
+
+
+def _against_sahi(bench: Bench, coco: Path, flags: list[str], extension: list[str]) -> None:
+    flags = [f"--tile={_TILE}", f"--tile-overlap={_OVERLAP}", *flags]
+    sahi = [python_of("sahi", bench.folder), PEERS / "sahi_slices.py", coco, *extension]
+    runs = _in_turn(bench, {"ours": bench.tool("build", coco, *flags, "--output"), "SAHI": sahi})
     ours, theirs = _our_boxes(bench.out / "ours"), _sahis_boxes(bench.out / "SAHI")
     if ours != theirs:
         differing = sorted(it for it in {*ours, *theirs} if ours.get(it) != theirs.get(it))

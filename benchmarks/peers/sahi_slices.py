@@ -5,7 +5,6 @@ from pathlib import Path
 
 from sahi.slicing import slice_coco
 
-coco, out = sys.argv[1:]
-slice_coco(
-    coco, str(Path(coco).parent), "sliced", out, slice_height=512, slice_width=512, out_ext=".jpg"
-)
+coco, *extension, out = sys.argv[1:]
+size = {"slice_height": 512, "slice_width": 512}
+slice_coco(coco, str(Path(coco).parent), "sliced", out, out_ext="".join(extension), **size)
