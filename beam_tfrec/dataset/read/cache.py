@@ -119,10 +119,12 @@ class Cache:
                 used = self._evict(int(self._limit * _LEFT_AFTER_EVICTION) - size)
             # Counted first: a kill then leaves the count too high, which the next eviction mends.
             os.pwrite(counter, b"%20d" % (used + size), 0)
-            (file.parent / _CHECKED).unlink(missing_ok=True)
-            with open(scratch, "wb") as written:
-                written.writelines((data, digest))
-            scratch.replace(file)
+            # At its full size it counts in any eviction, so others need not wait for the writing.
+            os.truncate(scratch, size)
+        with open(scratch, "r+b") as written:
+            written.writelines((data, digest))
+        (file.parent / _CHECKED).unlink(missing_ok=True)
+        scratch.replace(file)
 
     def _evict(self, room_bytes: int) -> int:
         """Deletes the blocks that were used longest ago, and returns the size of the rest."""

@@ -1,5 +1,6 @@
 """The iterable dataset behind `Split.to_torch`: whose batches are whose, and how far they got."""
 
+import gc
 import itertools
 import os
 from collections.abc import Iterator, Mapping
@@ -75,6 +76,9 @@ class TorchBatches(IterableDataset[Batch]):
         return count // self._size if self._batching.drop_remainder else -(-count // self._size)
 
     def __iter__(self) -> Iterator[Batch]:
+        if get_worker_info() and not gc.get_freeze_count():
+            # One collection of all that a worker inherits takes a second, and copies its pages.
+            gc.freeze()
         # A worker may be asked for its state at once. Elsewhere, an unused iterator is no pass.
         return self._batches(self._begin() if get_worker_info() else None)
 
