@@ -60,7 +60,8 @@ def test_every_planted_problem_is_found_listed_and_shown(faulty):
     assert (report.ok, report.splits, counts(report)) == (True, {"test": 9, "train": 19}, COUNTS)
     assert groups(report.groups_path) == PLANTED
     assert report.warnings == [finding.message for finding in report.findings]
-    assert shown_groups("page.html") == [keys for listed in PLANTED.values() for keys in listed]
+    by_weight = sorted(PLANTED, key=lambda code: "duplicate" in code)
+    assert shown_groups("page.html") == [keys for code in by_weight for keys in PLANTED[code]]
 
 
 def test_a_clean_dataset_has_no_findings_and_no_stale_groups(tmp_path, out):
