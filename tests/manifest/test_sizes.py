@@ -60,7 +60,7 @@ def test_a_json_value_just_past_its_limit(tmp_path, monkeypatch):
 def test_only_suggestions_that_someone_will_read_are_made(tmp_path, out, monkeypatch):
     photos, searches, search = Photos(tmp_path, 1), [], difflib.get_close_matches
     monkeypatch.setattr(
-        difflib, "get_close_matches", lambda *it, n: searches.append(1) or search(*it, n)
+        difflib, "get_close_matches", lambda *it, **rest: searches.append(1) or search(*it, **rest)
     )
     photos.rows += [photos.rows[0] | {"key": i, "label": f"cat{i}"} for i in range(300)]
     photos.rows[0]["key"] = "good"
