@@ -49,7 +49,7 @@ def test_images_that_change_their_split_under_new_keys_are_found(photos, out, au
     build(photos.manifest, out, audit=audit, **SPLITS)
     for row in photos.rows:
         row["key"] = f"new {row['path'][7:10]}"
-    with pytest.raises(DataError, match=r"split_moved: \d+ image.s. have a new key"):
+    with pytest.raises(DataError, match=r"split_moved: \d+ images have a new key"):
         build(photos.manifest, out, audit=audit, fail_on="split_moved", **SPLITS)
 
 

@@ -103,6 +103,7 @@ _WRITERS = FORMAT_WRITERS | {f"a folder of {name}": it for name, it in LAYOUT_WR
 EVERY_CASE = CASES | KINDS
 EVERY_CASE |= {name: (with_images(it), OPTIONS.get(name, {})) for name, it in _WRITERS.items()}
 _UNRELEASED = ("idx", "cvat", "label-studio", "voc", "a folder of shards", "a folder of kitti")
+_UNRELEASED += ("tiles", "depth", "png depth", "clips", "jpeg clips")
 CASES_OF = {
     "e02c1f0": CASES,
     "054e04a": {name: it for name, it in EVERY_CASE.items() if name not in _UNRELEASED},
