@@ -1,16 +1,19 @@
 """`build`: check the options, submit the job, and report how it ended."""
 
 import dataclasses
+import importlib
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 
+from beam_tfrec.building.libraries import library_versions
 from beam_tfrec.building.spec import BuildSpec
 from beam_tfrec.dataset.upkeep.lock import LauncherProcess, release_launch
 from beam_tfrec.dataset_format import layout
 from beam_tfrec.errors import DataError, Error, RunError, UsageError
+from beam_tfrec.images.geometry import opencv
 from beam_tfrec.jobs.running import warn
-from beam_tfrec.manifest.find import ManifestArgument, parse_argument
+from beam_tfrec.manifest.arguments import ManifestArgument, parse_argument
 from beam_tfrec.model import Finding
 from beam_tfrec.options import Options
 from beam_tfrec.options.config import Config, read_config
@@ -112,7 +115,12 @@ def _run(spec: BuildSpec, read: ReadBatches, engine: Engine) -> BuildReport:
     try:
         # A transform's imports may have started threads, which a fork would not copy.
         fork = not spec.options.pixels.transform
-        engine.run(lambda pipeline: pipeline | read | BuildDataset(spec), "Reading manifests", fork)
+        engine.run(
+            lambda pipeline: pipeline | read | BuildDataset(spec),
+            "Reading manifests",
+            fork,
+            lambda: _warm_up(spec.options),
+        )
     except Error as error:
         report = None if isinstance(error, UsageError) else _report_if_any(spec)
         if report is None or report.status != "refused":
@@ -131,6 +139,14 @@ def _run(spec: BuildSpec, read: ReadBatches, engine: Engine) -> BuildReport:
             "Workers and launcher must see the same storage there."
         )
     return report
+
+
+def _warm_up(options: Options) -> None:
+    """Loads what this job will need, and its graph does not."""
+    importlib.import_module("beam_tfrec.manifest.find")
+    library_versions()
+    if options.pixels.resize and options.pixels.resize_filter == "area":
+        opencv()
 
 
 def _report_if_any(spec: BuildSpec) -> BuildReport | None:

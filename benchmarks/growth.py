@@ -6,7 +6,8 @@ import sys
 import timeit
 from pathlib import Path
 
-from beam_tfrec.manifest.find import find, parse_argument
+from beam_tfrec.manifest.arguments import parse_argument
+from beam_tfrec.manifest.find import find
 from beam_tfrec.options import Options
 from benchmarks.bench import Bench, Contender, judge, show
 from benchmarks.inputs import files_of

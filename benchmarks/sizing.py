@@ -20,7 +20,8 @@ from beam_tfrec.building.write.shard_stats import RowCounts
 from beam_tfrec.dataset.upkeep.history import History
 from beam_tfrec.dataset.upkeep.lock import LauncherProcess
 from beam_tfrec.dataset_format.metadata import read_version
-from beam_tfrec.manifest.find import ManifestArgument, find, scan
+from beam_tfrec.manifest.arguments import ManifestArgument
+from beam_tfrec.manifest.find import find, scan
 from beam_tfrec.options import Options
 from beam_tfrec.reports import spell_bytes
 from beam_tfrec.transforms.steps import FAN_IN

@@ -7,10 +7,8 @@ from typing import Any, NamedTuple
 
 import beam_tfrec
 from beam_tfrec import events
-from beam_tfrec.cli import quick_start, summaries, upkeep
+from beam_tfrec.cli import quick_start, summaries
 from beam_tfrec.cli.arguments import COMMANDS, Arguments
-from beam_tfrec.dataset.upkeep.diff import diff
-from beam_tfrec.dataset.upkeep.prune import prune
 from beam_tfrec.errors import UsageError
 from beam_tfrec.options import Options
 from beam_tfrec.options.config import read_config
@@ -108,11 +106,15 @@ def _export(arguments: Arguments, owns_process: bool) -> Outcome:
 
 
 def _diff(arguments: Arguments, _: bool) -> Outcome:
-    difference = diff(*_operands(arguments, 2), **_own_flags(arguments))
+    from beam_tfrec.cli import upkeep
+
+    difference = beam_tfrec.diff(*_operands(arguments, 2), **_own_flags(arguments))
     return Outcome(difference.to_dict(), upkeep.of_difference(difference))
 
 
 def _versions(arguments: Arguments, _: bool) -> Outcome:
+    from beam_tfrec.cli import upkeep
+
     listed = beam_tfrec.versions(*_operands(arguments, 1))
     current = next((it.version for it in listed if it.current), None)
     values = {"current": current, "versions": [it.to_dict() for it in listed]}
@@ -120,6 +122,8 @@ def _versions(arguments: Arguments, _: bool) -> Outcome:
 
 
 def _rollback(arguments: Arguments, owns_process: bool) -> Outcome:
+    from beam_tfrec.cli import upkeep
+
     path, version = _operands(arguments, 2)
     _prepare_engine(arguments, owns_process)
     report = beam_tfrec.rollback(
@@ -129,6 +133,9 @@ def _rollback(arguments: Arguments, owns_process: bool) -> Outcome:
 
 
 def _prune(arguments: Arguments, _: bool) -> Outcome:
+    from beam_tfrec.cli import upkeep
+    from beam_tfrec.dataset.upkeep.prune import prune
+
     if "keep" not in arguments.flags:
         raise UsageError("Say how many versions to keep, with --keep N.")
     (folder,) = _operands(arguments, 1)

@@ -4,7 +4,6 @@ import textwrap
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
-from beam_tfrec.auditing.report import AuditReport
 from beam_tfrec.cli.phrases import (
     LEFT_OUT,
     MOST_LINES,
@@ -14,7 +13,6 @@ from beam_tfrec.cli.phrases import (
     line,
     listed,
 )
-from beam_tfrec.inspection.profile import Profile, describe_extent
 from beam_tfrec.model import Finding
 from beam_tfrec.model.problems import AUDIT_CODES
 from beam_tfrec.model.text import counted
@@ -22,7 +20,9 @@ from beam_tfrec.reports import BuildReport, ValidationReport, spell_bytes
 
 if TYPE_CHECKING:
     # It brings pyarrow, which a build should not wait for.
+    from beam_tfrec.auditing.report import AuditReport
     from beam_tfrec.exporting.report import ExportReport
+    from beam_tfrec.inspection.profile import Profile
 
 
 def _columns(stored: Mapping[str, str]) -> str:
@@ -100,7 +100,7 @@ def _findings(findings: list[Finding]) -> Iterator[str]:
     return (f"  {finding.code}: {finding.message}" for finding in findings)
 
 
-def of_audit(report: AuditReport, page: str | None) -> Iterator[str]:
+def of_audit(report: "AuditReport", page: str | None) -> Iterator[str]:
     found = counted(len(report.findings), "finding") if report.findings else "no findings"
     yield f"Audited {report.path}: {counted(report.records, 'record')}, {found}."
     yield from _findings(report.findings)
@@ -147,7 +147,9 @@ def of_validation(report: ValidationReport) -> Iterator[str]:
     )
 
 
-def of_profile(profile: Profile) -> Iterator[str]:
+def of_profile(profile: "Profile") -> Iterator[str]:
+    from beam_tfrec.inspection.profile import describe_extent
+
     yield profile.path
     yield line("storage", profile.storage)
     if profile.findings:

@@ -2,11 +2,11 @@
 
 import shlex
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 from beam_tfrec import storage
 from beam_tfrec.dataset_format.metadata import is_dataset
 from beam_tfrec.errors import UsageError
+from beam_tfrec.manifest.arguments import ManifestArgument
 from beam_tfrec.manifest.folders.explain import explain
 from beam_tfrec.manifest.folders.layouts import shards
 from beam_tfrec.manifest.formats import scan_file
@@ -15,34 +15,11 @@ from beam_tfrec.manifest.packed.dataset import share_keys
 from beam_tfrec.manifest.parts import Command, Manifest, Part
 from beam_tfrec.manifest.tables.joins import joined_tables
 from beam_tfrec.model.splits import split_in, split_of_folder, usual_name
-from beam_tfrec.options import Options, values
+from beam_tfrec.options import Options
 from beam_tfrec.storage import paths
 
 # A refusal repeats the arguments in its advice, unless a shell has made a long list of them.
 _MOST_REPEATED = 20
-
-
-class ManifestArgument(NamedTuple):
-    pattern: str
-    split: str | None
-
-    def __str__(self) -> str:
-        return f"{self.split}={self.pattern}" if self.split else self.pattern
-
-
-def parse_argument(argument: paths.PathLike, base: str | None = None) -> ManifestArgument:
-    """Made absolute at once, since workers have another working folder."""
-    whole = paths.absolute(argument, base)
-    split, equals, rest = str(argument).partition("=")
-    if not equals or paths.scheme(split) or (not paths.scheme(whole) and storage.expand(whole)):
-        return ManifestArgument(whole, None)
-    pattern = paths.absolute(rest, base)
-    try:
-        return ManifestArgument(pattern, values.split_name(split))
-    except ValueError as error:
-        if storage.expand(pattern):
-            raise UsageError(f"{argument}: {error}.") from None
-        return ManifestArgument(whole, None)
 
 
 def find(

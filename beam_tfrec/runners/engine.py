@@ -6,6 +6,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from typing import TYPE_CHECKING
 
 import apache_beam as beam
 from apache_beam.options.pipeline_options import (
@@ -25,6 +26,9 @@ from beam_tfrec.runners.failures import as_our_error
 from beam_tfrec.runners.flags import runner_kind, spelled_flags, storage_settings
 from beam_tfrec.runners.scratch import scratch_folder
 from beam_tfrec.runners.wheel import has_own_workers
+
+if TYPE_CHECKING:
+    from beam_tfrec.runners.worker import WarmUp
 
 may_fork = False
 """Set by the command, which knows that its process has no threads."""
@@ -95,11 +99,15 @@ class Engine:
         ]
 
     def run(
-        self, construct: Callable[[beam.Pipeline], object], first_phase: str, fork: bool = True
+        self,
+        construct: Callable[[beam.Pipeline], object],
+        first_phase: str,
+        fork: bool = True,
+        warm_up: "WarmUp" = None,
     ) -> None:
         with ExitStack() as stack:
             stack.enter_context(_quiet())
-            runner = self._local_runner(stack, fork) if self.kind == "local" else None
+            runner = self._local_runner(stack, fork, warm_up) if self.kind == "local" else None
             events.emit(events.Phase(first_phase))
             try:
                 pipeline = beam.Pipeline(runner, self.options)
@@ -116,12 +124,12 @@ class Engine:
             except Exception as error:
                 raise as_our_error(error) from error
 
-    def _local_runner(self, stack: ExitStack, fork: bool) -> PipelineRunner:
+    def _local_runner(self, stack: ExitStack, fork: bool, warm_up: "WarmUp") -> PipelineRunner:
         if self._is_in_process:
             return in_process_runner(self.options)
         # On macOS, system libraries that HTTP clients call can crash a forked child.
         is_safe = may_fork and sys.platform == "linux" and threading.active_count() == 1
-        return stack.enter_context(pooled_runner(self.workers, fork and is_safe))
+        return stack.enter_context(pooled_runner(self.workers, fork and is_safe, warm_up))
 
     def _submit(self, pipeline: beam.Pipeline) -> PipelineResult:
         # A request to start a job may succeed though its answer never comes.
@@ -218,9 +226,9 @@ def in_process_runner(options: PipelineOptions) -> PipelineRunner:
 
 
 @contextmanager
-def pooled_runner(workers: int, fork: bool) -> Iterator[PipelineRunner]:
+def pooled_runner(workers: int, fork: bool, warm_up: "WarmUp" = None) -> Iterator[PipelineRunner]:
     from beam_tfrec.runners.internals import PooledRunner
     from beam_tfrec.runners.pool import Pool
 
-    with Pool(workers, fork) as pool:
+    with Pool(workers, fork, warm_up) as pool:
         yield PooledRunner(pool.run, pool.size)

@@ -135,7 +135,7 @@ def spelled_flags(options: PipelineOptions) -> list[str]:
 
 def ignored_flags(options: PipelineOptions, kind: str) -> list[str]:
     """The flags that the user gave which have no effect on this kind of runner, sorted."""
-    names = spelled_flags(options) or _flags_behind(options)
+    names = spelled_flags(options) if "_spelled" in vars(options) else _flags_behind(options)
     ignored = IGNORED_BY[kind]
     return sorted({f"--{name}" for name in names if _destination(name) in ignored})
 

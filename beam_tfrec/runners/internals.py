@@ -17,7 +17,7 @@ from apache_beam.portability import python_urns
 from apache_beam.portability.api import beam_fn_api_pb2 as api
 from apache_beam.runners.portability.fn_api_runner import fn_runner, worker_handlers
 from apache_beam.runners.runner import PipelineResult
-from apache_beam.runners.worker import data_plane, statesampler
+from apache_beam.runners.worker import bundle_processor, data_plane, statecache, statesampler
 
 # Many small bundles keep every worker busy to the end of a step.
 _BUNDLES_FOR_EACH_WORKER = 8
@@ -154,7 +154,7 @@ class _RemoteState:
 
 
 class _NoSampler(statesampler.StateSampler):
-    """Keeps metrics, but times no steps: each bundle would wait up to 0.2 s for Beam's timer."""
+    """Times no steps: each bundle would wait up to 0.2 s for Beam's timer."""
 
     def start(self) -> None:
         statesampler.set_current_tracker(self)
@@ -168,6 +168,9 @@ class Harness:
 
     def __init__(self, read_state: ReadState) -> None:
         statesampler.StateSampler = _NoSampler
+        # Nobody reads a local job's metrics. Its side inputs are few, and need not be weighed.
+        bundle_processor.BundleProcessor.monitoring_infos = lambda _: []
+        statecache.get_deep_size = lambda *_: 1
         self._descriptors: dict[str, api.ProcessBundleDescriptor] = {}
         manager = SimpleNamespace(_process_bundle_descriptors=self._descriptors)
         state = _RemoteState(read_state)

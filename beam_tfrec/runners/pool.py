@@ -17,7 +17,7 @@ from beam_tfrec.runners import worker
 from beam_tfrec.runners.failures import WorkerFailure
 from beam_tfrec.runners.internals import Bundle, ReadState, Result, StateRequest
 from beam_tfrec.runners.scratch import scratch_folder
-from beam_tfrec.runners.worker import Failure
+from beam_tfrec.runners.worker import Failure, WarmUp
 
 _DEATHS_AT_ONE_TASK = 2
 _START = (
@@ -27,7 +27,7 @@ _START = (
 
 
 class _Process:
-    def __init__(self, folder: str, fork: bool) -> None:
+    def __init__(self, folder: str, fork: bool, warm_up: WarmUp) -> None:
         self.connection, theirs = Pipe()
         self.task = "starting"
         self._folder = folder
@@ -51,13 +51,18 @@ class _Process:
             self._pid = pid
         else:
             self.connection.close()
-            worker.serve(*arguments)
+            worker.serve(*arguments, warm_up)
         theirs.close()
 
-    def stop(self) -> int:
+    def kill(self) -> None:
         with self._lock:
             if self._status is None:
                 os.kill(self._pid, signal.SIGKILL)
+
+    def stop(self) -> int:
+        self.kill()
+        with self._lock:
+            if self._status is None:
                 if self._started:
                     self._status = self._started.wait()
                 else:
@@ -78,7 +83,7 @@ class _Process:
 class Pool:
     """With `fork`, workers skip their imports. That is safe only in a process with no threads."""
 
-    def __init__(self, size: int, fork: bool) -> None:
+    def __init__(self, size: int, fork: bool, warm_up: WarmUp = None) -> None:
         self.size = size
         self._cleanup = ExitStack()
         self._folder = self._cleanup.enter_context(scratch_folder())
@@ -94,7 +99,7 @@ class Pool:
             gc.freeze()
         try:
             for _ in range(size):
-                self._idle.put(self._start(fork))
+                self._idle.put(self._start(fork, warm_up))
         except BaseException:
             self.__exit__()
             raise
@@ -134,11 +139,11 @@ class Pool:
                 events.emit(message)
         return message
 
-    def _start(self, fork: bool) -> _Process:
+    def _start(self, fork: bool, warm_up: WarmUp = None) -> _Process:
         with self._lock:
             if self._failure:
                 raise self._failure
-            self._all.append(_Process(self._folder, fork))
+            self._all.append(_Process(self._folder, fork, warm_up))
             return self._all[-1]
 
     def _replace(self, dead: _Process) -> _Process:
@@ -154,6 +159,9 @@ class Pool:
         """Stops every worker. The first failure is the one to report."""
         with self._lock:
             self._failure = self._failure or failure
+            # All end at once, and only then is each waited for.
+            for process in self._all:
+                process.kill()
             for process in self._all:
                 process.stop()
             return self._failure

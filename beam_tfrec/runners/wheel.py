@@ -16,9 +16,6 @@ from apache_beam.options.pipeline_options import (
     SetupOptions,
     WorkerOptions,
 )
-from packaging.requirements import Requirement
-from packaging.specifiers import SpecifierSet
-from packaging.utils import canonicalize_name
 
 from beam_tfrec.runners.flags import runner_kind
 from beam_tfrec.runners.scratch import scratch_folder
@@ -71,6 +68,10 @@ def _wheel(pins: tuple[tuple[str, str], ...]) -> str:
 
 def _requirements(declared: Sequence[str], pins: Mapping[str, str]) -> list[str]:
     """Libraries that decide the bytes are pinned, so that workers write what this machine would."""
+    from packaging.requirements import Requirement
+    from packaging.specifiers import SpecifierSet
+    from packaging.utils import canonicalize_name
+
     needs, pinned = [], {canonicalize_name(name): it for name, it in pins.items()}
     for it in map(Requirement, declared):
         if "extra ==" in str(it.marker):

@@ -7,24 +7,28 @@ import apache_beam as beam
 
 from beam_tfrec.building.packs import Pack
 from beam_tfrec.errors import UsageError
-from beam_tfrec.manifest.find import ManifestArgument, find, parse_argument, scan
+from beam_tfrec.manifest.arguments import ManifestArgument, parse_argument
 from beam_tfrec.manifest.parts import Batch, Manifest, ManifestNotes, Part
 from beam_tfrec.model.plain import Plain, users_row
 from beam_tfrec.options import Options
 from beam_tfrec.storage import paths, staging
 from beam_tfrec.transforms import chain
 from beam_tfrec.transforms.beam_types import Begin, Elements, Emitted
-from beam_tfrec.transforms.joins import JoinTables
 from beam_tfrec.transforms.steps import Steps, as_batches
 
 
 def _find_manifests(
     arguments: Sequence[ManifestArgument], options: Options, output: str, _: bytes
 ) -> Emitted:
+    # The formats are a quarter of our modules, and only workers need them.
+    from beam_tfrec.manifest.find import find
+
     return ((number, (number, it)) for number, it in enumerate(find(arguments, options, output)))
 
 
 def _scan_manifest(options: Options, numbered: tuple[int, Manifest | Part]) -> Emitted:
+    from beam_tfrec.manifest.find import scan
+
     number, found = numbered
     return (((number, i), Pack([part])) for i, part in enumerate(scan(found, options)))
 
@@ -78,6 +82,8 @@ class ReadBatches(beam.PTransform):
         batches = as_batches(step.spread(parts, _parse_part, self._options))
         if not self._options.tables.join:
             return batches
+        from beam_tfrec.transforms.joins import JoinTables
+
         return batches | JoinTables(self._options, self._area)
 
 

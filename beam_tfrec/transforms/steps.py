@@ -9,6 +9,7 @@ from typing import NamedTuple
 import apache_beam as beam
 from apache_beam.pvalue import AsIter, AsSideInput
 from apache_beam.transforms.window import GlobalWindows
+from apache_beam.typehints.decorators import IOTypeHints
 
 from beam_tfrec import storage
 from beam_tfrec.building.libraries import pinned_versions
@@ -32,8 +33,8 @@ class StorageDoFn(beam.DoFn):
         self._settings = settings
 
     def __dir__(self) -> list[str]:
-        # Beam inspects every method for timers, many times over: a third of a small build's time.
-        return ["setup", "start_bundle", "process", "finish_bundle"]
+        # Beam inspects each of these for timers, many times over: a third of a small build's time.
+        return []
 
     def setup(self) -> None:
         storage.configure(self._settings)
@@ -83,7 +84,18 @@ class _Call(StorageDoFn):
         self._merged_kinds = merged_kinds
         self._on_failure = on_failure
 
+    def default_type_hints(self) -> IOTypeHints:
+        # A step takes and gives anything, which Beam is slow to work out.
+        return IOTypeHints.empty()
+
+    def infer_output_type(self, _: object) -> object:
+        return beam.typehints.Any
+
     def process(self, element: Element, *side_inputs: Element) -> Iterator[Element]:
+        # Beam reads the source of this method for every step, so it is kept short.
+        return self._call(element, side_inputs)
+
+    def _call(self, element: Element, side_inputs: tuple[Element, ...]) -> Iterator[Element]:
         try:
             sides = zip(self._merged_kinds, side_inputs, strict=True)
             with counting_throttling():

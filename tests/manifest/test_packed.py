@@ -11,7 +11,8 @@ import pytest
 import beam_tfrec
 from beam_tfrec import DataError, UsageError, sources
 from beam_tfrec.images.formats import decode
-from beam_tfrec.manifest.find import find, parse_argument, scan
+from beam_tfrec.manifest.arguments import parse_argument
+from beam_tfrec.manifest.find import find, scan
 from beam_tfrec.manifest.packed.parquet_files import ImageColumn
 from beam_tfrec.manifest.parts import ManifestNotes
 from beam_tfrec.options import Options

@@ -10,7 +10,8 @@ import pytest
 
 from beam_tfrec import UsageError
 from beam_tfrec.manifest import jsontext
-from beam_tfrec.manifest.find import find, parse_argument, scan
+from beam_tfrec.manifest.arguments import parse_argument
+from beam_tfrec.manifest.find import find, scan
 from beam_tfrec.options import Options
 from tests.manifest.test_manifests import rows_of
 from tests.support.data import IN_PROCESS, Photos, build, command, put, rejects

@@ -9,7 +9,8 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 
-from beam_tfrec.manifest.find import find, parse_argument, scan
+from beam_tfrec.manifest.arguments import parse_argument
+from beam_tfrec.manifest.find import find, scan
 from beam_tfrec.manifest.folders import explain
 from beam_tfrec.manifest.folders.survey import Survey
 from beam_tfrec.manifest.formats import FORMATS, format_of
