@@ -48,7 +48,7 @@ _OWN_IN_VERSION = re.compile(
 )
 _OWN_WORK_SHARD = re.compile(
     r"(?:[0-9a-f]{12}-[a-z0-9_]+-\d{5}|parts-[0-9a-f]{12}-[0-9a-f]{32})"
-    r"\.(?:records|rows|rejects|receipt|claim)"
+    r"\.(?:records|index|rows|rejects|receipt|claim)"
 )
 _OWN_SPLITS = re.compile(r"[0-9a-f]{12}/(?:keys|dealt)-\d+\.json\.gz")
 _SCRATCH = re.compile(r"(.*/|)\.([^/]+)\.[0-9a-f]{12}\.tmp")

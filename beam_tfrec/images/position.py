@@ -5,6 +5,8 @@ import re
 import struct
 from collections.abc import Iterator
 
+import numpy as np
+
 from beam_tfrec.images.headers import exif_tags
 
 _GPS_TAG = 0x8825
@@ -28,13 +30,21 @@ def _of_jpeg(data: bytes) -> bytes:
     segments = list(_segments(data))
     doomed = [it for it in segments if it[0] in _OF_METADATA and _tells(data[it[1] : it[2]])]
     # Phones put a second picture or a film after the first one's end, with the position again.
-    end = data.find(b"\xff\xd9", segments[-1][2]) + 2
-    if not (doomed or (1 < end < len(data) and _tells(data[end:]))):
+    end = _end_of_picture(data, segments[-1][2])
+    if not (doomed or (0 < end < len(data) and _tells(data[end:]))):
         return data
     doomed += [
         it for it in segments if it[0] == _OTHER_PICTURES and data.startswith(b"MPF", it[1] + 4)
     ]
-    return _cut(data[:end] if end > 1 else data, sorted(it[1:] for it in doomed))
+    return _cut(data[:end] if end else data, sorted(it[1:] for it in doomed))
+
+
+def _end_of_picture(data: bytes, start: int) -> int:
+    """Just past the first end marker, or 0. `find` would add a ninth to checking a photo."""
+    scan = np.frombuffer(data, np.uint8)[start:]
+    is_marker = (scan[:-1] == 0xFF) & (scan[1:] == 0xD9)
+    first = int(is_marker.argmax()) if is_marker.size else 0
+    return start + first + 2 if is_marker[first : first + 1].any() else 0
 
 
 def _segments(data: bytes) -> Iterator[tuple[int, int, int]]:

@@ -14,6 +14,7 @@ from multiprocessing import Pipe
 from beam_tfrec import events
 from beam_tfrec.errors import RunError
 from beam_tfrec.runners import worker
+from beam_tfrec.runners.cores import CoreShare
 from beam_tfrec.runners.failures import WorkerFailure
 from beam_tfrec.runners.internals import Bundle, ReadState, Result, StateRequest
 from beam_tfrec.runners.scratch import scratch_folder
@@ -93,6 +94,7 @@ class Pool:
         # Last in, first out: a job of small steps keeps using the worker that is warm.
         self._idle: queue.LifoQueue[_Process] = queue.LifoQueue()
         self._all: list[_Process] = []
+        self._share, self._bundles = CoreShare(self._folder), 0
         if fork:
             sys.stdout.flush()
             sys.stderr.flush()
@@ -113,6 +115,7 @@ class Pool:
 
     def run(self, bundle: Bundle, read_state: ReadState) -> Result:
         """Our steps can be repeated, so a bundle whose worker dies goes to a new one."""
+        self._count(+1)
         process = self._idle.get()
         try:
             while True:
@@ -124,6 +127,13 @@ class Pool:
             raise self._abort(failure) from None
         finally:
             self._idle.put(process)
+            self._count(-1)
+
+    def _count(self, change: int) -> None:
+        """Of the bundles that run or wait."""
+        with self._lock:
+            self._bundles += change
+            self._share.divide(self.size, self._bundles)
 
     def _converse(self, process: _Process, bundle: Bundle, read_state: ReadState) -> Result:
         process.task = "reading and sorting rows"

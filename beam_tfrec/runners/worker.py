@@ -16,7 +16,8 @@ from collections.abc import Callable
 from multiprocessing.connection import Connection
 from typing import NamedTuple, NoReturn
 
-from beam_tfrec import events
+from beam_tfrec import events, parallel
+from beam_tfrec.runners.cores import CoreShare
 from beam_tfrec.runners.internals import Harness, StateRequest
 from beam_tfrec.runners.scratch import remove_abandoned
 from beam_tfrec.storage import spill
@@ -59,6 +60,7 @@ def _isolate(parent: int, folder: str) -> None:
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     tempfile.tempdir = folder
     spill.begin(folder)
+    parallel.cores_at_hand = CoreShare(folder).get
     # What users' code prints still shows. Codecs write to the descriptor, naming no file.
     sys.stdout = sys.stderr = open(os.dup(2), "w", 1, errors="replace")  # noqa: SIM115
     noise = os.open(os.path.join(folder, f"{os.getpid()}.log"), os.O_WRONLY | os.O_CREAT)

@@ -232,3 +232,10 @@ def start_writing(file: BinaryIO) -> None:
     """Lets the disk write while the cores decode. Any fault shows in the sync that follows."""
     if sys.platform == "linux":
         _sync_file_range()(file.fileno(), 0, 0, _SYNC_FILE_RANGE_WRITE)
+
+
+def release_pages(path: str) -> None:
+    """Of a synced file. The next takes the same memory, and pushes no input out of the cache."""
+    if sys.platform == "linux":
+        with suppress(OSError), open(path, "rb", buffering=0) as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)

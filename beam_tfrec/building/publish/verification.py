@@ -56,6 +56,12 @@ def verify_shard(state: BuildState, task: FileToCheck, files: ShardFiles) -> Ver
             storage.clone(state.previous.path(layout.index_name(files.published.file)), index)
         events.emit(events.Advance(files.records))
         return VerifiedShard(FileCheck(name, files.records), files.facts, stamp)
+    if (early := files.read_back) and (early.stamp, state.settled.schema) == (stamp, task.schema):
+        if task.compression == "none":
+            storage.clone(early.index_file, index)
+        events.emit(events.Advance(files.records))
+        validation.check_table_of(task, check := FileCheck(name, files.records))
+        return VerifiedShard(check, early.facts, stamp)
     check, lengths = validation.check_own(task)
     check.contents, index_digest = None, ""
     if task.compression == "none" and not check.problems:

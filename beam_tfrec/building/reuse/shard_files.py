@@ -3,6 +3,7 @@
 import json
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from beam_tfrec import storage
 from beam_tfrec.dataset.upkeep.last_check import ShardFacts
@@ -16,6 +17,15 @@ from beam_tfrec.storage import paths
 
 _RECEIPT = ".receipt"
 _IN_A_RECEIPT = ("records", "size", "digest", "table_digest", "compression")
+
+
+class ReadBack(NamedTuple):
+    """What was found in a sound shard as soon as it was written."""
+
+    stamp: str
+    """From before it was read. It holds for no file with another."""
+    facts: ShardFacts
+    index_file: str
 
 
 @dataclass(frozen=True)
@@ -36,6 +46,7 @@ class ShardFiles:
     facts: ShardFacts | None = None
     is_trusted: bool = False
     """--recheck changed takes its last validation as good."""
+    read_back: ReadBack | None = None
 
     @property
     def split(self) -> str | None:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from beam_tfrec import events, sources, storage
 from beam_tfrec.building.reuse.shard_files import ShardFiles, load_receipt
 from beam_tfrec.building.write import shard_reuse
+from beam_tfrec.building.write.read_back import with_read_back
 from beam_tfrec.building.write.shard_rows import ShardRow, ShardRows
 from beam_tfrec.building.write.shard_stats import ShardStats
 from beam_tfrec.building.write.shard_writer import write_shard
@@ -46,6 +47,7 @@ def build_shard(rows: ShardRows) -> tuple[WrittenShard, ShardStats]:
         )
     else:
         files, stats = write_shard(rows, matches, stem)
+        files = with_read_back(rows, files, stem)
     rejects = f"{stem}.rejects" if stats.rejects else None
     if rejects:
         storage.write(rejects, b"".join(line.to_json() for line in stats.rejects))

@@ -24,7 +24,7 @@ from beam_tfrec.model import Rejection
 from beam_tfrec.model.plain import Plain
 from beam_tfrec.options import Options
 from beam_tfrec.options.opened_files import OpenedFile
-from beam_tfrec.parallel import fetch_ahead, in_runs, map_ahead, runs_of
+from beam_tfrec.parallel import fetch_ahead, in_runs, map_on_spare_cores, runs_of
 from beam_tfrec.records import example, wire
 
 # Below this size of record, threads spend more time on the interpreter's lock than they save.
@@ -78,7 +78,11 @@ def outcomes(rows: ShardRows, matches: list[Matches], stats: ShardStats) -> Iter
         yield from runs_of(_parts(rows, matched), _weigh)
         return
     fetched = in_runs(fetch_ahead(fetch, matched, _weigh), _weigh)
-    decoded = map_ahead(decode, fetched, _decode_threads(rows), _weigh)
+    decoded = (
+        map_on_spare_cores(decode, fetched, _weigh)
+        if _suits_threads(rows)
+        else map(decode, fetched)
+    )
     with closing(PreviousRecords(rows.state.earlier)) as previous:
         yield from runs_of(map(reuse, decoded) if rows.state.earlier else decoded, _weigh)
 
@@ -129,12 +133,10 @@ def _decode(outcome: Outcome, files: RowFiles, maker: RecordMaker, stats: ShardS
     outcome.opened, outcome.files = maker.opened_for(row), None
 
 
-def _decode_threads(rows: ShardRows) -> int:
-    """With fewer shards than cores, threads use the rest. Users' code gets no threads."""
-    if 0 < rows.plan.record_bytes < _THREADS_PAY_ABOVE_BYTES or rows.spec.options.pixels.transform:
-        return 1
-    to_write = sum(rows.plan.shards.values()) - len(rows.plan.carried_over)
-    return -(-(rows.spec.local_workers or 1) // to_write)
+def _suits_threads(rows: ShardRows) -> bool:
+    """Users' code gets no threads."""
+    is_tiny = 0 < rows.plan.record_bytes < _THREADS_PAY_ABOVE_BYTES
+    return not (is_tiny or rows.spec.options.pixels.transform)
 
 
 def _has_known_bytes(outcome: Outcome, files: RowFiles) -> bool:

@@ -75,7 +75,11 @@ def _extents(records: Counter[Shapes]) -> dict[str, Extent]:
 
 
 def check_file(
-    path: str, name: str, examiner: Examiner, expected: Shard | None = None
+    path: str,
+    name: str,
+    examiner: Examiner,
+    expected: Shard | None = None,
+    is_progress: bool = True,
 ) -> tuple[FileCheck, list[int]]:
     """What was found, and each record's length with its framing.
 
@@ -101,7 +105,7 @@ def check_file(
                     [_examine(frame, index, examiner, result) for index, frame in numbered]
                 )
                 lengths += [len(frame.payload) + OVERHEAD_BYTES for frame in run]
-                meter.advance(len(run))
+                meter.advance(len(run) if is_progress else 0)
         except Damage as damage:
             result.add(str(damage), len(lengths))
         file.drain()

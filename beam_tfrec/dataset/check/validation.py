@@ -163,12 +163,17 @@ def check_own(task: FileToCheck, deep: bool = False) -> tuple[FileCheck, list[in
     checked.contents = ShardContents(paths.parent(task.path), examiner.named_labels)
     if checked.records and checked.compression != task.compression:
         checked.add(f"expected compression {task.compression}, found {checked.compression}.")
+    check_table_of(task, checked)
+    return checked, lengths
+
+
+def check_table_of(task: FileToCheck, checked: FileCheck) -> None:
+    assert task.shard
     try:
         rows = paths.join(paths.parent(task.path), layout.table_name(task.shard.file))
         table.check_table(rows, task.shard.table_digest)
     except DataError as error:
         checked.add(str(error))
-    return checked, lengths
 
 
 def with_whole_versions(checks: Iterable[FileCheck]) -> Iterator[FileCheck]:
