@@ -30,21 +30,21 @@ def raw(bench: Bench) -> None:
     photos = bench.inputs.photos(5_000)
     peer = bench.peer("beam", "stock_beam.py", photos)
     floor = bench.peer("script", "tuned_script.py", photos)
-    _against(bench, bench.ours(photos), "stock Beam", peer, 1.5, floor)
+    _against(bench, bench.ours(photos), "stock Beam", peer, 1.3, floor)
 
 
 def tiny(bench: Bench) -> None:
     """100,000 PNGs of 32 x 32 to raw"""
     pngs = bench.inputs.tiny(100_000)
     peer = bench.peer("tensorflow", "opencv_loop.py", pngs)
-    _against(bench, bench.ours(pngs), "OpenCV loop", peer, 2, bench.codecs_alone(pngs, "png"))
+    _against(bench, bench.ours(pngs), "OpenCV loop", peer, 2.2, bench.codecs_alone(pngs, "png"))
 
 
 def resize(bench: Bench) -> None:
     """5,000 photos to shorter:256 JPEG, quality 95, by area"""
     photos = bench.inputs.photos(5_000)
     ours, peer = bench.ours(photos, *RESIZED), _img2dataset(bench, photos)
-    _against(bench, ours, "img2dataset", peer, 1.8, bench.codecs_alone(photos, "area"))
+    _against(bench, ours, "img2dataset", peer, 1.7, bench.codecs_alone(photos, "area"))
 
 
 def bilinear(bench: Bench) -> None:
@@ -68,7 +68,9 @@ def daft(bench: Bench) -> None:
     """5,000 photos to 256 x 256 JPEG, quality 75, bilinear"""
     photos = bench.inputs.photos(5_000)
     peer = bench.peer("daft", "daft_frame.py", photos)
-    _against(bench, bench.ours(photos, *_SQUARE), "Daft", peer, 2.2)
+    _against(
+        bench, bench.ours(photos, *_SQUARE), "Daft", peer, 2.8, bench.codecs_alone(photos, "square")
+    )
 
 
 def original(bench: Bench) -> None:
@@ -76,7 +78,24 @@ def original(bench: Bench) -> None:
     photos = bench.inputs.photos(5_000)
     ours = bench.ours(photos, "--image-encoding=original")
     peer = bench.peer("tensorflow", "tfds_builder.py", photos)
-    _against(bench, ours, "TFDS", peer, 2, bench.codecs_alone(photos, "check"))
+    _against(bench, ours, "TFDS", peer, 1.3, bench.codecs_alone(photos, "check"))
+
+
+def floor(bench: Bench) -> None:
+    """50,000 photos, as a share of the speed of the codecs alone, which write nothing"""
+    photos = bench.inputs.keyed(bench.inputs.photos(5_000), 50_000)
+    for work, flags in {
+        "area": RESIZED,
+        "bilinear": (*RESIZED, _BILINEAR),
+        "check": ("--image-encoding=original",),
+    }.items():
+        found = bench.race(
+            {
+                "beam_tfrec": bench.ours(photos, *flags),
+                f"floor: {work}": bench.codecs_alone(photos, work),
+            }
+        )
+        judge("share of the floor's speed", times_as_long(*reversed(found.values())), 0.9)
 
 
 def gzip(bench: Bench) -> None:

@@ -19,7 +19,7 @@ from benchmarks.slow_store import slow_store
 def start(bench: Bench) -> None:
     """Starting up"""
     small = bench.race({"20 photos": bench.ours(bench.inputs.photos(20))})["20 photos"]
-    judge("seconds", small.seconds, at_most=3)
+    judge("seconds", small.seconds, at_most=0.8)
     helped = show("--help", [measure(bench.tool("build", "--help")) for _ in range(5)])
     judge("seconds", helped.seconds, at_most=0.3)
 

@@ -103,7 +103,7 @@ def urls(bench: Bench) -> None:
             "img2dataset": bench.peer("img2dataset", "img2dataset_urls.py", listed),
         }
         found = bench.race({name: it._replace(manifest=photos) for name, it in contenders.items()})
-    judge("times as fast", times_as_long(found["img2dataset"], found["beam_tfrec"]), 1.5)
+    judge("times as fast", times_as_long(found["img2dataset"], found["beam_tfrec"]), 1.7)
 
 
 @contextmanager

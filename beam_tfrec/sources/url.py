@@ -1,4 +1,4 @@
-"""What an http or https address gives. A build downloads ahead, in `building.downloading`."""
+"""What an http or https address gives. A build downloads ahead, in `building/write`."""
 
 from xxhash import xxh3_64_hexdigest
 

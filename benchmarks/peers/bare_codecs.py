@@ -23,10 +23,10 @@ def by_bilinear(pixels, size):
     return bilinear.scaled(pixels, size)
 
 
-def shrink(data, scale):
+def shrink(data, scale, size=None, quality=95):
     pixels = simplejpeg.decode_jpeg(data)
-    size = [round(side * 256 / min(pixels.shape[:2])) for side in pixels.shape[:2]]
-    simplejpeg.encode_jpeg(scale(pixels, size), 95, colorsubsampling="420")
+    size = size or [round(side * 256 / min(pixels.shape[:2])) for side in pixels.shape[:2]]
+    simplejpeg.encode_jpeg(scale(pixels, size), quality, colorsubsampling="420")
 
 
 WORK = {
@@ -34,6 +34,7 @@ WORK = {
     "check": lambda data: simplejpeg.decode_jpeg(data, "GRAY", min_height=1, min_width=1),
     "area": lambda data: shrink(data, by_area),
     "bilinear": lambda data: shrink(data, by_bilinear),
+    "square": lambda data: shrink(data, by_bilinear, (256, 256), 75),
 }
 
 

@@ -13,7 +13,7 @@ from beam_tfrec.building.reuse.earlier_entries import PreviousEntry
 from beam_tfrec.building.survey.keys import KeyRule, KeySamples
 from beam_tfrec.dataset_format.order import bucket_of, order_hash
 from beam_tfrec.dataset_format.table import Entry, PartOf
-from beam_tfrec.model import Position, Row
+from beam_tfrec.model import Position, Ref, Row
 from beam_tfrec.model.tally import Tally, by_key, smallest
 from beam_tfrec.options import Options
 
@@ -46,6 +46,14 @@ class Part(Struct, gc=False):
         return made == (other.source_hash, other.content_hash, other.reject, other.part)
 
 
+class Made(Struct, gc=False):
+    """The content of a record that was made while links were being downloaded."""
+
+    entry: Entry
+    """Its hashes and notes."""
+    content: Ref
+
+
 class PlannedRecord(Struct, gc=False):
     """A row, or the rows of a set, with its split and its place in the order settled."""
 
@@ -59,6 +67,7 @@ class PlannedRecord(Struct, gc=False):
     kept_split: str | None = None
     """The one in which its key was published, for --stratify."""
     part: Part | None = None
+    made: Made | None = None
 
     @property
     def part_of(self) -> PartOf | None:

@@ -95,6 +95,21 @@ def files_hash(source: Plain, inputs: Inputs, files: RowFiles) -> int:
     return provenance.files_hash(source, contents) if 0 < len(contents) == len(refs) else 0
 
 
+def hashes_of(
+    source: Plain,
+    inputs: Inputs,
+    files: RowFiles,
+    of_bytes: int,
+    notes: Sequence[str],
+    rejection: Rejection | None = None,
+) -> tuple[int, int]:
+    """The `source_hash` and `files_hash` of an entry, once it is known what became of its row."""
+    scope = HashScope.of(notes, rejection)
+    stamps = files.stamps[scope.vouched_for(inputs) :] if inputs.checksums else files.stamps
+    of_bytes = provenance.with_libraries(of_bytes, scope.libraries) if scope.libraries else of_bytes
+    return source_hash(source, inputs, stamps, scope), of_bytes
+
+
 def current_hash(row: Row, options: Options, scope: HashScope) -> int:
     """The row's `source_hash` as its files are now, without reading any."""
     stamps = [sources.stamp(ref) for ref in row.inputs.files()[scope.vouched_for(row.inputs) :]]

@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from beam_tfrec.building.parts.making import made_again
 from beam_tfrec.building.parts.staged import read_staged
+from beam_tfrec.building.plan.buckets import Made
 from beam_tfrec.building.reuse.earlier_entries import PreviousRecords
 from beam_tfrec.building.write import row_files
 from beam_tfrec.building.write.record_maker import Content, RecordMaker
@@ -26,6 +27,7 @@ from beam_tfrec.options import Options
 from beam_tfrec.options.opened_files import OpenedFile
 from beam_tfrec.parallel import fetch_ahead, in_runs, map_on_spare_cores, runs_of
 from beam_tfrec.records import example, wire
+from beam_tfrec.sources import packed
 
 # Below this size of record, threads spend more time on the interpreter's lock than they save.
 _THREADS_PAY_ABOVE_BYTES = 16_000
@@ -57,9 +59,13 @@ def outcomes(rows: ShardRows, matches: list[Matches], stats: ShardStats) -> Iter
     options = rows.spec.options
 
     def fetch(matched: tuple[ShardRow, Matches]) -> Outcome:
-        row, rejection = matched[0].record.row, matched[0].rejection
-        files = None if rejection or matched[1] else row_files.fetch(row.inputs, options)
-        return Outcome(*matched, provenance.source_of(row, options), rejection, files)
+        record, rejection = matched[0].record, matched[0].rejection
+        outcome = Outcome(*matched, provenance.source_of(record.row, options), rejection)
+        if record.made and not rejection:
+            _take_over(outcome, record.made)
+        elif not (rejection or matched[1]):
+            outcome.files = row_files.fetch(record.row.inputs, options)
+        return outcome
 
     def decode(outcome: Outcome) -> Outcome:
         if outcome.files and not _has_known_bytes(outcome, outcome.files):
@@ -115,6 +121,13 @@ def _parts(rows: ShardRows, matched: Iterable[tuple[ShardRow, Matches]]) -> Iter
             yield outcome
 
 
+def _take_over(outcome: Outcome, made: Made) -> None:
+    data, entry = packed.read(made.content).data, made.entry
+    assert isinstance(data, bytes)
+    outcome.content, outcome.is_decoded = Content.of(entry, data), True
+    outcome.source_hash, outcome.files_hash = entry.source_hash, entry.files_hash
+
+
 def _decode(outcome: Outcome, files: RowFiles, maker: RecordMaker, stats: ShardStats) -> None:
     row, is_timed = outcome.row.record.row, len(stats.decode_micros) < _TIMED_DECODES
     started = time.perf_counter_ns() if is_timed else 0
@@ -125,11 +138,10 @@ def _decode(outcome: Outcome, files: RowFiles, maker: RecordMaker, stats: ShardS
             stats.decode_micros.append((time.perf_counter_ns() - started) // 1000)
     except Reject as reject:
         outcome.rejection = reject.rejection
-    scope = HashScope.of(outcome.content.notes if outcome.content else (), outcome.rejection)
-    stamps = files.stamps[scope.vouched_for(row.inputs) :] if row.inputs.checksums else files.stamps
-    outcome.source_hash = row_files.source_hash(outcome.source, row.inputs, stamps, scope)
-    if scope.libraries:
-        outcome.files_hash = provenance.with_libraries(outcome.files_hash, scope.libraries)
+    notes = outcome.content.notes if outcome.content else ()
+    outcome.source_hash, outcome.files_hash = row_files.hashes_of(
+        outcome.source, row.inputs, files, outcome.files_hash, notes, outcome.rejection
+    )
     outcome.opened, outcome.files = maker.opened_for(row), None
 
 
