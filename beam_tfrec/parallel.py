@@ -97,7 +97,7 @@ def fetch_ahead(
 
 
 def runs_of(values: Iterable[T], weigh: Callable[[T], int] = lambda _: 0) -> Iterator[list[T]]:
-    """The values, a hundred or half a megabyte at a time. An error comes after those before it.
+    """The values, a hundred or two megabytes at a time. An error comes after those before it.
 
     Running one step over many values keeps its code in the CPU's caches, which on tiny images is
     much of the cost.
@@ -108,7 +108,7 @@ def runs_of(values: Iterable[T], weigh: Callable[[T], int] = lambda _: 0) -> Ite
         for value in values:
             run.append(value)
             weight += weigh(value)
-            if len(run) == 100 or weight > 1 << 19:
+            if len(run) == 100 or weight > 1 << 21:
                 yield run
                 run, weight = [], 0
     except Exception:

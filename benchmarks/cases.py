@@ -10,7 +10,7 @@ CASES: dict[str, Callable[[Bench], None]] = {
     case.__name__: case
     for case in (
         *(peers.tiny, peers.raw, peers.original, peers.resize, peers.bilinear, peers.daft),
-        *(peers.large, peers.gzip, peers.validate),
+        *(peers.floor, peers.large, peers.gzip, peers.validate),
         *(feeding.loader, feeding.torch_loader, feeding.bucket_loader, feeding.mixing),
         *(growth.start, growth.workers, growth.latency, growth.scale, growth.ten_million),
         *(growth.sizing, growth.survey, growth.clients),

@@ -10,7 +10,7 @@ from beam_tfrec.building.write.record_maker import RecordMaker
 from beam_tfrec.building.write.row_files import RowFiles
 from beam_tfrec.errors import Reject
 from beam_tfrec.options import Options
-from beam_tfrec.parallel import fetch_ahead
+from beam_tfrec.parallel import fetch_ahead, map_on_spare_cores
 
 _LABEL_AND_KEY_BYTES = 80
 # A partition with fewer records is one shard, so only enough are measured to give advice.
@@ -45,8 +45,19 @@ def measure_records(
     lengths: dict[str, list[int]] = defaultdict(list)
     new_bytes = file_bytes = 0
     looked = fetch_ahead(lambda it: _length_or_files(it, options), records, _weigh)
-    for record, found in zip(records, looked, strict=True):
-        length = found if isinstance(found, int) else _length_of(record, found, maker)
+
+    def measure(pair: tuple[PlannedRecord, int | RowFiles]) -> tuple[int, int | RowFiles]:
+        record, found = pair
+        return found if isinstance(found, int) else _length_of(record, found, maker), found
+
+    pairs = zip(records, looked, strict=True)
+    # Users' code gets no threads.
+    measured = (
+        map(measure, pairs)
+        if options.has_users_code
+        else map_on_spare_cores(measure, pairs, lambda it: _weigh(it[1]))
+    )
+    for record, (length, found) in zip(records, measured, strict=True):
         if length:
             lengths[record.row.partition or ""].append(length)
         if length and isinstance(found, RowFiles):
