@@ -6,8 +6,13 @@ from collections.abc import Callable, Iterable
 from types import ModuleType
 
 # Beam treats each of these as optional. A local job of ours uses none, and reaches stores itself.
-_CONNECTORS = (
+_OPTIONAL = (
+    "absl",
+    "apitools",
     "bson",
+    "dill",
+    "google.cloud.dataflow",
+    "pandas",
     "pyarrow",
     "pyarrow_hotfix",
     "apache_beam.io.aws.s3filesystem",
@@ -46,7 +51,7 @@ def suits(beam_flags: Iterable[str]) -> bool:
 def load_beam() -> None:
     """Only for a process that is ours alone, since `beam.io` then lacks the connectors' names."""
     # To `import`, None means that a module is not installed.
-    stand_ins: dict[str, ModuleType | None] = dict.fromkeys(_CONNECTORS)
+    stand_ins: dict[str, ModuleType | None] = dict.fromkeys(_OPTIONAL)
     stand_ins |= {name: _PutOff(name, taken) for name, taken in _PUT_OFF.items()}
     stand_ins = {name: it for name, it in stand_ins.items() if name not in sys.modules}
     sys.modules.update(stand_ins)  # type: ignore[arg-type]

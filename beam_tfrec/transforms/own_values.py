@@ -21,6 +21,7 @@ from beam_tfrec.manifest.parts import ManifestNotes
 from beam_tfrec.model import Labels, Ref, Row
 from beam_tfrec.model.plain import Plain
 from beam_tfrec.model.row import FRAME
+from beam_tfrec.model.text import counted
 from beam_tfrec.options import Options
 from beam_tfrec.options.values import array_name
 from beam_tfrec.sources.packed import Packer
@@ -42,7 +43,7 @@ class StoredFiles:
         self._files = {_identity(pixels): data for pixels, data in pairs}
 
     def __repr__(self) -> str:
-        return f"<{len(self._files)} stored file(s)>"
+        return f"<{counted(len(self._files), 'stored file')}>"
 
     def get(self, pixels: object) -> bytes | None:
         return self._files.get(_identity(pixels)) if isinstance(pixels, np.ndarray) else None

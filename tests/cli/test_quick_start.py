@@ -4,6 +4,7 @@ import sys
 import pytest
 
 from beam_tfrec.cli import quick_start
+from tests.support.data import python
 
 
 @pytest.mark.parametrize(
@@ -19,10 +20,24 @@ def test_only_the_flags_of_stores_leave_the_connectors_out(flags, suits):
     assert quick_start.suits(flags) is suits
 
 
-def test_a_build_from_a_csv_loads_no_connector(photos, out):
+def test_a_build_from_a_csv_loads_no_library_that_it_does_not_call(photos, out):
     code = "from beam_tfrec.cli.main import run; run()"
     command = [sys.executable, "-X", "importtime", "-c", code, "build", photos.manifest]
     run = subprocess.run([*command, "--output", out], capture_output=True, text=True, check=True)
     loaded = {line.rpartition("|")[2].strip() for line in run.stderr.splitlines()}
     assert "apache_beam.transforms" in loaded
-    assert not loaded & {"pyarrow.lib", "botocore", "google.cloud.storage"}
+    assert not loaded & {"pyarrow.lib", "botocore", "google.cloud.storage", "pandas"}
+    assert not loaded & {"beartype", "httplib2", "fastavro", "yaml", "PIL.Image", "cv2"}
+
+
+def test_what_is_put_off_works_once_it_is_needed():
+    code = """
+from beam_tfrec.cli import quick_start
+quick_start.load_beam()
+import apache_beam as beam
+from apache_beam.transforms import external
+coder = beam.coders.AvroGenericCoder('"int"')
+record = coder.decode(coder.encode(beam.coders.avro_record.AvroRecord(7))).record
+print(record, beam.typehints.typehints.is_consistent_with(bool, int), external.yaml.safe_load("1"))
+"""
+    assert python(code).split() == ["7", "True", "1"]

@@ -83,7 +83,7 @@ def test_the_pairs_of_other_kinds(dataset_of):
         first_batch("boxes")
 
 
-@pytest.mark.filterwarnings("ignore:.*have no label")
+@pytest.mark.filterwarnings("ignore:.*no label")
 @pytest.mark.parametrize("supervised", [False, True])
 def test_shuffled_workers_take_equal_steps_and_lose_no_record(tf, tmp_path, out, supervised):
     photos = Photos(tmp_path, 17)
@@ -127,7 +127,7 @@ def test_an_array_that_is_the_target_is_no_input(tf, dataset_of):
     assert np.array_equal(features, split[0]["features"])
 
 
-@pytest.mark.filterwarnings("ignore:.*have no label")
+@pytest.mark.filterwarnings("ignore:.*no label")
 @pytest.mark.parametrize("compression", ["none", "gzip"])
 def test_a_shuffled_epoch_has_just_the_labelled_records(tf, tmp_path, monkeypatch, compression):
     """The first partition has none at all."""

@@ -8,6 +8,7 @@ from beam_tfrec.dataset.read.corpus import Corpus
 from beam_tfrec.dataset.read.statistics import MOST_CLASSES, class_ids
 from beam_tfrec.errors import UsageError, quoted, suggest
 from beam_tfrec.images.picture import Array
+from beam_tfrec.model.text import counted
 
 T = TypeVar("T")
 
@@ -42,8 +43,8 @@ class Pairs:
         if len(unlabelled := corpus.unlabelled()):
             if len(unlabelled) == len(corpus):
                 raise UsageError(f"supervised=True needs labels, and {corpus.name} has none.")
-            count = f"{len(unlabelled):,} record(s) of {corpus.name}"
-            warnings.warn(f"{count} have no label, and are left out.", stacklevel=3)
+            count = counted(len(unlabelled), "record[s] [has|have] no label, and [is|are] left out")
+            warnings.warn(f"In {corpus.name}, {count}.", stacklevel=3)
         return unlabelled
 
     def narrow(self, record: Mapping[str, T]) -> dict[str, T]:
