@@ -26,7 +26,8 @@ def test_a_build_from_a_csv_loads_no_library_that_it_does_not_call(photos, out):
     run = subprocess.run([*command, "--output", out], capture_output=True, text=True, check=True)
     loaded = {line.rpartition("|")[2].strip() for line in run.stderr.splitlines()}
     assert "apache_beam.transforms" in loaded
-    assert not loaded & {"pyarrow.lib", "botocore", "google.cloud.storage", "pandas"}
+    # An import that fails is listed too, so a library that Beam tries is known by a part of it.
+    assert not loaded & {"pyarrow.lib", "botocore", "google.cloud.storage", "pandas.core"}
     assert not loaded & {"beartype", "httplib2", "fastavro", "yaml", "PIL.Image", "cv2"}
 
 

@@ -119,7 +119,7 @@ def test_a_bad_source_is_one_reject_and_is_not_read_again(sources, out, read):
 def test_the_other_commands_take_it(sources, tmp_path, out):
     shutil.copy(*(sources.folder / sources.rows[it]["path"] for it in (0, 1)))
     report = sources.build(out, audit=True, image_encoding="png")
-    audited = beam_tfrec.audit(out, pipeline_options=IN_PROCESS)
+    audited = beam_tfrec.audit(out, groups=tmp_path / "groups.jsonl", pipeline_options=IN_PROCESS)
     conflicts = [
         [it.count for it in of.findings if it.code == "label_conflict"] for of in (report, audited)
     ]
