@@ -13,6 +13,7 @@ from beam_tfrec.errors import RunError
 from beam_tfrec.storage import paths, retry
 from beam_tfrec.storage.clients import local, store_of
 from beam_tfrec.storage.store import Child, Stat, Store
+from beam_tfrec.storage.write_behind import WrittenBehind
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
@@ -77,8 +78,9 @@ def create(path: str) -> Iterator[BinaryIO]:
     """A file to write, which appears whole and durable when the block ends, or not at all."""
     scratch = _attempt("create", path, lambda store: store.scratch_path(path))
     try:
+        raw = io.FileIO(scratch, "wb") if paths.scheme(path) else WrittenBehind(scratch)
         # Large writes let Linux cache in large pages, which takes a quarter less of its time.
-        with open(scratch, "wb", buffering=1 << 21) as file:
+        with io.BufferedWriter(raw, 1 << 21) as file:
             yield file
         repeat = store_of(path).can_repeat_commit
         _attempt("write", path, lambda store: store.commit(scratch, path), repeat)

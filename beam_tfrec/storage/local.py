@@ -1,19 +1,16 @@
 """Local and mounted disks."""
 
-import ctypes
 import errno
 import fcntl
-import functools
 import itertools
 import os
 import shutil
 import stat
 import sys
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import BinaryIO
 
 from beam_tfrec.errors import UsageError
 from beam_tfrec.storage.store import Child, Stat, Store, TooLarge
@@ -21,7 +18,6 @@ from beam_tfrec.storage.store import Child, Stat, Store, TooLarge
 _NO_SUCH_FILE = {errno.ENOTDIR, errno.ENAMETOOLONG, errno.ELOOP, errno.ENXIO}
 _NOT_SUPPORTED = {errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.ENOLCK}
 _STATUS = "@"
-_SYNC_FILE_RANGE_WRITE = 2
 _KINDS = {stat.S_IFDIR: "a folder", stat.S_IFIFO: "a named pipe", stat.S_IFSOCK: "a socket"}
 
 
@@ -219,19 +215,6 @@ def _sync(path: str) -> None:
             raise
     finally:
         os.close(descriptor)
-
-
-@functools.cache
-def _sync_file_range() -> Callable[[int, int, int, int], int]:
-    call = ctypes.CDLL(None).sync_file_range
-    call.argtypes = [ctypes.c_int, ctypes.c_int64, ctypes.c_int64, ctypes.c_uint]
-    return call
-
-
-def start_writing(file: BinaryIO) -> None:
-    """Lets the disk write while the cores decode. Any fault shows in the sync that follows."""
-    if sys.platform == "linux":
-        _sync_file_range()(file.fileno(), 0, 0, _SYNC_FILE_RANGE_WRITE)
 
 
 def release_pages(path: str) -> None:

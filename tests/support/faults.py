@@ -18,7 +18,8 @@ import pytest
 from beam_tfrec import DataError, RunError, open_dataset, rollback
 from beam_tfrec.dataset.check.checks import FileCheck
 from beam_tfrec.dataset.check.validation import check, plan, summarise, with_whole_versions
-from beam_tfrec.storage import retry
+from beam_tfrec.storage import files, retry
+from beam_tfrec.storage.write_behind import WrittenBehind
 from tests.support.data import IN_PROCESS, Photos, build, current, digests
 
 STOPPED, FAILED = 77, 78
@@ -37,7 +38,7 @@ def inject(mode, at, root):
     def guarded(operation):
         return lambda *arguments: tick() or operation(*arguments)
 
-    class Faulty(io.FileIO):
+    class Faulty(WrittenBehind):
         def write(self, data):
             half = super().write(data[: len(data) // 2])
             tick()
@@ -45,10 +46,11 @@ def inject(mode, at, root):
 
     def faulty_open(path, mode="r", *arguments, **options):
         if mode == "wb" and str(path).startswith(str(root)):
-            return io.BufferedWriter(Faulty(path, "wb"), 1 << 18)
+            return io.BufferedWriter(Faulty(path), 1 << 18)
         return plain_open(path, mode, *arguments, **options)
 
     plain_open, builtins.open = builtins.open, faulty_open
+    files.WrittenBehind = Faulty
     os.fsync, os.replace, os.link = map(guarded, (os.fsync, os.replace, os.link))
     return counter
 

@@ -19,9 +19,6 @@ from beam_tfrec.errors import RunError, WriteError
 from beam_tfrec.records import wire
 from beam_tfrec.records.files import RecordWriter
 from beam_tfrec.storage import paths
-from beam_tfrec.storage.local import start_writing
-
-_SEND_EVERY_BYTES = 4 << 20
 
 
 def write_shard(
@@ -44,7 +41,7 @@ def _write(rows: ShardRows, matches: list[Matches], stem: str) -> tuple[ShardFil
     is_in_place = bool(paths.scheme(stem))
     path = paths.join(rows.state.folder, rows.name) if is_in_place else f"{stem}.records"
     with suppress(_NotNeeded), storage.create(path) as file, events.Meter() as meter:
-        writer, sent = RecordWriter(file, options.storage.compression), 0
+        writer = RecordWriter(file, options.storage.compression)
         for run in outcomes(rows, matches, stats):
             entries = [_append(writer, outcome) for outcome in run]
             table.extend(entries)
@@ -52,9 +49,6 @@ def _write(rows: ShardRows, matches: list[Matches], stem: str) -> tuple[ShardFil
                 stats.add(outcome.row.record, entry, outcome.row.label, outcome.is_decoded)
                 # The stages that are ahead of this loop still hold the outcome.
                 outcome.content = None
-            if not is_in_place and writer.digest.size > sent + _SEND_EVERY_BYTES:
-                sent = writer.digest.size
-                start_writing(file)
             if meter.advance(sum([1 + len(it.row.record.row.joined) for it in run])):
                 rows.state.keep_lock()
         writer.finish()
