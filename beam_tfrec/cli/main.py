@@ -40,7 +40,7 @@ def run() -> NoReturn:
     statuses: list[int] = []
     atexit.register(_leave_at_once, statuses)
     statuses.append(main(sys.argv[1:], result, owns_process=True))
-    with suppress(BrokenPipeError):
+    with suppress(OSError):
         result.close()
     sys.exit(statuses[0])
 
@@ -55,28 +55,36 @@ def _leave_at_once(statuses: list[int]) -> None:
 
 
 def main(argv: list[str], stdout: TextIO | None = None, owns_process: bool = False) -> int:
-    stdout = stdout or sys.stdout
+    text, status = _answer(argv, owns_process)
+    try:
+        with suppress(BrokenPipeError):
+            print(text, end="\n" if text else "", file=stdout, flush=True)
+    except OSError as fault:
+        print(f"error: Could not print the result: {fault.strerror}.", file=sys.stderr)
+        return status or RunError.exit_status
+    return status
+
+
+def _answer(argv: list[str], owns_process: bool) -> tuple[str, int]:
+    """What goes to stdout, and the exit status."""
     if not argv or argv[0] == "help" or set(help.HELP_FLAGS) & set(argv):
         name = next((word for word in argv if word in arguments.COMMANDS), None)
         text = help.help_text(name, is_whole="--help-all" in argv)
-        print(text, end="", file=stdout if argv else sys.stderr)
-        return 0 if argv else 2
+        if argv:
+            return text.removesuffix("\n"), 0
+        print(text, end="", file=sys.stderr)
+        return "", 2
     if argv[0] == "--completion":
         if len(argv) != 2 or argv[1] not in help.SHELLS:
             print(f"error: --completion takes one of {', '.join(help.SHELLS)}.", file=sys.stderr)
-            return 2
-        print(help.completion(argv[1]), file=stdout)
-        return 0
+            return "", 2
+        return help.completion(argv[1]), 0
     if argv == ["--version"]:
         from importlib import metadata
 
-        print(f"beam-tfrec {metadata.version('beam_tfrec')}", file=stdout)
-        return 0
+        return f"beam-tfrec {metadata.version('beam_tfrec')}", 0
     with redirect_stdout(sys.stderr):
-        text, status = _execute(argv, owns_process)
-    with suppress(BrokenPipeError):
-        print(text, end="\n" if text else "", file=stdout, flush=True)
-    return status
+        return _execute(argv, owns_process)
 
 
 def _execute(argv: list[str], owns_process: bool) -> tuple[str, int]:

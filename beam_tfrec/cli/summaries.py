@@ -79,6 +79,8 @@ def of_build(report: BuildReport, seconds: float) -> Iterator[str]:
     if report.annotation_files.keys() - {"read"}:
         files = ", ".join(f"{count:,} {it}" for it, count in report.annotation_files.items())
         yield line("files", f"of annotations: {files}")
+    if masks := report.files.get("mask"):
+        yield line("masks", f"from {counted(masks, 'file')}")
     if report.stored_columns:
         yield line("stored", _columns(report.stored_columns))
     if report.unused_columns:

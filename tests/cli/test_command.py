@@ -5,6 +5,7 @@ import pty
 import re
 import subprocess
 
+import numpy as np
 import pytest
 
 import beam_tfrec
@@ -16,7 +17,7 @@ from beam_tfrec.cli.main import main
 from beam_tfrec.cli.phrases import NOTES
 from beam_tfrec.model.text import counted
 from beam_tfrec.options import DEFINITIONS, Options, flag
-from tests.support.data import COMMAND, IN_PROCESS, command, flip, put, python, shards
+from tests.support.data import COMMAND, IN_PROCESS, command, flip, noise, put, python, shards
 
 
 @pytest.fixture
@@ -63,6 +64,23 @@ def test_a_build_prints_one_object_and_no_noise(photos, out):
         "Writing: 12 in all",
         "Validating: 12 in all",
     }
+
+
+def test_a_result_that_cannot_be_printed_is_not_blamed_on_the_data(photos, out):
+    with open("/dev/full", "w") as full:
+        words = [*COMMAND, "build", photos.manifest, "--output", out, "--json"]
+        done = subprocess.run(words, stdout=full, stderr=subprocess.PIPE, text=True)
+    assert done.returncode == 3
+    assert done.stderr.endswith("error: Could not print the result: No space left on device.\n")
+
+
+def test_the_summary_tells_of_masks_that_no_option_named(call, tmp_path, out):
+    for name in "ab":
+        put(tmp_path / f"data/images/{name}.png", noise(ord(name), 8, 8))
+        put(tmp_path / f"data/masks/{name}.png", np.eye(8, dtype=np.uint8))
+    assert "  masks      from 2 files\n" in call("build", tmp_path / "data", "--output", out)[1]
+    without = call("build", tmp_path / "data", "--output", tmp_path / "bare", "--mask-column=none")
+    assert without[0] == 0 and "  masks " not in without[1]
 
 
 def test_a_terminal_gets_a_live_bar(photos, out):
