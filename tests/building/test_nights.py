@@ -45,7 +45,10 @@ def test_a_new_partition_leaves_the_others_alone(photos, out, tmp_path, requests
     report = build(photos.manifest, out, **NIGHTLY)
     assert (report.decoded, report.reused, report.added, report.shards) == (1, 12, 1, 4)
     assert len(old & {path.stat().st_ino for path in shards(out)}) == 3
-    assert of_shards(requests, "read", "open") == [str(shards(out)[2])]
+    # The new shard is read back once, under the name that it has in the work folder.
+    assert not of_shards(requests, "read", "open")
+    (read_back,) = (path for verb, path in requests if verb == "open" and path.endswith(".records"))
+    assert read_back.endswith("-train-00002.records")
     build(photos.manifest, tmp_path / "clean", partition_by="day")
     assert digests(out) == digests(tmp_path / "clean")
     assert validate(out).ok
