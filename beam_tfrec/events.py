@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 
 class Phase(NamedTuple):
+    """Each task of a phase may announce it. Only the first begins it."""
+
     name: str
     total: int | None = None
 

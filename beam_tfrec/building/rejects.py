@@ -3,13 +3,14 @@
 import json
 import re
 import shlex
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from beam_tfrec import storage
 from beam_tfrec.fields.class_ids import UNKNOWN_LABEL, ClassIds
 from beam_tfrec.model import Rejection, Row
-from beam_tfrec.model.problems import MISSING
+from beam_tfrec.model.problems import FINDING_EXAMPLES, MISSING
 from beam_tfrec.model.text import one_line
 from beam_tfrec.options import Options
 from beam_tfrec.parallel import fetch_ahead
@@ -18,8 +19,9 @@ from beam_tfrec.storage import paths
 
 # A hint lists a folder or compares every class, so only the rejects that someone will read get one.
 _HINTED = 20
-# The only line breaks that a detail keeps: those of the lines to paste into --mask-colors.
-_COLOR_LINES = re.compile(r"((?:\n\d{1,3} \d{1,3} \d{1,3}){1,300})\Z")
+# The last sentence of a detail, if lines follow it that are to be pasted into --mask-colors.
+_COLOR_ADVICE = re.compile(r"(?<=\.) ([\w ,-]{1,200}:)\n((?:\d{1,3} \d{1,3} \d{1,3}\n?){1,300})\Z")
+_SET_REJECTED = "set_rejected"
 
 
 class RejectLine(NamedTuple):
@@ -36,8 +38,7 @@ class RejectLine(NamedTuple):
     def __str__(self) -> str:
         place = f"{self.manifest}:{self.line}" if self.line else None
         names = [place, self.detail if self.path else f"{self.key}: {self.detail}"]
-        text, *colors = _COLOR_LINES.split(": ".join(filter(None, names)))
-        return one_line(text) + "".join(colors)
+        return one_line(": ".join(filter(None, names)))
 
 
 def lines_for(row: Row, rejection: Rejection) -> Iterator[RejectLine]:
@@ -48,7 +49,7 @@ def lines_for(row: Row, rejection: Rejection) -> Iterator[RejectLine]:
             yield RejectLine(*place, rejection.reason, str(rejection), rejection.path or None)
         else:
             detail = f"another view of its set was rejected. {rejection}"
-            yield RejectLine(*place, "set_rejected", detail, None)
+            yield RejectLine(*place, _SET_REJECTED, detail, None)
 
 
 def with_hints(
@@ -83,8 +84,27 @@ def why_all_are_missing(lines: Sequence[RejectLine], options: Options) -> str:
     return "Check --image-root, --path-template and --replace-prefix."
 
 
+def best_examples(some: list[RejectLine], more: list[RejectLine]) -> list[RejectLine]:
+    """The first line of each reason, then the second. It does not matter who saw which."""
+    lines = sorted(some + more, key=lambda it: (it.manifest or "", it.line or 0, it.key))
+    earlier, ranks = Counter[str](), []
+    for place, line in enumerate(lines):
+        ranks.append((line.reason == _SET_REJECTED, earlier[line.reason], place))
+        earlier[line.reason] += 1
+    return [lines[place] for *_, place in sorted(ranks)[:FINDING_EXAMPLES]]
+
+
 def describe(lines: Iterable[RejectLine]) -> str:
-    return "".join(f"\n  {line}" for line in lines)
+    """Masks share one list of colours, so that it can be pasted once."""
+    text, colors = "", defaultdict[str, set[tuple[int, ...]]](set)
+    for line in lines:
+        if found := _COLOR_ADVICE.search(line.detail):
+            line = line._replace(detail=line.detail[: found.start()])
+            colors[found[1]] |= {tuple(map(int, it.split())) for it in found[2].splitlines()}
+        text += f"\n  {line}"
+    for advice, listed in colors.items():
+        text += f"\n{advice}" + "".join("\n{} {} {}".format(*it) for it in sorted(listed))
+    return text
 
 
 def lines_in(files: Iterable[str]) -> Iterator[RejectLine]:

@@ -78,7 +78,8 @@ def _validate(arguments: Arguments, owns_process: bool) -> Outcome:
 def _inspect(arguments: Arguments, _: bool) -> Outcome:
     patterns = arguments.operands or _operands(arguments, 1)
     profile = beam_tfrec.inspect(patterns, **_own_flags(arguments))
-    return Outcome(profile.to_dict(), summaries.of_profile(profile), int(bool(profile.problems)))
+    lines = summaries.of_profile(profile, arguments.flags.get("sheet"), arguments.flags.get("html"))
+    return Outcome(profile.to_dict(), lines, int(bool(profile.problems)))
 
 
 def _audit(arguments: Arguments, owns_process: bool) -> Outcome:

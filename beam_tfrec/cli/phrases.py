@@ -13,7 +13,9 @@ def line(title: str, text: str) -> str:
 
 
 def by_name(counts: Mapping[str, int]) -> str:
-    return listed([f"{name[:100]} {count:,}" for name, count in counts.items()])
+    """A colon keeps a name such as 7 apart from its count."""
+    colon = ":" * any(name.isdecimal() for name in counts)
+    return listed([f"{name[:100]}{colon} {count:,}" for name, count in counts.items()])
 
 
 def listed(names: list[str]) -> str:
@@ -49,6 +51,7 @@ NOTES = {
     "picture (--annotated-on unturned)",
     "new_jpeg": "could not stay as [it was|they were], and became [a new JPEG|new JPEGs]",
     "no_image": "[holds|hold] what the model gave, and not [its|their] image",
+    "model_nan": "[has|have] NaN in an array that the model gave",
     "tile_padded": "[is a padded tile|are padded tiles]",
     "video": "[is a clip|are clips] from video",
     "looped": "[repeats its|repeat their] frames, since the video is too short",

@@ -29,7 +29,7 @@ class Progress:
         with self._lock:
             if isinstance(event, events.Notice):
                 self._warn(event.text)
-            elif isinstance(event, events.Phase):
+            elif isinstance(event, events.Phase) and event != self._phase:
                 self._begin(event)
             elif isinstance(event, events.Advance):
                 self._advance(event.amount)

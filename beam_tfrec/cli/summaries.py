@@ -68,7 +68,7 @@ def of_build(report: BuildReport, seconds: float) -> Iterator[str]:
     changes = [f"{count:,} {kind}" for kind in kinds if (count := getattr(report, kind))]
     if changes and (report.added < report.records or report.removed):
         yield line("changes", ", ".join(changes))
-    yield line("splits", by_name(report.splits))
+    yield line("splits", by_name(report.splits) or "none")
     if report.classes:
         yield line("classes", by_name(report.classes))
     for split, classes in report.split_classes.items() if len(report.splits) > 1 else ():
@@ -91,7 +91,7 @@ def of_build(report: BuildReport, seconds: float) -> Iterator[str]:
         where = f" (listed in {report.rejects_path})" if report.rejects_path else ""
         yield line("rejects", by_name(report.reject_reasons) + where)
     if report.passed_over:
-        yield line("ignored", f"{counted(report.passed_over, 'file')}, not part of the data")
+        yield line("ignored", f"{counted(report.passed_over, 'file')} that no record uses")
     yield from _conversions(report.conversions)
     if report.groups_path:
         has_groups = any(finding.code in AUDIT_CODES for finding in report.findings)
@@ -149,7 +149,7 @@ def of_validation(report: ValidationReport) -> Iterator[str]:
     )
 
 
-def of_profile(profile: "Profile") -> Iterator[str]:
+def of_profile(profile: "Profile", sheet: str | None, page: str | None) -> Iterator[str]:
     from beam_tfrec.inspection.profile import describe_extent
 
     yield profile.path
@@ -186,5 +186,6 @@ def of_profile(profile: "Profile") -> Iterator[str]:
     yield from _conversions(profile.conversions)
     yield from (line("note", note) for note in profile.notes)
     yield from (line("problem", problem) for problem in profile.problems[:MOST_LINES])
+    yield from (line(title, path) for title, path in (("sheet", sheet), ("page", page)) if path)
     yield "\nTo read it with TensorFlow alone:\n"
     yield textwrap.dedent(profile.snippet).rstrip()

@@ -6,6 +6,7 @@ from collections import Counter
 import pytest
 
 from beam_tfrec import UsageError
+from beam_tfrec.building.rejects import RejectLine, best_examples
 from beam_tfrec.building.survey.manifest_stats import ManifestStats
 from beam_tfrec.manifest.parts import Batch, ManifestNotes
 from beam_tfrec.model import Annotation, Annotations, Inputs, Origin, Ref, Row
@@ -36,6 +37,18 @@ def test_the_rows_settle_the_same_however_they_are_cut_and_merged():
         assert merged.setup(options) == whole.setup(options)
         assert (merged.splits, merged.sample) == (whole.splits, whole.sample)
         assert (merged.rows, merged.notes.skipped, parts) == (199, 6, before)
+
+
+def test_examples_show_every_reason_however_the_rejects_are_cut_and_merged():
+    rng = random.Random(0)
+    reasons = ["set_rejected"] * 3 + ["missing"] * 20 + ["damaged"] * 4 + ["too_large"]
+    lines = [RejectLine("k", "m.csv", line, it, "", None) for line, it in enumerate(reasons)]
+    for _ in range(100):
+        parts = [[line] for line in lines]
+        while len(parts) > 1:
+            rng.shuffle(parts)
+            parts.append(best_examples(parts.pop(), parts.pop()))
+        assert [it.line for it in parts[0]] == [3, 23, 27, 4, 24]
 
 
 def test_too_many_partitions_are_refused_as_soon_as_they_are_counted():

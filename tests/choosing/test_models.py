@@ -70,6 +70,7 @@ wrapped = handler.with_preprocess_fn(lambda it: it * 2.0)
 wrapped = wrapped.with_postprocess_fn(lambda it: it.inference + 1)
 keyed = KeyedModelHandler(handler)
 renaming = lambda rows: [row | {"key": "x"} for row in rows]
+nans = lambda rows: [it | {"z": np.where(["002" in it["key"]], np.nan, 1)} for it in rows]
 doubling = lambda rows: rows + rows
 arrays = lambda rows: np.zeros((len(rows), 2))
 """
@@ -118,6 +119,10 @@ def test_each_worker_loads_it_once_and_every_batch_is_full(tmp_path, out, model)
     assert [len(event) for _, event in events if event != "loaded"] == [5] * 9
     assert_embedded(out, model)
     assert len(records(out)) == 43 and validate(out, compare_sources=3).ok
+
+
+def test_records_with_nan_from_the_model_are_counted(photos, out, model):
+    assert build(photos.manifest, out, **model.options("nans")).conversions["model_nan"] == 1
 
 
 def test_a_rerun_runs_it_on_new_rows_and_new_weights_on_all(photos, out, model, monkeypatch):

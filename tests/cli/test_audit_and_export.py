@@ -44,6 +44,7 @@ def test_inspect_shows_what_the_build_found(run, faulty, tmp_path):
     assert counts(run("inspect", faulty, "--json")[1]) == COUNTS
     status, text = run("inspect", faulty, "--split=test", "--label=dog", "--count=2", "--html=p")
     assert status == 0 and all(f"{code}: " in text for code in COUNTS)
+    assert "  page       p\n" in text
     assert (tmp_path / "p").read_text().count('class="group"') == 8
 
 

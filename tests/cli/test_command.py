@@ -10,11 +10,12 @@ import pytest
 
 import beam_tfrec
 import beam_tfrec.transforms
-from beam_tfrec import UsageError
+from beam_tfrec import UsageError, events
 from beam_tfrec.cli.arguments import COMMANDS, parse
 from beam_tfrec.cli.help import completion, help_text
 from beam_tfrec.cli.main import main
 from beam_tfrec.cli.phrases import NOTES
+from beam_tfrec.cli.progress import Progress
 from beam_tfrec.model.text import counted
 from beam_tfrec.options import DEFINITIONS, Options, flag
 from tests.support.data import COMMAND, IN_PROCESS, command, flip, noise, put, python, shards
@@ -72,6 +73,21 @@ def test_a_result_that_cannot_be_printed_is_not_blamed_on_the_data(photos, out):
         done = subprocess.run(words, stdout=full, stderr=subprocess.PIPE, text=True)
     assert done.returncode == 3
     assert done.stderr.endswith("error: Could not print the result: No space left on device.\n")
+
+
+def test_a_dry_run_on_folders_of_numbered_classes_reads_plainly(call, tmp_path, out):
+    for number in range(3):
+        put(tmp_path / f"data/{number // 2}/{number}.png", noise(number, 8, 8))
+    lines = call("build", tmp_path / "data", "--output", out, "--dry-run")[1].splitlines()
+    assert f"  detected   {tmp_path}/data: folders of classes" in lines
+    assert "  classes    0: 2, 1: 1" in lines
+
+
+def test_a_phase_that_many_tasks_announce_begins_once(capsys):
+    progress = Progress()
+    for name in ("Downloading", "Downloading", "Writing"):
+        progress(events.Phase(name))
+    assert capsys.readouterr().err == "Downloading\nWriting\n"
 
 
 def test_the_summary_tells_of_masks_that_no_option_named(call, tmp_path, out):

@@ -159,8 +159,21 @@ def test_masks_of_colours_and_the_lines_to_paste(tmp_path, out):
     ):
         build(table, out, mask_column="mask", mask_colors=put(tmp_path / "colors.txt", text))
         assert records(out)["a.png"]["mask"][[0, -1], 0, 0].tolist() == [top, 1 - top]
-    with pytest.raises(DataError, match=r"lacks\. Add them:\n255 0 255\n"):
+    with pytest.raises(DataError, match=r"lacks\.\nAdd them:\n255 0 255\n"):
         build(table, out, mask_column="mask", mask_colors=put(tmp_path / "colors.txt", "255 0 0"))
+
+
+def test_masks_of_different_colours_get_one_list_to_paste(tmp_path, out):
+    for name, color in (("a", [200, 0, 0]), ("b", [0, 90, 0])):
+        put(tmp_path / f"{name}.png", noise(0, 1, 2))
+        put(tmp_path / f"{name}-m.png", np.uint8([[color, [0, 0, 9]]]))
+    table = put(tmp_path / "m.csv", "image,mask\na.png,a-m.png\nb.png,b-m.png")
+    with pytest.raises(DataError) as refusal:
+        build(table, out, mask_column="mask")
+    _, pasted = str(refusal.value).partition("\nAll rejects")[0].split("--mask-colors:\n")
+    assert pasted == "0 0 9\n0 90 0\n200 0 0"
+    report = build(table, out, mask_column="mask", mask_colors=put(tmp_path / "c.txt", pasted))
+    assert report.written == 2
 
 
 def test_merged_columns_are_in_the_order_of_the_boxes(tmp_path, out):

@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from beam_tfrec import DataError
+from beam_tfrec import DataError, events
 from beam_tfrec.building.write import head_start, shard_contents
 from beam_tfrec.dataset_format.metadata import read_version
 from beam_tfrec.options.sources import UrlOptions
@@ -90,6 +90,14 @@ def test_records_that_are_made_early_take_no_more_room_than_the_downloads(site, 
     (pack,) = out.rglob("*.pack")
     one_record = 100 * 100 * 3
     assert one_record < pack.stat().st_size < 2 * one_record
+
+
+def test_downloads_are_counted_as_they_come(site, tmp_path, out):
+    seen = []
+    with events.listening(seen.append):
+        build(listed(site, tmp_path, 12), out, allow_private_urls=True)
+    start, end = seen.index(events.Phase("Downloading")), seen.index(events.Phase("Writing", 12))
+    assert sum(it.amount for it in seen[start:end] if isinstance(it, events.Advance)) == 12
 
 
 def test_a_refused_build_leaves_its_downloads_to_the_next(site, tmp_path, out):

@@ -7,6 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from typing import Any, Protocol, TypeVar
 
+import numpy as np
+
 from beam_tfrec.building.parts.model import Model, as_array
 from beam_tfrec.building.write import user_code
 from beam_tfrec.building.write.record_maker import RecordMaker
@@ -124,8 +126,15 @@ def _take(record: Record, result: object, who: str, maker: RecordMaker) -> Rejec
         for name, it in result.items()
         if name not in dropped
     }
-    had_pictures = record.values.keys() & pictures
+    had = set(record.values)
     record.values = user_code.checked(given, record.row, record.values, who, maker.accept, False)
-    if had_pictures and not record.values.keys() & pictures:
+    if had.intersection(pictures) and not record.values.keys() & pictures:
         record.notes = {NO_IMAGE}
+    if any(_has_nan(it) for name, it in record.values.items() if name not in had):
+        record.notes.add("model_nan")
     return None
+
+
+def _has_nan(value: object) -> bool:
+    """A model of 16-bit floats gives them when it overflows, and raises nothing."""
+    return isinstance(value, np.ndarray) and value.dtype.kind == "f" and bool(np.isnan(value).any())

@@ -53,6 +53,7 @@ def make(pieces: list[Piece], spec: BuildSpec, state: BuildState) -> Iterator[Pi
     """Each piece comes back with its entries, once the file that they point into is stored."""
     maker = RecordMaker(state.setup(spec))
     state.keep_lock()
+    events.emit(events.Phase("Making records"))
     model = load_model(spec)
     with closing(_steps(pieces, maker, model)) as steps, events.Meter() as meter:
         while True:

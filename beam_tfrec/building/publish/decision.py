@@ -104,7 +104,7 @@ def dry_run_report(
         report,
         status="dry-run",
         decoded=report.decoded if state.earlier else 0,
-        shards=sum(plan.shards.values()),
+        shards=min(sum(plan.shards.values()), report.records),
         bytes=plan.record_bytes * report.records,
         warnings=warnings,
     )

@@ -121,6 +121,8 @@ class _Packs:
 
         refs: dict[Address, Ref] = {}
         wanted = itertools.starmap(Wanted, addresses)
+        if addresses:
+            events.emit(events.Phase("Downloading"))
         with closing(download(wanted, self._maker.options.urls, self._make_one)) as downloads:
             for first in downloads:
                 events.emit(events.Activity(f"downloading {len(addresses) - len(refs):,} links"))
@@ -138,10 +140,11 @@ class _Packs:
         pack = paths.join(self._folder(self._bucket, self._buckets), f"{uuid.uuid4().hex}.pack")
         refs: dict[Address, Ref] = {}
         held, deadline = [], time.monotonic() + _PACK_SECONDS
-        with storage.create(pack) as file:
+        with storage.create(pack) as file, events.Meter() as meter:
             put = Packer(file)
             self._head_start = HeadStart(self._maker, put)
             for wanted, data in downloads:
+                meter.advance()
                 if isinstance(data, Rejection):
                     refs[wanted] = Ref(wanted.url, "url", rejection=data)
                 else:

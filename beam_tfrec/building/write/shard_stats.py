@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from beam_tfrec.auditing.items import Item, Member, items_of
 from beam_tfrec.building.plan.buckets import PlannedRecord
 from beam_tfrec.building.plan.leaks import Membership
-from beam_tfrec.building.rejects import RejectLine, lines_for
+from beam_tfrec.building.rejects import RejectLine, best_examples, lines_for
 from beam_tfrec.dataset.check.consistency import MOST_COUNTED_CLASSES
 from beam_tfrec.dataset.upkeep.diff import changes
 from beam_tfrec.dataset_format.table import Entry
@@ -16,11 +16,7 @@ from beam_tfrec.fields.accounts import Census
 from beam_tfrec.fields.setup import Setup
 from beam_tfrec.model import Label, Labels
 from beam_tfrec.model.problems import FINDING_EXAMPLES, NO_PARTS, SKIPPED, TRANSFORM
-from beam_tfrec.model.tally import Tally, by_key, smallest
-
-
-def _reject_rank(line: RejectLine) -> tuple[bool, str, int, str]:
-    return line.reason == "set_rejected", line.manifest or "", line.line or 0, line.key
+from beam_tfrec.model.tally import Tally, by_key, joined_by
 
 
 def _why_skipped(entry: Entry) -> str:
@@ -46,7 +42,7 @@ class RowCounts(Tally):
     )
     census: dict[str, Census] = field(default_factory=lambda: defaultdict[str, Census](Counter))
     """By split, as the manifests give it."""
-    examples: list[RejectLine] = smallest(key=_reject_rank)
+    examples: list[RejectLine] = joined_by(best_examples, list)
     changes: Counter[str] = field(default_factory=Counter)
     """Of the records that the published version has too: all as "kept", and how they differ."""
     changed_keys: dict[str, list[str]] = by_key(lambda a, b: sorted(a + b)[:FINDING_EXAMPLES])
@@ -91,7 +87,7 @@ class ShardStats:
             lines = list(lines_for(record.row, entry.reject))
             self.rejects += lines
             counts.reasons.update(line.reason for line in lines)
-            counts.examples = sorted(counts.examples + lines, key=_reject_rank)[:FINDING_EXAMPLES]
+            counts.examples = best_examples(counts.examples, lines)
             return
         if is_decoded:
             counts.decoded += rows

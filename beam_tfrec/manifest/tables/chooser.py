@@ -98,14 +98,19 @@ class ColumnChooser:
     def _describe(self, form: str) -> None:
         columns, table = self._columns, self._table
         parts = [*columns.single.items(), *(("label", index) for index in columns.labels[:3])]
-        found = [f"{part} from {table.describe(i)}" for part, i in parts if i < len(table.names)]
+        # We name a folder's columns after their parts, so those would tell nobody anything.
+        made_up = table.names[: self._manifest.made_up_columns]
+        found = [
+            f"{part} from {table.describe(i)}"
+            for part, i in parts
+            if i < len(table.names) and not (i < len(made_up) and part.startswith(made_up[i]))
+        ]
         if columns.objects and columns.objects.box:
             units = "fractions" if columns.objects.is_relative else "pixels"
             box = table.listed(columns.objects.box)
             found.append(f"boxes ({columns.objects.format}, in {units}) from {box}")
-        self.notes.detected.append(
-            f"{self._manifest.path}: {form}; {', '.join(found) or 'no labels'}"
-        )
+        used = f"; {', '.join(found) or 'no labels'}" if found or not made_up else ""
+        self.notes.detected.append(f"{self._manifest.path}: {form}{used}")
 
     def _lookup(self, option: str, name: str, is_optional: bool = False) -> int | None:
         """An optional column need only be in one manifest, as a test table has no labels."""
