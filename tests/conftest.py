@@ -18,6 +18,8 @@ os.environ.update(
 )
 pytest.register_assert_rewrite("tests.support")
 
+from apache_beam.runners.worker import statecache  # noqa: E402
+
 from beam_tfrec import storage  # noqa: E402
 from beam_tfrec.storage import retry  # noqa: E402
 from tests.support.data import Photos, build  # noqa: E402
@@ -29,6 +31,10 @@ from tests.support.servers import (  # noqa: E402, F401
     minio_server,
     s3_server,
 )
+
+# To weigh a side input, Beam looks through every loaded module, and this process has thousands.
+# That would be a third of each small build.
+statecache.get_deep_size = lambda *_: 1
 
 
 @pytest.fixture(autouse=True)
