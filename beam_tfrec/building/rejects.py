@@ -20,7 +20,7 @@ from beam_tfrec.storage import paths
 # A hint lists a folder or compares every class, so only the rejects that someone will read get one.
 _HINTED = 20
 # The last sentence of a detail, if lines follow it that are to be pasted into --mask-colors.
-_COLOR_ADVICE = re.compile(r"(?<=\.) ([\w ,-]{1,200}:)\n((?:\d{1,3} \d{1,3} \d{1,3}\n?){1,300})\Z")
+_COLOR_ADVICE = re.compile(r"(?<=\.) ([\w ,-]{1,200}:)((?:\n\d{1,3} \d{1,3} \d{1,3}){1,300})\Z")
 _SET_REJECTED = "set_rejected"
 
 
@@ -100,7 +100,8 @@ def describe(lines: Iterable[RejectLine]) -> str:
     for line in lines:
         if found := _COLOR_ADVICE.search(line.detail):
             line = line._replace(detail=line.detail[: found.start()])
-            colors[found[1]] |= {tuple(map(int, it.split())) for it in found[2].splitlines()}
+            color_lines = found[2].strip().splitlines()
+            colors[found[1]] |= {tuple(map(int, it.split())) for it in color_lines}
         text += f"\n  {line}"
     for advice, listed in colors.items():
         text += f"\n{advice}" + "".join("\n{} {} {}".format(*it) for it in sorted(listed))

@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 
+from beam_tfrec.building.rejects import RejectLine, describe
 from beam_tfrec.errors import DataError, UsageError
 from tests.support.data import build, digests, noise, put, records, rejects
 from tests.support.objects import boxes_of, codes, picture, read
@@ -174,6 +175,14 @@ def test_masks_of_different_colours_get_one_list_to_paste(tmp_path, out):
     assert pasted == "0 0 9\n0 90 0\n200 0 0"
     report = build(table, out, mask_column="mask", mask_colors=put(tmp_path / "c.txt", pasted))
     assert report.written == 2
+
+
+@pytest.mark.parametrize("end", ["1", "x"])
+def test_numbers_that_run_together_are_not_taken_for_colours(end):
+    """A pattern that could divide them into colours would try every way to do so."""
+    numbers = "1 1 " + "111 1 " * 40 + end
+    line = RejectLine("k", None, None, "unknown_label", f"a. b:\n{numbers}", None)
+    assert describe([line]) == f"\n  k: a. b:\\n{numbers}"
 
 
 def test_merged_columns_are_in_the_order_of_the_boxes(tmp_path, out):
