@@ -14,7 +14,7 @@ def line(title: str, text: str) -> str:
 
 def by_name(counts: Mapping[str, int]) -> str:
     """A colon keeps a name such as 7 apart from its count."""
-    colon = ":" * any(name.isdecimal() for name in counts)
+    colon = ":" if any(name.isdecimal() for name in counts) else ""
     return listed([f"{name[:100]}{colon} {count:,}" for name, count in counts.items()])
 
 

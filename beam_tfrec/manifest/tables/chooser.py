@@ -98,7 +98,8 @@ class ColumnChooser:
     def _describe(self, form: str) -> None:
         columns, table = self._columns, self._table
         parts = [*columns.single.items(), *(("label", index) for index in columns.labels[:3])]
-        # We name a folder's columns after their parts, so those would tell nobody anything.
+        # We name a folder's columns after their parts, as "mask" for mask_path, or not at all.
+        # Those would tell nobody anything.
         made_up = table.names[: self._manifest.made_up_columns]
         found = [
             f"{part} from {table.describe(i)}"
