@@ -27,7 +27,7 @@ def _prepare_engine(arguments: Arguments, owns_process: bool) -> None:
         quick_start.load_beam()
     from beam_tfrec.runners import engine
 
-    engine.may_fork = owns_process
+    engine.owns_process = owns_process
     engine.shows_logs = arguments.flags.get("debug", False)
 
 

@@ -30,8 +30,8 @@ from beam_tfrec.runners.wheel import has_own_workers
 if TYPE_CHECKING:
     from beam_tfrec.runners.worker import WarmUp
 
-may_fork = False
-"""Set by the command, which knows that its process has no threads."""
+owns_process = False
+"""Set by the command, whose process runs no user's program, and so has no threads."""
 shows_logs = False
 
 
@@ -128,7 +128,7 @@ class Engine:
         if self._is_in_process:
             return in_process_runner(self.options)
         # On macOS, system libraries that HTTP clients call can crash a forked child.
-        is_safe = may_fork and sys.platform == "linux" and threading.active_count() == 1
+        is_safe = owns_process and sys.platform == "linux" and threading.active_count() == 1
         return stack.enter_context(pooled_runner(self.workers, fork and is_safe, warm_up))
 
     def _submit(self, pipeline: beam.Pipeline) -> PipelineResult:
@@ -231,4 +231,4 @@ def pooled_runner(workers: int, fork: bool, warm_up: "WarmUp" = None) -> Iterato
     from beam_tfrec.runners.pool import Pool
 
     with Pool(workers, fork, warm_up) as pool:
-        yield PooledRunner(pool.run, pool.size)
+        yield PooledRunner(pool.run, pool.size, owns_process)

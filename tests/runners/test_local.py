@@ -151,7 +151,7 @@ def test_what_a_launcher_killed_with_its_workers_leaves_goes_at_the_next_start(
 
 
 def test_away_from_linux_workers_are_started_and_not_forked(photos, out, monkeypatch):
-    monkeypatch.setattr(engine, "may_fork", True)
+    monkeypatch.setattr(engine, "owns_process", True)
     monkeypatch.setattr(engine, "sys", SimpleNamespace(platform="darwin"))
     monkeypatch.setattr(threading, "active_count", lambda: 1)
     monkeypatch.setattr(os, "fork", lambda: pytest.fail("forked"))
