@@ -86,7 +86,7 @@ class PicturesField(FileField):
             return picture
         if self._storage.image_encoding != "original":
             return encode.encode(picture, self._storage.image_encoding, self._storage.quality)
-        if "new_jpeg" in notes and picture.dtype.name == "uint8" and picture.shape[2] in (1, 3):
+        if "new_jpeg" in notes and picture.dtype == np.uint8 and picture.shape[2] in (1, 3):
             return encode.encode(picture, "jpeg", self._storage.quality)
         notes.discard("new_jpeg")
         notes.add("reencoded")

@@ -11,7 +11,7 @@ from beam_tfrec.images.convert import rounded
 from beam_tfrec.images.picture import Array
 from beam_tfrec.options.values import Resize
 
-_OPENCV_TYPES = ("uint8", "uint16", "int16", "float32", "float64")
+_OPENCV_TYPES = (np.uint8, np.uint16, np.int16, np.float32, np.float64)
 
 
 class Placement(NamedTuple):
@@ -40,7 +40,7 @@ def place(height: int, width: int, resize: Resize) -> Placement:
 def jpeg_reduction(full: tuple[int, int], scaled: tuple[int, int]) -> int:
     """The most that a JPEG decoder may shrink, leaving a proper filter twice the final size."""
     spare = min(full[0] / scaled[0], full[1] / scaled[1]) / 2
-    return next((factor for factor in (8, 4, 2) if factor <= spare), 1)
+    return 8 if spare >= 8 else 4 if spare >= 4 else 2 if spare >= 2 else 1
 
 
 def resize_image(
@@ -106,7 +106,7 @@ def _scaled(pixels: Array, height: int, width: int) -> Array:
     old_height, old_width, depth = pixels.shape
     if (old_height, old_width) == (height, width):
         return pixels
-    if pixels.dtype.name not in _OPENCV_TYPES:
+    if pixels.dtype.type not in _OPENCV_TYPES:
         return rounded(_scaled(pixels.astype(np.float64), height, width), pixels.dtype)
     if depth > 4:
         return np.dstack(
@@ -125,6 +125,8 @@ def _scaled(pixels: Array, height: int, width: int) -> Array:
 
 
 def on_canvas(pixels: Array, placement: Placement, fill: Array | int, multiple: int = 1) -> Array:
+    if multiple == 1 and pixels.shape[:2] == placement.scaled == placement.canvas:
+        return pixels
     top, left, height, width = (it * multiple for it in (*placement.corner, *placement.canvas))
     visible = pixels[max(0, -top) :, max(0, -left) :][:height, :width]
     if visible.shape[:2] == (height, width):

@@ -65,6 +65,8 @@ class Plan:
     partitions: dict[str, list[str]] = field(default_factory=dict)
     """Under --partition-by, that of each shard of a split."""
     record_bytes: int = 0
+    file_bytes: int = 0
+    """What is read for a new record. This and the last are means of a sample, or 0."""
     duplicates: int = 0
     warnings: list[str] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
@@ -124,6 +126,7 @@ def make_plan(spec: BuildSpec, state: BuildState, buckets: BucketStats, leaks: L
         dict(shards),
         dict(partitions),
         sizes.mean,
+        round(sizes.mean / sizes.growth) if sizes.growth else 0,
         buckets.duplicates,
         warnings,
         [*collapsed, *findings.of_exclusions(buckets.unknown_keys, buckets.excluded_keys)],

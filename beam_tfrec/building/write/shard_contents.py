@@ -29,7 +29,7 @@ from beam_tfrec.parallel import fetch_ahead, in_runs, map_on_spare_cores, runs_o
 from beam_tfrec.records import example, wire
 from beam_tfrec.sources import packed
 
-# Below this size of record, threads spend more time on the interpreter's lock than they save.
+# If files and records are both smaller, threads lose more to the interpreter's lock than they save.
 _THREADS_PAY_ABOVE_BYTES = 16_000
 # A shard is in a random order, so its first records are a fair sample.
 _TIMED_DECODES = 200
@@ -43,6 +43,7 @@ class Outcome(Struct, gc=False):
     source: Plain
     rejection: Rejection | None
     files: RowFiles | None = None
+    """From when they are read until they are hashed. Decoding them lets go of their bytes."""
     content: Content | None = None
     source_hash: int = 0
     files_hash: int = 0
@@ -64,19 +65,19 @@ def outcomes(rows: ShardRows, matches: list[Matches], stats: ShardStats) -> Iter
         if record.made and not rejection:
             _take_over(outcome, record.made)
         elif not (rejection or matched[1]):
-            outcome.files = row_files.fetch(record.row.inputs, options)
+            files = _read(outcome, options)
+            if record.previous:
+                _match_by_bytes(outcome, files)
         return outcome
 
     def decode(outcome: Outcome) -> Outcome:
-        if outcome.files and not _has_known_bytes(outcome, outcome.files):
+        if outcome.files:
             _decode(outcome, outcome.files, rows.maker, stats)
         return outcome
 
     def reuse(outcome: Outcome) -> Outcome:
         if not (outcome.content or outcome.rejection or _reuse(outcome, previous, options)):
-            files = row_files.fetch(inputs := outcome.row.record.row.inputs, options)
-            outcome.files_hash = row_files.files_hash(outcome.source, inputs, files)
-            _decode(outcome, files, rows.maker, stats)
+            _decode(outcome, _read(outcome, options), rows.maker, stats)
         return outcome
 
     matched = zip(rows, matches or itertools.repeat(()), strict=False)
@@ -90,7 +91,11 @@ def outcomes(rows: ShardRows, matches: list[Matches], stats: ShardStats) -> Iter
         else map(decode, fetched)
     )
     with closing(PreviousRecords(rows.state.earlier)) as previous:
-        yield from runs_of(map(reuse, decoded) if rows.state.earlier else decoded, _weigh)
+        for run in runs_of(map(reuse, decoded) if rows.state.earlier else decoded, _weigh):
+            for outcome in run:
+                if outcome.files:
+                    _settle_hashes(outcome, outcome.files)
+            yield run
 
 
 def _parts(rows: ShardRows, matched: Iterable[tuple[ShardRow, Matches]]) -> Iterator[Outcome]:
@@ -128,6 +133,13 @@ def _take_over(outcome: Outcome, made: Made) -> None:
     outcome.source_hash, outcome.files_hash = entry.source_hash, entry.files_hash
 
 
+def _read(outcome: Outcome, options: Options) -> RowFiles:
+    inputs = outcome.row.record.row.inputs
+    outcome.files = files = row_files.fetch(inputs, options)
+    outcome.files_hash = row_files.files_hash(outcome.source, inputs, files)
+    return files
+
+
 def _decode(outcome: Outcome, files: RowFiles, maker: RecordMaker, stats: ShardStats) -> None:
     row, is_timed = outcome.row.record.row, len(stats.decode_micros) < _TIMED_DECODES
     started = time.perf_counter_ns() if is_timed else 0
@@ -138,26 +150,28 @@ def _decode(outcome: Outcome, files: RowFiles, maker: RecordMaker, stats: ShardS
             stats.decode_micros.append((time.perf_counter_ns() - started) // 1000)
     except Reject as reject:
         outcome.rejection = reject.rejection
-    notes = outcome.content.notes if outcome.content else ()
+    outcome.opened = maker.opened_for(row)
+    files.data.clear()
+
+
+def _settle_hashes(outcome: Outcome, files: RowFiles) -> None:
+    inputs, notes = outcome.row.record.row.inputs, outcome.content.notes if outcome.content else ()
     outcome.source_hash, outcome.files_hash = row_files.hashes_of(
-        outcome.source, row.inputs, files, outcome.files_hash, notes, outcome.rejection
+        outcome.source, inputs, files, outcome.files_hash, notes, outcome.rejection
     )
-    outcome.opened, outcome.files = maker.opened_for(row), None
+    outcome.files = None
 
 
 def _suits_threads(rows: ShardRows) -> bool:
     """Users' code gets no threads."""
-    is_tiny = 0 < rows.plan.record_bytes < _THREADS_PAY_ABOVE_BYTES
+    is_tiny = 0 < max(rows.plan.record_bytes, rows.plan.file_bytes) < _THREADS_PAY_ABOVE_BYTES
     return not (is_tiny or rows.spec.options.pixels.transform)
 
 
-def _has_known_bytes(outcome: Outcome, files: RowFiles) -> bool:
+def _match_by_bytes(outcome: Outcome, files: RowFiles) -> None:
     """Files that were only touched or moved match an earlier record after all."""
-    record = outcome.row.record
-    outcome.files_hash = hashed = row_files.files_hash(outcome.source, record.row.inputs, files)
-    if not (record.previous and hashed):
-        return False
-    for index, previous in enumerate(record.previous):
+    record, hashed = outcome.row.record, outcome.files_hash
+    for index, previous in enumerate(record.previous if hashed else ()):
         scope = HashScope.of(previous.entry.notes, None)
         if previous.entry.files_hash == provenance.with_libraries(hashed, scope.libraries):
             stamps = files.stamps[len(record.row.inputs.checksums) :]
@@ -165,7 +179,6 @@ def _has_known_bytes(outcome: Outcome, files: RowFiles) -> bool:
             outcome.matches, outcome.source_hash = (*outcome.matches, index), now
     if outcome.matches:
         outcome.files = None
-    return bool(outcome.matches)
 
 
 def _reuse(outcome: Outcome, records: PreviousRecords, options: Options) -> bool:
