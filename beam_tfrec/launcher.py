@@ -11,7 +11,6 @@ from beam_tfrec.building.spec import BuildSpec
 from beam_tfrec.dataset.upkeep.lock import LauncherProcess, release_launch
 from beam_tfrec.dataset_format import layout
 from beam_tfrec.errors import DataError, Error, RunError, UsageError
-from beam_tfrec.images.geometry import opencv
 from beam_tfrec.jobs.running import warn
 from beam_tfrec.manifest.arguments import ManifestArgument, parse_argument
 from beam_tfrec.model import Finding
@@ -34,6 +33,7 @@ _MEANT = {
     "--update": " Every build updates the dataset that is in --output.",
     "--num_workers": " For a local build, give --workers.",
 }
+_RESIZERS = {"area": "cv2", "bilinear": "cykooz_resizer"}
 
 
 def build(
@@ -145,8 +145,8 @@ def _warm_up(options: Options) -> None:
     """Loads what this job will need, and its graph does not."""
     importlib.import_module("beam_tfrec.manifest.find")
     library_versions()
-    if options.pixels.resize and options.pixels.resize_filter == "area":
-        opencv()
+    if options.pixels.resize:
+        importlib.import_module(_RESIZERS[options.pixels.resize_filter])
 
 
 def _report_if_any(spec: BuildSpec) -> BuildReport | None:

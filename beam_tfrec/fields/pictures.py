@@ -34,7 +34,7 @@ class PicturesField(FileField):
         options = setup.options
         self._pixels, self._storage = options.pixels, options.storage
         self._max_pixels = options.guards.max_pixels
-        self._may_keep_files = setup.may_keep_files
+        self._may_keep_files, self._audits = setup.may_keep_files, options.audits
         self.is_raw = self.schema.image_encoding == "raw"
         self.feature = "image_raw" if self.is_raw else "image_encoded"
         if self.schema.name == GARDEN:
@@ -77,7 +77,7 @@ class PicturesField(FileField):
             pieces += [wire.ints(f"image/{name}", [size]) for name, size in sides]
             pieces.append(wire.texts("image/format", formats[:1]))
             pieces.append(wire.texts("image/key/sha256", [hashlib.sha256(data[0]).hexdigest()]))
-        if self.is_raw:
+        if self.is_raw or not self._audits:
             return Encoded(IMAGE_RANK, pieces, pictures)
         return Encoded(IMAGE_RANK, pieces, list(map(_with_preview, stored, pictures)))
 

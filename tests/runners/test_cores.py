@@ -1,7 +1,13 @@
 import threading
 
+import numpy as np
+import pytest
+from PIL import Image
+
 from beam_tfrec import parallel
+from beam_tfrec.building.write import shard_contents
 from beam_tfrec.runners.cores import CoreShare
+from tests.support.data import build
 
 
 def test_a_worker_sees_the_cores_that_others_have_left(tmp_path):
@@ -21,3 +27,23 @@ def test_a_map_takes_to_threads_only_while_cores_are_spare(monkeypatch):
     assert [number for number, _ in done] == list(range(400))
     elsewhere = {number for number, thread in done if thread != threading.get_ident()}
     assert set(range(130, 200)) <= elsewhere <= set(range(100, 260))
+
+
+@pytest.mark.parametrize(
+    ("side", "resize", "uses_threads"),
+    [(8, "stretch:8x8", False), (128, "stretch:8x8", True), (8, "stretch:128x128", True)],
+)
+def test_spare_cores_help_unless_files_and_records_are_both_tiny(
+    tmp_path, out, monkeypatch, side, resize, uses_threads
+):
+    (folder := tmp_path / "images").mkdir()
+    for number in range(4):
+        noise = np.random.default_rng(number).integers(0, 256, (side, side, 3), np.uint8)
+        Image.fromarray(noise).save(folder / f"{number}.png")
+    threads, decode = set(), shard_contents._decode
+    monkeypatch.setattr(parallel, "cores_at_hand", lambda: 2)
+    monkeypatch.setattr(
+        shard_contents, "_decode", lambda *it: threads.add(threading.get_ident()) or decode(*it)
+    )
+    assert build(folder, out, resize=resize).records == 4
+    assert (threads != {threading.get_ident()}) == uses_threads

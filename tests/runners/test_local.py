@@ -1,5 +1,6 @@
 """Local workers that die, and builds that are stopped."""
 
+import base64
 import json
 import os
 import signal
@@ -11,8 +12,10 @@ from types import SimpleNamespace
 
 import psutil
 import pytest
+from apache_beam.internal import pickler
 
 import beam_tfrec
+from beam_tfrec import events
 from beam_tfrec.runners import engine, scratch
 from tests.support.data import COMMAND, Photos, build, command, digests, put, python
 from tests.support.servers import wait_for
@@ -162,6 +165,14 @@ def test_away_from_linux_workers_are_started_and_not_forked(photos, out, monkeyp
     beam_tfrec.build(photos.manifest, out, num_shards=10, workers=2)
     assert started.count(sys.executable) == 2
     assert_is_clean(photos, out)
+
+
+def test_a_users_program_keeps_beams_own_pickles_while_it_builds(photos, out):
+    """Another of its threads may be submitting a job to workers that are not ours."""
+    seen = set()
+    with events.listening(lambda _: seen.add(base64.b64decode(pickler.dumps(0))[:3])):
+        beam_tfrec.build(photos.manifest, out, workers=1)
+    assert seen == {b"BZh"}
 
 
 def test_a_running_build_opens_no_port_and_keeps_a_second_one_out(photos, out):
