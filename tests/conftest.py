@@ -18,10 +18,9 @@ os.environ.update(
 )
 pytest.register_assert_rewrite("tests.support")
 
-from apache_beam.runners.worker import statecache  # noqa: E402
-
 from beam_tfrec import storage  # noqa: E402
 from beam_tfrec.storage import retry  # noqa: E402
+from tests.support import light_beam  # noqa: E402
 from tests.support.data import Photos, build  # noqa: E402
 from tests.support.kinds import KINDS  # noqa: E402
 from tests.support.servers import (  # noqa: E402, F401
@@ -32,14 +31,19 @@ from tests.support.servers import (  # noqa: E402, F401
     s3_server,
 )
 
-# To weigh a side input, Beam looks through every loaded module, and this process has thousands.
-# That would be a third of each small build.
-statecache.get_deep_size = lambda *_: 1
+light_beam.install()
 
 
 @pytest.fixture(autouse=True)
 def _no_waiting(monkeypatch):
     monkeypatch.setattr(retry, "FIRST_BACKOFF_SECONDS", 0.001)
+
+
+@pytest.fixture
+def stock_beam(monkeypatch):
+    """For a test of metrics, or one whose steps go to workers that are not ours."""
+    for (owner, name), own in light_beam.BEAMS_OWN.items():
+        monkeypatch.setattr(owner, name, own)
 
 
 @pytest.fixture

@@ -158,17 +158,15 @@ class PooledRunner(fn_runner.FnApiRunner):
 
     def __init__(self, run_bundle: RunBundle, workers: int, owns_process: bool) -> None:
         super().__init__(provision_info=_Provision(run_bundle))
-        self._compressor = _NO_BZIP2 if owns_process else bz2
+        self._owns_process = owns_process
         self._bundles = workers * _BUNDLES_FOR_EACH_WORKER
 
     def run_pipeline(self, pipeline: Pipeline, options: PipelineOptions) -> PipelineResult:
         direct = options.view_as(DirectOptions)
         direct.direct_running_mode, direct.direct_num_workers = "in_memory", self._bundles
-        cloudpickle_pickler.bz2 = self._compressor
-        try:
-            return super().run_pipeline(pipeline, options)
-        finally:
-            cloudpickle_pickler.bz2 = bz2
+        if self._owns_process:
+            cloudpickle_pickler.bz2 = _NO_BZIP2
+        return super().run_pipeline(pipeline, options)
 
     def _get_bundle_manager(self, stage: execution.BundleContextManager) -> _Bundles:
         """No step of ours keeps state for a key, so any stage may be shared out."""
@@ -201,15 +199,21 @@ class _NoSampler(statesampler.StateSampler):
         statesampler.set_current_tracker(None)
 
 
+STAND_INS: dict[tuple[object, str], object] = {
+    (cloudpickle_pickler, "bz2"): _NO_BZIP2,
+    (statesampler, "StateSampler"): _NoSampler,
+    (bundle_processor.BundleProcessor, "monitoring_infos"): lambda _: [],
+    (statecache, "get_deep_size"): lambda *_: 1,
+}
+"""For what a local job has no use for. Nobody reads its metrics, and its side inputs are few."""
+
+
 class Harness:
     """The worker's half. It takes over its process."""
 
     def __init__(self, read_state: ReadState) -> None:
-        cloudpickle_pickler.bz2 = _NO_BZIP2
-        statesampler.StateSampler = _NoSampler
-        # Nobody reads a local job's metrics. Its side inputs are few, and need not be weighed.
-        bundle_processor.BundleProcessor.monitoring_infos = lambda _: []
-        statecache.get_deep_size = lambda *_: 1
+        for (owner, name), stand_in in STAND_INS.items():
+            setattr(owner, name, stand_in)
         self._descriptors: dict[str, api.ProcessBundleDescriptor] = {}
         manager = SimpleNamespace(_process_bundle_descriptors=self._descriptors)
         state = _RemoteState(read_state)

@@ -17,6 +17,7 @@ from beam_tfrec.dataset.check.validation import check, plan, summarise, with_who
 from beam_tfrec.dataset.upkeep.prune import prune
 from beam_tfrec.storage import local, retry
 from tests.simulation.disk import KILLED, Disk
+from tests.support import light_beam
 from tests.support.data import IN_PROCESS, build, digests, encoded, noise, put, write_csv
 
 DONE, FAILED, REFUSED, CRASHED = 0, 78, 79, 1
@@ -210,6 +211,7 @@ class World:
 
 
 if __name__ == "__main__":
+    light_beam.install()
     retry.FIRST_BACKOFF_SECONDS = 0
     for name in sys.argv[4:]:
         SABOTAGES[name]()
