@@ -205,6 +205,8 @@ def test_merged_classes_leave_with_force_and_the_splits_stay(table, tmp_path, ou
         b"caf\xc3\xa9,drink\n1,\n",
         b"\xef\xbb\xbfOld,New\r\n\r\n caf\xc3\xa9 , drink \r\n1,\r\n,\r\n",
         b"caf\xe9;drink;\r1;;",
+        b"Original Label,mapped_class_name\ncaf\xc3\xa9,drink\n1,\n",
+        b"from;to\ncaf\xc3\xa9;drink\n1;\n",
         '"cafe\u0301"\tdrink\n1\t\n'.encode("utf-16"),
     ],
 )

@@ -75,6 +75,13 @@ def test_a_result_that_cannot_be_printed_is_not_blamed_on_the_data(photos, out):
     assert done.stderr.endswith("error: Could not print the result: No space left on device.\n")
 
 
+def test_a_dry_run_that_finds_no_file_promises_no_shard(call, tmp_path, out):
+    manifest = put(tmp_path / "train.csv", "path,label\ngone.jpg,cat\n")
+    _, said, warned = call("build", manifest, "--output", out, "--dry-run")
+    assert "would write 0 records in 0 shards" in said
+    assert "The build would be refused" in warned
+
+
 def test_a_dry_run_on_folders_of_numbered_classes_reads_plainly(call, tmp_path, out):
     for number in range(3):
         put(tmp_path / f"data/{number // 2}/{number}.png", noise(number, 8, 8))

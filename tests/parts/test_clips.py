@@ -7,8 +7,9 @@ import zipfile
 import imageio_ffmpeg
 import numpy as np
 import pytest
+from PIL import Image
 
-from beam_tfrec import DataError, RunError, UsageError, open_dataset, read_records
+from beam_tfrec import DataError, RunError, UsageError, events, open_dataset, read_records
 from beam_tfrec.dataset_format.metadata import open_version
 from beam_tfrec.errors import Reject
 from beam_tfrec.fields.reading import RecordReader
@@ -272,6 +273,22 @@ def test_a_folder_of_classes_loose_or_zipped(tmp_path, out):
             archive.write(path, os.path.relpath(path, tmp_path / "in"))
     build(tmp_path / "in.zip", tmp_path / "zipped", clip_frames=2, resize="shorter:24")
     assert digests(out) == digests(tmp_path / "zipped")
+
+
+def test_transport_streams_and_gifs_are_videos_in_a_folder_too(tmp_path, out):
+    write_video(tmp_path / "in/run/a.ts", 10)
+    first, *others = (Image.fromarray(frame(20 + number)) for number in range(10))
+    gif = put(tmp_path / "in/walk/b.gif", b"")
+    first.save(gif, save_all=True, append_images=others, duration=100)
+    seen = []
+    with events.listening(seen.append):
+        assert build(tmp_path / "in", out, clip_frames=2).classes == {"run": 1, "walk": 1}
+    assert {key: numbers(it["frames"]) for key, it in records(out).items()} == {
+        "run/a.ts#0": [4, 5],
+        "walk/b.gif#0": [24, 25],
+    }
+    phases = [it.name for it in seen if isinstance(it, events.Phase)]
+    assert phases.index("Making records") < phases.index("Writing")
 
 
 def test_rows_with_times_share_their_videos_split(tmp_path, out):
