@@ -1,8 +1,8 @@
 """All that we use of Beam's private parts: its embedded engine, cut in two at the worker.
 
 The engine's own process mode listens on every interface, hangs when a worker dies, and fixes each
-worker's share in advance. Here the engine is unchanged, and only the handler that carries a bundle
-to a worker is ours. Any release of Beam may break this module, so setup.py names those tested.
+worker's share in advance. Here the engine still plans the stages and shuffles, and we deal bundles
+to workers. Any release of Beam may break this module, so setup.py names those tested.
 """
 
 import bz2
