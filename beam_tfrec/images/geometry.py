@@ -40,7 +40,7 @@ def place(height: int, width: int, resize: Resize) -> Placement:
 def jpeg_reduction(full: tuple[int, int], scaled: tuple[int, int]) -> int:
     """The most that a JPEG decoder may shrink, leaving a proper filter twice the final size."""
     spare = min(full[0] / scaled[0], full[1] / scaled[1]) / 2
-    return 8 if spare >= 8 else 4 if spare >= 4 else 2 if spare >= 2 else 1
+    return next((factor for factor in (8, 4, 2) if factor <= spare), 1)
 
 
 def resize_image(

@@ -1,13 +1,11 @@
 import threading
 
-import numpy as np
 import pytest
-from PIL import Image
 
 from beam_tfrec import parallel
 from beam_tfrec.building.write import shard_contents
 from beam_tfrec.runners.cores import CoreShare
-from tests.support.data import build
+from tests.support.data import build, noise, put
 
 
 def test_a_worker_sees_the_cores_that_others_have_left(tmp_path):
@@ -36,10 +34,9 @@ def test_a_map_takes_to_threads_only_while_cores_are_spare(monkeypatch):
 def test_spare_cores_help_unless_files_and_records_are_both_tiny(
     tmp_path, out, monkeypatch, side, resize, uses_threads
 ):
-    (folder := tmp_path / "images").mkdir()
+    folder = tmp_path / "images"
     for number in range(4):
-        noise = np.random.default_rng(number).integers(0, 256, (side, side, 3), np.uint8)
-        Image.fromarray(noise).save(folder / f"{number}.png")
+        put(folder / f"{number}.png", noise(number, side, side))
     threads, decode = set(), shard_contents._decode
     monkeypatch.setattr(parallel, "cores_at_hand", lambda: 2)
     monkeypatch.setattr(

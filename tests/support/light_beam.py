@@ -1,4 +1,4 @@
-"""Spares builds in this process what a local worker is spared. It is half of a small one's time."""
+"""Spares builds in this process what a local worker is spared."""
 
 from beam_tfrec.runners.internals import STAND_INS
 

@@ -66,7 +66,7 @@ class Plan:
     """Under --partition-by, that of each shard of a split."""
     record_bytes: int = 0
     file_bytes: int = 0
-    """What is read for a new record. This and the last are means of a sample, or 0."""
+    """What is read for a new record. Like `record_bytes`, it is the mean of a sample, or 0."""
     duplicates: int = 0
     warnings: list[str] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)

@@ -43,7 +43,6 @@ class Outcome(Struct, gc=False):
     source: Plain
     rejection: Rejection | None
     files: RowFiles | None = None
-    """From when they are read until they are hashed. Decoding them lets go of their bytes."""
     content: Content | None = None
     source_hash: int = 0
     files_hash: int = 0
@@ -91,11 +90,7 @@ def outcomes(rows: ShardRows, matches: list[Matches], stats: ShardStats) -> Iter
         else map(decode, fetched)
     )
     with closing(PreviousRecords(rows.state.earlier)) as previous:
-        for run in runs_of(map(reuse, decoded) if rows.state.earlier else decoded, _weigh):
-            for outcome in run:
-                if outcome.files:
-                    _settle_hashes(outcome, outcome.files)
-            yield run
+        yield from runs_of(map(reuse, decoded) if rows.state.earlier else decoded, _weigh)
 
 
 def _parts(rows: ShardRows, matched: Iterable[tuple[ShardRow, Matches]]) -> Iterator[Outcome]:
@@ -150,16 +145,11 @@ def _decode(outcome: Outcome, files: RowFiles, maker: RecordMaker, stats: ShardS
             stats.decode_micros.append((time.perf_counter_ns() - started) // 1000)
     except Reject as reject:
         outcome.rejection = reject.rejection
-    outcome.opened = maker.opened_for(row)
-    files.data.clear()
-
-
-def _settle_hashes(outcome: Outcome, files: RowFiles) -> None:
-    inputs, notes = outcome.row.record.row.inputs, outcome.content.notes if outcome.content else ()
+    notes = outcome.content.notes if outcome.content else ()
     outcome.source_hash, outcome.files_hash = row_files.hashes_of(
-        outcome.source, inputs, files, outcome.files_hash, notes, outcome.rejection
+        outcome.source, row.inputs, files, outcome.files_hash, notes, outcome.rejection
     )
-    outcome.files = None
+    outcome.opened, outcome.files = maker.opened_for(row), None
 
 
 def _suits_threads(rows: ShardRows) -> bool:
