@@ -6,8 +6,10 @@ BIN := .venv/bin
 unexport PYTHONDONTWRITEBYTECODE
 # Pinned, so that the tests do not need the Go module of whichever Beam is installed.
 BEAM_GO_VERSION = v2.78.0
+# The newest Python for which Beam has wheels.
+NEWEST_PYTHON = 3.14
 
-.PHONY: demo test check constraints test-simulation test-readers test-stores test-install test-flink test-cluster test-prism benchmarks benchmark-hosts
+.PHONY: demo test check constraints test-simulation test-newest test-readers test-stores test-install test-flink test-cluster test-prism benchmarks benchmark-hosts
 
 demo: .venv/installed
 	$(BIN)/python pipelines/sample.py demo/images
@@ -35,6 +37,15 @@ constraints:
 # The simulation of `make test`, with many more seeds.
 test-simulation: .venv/installed-dev
 	BEAM_TFREC_SIMULATIONS=$(or $(SEEDS),200) $(BIN)/python -m pytest -q -n 2 tests/simulation
+
+# The code that leans on libraries, with the newest of each and no pins. Needs micromamba.
+NEWEST = $(CURDIR)/.tools/newest-python/env
+test-newest:
+	rm -rf $(NEWEST)
+	micromamba create -q -y -p $(NEWEST) -c conda-forge python=$(NEWEST_PYTHON) pip
+	$(NEWEST)/bin/python -m pip install -q --no-compile -e '.[aws,heif,medical,video]' -r requirements-newest.txt
+	$(NEWEST)/bin/python -m pytest -q -n 2 tests/images tests/manifest tests/records tests/parts/test_clips.py \
+		tests/seams/test_decoders.py tests/seams/test_manifest_formats.py tests/cli/test_command.py
 
 # PyTorch and the other outside readers that take gigabytes.
 test-readers: .venv/installed-readers

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Mapping
 
+from beam_tfrec.building.choose.exclusions import Unmatched
+from beam_tfrec.building.plan.leaks import Leaks
 from beam_tfrec.errors import quoted
 from beam_tfrec.model import GARDEN, Finding, Schema
 from beam_tfrec.model.problems import FINDING_EXAMPLES
@@ -56,15 +58,31 @@ def of_collapsed_rows(count: int, keys: list[str], report: BuildReport) -> Itera
         )
 
 
-def of_exclusions(unknown: list[str], known: int) -> Iterator[Finding]:
-    if unknown:
-        how_many = (
-            "Some keys of --exclude name no row" if known else "No key of --exclude names a row"
+def of_exclusions(unmatched: Unmatched) -> Iterator[Finding]:
+    if unmatched.keys:
+        yield Finding("ignored_option", about_unmatched(unmatched), unmatched.keys, ["--exclude"])
+
+
+def about_unmatched(unmatched: Unmatched) -> str:
+    how_many = counted(unmatched.keys, "key[s] of --exclude [names|name] no record")
+    return (
+        f"{'No key of --exclude names a row' if unmatched.are_all else how_many}, such as "
+        f"{quoted(unmatched.examples[0])}. A key is a path from the input's folder, as in "
+        "cat/1.jpg, unless the table has a key column. A tile or a clip adds # and its place."
+    )
+
+
+def of_parted_sources(leaks: Leaks) -> Iterator[Finding]:
+    if leaks.parted_sources:
+        some_sources = counted(leaks.parted_sources, "video[s] or image[s]")
+        yield Finding(
+            "leak",
+            f"--split-by puts parts of {some_sources} in different splits, such as "
+            f"{quoted(leaks.parted_keys[0])}. A model may be tested on frames that it was trained "
+            "on. To keep each one whole, leave --split-by out, or give it a coarser column.",
+            leaks.parted_sources,
+            leaks.parted_keys,
         )
-        message = (
-            f"{how_many}, such as {quoted(unknown[0])}. A key is a path from the input's folder."
-        )
-        yield Finding("ignored_option", message, 1, ["--exclude"])
 
 
 def refusal(report: BuildReport, options: Options) -> str | None:

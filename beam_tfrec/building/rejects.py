@@ -11,6 +11,7 @@ from beam_tfrec import storage
 from beam_tfrec.fields.class_ids import UNKNOWN_LABEL, ClassIds
 from beam_tfrec.model import Rejection, Row
 from beam_tfrec.model.problems import FINDING_EXAMPLES, MISSING
+from beam_tfrec.model.secrets import host_only
 from beam_tfrec.model.text import one_line
 from beam_tfrec.options import Options
 from beam_tfrec.parallel import fetch_ahead
@@ -43,6 +44,7 @@ class RejectLine(NamedTuple):
 
 def lines_for(row: Row, rejection: Rejection) -> Iterator[RejectLine]:
     """A line for each row of the manifest: one bad view takes the rest of its set with it."""
+    rejection = _without_private_links(rejection, row)
     for index, origin in enumerate(row.origins):
         place = (row.key, origin.manifest, origin.line)
         if index == rejection.view or not (rejection.path and row.group):
@@ -50,6 +52,16 @@ def lines_for(row: Row, rejection: Rejection) -> Iterator[RejectLine]:
         else:
             detail = f"another view of its set was rejected. {rejection}"
             yield RejectLine(*place, _SET_REJECTED, detail, None)
+
+
+def _without_private_links(rejection: Rejection, row: Row) -> Rejection:
+    """A link's path may be its secret. Unless the link is the row's key, only its host is shown."""
+    links = {ref.path for ref in row.inputs.files() if ref.is_url}
+    if not links or (rejection.path and rejection.path in row.key):
+        return rejection
+    return rejection._replace(
+        path=host_only(rejection.path.replace(" ", "%20")), detail=host_only(rejection.detail)
+    )
 
 
 def with_hints(

@@ -26,7 +26,8 @@ from beam_tfrec.fields.stored import to_array
 from beam_tfrec.images.picture import Array
 from beam_tfrec.model import Origin, Row
 from beam_tfrec.model.plain import Plain, typed_inputs
-from beam_tfrec.options import DEFINITIONS, Options
+from beam_tfrec.options import DEFINITIONS, Options, names_of
+from beam_tfrec.options.define import Effect
 from beam_tfrec.records import example, wire
 from beam_tfrec.records.files import RecordCursor
 from beam_tfrec.storage import paths, staging
@@ -37,7 +38,8 @@ _TOLERATED_MEAN_DIFFERENCE = 1.0
 
 def _options_of(metadata: Metadata) -> Options:
     """All that the version was built with, since some are refused without the others."""
-    return Options.parse({name: it for name, it in metadata.options.items() if name in DEFINITIONS})
+    lasting = DEFINITIONS.keys() - names_of(Effect.EFFORT)
+    return Options.parse({name: it for name, it in metadata.options.items() if name in lasting})
 
 
 def compare_with_sources(task: FileToCheck, count: int, result: FileCheck) -> None:

@@ -25,13 +25,14 @@ from beam_tfrec.building.survey.manifest_stats import SAMPLED_ROWS, ManifestStat
 from beam_tfrec.dataset.upkeep.last_check import Stamps
 from beam_tfrec.dataset.upkeep.lock import Lock
 from beam_tfrec.dataset_format import layout, provenance
-from beam_tfrec.dataset_format.metadata import Metadata, Version
+from beam_tfrec.dataset_format.metadata import Metadata, Version, published_if_sound
 from beam_tfrec.errors import DataError
 from beam_tfrec.fields.class_ids import ClassIds
 from beam_tfrec.fields.setup import Setup
 from beam_tfrec.model import Rejection
 from beam_tfrec.model.problems import MISSING
 from beam_tfrec.options import Options
+from beam_tfrec.options.comparison import new_choices
 from beam_tfrec.parallel import fetch_ahead
 from beam_tfrec.reports import BuildReport
 
@@ -57,6 +58,8 @@ class BuildState:
     """Of the published version's files, from before any of them was checked."""
     unchanged: unchanged.Unchanged
     draw: Draw
+    new_choices: set[str]
+    """The choices of rows that the published version was not built with."""
 
     @functools.cached_property
     def untouched_shards(self) -> set[int]:
@@ -172,6 +175,7 @@ def open_build(spec: BuildSpec, stats: ManifestStats) -> BuildState:
         published.stamps,
         same,
         draw,
+        new_choices(published.version.metadata.options, options) if published.version else set(),
     )
 
 
@@ -199,7 +203,9 @@ def _with_first_findings(
 
 def _check_rows(spec: BuildSpec, stats: ManifestStats) -> None:
     notes = stats.notes
-    stats.check(spec.options)
+    stats.check(
+        spec.options, published_if_sound(spec.root) if spec.options.choices.are_given else None
+    )
     if not stats.rows:
         why = f"all {notes.skipped} rows are marked DISCARD" if notes.skipped else "it is empty"
         if notes.passed_over:

@@ -76,6 +76,27 @@ class Metadata:
     draw: str = ""
     """Versions with the same draw keep each other's splits."""
     skip_reasons: dict[str, int] = dataclasses.field(default_factory=dict)
+    excluded_parts: int = 0
+    """The tiles and clips that --exclude left out."""
+    empty_exclusions: list[str] = dataclasses.field(default_factory=list)
+    """The names of the files of --exclude that held no key."""
+    class_map_hash: str = ""
+    """Of the lines of --map-classes, to tell when they have been edited."""
+    decisions: dict[str, str] = dataclasses.field(default_factory=dict)
+    """By a field's name: what the rows' files have shown, which later versions keep to."""
+
+    @property
+    def masks_hold_categories(self) -> bool:
+        """Whether the values in the masks are known to be the ids in `categories`."""
+        colors = self.schema.of_fields.get("mask", {}).get("colors", ())
+        named = {str(index): color[3] for index, color in enumerate(colors) if color[3]}
+        are_painted = "semantic" in str(self.options.get("annotations", ""))
+        are_named = named and named | {"0": ""} == self.categories | {"0": ""}
+        return bool(are_painted or are_named or (self.categories and not self.schema.has_boxes))
+
+    @property
+    def has_exclusions(self) -> bool:
+        return bool(self.skip_reasons.get("exclude") or self.excluded_parts)
 
     @property
     def shards(self) -> list[Shard]:
@@ -151,6 +172,14 @@ def read_pointer(root: str) -> tuple[str, str] | None:
     if not layout.is_version(name := data.decode(errors="replace").strip()):
         raise DataError(f"{path} should name a version such as v000001, not {quoted(name)}.")
     return name, stamp
+
+
+def published_if_sound(root: str) -> Metadata | None:
+    """For a step that runs before the lock is taken. A later step reports any damage."""
+    with suppress(DataError):
+        if pointer := read_pointer(root):
+            return read_version(paths.join(root, pointer[0])).metadata
+    return None
 
 
 def find_version(path: str) -> Version | None:

@@ -2,6 +2,7 @@
 
 import functools
 import re
+import unicodedata
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -99,11 +100,13 @@ class ClassIds:
 def look_alikes(classes: Iterable[str], in_use: Collection[str]) -> Iterator[str]:
     seen: dict[str, str] = {}
     for name in classes:
-        other = seen.setdefault(re.sub(r"[\s_]+", "", name).casefold(), name)
+        bare = re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", name)).rstrip(".。")
+        other = seen.setdefault(bare.casefold(), name)
         if other != name and name in in_use:
             yield (
-                f"The classes {quoted(other)} and {quoted(name)} differ only by case or spacing, "
-                "and have different ids."
+                f"The classes {quoted(other)} and {quoted(name)} differ only by case, spacing, the "
+                "width of their letters or a final full stop, and have different ids. If they "
+                "are one class, correct the rows or merge them with --map-classes."
             )
 
 

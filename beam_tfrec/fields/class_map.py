@@ -6,6 +6,8 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+from xxhash import xxh3_64_hexdigest
+
 from beam_tfrec import storage
 from beam_tfrec.errors import UsageError, quoted
 from beam_tfrec.fields.class_ids import ClassIds
@@ -25,6 +27,10 @@ class ClassMap(NamedTuple):
     new: dict[str, str]
     """By the old name. An empty one drops the class. A new name is not looked up again."""
     lines: dict[str, int]
+
+    @property
+    def hash(self) -> str:
+        return xxh3_64_hexdigest(ascii(sorted(self.new.items())).encode())
 
     def label(self, old: Label) -> Label | None:
         if (new := self.new.get(str(old))) is None:

@@ -1,45 +1,155 @@
-"""Settles what the values in a dataset's masks mean, from a sample of them."""
+"""What the values in a dataset's masks mean: class indices, black and white, or colours.
 
+A mask of only 0 and 255 may show a foreground in white, or have only background and pixels to
+ignore. An empty mask says nothing at all. So the masks that are not empty propose a meaning, every
+mask is held to it as its record is made, and later versions keep it.
+"""
+
+import itertools
 import math
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from beam_tfrec import sources
-from beam_tfrec.errors import Reject
+from beam_tfrec.dataset_format.metadata import Metadata
+from beam_tfrec.dataset_format.order import order_hash
+from beam_tfrec.errors import Reject, quoted
 from beam_tfrec.fields.class_ids import ClassIds
 from beam_tfrec.fields.setup import AllRows, Setup, Survey
 from beam_tfrec.images import scene
 from beam_tfrec.images.formats import decode
 from beam_tfrec.images.load import as_indices
+from beam_tfrec.images.mask_colors import BLACK_AND_WHITE
 from beam_tfrec.images.picture import Array, Picture
 from beam_tfrec.images.scene import Region
 from beam_tfrec.images.tiles import Window
 from beam_tfrec.manifest.color_table import read_colors
-from beam_tfrec.model import Finding, MaskColor, Ref, Schema
+from beam_tfrec.model import Finding, MaskColor, Ref, Row, Schema
+from beam_tfrec.model.problems import FINDING_EXAMPLES
+from beam_tfrec.model.tally import joined_by
 from beam_tfrec.options import Options
+from beam_tfrec.sources import url
 
-BLACK_AND_WHITE = [MaskColor(0, 0, 0, ""), MaskColor(255, 255, 255, "")]
+# What masks hold, as dataset.json stores it.
+INDICES, TWO_TONES, COLORS = "indices", "black_and_white", "colors"
 _WHITE = 255
 _NEW_IDS = "mask-classes"
-_SAMPLED_MASKS = 16
+# Masks are read until so many are not empty, or the second number hold more than black and white.
+_ENOUGH_MASKS, _ENOUGH_WITH_CLASSES = 16, 4
+_SIDE_OF_A_REGION = 4096
 _MOST_PIXELS_READ = 32 << 20
 _MOST_CLASSES_BESIDE_WHITE = 32
 
 
+class _SeenMask(NamedTuple):
+    rank: int
+    """A hash of the key, so that the same masks decide whatever the order of the rows."""
+    key: str
+    holds: str
+
+
+def _is_enough(seen: list[_SeenMask]) -> bool:
+    with_classes = [mask for mask in seen if mask.holds != TWO_TONES]
+    return len(seen) >= _ENOUGH_MASKS or len(with_classes) >= _ENOUGH_WITH_CLASSES
+
+
+def _first_that_suffice(ours: list[_SeenMask], theirs: list[_SeenMask]) -> list[_SeenMask]:
+    first: list[_SeenMask] = []
+    for mask in sorted({*ours, *theirs}):
+        if not _is_enough(first):
+            first.append(mask)
+    return first
+
+
+@dataclass
 class MaskSurvey(Survey):
+    seen: list[_SeenMask] = joined_by(_first_that_suffice, list)
+    """Masks that are not empty."""
+    has_files: bool = False
+
+    def look_at_files(
+        self, rows: list[Row], options: Options, published: Callable[[], Metadata | None]
+    ) -> None:
+        # Masks from our own records are settled already.
+        masks = {
+            row.key: row.inputs.mask
+            for row in rows
+            if row.inputs.mask and not row.inputs.pixel_options
+        }
+        self.has_files |= bool(masks)
+        if not masks or options.objects.mask_colors:
+            return
+        if "classes" not in options.guards.force and _decided_by(published()):
+            return
+        for rank, key in sorted((order_hash(key, 0), key) for key in masks):
+            if holds := _what_it_holds(masks[key], options):
+                self.seen.append(_SeenMask(rank, key, holds))
+            if _is_enough(self.seen):
+                return
+
+    def _proposal(self) -> str | None:
+        others = (mask.holds for mask in self.seen if mask.holds != TWO_TONES)
+        return next(others, TWO_TONES if self.seen else None)
+
     def settle(self, setup: Setup, whole: AllRows) -> Setup:
-        if not (colors := _colors_of_masks(whole)):
+        options = whole.options
+        if options.objects.mask_colors:
+            return _with_colors(setup, read_colors(options.objects.mask_colors))
+        holds = _decided_by(whole.previous) or self._proposal()
+        if not (holds and self.has_files):
             return setup
-        of_fields = setup.schema.of_fields | {"mask": {"colors": list(map(list, colors))}}
-        names = ClassIds({index: it.name for index, it in enumerate(colors) if it.name})
-        return replace(setup, schema=replace(setup.schema, of_fields=of_fields), categories=names)
+        if holds == TWO_TONES and "ignore_index" in options.given:
+            if options.kinds.ignore_index != _WHITE:
+                return setup
+            holds = INDICES
+        if holds == COLORS and not whole.notes.color_table:
+            # These masks will be rejects, which ask for --mask-colors.
+            return setup
+        setup = replace(setup, decisions={**setup.decisions, "mask": holds})
+        if holds == TWO_TONES:
+            whole.notes.detected.append("The masks hold 0 and 255, so 255 is stored as class 1")
+            return _with_colors(setup, BLACK_AND_WHITE)
+        return (
+            _with_colors(setup, read_colors(whole.notes.color_table)) if holds == COLORS else setup
+        )
 
     def findings(self, setup: Setup, whole: AllRows) -> Iterator[Finding]:
         if whole.options.objects.mask_colors and "mask" not in whole.inputs:
             message = "--mask-colors changed nothing: no row has a mask file."
             yield Finding("ignored_option", message, 1, ["--mask-colors"])
+        white = [mask.key for mask in self.seen if mask.holds == TWO_TONES]
+        is_guess = (
+            setup.decisions.get("mask") == INDICES and "ignore_index" not in whole.options.given
+        )
+        if is_guess and 2 * len(white) >= len(self.seen) > 0:
+            other = next(mask.key for mask in self.seen if mask.holds != TWO_TONES)
+            yield Finding(
+                "suspect_labels",
+                f"Many masks hold only 0 and 255, as that of {quoted(white[0])} does, but that of "
+                f"{quoted(other)} holds other values. So 255 means pixels to ignore. If that is "
+                "right, say so with --ignore-index 255. If white is a class, give --mask-colors.",
+                len(white),
+                white[:FINDING_EXAMPLES],
+            )
+
+
+def _with_colors(setup: Setup, colors: list[MaskColor]) -> Setup:
+    of_fields = setup.schema.of_fields | {"mask": {"colors": list(map(list, colors))}}
+    names = ClassIds({index: color.name for index, color in enumerate(colors) if color.name})
+    return replace(setup, schema=replace(setup.schema, of_fields=of_fields), categories=names)
+
+
+def _decided_by(version: Metadata | None) -> str | None:
+    """A version that has no decision may still show one, by its colours."""
+    if version is None:
+        return None
+    colors = version.schema.of_fields.get("mask", {}).get("colors")
+    if colors == list(map(list, BLACK_AND_WHITE)):
+        return TWO_TONES
+    return version.decisions.get("mask")
 
 
 def with_new_ids(setup: Setup, new_ids: Mapping[int, int | None], are_all: bool) -> Setup:
@@ -73,43 +183,31 @@ def stored_colors(setup: Setup) -> list[MaskColor]:
     return read_colors(file) if (file := setup.options.objects.mask_colors) else []
 
 
-def _colors_of_masks(whole: AllRows) -> list[MaskColor]:
-    """The colour of each class, or nothing where the masks hold class indices.
-
-    One mask of 0 and 255 may have only background and pixels to ignore. If all are so, 255 is the
-    foreground, and must not stay the ignore index. Masks from our own records are settled already.
-    """
-    options = whole.options
-    if options.objects.mask_colors:
-        return read_colors(options.objects.mask_colors)
-    may_be_white = "ignore_index" not in options.given
-    if not (may_be_white or whole.notes.color_table):
-        return []
-    refs = [it.inputs.mask for it in whole.sample if it.inputs.mask and not it.inputs.pixel_options]
-    has_white = False
-    for mask in (it for ref in refs[:_SAMPLED_MASKS] if (it := _pixels(ref, options)) is not None):
-        if (mask != mask[:, :, :1]).any():
-            return read_colors(whole.notes.color_table) if whole.notes.color_table else []
-        if not _is_black_and_white(mask[:, :, 0]):
-            return []
-        has_white |= bool(mask.any())
-    if has_white and may_be_white:
-        whole.notes.detected.append("The masks hold 0 and 255, so 255 is stored as class 1")
-        return BLACK_AND_WHITE
-    return []
-
-
-def _pixels(ref: Ref, options: Options) -> Array | None:
-    """None for a mask that will be a reject, or that has yet to be downloaded."""
+def _what_it_holds(ref: Ref, options: Options) -> str | None:
+    """None for a mask that is empty, or that will be a reject."""
     try:
-        if options.cuts.tile and (found := _as_scene(ref)):
-            picture: Picture | None = found.sample(indices=True)
-        else:
-            data, limit = None if ref.is_url else sources.read(ref).data, options.guards.max_pixels
-            picture = decode(data, limit, True) if isinstance(data, bytes) else None
+        for picture in _pictures(ref, options):
+            mask = picture.pixels[:, :, : 3 if picture.pixels.shape[2] > 2 else 1]
+            if (mask != mask[:, :, :1]).any():
+                return COLORS
+            if mask.any():
+                return TWO_TONES if _is_black_and_white(mask[:, :, 0]) else INDICES
     except Reject:
-        return None
-    return picture.pixels[:, :, : 3 if picture.pixels.shape[2] > 2 else 1] if picture else None
+        pass
+    return None
+
+
+def _pictures(ref: Ref, options: Options) -> Iterator[Picture]:
+    """The whole mask, or each region of a large one. Raises Reject."""
+    if options.cuts.tile and (whole := _as_scene(ref)):
+        (height, width), side = whole.size, _SIDE_OF_A_REGION
+        for top, left in itertools.product(range(0, height, side), range(0, width, side)):
+            window = Window(top, left, min(side, height - top), min(side, width - left))
+            yield Region(whole.path, whole.size, window).picture(indices=True)
+    elif not (ref.is_url and options.running.dry_run):
+        data = (url.read(ref, options.urls, "") if ref.is_url else sources.read(ref)).data
+        if isinstance(data, bytes):
+            yield decode(data, options.guards.max_pixels, True)
 
 
 def _as_scene(ref: Ref) -> Region | None:

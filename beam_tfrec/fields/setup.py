@@ -1,7 +1,7 @@
 """What is the same for every record of a dataset, and the surveys of its rows that settle it."""
 
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -31,6 +31,8 @@ class Setup:
     """For a writer: users' code will see each image, so none can stay the file that it is."""
     surveyed: Mapping[str, Any] = field(default_factory=dict)
     """For a writer, by a field's name: what its survey has settled that the schema does not say."""
+    decisions: Mapping[str, str] = field(default_factory=dict)
+    """For a writer: what goes into `Metadata.decisions`."""
 
     @classmethod
     def of(cls, metadata: Metadata, split: str | None = None) -> "Setup":
@@ -114,6 +116,14 @@ class Survey(Tally):
 
     def add(self, rows: list[Row]) -> None:
         pass
+
+    def add_skipped(self, rows: list[Row]) -> None:
+        """The classes of rows that --where leaves out get ids too, so that no choice moves one."""
+
+    def look_at_files(
+        self, rows: list[Row], options: Options, published: Callable[[], Metadata | None]
+    ) -> None:
+        """For a field that must read some of the rows' files to know what their values mean."""
 
     def check(self, whole: AllRows) -> None:
         """Raises UsageError for rows that cannot become one dataset. No lock is taken yet."""

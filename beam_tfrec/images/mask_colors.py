@@ -8,6 +8,7 @@ from beam_tfrec.errors import Reject
 from beam_tfrec.images.picture import Array
 from beam_tfrec.model import MaskColor
 
+BLACK_AND_WHITE = [MaskColor(0, 0, 0, ""), MaskColor(255, 255, 255, "")]
 _MOST_LISTED = 64
 
 
@@ -18,6 +19,14 @@ def indices_of(pixels: Array, colors: Sequence[MaskColor]) -> Array:
     order = np.argsort(known)
     indices = order[np.searchsorted(known[order], codes).clip(max=len(known) - 1)]
     if (is_unknown := known[indices] != codes).any():
+        if list(colors) == BLACK_AND_WHITE:
+            raise Reject(
+                "bad_mask",
+                "it holds more than 0 and 255, though the other masks do not, and so white is "
+                "stored as class 1. If the masks hold class indices, and 255 means pixels to "
+                "ignore, give --ignore-index 255. Otherwise correct this mask, or give "
+                f"--mask-colors. {_advice(codes[is_unknown], 'It also has these colours:')}",
+            )
         raise Reject(
             "bad_mask",
             f"it has colours that --mask-colors lacks. {_advice(codes[is_unknown], 'Add them:')}",

@@ -20,6 +20,7 @@ _NUMBER = re.compile(r"[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?", re.ASCII)
 _LOOKS_LIKE_AN_ID = re.compile(r"0\d+|\d+[eE]\d+|\d{19,}", re.ASCII)
 _COMMA_NUMBER = re.compile(r"[+-]?(?:\d+|\d{1,3}(?:\.\d{3})+),\d+(?:[eE][+-]?\d+)?", re.ASCII)
 _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}", re.ASCII)
+_ZERO_FRACTION = re.compile(r"-?(?:0|[1-9]\d*)\.0", re.ASCII)
 _NO_VALUE = {"na", "n/a", "null", "none", "#n/a"}
 FLOAT32_MAX = 3.4028234663852886e38
 
@@ -34,13 +35,28 @@ Cell = str | bool | list["Cell"] | dict[str, "Cell"] | None
 """Tables hold only text. JSON and Parquet hold the rest too."""
 
 
-def as_it_was_typed(number: Number) -> str:
+def as_it_was_typed(number: Number) -> Number:
     """A float32 of 0.7 reaches us as 0.699999988079071."""
     if len(number) < 15 or not is_number(number) or not abs(value := float(number)) < 2**24:
         return number
     import numpy as np
 
-    return str(np.float32(value)) if float(np.float32(value)) == value else number
+    return Number(np.float32(value)) if float(np.float32(value)) == value else number
+
+
+def without_zero_fraction(text: str) -> str:
+    """pandas writes the whole number 18 as 18.0, in a column that has a blank."""
+    return text[:-2] if _ZERO_FRACTION.fullmatch(text) else text
+
+
+def float32_hides(number: float) -> bool:
+    """Whether float32 would store a large number as another, as it does most timestamps."""
+    if not 2**24 < abs(number) < 2**63:
+        return False
+    import numpy as np
+
+    stored = np.float32(number)
+    return number not in (float(stored), float(str(stored)))
 
 
 def is_image_name(text: str) -> bool:

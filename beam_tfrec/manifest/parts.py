@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from beam_tfrec.errors import Advice, UsageError, quoted
 from beam_tfrec.manifest.cells import Cell
+from beam_tfrec.manifest.spellings import Spellings
 from beam_tfrec.manifest.tables.columns import ColumnMap
 from beam_tfrec.model import Finding, Origin, Rejection, Row
 from beam_tfrec.model.problems import merge_findings
@@ -158,6 +159,10 @@ class ManifestNotes(Tally):
     """Also the kinds of annotation, such as COCO's "segmentation", that are not stored."""
     color_table: str = joined_by(max, str)
     """A file that was found beside masks, and says which colour is which class."""
+
+    label_spellings: Spellings = field(default_factory=Spellings)
+    masks_hold_categories: bool = False
+    """The values in the rows' masks are known to be the ids in `categories`."""
 
     @property
     def passed_over(self) -> int:

@@ -99,10 +99,13 @@ class Choice(Struct, gc=False):
 
     cells: dict[str, object] = {}
     """Those that --where names."""
-    is_skipped: bool = False
-    """It travels on only so that --stratify deals the others as it would without the option."""
+    skipped_by: tuple[str, ...] = ()
+    """The choices that leave the row out: the name of an option, or a condition of --where.
+
+    Such a row may travel on, so that --stratify deals the others as it would without the choice.
+    """
     strata: tuple[str, ...] = ()
-    """Its classes as the manifest has them, for the same reason."""
+    """The row's classes as the manifest has them, by which --stratify deals it."""
 
 
 class Row(Struct, gc=False):
@@ -146,6 +149,15 @@ class Row(Struct, gc=False):
     @property
     def record_key(self) -> str:
         return self.group or self.key
+
+    @property
+    def source_key(self) -> str:
+        """The key of the image or video that the row was cut from, or else its own."""
+        return str(self.cut_from["source_key"]) if self.cut_from else self.record_key
+
+    @property
+    def skipped_by(self) -> tuple[str, ...]:
+        return self.choice.skipped_by if self.choice else ()
 
     @property
     def is_known_by_place(self) -> bool:

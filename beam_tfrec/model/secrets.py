@@ -19,6 +19,7 @@ _PART_OF_A_SIGNATURE = re.compile(
     r"|s[veptris]|s[ip]p|spr|srt|sdd|ses|sk[otesv](?:id)?|s[au]oid|scid)=",
     re.IGNORECASE,
 )
+_AFTER_THE_HOST = re.compile(r"(https?://[^/?#\s]+)[/?#].*?(?=[.,:]?(?:\s|$))", re.IGNORECASE)
 _LOST_START = re.compile(r"\0(&(?:amp;)?)?")
 
 
@@ -38,6 +39,11 @@ def without_secrets(text: str) -> str:
 
     # Where the first parameter went, the next one that stays takes its question mark.
     return _LOST_START.sub(lambda it: "?" * bool(it[1]), _PARAMETER.sub(public, text))
+
+
+def host_only(text: str) -> str:
+    """Cuts every link in a message short, after its host."""
+    return _AFTER_THE_HOST.sub(r"\1/...", without_secrets(text))
 
 
 def _secrets_in(text: str) -> list[str]:

@@ -158,7 +158,8 @@ def _parse_one(name: str, value: object) -> object:
     except (ValueError, TypeError) as error:
         is_repeated = isinstance(value, list) and DEFINITIONS[name].repeats
         shown = ", ".join(map(quoted, cast(list[object], value))) if is_repeated else quoted(value)
-        raise UsageError(f"{flag(name)} {shown}: {error}") from None
+        given = flag(name) if value is True or str(value) == "true" else f"{flag(name)} {shown}"
+        raise UsageError(f"{given}: {error}") from None
 
 
 def _as_json(value: object, parsed: object) -> object:

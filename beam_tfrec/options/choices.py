@@ -5,6 +5,8 @@ import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from xxhash import xxh3_64_hexdigest
+
 from beam_tfrec.options import values
 from beam_tfrec.options.define import option, path
 from beam_tfrec.options.values import Allowance
@@ -21,6 +23,11 @@ class Condition(NamedTuple):
     @property
     def is_ordered(self) -> bool:
         return self.operator not in ("=", "!=")
+
+    @property
+    def name(self) -> str:
+        """A short text that is the same for this condition in every build."""
+        return f"where {xxh3_64_hexdigest(ascii(tuple(self)).encode())}"
 
 
 def condition(value: str) -> Condition:

@@ -1,11 +1,12 @@
 """Which options two builds were given differently."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from contextlib import suppress
 
 from beam_tfrec.errors import quoted
 from beam_tfrec.model.secrets import scrubbed
-from beam_tfrec.options import DEFAULTS, DEFINITIONS, names_of
+from beam_tfrec.options import DEFAULTS, DEFINITIONS, Options, definitions, names_of
+from beam_tfrec.options.choices import ChoiceOptions
 from beam_tfrec.options.define import Effect
 
 _OF_NO_CONSEQUENCE = names_of(Effect.OUTCOME, Effect.EFFORT)
@@ -26,6 +27,18 @@ def differing_options(
         for name in sorted({*old, *new} - _OF_NO_CONSEQUENCE)
         if _meaning(name, old.get(name)) != _meaning(name, new.get(name))
     }
+
+
+def new_choices(old: Mapping[str, object], options: Options) -> set[str]:
+    """The choices of rows that an earlier build, with the options `old`, did not make.
+
+    They are named as in `Choice.skipped_by`.
+    """
+    differing = differing_options(old, options.given).keys() & definitions(ChoiceOptions).keys()
+    old_conditions = _meaning("where", old.get("where"))
+    assert isinstance(old_conditions, Container)
+    conditions = {new.name for new in options.choices.where if new not in old_conditions}
+    return differing - {"where"} | conditions
 
 
 def spelled(given: object) -> str:

@@ -225,7 +225,7 @@ class GuardOptions:
     force: tuple[str, ...] = option(
         values.forced,
         "",
-        "=splits, rollback, metadata or classes: do what a refusal names (alone: the first three)",
+        "=splits, rollback, metadata or classes: do what a refusal names",
         (),
         effect=Effect.EFFORT,
     )

@@ -3,7 +3,6 @@
 import math
 import re
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from typing import NamedTuple, TypeVar
 
 from beam_tfrec.errors import quoted, suggest
@@ -195,10 +194,18 @@ FORCES = ("splits", "rollback", "metadata", "classes")
 
 
 def forced(value: object) -> tuple[str, ...]:
-    """Numbering the classes anew changes what every id means, so it must be asked for by name."""
-    with suppress(ValueError):
-        return ("splits", "rollback", "metadata") if switch(value) else ()
-    return tuple(map(one_of(*FORCES), names(value)))
+    """Each overrides another guard, and two of them change what the dataset's records mean."""
+    try:
+        is_bare = switch(value)
+    except ValueError:
+        return tuple(map(one_of(*FORCES), names(value)))
+    if is_bare:
+        raise ValueError(
+            "say what to force. --force=rollback publishes records that were rolled back, "
+            "--force=splits draws all splits anew, --force=classes numbers the classes anew, and "
+            "--force=metadata replaces a damaged dataset.json"
+        )
+    return ()
 
 
 def shares(value: object) -> tuple[tuple[str, float], ...]:

@@ -120,6 +120,7 @@ class LocalStore(Store):
         try:
             os.symlink(target, scratch)
             os.replace(scratch, path)
+            _sync(os.path.dirname(path))
         finally:
             self.delete(scratch)
 

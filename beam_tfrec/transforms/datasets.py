@@ -116,6 +116,7 @@ def _list_shards(path: str, split: str | None, _: bytes) -> Emitted:
     names = version.metadata.splits if split is None else split_names(version, split)
     categories = version.metadata.category_names
     notes = ManifestNotes(class_names=version.metadata.classes, categories=categories)
+    notes.masks_hold_categories = version.metadata.masks_hold_categories
     yield beam.pvalue.TaggedOutput("classes", notes)
     for name, info in version.metadata.splits.items():
         for shard in info.shards if name in names else ():

@@ -45,8 +45,10 @@ def _records(are_sets: bool, group: Group[str, tuple[Row, Plain]]) -> Emitted:
     return ([member] for member in members)
 
 
-def _count(members: Members) -> Emitted:
-    yield ManifestStats.of(Batch([row for row, _ in members]))
+def _count(options: Options, members: Members) -> Emitted:
+    stats = ManifestStats.of(batch := Batch([row for row, _ in members]))
+    stats.look_at_files(batch.rows, options, lambda: None)
+    yield stats
 
 
 def _settle(options: Options, _: bytes, stats: ManifestStats, *learnt: ManifestNotes) -> Emitted:
@@ -142,7 +144,7 @@ class DecodeImages(beam.PTransform):
         options = above.options.changed(map_classes=None, batch_transform=None)
         keyed = rows | step(_convert, RowConverter(options, above.unread()))
         records = keyed | beam.GroupByKey() | step(_records, bool(options.kinds.group_by))
-        stats = step.merged(records | step(_count), ManifestStats)
+        stats = step.merged(records | step(_count, options), ManifestStats)
         notes = [beam.pvalue.AsSingleton(link.notes) for link in above.links if link.notes]
         setup = rows.pipeline | beam.Impulse() | step(_settle, options, stats, *notes)
         decode = beam.ParDo(

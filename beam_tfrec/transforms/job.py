@@ -73,8 +73,6 @@ class BuildDataset(beam.PTransform):
             files = states | step(do.list_drawn)
             drawn = step.spread(files, do.scatter_drawn, spec, state, tagged="groups")
             arrivals.append(drawn.main)
-        if spec.options.choices.exclude:
-            arrivals.append(states | step(do.scatter_exclusions, spec))
         resolved = (
             arrivals
             | "JoinPrevious" >> beam.Flatten()

@@ -1,5 +1,6 @@
 """The steps of the graph in `job`. Each is a thin shell over a plain function of `building`."""
 
+import functools
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -8,9 +9,8 @@ from apache_beam.pvalue import TaggedOutput
 
 from beam_tfrec.auditing.grouping import Found, bucket_count
 from beam_tfrec.building import state as starting
-from beam_tfrec.building.choose import early, exclusions, late, limits
+from beam_tfrec.building.choose import early, late, limits
 from beam_tfrec.building.choose.early import EarlyChoices
-from beam_tfrec.building.choose.exclusions import Exclusion
 from beam_tfrec.building.choose.limits import KindCounts, Quota
 from beam_tfrec.building.packs import Pack, scatter, unpacked
 from beam_tfrec.building.plan import buckets, leaks, shard_plan, stratify
@@ -43,6 +43,7 @@ from beam_tfrec.building.write.shard_stats import RowCounts, ShardStats
 from beam_tfrec.dataset.check.validation import FileToCheck
 from beam_tfrec.dataset.upkeep import drawn_splits
 from beam_tfrec.dataset.upkeep.drawn_splits import Drawn
+from beam_tfrec.dataset_format.metadata import published_if_sound
 from beam_tfrec.dataset_format.order import bucket_of, order_hash
 from beam_tfrec.manifest.parts import Batch
 from beam_tfrec.model import Row
@@ -53,13 +54,12 @@ METRICS = "beam_tfrec"
 
 
 class Arrival(NamedTuple):
-    """What reaches a bucket: new rows, earlier entries, or keys: taken, drawn or excluded."""
+    """What reaches a bucket: new rows, earlier entries, or keys: taken or drawn."""
 
     rows: Pack[Row] | None = None
     previous: Pack[PreviousEntry] | None = None
     taken: Pack[TakenKey] | None = None
     drawn: Pack[Drawn] | None = None
-    excluded: Pack[Exclusion] | None = None
 
 
 def count_rows(spec: BuildSpec, batch: Batch) -> Emitted:
@@ -72,7 +72,10 @@ def count_rows(spec: BuildSpec, batch: Batch) -> Emitted:
         batch = Batch(wanted, batch.notes)
     stamped, stats = stamp_files(spec, batch.rows), ManifestStats.of(batch)
     stats.choices = choices
-    packs = buckets.pack_by_hash(batch.rows + skipped, spec.options.order.seed)
+    stats.add_skipped(skipped)
+    stats.look_at_files(batch.rows, spec.options, functools.partial(published_if_sound, spec.root))
+    packs = buckets.pack_by_hash(batch.rows, spec.options.order.seed)
+    packs += buckets.pack_by_hash(skipped, spec.options.order.seed, are_skipped=True)
     stats.rows_hash = sum(it.rows.hash() for it in packs) if stamped.is_complete else None
     if spec.options.order.partition_by:
         stats.partition_hashes = unchanged.hash_partitions(batch.rows)
@@ -123,16 +126,13 @@ def scatter_drawn(spec: BuildSpec, file: str, state: BuildState) -> Emitted:
         yield TaggedOutput("groups", by_owner)
 
 
-def scatter_exclusions(spec: BuildSpec, state: BuildState) -> Emitted:
-    for path in () if state.unchanged.report else spec.options.choices.exclude:
-        for bucket, pack in exclusions.scatter_exclusions(path, spec.options, state.buckets):
-            yield bucket, Arrival(excluded=pack)
-
-
 def scatter_rows(spec: BuildSpec, packs: list[HashedRows], state: BuildState) -> Emitted:
     if state.unchanged.report:
         return
     state.keep_lock()
+    if not (spec.options.order.stratify or spec.options.choices.exclude or state.new_choices):
+        # Only these need to meet the rows that are left out.
+        packs = [pack for pack in packs if not pack.are_skipped]
     seed, rule = spec.options.order.seed, state.key_rule(spec.options)
     packs, taken = buckets.without_untouched(packs, seed, rule, state.unchanged.partitions)
     for bucket, pack in buckets.scatter_by_key(packs, seed, state.buckets):
@@ -149,7 +149,6 @@ def resolve_bucket(spec: BuildSpec, group: Group[int, Arrival], state: BuildStat
         unpacked(it.rows for it in arrivals if it.rows),
         unpacked(it.previous for it in arrivals if it.previous),
         unpacked(it.drawn for it in arrivals if it.drawn),
-        exclusions.by_row(unpacked(it.excluded for it in arrivals if it.excluded)),
     )
     drawn_splits.save(state.lock, f"keys-{bucket}", resolver.remembered)
     resolver.check_taken(records, unpacked(it.taken for it in arrivals if it.taken))
@@ -171,7 +170,7 @@ def _with_splits(
 ) -> Emitted:
     """Only now are rows chosen by their splits, so that no choice can move one."""
     if spec.options.choices.are_given:
-        records = late.choose(records, state.setup(spec), stats.skipped)
+        records = late.choose(records, state.setup(spec), stats)
     if spec.options.choices.has_limits:
         return limits.scatter_by_choice(records, state.buckets)
     return _chosen(spec, state, bucket, records, stats)
@@ -209,9 +208,10 @@ def assign_splits(
     drawn_splits.save(state.lock, f"dealt-{bucket}", stratify.remembered(members))
     records = stratify.records_among(members)
     owned = (
-        Membership(it.row.split_by, it.split, it.row.place)
-        for it in records
-        if it.row.split_by and not (it.row.choice and it.row.choice.is_skipped)
+        membership
+        for record in records
+        if not record.row.skipped_by
+        for membership in leaks.memberships_of(record.row, record.split)
     )
     for keyed in leaks.scatter_memberships(owned, state.buckets):
         yield TaggedOutput("members", keyed)
@@ -237,7 +237,7 @@ def apply_limits(
 ) -> Emitted:
     state.keep_lock()
     bucket, stats = group[0], BucketStats()
-    records = limits.choose(unpacked(group[1]), quotas[bucket], state.setup(spec), stats.skipped)
+    records = limits.choose(unpacked(group[1]), quotas[bucket], state.setup(spec), stats)
     yield from _chosen(spec, state, bucket, records, stats)
     yield TaggedOutput("stats", stats)
 

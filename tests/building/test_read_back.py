@@ -1,11 +1,12 @@
 """A shard on a disk is validated as soon as it is written. That must hide nothing."""
 
 import json
+import os
 
 import pytest
 
 from beam_tfrec import DataError
-from beam_tfrec.building.publish import decision
+from beam_tfrec.building.publish import commit, decision
 from beam_tfrec.building.write import shard
 from beam_tfrec.dataset.check import validation
 from tests.support.data import build, current, flip, validate
@@ -63,5 +64,31 @@ def test_damage_before_or_after_it_is_found(
 
     monkeypatch.setattr(module, step, after_damage)
     with pytest.raises(DataError, match=complaint):
+        build(photos.manifest, out)
+    assert not (out / "CURRENT").exists()
+
+
+@pytest.mark.parametrize(
+    ("module", "step", "pattern"),
+    [(decision, "decide", "_work/**/*.records"), (commit, "publish", "v*/*.tfrecord")],
+)
+def test_damage_that_keeps_a_files_size_and_time_is_found(
+    photos, out, monkeypatch, module, step, pattern
+):
+    original = getattr(module, step)
+
+    def after_damage(*arguments):
+        (path,) = out.glob(pattern)
+        before = path.stat()
+        # A change time is only as fine as the system's tick.
+        while path.stat().st_ctime_ns == before.st_ctime_ns:
+            with open(path, "r+b") as file:
+                file.seek(40)
+                file.write(b"damage")
+            os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+        return original(*arguments)
+
+    monkeypatch.setattr(module, step, after_damage)
+    with pytest.raises(DataError, match=r"CRC|changed since it was validated"):
         build(photos.manifest, out)
     assert not (out / "CURRENT").exists()

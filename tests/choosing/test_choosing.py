@@ -13,7 +13,7 @@ import pytest
 import beam_tfrec
 from beam_tfrec import DataError, UsageError, open_dataset
 from beam_tfrec.building.choose import limits
-from beam_tfrec.building.choose.conditions import holds
+from beam_tfrec.building.choose.conditions import CellTest
 from beam_tfrec.building.choose.limits import Kind, KindCounts
 from beam_tfrec.building.plan import buckets
 from beam_tfrec.building.write import row_files
@@ -58,6 +58,10 @@ def read(monkeypatch):
     return names
 
 
+def holds(parsed, texts):
+    return CellTest(parsed).holds(texts)
+
+
 def chosen(table, out, **options):
     return build(table, out, label_column="species", **options)
 
@@ -74,7 +78,9 @@ def numbers(keys):
     ("spelled", "met", "unmet"),
     [
         ("age>=9", ["9", "10", "1e2"], ["8.5", "", "NA"]),
-        ("age = 1", ["1", "1.0", "01"], ["10", "", "one"]),
+        ("age = 1", ["1", "1.0"], ["10", "", "one", "01", "1.00", "1e0"]),
+        ("ver=1.10,007", ["1.10", "007"], ["1.1", "7", "7.0"]),
+        ("age=18.0", ["18", "18.0"], ["018"]),
         ("site!=a, b", ["c", ""], ["a", "b"]),
         ('name="Smith, J",x', ["Smith, J", "x"], ["Smith"]),
         ("day<2024-03", ["2024-02-29"], ["2024-11-01", ""]),
@@ -102,7 +108,7 @@ def test_where_reads_only_the_rows_that_it_keeps(table, out, read):
     report = chosen(table, out, where=["label=cat,fox", "age<25", "site!=b"])
     assert numbers(records(out)) == numbers(read) == [2, 4, 10, 12, 14, 20, 22, 24]
     assert (report.rows, report.skipped, report.skip_reasons) == (60, 52, {"where": 52})
-    assert open_dataset(out).classes == ["cat"] and validate(out).ok
+    assert open_dataset(out).classes == ["cat", "dgo", "dog", "fox"] and validate(out).ok
     read.clear()
     report = chosen(
         table, out, where=["label=cat,fox", "age<25"], num_shards=1, image_encoding="raw"

@@ -6,7 +6,7 @@ import os
 import pytest
 
 import beam_tfrec
-from beam_tfrec import DataError, RunError, UsageError, diff, open_dataset, versions
+from beam_tfrec import DataError, RunError, UsageError, diff, open_dataset, storage, versions
 from beam_tfrec.dataset.upkeep import diff as diffing
 from beam_tfrec.dataset.upkeep.lock import LauncherProcess, Lock
 from beam_tfrec.dataset.upkeep.prune import prune
@@ -49,7 +49,7 @@ def test_a_rolled_back_version_is_not_published_again(photos, out):
     junk = photos.rows.pop()
     assert build(photos.manifest, out).status == "unchanged"
     photos.rows.append(junk)
-    assert build(photos.manifest, out, force=True).version == "v000003"
+    assert build(photos.manifest, out, force="rollback").version == "v000003"
 
 
 @pytest.mark.parametrize("by_hand", [False, True])
@@ -114,3 +114,24 @@ def test_prune_promises_only_the_bytes_that_it_frees(photos, out):
     before, promised = used(), prune(out, 1, dry_run=True).bytes
     prune(out, 1)
     assert promised == before - used()
+
+
+@pytest.mark.parametrize("step", ["link", "swap"])
+def test_a_rollback_that_stops_half_way_never_leaves_latest_on_the_bad_version(
+    photos, out, monkeypatch, step
+):
+    build(photos.manifest, out)
+    photos.add()
+    build(photos.manifest, out)
+    original = getattr(storage, step)
+
+    def and_then_stop(path, *arguments):
+        done = original(path, *arguments)
+        if path.endswith(("latest", "CURRENT")):
+            raise KeyboardInterrupt
+        return done
+
+    monkeypatch.setattr(storage, step, and_then_stop)
+    with pytest.raises(KeyboardInterrupt):
+        rollback(out, 1)
+    assert (out / "latest").resolve().name == "v000001"

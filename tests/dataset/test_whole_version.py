@@ -117,7 +117,7 @@ def test_a_damaged_description_names_the_ways_out(tmp_path, out):
     with pytest.raises(DataError, match=r"damaged.*beam-tfrec rollback.*--force"):
         build(photos.manifest, out)
     shutil.copytree(out, other := tmp_path / "other", symlinks=True)
-    assert build(photos.manifest, out, force=True).version == "v000003"
+    assert build(photos.manifest, out, force="metadata").version == "v000003"
     assert open_dataset(out).classes == ["cat", "dog", "ant"]
     rollback(other, 1, pipeline_options=["--direct_running_mode=in_memory"])
     assert build(photos.manifest, other).version == "v000003"

@@ -83,7 +83,7 @@ def test_a_rollback_past_a_new_draw_returns_to_the_old_one(photos, out):
     del photos.rows[:5]
     build(photos.manifest, out, **DEALT)
     photos.rows += gone
-    build(photos.manifest, out, force=True, **DEALT | {"splits": "train=0.1,test=0.9"})
+    build(photos.manifest, out, force="splits", **DEALT | {"splits": "train=0.1,test=0.9"})
     rollback(out, 2, pipeline_options=IN_PROCESS)
     build(photos.manifest, out, **DEALT)
     assert splits(out) == before
@@ -120,7 +120,7 @@ def test_classes_are_numbered_anew_only_by_name(photos, out):
     assert command(*words, "--force=classes", *IN_PROCESS).returncode == 0
     assert (open_dataset(out).classes, splits(out)) == (["dog", "lion"], before)
     photos.rows[0]["label"] = "ant"
-    build(photos.manifest, out, force=True, **DEALT)
+    build(photos.manifest, out, force="splits", **DEALT)
     assert open_dataset(out).classes == ["dog", "lion", "ant"]
 
 

@@ -139,3 +139,18 @@ def test_a_join_goes_by_links_without_their_secrets(tmp_path, out):
         report = build(manifest, out, allow_private_urls=True, partition_by="url", **options)
     assert (report.classes, report.findings[0].examples) == ({"a": 1}, [f"{site.url}/1.png"])
     assert_no_secret(out)
+
+
+def test_a_secret_in_a_rejected_links_path_stays_out_of_the_rejects_and_the_page(tmp_path, out):
+    with web_site() as site:
+        site.pages = {"/a.png": encoded(noise(0)), "/botHUSH/page.png": b"<html>"}
+        pages = ["/a.png", "/botHUSH/page.png", "/botHUSH/gone 1.png?x=HUSH"]
+        rows = [{"key": number, "url": site.url + page} for number, page in enumerate(pages)]
+        manifest = write_csv(tmp_path / "m.csv", rows)
+        with pytest.raises(DataError) as refused:
+            build(manifest, out, allow_private_urls=True)
+        report = build(manifest, out, allow_private_urls=True, max_rejects=2)
+    inspect(out, html=tmp_path / "page.html")
+    listed = (out / "latest/meta/rejects.jsonl").read_text()
+    assert report.rejected == 2 and f"{site.url}/..." in listed
+    assert "HUSH" not in listed + (tmp_path / "page.html").read_text() + str(refused.value)

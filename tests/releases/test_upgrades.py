@@ -107,6 +107,7 @@ _UNRELEASED += ("tiles", "depth", "png depth", "clips", "jpeg clips")
 CASES_OF = {
     "e02c1f0": CASES,
     "054e04a": {name: it for name, it in EVERY_CASE.items() if name not in _UNRELEASED},
+    "3a48c3c": EVERY_CASE,
 }
 
 

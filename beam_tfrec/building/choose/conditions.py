@@ -1,4 +1,8 @@
-"""Whether a --where holds for some values."""
+"""Whether a --where holds for a cell.
+
+`=` and `!=` compare text, unless the cell is a number by its file's schema or its stated type. The
+other operators compare numbers, or else text in alphabetical order.
+"""
 
 import operator
 import re
@@ -7,6 +11,7 @@ from decimal import Decimal
 
 from beam_tfrec.errors import quoted
 from beam_tfrec.manifest import cells
+from beam_tfrec.manifest.cells import Number
 from beam_tfrec.options.choices import Condition
 
 _ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
@@ -15,45 +20,73 @@ _OTHER_DATE = re.compile(
     r"(\d\d?[/.-]\d\d?[/.-]\d{2,4}|\d{4}[/.-](\d[/.-]\d\d?|\d\d[/.-]\d))( .*)?"
 )
 _BLANKS = ("", "na", "n/a", "nan", "null", "none", "#n/a")
+_LONGEST_EXPONENT = 5
 
 
 def texts_of(value: object) -> list[str]:
-    """A list has several. A blank has one, which is empty."""
+    """The values in a cell, as text. A number is a `Number`, and a blank is one empty text."""
     if isinstance(value, list):
         return [text for part in value for text in texts_of(part)] or [""]
     if isinstance(value, dict):
         raise ValueError("it holds an object. Name a column that has one value, or a list")
+    if isinstance(value, Number | int | float) and not isinstance(value, bool):
+        return [Number(value)]
     return ["" if value is None else cells.normal(str(value).strip())]
 
 
-def meaning(text: str) -> Decimal | str:
-    """So that 1 is 1.0, and TRUE is true."""
-    if cells.is_number(text) and len(text.lower().partition("e")[2]) < 6:
-        return Decimal(text)
-    return text.lower() if text.lower() in ("true", "false") else cells.normal(text)
+class CellTest:
+    """A condition, prepared so that a cell costs the same however many values it lists."""
 
+    def __init__(self, condition: Condition) -> None:
+        self.condition = condition
+        self._by_text: dict[str, list[str]] = {}
+        self._by_number: dict[Decimal, list[str]] = {}
+        for value in condition.values:
+            self._by_text.setdefault(_compared_text(value), []).append(value)
+            if (number := _number(value)) is not None:
+                self._by_number.setdefault(number, []).append(value)
 
-def holds(condition: Condition, texts: Iterable[str]) -> bool:
-    """For any of them, or with != for all. No order holds for a blank. Raises ValueError."""
-    wanted = list(map(meaning, condition.values))
-    if not condition.is_ordered:
-        return any(meaning(text) in wanted for text in texts) == (condition.operator == "=")
-    compare = _ORDERS[condition.operator]
-    for text in (it for it in texts if it.lower() not in _BLANKS):
-        if isinstance(wanted[0], str):
+    def equal_values(self, texts: Iterable[str]) -> list[str]:
+        """The condition's values, as they were typed, that equal one of `texts`."""
+        found = []
+        for text in texts:
+            if isinstance(text, Number) and (number := _number(text)) is not None:
+                found += self._by_number.get(number, [])
+            else:
+                found += self._by_text.get(_compared_text(text), [])
+        return found
+
+    def holds(self, texts: Iterable[str]) -> bool:
+        """For any of `texts`, or with != for all. No order holds for a blank. Raises ValueError."""
+        if not self.condition.is_ordered:
+            return bool(self.equal_values(texts)) == (self.condition.operator == "=")
+        return any(self._is_in_order(text) for text in texts if text.lower() not in _BLANKS)
+
+    def _is_in_order(self, text: str) -> bool:
+        compare, bound = _ORDERS[self.condition.operator], self.condition.values[0]
+        if not self._by_number:
             if cells.is_number(text):
-                raise ValueError(f"it has the number {text}, but {quoted(wanted[0])} is no number")
-            is_met = compare(*_in_order(text, wanted[0]))
-        elif isinstance(number := meaning(text), Decimal):
-            is_met = compare(number, wanted[0])
-        else:
-            raise ValueError(f"{quoted(text)} is no number, to compare with {wanted[0]}")
-        if is_met:
-            return True
-    return False
+                raise ValueError(f"it has the number {text}, but {quoted(bound)} is no number")
+            return bool(compare(*_for_the_alphabet(text, cells.normal(bound))))
+        if (number := _number(text)) is None:
+            raise ValueError(f"{quoted(text)} is no number, to compare with {bound}")
+        return bool(compare(number, next(iter(self._by_number))))
 
 
-def _in_order(text: str, bound: str) -> tuple[str, str]:
+def _compared_text(text: str) -> str:
+    """Spreadsheets write true as TRUE, and pandas writes 18 as 18.0."""
+    if text.lower() in ("true", "false"):
+        return text.lower()
+    return cells.normal(cells.without_zero_fraction(text))
+
+
+def _number(text: str) -> Decimal | None:
+    if cells.is_number(text) and len(text.lower().partition("e")[2]) <= _LONGEST_EXPONENT:
+        return Decimal(text)
+    return None
+
+
+def _for_the_alphabet(text: str, bound: str) -> tuple[str, str]:
     """The two, so that the alphabet orders them rightly. A day stands for all of its times."""
     if date := next(filter(_OTHER_DATE.fullmatch, (bound, text)), None):
         raise ValueError(f"{quoted(date)} has no sure order. Write dates as 2026-03-02")

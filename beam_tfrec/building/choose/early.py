@@ -1,10 +1,11 @@
-"""What can be chosen as rows are read, before their classes are counted and numbered."""
+"""What can be chosen as rows are read: --map-classes, and most conditions of --where."""
 
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from beam_tfrec.building.choose.conditions import holds, meaning, texts_of
+from beam_tfrec.building.choose.conditions import CellTest, texts_of
+from beam_tfrec.dataset_format.metadata import Metadata
 from beam_tfrec.errors import UsageError, quoted, suggest
 from beam_tfrec.fields.class_ids import read_classes
 from beam_tfrec.fields.class_map import ClassMap, class_map, listed_classes
@@ -12,9 +13,12 @@ from beam_tfrec.limits import MAX_CLASSES
 from beam_tfrec.manifest import cells
 from beam_tfrec.manifest.parts import ManifestNotes
 from beam_tfrec.model import Choice, Finding, Label, Row
+from beam_tfrec.model.problems import FINDING_EXAMPLES
 from beam_tfrec.model.tally import Tally, by_key, combined, joined_by
+from beam_tfrec.model.text import counted
 from beam_tfrec.options import Options
 from beam_tfrec.options.choices import OWN_COLUMNS, Condition
+from beam_tfrec.options.comparison import new_choices
 from beam_tfrec.storage import paths
 
 _OF_A_PATH = ("path", "name", "stem", "folder")
@@ -38,25 +42,28 @@ class EarlyChoices(Tally):
 
 
 def choose(rows: list[Row], options: Options) -> tuple[list[Row], list[Row], EarlyChoices]:
-    """The rows that are wanted, with their labels mapped, and those that --stratify still needs."""
-    found, mapping, wanted, others = EarlyChoices(), class_map(options), [], []
+    """The rows that are wanted, and those that are skipped. The labels of both are mapped."""
+    found, mapping, wanted, skipped = EarlyChoices(), class_map(options), [], []
+    tests = {condition.name: CellTest(condition) for condition in options.choices.where}
     for row in rows:
         asked, classes = row.choice.cells if row.choice else {}, _classes_of(row)
         found.classes.update(classes)
         found.splits.add(row.split or "")
         found.has_floats |= isinstance(row.label, float)
         found.has_masks |= row.inputs.mask is not None
-        row.choice = Choice(strata=classes) if options.order.stratify else None
-        is_kept = not mapping or _map_labels(row, mapping)
-        are_met = [_is_met(it, row, asked, options, found) for it in options.choices.where]
-        if is_kept and all(are_met):
+        is_dropped = mapping is not None and not _map_labels(row, mapping)
+        unmet = [
+            name for name, test in tests.items() if not _is_met(test, row, asked, options, found)
+        ]
+        if is_dropped or unmet:
+            found.skipped["map_classes" if is_dropped else "where"] += 1
+            causes = ("map_classes", *unmet) if is_dropped else tuple(unmet)
+            row.choice = Choice(skipped_by=causes, strata=classes)
+            skipped.append(row)
+        else:
+            row.choice = Choice(strata=classes) if options.order.stratify else None
             wanted.append(row)
-            continue
-        found.skipped["where" if is_kept else "map_classes"] += 1
-        if row.choice:
-            row.choice.is_skipped = True
-            others.append(row)
-    return wanted, others, found
+    return wanted, skipped, found
 
 
 def _labels(row: Row) -> list[Label]:
@@ -79,10 +86,10 @@ def _map_labels(row: Row, mapping: ClassMap) -> bool:
 
 
 def _is_met(
-    condition: Condition, row: Row, asked: dict[str, object], options: Options, found: EarlyChoices
+    test: CellTest, row: Row, asked: dict[str, object], options: Options, found: EarlyChoices
 ) -> bool:
     """True too where only the whole record, with its split, can tell: see `late`."""
-    column = condition.column
+    column = test.condition.column
     value: object
     if column == "label":
         is_joined = row.group or options.guards.duplicates == "merge"
@@ -94,17 +101,24 @@ def _is_met(
     if value is None and column in OWN_COLUMNS:
         return True
     try:
-        texts = texts_of(value)
+        texts = _as_stated(texts_of(value), column, options)
         if (
             value is not None
             and len(seen := found.values.setdefault(column, set())) < _MOST_SUGGESTED
         ):
-            seen.update(texts)
-        own = set(map(meaning, texts))
-        found.met.update((column, it) for it in condition.values if meaning(it) in own)
-        return holds(condition, texts)
+            seen.update(map(str, texts))
+        found.met.update((column, equal) for equal in test.equal_values(texts))
+        return test.holds(texts)
     except ValueError as error:
         raise UsageError(f"{row.place}: --where on {quoted(column)}: {error}.") from None
+
+
+def _as_stated(texts: list[str], column: str, options: Options) -> list[str]:
+    """A type that --keep-columns states for a column holds in --where too."""
+    for kept in options.columns.keep_columns:
+        if kept.type and cells.folded(kept.name) == cells.folded(column.removeprefix("meta/")):
+            return list(map(str if kept.type == "text" else cells.Number, texts))
+    return texts
 
 
 def _value(column: str, row: Row, asked: dict[str, object]) -> object:
@@ -123,8 +137,14 @@ def _value(column: str, row: Row, asked: dict[str, object]) -> object:
     ]
 
 
-def check(found: EarlyChoices, notes: ManifestNotes, options: Options) -> Iterator[Finding]:
-    """Raises UsageError for a class, a split or a column that no row has."""
+def check(
+    found: EarlyChoices, notes: ManifestNotes, options: Options, published: Metadata | None
+) -> Iterator[Finding]:
+    """Raises UsageError for a class, a split or a column that no row has.
+
+    What the `published` version was chosen by is no typing mistake: its rows have gone since. A
+    scheduled build then goes on, with a finding.
+    """
     choices, mapping = options.choices, class_map(options)
     classes = found.classes | listed_classes(notes, options)
     if found.has_floats and (choices.max_per_class or mapping):
@@ -136,13 +156,33 @@ def check(found: EarlyChoices, notes: ManifestNotes, options: Options) -> Iterat
             "--max-per-class needs rows with classes. A mask's classes are not known until it is "
             "read. Give --sample."
         )
+    new = new_choices(published.options if published else {}, options)
     # The values in masks that have no names cannot be known yet.
-    for old, line in mapping.lines.items() if mapping and (classes or not found.has_masks) else ():
-        if old not in classes:
-            raise UsageError(f"{choices.map_classes}:{line}: {_no_such('class', old, classes)}")
+    if mapping and (classes or not found.has_masks):
+        is_edited = published is not None and published.class_map_hash not in ("", mapping.hash)
+        is_new = "map_classes" in new or is_edited
+        yield from _check_map(mapping, classes, str(choices.map_classes), is_new)
     classes = set(mapping.names(classes)) if mapping else classes
     for condition in choices.where:
-        yield from _check_condition(condition, found, notes, classes, options)
+        yield from _check_condition(
+            condition, found, notes, classes, options, condition.name in new
+        )
+
+
+def _check_map(mapping: ClassMap, classes: set[str], path: str, is_new: bool) -> Iterator[Finding]:
+    """A class that was to be dropped, and is not there, is a mistake only if another is like it."""
+    absent = [old for old in mapping.lines if old not in classes]
+    unmapped = sorted(classes - mapping.new.keys())[:_MOST_SUGGESTED]
+    if is_new:
+        for old in absent:
+            if mapping.new[old] or suggest(old, unmapped):
+                raise UsageError(f"{path}:{mapping.lines[old]}: {_no_such('class', old, classes)}")
+    if absent:
+        some_lines = counted(len(absent), "line[s] of --map-classes [names|name]")
+        message = f"{some_lines} a class that no row has, such as {quoted(absent[0])}."
+        yield Finding(
+            "ignored_option", message + suggest(absent[0], unmapped), len(absent), ["--map-classes"]
+        )
 
 
 def _check_condition(
@@ -151,6 +191,7 @@ def _check_condition(
     notes: ManifestNotes,
     classes: set[str],
     options: Options,
+    is_new: bool,
 ) -> Iterator[Finding]:
     column, kind = condition.column, "class"
     if column == "label" and not (found.classes or found.has_floats):
@@ -162,21 +203,30 @@ def _check_condition(
         raise UsageError(f"--where: {_no_such('column', column, known)}")
     if condition.is_ordered or (column == "label" and found.has_floats):
         return
+    met = {value for name, value in found.met if name == column}
     if column == "label":
         known = classes | {*(read_classes(file) if (file := options.labels.classes) else ())}
+        are_numbers = options.labels.label_type != "text" and all(map(cells.is_number, known))
+        met = set(
+            CellTest(condition).equal_values(map(cells.Number if are_numbers else str, known))
+        )
     elif column == "split":
         drawn = dict(options.order.splits) or ["train"]
         kind, known = "split", found.splits - {""} | {*(drawn if "" in found.splits else ())}
+        met = known
     else:
-        known = found.values.get(column, set()) | {it for name, it in found.met if name == column}
+        known = found.values.get(column, set())
+    if not (unmet := [value for value in condition.values if value and value not in met]):
+        return
     roles = {cells.folded(name): role for name, role in notes.stored_columns.items()}
     is_of_classes = roles.get(cells.folded(column)) == "label" and not found.has_floats
-    meanings = set(map(meaning, known))
-    for value in (it for it in condition.values if it and meaning(it) not in meanings):
-        if column in ("label", "split") or is_of_classes:
-            raise UsageError(f"--where: {_no_such(kind, value, known)}")
-        message = f"--where: no row's {column} is {quoted(value)}.{suggest(value, known)}"
-        yield Finding("ignored_option", message, 1, ["--where"])
+    if is_new and (column in ("label", "split") or is_of_classes):
+        raise UsageError(f"--where: {_no_such(kind, unmet[0], known)}")
+    listed = " or ".join(map(quoted, unmet[:FINDING_EXAMPLES]))
+    if len(unmet) > FINDING_EXAMPLES:
+        listed += f", or any of {len(unmet) - FINDING_EXAMPLES:,} more"
+    message = f"--where: no row's {column} is {listed}.{suggest(unmet[0], known)}"
+    yield Finding("ignored_option", message, len(unmet), ["--where"])
 
 
 def _no_such(kind: str, name: str, known: set[str]) -> str:

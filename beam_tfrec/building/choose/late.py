@@ -1,13 +1,13 @@
 """The conditions that need a whole record, with its split."""
 
-from collections import Counter
 from collections.abc import Callable
 
-from beam_tfrec.building.choose.conditions import holds
-from beam_tfrec.building.plan.buckets import PlannedRecord
+from beam_tfrec.building.choose.conditions import CellTest
+from beam_tfrec.building.plan.buckets import BucketStats, PlannedRecord
 from beam_tfrec.errors import UsageError
 from beam_tfrec.fields import file_fields, manifest_fields
 from beam_tfrec.fields.setup import Setup
+from beam_tfrec.manifest.cells import Number
 from beam_tfrec.model import Row
 
 
@@ -17,37 +17,35 @@ def classes_by(setup: Setup) -> Callable[[Row], list[str]]:
     return lambda row: next(filter(None, (field.classes_in(row) for field in fields)), [])
 
 
-def choose(
-    records: list[PlannedRecord], setup: Setup, skipped: Counter[str]
-) -> list[PlannedRecord]:
-    conditions, classes_of = setup.options.choices.where, classes_by(setup)
+def choose(records: list[PlannedRecord], setup: Setup, stats: BucketStats) -> list[PlannedRecord]:
+    """Leaves out the records that an earlier step has skipped, too."""
+    tests = {
+        condition.name: CellTest(condition)
+        for condition in setup.options.choices.where
+        if condition.column in ("split", "label")
+    }
+    classes_of, are_numbers = classes_by(setup), setup.vocabulary.type in ("int", "float")
 
-    def is_wanted(record: PlannedRecord) -> bool:
+    def holds(test: CellTest, record: PlannedRecord) -> bool:
         row = record.row
-        for condition in conditions:
-            if condition.column == "split" and not holds(condition, [record.split]):
-                return False
-            if condition.column == "label":
-                own = [] if row.label is None or isinstance(row.label, list) else [str(row.label)]
-                try:
-                    if not holds(condition, _texts(classes_of(row), own, condition.is_ordered)):
-                        return False
-                except ValueError as error:
-                    raise UsageError(f"{row.place}: --where on its label: {error}.") from None
-        return True
+        if test.condition.column == "split":
+            return test.holds([record.split])
+        # A number that stands for a line of --classes goes by that, and by the class's name.
+        stored = classes_of(row)
+        given = [] if row.label is None or isinstance(row.label, list) else [str(row.label)]
+        texts = (given or stored) if test.condition.is_ordered else [*stored, *given]
+        try:
+            return test.holds(list(map(Number if are_numbers else str, texts)) or [""])
+        except ValueError as error:
+            raise UsageError(f"{row.place}: --where on its label: {error}.") from None
 
     chosen = []
     for record in records:
-        if record.row.choice and record.row.choice.is_skipped:
+        if record.row.skipped_by:
             continue
         record.row.choice = None
-        if is_wanted(record):
-            chosen.append(record)
+        if unmet := tuple(name for name, test in tests.items() if not holds(test, record)):
+            stats.skip(record, "where", unmet)
         else:
-            skipped["where"] += len(record.row.origins)
+            chosen.append(record)
     return chosen
-
-
-def _texts(stored: list[str], given: list[str], is_ordered: bool) -> list[str]:
-    """A number that stands for a line of --classes goes by that, and by the class's name."""
-    return (given or stored if is_ordered else [*stored, *given]) or [""]

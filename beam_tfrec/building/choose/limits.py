@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from beam_tfrec.building.choose.late import classes_by
 from beam_tfrec.building.packs import Pack, scatter
-from beam_tfrec.building.plan.buckets import PlannedRecord
+from beam_tfrec.building.plan.buckets import BucketStats, PlannedRecord
 from beam_tfrec.dataset_format.order import bucket_of, choice_hash
 from beam_tfrec.fields.setup import Setup
 from beam_tfrec.model.tally import Tally
@@ -99,7 +99,7 @@ def _capped(totals: Counter[Kind], most: int) -> Counter[Kind]:
 
 
 def choose(
-    records: Iterable[PlannedRecord], quota: Quota, setup: Setup, skipped: Counter[str]
+    records: Iterable[PlannedRecord], quota: Quota, setup: Setup, stats: BucketStats
 ) -> list[PlannedRecord]:
     kinds, splits, chosen = quota.kinds.copy(), quota.splits.copy(), []
     in_order = sorted(records, key=lambda it: (choice_hash(it.row.key), it.row.key, it.copy))
@@ -109,5 +109,6 @@ def choose(
         if kinds[kind] >= 0 and splits[kind.split] >= 0:
             chosen.append(record)
         else:
-            skipped["max_per_class" if kinds[kind] < 0 else "sample"] += len(record.row.origins)
+            option = "max_per_class" if kinds[kind] < 0 else "sample"
+            stats.skip(record, option, (option,))
     return chosen

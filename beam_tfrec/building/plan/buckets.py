@@ -14,6 +14,7 @@ from beam_tfrec.building.survey.keys import KeyRule, KeySamples
 from beam_tfrec.dataset_format.order import bucket_of, order_hash
 from beam_tfrec.dataset_format.table import Entry, PartOf
 from beam_tfrec.model import Position, Ref, Row
+from beam_tfrec.model.problems import SKIPPED
 from beam_tfrec.model.tally import Tally, by_key, smallest
 from beam_tfrec.options import Options
 
@@ -80,6 +81,7 @@ class HashedRows(NamedTuple):
     low: int
     high: int
     rows: Pack[Row]
+    are_skipped: bool = False
 
 
 class SortedRecords(NamedTuple):
@@ -99,10 +101,13 @@ class BucketStats(Tally):
     rows: int = 0
     duplicates: int = 0
     skipped: Counter[str] = field(default_factory=Counter)
-    excluded_keys: int = 0
-    """The keys of --exclude that name a row, or a part of one."""
-    unknown_keys: list[str] = smallest()
-    """Examples of those that do not."""
+    unpublished: Counter[tuple[str, ...]] = field(default_factory=Counter)
+    """The published records whose rows are skipped now, by the choices that skip them."""
+    excluded_keys: bytes = b""
+    """The keys of --exclude that name a row, or seem to name a part of one: see `exclusions`."""
+    absent_parts: int = 0
+    """How many of those name a part that their row does not give."""
+    absent_part_keys: list[str] = smallest()
     conflicts: int = 0
     conflict_examples: list[str] = smallest()
     moved_rows: list[str] = smallest()
@@ -117,16 +122,40 @@ class BucketStats(Tally):
     def add_conflict(self, example: str) -> None:
         self.merge(BucketStats(conflicts=1, conflict_examples=[example]))
 
+    def skip(self, record: PlannedRecord, option: str, choices: tuple[str, ...]) -> None:
+        self.skipped[option] += len(record.row.origins)
+        self.unpublished[choices] += len(published_keys(record.previous))
+
     def count(self, records: list[PlannedRecord]) -> None:
         """Also adds them to the samples."""
         self.rows += sum(1 + len(record.row.joined) for record in records)
         by_partition: dict[str, list[PlannedRecord]] = defaultdict(list)
         for record in records:
+            if record.part and record.row.inputs.without_parts:
+                self._count_absent_parts(record.row.inputs.without_parts, record.part.entry)
             if not (
                 record.row.rejection or record.copy or (record.part and record.part.entry.reject)
             ):
                 by_partition[record.row.partition or ""].append(record)
         self.merge(BucketStats(samples={name: _sample(it) for name, it in by_partition.items()}))
+
+    def _count_absent_parts(self, excluded: tuple[str, ...], entry: Entry) -> None:
+        """A source's first entry counts its excluded parts, unless it is rejected or unread."""
+        is_rejected = entry.reject and entry.reject.reason != SKIPPED
+        if (
+            entry.part
+            and entry.source_hash
+            and not (entry.part.number or entry.copy or is_rejected)
+        ):
+            if absent := len(excluded) - (entry.part.left_out or {}).get("exclude", 0):
+                # Where some of the keys did name a part, the row table does not say which.
+                example = excluded[0] if absent == len(excluded) else f"{entry.row_key}#..."
+                self.merge(BucketStats(absent_parts=absent, absent_part_keys=[example]))
+
+
+def published_keys(previous: Iterable[PreviousEntry]) -> list[str]:
+    """Of the records that the published version has among these entries."""
+    return [old.entry.key for old in previous if old.split and not old.entry.reject]
 
 
 def _sample(records: list[PlannedRecord]) -> list[PlannedRecord]:
@@ -135,11 +164,13 @@ def _sample(records: list[PlannedRecord]) -> list[PlannedRecord]:
     return heapq.nsmallest(count, records, lambda it: order_hash(it.row.key, 0))
 
 
-def pack_by_hash(rows: list[Row], seed: int) -> list[HashedRows]:
+def pack_by_hash(rows: list[Row], seed: int, are_skipped: bool = False) -> list[HashedRows]:
     """Rows are packed before the number of buckets is known, so in order of their hashes."""
     hashes = [order_hash(row.group or row.key, seed) for row in rows]
     return [
-        HashedRows(hashes[part[0]], hashes[part[-1]], Pack([rows[index] for index in part]))
+        HashedRows(
+            hashes[part[0]], hashes[part[-1]], Pack([rows[index] for index in part]), are_skipped
+        )
         for part in in_slices(sorted(range(len(rows)), key=hashes.__getitem__))
     ]
 
@@ -153,7 +184,11 @@ def without_untouched(
     rows = [row for hashed in packs for row in hashed.rows.open()]
     if rule.changes_keys:
         rule.apply(rows)
-    taken = [(it.group or it.key, it.partition or "") for it in rows if it.partition in untouched]
+    taken = [
+        (row.record_key, row.partition or "")
+        for row in rows
+        if row.partition in untouched and not row.skipped_by
+    ]
     return pack_by_hash([it for it in rows if it.partition not in untouched], seed), taken
 
 
@@ -166,7 +201,7 @@ def scatter_keys(
 def scatter_by_key(
     packs: list[HashedRows], seed: int, buckets: int
 ) -> Iterator[tuple[int, Pack[Row]]]:
-    for low, high, pack in packs:
+    for low, high, pack, _ in packs:
         if bucket_of(low, buckets) == bucket_of(high, buckets):
             yield bucket_of(low, buckets), pack
         else:

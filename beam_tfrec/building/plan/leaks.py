@@ -4,6 +4,7 @@ It also finds an image that has changed its split under a new key, which no comp
 """
 
 import itertools
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from operator import attrgetter
@@ -14,6 +15,7 @@ from msgspec.structs import replace
 
 from beam_tfrec.building.packs import Pack, scatter, unpacked
 from beam_tfrec.dataset_format.order import bucket_of, order_hash
+from beam_tfrec.model import Row
 from beam_tfrec.model.tally import Tally, smallest
 
 _EXAMPLES = 5
@@ -29,6 +31,16 @@ class Membership(Struct, order=True, gc=False):
     """How many rows it stands for."""
     is_old: bool = False
     """It is of the published version."""
+    is_source: bool = False
+    """The value is the key of a video or an image that several rows were cut from."""
+
+
+def memberships_of(row: Row, split: str) -> Iterator[Membership]:
+    """What must not be in two splits, of a row that has a value of --split-by."""
+    if row.split_by is not None:
+        yield Membership(row.split_by, split, row.place)
+        if row.cut_from and row.source_key != row.split_by:
+            yield Membership(row.source_key, split, row.place, is_source=True)
 
 
 class Leak(NamedTuple):
@@ -47,15 +59,18 @@ class Leaks(Tally):
     moved: int = 0
     """The values that have left one split for another."""
     moved_rows: list[str] = smallest(_EXAMPLES)
+    parted_sources: int = 0
+    """The videos or images whose rows --split-by has put in different splits."""
+    parted_keys: list[str] = smallest(_EXAMPLES)
 
 
 def scatter_memberships(
     many: Iterable[Membership], buckets: int
 ) -> Iterator[tuple[int, Pack[Membership]]]:
     """One row for each value and split is enough, so a huge patient makes no huge bucket."""
-    firsts: dict[tuple[int | str, str], Membership] = {}
+    firsts: dict[tuple[int | str, str, bool], Membership] = {}
     for member in many:
-        if first := firsts.get(key := (member.value, member.split)):
+        if first := firsts.get(key := (member.value, member.split, member.is_source)):
             member = replace(min(first, member), rows=first.rows + member.rows)
         firsts[key] = member
     return scatter((bucket_of(_hash(it.value), buckets), it) for it in firsts.values())
@@ -69,7 +84,11 @@ def find_leaks(packs: Iterable[Pack[Membership]]) -> Leaks:
     firsts: dict[int | str, Membership] = {}
     found: dict[int | str, Leak] = {}
     pairs = []
-    everyone = sorted(unpacked(packs))
+    arrived = sorted(unpacked(packs))
+    everyone = [member for member in arrived if not member.is_source]
+    placed = {(member.value, member.split) for member in arrived if member.is_source}
+    splits_of_sources = Counter(str(source) for source, _ in placed)
+    parted = sorted(source for source, splits in splits_of_sources.items() if splits > 1)
     for member in (members := [it for it in everyone if not it.is_old]):
         first = firsts.setdefault(member.value, member)
         if first.split != member.split and member.value not in found:
@@ -80,7 +99,16 @@ def find_leaks(packs: Iterable[Pack[Membership]]) -> Leaks:
     examples = sorted(found.values())[:_EXAMPLES]
     moved = sorted(_moved(everyone)) if len(members) < len(everyone) else []
     pairs = sorted(pairs)[:_EXAMPLES]
-    return Leaks(len(found), examples, rows - len(found), pairs, len(moved), moved[:_EXAMPLES])
+    return Leaks(
+        len(found),
+        examples,
+        rows - len(found),
+        pairs,
+        len(moved),
+        moved[:_EXAMPLES],
+        len(parted),
+        parted[:_EXAMPLES],
+    )
 
 
 def _moved(in_order: list[Membership]) -> Iterator[str]:

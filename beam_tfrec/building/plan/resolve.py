@@ -2,12 +2,14 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
+from beam_tfrec.building.choose import exclusions
+from beam_tfrec.building.choose.exclusions import Exclusions
 from beam_tfrec.building.plan import sets
-from beam_tfrec.building.plan.buckets import BucketStats, PlannedRecord, TakenKey
+from beam_tfrec.building.plan.buckets import BucketStats, PlannedRecord, TakenKey, published_keys
 from beam_tfrec.building.plan.kept_splits import Draw
-from beam_tfrec.building.plan.leaks import Membership
+from beam_tfrec.building.plan.leaks import Membership, memberships_of
 from beam_tfrec.building.reuse.earlier_entries import PreviousEntry
 from beam_tfrec.building.survey.keys import KeySamples
 from beam_tfrec.dataset.upkeep.drawn_splits import Drawn
@@ -27,7 +29,7 @@ class Resolver:
 
     def __init__(self, setup: Setup, draw: Draw) -> None:
         options, self._fields = setup.options, file_fields(setup)
-        self._order, self._chooses = options.order, options.choices.are_given
+        self._options, self._order = options, options.order
         self._duplicates = options.guards.duplicates
         self._choose_split = SplitChooser(options.order.splits)
         self._keeps_splits, self._has_record = draw.is_binding, bool(draw.files)
@@ -44,16 +46,15 @@ class Resolver:
         rows: Iterable[Row],
         previous: Iterable[PreviousEntry],
         drawn: Iterable[Drawn] = (),
-        excluded: Mapping[str, set[str]] | None = None,
     ) -> list[PlannedRecord]:
         by_key: dict[str, list[Row]] = defaultdict(list)
         for row in rows:
             by_key[row.group or row.key].append(row)
-        if self._chooses:
-            by_key = self._chosen(by_key, excluded or {})
         earlier: dict[tuple[str, int], list[PreviousEntry]] = defaultdict(list)
         for found in sorted(previous, key=lambda it: it.shard):
             earlier[found.entry.row_key, found.entry.copy].append(found)
+        if self._options.choices.are_given:
+            by_key = self._chosen(by_key, earlier)
         published: dict[str, str] = {}
         if self._keeps_splits and self._order.splits:
             published = {key: it[0].split for (key, _), it in earlier.items() if it[0].split}
@@ -73,29 +74,47 @@ class Resolver:
         return records
 
     def _chosen(
-        self, by_key: dict[str, list[Row]], excluded: Mapping[str, set[str]]
+        self,
+        by_key: dict[str, list[Row]],
+        earlier: Mapping[tuple[str, int], list[PreviousEntry]],
     ) -> dict[str, list[Row]]:
         """Under --stratify a key that is left out keeps one row, to hold its place."""
-        unknown = (key for key, named in excluded.items() if key in named and key not in by_key)
-        self.stats.merge(BucketStats(unknown_keys=[it for it in unknown if "#" not in it]))
-        chosen = {}
+        excluded, chosen, matched = exclusions.exclusions_of(self._options), {}, []
         for key, rows in by_key.items():
-            wanted = [row for row in rows if not (row.choice and row.choice.is_skipped)]
-            named = excluded.get(key, set())
-            self.stats.excluded_keys += len(named)
-            if key in named:
-                self.stats.skipped["exclude"] += len(wanted)
-                wanted = []
-            for row in wanted if named else ():
-                row.inputs.without_parts = tuple(sorted(named))
+            published = published_keys(_entries_of_all_copies(key, earlier))
+            if excluded:
+                matched += self._exclude(rows, excluded, published)
+            wanted = [row for row in rows if not row.skipped_by]
+            if not wanted:
+                causes = {cause for row in rows for cause in row.skipped_by}
+                self.stats.unpublished[tuple(sorted(causes))] += len(published)
             if self._order.stratify:
                 strata = dict.fromkeys(it for row in rows if row.choice for it in row.choice.strata)
-                for row in (standing := wanted or rows[:1]):
-                    row.choice = Choice(is_skipped=not wanted, strata=tuple(strata))
-                wanted = standing
+                wanted = wanted or rows[:1]
+                for row in wanted:
+                    row.choice = Choice(skipped_by=row.skipped_by, strata=tuple(strata))
             if wanted:
                 chosen[key] = wanted
+        self.stats.excluded_keys += exclusions.as_bytes(matched)
         return chosen
+
+    def _exclude(self, rows: list[Row], excluded: Exclusions, published: list[str]) -> list[str]:
+        """Marks the rows of one record, or their parts. Returns the keys that name them."""
+        naming = [key for row in rows for key in excluded.naming(row)]
+        of_parts = excluded.of_parts(rows[0].record_key)
+        if not (naming or self._options.makes_parts):
+            return []
+        for row in rows:
+            if naming:
+                if not row.skipped_by:
+                    self.stats.skipped["exclude"] += 1
+                row.choice = row.choice or Choice()
+                row.choice.skipped_by += ("exclude",)
+            elif of_parts:
+                row.inputs.without_parts = excluded.outermost(of_parts)
+        if of_parts and not naming:
+            self.stats.unpublished["exclude",] += sum(map(excluded.covers, published))
+        return naming + of_parts
 
     def check_taken(self, records: list[PlannedRecord], taken: Iterable[TakenKey]) -> None:
         """A key can be in one partition only."""
@@ -148,8 +167,7 @@ class Resolver:
                     self._conflict(key, first, other, name)
         for row in () if self._order.stratify else rows:
             row.split = row.split or self._draw(key, row)
-            if row.split_by is not None:
-                self.memberships.append(Membership(row.split_by, row.split, row.place))
+            self.memberships += memberships_of(row, row.split)
         if len(rows) > 1:
             rows = self._without_repeats(key, rows, is_set)
         if rows[0].inputs.part and sets.are_parts(rows):
@@ -193,6 +211,15 @@ class Resolver:
         self.stats.add_conflict(
             f"{first.place} and {other.place} share the key {quoted(key)}, but their {differs}."
         )
+
+
+def _entries_of_all_copies(
+    key: str, earlier: Mapping[tuple[str, int], list[PreviousEntry]]
+) -> Iterator[PreviousEntry]:
+    copy = 0
+    while (key, copy) in earlier:
+        yield from earlier[key, copy]
+        copy += 1
 
 
 def _disagreement(first: Row, other: Row, may_differ: set[str]) -> str | None:

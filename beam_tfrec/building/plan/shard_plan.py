@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from beam_tfrec import events, storage
 from beam_tfrec.building import findings
+from beam_tfrec.building.choose import exclusions
 from beam_tfrec.building.packs import Pack, scatter
 from beam_tfrec.building.plan.buckets import Bucket, BucketStats, Lane, PlannedRecord, SortedRecords
 from beam_tfrec.building.plan.kept_splits import REDRAW
@@ -73,6 +74,8 @@ class Plan:
     carried_over: dict[ShardId, int] = field(default_factory=dict)
     """The shards of untouched partitions, each with its index among the earlier shards."""
     skipped: Counter[str] = field(default_factory=Counter)
+    chosen_out: int = 0
+    """The published records that go only by choices which the last version did not have."""
 
     @functools.cached_property
     def records(self) -> int:
@@ -88,6 +91,12 @@ def make_plan(spec: BuildSpec, state: BuildState, buckets: BucketStats, leaks: L
         return Plan()
     _refuse_contradictions(spec, state, buckets, leaks)
     starts, totals, options = {}, Counter[Lane](), spec.options
+    unmatched = exclusions.unmatched(
+        options, buckets.excluded_keys, buckets.absent_parts, buckets.absent_part_keys
+    )
+    # A list that the last version had too may name only rows that have since been deleted.
+    if unmatched.are_all and not (state.previous and "exclude" in state.previous.metadata.options):
+        spec.refuse(first_report(state.stats), findings.about_unmatched(unmatched), state.lock)
     for bucket, counts in sorted(buckets.counts.items()):
         starts[bucket] = {lane: totals[lane] for lane in counts}
         totals.update(counts)
@@ -129,9 +138,12 @@ def make_plan(spec: BuildSpec, state: BuildState, buckets: BucketStats, leaks: L
         round(sizes.mean / sizes.growth) if sizes.growth else 0,
         buckets.duplicates,
         warnings,
-        [*collapsed, *findings.of_exclusions(buckets.unknown_keys, buckets.excluded_keys)],
+        [*collapsed, *findings.of_exclusions(unmatched), *findings.of_parted_sources(leaks)],
         carried_over,
         buckets.skipped,
+        sum(
+            count for causes, count in buckets.unpublished.items() if {*causes} <= state.new_choices
+        ),
     )
 
 
@@ -198,13 +210,6 @@ def _refuse_contradictions(
             f"{listed}",
             state.lock,
         )
-    if buckets.unknown_keys and not buckets.excluded_keys and _is_all_there(spec, state):
-        spec.refuse(
-            first_report(state.stats),
-            f"No key of --exclude names a row, such as {quoted(buckets.unknown_keys[0])}. A key is "
-            "a path from the input's folder, as in cat/1.jpg, unless the table has a key column.",
-            state.lock,
-        )
     if state.previous and (why := buckets.keys.why_refused(state.previous.metadata)):
         spec.refuse(first_report(state.stats), why, state.lock)
     listed = "".join(f"\n  {quoted(value)}: {rows}." for rows, value in leaks.examples)
@@ -262,10 +267,3 @@ def cut_bucket(
         for shard, part in scatter((plan.shard_of(lane, rank), it) for rank, it in ranked):
             pieces[shard].append(part)
     return ((shard, ShardPiece(bucket, packs)) for shard, packs in pieces.items())
-
-
-def _is_all_there(spec: BuildSpec, state: BuildState) -> bool:
-    """Whether a key of --exclude cannot have gone by another choice, or since an earlier night."""
-    choices = spec.options.choices
-    was_given = state.previous and "exclude" in state.previous.metadata.options
-    return not (choices.where or choices.map_classes or was_given)

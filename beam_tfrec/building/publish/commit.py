@@ -151,13 +151,13 @@ def _remove_leftovers(state: BuildState, metadata: Metadata, has_groups: bool) -
 def _absent_or_stray(
     folder: str, metadata: Metadata, verified: dict[str, VerifiedShard]
 ) -> Iterator[Problem]:
-    stamps = stamps_in(folder)
+    stamps, stats = stamps_in(folder), storage.stats_in(folder)
     for name in _names_in(metadata):
         if name not in stamps and not any(it.check.problems for it in verified.values()):
             yield Problem(shard=name, message="the file has gone since it was put in place.")
     for shard in metadata.shards:
         # A repeated attempt may have stored the same bytes again.
-        if stamps.get(shard.file) not in (None, verified[shard.file].stamp):
+        if shard.file in stats and stats[shard.file].stamp != verified[shard.file].stamp:
             if not has_digest(paths.join(folder, shard.file), shard.digest):
                 yield Problem(shard=shard.file, message="it has changed since it was validated.")
     yield from consistency.strays(folder, [shard.file for shard in metadata.shards])
@@ -193,7 +193,7 @@ def _note_for_next_build(
         version = read_version(state.folder)
         facts = {name: it.facts for name, it in verified.items() if it.facts}
         stamps: Stamps = stamps_in(state.folder)
-        stamps |= {name: it.stamp for name, it in verified.items() if it.stamp}
+        stamps |= {name: storage.own_stamp(it.stamp) for name, it in verified.items() if it.stamp}
     else:
         assert state.previous
         version, stamps = state.previous, state.stamps

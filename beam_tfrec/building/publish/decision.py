@@ -31,14 +31,9 @@ from beam_tfrec.errors import DataError, RunError
 from beam_tfrec.fields import all_accounts
 from beam_tfrec.model.problems import MISSING
 from beam_tfrec.model.text import counted
-from beam_tfrec.options import definitions
-from beam_tfrec.options.choices import ChoiceOptions
-from beam_tfrec.options.comparison import differing_options
 from beam_tfrec.parallel import fetch_ahead
 from beam_tfrec.reports import BuildReport
 from beam_tfrec.storage import paths
-
-_CHOICES = definitions(ChoiceOptions).keys()
 
 
 def summarise(spec: BuildSpec, state: BuildState, plan: Plan, counts: RowCounts) -> BuildReport:
@@ -98,7 +93,7 @@ def dry_run_report(
         warnings.append("A dry run reads no file, so it counts each new row as one record.")
         # So it cannot tell whether the dataset would shrink.
         state = dataclasses.replace(state, previous=None)
-    if why := _why_refused(spec, state, report, counts):
+    if why := _why_refused(spec, state, plan, report, counts):
         warnings.append(f"The build would be refused. {why}")
     return dataclasses.replace(
         report,
@@ -143,7 +138,7 @@ def decide(
     is_unchanged = _is_unchanged(spec, state, report, metadata, named, reject_files, counts)
     if not is_unchanged:
         report = _with_changes(spec, state, report, counts, images)
-    why = _why_refused(spec, state, report, counts)
+    why = _why_refused(spec, state, plan, report, counts)
     if why := why or (None if is_unchanged else _repeats_a_rollback(spec, state, metadata)):
         if report.rejected:
             path = spec.path(layout.WORK_REJECTS)
@@ -176,11 +171,11 @@ def _check_accounts(report: BuildReport, shards: int, planned_shards: int) -> No
 
 
 def _why_refused(
-    spec: BuildSpec, state: BuildState, report: BuildReport, counts: RowCounts
+    spec: BuildSpec, state: BuildState, plan: Plan, report: BuildReport, counts: RowCounts
 ) -> str | None:
     return (
         _too_many_rejects(spec, report, counts)
-        or _shrinks_too_far(spec, state, report)
+        or _shrinks_too_far(spec, state, plan, report)
         or findings.refusal(report, spec.options)
     )
 
@@ -201,15 +196,13 @@ def _too_many_rejects(spec: BuildSpec, report: BuildReport, counts: RowCounts) -
     return f"{start}, and --max-rejects allows {limit}. Mend those rows, or raise --max-rejects."
 
 
-def _shrinks_too_far(spec: BuildSpec, state: BuildState, report: BuildReport) -> str | None:
-    before = state.previous.metadata.records if state.previous else 0
-    limit, lost = spec.options.guards.max_shrink, before - report.records
+def _shrinks_too_far(
+    spec: BuildSpec, state: BuildState, plan: Plan, report: BuildReport
+) -> str | None:
     if not state.previous:
         return None
-    # What a new choice leaves out was asked for. The same choice on another night is held to it.
-    if differing_options(state.previous.metadata.options, spec.options.given).keys() & _CHOICES:
-        chosen_out = sum(report.skip_reasons.get(name, 0) for name in _CHOICES)
-        lost -= chosen_out * before // state.previous.metadata.counts["written"]
+    before, limit = state.previous.metadata.records, spec.options.guards.max_shrink
+    lost = before - report.records - plan.chosen_out
     if lost <= limit.of(before):
         return None
     return (

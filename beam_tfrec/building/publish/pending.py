@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from beam_tfrec.building.choose import exclusions
 from beam_tfrec.building.plan.shard_plan import Plan
 from beam_tfrec.building.reuse.shard_files import ShardFiles
 from beam_tfrec.building.spec import BuildSpec
@@ -18,6 +19,7 @@ from beam_tfrec.dataset_format.metadata import COUNTS, FORMAT_VERSION, Metadata,
 from beam_tfrec.errors import DataError
 from beam_tfrec.fields import added, all_accounts
 from beam_tfrec.fields.accounts import Census
+from beam_tfrec.fields.class_map import class_map
 from beam_tfrec.fields.setup import Setup
 from beam_tfrec.images import extras
 from beam_tfrec.model import merge_extents
@@ -108,6 +110,12 @@ def new_metadata(
         is_stratified=options.order.stratify,
         draw=state.draw.name,
         skip_reasons=report.skip_reasons,
+        excluded_parts=report.left_out.get("exclude", 0),
+        empty_exclusions=[
+            paths.name(path) for path in options.choices.exclude if exclusions.is_empty(path)
+        ],
+        class_map_hash=mapping.hash if (mapping := class_map(options)) else "",
+        decisions=dict(state.settled.decisions),
     )
 
 

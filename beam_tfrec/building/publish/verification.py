@@ -46,17 +46,20 @@ def verify_shard(state: BuildState, task: FileToCheck, files: ShardFiles) -> Ver
     storage.clone(files.table, paths.join(folder, layout.table_name(name)))
     if not files.records:
         return VerifiedShard(FileCheck(name, is_shard=False))
+    # Linking moves a file's change time, which is all that tells of a write that kept its time.
+    unlinked = storage.stat(files.file) if files.read_back else None
     if files.file != task.path:
         storage.clone(files.file, task.path)
     found, index = storage.stat(task.path), paths.join(folder, layout.index_name(name))
-    stamp = storage.own_stamp(found.stamp) if found else None
+    stamp = found.stamp if found else None
     if _needs_no_reading(state, files) and found and found.size == files.size:
         assert files.published and state.previous
         if task.compression == "none":
             storage.clone(state.previous.path(layout.index_name(files.published.file)), index)
         events.emit(events.Advance(files.records))
         return VerifiedShard(FileCheck(name, files.records), files.facts, stamp)
-    if (early := files.read_back) and (early.stamp, state.settled.schema) == (stamp, task.schema):
+    early = files.read_back
+    if early and unlinked and (early.stamp, state.settled.schema) == (unlinked.stamp, task.schema):
         if task.compression == "none":
             storage.clone(early.index_file, index)
         events.emit(events.Advance(files.records))

@@ -3,7 +3,7 @@
 import heapq
 import secrets
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from beam_tfrec.building.choose import early
@@ -70,6 +70,18 @@ class ManifestStats(Tally):
         stats.local_path = next((path for path in paths if path[:1] == "/"), "")
         return stats
 
+    def add_skipped(self, rows: list[Row]) -> None:
+        """The classes that --map-classes drops get no ids."""
+        of_other_rows = [row for row in rows if "map_classes" not in row.skipped_by]
+        for survey in self.surveys.values():
+            survey.add_skipped(of_other_rows)
+
+    def look_at_files(
+        self, rows: list[Row], options: Options, published: Callable[[], Metadata | None]
+    ) -> None:
+        for survey in self.surveys.values():
+            survey.look_at_files(rows, options, published)
+
     def merge(self, other: "ManifestStats") -> None:
         super().merge(other)
         if len(self.splits) > MAX_SPLITS:
@@ -83,11 +95,11 @@ class ManifestStats(Tally):
     def _whole(self, options: Options, *versions: Metadata | None) -> AllRows:
         return AllRows(options, self.rows, self.kinds, self.notes, self.sample, *versions)
 
-    def check(self, options: Options) -> None:
+    def check(self, options: Options, published: Metadata | None = None) -> None:
         """Refuses rows that cannot become one dataset, before any file is read."""
         self.notes.check_columns()
         if options.choices.are_given:
-            self.notes.findings += early.check(self.choices, self.notes, options)
+            self.notes.findings += early.check(self.choices, self.notes, options, published)
         whole = self._whole(options)
         if options.order.partition_by and self.kinds and not self.partitions:
             raise UsageError("--partition-by names a column of a table, and these rows have none.")

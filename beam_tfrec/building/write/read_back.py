@@ -37,4 +37,4 @@ def with_read_back(rows: ShardRows, files: ShardFiles, stem: str) -> ShardFiles:
         storage.write(index, text := table.index_text(lengths))
         index_digest = str(Digest(text))
     facts = ShardFacts.of(check, index_digest)
-    return replace(files, read_back=ReadBack(storage.own_stamp(found.stamp), facts, index))
+    return replace(files, read_back=ReadBack(found.stamp, facts, index))

@@ -93,6 +93,10 @@ class RecordMaker:
         if cuts is None:
             yield from self._finished(loading.record)
         for part in filter(None, (self._part(loading, cut) for cut in cuts or ())):
+            if part.row.key in row.inputs.without_parts:
+                # Before the transform, which may make several records of it, under other keys.
+                left_out.append("exclude")
+                continue
             try:
                 yield from self._finished(part)
             except Reject as reject:

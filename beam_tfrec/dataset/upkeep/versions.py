@@ -106,9 +106,10 @@ def make_current(root: str, target: Version) -> RollbackReport:
             raise RunError(f"{target.folder} changed while it was being validated. Try again.")
         previous, stamp = _named_in_pointer(root)
         _remember_abandoned(root, previous, target)
+        # The link goes first, so that no stop leaves it on a version that was rolled back.
+        storage.link(paths.join(root, layout.LATEST), name)
         if not storage.swap(paths.join(root, layout.CURRENT), stamp, f"{name}\n".encode()):
             raise RunError(f"{root}/{layout.CURRENT} was changed meanwhile. Try again.")
-        storage.link(paths.join(root, layout.LATEST), name)
     finally:
         lock.release()
     records = sum(split.records for split in target.metadata.splits.values())

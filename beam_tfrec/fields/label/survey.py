@@ -1,6 +1,7 @@
 """Decides what the labels of a whole dataset are, and gives text labels their ids."""
 
 import heapq
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -15,7 +16,7 @@ from beam_tfrec.limits import MAX_CLASSES
 from beam_tfrec.manifest import cells
 from beam_tfrec.model import Finding, Label, Position, Row
 from beam_tfrec.model.problems import FINDING_EXAMPLES
-from beam_tfrec.model.tally import by_key, combined, joined_by
+from beam_tfrec.model.tally import by_key, joined_by
 from beam_tfrec.options.groups import LabelOptions
 
 _DESCRIPTIONS = {"int": "whole numbers", "float": "floats", "text": "text"}
@@ -30,6 +31,12 @@ def _kind(label: Label) -> str:
     return "float" if isinstance(label, float) else "int"
 
 
+def _up_to_the_most_classes(ours: set[Label], theirs: set[Label]) -> set[Label]:
+    if len(ours) <= MAX_CLASSES:
+        ours |= theirs
+    return ours
+
+
 class _Example(NamedTuple):
     position: Position
     place: str
@@ -38,11 +45,20 @@ class _Example(NamedTuple):
 
 @dataclass
 class LabelSurvey(Survey):
-    names: set[Label] = joined_by(lambda a, b: a if len(a) > MAX_CLASSES else combined(a, b), set)
+    names: set[Label] = joined_by(_up_to_the_most_classes, set)
     """Every label but floats, until there are too many to be classes."""
     firsts: dict[str, _Example] = by_key(lambda *both: min(both, key=lambda it: it[:2]))
     """For each kind of label, the first."""
     has_lists: bool = False
+    of_skipped_rows: set[str] = joined_by(_up_to_the_most_classes, set)
+
+    def add_skipped(self, rows: list[Row]) -> None:
+        for row in rows:
+            if not row.inputs.annotations:
+                labels = row.label if isinstance(row.label, list) else [row.label]
+                self.of_skipped_rows.update(
+                    str(one) for one in labels if isinstance(one, int | str)
+                )
 
     def add(self, rows: list[Row]) -> None:
         for row in rows:
@@ -64,6 +80,25 @@ class LabelSurvey(Survey):
         _, origin, label = self.firsts[kind]
         return f"{origin}: the label {quoted(label)}"
 
+    def check(self, whole: AllRows) -> None:
+        """Two different cells must not become one stored label."""
+        if whole.options.labels.label_type != "auto":
+            return
+        if alike := whole.notes.label_spellings.first_alike():
+            raise UsageError(
+                f"The labels {quoted(alike[0])} and {quoted(alike[1])} may be one number or two "
+                "classes. Say which: --label-type float (or int), or --label-type text. A dataset "
+                "that has stored them as numbers needs a new folder for text."
+            )
+        if "float" in self.firsts:
+            whole_numbers = (name for name in self.names if isinstance(name, int))
+            if number := min(filter(cells.float32_hides, whole_numbers), default=None):
+                raise UsageError(
+                    f"The label {number} has more digits than float32 holds, and "
+                    f"{self.example('float')} makes all labels floats. Give --label-type float to "
+                    "round it, or store the column with --keep-columns."
+                )
+
     def settle(self, setup: Setup, whole: AllRows) -> Setup:
         options, notes, previous = whole.options, whole.notes, whole.previous
         if "annotations" in whole.inputs and not self.firsts:
@@ -81,7 +116,7 @@ class LabelSurvey(Survey):
         current, classes = whole.published.classes if whole.published else [], chosen.classes
         if current and classes[: len(current)] == current and not chosen.table.file:
             # The classes of abandoned versions come back only to hold the place of a later id.
-            in_use = {*map(str, self.names), *listed, *current}
+            in_use = {*map(str, self.names), *self.of_skipped_rows, *listed, *current}
             while classes[-1] not in in_use:
                 classes.pop()
             chosen = replace(chosen, table=ClassIds.of(classes))
@@ -90,6 +125,19 @@ class LabelSurvey(Survey):
 
     def findings(self, setup: Setup, whole: AllRows) -> Iterator[Finding]:
         labels, vocabulary, count = whole.options.labels, setup.vocabulary, len(self.names)
+        in_use = set(map(str, self.names))
+        for message in itertools.islice(look_alikes(vocabulary.table.ids, in_use), 10):
+            yield Finding("suspect_labels", message)
+        if not self.firsts and "annotations" not in whole.inputs:
+            for column, roles in sorted(whole.notes.stored_columns.items()):
+                if "label" in roles.split(", "):
+                    yield Finding(
+                        "suspect_labels",
+                        f"The label column {quoted(column)} is blank in every row, so no record "
+                        "has a label. Check the table, or give --label-column none.",
+                        whole.rows,
+                        [column],
+                    )
         is_stated = labels.classes or labels.label_type != "auto" or whole.notes.class_names
         if is_stated or vocabulary.type not in ("int", "text") or vocabulary.multi:
             return
@@ -146,14 +194,13 @@ def choose_vocabulary(
         )
     if kind != "text":
         return Vocabulary(kind, multi)
-    names = {str(name) for name in stats.names}
+    names = {str(name) for name in stats.names} | stats.of_skipped_rows
     if len(names) > MAX_CLASSES:
         raise UsageError(
             f"There are more than {MAX_CLASSES:,} different text labels. Is the label column "
             "right? To store free text, use --keep-columns with --label-column none."
         )
     table = ClassIds.of(known).with_names([*map(cells.normal, listed), *sorted(names)], 0)
-    warnings += list(look_alikes(table.ids, names))[:10]
     return Vocabulary("text", multi, table)
 
 

@@ -11,6 +11,11 @@ from beam_tfrec.fields.class_map import class_map
 from beam_tfrec.fields.mask_colors import with_new_ids
 from beam_tfrec.fields.setup import AllRows, Setup, Survey
 from beam_tfrec.limits import MAX_CLASSES
+from beam_tfrec.manifest.tables.nested_objects import (
+    are_likely_corners,
+    has_an_area_either_way,
+    may_be_corners,
+)
 from beam_tfrec.model import GARDEN, Finding, Row
 from beam_tfrec.model.problems import FINDING_EXAMPLES
 from beam_tfrec.model.tally import joined_by, smallest
@@ -30,6 +35,16 @@ class ObjectSurvey(Survey):
     bare: int = 0
     """Objects with no outline, in rows that have no file for their class mask."""
     bare_keys: list[str] = smallest()
+    of_skipped_rows: set[tuple[int | None, str]] = field(default_factory=set)
+    """More classes, which get their ids as if no row had been skipped."""
+    assumed: Counter[bool] = field(default_factory=Counter)
+    """The boxes that were taken as a corner and a size, by whether they could be two corners."""
+
+    def add_skipped(self, rows: list[Row]) -> None:
+        for row in rows:
+            if row.inputs.annotations and not row.rejection:
+                things = row.inputs.annotations.things
+                self.of_skipped_rows.update((thing.category, thing.name) for thing in things)
 
     def add(self, rows: list[Row]) -> None:
         for row in rows:
@@ -37,6 +52,11 @@ class ObjectSurvey(Survey):
                 continue
             objects = annotations.things
             self.classes.update([(it.category, it.name) for it in objects])
+            if annotations.is_format_assumed:
+                boxes = ((box.left, box.top, box.width, box.height) for box in objects)
+                self.assumed.update(
+                    may_be_corners(*box) for box in boxes if has_an_area_either_way(*box)
+                )
             counts = (len(it.keypoints) // 3 for it in objects)
             self.keypoints = max(self.keypoints, annotations.keypoints, *counts)
             self.has_difficult |= annotations.has_difficult
@@ -54,6 +74,11 @@ class ObjectSurvey(Survey):
     def check(self, whole: AllRows) -> None:
         """Refuses to store what the manifests do not have."""
         whole.refuse_a_mix("annotations", "boxes")
+        if are_likely_corners(self.assumed[True], self.assumed.total()):
+            raise UsageError(
+                "Nearly all the boxes could be two corners, or a corner and a size. Say which: "
+                "--box-format xyxy (two corners) or --box-format xywh."
+            )
         options, inputs, wanted = whole.options, whole.inputs, whole.options.objects.annotations
         if not wanted or not inputs:
             return
@@ -98,17 +123,18 @@ class ObjectSurvey(Survey):
         """Ids that a manifest gives stay. Named classes keep their earlier ids, or get the next."""
         notes, earlier = whole.notes, whole.previous.category_names if whole.previous else {}
         # A table's bare numbers take the names that another manifest has for them.
-        in_rows = sorted((number, name) for number, name in self.classes if number is not None)
+        classes = self.classes.keys() | self.of_skipped_rows
+        in_rows = sorted((number, name) for number, name in classes if number is not None)
         given = ClassIds(dict(in_rows) | notes.categories)
         listed = [name for _, names in sorted(notes.class_lists.items()) for name in names]
-        wanted = [*listed, *sorted(name for number, name in self.classes if number is None)]
+        wanted = [*listed, *sorted(name for number, name in classes if number is None)]
         if wanted and (file := whole.options.labels.classes):
             given, wanted = _with_file(given.names, file), []
         given.refuse_moves(earlier, set(wanted))
         table = replace(given, names=earlier | given.names).with_names(wanted, 1)
         # The classes of abandoned versions come back only if something names them.
         retired = earlier.keys() - (whole.published.category_names if whole.published else ())
-        named = {*(name for _, name in self.classes), *notes.categories.values(), *listed}
+        named = {*(name for _, name in classes), *notes.categories.values(), *listed}
         names = {n: it for n, it in table.names.items() if n not in retired or it in named}
         return replace(table, names=names)
 
@@ -128,7 +154,10 @@ def _with_classes_mapped(setup: Setup, whole: AllRows, own: ClassIds) -> Setup:
             )
         new_ids = {int(old): int(new) if new else None for old, new in mapping.new.items()}
         return with_new_ids(setup, new_ids, are_all=False)
-    if not (mapping and mapping.new.keys() & own.ids.keys()):
+    # A map that has numbered the classes goes on doing so, though all that it names have gone.
+    was_mapped = whole.published and "map_classes" in whole.published.options
+    is_for_these = own.names and was_mapped and not setup.vocabulary.type
+    if not (mapping and (is_for_these or mapping.new.keys() & own.ids.keys())):
         return setup
     earlier, file = (
         whole.previous.category_names if whole.previous else {},
@@ -138,10 +167,35 @@ def _with_classes_mapped(setup: Setup, whole: AllRows, own: ClassIds) -> Setup:
     table, new_ids = mapping.renumbered(own.names, known)
     table.refuse_moves(earlier)
     by_name = {name: new_ids[number] for number, name in own.names.items()}
+    of_colors = setup.categories.names
     setup = replace(
         setup, categories=table, surveyed={**setup.surveyed, "new ids": new_ids | by_name}
     )
-    return with_new_ids(setup, new_ids, are_all=True) if has_masks else setup
+    if not has_masks:
+        return setup
+    if _masks_hold(own.names, of_colors, whole):
+        return with_new_ids(setup, new_ids, are_all=True)
+    if of_colors:
+        return with_new_ids(setup, mapping.renumbered(of_colors, ClassIds())[1], are_all=True)
+    message = (
+        "--map-classes changed the classes of the objects, and not the masks, whose values have "
+        "no names. To map those too, name each value with --mask-colors."
+    )
+    whole.notes.findings.append(Finding("ignored_option", message, 1, ["--map-classes"]))
+    return setup
+
+
+def _masks_hold(classes: dict[int, str], of_colors: dict[int, str], whole: AllRows) -> bool:
+    """Whether the values in mask files are known to be the ids of these classes.
+
+    They are if the masks' colours have the same names in the same order, or if the classes are
+    bare numbers, which the user gave. Ids that we made up for names say nothing of a mask.
+    """
+    if of_colors:
+        # A list of classes often leaves the background out.
+        return of_colors | {0: ""} == classes | {0: ""}
+    are_numbers = all(name == str(number) for number, name in classes.items())
+    return are_numbers or whole.notes.masks_hold_categories or "annotations" not in whole.inputs
 
 
 def _with_file(given: dict[int, str], file: str) -> ClassIds:

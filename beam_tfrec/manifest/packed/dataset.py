@@ -245,5 +245,6 @@ def _notes(
         if name not in known:
             raise manifest.error(None, f"its meta has no {quoted(name)}.{suggest(name, known)}")
     notes.categories = described.category_names
+    notes.masks_hold_categories = described.masks_hold_categories
     notes.class_names = described.classes if columns.label_column in (None, "label") else []
     return notes

@@ -19,6 +19,7 @@ _CROWD = "iscrowd"
 _CREATE_ML = ("x", "y", "width", "height")
 # Few boxes that are a corner and a size can all be read as two corners as well.
 _ENOUGH_TO_DOUBT = 4
+_SHARE_TO_DOUBT, _SHARE_TO_CHECK_EVERY_ROW = 0.9, 0.75
 
 
 class Nested(NamedTuple):
@@ -84,11 +85,26 @@ def choose(table: TableSample, free: list[int], options: Options) -> ObjectColum
     return None
 
 
+def has_an_area_either_way(x: float, y: float, third: float, fourth: float) -> bool:
+    return third not in (0, x) and fourth not in (0, y)
+
+
+def may_be_corners(x: float, y: float, third: float, fourth: float) -> bool:
+    return third > x and fourth > y
+
+
+def are_likely_corners(corners: int, boxes: int) -> bool:
+    """`corners` is how many of the boxes could be two corners."""
+    return corners >= _ENOUGH_TO_DOUBT and corners >= _SHARE_TO_DOUBT * boxes
+
+
 def _settle_format(table: TableSample, found: ObjectColumns, boxes: list[list[float]]) -> None:
     """Hugging Face's guide has a corner and a size, as COCO does, but datasets differ."""
-    may_be_corners = all(right > left and bottom > top for left, top, right, bottom in boxes)
-    if not found.is_relative and not (may_be_corners and len(boxes) >= _ENOUGH_TO_DOUBT):
-        found.is_format_assumed = may_be_corners
+    # A box with no area fits every format, and a few wrong boxes must not outvote the rest.
+    voting = [box for box in boxes if has_an_area_either_way(*box)]
+    corners = sum(may_be_corners(*box) for box in voting)
+    if not found.is_relative and not are_likely_corners(corners, len(voting)):
+        found.is_format_assumed = corners >= _SHARE_TO_CHECK_EVERY_ROW * len(voting)
         return
     raise table.manifest.error(
         None,

@@ -7,6 +7,7 @@ from beam_tfrec.errors import Reject, quoted
 from beam_tfrec.manifest import cells
 from beam_tfrec.manifest.cells import Cell, as_text
 from beam_tfrec.manifest.parts import Manifest
+from beam_tfrec.manifest.spellings import Spellings
 from beam_tfrec.manifest.tables.columns import ColumnMap
 from beam_tfrec.model import Label, Labels
 from beam_tfrec.options import Options
@@ -33,21 +34,31 @@ class LabelReader:
             index < manifest.made_up_columns for index in columns.labels
         )
 
-    def __call__(self, record: Sequence[Cell], key: str) -> Labels:
+    def __call__(self, record: Sequence[Cell], key: str, spellings: Spellings) -> Labels:
         """`key` is the path that a pattern looks in."""
         columns = self._columns
         if columns.one_hot:
             return self._one_or_all(self._hot(record))
         if self._pattern:
-            return self._one_or_all(list(map(self._parsed, self._matches(record, key))))
+            return self._one_or_all(
+                [self._label_in(text, spellings) for text in self._matches(record, key)]
+            )
         if not columns.labels:
             return self._one_or_all([self._parsed(self._of_folder)]) if self._of_folder else None
         cell = record[columns.labels[0]]
         if self._options.multi_label:
-            return self._one_or_all([self._parsed(as_text(part)) for part in self._parts(record)])
+            return self._one_or_all(
+                [self._label_in(part, spellings) for part in self._parts(record)]
+            )
         if isinstance(cell, list):
-            return self._one_or_all([self._parsed(as_text(part)) for part in cell])
-        return self._parsed(as_text(cell))
+            return self._one_or_all([self._label_in(part, spellings) for part in cell])
+        return self._label_in(cell, spellings)
+
+    def _label_in(self, cell: Cell, spellings: Spellings) -> Label | None:
+        label = self._parsed(text := as_text(cell))
+        if isinstance(label, int | float) and not isinstance(cell, cells.Number):
+            spellings.add(cells.with_decimal_point(text, ";") if "," in text else text)
+        return label
 
     def _one_or_all(self, labels: Sequence[Label | None]) -> Labels:
         if self._options.multi_label:
@@ -104,11 +115,13 @@ class LabelReader:
         separator = self._columns.label_separator
         if separator is None:
             return [cell]
-        is_guess = separator == " " and not self._options.label_separator
-        plain = cell if isinstance(cell, str) and not cell.lstrip().startswith("[") else ""
-        if is_guess and (mark := set(plain) & set(cells.LIST_SEPARATORS)):
-            raise ValueError(
-                f"{quoted(cell)} has a {mark.pop()!r}, which the first rows' labels have not. "
-                "Say what separates labels with --label-separator"
-            )
+        is_plain = isinstance(cell, str) and not cell.lstrip().startswith("[")
+        if is_plain and not self._options.label_separator:
+            # Had the first rows held one of these marks, it would have been the separator.
+            likelier = cells.LIST_SEPARATORS.partition(separator)[0]
+            if mark := next((mark for mark in likelier if mark in str(cell)), None):
+                raise ValueError(
+                    f"{quoted(cell)} has a {mark!r}, which the first rows' labels have not. "
+                    "Say what separates labels with --label-separator"
+                )
         return cells.as_list(cell, separator)

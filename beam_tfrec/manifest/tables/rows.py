@@ -10,7 +10,7 @@ from beam_tfrec.errors import Reject, quoted
 from beam_tfrec.manifest import cells
 from beam_tfrec.manifest.cells import Cell, as_text, id_text, normal
 from beam_tfrec.manifest.packed.values import PackedCell, PackedViews
-from beam_tfrec.manifest.parts import Batch, Manifest, Unjoined
+from beam_tfrec.manifest.parts import Batch, Manifest, ManifestNotes, Unjoined
 from beam_tfrec.manifest.paths import ExactPath, fill, key_of, resolve_path
 from beam_tfrec.manifest.tables.columns import ColumnMap
 from beam_tfrec.manifest.tables.row_labels import LabelReader
@@ -35,6 +35,8 @@ class RowMaker:
         self._width = max(len(columns.names), max(columns.used(), default=0) + 1)
         self._label = LabelReader(manifest, columns, options)
         self._objects = ObjectReader(columns, options) if columns.objects else None
+        kept = options.columns.keep_columns
+        self._may_be_rounded = {columns.kept.get(one.name) for one in kept if one.type == "float"}
         self._split = functools.lru_cache(64)(self._parse_split)
 
     def batch(self, records: Iterable[tuple[int, Sequence[Cell]]]) -> Batch:
@@ -54,7 +56,7 @@ class RowMaker:
             )
             return
         try:
-            row = self._row(record, origin, suffix)
+            row = self._row(record, origin, suffix, batch.notes)
         except ValueError as error:
             raise self._manifest.error(origin.line, f"{error}.") from None
         if row.split == _DISCARD:
@@ -72,7 +74,9 @@ class RowMaker:
         for row in batch.rows[before:]:
             row.rejection = joined.rejection or row.rejection
 
-    def _row(self, record: Sequence[Cell], origin: Origin, suffix: str) -> Row:
+    def _row(
+        self, record: Sequence[Cell], origin: Origin, suffix: str, notes: ManifestNotes
+    ) -> Row:
         columns = self._columns
         row = Row("", self._manifest.split, None, Inputs(), origin)
         self._add_files(row, record)
@@ -81,7 +85,7 @@ class RowMaker:
         if not row.key:
             row.key = f"{key_of(self._manifest.path, self._manifest)}:{origin.line}{suffix}"
         try:
-            row.label = self._label(record, row.key)
+            row.label = self._label(record, row.key, notes.label_spellings)
         except Reject as reject:
             row.rejection = row.rejection or reject.rejection
         if columns.features:
@@ -251,9 +255,9 @@ class RowMaker:
         return meta
 
     def _features(self, record: Sequence[Cell], row: Row) -> list[float]:
-        vector = []
+        vector: list[float] = []
         for index in self._columns.features:
-            cell = record[index]
+            cell, first = record[index], len(vector)
             try:
                 for part in cells.numbers_in(cell):
                     vector.append(cells.as_float(as_text(part), self._columns.delimiter))
@@ -261,7 +265,19 @@ class RowMaker:
                 name = quoted(self._columns.names[index] or index + 1)
                 detail = f"column {name}: {error}. Write nan for a missing value."
                 row.rejection = Rejection("bad_feature", detail)
+            if index not in self._may_be_rounded:
+                for number in filter(cells.float32_hides, vector[first:]):
+                    row.rejection = self._rounded_feature(number, index)
         return vector
+
+    def _rounded_feature(self, number: float, index: int) -> Rejection:
+        name = self._columns.names[index] or str(index + 1)
+        return Rejection(
+            "bad_feature",
+            f"column {quoted(name)}: {number:.17g} has more digits than float32 holds. Leave it "
+            f"out of --feature-columns, and store it with --keep-columns {shlex.quote(name)}. Or "
+            f"state its type with --keep-columns {shlex.quote(f'{name}:float')}, to round it.",
+        )
 
 
 def _seconds(cell: Cell, delimiter: str) -> float | None:
