@@ -120,6 +120,7 @@ def _run(spec: BuildSpec, read: ReadBatches, engine: Engine) -> BuildReport:
             "Reading manifests",
             fork,
             lambda: _warm_up(spec.options),
+            spec.options.has_users_code,
         )
     except Error as error:
         report = None if isinstance(error, UsageError) else _report_if_any(spec)

@@ -188,7 +188,7 @@ def model(bench: Bench) -> None:
     files, table = files_of(photos), bench.out.with_name("photos.csv")
     table.write_text("\n".join(["path", *map(str, files[:2_000])]))
     flags = ["--resize=crop:224x224", f"--batch-transform={PEERS / 'resnet.py'}:embed", "--output"]
-    build = [python.with_name("beam-tfrec"), "build", table, "--json", *flags]
+    build = [python.with_name("beam-tfrec"), "build", table, "--json", "--code-version=1", *flags]
     runs = _in_turn(
         bench, {"ours": build, "the model and decoding": [python, PEERS / "resnet.py", table]}
     )
@@ -198,4 +198,6 @@ def model(bench: Bench) -> None:
     table.write_text("\n".join(["path", *map(str, files)]))
     night = measure([*build, bench.out / "ours"])
     rows = json.loads(night.stdout)["decoded"]
-    print(f"  a night that adds 20 gives the model {rows} rows, in {night.seconds:.1f} s")
+    print(
+        f"  a night that adds 20 gives the model {rows} new rows and 32 old, in {night.seconds:.1f} s"
+    )

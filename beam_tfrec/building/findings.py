@@ -6,7 +6,7 @@ from beam_tfrec.building.choose.exclusions import Unmatched
 from beam_tfrec.building.plan.leaks import Leaks
 from beam_tfrec.errors import quoted
 from beam_tfrec.model import GARDEN, Finding, Schema
-from beam_tfrec.model.problems import FINDING_EXAMPLES
+from beam_tfrec.model.problems import FINDING_EXAMPLES, NOT_FINITE
 from beam_tfrec.model.text import counted
 from beam_tfrec.options import Options
 from beam_tfrec.reports import BuildReport
@@ -102,5 +102,15 @@ def of_model_garden(schema: Schema, notes: Mapping[str, int]) -> Iterator[Findin
             f"{some_images} stored as PNG, on which Model Garden's classifier fails with "
             '"Invalid JPEG data". Build with --image-encoding jpeg, or set decode_jpeg_only: '
             "false in its data config.",
+            count,
+        )
+
+
+def of_model(notes: Mapping[str, int]) -> Iterator[Finding]:
+    if count := notes.get(NOT_FINITE, 0):
+        yield Finding(
+            "not_finite",
+            f"--batch-transform gave NaN or an infinity for {counted(count, 'record')}. A model "
+            "of 16-bit floats does so when it overflows.",
             count,
         )

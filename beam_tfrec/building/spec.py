@@ -29,6 +29,8 @@ class BuildSpec:
     """Where a dry run stages, since it writes nothing to `root`."""
     findings: tuple[Finding, ...] = ()
     """Those that the launcher made."""
+    is_decoded: bool = False
+    """The rows come from DecodeImages, which may have made several of one. See `plan.sources`."""
 
     @property
     def area(self) -> staging.Area:
@@ -38,6 +40,12 @@ class BuildSpec:
         return staging.Area(
             self.scratch or folder, self.launcher.id, recipe, is_eager, is_full, encoding
         )
+
+    @property
+    def folds_sources(self) -> bool:
+        """Whether rules that count or choose rows must first find the rows that were decoded."""
+        options = self.options
+        return self.is_decoded and (options.order.stratify or options.choices.are_given)
 
     def path(self, name: str) -> str:
         return paths.join(self.root, name)

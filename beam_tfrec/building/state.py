@@ -12,7 +12,6 @@ from beam_tfrec.building import findings, rejects
 from beam_tfrec.building.choose import exclusions
 from beam_tfrec.building.choose.early import EarlyChoices
 from beam_tfrec.building.libraries import library_versions
-from beam_tfrec.building.parts.model import load_model
 from beam_tfrec.building.plan import stratify
 from beam_tfrec.building.plan.buckets import bucket_count
 from beam_tfrec.building.plan.kept_splits import Draw, find_draw
@@ -131,7 +130,7 @@ def open_build(spec: BuildSpec, stats: ManifestStats) -> BuildState:
     options = spec.options
     _check_rows(spec, stats)
     excluded = exclusions.digests(spec.root, options)
-    libraries = library_versions() | ({"model": it.digest} if (it := load_model(spec)) else {})
+    libraries = library_versions()
     run = xxh3_64_hexdigest(f"{spec.launcher.id} {stats.nonce}".encode())[:12]
     lock = None if options.running.dry_run else Lock.take(spec.root, spec.launcher, run)
     try:
@@ -145,6 +144,8 @@ def open_build(spec: BuildSpec, stats: ManifestStats) -> BuildState:
         spec.refuse(first_report(stats), str(error), lock)
     report = _with_first_findings(spec, stats, setup, lock)
     recipe = provenance.recipe(options, libraries, setup.schema)
+    if options.has_users_code and not options.model.code_version:
+        recipe = provenance.for_one_run(recipe, run)
     has_no_rival = bool(lock and lock.has_no_rival)
     folder = spec.path(next_version(spec.root, published.history, published.version, has_no_rival))
     shards = published.shards(spec.root, recipe, options)
@@ -193,6 +194,11 @@ def _with_first_findings(
 ) -> BuildReport:
     """Those that need no image can refuse the build before any is read."""
     stats.notes.findings += [*spec.findings, *stats.findings(setup)]
+    if spec.options.has_users_code and not (spec.options.model.code_version or spec.is_decoded):
+        stats.notes.warnings.append(
+            "Every build runs your code on all rows. To reuse its records, give --code-version 1, "
+            "and raise that whenever the code, or anything that it reads, changes."
+        )
     report = first_report(stats)
     for warning in report.warnings:
         events.emit(events.Notice(warning))

@@ -22,8 +22,14 @@ class Outcome(NamedTuple):
 
 def _prepare_engine(arguments: Arguments, owns_process: bool) -> None:
     config = arguments.flags.get("config")
-    beam_flags = [*arguments.beam_flags, *(read_config(config).beam_flags if config else ())]
-    if owns_process and quick_start.suits(beam_flags):
+    settings = read_config(config) if config else None
+    beam_flags = [*arguments.beam_flags, *(settings.beam_flags if settings else ())]
+    given = {*arguments.build_options, *(settings.options if settings else ())}
+    # Users' code may need all of Beam. Comparing records with their sources may run it too.
+    may_run_users_code = given & {"transform", "batch_transform"} or arguments.flags.get(
+        "compare_sources"
+    )
+    if owns_process and not may_run_users_code and quick_start.suits(beam_flags):
         quick_start.load_beam()
     from beam_tfrec.runners import engine
 

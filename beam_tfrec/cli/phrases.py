@@ -51,7 +51,7 @@ NOTES = {
     "picture (--annotated-on unturned)",
     "new_jpeg": "could not stay as [it was|they were], and became [a new JPEG|new JPEGs]",
     "no_image": "[holds|hold] what the model gave, and not [its|their] image",
-    "model_nan": "[has|have] NaN in an array that the model gave",
+    "model_nan": "[has|have] NaN or an infinity from the model",
     "tile_padded": "[is a padded tile|are padded tiles]",
     "video": "[is a clip|are clips] from video",
     "looped": "[repeats its|repeat their] frames, since the video is too short",

@@ -66,7 +66,10 @@ class _PutOff(ModuleType):
 
     def __init__(self, name: str, taken: list[str]) -> None:
         super().__init__(name)
-        vars(self).update({function: self._caller_of(function) for function in taken})
+        for attribute in taken:
+            # An `except` clause needs a class, and cannot wait for the real one.
+            is_error = attribute.endswith("Exception")
+            setattr(self, attribute, Exception if is_error else self._caller_of(attribute))
 
     def __getattr__(self, name: str) -> object:
         if name.startswith("__"):

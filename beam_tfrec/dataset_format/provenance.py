@@ -55,13 +55,17 @@ def recipe(options: Options, libraries: Mapping[str, str], schema: Schema | None
     return xxh3_128_hexdigest(json.dumps(ingredients, sort_keys=True).encode())
 
 
+def for_one_run(recipe: str, run: str) -> str:
+    """A recipe that no other build has, for users' code that comes with no --code-version."""
+    return xxh3_128_hexdigest(f"{recipe} {run}".encode())
+
+
 def is_outdated(revision: int, notes: Sequence[str], options: Options) -> bool:
     """Whether today's rules might make something else of a row that earlier rules made."""
     if revision >= RULES:
         return False
-    # The first rules did not note which files a transform opened, and windowed DICOM alone.
-    pixels = options.pixels
-    return bool(pixels.transform or pixels.dicom_window or _NOTES_OF_REVISED_RULES & {*notes})
+    # The first rules windowed DICOM alone.
+    return bool(options.pixels.dicom_window or _NOTES_OF_REVISED_RULES & {*notes})
 
 
 def may_hold_a_position(revision: int, options: Options) -> bool:

@@ -15,7 +15,6 @@ from beam_tfrec.images.fingerprint import Fingerprint
 from beam_tfrec.model import CutFrom, Labels, Rejection
 from beam_tfrec.model.plain import Plain
 from beam_tfrec.model.secrets import without_secrets
-from beam_tfrec.options.opened_files import OpenedFile
 from beam_tfrec.records.compression import Deflater
 from beam_tfrec.records.files import Digest
 
@@ -67,8 +66,8 @@ class Entry(NamedTuple):
     """Of the bytes of the row's files, or 0. It tells a file that was only touched or moved."""
     revision: int = 1
     """Of the rules by which it was made: see `provenance.RULES`."""
-    opened: Sequence[OpenedFile] = ()
-    """The data files that a --transform had read by then."""
+    unused: Sequence[object] = ()
+    """It holds the place of a column that some published tables have."""
     part: PartOf | None = None
 
     @property

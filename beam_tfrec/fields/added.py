@@ -4,8 +4,12 @@ What it will add is not known before it runs. So each record's notes say what it
 schema follows from the counts of those.
 """
 
+import datetime
 from collections.abc import Collection, Iterator, Mapping
-from typing import Any
+from decimal import Decimal
+from pathlib import PurePath
+from typing import Any, cast
+from uuid import UUID
 
 import numpy as np
 
@@ -18,31 +22,53 @@ NOTE = "meta/"
 
 
 def python_value(value: Any) -> Any:
+    """As a number, a text or a list, where it has such a form. Dates and decimals become text."""
+    if isinstance(value, np.datetime64):
+        return str(value)
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | tuple) and not hasattr(value, "_fields"):
         return list(map(python_value, value))
     if isinstance(value, bytes):
         return value.decode("utf-8", "surrogateescape")
+    if isinstance(value, datetime.date | datetime.time):
+        return value.isoformat()
+    if hasattr(value, "to_rfc3339"):
+        # Beam's own Timestamp, as its SQL and its schemas give it.
+        return value.to_rfc3339()
+    if isinstance(value, Decimal | UUID | PurePath):
+        return str(value)
     return int(value) if isinstance(value, bool) else value
 
 
-def is_storable(value: object) -> bool:
-    """A number, a text, or a flat list of them."""
-    parts = value if isinstance(value, list | tuple) else [value]
-    return all(isinstance(it, int | float | str | np.number | np.bool_) for it in parts)
+def as_meta(name: str, given: object) -> MetaValue:
+    """Raises ValueError unless the value is a number, a text, or a flat list of them."""
+    if name == "meta" and isinstance(given, dict):
+        raise ValueError('a row has no "meta". Give each value as an entry, such as "meta/age"')
+    value = python_value(given)
+    for part in value if isinstance(value, list) else [value]:
+        if not isinstance(part, int | float | str):
+            what = type(part).__name__ if part is value else f"list with a {type(part).__name__}"
+            raise ValueError(
+                f"{quoted(name)} is a {what}, which cannot be stored. Make it a NumPy array, a "
+                "number, a text or a flat list of those, or remove it from the row"
+            )
+    return cast(MetaValue, value)
 
 
 def take(given: Values, known: Collection[str], kept: Meta | None) -> Values:
     """The entries of a transform's result that are not `known`. Raises Reject."""
-    new = {name: it for name, it in given.items() if name not in known and it is not None}
-    added = {name.removeprefix(NOTE): it for name, it in new.items()}
-    for name, value in added.items():
-        if not is_storable(value):
-            raise Reject("bad_meta", f"{quoted(name)} is no array, number, text or list of them.")
-        if name in (kept or {}):
+    added = {}
+    for entry, value in given.items():
+        if entry in known or value is None:
+            continue
+        if (name := entry.removeprefix(NOTE)) in (kept or {}):
             raise Reject("bad_meta", f"{quoted(name)} is a kept column too. Choose another name.")
-    return {f"{NOTE}{name}": scrubbed(python_value(it)) for name, it in added.items()}
+        try:
+            added[f"{NOTE}{name}"] = scrubbed(as_meta(entry, value))
+        except ValueError as error:
+            raise Reject("bad_meta", f"{error}.") from None
+    return added
 
 
 def encode(record: Record) -> Iterator[bytes]:

@@ -49,6 +49,9 @@ class MaskField(FileField):
         options, ignore_index = self.setup.options, self.schema.ignore_index
         if ref and image:
             limit, colors = options.guards.max_pixels, self._colors
+            if "mask_colors" in (loading.inputs.pixel_options or ()):
+                # DecodeImages has turned the colours into indices already.
+                colors = []
             pages = options.pixels.pages
             mask = loading.read_picture(
                 ref,

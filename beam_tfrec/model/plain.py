@@ -5,7 +5,7 @@ hashed to tell whether a record can be reused. A new entry goes last, and only w
 """
 
 from collections.abc import Mapping, Sequence
-from copy import copy, deepcopy
+from copy import copy
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,7 +20,6 @@ Plain = dict[str, Any]
 _RARE = ("is_relative", "has_difficult", "keypoints", "is_partial", "is_format_assumed")
 PART_ENTRIES = {"annotations", "problem"}
 """Those in which rows may differ, if each gives a part of one record."""
-_META_AS_GIVEN = "meta_as_given"
 
 
 @dataclass(frozen=True, repr=False)
@@ -46,6 +45,13 @@ class PackedInputs:
                 stated.named[name] = ref
 
 
+@dataclass(frozen=True)
+class WhereCells:
+    """A row's `where_cells` entry: the cells that --where names, on their way to WriteDataset."""
+
+    cells: dict[str, object]
+
+
 def plain_row(row: Row) -> Plain:
     origin, inputs = row.origin, row.inputs
     plain: Plain = {
@@ -58,7 +64,6 @@ def plain_row(row: Row) -> Plain:
         "position": origin.position,
     }
     optional = {
-        "meta": row.meta,
         "checksum": inputs.checksums[0] if inputs.checksums else None,
         "view_paths": [ref.path for ref in inputs.images] if len(inputs.images) > 1 else None,
         "group": row.group,
@@ -68,12 +73,14 @@ def plain_row(row: Row) -> Plain:
         "packed": PackedInputs(inputs) if _is_packed(inputs) or inputs.pixel_options else None,
     }
     plain |= {name: value for name, value in optional.items() if value is not None}
-    return _with_attachments(plain | (row.cut_from or {}), inputs)
+    return _with_attachments(plain | meta_entries(row.meta) | (row.cut_from or {}), inputs)
 
 
 def users_row(row: Row) -> Plain:
     """With its links as they were given, since a user's pipeline has yet to download them."""
-    plain, inputs = plain_row(row) | meta_entries(row.meta), row.inputs
+    plain, inputs = plain_row(row), row.inputs
+    if row.choice:
+        plain["where_cells"] = WhereCells(row.choice.cells)
     if any(ref.signed for ref in inputs.files()):
         signed = {
             "path": inputs.images[0].address if inputs.images else None,
@@ -86,29 +93,8 @@ def users_row(row: Row) -> Plain:
 
 
 def meta_entries(meta: Meta | None) -> Plain:
-    """Each kept value as meta/NAME, its name in every reader. A row's `meta` has it as well."""
-    if not meta:
-        return {}
-    named = {f"meta/{name}": copy(value) for name, value in meta.items()}
-    return named | {_META_AS_GIVEN: deepcopy(meta)}
-
-
-def with_one_meta(given: Plain) -> Plain:
-    """Undoes `meta_entries`. A step may have changed or removed a value under either name."""
-    named = {name[5:]: it for name, it in given.items() if name.startswith("meta/")}
-    if not named and _META_AS_GIVEN not in given:
-        return given
-    meta, before = dict(given.get("meta") or {}), given.get(_META_AS_GIVEN) or {}
-    for name in (*named, *(it for it in before if it not in named)):
-        was, in_dict, as_entry = (repr(it.get(name)) for it in (before, meta, named))
-        if len({was, in_dict, as_entry}) == 3:
-            raise ValueError(
-                f"its meta has {in_dict} for {name}, but its meta/{name} is {as_entry}"
-            )
-        if as_entry != was:
-            meta[name] = named.get(name)
-    others = (name for name in given if not name.startswith("meta/") and name != _META_AS_GIVEN)
-    return {name: given[name] for name in others} | {"meta": meta}
+    """Each kept value as meta/NAME, its name in every reader."""
+    return {f"meta/{name}": copy(value) for name, value in (meta or {}).items()}
 
 
 def plain_inputs(inputs: Inputs) -> Plain:

@@ -12,6 +12,8 @@ SKIPPED = "skipped"
 TRANSFORM = "transform"
 NO_IMAGE = "no_image"
 """The note on a record whose image a model has replaced."""
+NOT_FINITE = "model_nan"
+"""The note on a record to which a model has added NaN or an infinity."""
 NO_PARTS = "no_parts"
 """Why a row is skipped that gave no tile to keep, or whose --transform yielded nothing."""
 
@@ -39,6 +41,7 @@ FINDING_CODES = (
     "missing_annotations",
     "background_class",
     "not_jpeg",
+    "not_finite",
 )
 """What --fail-on accepts. docs/findings.md explains each."""
 FINDING_EXAMPLES = 5

@@ -127,6 +127,8 @@ class Row(Struct, gc=False):
     """Of the cells that are not stored, to notice rows that are duplicates only in part."""
     cut_from: CutFrom | None = None
     choice: Choice | None = None
+    decoded_from: str | None = None
+    """In a user's pipeline: the key of the row that DecodeImages made it from."""
 
     def drop_secrets(self) -> None:
         """From any link that is a key or a value. Its files' Refs have put theirs aside."""

@@ -110,6 +110,10 @@ class Options:
         """It sees each row's pixels, label and key, and may change any of its values."""
         return bool(self.pixels.transform or self.model.batch_transform)
 
+    @property
+    def users_code(self) -> list[Transform]:
+        return [code for code in (self.pixels.transform, self.model.batch_transform) if code]
+
     def changed(self, **values: Any) -> "Options":
         """A copy with other values, which are parsed already."""
         groups = {
@@ -235,6 +239,8 @@ def _contradictions(options: Options) -> Iterator[str]:
     for name, needed in _NEEDS:
         if name in given and needed not in given:
             yield f"{flag(name)} does nothing without {flag(needed)}."
+    if options.model.code_version and not options.has_users_code:
+        yield "--code-version does nothing without --transform or --batch-transform."
     if len(options.tables.join_on) not in (1, len(options.tables.join)):
         yield "Give --join-on once, or once for each --join."
     if options.guards.duplicates == "merge" and options.kinds.group_by:

@@ -6,7 +6,14 @@ from collections.abc import Iterator, Sequence
 from beam_tfrec.errors import command
 from beam_tfrec.options import DEFINITIONS, Options, flag
 
-_OF_USERS_CODE = ("transform", "batch_transform", "batch_size", "image_encoding", "quality")
+_OF_USERS_CODE = (
+    "transform",
+    "batch_transform",
+    "batch_size",
+    "code_version",
+    "image_encoding",
+    "quality",
+)
 
 
 def build_command(

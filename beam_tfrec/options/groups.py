@@ -33,7 +33,7 @@ class ColumnOptions:
         "store these as meta/NAME; TYPE: int, float, text",
         (),
         stage=Stage.READ_AND_LATER,
-        entry="meta",
+        entry="meta/NAME",
     )
     checksum_column: str | None = column(
         "a checksum or version that changes with the image", entry="checksum"

@@ -1,25 +1,24 @@
-"""--batch-transform: a model in the job. Only workers import it, and each does so once."""
+"""--batch-transform, a model in the job, and --code-version, which says when its records hold."""
 
-import hashlib
 from dataclasses import dataclass
 
 from beam_tfrec.options import values
 from beam_tfrec.options.define import option
-from beam_tfrec.options.transform import Transform, find_source, given_transform
+from beam_tfrec.options.transform import Transform, given_transform, named_transform
 
 
 def _batch_transform(value: object) -> Transform:
-    if not isinstance(value, str):
-        if not (callable(value) or hasattr(value, "run_inference")):
-            raise ValueError("expected module:name, a function, or a Beam ModelHandler")
-        return given_transform(value)
-    file, source = find_source(value)
-    return Transform(value, hashlib.sha256(source.encode()).hexdigest(), source, file)
+    """A model is slow to load, so its module is not run here."""
+    if isinstance(value, str):
+        return named_transform(value)
+    if not (callable(value) or hasattr(value, "run_inference")):
+        raise ValueError("expected module:name, a function, or a Beam ModelHandler")
+    return given_transform(value)
 
 
 @dataclass(frozen=True)
 class ModelOptions:
-    """A model in the job, for embeddings, scores or latents."""
+    """A model in the job, for embeddings, scores or latents, and reusing what your code made."""
 
     batch_transform: Transform | None = option(
         _batch_transform,
@@ -27,3 +26,8 @@ class ModelOptions:
         "a function from a list of rows to a list of rows, or a Beam ModelHandler",
     )
     batch_size: int = option(values.whole(1, 65_536), "N", "its rows at a time (default: 32)", 32)
+    code_version: str | None = option(
+        values.text,
+        "TEXT",
+        "reuse the records that your code made while this text is the same (default: reuse none)",
+    )

@@ -104,10 +104,13 @@ class Engine:
         first_phase: str,
         fork: bool = True,
         warm_up: "WarmUp" = None,
+        has_users_code: bool = False,
     ) -> None:
         with ExitStack() as stack:
             stack.enter_context(_quiet())
-            runner = self._local_runner(stack, fork, warm_up) if self.kind == "local" else None
+            runner = None
+            if self.kind == "local":
+                runner = self._local_runner(stack, fork, warm_up, has_users_code)
             events.emit(events.Phase(first_phase))
             try:
                 pipeline = beam.Pipeline(runner, self.options)
@@ -124,12 +127,16 @@ class Engine:
             except Exception as error:
                 raise as_our_error(error) from error
 
-    def _local_runner(self, stack: ExitStack, fork: bool, warm_up: "WarmUp") -> PipelineRunner:
+    def _local_runner(
+        self, stack: ExitStack, fork: bool, warm_up: "WarmUp", has_users_code: bool
+    ) -> PipelineRunner:
         if self._is_in_process:
             return in_process_runner(self.options)
         # On macOS, system libraries that HTTP clients call can crash a forked child.
         is_safe = owns_process and sys.platform == "linux" and threading.active_count() == 1
-        return stack.enter_context(pooled_runner(self.workers, fork and is_safe, warm_up))
+        return stack.enter_context(
+            pooled_runner(self.workers, fork and is_safe, warm_up, has_users_code)
+        )
 
     def _submit(self, pipeline: beam.Pipeline) -> PipelineResult:
         # A request to start a job may succeed though its answer never comes.
@@ -226,9 +233,11 @@ def in_process_runner(options: PipelineOptions) -> PipelineRunner:
 
 
 @contextmanager
-def pooled_runner(workers: int, fork: bool, warm_up: "WarmUp" = None) -> Iterator[PipelineRunner]:
+def pooled_runner(
+    workers: int, fork: bool, warm_up: "WarmUp" = None, has_users_code: bool = False
+) -> Iterator[PipelineRunner]:
     from beam_tfrec.runners.internals import PooledRunner
     from beam_tfrec.runners.pool import Pool
 
     with Pool(workers, fork, warm_up) as pool:
-        yield PooledRunner(pool.run, pool.size, owns_process)
+        yield PooledRunner(pool.run, pool.size, owns_process, has_users_code)

@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from apache_beam import Pipeline
 from apache_beam.internal import cloudpickle_pickler
+from apache_beam.io.filesystems import FileSystems
 from apache_beam.options.pipeline_options import DirectOptions, PipelineOptions
 from apache_beam.portability import python_urns
 from apache_beam.portability.api import beam_fn_api_pb2 as api
@@ -42,6 +43,8 @@ class Bundle(NamedTuple):
     request: bytes
     descriptor: bytes
     inputs: list[Elements]
+    users_options: dict[str, object] | None
+    """The pipeline's options, if the job runs users' code. Its workers then leave Beam as it is."""
 
 
 class Result(NamedTuple):
@@ -76,6 +79,7 @@ class _Provision:
     """The engine hands this to each handler that it makes, which is how they find the workers."""
 
     run_bundle: RunBundle
+    users_options: dict[str, object] | None = None
 
     def for_environment(self, _: object) -> "_Provision":
         return self
@@ -92,7 +96,7 @@ class _Handler(worker_handlers.WorkerHandler):
         super().__init__(self, data_plane.InMemoryDataChannel(), state, provision)
         self.control_conn = self
         self.data_conn = self.data_plane_handler
-        self._run_bundle = provision.run_bundle
+        self._provision = provision
         self._manager = manager
 
     def push(self, request: api.InstructionRequest) -> worker_handlers.ControlFuture:
@@ -101,8 +105,9 @@ class _Handler(worker_handlers.WorkerHandler):
         response = api.InstructionResponse(instruction_id=instruction, process_bundle={})
         if any(it.encoded for it in inputs):
             descriptor = self._manager.get_process_bundle_descriptor(request.process_bundle)
-            bundle = Bundle(request.SerializeToString(), descriptor.SerializeToString(), inputs)
-            result = self._run_bundle(bundle, self._read_state)
+            messages = request.SerializeToString(), descriptor.SerializeToString()
+            bundle = Bundle(*messages, inputs, self._provision.users_options)
+            result = self._provision.run_bundle(bundle, self._read_state)
             response.ParseFromString(result.response)
             _feed(channel, instruction, result.outputs)
         return worker_handlers.ControlFuture(instruction, response)
@@ -156,16 +161,21 @@ class _Bundles(fn_runner.ParallelBundleManager):
 class PooledRunner(fn_runner.FnApiRunner):
     """The launcher's half."""
 
-    def __init__(self, run_bundle: RunBundle, workers: int, owns_process: bool) -> None:
-        super().__init__(provision_info=_Provision(run_bundle))
-        self._owns_process = owns_process
+    def __init__(
+        self, run_bundle: RunBundle, workers: int, owns_process: bool, has_users_code: bool
+    ) -> None:
+        self._provision = _Provision(run_bundle)
+        super().__init__(provision_info=self._provision)
+        self._owns_process, self._has_users_code = owns_process, has_users_code
         self._bundles = workers * _BUNDLES_FOR_EACH_WORKER
 
     def run_pipeline(self, pipeline: Pipeline, options: PipelineOptions) -> PipelineResult:
+        if self._has_users_code:
+            self._provision.users_options = options.get_all_options(drop_default=True)
+        elif self._owns_process:
+            cloudpickle_pickler.bz2 = _NO_BZIP2
         direct = options.view_as(DirectOptions)
         direct.direct_running_mode, direct.direct_num_workers = "in_memory", self._bundles
-        if self._owns_process:
-            cloudpickle_pickler.bz2 = _NO_BZIP2
         return super().run_pipeline(pipeline, options)
 
     def _get_bundle_manager(self, stage: execution.BundleContextManager) -> _Bundles:
@@ -211,9 +221,13 @@ STAND_INS: dict[tuple[object, str], object] = {
 class Harness:
     """The worker's half. It takes over its process."""
 
-    def __init__(self, read_state: ReadState) -> None:
-        for (owner, name), stand_in in STAND_INS.items():
-            setattr(owner, name, stand_in)
+    def __init__(self, read_state: ReadState, users_options: dict[str, object] | None) -> None:
+        if users_options is None:
+            for (owner, name), stand_in in STAND_INS.items():
+                setattr(owner, name, stand_in)
+        else:
+            # As Beam's own workers do. A model handler opens its weights through these.
+            FileSystems.set_options(PipelineOptions.from_dictionary(users_options))
         self._descriptors: dict[str, api.ProcessBundleDescriptor] = {}
         manager = SimpleNamespace(_process_bundle_descriptors=self._descriptors)
         state = _RemoteState(read_state)

@@ -30,18 +30,23 @@ def has_own_workers(options: PipelineOptions) -> bool:
     return runner_kind(options) != "local" and environment != "LOOPBACK"
 
 
-def ship(options: PipelineOptions, pins: Mapping[str, str]) -> None:
-    """An image of the user's own is taken to have the package already."""
+def ship(options: PipelineOptions, pins: Mapping[str, str], with_torch: bool = False) -> None:
+    """An image of the user's own is taken to have the package already.
+
+    PyTorch takes gigabytes on each worker, and is of use there only to users' code.
+    """
     setup = options.view_as(SetupOptions)
-    packages = setup.extra_packages or []
-    is_there = any(Path(package).name.startswith(_NAME) for package in packages)
-    if has_own_workers(options) and not is_there:
-        if not options.view_as(WorkerOptions).sdk_container_image:
-            setup.extra_packages = [*packages, _wheel(tuple(pins.items()))]
+    if not has_own_workers(options) or options.view_as(WorkerOptions).sdk_container_image:
+        return
+    packages = list(setup.extra_packages or [])
+    if with_torch and (plain := _wheel(tuple(pins.items()), False)) in packages:
+        packages.remove(plain)
+    if not any(Path(package).name.startswith(_NAME) for package in packages):
+        setup.extra_packages = [*packages, _wheel(tuple(pins.items()), with_torch)]
 
 
 @functools.cache
-def _wheel(pins: tuple[tuple[str, str], ...]) -> str:
+def _wheel(pins: tuple[tuple[str, str], ...], with_torch: bool) -> str:
     kept = ExitStack()
     atexit.register(kept.close)
     folder = Path(kept.enter_context(scratch_folder()))
@@ -54,7 +59,8 @@ def _wheel(pins: tuple[tuple[str, str], ...]) -> str:
     }
     info = f"{_NAME}-{installed.version}.dist-info"
     head = ["Metadata-Version: 2.1", f"Name: {_NAME}", f"Version: {installed.version}"]
-    needs = [f"Requires-Dist: {it}" for it in _requirements(installed.requires or [], dict(pins))]
+    declared = [it for it in installed.requires or [] if with_torch or not it.startswith("torch")]
+    needs = [f"Requires-Dist: {it}" for it in _requirements(declared, dict(pins))]
     files[f"{info}/METADATA"] = "\n".join([*head, *needs, ""]).encode()
     files[f"{info}/WHEEL"] = b"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
     record = [f"{name},sha256={_digest(data)},{len(data)}" for name, data in files.items()]

@@ -91,10 +91,11 @@ def _serve(connection: Connection) -> None:
         return connection.recv()
 
     events.listeners[:] = [send]
-    harness = Harness(read_state)
+    harness = None
     while True:
         bundle = connection.recv()
         try:
+            harness = harness or Harness(read_state, bundle.users_options)
             send(harness.run(bundle))
         except Exception:
             send(Failure(traceback.format_exc()))

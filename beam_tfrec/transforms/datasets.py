@@ -20,7 +20,8 @@ from beam_tfrec.fields.stored import StoredArray
 from beam_tfrec.images.picture import Array
 from beam_tfrec.manifest.packed import boxes
 from beam_tfrec.manifest.parts import PART_ROWS, Batch, ManifestNotes
-from beam_tfrec.model import Schema, Values
+from beam_tfrec.model import Row, Schema, Values
+from beam_tfrec.model.problems import SKIPPED
 from beam_tfrec.options import Options
 from beam_tfrec.records import example
 from beam_tfrec.records.files import payloads
@@ -28,9 +29,10 @@ from beam_tfrec.storage import paths
 from beam_tfrec.transforms.beam_types import Begin, Element, Elements, Emitted
 from beam_tfrec.transforms.chain import Chain, Link, leave
 from beam_tfrec.transforms.job import BuildDataset
-from beam_tfrec.transforms.own_values import STORED_FILES, RowPack, StoredFiles, holds_values
-from beam_tfrec.transforms.rows import RowConverter
+from beam_tfrec.transforms.own_values import RowPack, ValueTaker, holds_values
+from beam_tfrec.transforms.rows import DRAWN_SPLIT, RowConverter, as_dict
 from beam_tfrec.transforms.steps import Settings, Steps, StorageDoFn, at_end_of_bundle
+from beam_tfrec.transforms.stored_files import STORED_FILES, StoredFiles
 
 _PACK_BYTES = 256 << 20
 
@@ -39,23 +41,26 @@ class _IntoBatches(StorageDoFn):
     def __init__(self, settings: Settings, spec: BuildSpec, above: Chain) -> None:
         super().__init__(settings)
         self._spec, self._applied = spec, above.applied()
-        self._convert = RowConverter(spec.options, above.unread())
+        self._convert = RowConverter(spec.options, above.unread(), above.reads_datasets)
 
     def start_bundle(self) -> None:
         self._batch = Batch()
         self._pack: RowPack | None = None
 
-    def process(self, row: Element, known: Element = ()) -> Iterator[Element]:
-        if holds_values(row):
-            spec = self._spec
-            self._pack = self._pack or RowPack(
-                spec.area, self._convert, spec.options, self._applied
-            )
-            self._batch.rows.append(self._pack.add(row, known, self._batch.notes))
-        else:
-            self._batch.rows.append(self._convert(row))
-        if len(self._batch.rows) == PART_ROWS or (self._pack and self._pack.put.size > _PACK_BYTES):
+    def process(self, element: Element, known: Element = ()) -> Iterator[Element]:
+        self._batch.rows.append(self._row(element, known))
+        if len(self._batch.rows) == PART_ROWS or (self._pack and self._pack.size > _PACK_BYTES):
             yield from self.finish_bundle()
+
+    def _row(self, element: Element, known: Element) -> Row:
+        given = as_dict(element)
+        if DRAWN_SPLIT in given and given.get("split") == given[DRAWN_SPLIT]:
+            given["split"] = None
+        if not holds_values(given):
+            return self._convert(given)
+        self._pack = self._pack or RowPack(self._spec.area)
+        take = ValueTaker(self._convert, self._spec.options, self._pack.store, self._applied)
+        return take(given, known, self._batch.notes)
 
     def finish_bundle(self) -> Iterator[Element]:
         batch, pack = self._batch, self._pack
@@ -68,6 +73,17 @@ class _IntoBatches(StorageDoFn):
 
 def _as_batch(notes: ManifestNotes) -> Emitted:
     yield Batch([], notes)
+
+
+def _count_dropped(counts_rejects: bool, rows: list[Row]) -> Emitted:
+    """They take their places in splits, samples and shards, as they would in `build`.
+
+    Without max_rejects, what becomes of a bad row is up to the user's own steps.
+    """
+    counted = [
+        row for row in rows if row.rejection and (counts_rejects or row.rejection.reason == SKIPPED)
+    ]
+    yield Batch(counted)
 
 
 class WriteDataset(beam.PTransform):
@@ -87,16 +103,28 @@ class WriteDataset(beam.PTransform):
     def expand(self, rows: Elements) -> Elements:
         chain, step = Chain("WriteDataset", self._keywords, rows), Steps(rows.pipeline)
         _refuse_options_of_build(chain.options)
+        chain.check_for_a_dataset()
         report_path = paths.join(self._root, layout.REPORT)
-        spec = BuildSpec(self._root, chain.options, LauncherProcess.here(), report_path)
+        spec = BuildSpec(
+            self._root,
+            chain.options,
+            LauncherProcess.here(),
+            report_path,
+            is_decoded=bool(chain.decoders),
+        )
         known = []
         if classes := [link.classes for link in chain.links if link.classes]:
             known.append(beam.pvalue.AsList(classes | "JoinClasses" >> beam.Flatten()))
-        batches = rows | beam.ParDo(_IntoBatches(step.settings, spec, chain), *known)
+        batches = [rows | beam.ParDo(_IntoBatches(step.settings, spec, chain), *known)]
         if notes := [link.notes for link in chain.links if link.notes]:
-            learnt = notes | "JoinNotes" >> beam.Flatten() | step(_as_batch)
-            batches = (batches, learnt) | "JoinBatches" >> beam.Flatten()
-        return batches | BuildDataset(spec)
+            batches.append(notes | "JoinNotes" >> beam.Flatten() | step(_as_batch))
+        if dropped := [link.dropped for link in chain.decoders]:
+            lists = (
+                dropped | "JoinDropped" >> beam.Flatten() | beam.BatchElements(PART_ROWS, PART_ROWS)
+            )
+            batches.append(lists | step(_count_dropped, "max_rejects" in chain.keywords))
+        joined = batches | "JoinBatches" >> beam.Flatten() if len(batches) > 1 else batches[0]
+        return joined | BuildDataset(spec)
 
 
 def _refuse_options_of_build(options: Options) -> None:

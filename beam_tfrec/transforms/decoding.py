@@ -1,9 +1,11 @@
 """DecodeImages: the first half of making a record, after which users may touch the pixels."""
 
 import dataclasses
-from collections.abc import Iterator
+import itertools
+from collections.abc import Generator, Iterable, Iterator
 
 import apache_beam as beam
+from apache_beam.pvalue import AsSingleton, TaggedOutput
 from apache_beam.typehints.decorators import IOTypeHints
 from msgspec.structs import replace
 
@@ -17,23 +19,36 @@ from beam_tfrec.errors import DataError, Reject
 from beam_tfrec.fields.field import FileField
 from beam_tfrec.fields.setup import Setup
 from beam_tfrec.manifest.parts import Batch, ManifestNotes
-from beam_tfrec.model import Record, Row
-from beam_tfrec.model.plain import Plain, meta_entries, plain_row, with_one_meta
-from beam_tfrec.model.problems import SKIPPED
+from beam_tfrec.model import Rejection, Row
+from beam_tfrec.model.plain import Plain, plain_row
+from beam_tfrec.model.problems import NO_PARTS, SKIPPED
 from beam_tfrec.options import Options
-from beam_tfrec.runners.throttling import counting_throttling
 from beam_tfrec.storage import staging
 from beam_tfrec.transforms import chain
 from beam_tfrec.transforms.beam_types import Element, Elements, Emitted, Group
-from beam_tfrec.transforms.rows import RowConverter
-from beam_tfrec.transforms.steps import Settings, Steps, StorageDoFn
+from beam_tfrec.transforms.own_values import ValueTaker, holds_values, store_in_the_row
+from beam_tfrec.transforms.rows import DRAWN_SPLIT, RowConverter, as_dict, value_names
+from beam_tfrec.transforms.steps import Steps
+from beam_tfrec.transforms.users_code import UsersCode
+
+# Few enough that a runner can still share the decoding out evenly.
+_ROWS_AT_ONCE = 16
 
 Members = list[tuple[Row, Plain]]
 """The rows of one record, each with the dict that it came as, which may hold more."""
 
 
-def _convert(convert: RowConverter, given: Element) -> Emitted:
-    row = convert(given)
+def _convert(
+    convert: RowConverter, options: Options, element: Element, *known: ManifestNotes
+) -> Emitted:
+    given, notes = as_dict(element), ManifestNotes()
+    if holds_values(given):
+        row = ValueTaker(convert, options, store_in_the_row)(given, known, notes)
+        # The Row holds these now.
+        given = {name: it for name, it in given.items() if name not in value_names(given)}
+        yield TaggedOutput("notes", notes)
+    else:
+        row = convert(given)
     yield row.record_key, (row, given)
 
 
@@ -45,9 +60,10 @@ def _records(are_sets: bool, group: Group[str, tuple[Row, Plain]]) -> Emitted:
     return ([member] for member in members)
 
 
-def _count(options: Options, members: Members) -> Emitted:
-    stats = ManifestStats.of(batch := Batch([row for row, _ in members]))
-    stats.look_at_files(batch.rows, options, lambda: None)
+def _count(options: Options, batch: list[Members]) -> Emitted:
+    rows = [row for members in batch for row, _ in members]
+    stats = ManifestStats.of(Batch(rows))
+    stats.look_at_files(rows, options, lambda: None)
     yield stats
 
 
@@ -55,52 +71,74 @@ def _settle(options: Options, _: bytes, stats: ManifestStats, *learnt: ManifestN
     for notes in learnt:
         stats.notes.merge(notes)
     stats.check_fields(options)
-    yield dataclasses.replace(stats.setup(options), needs_pixels=True)
+    setup = dataclasses.replace(stats.setup(options), needs_pixels=True)
+    yield setup
+    # WriteDataset must number the objects' classes as the decoded rows do, and say what was found.
+    findings = stats.surveys["mask"].findings(setup, stats.whole(options))
+    notes = ManifestNotes(findings=list(findings), categories=setup.categories.names)
+    notes.masks_hold_categories = "annotations" not in (setup.inputs or ())
+    yield TaggedOutput("notes", notes)
 
 
-class _Decode(StorageDoFn):
-    def __init__(self, settings: Settings, emits_rejects: bool) -> None:
-        super().__init__(settings)
-        self._emits_rejects = emits_rejects
-        self._maker: RecordMaker | None = None
-
-    def process(self, members: Element, setup: Element) -> Iterator[Element]:
-        area = staging.Area("", zip_encoding=setup.options.columns.zip_encoding)
-        return staging.run_in(area, self._decode, members, setup)
-
-    def _decode(self, members: Members, setup: Setup) -> Iterator[Element]:
-        maker = self._maker = self._maker or RecordMaker(setup)
+def _decode(emits_rejects: bool, batch: list[Members], setup: Setup) -> Emitted:
+    maker = RecordMaker(setup)
+    for members in batch:
         first, given = members[0]
         try:
             row = _one_row([replace(row) for row, _ in members], maker.fields)
-            # As in a build, a transform sees a split on every row.
-            split = row.split or SplitChooser(setup.options.order.splits)(row.split_draw)
-            row.split = split if setup.options.order.splits else row.split
-            for regions in regions_of(row, setup.options) or [{}]:
-                with counting_throttling():
-                    files = row_files.fetch(row.inputs, setup.options, regions)
-                records = maker.records(replace(row, split=split), files, [])
-                # A row that ends as a reject must not have given some of its parts.
-                for record in list(records) if self._emits_rejects else records:
-                    yield _as_dict(record, row, given, setup)
+            rows = _decoded_rows(row, given, maker, setup)
+            # A row that ends as a reject must not have given some of its parts.
+            count = yield from _counted(list(rows) if emits_rejects else rows)
+            rejection = None if count else Rejection(SKIPPED, NO_PARTS)
         except Reject as reject:
-            if reject.rejection.reason == SKIPPED:
-                return
-            if not self._emits_rejects:
-                raise DataError(f"{first.place}: {reject}") from None
-            why = {"reason": reject.rejection.reason, "detail": str(reject)}
-            for member, given in members:
-                yield beam.pvalue.TaggedOutput("rejects", given | plain_row(member) | why)
+            rejection = reject.rejection
+        if rejection is None:
+            continue
+        if rejection.reason != SKIPPED and not emits_rejects:
+            raise DataError(f"{first.place}: {rejection}")
+        for member, own in members:
+            yield TaggedOutput("dropped", replace(member, rejection=rejection))
+            if rejection.reason != SKIPPED:
+                why = {"reason": rejection.reason, "detail": str(rejection)}
+                yield TaggedOutput("rejects", own | plain_row(member) | why)
 
 
-def _as_dict(record: Record, source: Row, given: Plain, setup: Setup) -> Plain:
-    row = replace(record.row, split=source.split)
-    settled: Plain = {"vocabulary": setup.vocabulary, "meta_columns": setup.schema.meta}
-    settled |= {"box_classes": setup.categories} if row.inputs.annotations else {}
-    if row.key != source.key:
-        settled["split_by"] = source.split_draw
-    plain = with_one_meta(given) | {"source_key": source.record_key} | plain_row(row)
-    return plain | meta_entries(row.meta) | settled | user_code.writable(record)
+def _counted(rows: Iterable[Plain]) -> Generator[Plain, None, int]:
+    count = 0
+    for row in rows:
+        count += 1
+        yield row
+    return count
+
+
+def _decoded_rows(source: Row, given: Plain, maker: RecordMaker, setup: Setup) -> Iterator[Plain]:
+    options = setup.options
+    # As in a build, a transform sees a split on every row.
+    split = source.split or SplitChooser(options.order.splits)(source.split_draw)
+    added: Plain = {"vocabulary": setup.vocabulary, "meta_columns": setup.schema.meta}
+    added |= {"box_classes": setup.categories} if source.inputs.annotations else {}
+    added |= {"split": source.split, "decoded_from": source.record_key}
+    if options.order.splits and not source.split:
+        added |= {"split": split, DRAWN_SPLIT: split}
+    numbers = itertools.count()
+    for regions in regions_of(source, options) or [{}]:
+        files = row_files.fetch(source.inputs, options, regions)
+        for record in maker.records(replace(source, split=split), files, []):
+            plain = plain_row(record.row)
+            if source.split_draw != record.row.key:
+                plain["split_by"] = source.split_draw
+            if record.row.key != source.key:
+                plain["position"] = (*source.origin.position, next(numbers))
+            # An entry of the user's that the Row has as meta/NAME keeps the name that it came with.
+            plain = {name: it for name, it in plain.items() if not _is_renamed(name, given, source)}
+            values = user_code.writable(record)
+            yield given | {"source_key": source.record_key} | plain | added | values
+
+
+def _is_renamed(name: str, given: Plain, source: Row) -> bool:
+    """Whether `name` is how our own Row calls an entry of `given`, or would overwrite one."""
+    own = name.removeprefix("meta/")
+    return own in given and own in (source.meta or ()) and f"meta/{own}" not in given
 
 
 def _one_row(rows: list[Row], fields: list[FileField]) -> Row:
@@ -139,17 +177,30 @@ class DecodeImages(beam.PTransform):
         return IOTypeHints.empty()
 
     def expand(self, rows: Elements) -> Elements | tuple[Elements, Elements]:
-        step, above = Steps(rows.pipeline), chain.Chain(chain.DECODER, self._keywords, rows)
+        above = chain.Chain(chain.DECODER, self._keywords, rows)
         # WriteDataset maps the classes, and must not find them mapped already.
         options = above.options.changed(map_classes=None, batch_transform=None)
-        keyed = rows | step(_convert, RowConverter(options, above.unread()))
-        records = keyed | beam.GroupByKey() | step(_records, bool(options.kinds.group_by))
-        stats = step.merged(records | step(_count, options), ManifestStats)
-        notes = [beam.pvalue.AsSingleton(link.notes) for link in above.links if link.notes]
-        setup = rows.pipeline | beam.Impulse() | step(_settle, options, stats, *notes)
-        decode = beam.ParDo(
-            _Decode(step.settings, self._emits_rejects), beam.pvalue.AsSingleton(setup)
+        step = Steps(
+            rows.pipeline, area=staging.Area("", zip_encoding=options.columns.zip_encoding)
         )
-        outputs = records | decode.with_outputs("rejects", main="rows")
-        decoded = chain.leave(outputs.rows, chain.Link(chain.DECODER, self._keywords))
+        convert = RowConverter(options, above.unread(), above.reads_datasets)
+        known = [AsSingleton(link.classes) for link in above.links if link.classes]
+        keyed = rows | step(_convert, convert, options, *known).with_outputs("notes", main="rows")
+        records = keyed.rows | beam.GroupByKey() | step(_records, bool(options.kinds.group_by))
+        batches = records | beam.BatchElements(_ROWS_AT_ONCE, _ROWS_AT_ONCE)
+        stats = step.merged(batches | step(_count, options), ManifestStats)
+        notes = [AsSingleton(link.notes) for link in above.links if link.notes]
+        settling = step(_settle, options, stats, step.merged(keyed.notes, ManifestNotes), *notes)
+        settled = rows.pipeline | beam.Impulse() | settling.with_outputs("notes", main="setup")
+        decode = UsersCode(step, options)(_decode, self._emits_rejects, AsSingleton(settled.setup))
+        outputs = batches | decode.with_outputs("rejects", "dropped", main="rows")
+        link = chain.Link(
+            chain.DECODER,
+            self._keywords,
+            settled.notes,
+            dropped=outputs.dropped,
+            emits_rejects=self._emits_rejects,
+            follows_users_steps=above.follows_users_steps,
+        )
+        decoded = chain.leave(outputs.rows, link)
         return (decoded, outputs.rejects) if self._emits_rejects else decoded

@@ -21,7 +21,7 @@ from beam_tfrec.options.groups import LabelOptions
 from beam_tfrec.records import wire
 from beam_tfrec.transforms import chain
 from beam_tfrec.transforms.beam_types import Element, Elements, Emitted
-from beam_tfrec.transforms.rows import RowConverter
+from beam_tfrec.transforms.rows import RowConverter, as_dict
 from beam_tfrec.transforms.steps import Steps, at_end_of_bundle
 
 _NO_CATEGORIES = ClassIds()
@@ -52,16 +52,19 @@ class FeatureTypes(Tally):
 
 
 class _BuildExample(beam.DoFn):
-    def __init__(self, options: Options, classes: Sequence[str] | None) -> None:
+    def __init__(
+        self, options: Options, classes: Sequence[str] | None, reads_datasets: bool
+    ) -> None:
         self._options = options
         self._classes = None if classes is None else ClassIds.listed("classes", [*classes], 0, True)
-        self._convert = RowConverter(options)
+        self._convert = RowConverter(options, reads_datasets=reads_datasets)
         self._setup: Setup | None = None
 
     def start_bundle(self) -> None:
         self._types = FeatureTypes()
 
-    def process(self, given: Element) -> Iterator[Element]:
+    def process(self, element: Element) -> Iterator[Element]:
+        given = as_dict(element)
         row = self._convert(given)
         setup = self._setup_for(
             row,
@@ -155,7 +158,7 @@ class BuildExamples(beam.PTransform):
         step, above = Steps(rows.pipeline), chain.Chain("BuildExamples", self._keywords, rows)
         above.check_for_examples()
         _refuse_original(above.options)
-        build = beam.ParDo(_BuildExample(above.options, self._classes))
+        build = beam.ParDo(_BuildExample(above.options, self._classes, above.reads_datasets))
         built = rows | build.with_outputs("types", main="examples")
         types = step.merged(built.types, FeatureTypes)
         checked = rows.pipeline | beam.Impulse() | step(_check_types, types)

@@ -18,6 +18,7 @@ from beam_tfrec.transforms.auditing import find_groups
 from beam_tfrec.transforms.beam_types import Elements
 from beam_tfrec.transforms.parts import make_parts
 from beam_tfrec.transforms.steps import Merged, Steps
+from beam_tfrec.transforms.users_code import UsersCode
 
 
 class BuildDataset(beam.PTransform):
@@ -32,6 +33,7 @@ class BuildDataset(beam.PTransform):
         is_dry = spec.options.running.dry_run
         on_failure = None if is_dry else functools.partial(let_lapse, spec.root, spec.launcher)
         step = Steps(batches.pipeline, on_failure, spec.area)
+        code = UsersCode(step, spec.options)
         counted = batches | step(do.count_rows, spec).with_outputs("stats", main="packs")
         stats = step.merged(counted.stats, ManifestStats, is_large=True)
         states = batches.pipeline | beam.Impulse() | step(do.open_build, spec, stats)
@@ -40,16 +42,24 @@ class BuildDataset(beam.PTransform):
         earlier = step.spread(
             states | step(do.list_earlier), do.scatter_previous, spec, state, tagged="images"
         )
-        buckets, bucket_stats, split_leaks = self._resolve(
-            step, counted.packs, earlier.main, states
-        )
-        plans = states | step(do.make_plan, spec, bucket_stats, *split_leaks)
+        stages, split_leaks = self._choose(step, counted.packs, earlier.main, states)
+        if spec.options.model.code_version and not is_dry:
+            # What follows takes its state from this step, and so makes no record until it passes.
+            chosen = _stats_of(step, stages, "Chosen")
+            states |= code.with_model(do.check_code_version, spec, chosen)
+        if spec.options.makes_parts:
+            stages.append(make_parts(step, code, spec, stages[-1].records, AsSingleton(states)))
+        if needs_reordering(spec):
+            grouped = stages[-1].records | "GroupOrder" >> beam.GroupByKey()
+            stages.append(grouped | step(do.sort_bucket).with_outputs("stats", main="records"))
+        buckets = stages[-1].records
+        plans = states | code(do.make_plan, spec, _stats_of(step, stages, "Sorted"), *split_leaks)
         plan = AsSingleton(plans)
         pieces = buckets | step(do.cut_bucket, plan)
         if spec.options.order.partition_by:
             pieces = (pieces, plans | step(do.list_carried_over)) | "JoinShards" >> beam.Flatten()
         pieces |= "GroupShards" >> beam.GroupByKey()
-        write = step(do.write_shard, spec, state, plan)
+        write = code(do.write_shard, spec, state, plan)
         shards = pieces | write.with_outputs("counts", "images", "audited", main="written")
         counts = step.merged(shards.counts, RowCounts, is_large=True)
         if is_dry:
@@ -63,10 +73,13 @@ class BuildDataset(beam.PTransform):
         checks = step.spread(pending | step(do.list_shards, spec), do.validate_shard, state)
         return pending | step(do.publish, spec, state, AsIter(checks))
 
-    def _resolve(
+    def _choose(
         self, step: Steps, packs: Elements, previous: Elements, states: Elements
-    ) -> tuple[Elements, Merged, list[Merged]]:
-        """Sorted buckets of records, their stats, and any leaks of --split-by."""
+    ) -> tuple[list[Elements], list[Merged]]:
+        """The stages that give rows their splits and choose them, and any leaks of --split-by.
+
+        Each stage has `stats`, and `records` for the next.
+        """
         spec, state = self._spec, AsSingleton(states)
         arrivals = [packs | step(do.scatter_rows, spec, state), previous]
         if spec.options.order.splits:
@@ -80,23 +93,19 @@ class BuildDataset(beam.PTransform):
             | step(do.resolve_bucket, spec, state).with_outputs("stats", "members", main="records")
         )
         stages, members = [resolved], resolved.members
+        if spec.folds_sources:
+            grouped = resolved.records | "GroupDecoded" >> beam.GroupByKey()
+            fold = step(do.fold_sources, spec, state)
+            stages.append(grouped | fold.with_outputs("stats", main="records"))
         if spec.options.order.stratify:
-            of_units = (resolved.records, drawn.groups) | "JoinGroups" >> beam.Flatten()
+            of_units = (stages[-1].records, drawn.groups) | "JoinGroups" >> beam.Flatten()
             stages.append(self._stratify(step, of_units, states))
             members = stages[-1].members
         if spec.options.choices.has_limits:
             stages.append(self._limit(step, stages[-1].records, states))
-        if spec.options.makes_parts:
-            stages.append(make_parts(step, spec, stages[-1].records, state))
-        if needs_reordering(spec.options):
-            grouped = stages[-1].records | "GroupOrder" >> beam.GroupByKey()
-            stages.append(grouped | step(do.sort_bucket).with_outputs("stats", main="records"))
-        stats = resolved.stats
-        if len(stages) > 1:
-            stats = [stage.stats for stage in stages] | "JoinStats" >> beam.Flatten()
         has_owners = spec.options.order.split_by
         split_leaks = [_leaks_among(step, members, "Owners")] if has_owners else []
-        return stages[-1].records, step.merged(stats, BucketStats), split_leaks
+        return stages, split_leaks
 
     def _stratify(self, step: Steps, records: Elements, states: Elements) -> Elements:
         """The `records` with their splits, `stats`, and as `members` where each group went."""
@@ -115,6 +124,13 @@ class BuildDataset(beam.PTransform):
         quotas = AsSingleton(states | step(do.share_limits, spec, counts))
         limit = step(do.apply_limits, spec, state, quotas)
         return grouped | limit.with_outputs("stats", main="records")
+
+
+def _stats_of(step: Steps, stages: list[Elements], name: str) -> Merged:
+    stats = stages[0].stats
+    if len(stages) > 1:
+        stats = [stage.stats for stage in stages] | f"Join{name}Stats" >> beam.Flatten()
+    return step.merged(stats, BucketStats, f"Merge{name}Stats")
 
 
 def _leaks_among(step: Steps, memberships: Elements, name: str) -> Merged:

@@ -13,7 +13,8 @@ from beam_tfrec.building.choose import early, late, limits
 from beam_tfrec.building.choose.early import EarlyChoices
 from beam_tfrec.building.choose.limits import KindCounts, Quota
 from beam_tfrec.building.packs import Pack, scatter, unpacked
-from beam_tfrec.building.plan import buckets, leaks, shard_plan, stratify
+from beam_tfrec.building.parts import spot_check
+from beam_tfrec.building.plan import buckets, leaks, shard_plan, sources, stratify
 from beam_tfrec.building.plan.buckets import (
     Bucket,
     BucketStats,
@@ -152,13 +153,33 @@ def resolve_bucket(spec: BuildSpec, group: Group[int, Arrival], state: BuildStat
     )
     drawn_splits.save(state.lock, f"keys-{bucket}", resolver.remembered)
     resolver.check_taken(records, unpacked(it.taken for it in arrivals if it.taken))
-    if spec.options.order.stratify:
-        yield from stratify.scatter_by_owner(records, state.buckets)
+    if spec.folds_sources:
+        yield from sources.scatter_by_source(records, state.buckets)
     else:
-        yield from _with_splits(spec, state, bucket, records, resolver.stats)
+        yield from _resolved(spec, state, bucket, records, resolver.stats)
     yield TaggedOutput("stats", resolver.stats)
     for keyed in leaks.scatter_memberships(resolver.memberships, state.buckets):
         yield TaggedOutput("members", keyed)
+
+
+def fold_sources(
+    spec: BuildSpec, group: Group[int, Pack[PlannedRecord]], state: BuildState
+) -> Emitted:
+    stats = BucketStats()
+    yield from _resolved(spec, state, group[0], sources.fold(unpacked(group[1])), stats)
+    yield TaggedOutput("stats", stats)
+
+
+def _resolved(
+    spec: BuildSpec,
+    state: BuildState,
+    bucket: int,
+    records: list[PlannedRecord],
+    stats: BucketStats,
+) -> Emitted:
+    if spec.options.order.stratify:
+        return stratify.scatter_by_owner(records, state.buckets)
+    return _with_splits(spec, state, bucket, records, stats)
 
 
 def _with_splits(
@@ -183,10 +204,14 @@ def _chosen(
     records: list[PlannedRecord],
     stats: BucketStats,
 ) -> Emitted:
+    if spec.folds_sources:
+        records = sources.unfold(records)
+    if spec.options.model.code_version and state.lock:
+        stats.spot_checks = spot_check.candidates(records, state.lock.run, spec.options)
     downloads.download_for(records, bucket, spec, state)
     if not spec.options.makes_parts:
         stats.count(records)
-    if buckets.needs_reordering(spec.options):
+    if buckets.needs_reordering(spec):
         return buckets.scatter_by_order(records, state.buckets)
     return [(bucket, buckets.sort_bucket(bucket, records, stats))]
 
@@ -240,6 +265,11 @@ def apply_limits(
     records = limits.choose(unpacked(group[1]), quotas[bucket], state.setup(spec), stats)
     yield from _chosen(spec, state, bucket, records, stats)
     yield TaggedOutput("stats", stats)
+
+
+def check_code_version(spec: BuildSpec, state: BuildState, stats: BucketStats) -> Emitted:
+    spot_check.refuse_stale_records(stats.spot_checks, spec, state)
+    yield state
 
 
 def sort_bucket(group: Group[Bucket, Pack[PlannedRecord]]) -> Emitted:

@@ -1,77 +1,199 @@
-"""Rows that hold their own bytes or pixels. Those are staged at once, so they cross no shuffle."""
+"""Rows that hold bytes, pixels, arrays or boxes of their own, perhaps beside the path of a file.
 
+Each such value becomes one of the row's inputs, and so follows a resize as a file's would.
+"""
+
+import io
 import itertools
 import math
 import uuid
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack
 
 import numpy as np
-from xxhash import xxh3_128_intdigest
 
 from beam_tfrec import storage
+from beam_tfrec.building.choose.early import cells_of_its_path
 from beam_tfrec.errors import Reject, UsageError, quoted
-from beam_tfrec.fields import field_names
+from beam_tfrec.fields.added import python_value
 from beam_tfrec.fields.loading import KINDS, as_numbers
 from beam_tfrec.images.encode import CHANNELS
 from beam_tfrec.images.picture import Array
+from beam_tfrec.manifest.cells import normal
 from beam_tfrec.manifest.packed import boxes
 from beam_tfrec.manifest.packed.values import Value, as_decoded
 from beam_tfrec.manifest.parts import ManifestNotes
-from beam_tfrec.model import Labels, Ref, Row
+from beam_tfrec.model import Choice, Inputs, Labels, Ref, Row
 from beam_tfrec.model.plain import Plain
 from beam_tfrec.model.row import FRAME
-from beam_tfrec.model.text import counted
 from beam_tfrec.options import Options
 from beam_tfrec.options.values import array_name
 from beam_tfrec.sources.packed import Packer
 from beam_tfrec.storage.staging import Area
 from beam_tfrec.transforms.beam_types import Element
-from beam_tfrec.transforms.rows import RowConverter
+from beam_tfrec.transforms.rows import RowConverter, array_names, is_decoded
+from beam_tfrec.transforms.stored_files import STORED_FILES
 
-_NOT_ARRAYS = field_names()
-_NAME_FILES = ("path", "array_paths", "offset")
+_ORIGIN = ("manifest", "line")
 
-
-STORED_FILES = "stored_files"
-
-
-class StoredFiles:
-    """The JPEGs and PNGs of a record, each known by its pixels, to tell which are untouched."""
-
-    def __init__(self, pairs: Iterable[tuple[Array, bytes]]) -> None:
-        self._files = {_identity(pixels): data for pixels, data in pairs}
-
-    def __repr__(self) -> str:
-        return f"<{counted(len(self._files), 'stored file')}>"
-
-    def get(self, pixels: object) -> bytes | None:
-        return self._files.get(_identity(pixels)) if isinstance(pixels, np.ndarray) else None
+Store = Callable[[str, bytes | Array], Ref]
+"""Keeps a file's bytes, or an array, for the row with a key."""
 
 
-def _identity(pixels: Array) -> tuple[object, ...]:
-    return pixels.shape, pixels.dtype.str, xxh3_128_intdigest(pixels.tobytes())
-
-
-def holds_values(given: Element) -> bool:
-    if not isinstance(given, dict):
-        return False
-    if "views" in given or not isinstance(given.get("image"), str | None):
+def holds_values(given: Plain) -> bool:
+    if any(given.get(name) is not None for name in ("image", "views", "mask", "boxes")):
         return True
-    is_decoded = "vocabulary" in given or not any(given.get(name) for name in _NAME_FILES)
-    # A row's `features` alone need no staging.
-    return is_decoded and bool(set(_array_names(given)) - {"features"})
+    # A row's `features` alone are few, and travel with it.
+    return bool(set(array_names(given)) - {"features"})
 
 
-def _array_names(given: Plain) -> list[str]:
-    arrays = (name for name, value in given.items() if isinstance(value, np.ndarray))
-    return [name for name in arrays if name not in _NOT_ARRAYS and "/" not in name]
+class RowPack:
+    """A staged file of rows' values, which so cross no shuffle. They are good once it is closed."""
+
+    def __init__(self, area: Area) -> None:
+        self._path, self._open = area.pack(uuid.uuid4().hex), ExitStack()
+        self._put = Packer(self._open.enter_context(storage.create(self._path)))
+
+    @property
+    def size(self) -> int:
+        return self._put.size
+
+    def store(self, key: str, value: bytes | Array) -> Ref:
+        stored = (
+            Value(self._put(value))
+            if isinstance(value, bytes)
+            else Value.of_array(value, self._put)
+        )
+        return stored.ref(key, self._path)
+
+    def close(self) -> None:
+        self._open.close()
+
+
+def store_in_the_row(key: str, value: bytes | Array) -> Ref:
+    """For DecodeImages, which has no folder to stage in."""
+    if not isinstance(value, bytes):
+        np.save(buffer := io.BytesIO(), value)
+        value = buffer.getvalue()
+    return Ref(key, "inline", data=value)
+
+
+class ValueTaker:
+    """Makes a Row of a dict that `holds_values`."""
+
+    def __init__(
+        self, convert: RowConverter, options: Options, store: Store, done: Collection[str] = ()
+    ) -> None:
+        """`done` are the options that a DecodeImages above has applied."""
+        self._convert, self._options, self._store, self._done = convert, options, store, done
+        self._keeps_files = options.storage.image_encoding == "original"
+
+    def __call__(self, given: Plain, known: Sequence[ManifestNotes], notes: ManifestNotes) -> Row:
+        """`known` has the classes of each dataset that the rows may have been read from."""
+        given = {
+            name: value for name, value in given.items() if value is not None or name in _ORIGIN
+        }
+        has_pixels = "image" in given or "views" in given
+        left_out = ["group"] if has_pixels and self._options.kinds.group_by else []
+        if isinstance(given.get("features"), np.ndarray):
+            left_out.append("features")
+        row = self._convert({name: it for name, it in given.items() if name not in left_out})
+        if known or has_pixels:
+            row.label = _label(
+                row, given.get("label_text"), [it.class_names for it in known], notes
+            )
+        if self._options.choices.where:
+            # The row is about to forget the file that it came from.
+            cells = cells_of_its_path(row) | {"key": row.decoded_from or row.record_key}
+            row.choice = Choice(cells | (row.choice.cells if row.choice else {}))
+        try:
+            if is_decoded(given):
+                # Its files were decoded. What a user's step has taken out since stays out.
+                row.inputs = Inputs(features=row.inputs.features)
+            if has_pixels:
+                self._take_pixels(row, given)
+            self._take_arrays(row, given)
+            if "boxes" in given:
+                self._take_boxes(row, given, known, notes)
+        except Reject as reject:
+            row.rejection = reject.rejection
+        return row
+
+    def _take_pixels(self, row: Row, given: Plain) -> None:
+        inputs = row.inputs
+        # A checksum describes a file, and users' steps may have changed what came from it.
+        inputs.checksums, inputs.binary_record = (), None
+        images = list(given["views"]) if "views" in given else [given["image"]]
+        stored = given.get(STORED_FILES) if self._keeps_files else None
+        depths = {image.shape[2:] for image in images if stored and stored.get(image)}
+        if stored and len(depths) == 1 and all(map(stored.get, images)):
+            # A grey JPEG may have been stored as it is, with a depth of 3.
+            channels, dtype = CHANNELS[depths.pop()[0]], images[0].dtype.name
+            inputs.pixel_options = as_decoded(self._options, channels, dtype)
+            images = list(map(stored.get, images))
+        elif not all(map(_is_a_file, images)):
+            self._mark_as_decoded(row, given)
+        inputs.images = tuple(self._ref(row, "image", image) for image in images)
+        inputs.is_set = "views" in given
+
+    def _mark_as_decoded(self, row: Row, given: Plain) -> None:
+        done = self._done if is_decoded(given) else ()
+        row.inputs.pixel_options = as_decoded(self._options, done=done)
+
+    def _take_arrays(self, row: Row, given: Plain) -> None:
+        inputs = row.inputs
+        if "mask" in given:
+            inputs.expects_mask, inputs.mask = True, self._ref(row, "mask", given["mask"])
+        if "frames" in given.get(KINDS, ()) or (is_decoded(given) and not inputs.images):
+            self._mark_as_decoded(row, given)
+        stored = given.get(STORED_FILES) if self._keeps_files else None
+        for name, value in _named_values(given):
+            file = stored.get(value) if stored and ":" in name else None
+            inputs.named = (inputs.named or {}) | {name: self._ref(row, name, file or value)}
+
+    def _take_boxes(
+        self, row: Row, given: Plain, known: Sequence[ManifestNotes], notes: ManifestNotes
+    ) -> None:
+        labels = python_value(given.get("box_labels", []))
+        are_names = isinstance(labels, list) and all(isinstance(label, str) for label in labels)
+        try:
+            if "box_details" not in given:
+                given = given | {"box_details": _details(given, labels, known, notes)}
+            elif (categories := given.get("box_classes")) and not notes.categories:
+                notes.merge(ManifestNotes(categories=categories.names))
+            if are_names:
+                given = given | {"box_labels": [0] * len(labels)}
+            elif any(label != int(label) for label in labels):
+                raise ValueError("a label is a fraction")
+            boxes.add_from_values(row, given, self._options, notes)
+        except (ValueError, TypeError, IndexError):
+            raise Reject(
+                "bad_array",
+                "boxes must be N x 4 (ymin, xmin, ymax, xmax, from 0 to 1), with a whole number or "
+                "a name in box_labels for each, and any box_crowds as long.",
+            ) from None
+        if are_names and row.inputs.annotations:
+            for thing, name in zip(row.inputs.annotations.objects, labels, strict=True):
+                thing.category, thing.name = None, normal(name)
+
+    def _ref(self, row: Row, name: str, value: Element) -> Ref:
+        if _is_a_file(value):
+            return self._store(row.key, bytes(value["bytes"] if isinstance(value, dict) else value))
+        if hasattr(value, "getbands") and name == "image" and value.mode in ("P", "CMYK", "YCbCr"):
+            value = value.convert("RGBA" if value.has_transparency_data else "RGB")
+        return self._store(row.key, as_numbers(name, value))
+
+
+def _is_a_file(value: object) -> bool:
+    # Hugging Face's rows have {"bytes": ..., "path": ...}.
+    data = value.get("bytes") if isinstance(value, dict) else value
+    return isinstance(data, bytes | bytearray | memoryview)
 
 
 def _named_values(given: Plain) -> Iterator[tuple[str, Element]]:
     """Arrays, named images and frames, as `Inputs.named` calls them. Raises Reject."""
     kinds = given.get(KINDS, {})
-    for name in _array_names(given):
+    for name in array_names(given):
         if kinds.get(name) == "clip":
             yield from ((f"{FRAME}{number}", it) for number, it in enumerate(given[name]))
         elif name in kinds:
@@ -83,103 +205,17 @@ def _named_values(given: Plain) -> Iterator[tuple[str, Element]]:
                 raise Reject("bad_array", f"{error}.") from None
 
 
-class RowPack:
-    """One pack, and the rows that point into it. They are good once it is closed."""
-
-    def __init__(
-        self, area: Area, convert: RowConverter, options: Options, done: Collection[str]
-    ) -> None:
-        """`done` are the options that a DecodeImages above has applied."""
-        self._convert, self._options, self._done = convert, options, done
-        self._keeps_files = options.storage.image_encoding == "original"
-        self._path, self._open = area.pack(uuid.uuid4().hex), ExitStack()
-        self.put = Packer(self._open.enter_context(storage.create(self._path)))
-
-    def close(self) -> None:
-        self._open.close()
-
-    def add(self, given: Plain, known: Sequence[ManifestNotes], notes: ManifestNotes) -> Row:
-        """`known` has the classes of each dataset that the rows may have been read from."""
-        described = {name: it for name, it in given.items() if name not in ("features", "group")}
-        if not (given.get("key") or given.get("path")):
-            raise UsageError(
-                f"A row that holds its own image needs a key. It has {quoted(list(given))}."
-            )
-        row = self._convert(described)
-        row.label = _label(row, given.get("label_text"), [it.class_names for it in known], notes)
-        if "boxes" in given and "box_details" not in given:
-            given = _with_details(given, known, notes)
-        elif "box_details" in given and (categories := given.get("box_classes")):
-            notes.merge(ManifestNotes(categories=categories.names))
-        try:
-            self._take_values(row, given, notes)
-        except Reject as reject:
-            row.rejection = reject.rejection
-        return row
-
-    def _take_values(self, row: Row, given: Plain, notes: ManifestNotes) -> None:
-        inputs, name = row.inputs, row.key
-        # A checksum describes a file, and users' steps may have changed what came from it.
-        inputs.checksums, inputs.binary_record = (), None
-        images = (
-            list(given["views"])
-            if "views" in given
-            else [given["image"]]
-            if "image" in given
-            else []
-        )
-        stored = given.get(STORED_FILES) if self._keeps_files else None
-        depths = {it.shape[2:] for it in images if stored and stored.get(it)}
-        forms: list[str] = []
-        if stored and len(depths) == 1 and all(map(stored.get, images)):
-            # A grey JPEG may have been stored as it is, with a depth of 3.
-            forms = [CHANNELS[depths.pop()[0]], images[0].dtype.name]
-            images = list(map(stored.get, images))
-        inputs.images, inputs.is_set = (
-            tuple(self._ref(name, "image", it) for it in images),
-            "views" in given,
-        )
-        if forms:
-            inputs.pixel_options = as_decoded(self._options, forms[0], forms[1])
-        elif any(ref.data for ref in inputs.images) or "frames" in given.get(KINDS, ()):
-            done = self._done if "vocabulary" in given else ()
-            inputs.pixel_options = as_decoded(self._options, done=done)
-        if "vocabulary" in given:
-            # They were decoded too. What a user's step has taken out since stays out.
-            inputs.mask, inputs.named, inputs.annotations, inputs.span = None, None, None, None
-        if given.get("mask") is not None:
-            inputs.expects_mask, inputs.mask = True, self._ref(name, "mask", given["mask"])
-        for key, value in _named_values(given):
-            value = (stored.get(value) if stored and ":" in key else None) or value
-            inputs.named = (inputs.named or {}) | {key: self._ref(name, key, value)}
-        if isinstance(given.get("features"), list):
-            inputs.features = given["features"]
-        if "boxes" in given:
-            try:
-                boxes.add_from_values(row, given, self._options, notes)
-            except (ValueError, TypeError, IndexError):
-                raise Reject(
-                    "bad_array",
-                    "boxes must be N x 4, from 0 to 1, and box_labels and any box_crowds as long.",
-                ) from None
-
-    def _ref(self, key: str, name: str, value: Element) -> Ref:
-        # Hugging Face's rows have {"bytes": ..., "path": ...}.
-        value = value.get("bytes") if isinstance(value, dict) else value
-        if isinstance(value, bytes | bytearray | memoryview):
-            return Value(self.put(bytes(value))).ref(key, self._path)
-        if hasattr(value, "getbands") and name == "image" and value.mode in ("P", "CMYK", "YCbCr"):
-            value = value.convert("RGBA" if value.has_transparency_data else "RGB")
-        return Value.of_array(as_numbers(name, value), self.put).ref(key, self._path)
-
-
-def _with_details(given: Plain, known: Sequence[ManifestNotes], notes: ManifestNotes) -> Plain:
-    """A row from ReadDataset has the ids of its objects. Their names are the dataset's."""
-    for it in known if not notes.categories else ():
-        notes.merge(ManifestNotes(categories=it.categories))
-    names = [notes.categories.get(it, "") for it in np.ravel(given.get("box_labels", ())).tolist()]
-    crowds = given.get("box_crowds", [0] * len(names))
-    return given | {"box_details": list(itertools.zip_longest(names, crowds))}
+def _details(
+    given: Plain, labels: list[Element], known: Sequence[ManifestNotes], notes: ManifestNotes
+) -> list[tuple[object, object]]:
+    """Each object's name, and whether it is a crowd. The ids from ReadDataset have its names."""
+    if not notes.categories:
+        for of_a_dataset in known:
+            notes.merge(ManifestNotes(categories=of_a_dataset.categories))
+    # A class that has only a number is called by it, as in a table of boxes.
+    plain_names = ["" if known else str(label).removesuffix(".0") for label in labels]
+    names = list(map(notes.categories.get, labels, plain_names))
+    return list(itertools.zip_longest(names, given.get("box_crowds", [0] * len(names))))
 
 
 def _label(row: Row, names: Element, known: Sequence[list[str]], notes: ManifestNotes) -> Labels:

@@ -19,6 +19,7 @@ from beam_tfrec.model.tally import Tally
 from beam_tfrec.parallel import fetch_ahead
 from beam_tfrec.transforms.beam_types import Elements, Emitted, Group
 from beam_tfrec.transforms.steps import Steps
+from beam_tfrec.transforms.users_code import UsersCode
 
 _RECORDS_IN_A_PACK = 16_000
 
@@ -28,12 +29,15 @@ class PartCount(Tally):
     records: int = 0
 
 
-def make_parts(step: Steps, spec: BuildSpec, sources: Elements, state: AsSingleton) -> Elements:
+def make_parts(
+    step: Steps, code: UsersCode, spec: BuildSpec, sources: Elements, state: AsSingleton
+) -> Elements:
     """From rows that have their splits to their `records`, by bucket, and `stats`."""
     sorting = step(_find_pieces, spec, state).with_outputs("unmade", "backlog", main="made")
     found = sources | "GroupSources" >> beam.GroupByKey() | sorting
     tasks = found.unmade | step(_deal_pieces, spec, step.merged(found.backlog, Backlog))
-    made = (found.made, tasks | "GroupTasks" >> beam.GroupByKey() | step(_make_pieces, spec, state))
+    make = code.with_model(_make_pieces, spec, state)
+    made = (found.made, tasks | "GroupTasks" >> beam.GroupByKey() | make)
     joining = step(_join_sources, spec).with_outputs("regions", main="records")
     joined = made | "JoinPieces" >> beam.Flatten() | joining
     records = joined.records

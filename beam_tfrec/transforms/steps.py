@@ -129,6 +129,7 @@ class Steps:
         on_failure: Callable[[], None] | None = None,
         area: staging.Area | None = None,
     ) -> None:
+        self.pipeline = pipeline
         self.settings = storage_settings(pipeline.options)
         self._area = area
         self._on_failure = on_failure

@@ -311,7 +311,7 @@ def test_a_blank_never_shifts_the_kept_values_of_a_set(photos, out):
 
 def test_a_transform_cannot_change_meta_in_place(photos, out):
     def older(row):
-        row["meta"]["label"] = "bird"
+        row["meta/label"] = "bird"
         return row
 
     with pytest.raises(DataError, match="not its key, label, split or meta"):

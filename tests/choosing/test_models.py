@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import beam_tfrec
-from beam_tfrec import DataError, UsageError, open_dataset
+from beam_tfrec import DataError, UsageError, open_dataset, storage
 from beam_tfrec.building.plan import buckets
 from tests.support.data import (
     Photos,
@@ -22,7 +22,7 @@ from tests.support.data import (
 )
 
 MODEL = """
-import json, os
+import io, json, os
 import numpy as np
 from apache_beam.ml.inference.base import KeyedModelHandler, ModelHandler, PredictionResult
 
@@ -44,7 +44,7 @@ def embed(rows):
 
 
 def only_embed(rows):
-    return [{"embedding": row["embedding"]} for row in embed(rows)]
+    return [{"key": row["key"], "embedding": row["embedding"]} for row in embed(rows)]
 
 
 def picky(rows):
@@ -69,8 +69,34 @@ handler = Handler(os.environ["MODEL_WEIGHTS"])
 wrapped = handler.with_preprocess_fn(lambda it: it * 2.0)
 wrapped = wrapped.with_postprocess_fn(lambda it: it.inference + 1)
 keyed = KeyedModelHandler(handler)
+
+
+class Network:
+    def __init__(self, path):
+        from apache_beam.io.filesystems import FileSystems
+
+        log("weights loaded")
+        with FileSystems.open(path) as file:
+            self._weights = np.load(io.BytesIO(file.read()))
+
+    def predict(self, batch):
+        log([0] * len(batch))
+        return [it.mean((0, 1)) @ self._weights for it in batch]
+
+
+class Large(ModelHandler):
+    load_model = lambda self: Network(os.environ["MODEL_WEIGHTS"])
+    run_inference = lambda self, batch, model, inference_args=None: model.predict(batch)
+    batch_elements_kwargs = lambda self: {"max_batch_size": 2}
+    share_model_across_processes = lambda self: True
+
+
+large = Large()
 renaming = lambda rows: [row | {"key": "x"} for row in rows]
 nans = lambda rows: [it | {"z": np.where(["002" in it["key"]], np.nan, 1)} for it in rows]
+infinite = lambda rows: [it | {"score": np.inf if "002" in it["key"] else 1.0} for it in rows]
+uneven = lambda rows: [it | ({"z": np.ones(2)} if it["label"] == "cat" else {}) for it in rows]
+keyless = lambda rows: [{"z": np.ones(2)} for it in rows]
 doubling = lambda rows: rows + rows
 arrays = lambda rows: np.zeros((len(rows), 2))
 """
@@ -96,11 +122,15 @@ class Model:
         return [event for _, event in self.events() if event != "loaded"]
 
     def options(self, name="embed", **more):
-        return {"batch_transform": f"{self.file}:{name}", "batch_size": 5, **more}
+        return {
+            "batch_transform": f"{self.file}:{name}",
+            "batch_size": 5,
+            "code_version": "1",
+        } | more
 
 
 @pytest.fixture
-def model(tmp_path, monkeypatch):
+def model(tmp_path, monkeypatch, stock_beam):
     return Model(tmp_path / "model", monkeypatch)
 
 
@@ -121,21 +151,41 @@ def test_each_worker_loads_it_once_and_every_batch_is_full(tmp_path, out, model)
     assert len(records(out)) == 43 and validate(out, compare_sources=3).ok
 
 
-def test_records_with_nan_from_the_model_are_counted(photos, out, model):
-    assert build(photos.manifest, out, **model.options("nans")).conversions["model_nan"] == 1
+@pytest.mark.parametrize("name", ["nans", "infinite"])
+def test_nan_or_an_infinity_from_the_model_is_a_finding(photos, out, model, name):
+    with pytest.raises(DataError, match=r"not_finite: .* for 1 record"):
+        build(photos.manifest, out, fail_on="all", **model.options(name))
 
 
-def test_a_rerun_runs_it_on_new_rows_and_new_weights_on_all(photos, out, model, monkeypatch):
-    monkeypatch.setattr(buckets, "ROWS_IN_A_BUCKET", 3)
+def test_a_night_runs_it_on_the_new_rows_and_on_a_few_others(tmp_path, out, model, monkeypatch):
+    monkeypatch.setattr(buckets, "ROWS_IN_A_BUCKET", 30)
+    photos, seen = Photos(tmp_path / "photos", 100), []
     build(photos.manifest, out, **model.options())
-    assert len(model.batches()) == 3
+    assert len(model.batches()) == 20
     assert build(photos.manifest, out, **model.options()).status == "unchanged"
-    assert model.batches() == []
+    seen.append({key for batch in model.batches() for key in batch})
     new = {photos.add()["path"] for _ in range(4)}
     assert build(photos.manifest, out, **model.options()).decoded == 4
-    assert list(map(set, model.batches())) == [new]
-    model.train(1)
-    assert build(photos.manifest, out, **model.options()).decoded == 16
+    seen.append({key for batch in model.batches() for key in batch} - new)
+    assert list(map(len, seen)) == [32, 32] and seen[0] != seen[1]
+    assert_embedded(out, model)
+
+
+def test_a_handlers_batch_size_and_its_one_copy_are_kept_to(tmp_path, out, model):
+    photos = Photos(tmp_path, 43)
+    beam_tfrec.build(photos.manifest, out, workers=2, **model.options("large"))
+    events = [event for _, event in model.events() if event != "loaded"]
+    assert events.count("weights loaded") == 1
+    assert {len(event) for event in events if event != "weights loaded"} == {2}
+    assert_embedded(out, model)
+
+
+def test_a_handler_loads_its_weights_from_a_bucket(photos, out, model, s3, monkeypatch):
+    storage.write(f"{s3}/weights.npy", model.file.with_name("weights.npy").read_bytes())
+    monkeypatch.setenv("MODEL_WEIGHTS", f"{s3}/weights.npy")
+    flags = [f"--batch-transform={model.file}:large", "--workers=1"]
+    done = command("build", photos.manifest, "--output", out, *flags)
+    assert done.returncode == 0, done.stderr
     assert_embedded(out, model)
 
 
@@ -152,9 +202,7 @@ def test_a_failed_batch_is_retried_row_by_row_and_rows_may_be_skipped(photos, ou
             np.array_equal(record["image"], plain[key]["image"] + 1) and record["meta/score"] == 0.5
         )
     assert_embedded(out, model)
-    model.events()
-    build(photos.manifest, out, max_rejects=1, seed=1, **model.options("picky"))
-    assert model.batches() == []
+    assert build(photos.manifest, out, max_rejects=1, seed=1, **model.options("picky")).decoded == 0
 
 
 @pytest.mark.parametrize(
@@ -165,7 +213,9 @@ def test_a_model_handler_is_taken_as_it_is(photos, out, model, name, change):
     build(photos.manifest, out, **model.options(name))
     assert_embedded(out, model, change)
     model.train(1)
-    assert build(photos.manifest, out, **model.options(name)).decoded == 12
+    with pytest.raises(DataError, match="embedding differs in"):
+        build(photos.manifest, out, **model.options(name))
+    assert build(photos.manifest, out, **model.options(name, code_version=2)).decoded == 12
     assert_embedded(out, model, change)
 
 
@@ -195,6 +245,8 @@ def test_it_sees_each_tile(tmp_path, out, model):
         ("renaming", DataError, "but not its key"),
         ("doubling", DataError, "several rows for one"),
         ("arrays", DataError, "must return a list of rows"),
+        ("keyless", UsageError, 'a row with no "key"'),
+        ("uneven", DataError, "Only 6 of 12 records have the array z"),
         ("WEIGHTS", UsageError, "neither a function nor"),
         ("missing", UsageError, "cannot be loaded: AttributeError"),
     ],
@@ -247,6 +299,7 @@ def test_a_pretrained_models_embeddings_are_its_own(tmp_path, out, name):
         "batch_size": 4,
         "resize": "crop:64x64",
         "workers": 1,
+        "code_version": "1",
     }
     beam_tfrec.build(tmp_path / "in", out, **options)
     for record in records(out).values():
@@ -255,18 +308,8 @@ def test_a_pretrained_models_embeddings_are_its_own(tmp_path, out, name):
         np.testing.assert_allclose(record["embedding"], own[0], atol=1e-4)
     put(tmp_path / "in/new.png", noise(9, 64, 64))
     assert beam_tfrec.build(tmp_path / "in", out, **options).decoded == 1
-    torch.save({key: it * 2 for key, it in resnet.state_dict().items()}, tmp_path / "weights.pt")
-    assert beam_tfrec.build(tmp_path / "in", out, **options).decoded == 7
-
-
-@pytest.mark.readers
-def test_a_night_is_cheap_in_a_process_that_must_first_import_pytorch(tmp_path, out):
-    source = put(
-        tmp_path / "hub.py",
-        "import timm\nmodel = timm.create_model('resnet18.a1_in1k', pretrained=True)\nf = list\n",
-    )
-    for number in range(2):
-        put(tmp_path / f"in/{number}.png", noise(number))
-        flags = [f"--batch-transform={source}:f", "--workers=1", "--json"]
-        done = command("build", tmp_path / "in", "--output", out, *flags)
-        assert json.loads(done.stdout)["decoded"] == 1, done.stderr
+    if name == "handler":
+        doubled = {key: it * 2 for key, it in resnet.state_dict().items()}
+        torch.save(doubled, tmp_path / "weights.pt")
+        with pytest.raises(DataError, match="raise --code-version"):
+            beam_tfrec.build(tmp_path / "in", out, **options)

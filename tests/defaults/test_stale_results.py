@@ -4,13 +4,12 @@ import io
 import os
 import tarfile
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 from beam_tfrec.storage import local
-from tests.support.data import build, encoded, noise, npy, put, records, rejects
+from tests.support.data import build, encoded, noise, put, records, rejects
 from tests.support.scans import dicom
 
 
@@ -78,61 +77,10 @@ def f(row):
         raise RuntimeError("CUDA out of memory")
     return row"""
     options = {"transform": f"{put(tmp_path / 'gpu.py', source)}:f", "max_rejects": 1}
+    options["code_version"] = "1"
     monkeypatch.setenv("IS_FULL", "1")
     assert rejects(build(photos.manifest, out, **options))[0]["reason"] == "transform"
     assert build(photos.manifest, out, **options).status == "unchanged"
     monkeypatch.delenv("IS_FULL")
     report = build(photos.manifest, out, **options)
     assert (report.rejected, report.decoded, report.records) == (0, 1, 12)
-
-
-OPENERS = {
-    "for writing too": "def gain(): return np.memmap(os.environ['GAIN'], 'u1')[-1]",
-    "in a thread": "def gain(): return Pool(1).submit(np.load, os.environ['GAIN']).result()",
-    "in C, by a global": "AT = os.environ['GAIN']\ndef gain(): return pa.memory_map(AT).read()[-1]",
-    "as it is imported": "GAIN = np.load(os.environ['GAIN'])\ndef gain(): return GAIN",
-    "at its first call": "@functools.cache\ndef gain(): return np.load(os.environ['GAIN'])",
-    "in C": "def gain(): return pa.memory_map(os.path.join(HERE, 'gain.npy')).read()[-1]",
-}
-
-
-@pytest.mark.parametrize("opener", OPENERS)
-def test_a_file_that_a_transform_opens_counts_as_its_source(
-    photos, out, tmp_path, monkeypatch, opener
-):
-    source = f"""import functools, os, numpy as np, pyarrow as pa
-from concurrent.futures import ThreadPoolExecutor as Pool
-HERE = os.path.dirname(__file__)
-{OPENERS[opener]}
-def f(row):
-    print(row["key"], file=open(os.path.join(HERE, "log.txt"), "a"))
-    return np.full_like(row["image"], gain())"""
-    options = {"transform": f"{put(tmp_path / 'scale.py', source)}:f", "recheck": "changed"}
-    monkeypatch.setenv("GAIN", str(tmp_path / "gain.npy"))
-    for gain, decoded in ((1, 12), (1, 0), (2, 12)):
-        put(tmp_path / "gain.npy", npy(np.uint8(gain)))
-        assert build(photos.manifest, out, **options).decoded == decoded
-        assert {it["image"].max() for it in records(out).values()} == {gain}
-
-
-def test_a_file_named_like_the_row_counts_for_that_row_alone(photos, out, tmp_path):
-    source = "def f(row): return row | {'note': open(row['path'] + '.note').read()}"
-    options = {"transform": f"{put(tmp_path / 'notes.py', source)}:f"}
-    for row in photos.rows:
-        put(photos.folder / f"{row['path']}.note", "old")
-    build(photos.manifest, out, **options)
-    put(photos.folder / "images/003.png.note", "new")
-    assert build(photos.manifest, out, **options).decoded == 1
-    assert records(out)["images/003.png"]["meta/note"] == "new"
-
-
-@pytest.mark.parametrize("test", ["os.path.exists(os.path.join(AT, 'b.txt'))", "os.listdir(AT)"])
-def test_a_file_that_a_transform_looked_for_appears(photos, out, tmp_path, test):
-    (folder := tmp_path / "tables").mkdir()
-    source = f"import os\nAT = '{folder}'\ndef f(row): return row | {{'has': bool({test})}}"
-    options = {"transform": f"{put(tmp_path / 'looks.py', source)}:f"}
-    build(photos.manifest, out, **options)
-    assert build(photos.manifest, out, **options).decoded == 0
-    put(folder / "b.txt", "")
-    build(photos.manifest, out, **options)
-    assert {it["meta/has"] for it in records(out).values()} == {1}

@@ -137,7 +137,7 @@ def test_categories_and_warnings_reach_the_dataset(tmp_path, out):
 
 def with_ages(row):
     assert row["split"] == "train"
-    return row | {"ages": np.ravel(row["meta"]["age"]).astype(float)}
+    return row | {"ages": np.ravel(row["meta/age"]).astype(float)}
 
 
 @pytest.mark.parametrize("grouping", [{}, {"group_by": "thing"}])

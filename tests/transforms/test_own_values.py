@@ -22,7 +22,7 @@ def test_bytes_and_pixels(out):
     deep = noise(1, depth=1, dtype=np.uint16)
     rows = [
         {"key": "file", "image": encoded(noise(0)), "label": "cat"},
-        {"key": "deep", "image": deep[:, :, 0], "label": "dog", "meta": {"age": 3}},
+        {"key": "deep", "image": deep[:, :, 0], "label": "dog", "meta/age": 3},
     ]
     write(rows, out)
     found = records(out)

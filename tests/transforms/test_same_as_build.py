@@ -1,16 +1,13 @@
 """A user's pipeline gives what `build` gives, whatever form the input is in."""
 
 import base64
-import copy
 import json
 
 import apache_beam as beam
 import pytest
 from apache_beam.testing.util import assert_that, equal_to
 
-from beam_tfrec import UsageError, open_dataset, read_records
-from beam_tfrec.model.plain import meta_entries
-from beam_tfrec.options import Options
+from beam_tfrec import DataError, UsageError, open_dataset, read_records
 from beam_tfrec.records.example import parse
 from beam_tfrec.transforms import (
     BuildExamples,
@@ -20,9 +17,18 @@ from beam_tfrec.transforms import (
     WriteDataset,
     WriteShards,
 )
-from beam_tfrec.transforms.rows import RowConverter
 from tests.seams.test_manifest_formats import FORMAT_WRITERS, LAYOUT_WRITERS, OPTIONS, ROWS
-from tests.support.data import build, digests, encoded, noise, put, records, shards, validate
+from tests.support.data import (
+    Photos,
+    build,
+    digests,
+    encoded,
+    noise,
+    put,
+    records,
+    shards,
+    validate,
+)
 from tests.support.objects import coco_file
 from tests.support.pipelines import pipeline
 
@@ -89,13 +95,16 @@ def crops(row):
     return [row | {"key": f"{row['key']}#{i}", "image": row["image"][i : i + 4]} for i in range(4)]
 
 
-@pytest.mark.parametrize("stratify", [False, True])
-def test_the_crops_of_a_photo_share_its_split(photos, out, stratify, caplog):
+@pytest.mark.parametrize("options", [{}, {"stratify": True}, {"sample": 2}])
+def test_the_crops_of_a_photo_go_where_the_photo_would(photos, tmp_path, out, options, caplog):
+    options = options | {"splits": "train=0.5,test=0.5"}
     with pipeline() as p:
         rows = p | ReadManifest(photos.manifest) | DecodeImages() | beam.FlatMap(crops)
-        rows | WriteDataset(out, splits="train=0.5,test=0.5", stratify=stratify)
-    train, test = ({key[:-2] for key in records(out, it)} for it in ("train", "test"))
-    assert train and test and not train & test
+        rows | WriteDataset(out, **options)
+    build(photos.manifest, tmp_path / "whole", **options)
+    for split in ("train", "test"):
+        wholes = records(tmp_path / "whole", split)
+        assert records(out, split).keys() == {f"{key}#{i}" for key in wholes for i in range(4)}
     assert "type hint" not in caplog.text
 
 
@@ -108,11 +117,6 @@ def test_a_label_from_a_dataset_can_be_a_key(photos, out):
 
 def by_name(row):
     return row | {"meta/age": row["meta/age"] + 1}
-
-
-def in_the_dict(row):
-    row["meta"]["age"] += 1
-    return row
 
 
 def without_age(row):
@@ -132,17 +136,33 @@ def test_a_kept_value_has_one_name_wherever_the_row_came_from(photos, tmp_path, 
         rows = {"read": read, "decoded": read | DecodeImages(), "stored": p | ReadDataset(out)}
         for name, some in rows.items():
             some | f"Add {name}" >> beam.Map(by_name) | name >> WriteDataset(tmp_path / name)
-        changed = read | beam.Map(copy.deepcopy) | beam.Map(in_the_dict) | "D" >> DecodeImages()
-        changed | "Again" >> beam.Map(by_name) | "Both" >> WriteDataset(tmp_path / "both")
         read | beam.Map(without_age) | "Dropped" >> WriteDataset(tmp_path / "dropped")
-    assert [ages(tmp_path / it) for it in (*rows, "both", "dropped")] == [{6}] * 3 + [{7}, {None}]
+    assert [ages(tmp_path / it) for it in (*rows, "dropped")] == [{6}] * 3 + [{None}]
 
 
 def twice_the_age(row):
     return row | {"meta/twice": 2 * row["meta/age"]}
 
 
-def test_a_value_that_is_changed_under_both_names_is_refused():
-    given = {"key": "a", "meta": {"age": 6}} | meta_entries({"age": 5}) | {"meta/age": 7}
-    with pytest.raises(UsageError, match="a: its meta has 6 for age, but its meta/age is 7"):
-        RowConverter(Options.parse({}))(given)
+def test_a_second_night_under_stratify_and_new_shares_go_as_in_build(tmp_path, out):
+    photos, options = Photos(tmp_path / "photos", 12), {"tile": 8, "stratify": True}
+
+    def night(splits):
+        with pipeline() as p:
+            rows = p | ReadManifest(photos.manifest, splits=splits, **options) | DecodeImages()
+            rows | WriteDataset(out)
+        build(photos.manifest, tmp_path / "built", splits=splits, **options)
+        assert digests(out) == digests(tmp_path / "built")
+
+    night("train=0.5,test=0.5")
+    photos.add(), photos.add(), photos.add(), photos.rows.pop(0)
+    night("train=0.5,test=0.5")
+    with pytest.raises(DataError, match="Rows keep the splits that they have in v000002"):
+        night("train=0.9,test=0.1")
+    assert (out / "CURRENT").read_text().strip() == "v000002"
+
+
+def test_a_step_never_sees_a_split_that_is_not_the_final_one(photos, out):
+    rows = pipeline() | ReadManifest(photos.manifest, splits="train=0.5,test=0.5") | DecodeImages()
+    with pytest.raises(UsageError, match="Give splits, stratify and any transform to WriteDataset"):
+        rows | beam.Map(dict) | WriteDataset(out, splits="train=0.5,test=0.5", stratify=True)

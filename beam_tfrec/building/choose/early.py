@@ -21,7 +21,7 @@ from beam_tfrec.options.choices import OWN_COLUMNS, Condition
 from beam_tfrec.options.comparison import new_choices
 from beam_tfrec.storage import paths
 
-_OF_A_PATH = ("path", "name", "stem", "folder")
+OF_A_PATH = ("path", "name", "stem", "folder")
 _MOST_SUGGESTED = 5_000
 
 
@@ -123,18 +123,27 @@ def _as_stated(texts: list[str], column: str, options: Options) -> list[str]:
 
 def _value(column: str, row: Row, asked: dict[str, object]) -> object:
     if column in OWN_COLUMNS:
-        return row.record_key if column == "key" else None
+        return asked.get("key", row.record_key) if column == "key" else None
     name = column.removeprefix("meta/")
     for value in (asked.get(column), (row.meta or {}).get(name), (row.cut_from or {}).get(name)):
         if value is not None:
             return value
-    if column not in _OF_A_PATH or not row.path:
-        return None
+    return cells_of_its_path(row).get(column) if column in OF_A_PATH else None
+
+
+def cells_of_its_path(row: Row) -> dict[str, object]:
+    """The columns that every row with a file has."""
+    if not row.path:
+        return {}
     path = row.key if row.inputs.images and row.inputs.images[0].source == "packed" else row.path
     file, folder = paths.name(path), paths.name(paths.parent(path)) if "/" in path else ""
-    return ([row.key, path], file, file.rpartition(".")[0] or file, folder)[
-        _OF_A_PATH.index(column)
-    ]
+    values = (
+        [row.source_key if row.cut_from else row.key, row.key, path],
+        file,
+        file.rpartition(".")[0] or file,
+        folder,
+    )
+    return dict(zip(OF_A_PATH, values, strict=True))
 
 
 def check(
@@ -199,7 +208,7 @@ def _check_condition(
             "--where: these rows have no classes. For those of masks, give --map-classes."
         )
     if column not in OWN_COLUMNS and column not in found.values:
-        known = {*OWN_COLUMNS, *_OF_A_PATH, *notes.stored_columns, *notes.unused_columns}
+        known = {*OWN_COLUMNS, *OF_A_PATH, *notes.stored_columns, *notes.unused_columns}
         raise UsageError(f"--where: {_no_such('column', column, known)}")
     if condition.is_ordered or (column == "label" and found.has_floats):
         return

@@ -12,10 +12,10 @@ import numpy as np
 from beam_tfrec.building.parts.model import Model, as_array
 from beam_tfrec.building.write import user_code
 from beam_tfrec.building.write.record_maker import RecordMaker
-from beam_tfrec.errors import Reject
+from beam_tfrec.errors import Reject, UsageError
 from beam_tfrec.fields.loading import KINDS
 from beam_tfrec.model import Record, Values
-from beam_tfrec.model.problems import NO_IMAGE, SKIPPED, TRANSFORM
+from beam_tfrec.model.problems import NO_IMAGE, NOT_FINITE, SKIPPED, TRANSFORM
 
 
 class Source(Protocol):
@@ -29,7 +29,7 @@ Steps = Generator[tuple[S, Record | None], None, None]
 
 
 def through_model(steps: Steps[S], model: Model, maker: RecordMaker) -> Steps[S]:
-    size = maker.options.model.batch_size
+    size = model.batch_size(maker.options.model.batch_size)
 
     def next_batch() -> list[tuple[S, Record | None]]:
         batch, records = [], 0
@@ -54,7 +54,7 @@ def through_model(steps: Steps[S], model: Model, maker: RecordMaker) -> Steps[S]
 
 def _outcomes(records: list[Record], model: Model, maker: RecordMaker) -> list[Reject | None]:
     """Gives each record its new values, or says why it has none."""
-    size = maker.options.model.batch_size
+    size = model.batch_size(maker.options.model.batch_size)
     try:
         results: Sequence[object] = _call(records, model, size) if records else []
     except Reject:
@@ -86,7 +86,7 @@ def _call(records: list[Record], model: Model, size: int) -> list[object]:
     padded = [*records, *records[-1:] * (size - len(records))]
     # Copies, so that a batch which fails half way leaves the records as they were.
     rows = [copy.deepcopy(user_code.writable(it) | user_code.facts_of(it.row)) for it in padded]
-    with user_code.users_errors(model.who, records[0].row.key):
+    with user_code.calling(model.who, records[0].row.key):
         returned = model(rows)
         results: list[Any] = (
             list(returned) if isinstance(returned, list | tuple | Iterator) else [returned]
@@ -95,12 +95,11 @@ def _call(records: list[Record], model: Model, size: int) -> list[object]:
         raise Reject(
             TRANSFORM, f"{model.who} must return a list of rows, with None for any to skip."
         )
-    if not all("key" in it for it in results if it is not None):
-        if len(results) != size:
-            raise Reject(
-                TRANSFORM, f"{model.who} returned {len(results)} rows for {size}, and no keys."
-            )
-        return results[: len(records)]
+    if not all("key" in result for result in results if result is not None):
+        raise UsageError(
+            f'{model.who} returned a row with no "key", so it cannot be told whose it is. Return '
+            'each row with what you add to it, or at least {"key": row["key"], ...}.'
+        )
     by_key: dict[str, deque[Values]] = defaultdict(deque)
     for result in filter(None, results):
         by_key[str(result["key"])].append(result)
@@ -130,11 +129,16 @@ def _take(record: Record, result: object, who: str, maker: RecordMaker) -> Rejec
     record.values = user_code.checked(given, record.row, record.values, who, maker.accept, False)
     if had.intersection(pictures) and not record.values.keys() & pictures:
         record.notes = {NO_IMAGE}
-    if any(_has_nan(it) for name, it in record.values.items() if name not in had):
-        record.notes.add("model_nan")
+    if not all(_is_finite(value) for name, value in record.values.items() if name not in had):
+        record.notes.add(NOT_FINITE)
     return None
 
 
-def _has_nan(value: object) -> bool:
-    """A model of 16-bit floats gives them when it overflows, and raises nothing."""
-    return isinstance(value, np.ndarray) and value.dtype.kind == "f" and bool(np.isnan(value).any())
+def _is_finite(value: object) -> bool:
+    """A model of 16-bit floats gives NaN or infinity when it overflows, and raises nothing."""
+    if isinstance(value, list):
+        return all(map(_is_finite, value))
+    is_float = isinstance(value, float) or (
+        isinstance(value, np.ndarray) and value.dtype.kind == "f"
+    )
+    return not is_float or bool(np.isfinite(np.asarray(value)).all())

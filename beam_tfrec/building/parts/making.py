@@ -2,7 +2,7 @@
 
 import functools
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 
@@ -25,7 +25,6 @@ from beam_tfrec.model import CutFrom, Record, Rejection, Row
 from beam_tfrec.model.plain import Plain
 from beam_tfrec.model.problems import NO_PARTS, SKIPPED, TRANSFORM
 from beam_tfrec.options import Options
-from beam_tfrec.options.opened_files import OpenedFile
 from beam_tfrec.parallel import fetch_ahead
 
 
@@ -40,7 +39,6 @@ class Making:
     made: list[tuple[Entry, CutFrom | None]] = field(default_factory=list)
     left_out: list[str] = field(default_factory=list)
     rejection: Rejection | None = None
-    opened: Sequence[OpenedFile] = ()
 
     def give_up(self, record: Record, reject: Reject) -> None:
         if reject.rejection.reason == SKIPPED and record.row.key != self.piece.record.row.key:
@@ -65,7 +63,6 @@ def make(pieces: list[Piece], spec: BuildSpec, state: BuildState) -> Iterator[Pi
                     if record:
                         _add(record, making, maker, file)
                         continue
-                    making.opened = [*making.opened, *(model.files() if model else ())]
                     done.append(_finished(making, file))
                     meter.advance(not making.piece.regions)
                     if file.is_full:
@@ -95,7 +92,6 @@ def _loaded(pieces: Iterable[Piece], maker: RecordMaker) -> Steps[Making]:
                 yield making, record
         except Reject as reject:
             making.rejection = making.rejection or reject.rejection
-        making.opened = maker.opened_for(row)
         yield making, None
 
 
@@ -150,7 +146,7 @@ def _entries(making: Making) -> Iterator[Entry]:
     for number, (entry, cut_from) in enumerate(made):
         left_out = None if number else dict(Counter(making.left_out))
         part = PartOf(record.row.key, making.piece.name, number, len(made), cut_from, left_out)
-        yield entry._replace(revision=provenance.RULES, opened=making.opened, part=part)
+        yield entry._replace(revision=provenance.RULES, part=part)
 
 
 def make_one(source: Row, entry: Entry, maker: RecordMaker) -> Content:

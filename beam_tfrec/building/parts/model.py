@@ -1,65 +1,53 @@
-"""Loads a --batch-transform once in a process, and knows its weights by a digest."""
+"""Loads a --batch-transform once in a process: a function of rows, or a Beam ModelHandler."""
 
-import functools
 import os
 import sys
+import tempfile
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, cast
+from collections.abc import Callable, Iterator, Mapping
+from importlib import import_module
+from typing import Any
 
 import numpy as np
-from xxhash import xxh3_128
 
-from beam_tfrec import storage
 from beam_tfrec.building.spec import BuildSpec
-from beam_tfrec.errors import RunError, UsageError
-from beam_tfrec.images import encode
+from beam_tfrec.building.write import user_code
 from beam_tfrec.images.picture import Array
 from beam_tfrec.model import Values
-from beam_tfrec.options import opened_files
-from beam_tfrec.options.opened_files import OpenedFile
-from beam_tfrec.options.transform import LoadedFunction, Transform
-from beam_tfrec.storage import paths
+from beam_tfrec.options.transform import Transform
 
 EMBEDDING = "embedding"
-_models: dict[tuple[str, ...], "Model"] = {}
+_models: dict[str, "Model"] = {}
 _loading = threading.Lock()
 
 
 class Model:
-    def __init__(self, transform: Transform, loaded: LoadedFunction) -> None:
-        self.who, self._transform = f"--batch-transform {transform.name}", transform
-        self.loaded, given = loaded, cast(Any, loaded.function)
-        self._call: Callable[[list[Values]], object] = given
-        self._holders = [given, *loaded.globals]
-        if hasattr(given, "run_inference"):
-            loaded.note(dict.fromkeys(_files_named_by(given), False))
-            with opened_files.watch() as opened:
-                self._call = handler = _Handler(given)
-            loaded.note(opened)
-            self._holders.append(handler.model)
-        elif not callable(given):
-            raise TypeError("it is neither a function nor a Beam ModelHandler")
+    def __init__(self, transform: Transform) -> None:
+        self.who = f"--batch-transform {transform.name}"
+        self._call: Callable[[list[Values]], object]
+        self._limits: Mapping[str, Any] = {}
+        with user_code.loading(self.who):
+            given = self._call = transform.load()
+            if is_handler(given):
+                self._call = _Handler(given, transform.token)
+                self._limits = given.batch_elements_kwargs()
+            elif not callable(given):
+                raise TypeError("it is neither a function nor a Beam ModelHandler")
         self._lock = threading.Lock()
 
+    def batch_size(self, asked: int) -> int:
+        """A handler's own limits come first."""
+        least, most = self._limits.get("min_batch_size"), self._limits.get("max_batch_size")
+        return int(min(max(asked, least or 1), most or sys.maxsize))
+
     def __call__(self, rows: list[Values]) -> object:
-        """A runner's threads share it, and take turns."""
-        with self._lock, opened_files.watch() as opened:
-            try:
-                return self._call(rows)
-            finally:
-                self.loaded.note(opened)
+        """A runner's threads share the model, and take turns."""
+        with self._lock:
+            return self._call(rows)
 
-    def files(self) -> list[OpenedFile]:
-        return self.loaded.files()
 
-    @functools.cached_property
-    def digest(self) -> str:
-        """Of its code, and of the weights in memory, which may have come from anywhere."""
-        digest = xxh3_128(self._transform.digest_with_imports().encode())
-        for weights in (it for holder in self._holders for it in _weights_of(holder)):
-            digest.update(encode.samples(np.atleast_1d(weights)))
-        return digest.hexdigest()
+def is_handler(given: object) -> bool:
+    return hasattr(given, "run_inference")
 
 
 def load_model(spec: BuildSpec) -> Model | None:
@@ -71,47 +59,64 @@ def load_model(spec: BuildSpec) -> Model | None:
 
 def model_of(transform: Transform, threads: int | None = None) -> Model:
     """`threads` is this process's share of the cores, where several workers have one machine."""
-    key = transform.name, transform.file, transform.digest
     with _loading:
-        model = _models.get(key)
-        if model and opened_files.are_unchanged(model.loaded.opened.items()):
-            return model
-        if threads:
-            os.environ.setdefault("OMP_NUM_THREADS", str(threads))
-        try:
+        if transform.token not in _models:
+            if threads:
+                os.environ.setdefault("OMP_NUM_THREADS", str(threads))
             _models.clear()
-            _models[key] = Model(transform, transform.loaded())
-        except Exception as error:
-            kind = RunError if isinstance(error, MemoryError | ConnectionError) else UsageError
-            why = f"it cannot be loaded: {type(error).__name__}: {error}"
-            raise kind(f"--batch-transform {transform.name}: {why}") from error
-        return _models[key]
+            _models[transform.token] = Model(transform)
+        return _models[transform.token]
 
 
 class _Handler:
     """Uses a Beam ModelHandler as RunInference would, but on our batches."""
 
-    def __init__(self, handler: Any) -> None:
+    def __init__(self, handler: Any, tag: str) -> None:
         self._handler = handler
-        kinds = {kind.__name__ for it in _layers(handler) for kind in type(it).__mro__}
+        kinds = {kind.__name__ for layer in _layers(handler) for kind in type(layer).__mro__}
         self._is_keyed = "KeyedModelHandler" in kinds
         self._takes_tensors = "PytorchModelHandlerTensor" in kinds
         handler.set_environment_vars()
-        self.model = handler.load_model()
+        if not handler.share_model_across_processes():
+            self._model = handler.load_model()
+            return
+        # Whoever gives a handler has Beam. The rest of this layer runs without it.
+        sharing = import_module("apache_beam.utils.multi_process_shared")
+        copy = os.getpid() % handler.model_copies()
+        self._shared = sharing.MultiProcessShared(
+            handler.load_model, f"{tag}-{copy}", path=tempfile.gettempdir(), always_proxy=True
+        )
+        self._model = self._shared.acquire()
 
     def __call__(self, rows: list[Values]) -> list[Values]:
-        examples: list[Any] = [next(it for it in row.values() if _is_pixels(it)) for row in rows]
+        examples: list[Any] = [next(filter(_is_pixels, row.values())) for row in rows]
         if self._is_keyed:
-            examples = [(row["key"], it) for row, it in zip(rows, examples, strict=True)]
+            examples = [(row["key"], pixels) for row, pixels in zip(rows, examples, strict=True)]
         for function in self._handler.get_preprocess_fns():
             examples = list(map(function, examples))
         if self._takes_tensors and not self._is_keyed:
             examples = list(map(sys.modules["torch"].as_tensor, examples))
-        results = list(self._handler.run_inference(examples, self.model, None))
+        results: list[Any] = []
+        for batch in self._within_its_weight(examples):
+            results += self._handler.run_inference(batch, self._model, None)
         for function in self._handler.get_postprocess_fns():
             results = list(map(function, results))
-        outputs = [it[1] for it in results] if self._is_keyed else results
-        return [row | _as_embeddings(it) for row, it in zip(rows, outputs, strict=True)]
+        outputs = [result[1] for result in results] if self._is_keyed else results
+        return [row | _as_embeddings(output) for row, output in zip(rows, outputs, strict=True)]
+
+    def _within_its_weight(self, examples: list[Any]) -> Iterator[list[Any]]:
+        limits = self._handler.batch_elements_kwargs()
+        weigh = limits.get("element_size_fn") or (lambda _: 1)
+        most = limits.get("max_batch_weight") or float("inf")
+        batch: list[Any] = []
+        weight = 0
+        for example in examples:
+            weight += weigh(example)
+            if batch and weight > most:
+                yield batch
+                batch, weight = [], weigh(example)
+            batch.append(example)
+        yield batch
 
 
 def _is_pixels(value: object) -> bool:
@@ -142,33 +147,3 @@ def _layers(handler: Any) -> Iterator[Any]:
     yield handler
     for inner in getattr(handler, "__dict__", {}).values():
         yield from _layers(inner) if hasattr(inner, "run_inference") else ()
-
-
-def _files_named_by(handler: Any) -> Iterator[str]:
-    """A library that is written in C opens its weights unseen, and so does a store's client."""
-    values = (it for layer in _layers(handler) for it in getattr(layer, "__dict__", {}).values())
-    for name in (os.fspath(it) for it in values if isinstance(it, str | os.PathLike)):
-        if paths.is_url(name) or not name.strip("./") or "\0" in name:
-            continue
-        if not (paths.scheme(name) or os.path.exists(name)):
-            continue
-        path = paths.absolute(name)
-        yield from [path] if storage.stat(path) else storage.walk(path)
-
-
-def _weights_of(holder: Any) -> Iterable[Array]:
-    """Those of a model of PyTorch or Keras, or of a pipeline that has one."""
-    if isinstance(holder, type) or type(holder).__name__ == "module":
-        return ()
-    if callable(getattr(holder, "state_dict", None)):
-        return (as_array(it) for it in holder.state_dict().values() if _is_dense(it))
-    if callable(getattr(holder, "get_weights", None)):
-        weights: Sequence[Array] = holder.get_weights()
-        return weights
-    inner = getattr(holder, "__dict__", {}).get("model")
-    return () if inner is None or inner is holder else _weights_of(inner)
-
-
-def _is_dense(value: Any) -> bool:
-    is_unusual = getattr(value, "is_quantized", False) or getattr(value, "is_sparse", False)
-    return hasattr(value, "shape") and not is_unusual

@@ -2,7 +2,7 @@
 
 import heapq
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -10,15 +10,16 @@ from msgspec import Struct
 
 from beam_tfrec.building.packs import Pack, in_slices, scatter
 from beam_tfrec.building.reuse.earlier_entries import PreviousEntry
+from beam_tfrec.building.spec import BuildSpec
 from beam_tfrec.building.survey.keys import KeyRule, KeySamples
 from beam_tfrec.dataset_format.order import bucket_of, order_hash
 from beam_tfrec.dataset_format.table import Entry, PartOf
 from beam_tfrec.model import Position, Ref, Row
 from beam_tfrec.model.problems import SKIPPED
 from beam_tfrec.model.tally import Tally, by_key, smallest
-from beam_tfrec.options import Options
 
 ROWS_IN_A_BUCKET = 16_000
+SPOT_CHECKS = 32
 _MOST_BUCKETS = 1 << 16
 _SAMPLED_RECORDS = 16
 _SAMPLED_IN_A_PARTITION = 2
@@ -69,10 +70,23 @@ class PlannedRecord(Struct, gc=False):
     """The one in which its key was published, for --stratify."""
     part: Part | None = None
     made: Made | None = None
+    members: "Sequence[PlannedRecord]" = ()
+    """The records that it stands for, while they are folded: see `sources`."""
 
     @property
     def part_of(self) -> PartOf | None:
         return self.part.entry.part if self.part else None
+
+
+class SpotCheck(NamedTuple):
+    """A row that may be made again, to see whether --code-version still holds."""
+
+    is_touched: bool
+    rank: int
+    record: PlannedRecord
+
+    def priority(self) -> tuple[bool, int]:
+        return self.is_touched, self.rank
 
 
 class HashedRows(NamedTuple):
@@ -115,6 +129,7 @@ class BucketStats(Tally):
     unlike_duplicates: int = 0
     """Rows that collapsed although their unstored cells differ."""
     unlike_keys: list[str] = smallest()
+    spot_checks: list[SpotCheck] = smallest(SPOT_CHECKS, SpotCheck.priority)
     keys: KeySamples = field(default_factory=KeySamples)
     samples: dict[str, list[PlannedRecord]] = by_key(lambda a, b: _sample(a + b))
     """By partition, so that the shards of one do not depend on the rows of another."""
@@ -215,11 +230,12 @@ def bucket_count(rows: int) -> int:
     return min(_MOST_BUCKETS, max(rows // ROWS_IN_A_BUCKET, min(8, rows // 1000 + 1)))
 
 
-def needs_reordering(options: Options) -> bool:
+def needs_reordering(spec: BuildSpec) -> bool:
     """Whether records must meet in other buckets than those of their keys' hashes."""
+    options = spec.options
     order, keeps_copies = options.order, options.guards.duplicates == "keep"
     has_moved = order.stratify or options.choices.has_limits or options.makes_parts
-    return order.no_shuffle or keeps_copies or has_moved
+    return order.no_shuffle or keeps_copies or has_moved or spec.folds_sources
 
 
 def scatter_by_order(

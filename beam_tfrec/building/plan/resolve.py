@@ -228,6 +228,8 @@ def _disagreement(first: Row, other: Row, may_differ: set[str]) -> str | None:
     if _tokens(first) != _tokens(other):
         return "token"
     for name in sorted((one.keys() | another.keys()) - _BOOKKEEPING - may_differ):
+        if name.startswith("meta/") and "meta" in may_differ:
+            continue
         # By repr, under which NaN equals NaN.
         if repr(one.get(name)) != repr(another.get(name)):
             if name != "path" or not _is_one_file(first.path, other.path):

@@ -205,9 +205,9 @@ def _note_for_next_build(
         facts,
         stamps,
         newer,
-        None if pending.has_hidden_inputs else state.unchanged.inputs_hash,
+        state.unchanged.inputs_hash,
         report.to_dict(),
-        {} if pending.has_hidden_inputs else state.unchanged.partition_hashes,
+        state.unchanged.partition_hashes,
     )
     known.save(spec.root)
 

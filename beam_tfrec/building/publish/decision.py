@@ -69,6 +69,7 @@ def summarise(spec: BuildSpec, state: BuildState, plan: Plan, counts: RowCounts)
     report = report.with_findings([*plan.findings, *of_splits])
     for accounts in all_accounts(state.settled):
         report = accounts.report_rows(report, counts.census)
+    report = report.with_findings(findings.of_model(counts.notes))
     return report.with_findings(findings.of_model_garden(state.settled.schema, counts.notes))
 
 
@@ -151,12 +152,10 @@ def decide(
         spec.refuse(report, why, state.lock)
     if is_unchanged:
         report = dataclasses.replace(report, status="unchanged")
-        return PendingVersion(report, None, named, [], counts.has_hidden_inputs)
+        return PendingVersion(report, None, named)
     events.emit(events.Phase("Validating", report.records))
     metadata = dataclasses.replace(metadata, findings=report.findings)
-    return PendingVersion(
-        report, metadata, named, reject_files, counts.has_hidden_inputs, counts.census
-    )
+    return PendingVersion(report, metadata, named, reject_files, counts.census)
 
 
 def _check_accounts(report: BuildReport, shards: int, planned_shards: int) -> None:

@@ -17,7 +17,7 @@ from beam_tfrec.dataset.upkeep.last_check import ShardFacts
 from beam_tfrec.dataset_format import layout
 from beam_tfrec.dataset_format.metadata import COUNTS, FORMAT_VERSION, Metadata, Shard, SplitInfo
 from beam_tfrec.errors import DataError
-from beam_tfrec.fields import added, all_accounts
+from beam_tfrec.fields import added, all_accounts, field_names
 from beam_tfrec.fields.accounts import Census
 from beam_tfrec.fields.class_map import class_map
 from beam_tfrec.fields.setup import Setup
@@ -39,7 +39,6 @@ class PendingVersion(NamedTuple):
     metadata: Metadata | None = None
     files: NamedShards = []  # noqa: RUF012 - never changed
     reject_files: list[str] = []  # noqa: RUF012
-    has_hidden_inputs: bool = False
     census: Mapping[str, Census] = {}
     """Of each split's rows."""
 
@@ -140,6 +139,15 @@ def why_unreadable(metadata: Metadata, facts: Mapping[str, ShardFacts]) -> str |
     """Each record may be sound, and yet no reader could parse them all alike."""
     if {"image", "views"} <= {name for it in facts.values() for name in it.extents}:
         return "Some records hold one image and others hold views. Make them all one kind."
+    if "batch_transform" in metadata.options:
+        extents = merge_extents(facts[shard.file].extents for shard in metadata.shards)
+        for name in sorted(extents.keys() - field_names()):
+            if extents[name].records < metadata.records:
+                return (
+                    f"Only {extents[name].records:,} of {metadata.records:,} records have the "
+                    f"array {name}, so no loader could batch them. Have --batch-transform give it "
+                    "to every row, or skip the other rows."
+                )
     found, accounts = _census(metadata.shards, facts), all_accounts(Setup.of(metadata))
     return next(filter(None, (it.why_unreadable(found, metadata.records) for it in accounts)), None)
 

@@ -17,7 +17,7 @@ from beam_tfrec.dataset_format.table import Entry, PartOf, read_table, with_publ
 from beam_tfrec.errors import DataError
 from beam_tfrec.model.problems import TRANSFORM
 from beam_tfrec.model.secrets import without_secrets
-from beam_tfrec.options import Options, opened_files
+from beam_tfrec.options import Options
 from beam_tfrec.records import example, wire
 from beam_tfrec.records.example import NotAnExample
 from beam_tfrec.records.files import RecordFile, payloads
@@ -42,6 +42,11 @@ class PreviousEntry(Struct, gc=False):
     entry: Entry
     split: str | None
     """Only an entry of the published version has one."""
+
+    @property
+    def may_be_reused(self) -> bool:
+        """If the row's files are as they were."""
+        return self.entry.source_hash != _MATCHES_NOTHING or self.entry.files_hash != 0
 
 
 def entries_of(files: ShardFiles) -> list[Entry]:
@@ -85,7 +90,6 @@ def _as_far_as_it_holds(entry: Entry, files: ShardFiles, options: Options) -> En
         or provenance.is_outdated(entry.revision, entry.notes, options)
         # It may have failed for a passing reason, such as a GPU's memory.
         or (entry.reject and entry.reject.reason == TRANSFORM)
-        or (entry.opened and not opened_files.are_unchanged(entry.opened))
     ):
         return entry._replace(source_hash=_MATCHES_NOTHING, files_hash=0)
     # What a stopped --full build left is good for files with the same bytes, whatever their stamps.

@@ -72,7 +72,8 @@ def find(
 ) -> Unchanged:
     """`excluded` are the digests of the files of --exclude."""
     options, known, version = setup.options, published.last_check, published.version
-    if stats.rows_hash is None:
+    # Some of the records that users' code made are made again, so all rows must meet their entries.
+    if stats.rows_hash is None or options.has_users_code:
         return Unchanged(None, {}, None, {})
     given = {n: it for n, it in options.given.items() if DEFINITIONS[n].effect != Effect.EFFORT}
     tables = (setup.vocabulary.table, setup.categories)

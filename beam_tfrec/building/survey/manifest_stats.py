@@ -92,7 +92,7 @@ class ManifestStats(Tally):
                 "--partition-by a coarser column."
             )
 
-    def _whole(self, options: Options, *versions: Metadata | None) -> AllRows:
+    def whole(self, options: Options, *versions: Metadata | None) -> AllRows:
         return AllRows(options, self.rows, self.kinds, self.notes, self.sample, *versions)
 
     def check(self, options: Options, published: Metadata | None = None) -> None:
@@ -100,7 +100,7 @@ class ManifestStats(Tally):
         self.notes.check_columns()
         if options.choices.are_given:
             self.notes.findings += early.check(self.choices, self.notes, options, published)
-        whole = self._whole(options)
+        whole = self.whole(options)
         if options.order.partition_by and self.kinds and not self.partitions:
             raise UsageError("--partition-by names a column of a table, and these rows have none.")
         self.check_fields(options)
@@ -119,13 +119,13 @@ class ManifestStats(Tally):
 
     def check_fields(self, options: Options) -> None:
         for survey in self.surveys.values():
-            survey.check(self._whole(options))
+            survey.check(self.whole(options))
 
     def setup(
         self, options: Options, previous: Metadata | None = None, published: Metadata | None = None
     ) -> Setup:
         """For `build` and for a user's chain alike. The versions are as `AllRows` has them."""
-        whole, layout = self._whole(options, previous, published), options.kinds.binary_record
+        whole, layout = self.whole(options, previous, published), options.kinds.binary_record
         has_files = "images" in whole.inputs or self.sample
         has_image = layout.part("image") if layout else has_files or options.kinds.image_shape
         encoding = options.storage.image_encoding if has_image else None
@@ -136,7 +136,7 @@ class ManifestStats(Tally):
         return setup
 
     def findings(self, setup: Setup) -> list[Finding]:
-        whole = self._whole(setup.options)
+        whole = self.whole(setup.options)
         found = [it for survey in self.surveys.values() for it in survey.findings(setup, whole)]
         if setup.options.order.splits and None not in self.splits:
             message = "--splits changed nothing: every row has a split of its own."

@@ -22,7 +22,6 @@ from beam_tfrec.images.fingerprint import Fingerprint, fingerprint
 from beam_tfrec.limits import MAX_PARTS, MAX_RECORD_BYTES
 from beam_tfrec.model import Record, Row, Values
 from beam_tfrec.model.problems import SKIPPED, TRANSFORM
-from beam_tfrec.options.opened_files import OpenedFile
 from beam_tfrec.records.files import JOIN_BELOW_BYTES
 from beam_tfrec.records.framing import Buffer
 
@@ -65,10 +64,6 @@ class RecordMaker:
     def content(self, row: Row, files: RowFiles) -> Content:
         return self.encode(self.load(row, files))
 
-    def opened_for(self, row: Row) -> Sequence[OpenedFile]:
-        """The data files on which the content that was last made depends."""
-        return self._function.opened_for(row) if self._function else ()
-
     def load(self, row: Row, files: RowFiles) -> Record:
         """For options under which a row gives one record."""
         maker = self._variant(row)
@@ -110,8 +105,6 @@ class RecordMaker:
         if (name := repr(own)) not in self._variants:
             options = self.options.changed(**own)
             self._variants[name] = RecordMaker(replace(self._setup, options=options))
-            if options.pixels.transform:
-                self._variants[name]._function = self._function
         return self._variants[name]
 
     def _loaded(self, row: Row, files: RowFiles) -> Loading:

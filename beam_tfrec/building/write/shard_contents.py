@@ -2,7 +2,7 @@
 
 import itertools
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 
 from msgspec import Struct
@@ -24,7 +24,6 @@ from beam_tfrec.images.position import without_position
 from beam_tfrec.model import Rejection
 from beam_tfrec.model.plain import Plain
 from beam_tfrec.options import Options
-from beam_tfrec.options.opened_files import OpenedFile
 from beam_tfrec.parallel import fetch_ahead, in_runs, map_on_spare_cores, runs_of
 from beam_tfrec.records import example, wire
 from beam_tfrec.sources import packed
@@ -46,7 +45,6 @@ class Outcome(Struct, gc=False):
     content: Content | None = None
     source_hash: int = 0
     files_hash: int = 0
-    opened: Sequence[OpenedFile] = ()
     is_decoded: bool = False
 
 
@@ -102,7 +100,7 @@ def _parts(rows: ShardRows, matched: Iterable[tuple[ShardRow, Matches]]) -> Iter
             made = part.entry
             outcome.source, outcome.rejection = made.source or {}, made.reject
             outcome.source_hash, outcome.files_hash = made.source_hash, made.files_hash
-            outcome.opened, outcome.is_decoded = made.opened, part.staged is not None
+            outcome.is_decoded = part.staged is not None
             if part.staged and not made.reject:
                 outcome.content = Content.of(made, read_staged(part.staged, made))
         return outcome
@@ -149,7 +147,7 @@ def _decode(outcome: Outcome, files: RowFiles, maker: RecordMaker, stats: ShardS
     outcome.source_hash, outcome.files_hash = row_files.hashes_of(
         outcome.source, row.inputs, files, outcome.files_hash, notes, outcome.rejection
     )
-    outcome.opened, outcome.files = maker.opened_for(row), None
+    outcome.files = None
 
 
 def _suits_threads(rows: ShardRows) -> bool:
@@ -184,7 +182,7 @@ def _reuse(outcome: Outcome, records: PreviousRecords, options: Options) -> bool
         else:
             continue
         outcome.source_hash = outcome.source_hash or old.source_hash
-        outcome.files_hash, outcome.opened = old.files_hash, old.opened
+        outcome.files_hash = old.files_hash
         return True
     return False
 

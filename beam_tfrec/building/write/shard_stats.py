@@ -32,8 +32,6 @@ class RowCounts(Tally):
     """By reason."""
     left_out: Counter[str] = field(default_factory=Counter)
     unlabelled: int = 0
-    has_hidden_inputs: bool = False
-    """A --transform opened files, or failed. So the same rows may give another result."""
     records: Counter[str] = field(default_factory=Counter)
     reasons: Counter[str] = field(default_factory=Counter)
     notes: Counter[str] = field(default_factory=Counter)
@@ -78,8 +76,6 @@ class ShardStats:
             is_decoded = (
                 record.part.staged is not None if record.part and entry.source_hash else True
             )
-        if entry.opened or (entry.reject and entry.reject.reason == TRANSFORM):
-            counts.has_hidden_inputs = True
         if entry.reject and entry.reject.reason == SKIPPED:
             counts.skipped[_why_skipped(entry)] += rows
             return

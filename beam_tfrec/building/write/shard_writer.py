@@ -92,7 +92,7 @@ def _append(writer: RecordWriter, outcome: Outcome) -> Entry:
     key, copy, part = row.record.row.key, row.record.copy, row.record.part_of
     if content is None:
         entry = Entry(key, copy, outcome.source_hash, row.tags_hash, reject=outcome.rejection)
-        return entry._replace(revision=provenance.RULES, opened=outcome.opened, part=part)
+        return entry._replace(revision=provenance.RULES, part=part)
     offset = writer.offset
     crc = writer.write(wire.example([*content.pieces, row.features]))
     return Entry(
@@ -114,6 +114,5 @@ def _append(writer: RecordWriter, outcome: Outcome) -> Entry:
         content.fingerprints,
         outcome.files_hash,
         provenance.RULES,
-        outcome.opened,
-        part,
+        part=part,
     )

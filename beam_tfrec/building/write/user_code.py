@@ -1,21 +1,23 @@
 """Calls a --transform, and holds what it returns to the rules."""
 
 import copy
+import functools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import cast
 
 import numpy as np
 
-from beam_tfrec.errors import Reject, RunError, SkipRow
+from beam_tfrec.building.write import slow_calls
+from beam_tfrec.errors import Reject, RunError, SkipRow, UsageError
 from beam_tfrec.fields import added, field_names, followers
 from beam_tfrec.fields.loading import KINDS
 from beam_tfrec.model import Record, Row, Values
 from beam_tfrec.model.problems import SKIPPED, TRANSFORM
-from beam_tfrec.options import opened_files
-from beam_tfrec.options.opened_files import OpenedFile
 from beam_tfrec.options.transform import Transform
-from beam_tfrec.storage import paths
 
+# No retry mends these.
+_MISTAKES = (ImportError, FileNotFoundError, IsADirectoryError, NotADirectoryError)
 _END = object()
 _PICTURES = {"image", "views"}
 
@@ -36,63 +38,60 @@ def writable(record: Record) -> Values:
 
 
 class UserFunction:
-    """A --transform, ready to call, which knows the files that its results depend on."""
+    """A --transform. Its module is run at the first call, since most steps make no record."""
 
     def __init__(self, transform: Transform) -> None:
-        self.who = f"--transform {transform.name}"
-        self._loaded = transform.loaded()
-        self.yields = transform.yields
-        self._of_rows: dict[str, list[OpenedFile]] = {}
+        self._transform = transform
+        self.who, self.yields = f"--transform {transform.name}", transform.yields
+
+    @functools.cached_property
+    def _function(self) -> Callable[[Values], object]:
+        with loading(self.who):
+            return cast(Callable[[Values], object], self._transform.load())
 
     def results(self, row: Row, values: Values) -> Iterator[object]:
-        """What it returns, or each value that it yields."""
-        result = self._watched(row, lambda: self._loaded.function(values))
+        """What the function returns, or each value that it yields."""
+        function = self._function
+        with calling(self.who, row.key):
+            result = function(values)
         if not (self.yields and isinstance(result, Iterator)):
             yield result
             return
-        while (value := self._watched(row, lambda: next(result, _END))) is not _END:
+        while True:
+            with calling(self.who, row.key):
+                value = next(result, _END)
+            if value is _END:
+                return
             yield value
-
-    def _watched(self, row: Row, call: Callable[[], object]) -> object:
-        """A file with the name of the row's own, such as cat.json for cat.png, is that row's.
-
-        Any other may have been kept in memory, and so counts for every row from then on.
-        """
-        try:
-            with opened_files.watch() as opened, users_errors(self.who, row.key):
-                return call()
-        finally:
-            own = [path for path in opened if _stem(path) == _own_stem(row)]
-            read = [opened_files.as_it_is(it) for it in own if not opened[it]]
-            before = self._of_rows.get(_own_stem(row), []) if row.cut_from or self.yields else []
-            self._of_rows = {_own_stem(row): list(dict.fromkeys([*before, *read]))}
-            self._loaded.note({path: it for path, it in opened.items() if path not in own})
-
-    def opened_for(self, row: Row) -> list[OpenedFile]:
-        """Of the row that was last given to it."""
-        return [*self._loaded.files(), *self._of_rows.get(_own_stem(row), ())]
 
 
 @contextmanager
-def users_errors(who: str, key: str) -> Iterator[None]:
-    """What users' code raises, as a Reject or a RunError."""
+def loading(who: str) -> Iterator[None]:
+    """Around the running of a user's module, or the loading of a model."""
     try:
-        yield
+        with slow_calls.watched(f"{who} is still loading"):
+            yield
+    except Exception as error:
+        kind = RunError if isinstance(error, MemoryError | ConnectionError) else UsageError
+        raise kind(f"{who}: it cannot be loaded: {type(error).__name__}: {error}") from error
+
+
+@contextmanager
+def calling(who: str, key: str) -> Iterator[None]:
+    """Around a call of users' code. What that raises becomes a Reject, or else ends the build."""
+    try:
+        with slow_calls.watched(f"{who} is still working on {key}"):
+            yield
     except SkipRow as skip:
         raise Reject(SKIPPED, str(skip)) from None
-    except (MemoryError, OSError, ImportError) as error:
-        # These tell of the machine, not the row: another attempt might store another record.
-        raise RunError(f"{key}: {who} raised {type(error).__name__}: {error}") from error
     except Exception as error:
-        raise Reject(TRANSFORM, f"{who} raised {type(error).__name__}: {error}") from None
-
-
-def _own_stem(row: Row) -> str:
-    return _stem(row.path or row.key)
-
-
-def _stem(path: str) -> str:
-    return paths.name(path).partition(".")[0]
+        what = f"{who} raised {type(error).__name__}: {error}"
+        if isinstance(error, _MISTAKES):
+            raise UsageError(f"{key}: {what}") from error
+        if isinstance(error, MemoryError | OSError):
+            # These tell of the machine, not the row: another attempt might store another record.
+            raise RunError(f"{key}: {what}") from error
+        raise Reject(TRANSFORM, what) from None
 
 
 def transformed(record: Record, function: UserFunction, accept: Accept) -> Iterator[Values]:
@@ -120,7 +119,6 @@ def _refuse_bare_part(values: Values, who: str) -> None:
 def facts_of(row: Row) -> Values:
     """What users' code sees of a row besides its values, and may not change."""
     facts: Values = {"key": row.key, "split": row.split, "label": row.label, "path": row.path}
-    facts |= {} if row.meta is None else {"meta": row.meta}
     facts |= {f"meta/{name}": value for name, value in (row.meta or {}).items()}
     return facts | (row.cut_from or {})
 
@@ -130,18 +128,18 @@ def checked(
 ) -> Values:
     """The values to store, from what users' code has made of the row's `values`. Raises Reject."""
     facts, given = facts_of(row), _as_values(result, values, who)
-    read_only = {*facts, "meta"}
     if KINDS in values:
         given.setdefault(KINDS, values[KINDS])
-    if any(repr(given.get(name, facts.get(name))) != repr(facts.get(name)) for name in read_only):
+    if any(repr(given.get(name, value)) != repr(value) for name, value in facts.items()):
         raise Reject(
-            TRANSFORM, f"{who} may change a row's arrays, but not its key, label, split or meta."
+            TRANSFORM,
+            f"{who} may change a row's arrays, but not its key, label, split or kept values.",
         )
     try:
         accepted = accept(given)
         if needs_image and values.keys() & _PICTURES and not accepted.keys() & _PICTURES:
             raise Reject("bad_array", "the row has no image")
-        known = {*read_only, *field_names(), *accepted}
+        known = {*facts, *field_names(), *accepted} - {"meta"}
         accepted |= added.take(given, known, row.meta)
     except Reject as reject:
         raise Reject(TRANSFORM, f"after {who}, {reject.rejection.detail}") from None

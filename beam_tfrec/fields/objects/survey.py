@@ -250,7 +250,7 @@ def _findings(stats: ObjectSurvey, setup: Setup, options: Options) -> Iterator[F
             stats.bare_keys,
         )
     in_use = Counter(name for number, name in names.items() if counts[number])
-    if twice := sorted(name for name, count in in_use.items() if count > 1):
+    if twice := sorted(name for name, count in in_use.items() if name and count > 1):
         yield Finding(
             "suspect_labels",
             f"Objects called {quoted(twice[0])} have several ids. If they are one class, give "
