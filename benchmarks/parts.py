@@ -199,5 +199,5 @@ def model(bench: Bench) -> None:
     night = measure([*build, bench.out / "ours"])
     rows = json.loads(night.stdout)["decoded"]
     print(
-        f"  a night that adds 20 gives the model {rows} new rows and 32 old, in {night.seconds:.1f} s"
+        f"  a night that adds 20 has {rows} new rows, and checks 32 old, in {night.seconds:.1f} s"
     )

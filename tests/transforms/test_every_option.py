@@ -100,6 +100,7 @@ def runs(folder):
 def yolo(folder):
     put(folder / "in/images/a.png", noise(0))
     put(folder / "in/labels/a.txt", "0 0.5 0.5 0.4 0.4 0.5 0.5 0.6 0.6")
+    put(folder / "in/data.yaml", "train: images\nnames: [cat]")
     return folder / "in"
 
 
