@@ -258,6 +258,21 @@ def test_a_crash_of_the_decoder_is_a_reject_and_a_kill_is_not(tmp_path, monkeypa
     assert numbers(next(iter(list(helper.clips_of(good)))).frames) == [19, 20]
 
 
+def test_an_error_in_the_decoder_is_reported_in_its_own_words(tmp_path, monkeypatch):
+    failing = "import av; av.open = lambda: None\n"
+    monkeypatch.setattr(helper, "_SERVE", failing + helper._SERVE)
+    monkeypatch.setattr(helper, "_idle", [])
+    with pytest.raises(RunError, match=r"a\.mp4: TypeError: .* unexpected keyword argument"):
+        list(helper.clips_of(request_for(write_video(tmp_path / "a.mp4"), clip_frames=2)))
+
+
+def test_tags_that_are_not_utf8_do_no_harm(tmp_path):
+    path = tmp_path / "b.mkv"
+    ffmpeg("-i", write_video(tmp_path / "a.mp4"), "-c", "copy", "-metadata", "title=cafe", path)
+    path.write_bytes(path.read_bytes().replace(b"cafe", b"caf\xe9"))
+    assert numbers(clips(path, clip_frames=2)[0]) == [19, 20]
+
+
 def test_a_folder_of_classes_loose_or_zipped(tmp_path, out):
     for number, name in enumerate(["run/a.mp4", "run/b.MOV", "walk/a.mkv"]):
         write_video(tmp_path / "in" / name, 10, first=20 * number)

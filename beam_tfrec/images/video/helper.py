@@ -10,6 +10,7 @@ import sys
 import threading
 from collections.abc import Iterator
 from multiprocessing.connection import Connection, Pipe
+from typing import NamedTuple
 
 from beam_tfrec.errors import Reject, RunError
 from beam_tfrec.images.video.reader import Clip, ClipRequest, clips_in
@@ -21,6 +22,12 @@ _SERVE = f"import sys; sys.path[:] = sys.argv[2:]; import {__name__} as it; it.s
 _idle: list["_Helper"] = []
 _lock = threading.Lock()
 os.register_at_fork(after_in_child=_idle.clear)
+
+
+class _Failure(NamedTuple):
+    """An error that is no fault of the video's. It travels as text: not all can be pickled."""
+
+    error: str
 
 
 class _Helper:
@@ -41,11 +48,13 @@ class _Helper:
         self.process.wait()
 
     def answers(self, request: ClipRequest) -> Iterator[Clip | Reject]:
-        """Raises EOFError or OSError if it has died."""
+        """Raises EOFError or OSError if it has died, and RunError if it has failed."""
         self.pipe.send(request)
         while self.pipe.poll(_LONGEST_SILENCE_SECONDS):
             if (answer := self.pipe.recv()) is None:
                 return
+            if isinstance(answer, _Failure):
+                raise RunError(f"The decoder failed on {request.path}: {answer.error}")
             yield answer
         raise RunError(f"The decoder hangs on {request.path}. Remove that video, or try again.")
 
@@ -82,18 +91,26 @@ def clips_of(request: ClipRequest) -> Iterator[Clip]:
 def _why_it_died(status: int, path: str) -> Exception:
     if -status in _CRASHES:
         return Reject("damaged", "the video crashes the decoder. Replace it or remove its row.")
-    return RunError(f"The decoder of {path} ended with status {status}, perhaps out of memory.")
+    if status == -signal.SIGKILL:
+        return RunError(f"The decoder of {path} was killed, perhaps for lack of memory.")
+    return RunError(f"The decoder of {path} ended with status {status}.")
 
 
 def serve(descriptor: str) -> None:
     with Connection(int(descriptor)) as pipe:
         try:
             while True:
-                try:
-                    for clip in clips_in(pipe.recv()):
-                        pipe.send(clip)
-                except Reject as reject:
-                    pipe.send(reject)
+                for answer in _answers_to(pipe.recv()):
+                    pipe.send(answer)
                 pipe.send(None)
         except (EOFError, ConnectionError):
             return
+
+
+def _answers_to(request: ClipRequest) -> Iterator[Clip | Reject | _Failure]:
+    try:
+        yield from clips_in(request)
+    except Reject as reject:
+        yield reject
+    except Exception as error:
+        yield _Failure(f"{type(error).__name__}: {error}")

@@ -5,7 +5,7 @@ import math
 import struct
 from collections import deque
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -157,10 +157,13 @@ class _Video:
     def _open(self) -> None:
         import av
 
+        # Before version 19, PyAV refuses a file whose tags are not UTF-8, unless it is told not to.
+        is_strict = int(av.__version__.partition(".")[0]) < 19
+        leniency: dict[str, Any] = {"metadata_errors": "ignore"} if is_strict else {}
         self._file = av.open(
             f"file:{self._request.path}",
             container_options={"format_whitelist": _FORMATS, "protocol_whitelist": "file"},
-            metadata_errors="ignore",
+            **leniency,
         )
         if (stream := self._file.streams.best("video")) is None:
             raise _damaged("it is cut short, or holds only sound")
