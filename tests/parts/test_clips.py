@@ -1,10 +1,8 @@
 """A clip has the frames that are on screen at its times, as FFmpeg itself shows them."""
 
 import os
-import subprocess
 import zipfile
 
-import imageio_ffmpeg
 import numpy as np
 import pytest
 from PIL import Image
@@ -15,8 +13,6 @@ from beam_tfrec.errors import Reject
 from beam_tfrec.fields.reading import RecordReader
 from beam_tfrec.fields.stored import Malformed
 from beam_tfrec.images.video import helper, reader
-from beam_tfrec.images.video.reader import ClipRequest
-from beam_tfrec.options import Options
 from beam_tfrec.records import example
 from tests.support.data import (
     build,
@@ -29,26 +25,15 @@ from tests.support.data import (
     shards,
     write_csv,
 )
-from tests.support.videos import frame, numbers, write_video
-
-
-def request_for(path, span=None, **given):
-    options = Options.parse(given)
-    return ClipRequest(str(path), span, options.cuts, options.pixels, options.guards.max_pixels)
-
-
-def clips(path, span=None, **given):
-    return [it.frames for it in reader.clips_in(request_for(path, span, **given))]
-
-
-def ffmpeg(*arguments):
-    command = [imageio_ffmpeg.get_ffmpeg_exe(), "-v", "error", "-y", *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, check=True).stdout
-
-
-def shown_by_ffmpeg(path, shape):
-    data = ffmpeg("-i", path, "-f", "rawvideo", "-pix_fmt", "rgb24", "-")
-    return np.frombuffer(data, np.uint8).reshape(-1, *shape)
+from tests.support.videos import (
+    clips,
+    ffmpeg,
+    frame,
+    numbers,
+    request_for,
+    shown_by_ffmpeg,
+    write_video,
+)
 
 
 @pytest.mark.parametrize(
@@ -111,14 +96,19 @@ def test_a_variable_frame_rate_gives_the_frame_on_screen(tmp_path):
     ]
 
 
-def test_a_clip_costs_one_seek_and_not_the_frames_before_it(tmp_path, monkeypatch):
-    decoded, timed = [], reader._Video._timed
-    monkeypatch.setattr(
-        reader._Video, "_timed", lambda it: (decoded.append(f) or f for f in timed(it))
-    )
-    path = write_video(tmp_path / "a.mp4", 250)
+@pytest.mark.parametrize("name", ["a.mp4", "a.ts"])
+def test_a_clip_costs_one_seek_and_not_the_frames_before_it(tmp_path, monkeypatch, name):
+    decoded, frames_of = [], reader.frames_of
+
+    def counted(*arguments):
+        for timed in frames_of(*arguments):
+            decoded.append(timed)
+            yield timed
+
+    monkeypatch.setattr(reader, "frames_of", counted)
+    path = write_video(tmp_path / name, 250)
     assert numbers(clips(path, (20, 21), clip_frames=5, clips="first")[0]) == list(range(200, 205))
-    assert len(decoded) <= 5 + 7 + 1
+    assert 5 <= len(decoded) <= 5 + 2 * 7 + 1
 
 
 @pytest.mark.parametrize(

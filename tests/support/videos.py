@@ -1,9 +1,14 @@
 """Videos whose every frame shows its own number."""
 
+import subprocess
 from fractions import Fraction
 
 import av
+import imageio_ffmpeg
 import numpy as np
+
+from beam_tfrec.images.video import reader
+from beam_tfrec.options import Options
 
 HEIGHT, WIDTH = 48, 64
 
@@ -42,3 +47,23 @@ def write_video(path, count=40, rate=10, codec="libx264", milliseconds=None, fir
             file.mux(stream.encode(picture))
         file.mux(stream.encode())
     return path
+
+
+def request_for(path, span=None, **given):
+    options = Options.parse(given)
+    limit = options.guards.max_pixels
+    return reader.ClipRequest(str(path), span, options.cuts, options.pixels, limit)
+
+
+def clips(path, span=None, **given):
+    return [it.frames for it in reader.clips_in(request_for(path, span, **given))]
+
+
+def ffmpeg(*arguments):
+    command = [imageio_ffmpeg.get_ffmpeg_exe(), "-v", "error", "-y", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, check=True).stdout
+
+
+def shown_by_ffmpeg(path, shape):
+    data = ffmpeg("-i", path, "-f", "rawvideo", "-pix_fmt", "rgb24", "-")
+    return np.frombuffer(data, np.uint8).reshape(-1, *shape)
