@@ -26,7 +26,9 @@ Position = tuple[int, int, int]
 """Sorts rows into the manifests' order: the manifest, a part of it, and the place in that."""
 
 
-IMAGE_KINDS = ("photo", "values", "flow")
+IMAGE_KINDS = ("photo", "values", "disparity", "flow")
+COLUMN_KINDS = (*IMAGE_KINDS, "flow-kitti", "flow-vkitti", "flow-dsec")
+"""What --image-columns takes. A flow of 16 bits names its encoding, and is stored as a flow."""
 FRAME = "frames:frame:"
 """With its number, the name among a row's `named` files of a frame that was decoded before."""
 

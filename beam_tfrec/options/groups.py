@@ -164,7 +164,8 @@ class KindOptions:
     image_columns: tuple[ImageColumn, ...] = option(
         values.image_columns,
         "NAME=COLUMN:KIND,...",
-        "more images, from a column or a folder; KIND: photo, values (such as depth) or flow",
+        "more images, from a column or a folder; KIND: photo, values (such as depth), "
+        "disparity, flow, or for 16 bits flow-kitti, flow-vkitti or flow-dsec",
         (),
         entry="array_paths",
     )

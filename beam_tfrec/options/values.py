@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 
 from beam_tfrec.errors import quoted, suggest
 from beam_tfrec.model.problems import FINDING_CODES
-from beam_tfrec.model.row import IMAGE_KINDS
+from beam_tfrec.model.row import COLUMN_KINDS
 
 T = TypeVar("T")
 
@@ -255,14 +255,15 @@ def image_columns(value: object) -> tuple[ImageColumn, ...]:
     for part in names(value):
         named, _, kind = part.rpartition(":")
         if not named:
-            raise ValueError(f"say what {quoted(part)} holds: add :photo, :values or :flow")
+            kinds = ":photo, :values, :disparity or :flow"
+            raise ValueError(f"say what {quoted(part)} holds: add {kinds}")
         name, _, column = map(str.strip, named.partition("="))
         # An image's features start with its name and a slash, so the names of sides are free.
         if name in ("frames", "clip", "tile"):
             raise ValueError(f'an image cannot be called "{name}": choose a name such as target')
         if name not in ("height", "depth"):
             array_name(name)
-        found.append(ImageColumn(name, column or name, one_of(*IMAGE_KINDS)(kind)))
+        found.append(ImageColumn(name, column or name, one_of(*COLUMN_KINDS)(kind)))
     names([it.name for it in found])
     return tuple(found)
 
