@@ -55,6 +55,9 @@ NOTES = {
     "tile_padded": "[is a padded tile|are padded tiles]",
     "video": "[is a clip|are clips] from video",
     "looped": "[repeats its|repeat their] frames, since the video is too short",
+    "interlaced": "[has|have] interlaced frames, which are stored with their combing",
+    "nodata": "[has|have] samples that a GeoTIFF marks as no data, which were kept out of averages",
+    "absent_tiles": "[is|are] from where a slide has no tiles, which became white or --background",
     "png": "[is|are] stored as PNG",
 }
 # The same for `skip_reasons`, after some rows, and for `left_out`, after a number.
