@@ -123,7 +123,7 @@ def packed(line: int, item: dict[str, Cell], options: Options) -> msgspec.Raw:
     (listed.area,) = _floats([item.get("area")]) or (0,)
     shapes, points = item.get("segmentation"), item.get("keypoints")
     try:
-        if shapes and (options.objects.needs_outlines or not item.get("bbox")):
+        if shapes and (options.objects.needs_outlines or options.cuts.tile or not item.get("bbox")):
             _add_outlines(listed, shapes, lacks_box=not item.get("bbox"))
         if points and "keypoints" in options.objects.stored:
             listed.keypoints = _keypoints(points)

@@ -111,7 +111,7 @@ def _row(
             if shape.tag in _SHAPES:
                 new = _object(shape, found, options)
                 if new.outlines and not options.objects.needs_outlines:
-                    new.outlines = ()
+                    new.outlines = new.outlines if options.cuts.tile else ()
                     remarks.unstored("outlines", rules.OUTLINES_UNSTORED, row.key)
                 remarks.add(found, new, f"{manifest.path}:{shape.line}")
             elif shape.tag != "tag":

@@ -146,7 +146,7 @@ class _TaskReader:
             assert found
             new = _object(shape, labels.get(shape.id, []), options)
             if new.outlines and not options.objects.needs_outlines:
-                new.outlines = ()
+                new.outlines = new.outlines if options.cuts.tile else ()
                 self.remarks.unstored("outlines", rules.OUTLINES_UNSTORED, row.key)
             self.remarks.add(found, new, row.place)
 

@@ -91,9 +91,10 @@ class LabelMeReader(NamedTuple):
                     remarks.notes.unused_columns.add(new.name)
                     continue
                 new.paints = _REGIONS[new.name]
-            if options.objects.needs_outlines:
+            is_shaped = any(shape.kind != "rectangle" for shape in shapes)
+            if options.objects.needs_outlines or (is_shaped and options.cuts.tile):
                 new.outlines = tuple(_outline(shape, found, options) for shape in shapes)
-            elif any(shape.kind != "rectangle" for shape in shapes):
+            if is_shaped and not options.objects.needs_outlines:
                 remarks.unstored("outlines", rules.OUTLINES_UNSTORED, row.key)
             remarks.add(found, new, path)
 

@@ -49,7 +49,7 @@ class YoloReader(NamedTuple):
                 )
             new = self._object(numbers, line)
             if new.outlines and not options.objects.needs_outlines:
-                new.outlines = ()
+                new.outlines = new.outlines if options.cuts.tile else ()
                 remarks.unstored("outlines", rules.OUTLINES_UNSTORED, row.key)
             if new.keypoints and "keypoints" not in options.objects.stored:
                 new.keypoints = ()

@@ -99,7 +99,8 @@ def add_from_values(row: Row, given: Values, options: Options, notes: ManifestNo
     if _is_wanted("keypoints", "keypoints" in wanted.stored, given, notes):
         for it, points in zip(objects, np.asarray(given["box_keypoints"]), strict=True):
             it.keypoints = tuple(points[:, [1, 0, 2]].ravel().tolist())
-    if _is_wanted("masks", wanted.needs_outlines, given, notes):
+    are_stored = _is_wanted("masks", wanted.needs_outlines, given, notes)
+    if are_stored or (options.cuts.tile and "box_masks" in given):
         for it, mask in zip(objects, given["box_masks"], strict=True):
             it.outlines = (outlines.runs_of(np.asarray(mask)),)
     if wanted.stored:
