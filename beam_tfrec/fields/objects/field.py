@@ -1,6 +1,5 @@
 """The objects in an image: a box and a class for each, and perhaps a mask and keypoints."""
 
-import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
@@ -84,31 +83,31 @@ class ObjectsField(FileField):
         return list(map(object_features.pack_mask, masks))
 
     def follow_tile(self, loading: Loading, tile: Window) -> Values:
-        """An object is clipped. It stays if a tenth remains: of its mask, or else of its box."""
+        """An object stays if a tenth remains: of its outline, or else of its box."""
         whole, options = loading.record.values, self.setup.options.objects
         if "boxes" not in whole or not loading.image:
             return {}
         with geometry_of(loading, options.annotated_on) as geometry:
-            touched, boxes, shares = geometry.in_tile(tile)
-            objects, masks = [geometry.visible[1][it] for it in touched], []
-            for index, it in enumerate(objects if "masks" in options.stored else ()):
-                masks.append(geometry.mask_in(it, tile))
-                if shares[index] < 1 and (area := geometry.area_of(it)):
-                    shares[index] = np.count_nonzero(masks[-1]) / area
-        stays = shares >= _LEAST_SHARE
-        loading.left_out += ["cut_object"] * int(np.count_nonzero(~stays & (shares > 0)))
-        kept = touched[stays]
+            touched = geometry.in_tile(tile, with_masks="masks" in options.stored)
+        loading.left_out += ["cut_object" for piece in touched if 0 < piece.share < _LEAST_SHARE]
+        pieces = [piece for piece in touched if piece.share >= _LEAST_SHARE]
+        kept = np.array([piece.number for piece in pieces], np.int64)
         values: Values = {
             name: whole[name][kept] for name in ("box_labels", "box_difficult") if name in whole
         }
-        values["boxes"] = boxes[stays].astype(np.float32)
-        values["box_details"] = [whole["box_details"][it] for it in kept]
+        boxes = np.reshape([piece.box for piece in pieces], (-1, 4))
+        values["boxes"] = (boxes / (*tile.size, *tile.size)).astype(np.float32)
+        values["box_details"] = []
+        for piece in pieces:
+            name, is_crowd = whole["box_details"][piece.number]
+            values["box_details"].append(Details.of(name, is_crowd, piece.fill))
         if "box_keypoints" in whole:
             values["box_keypoints"] = _in_tile(
                 whole["box_keypoints"][kept], loading.image.size, tile
             )
         if "masks" in options.stored:
-            values["box_masks"] = self._gathered(itertools.compress(masks, stays), tile.size)
+            masks = [piece.mask for piece in pieces if piece.mask is not None]
+            values["box_masks"] = self._gathered(masks, tile.size)
         return values
 
     def is_marked(self, values: Values) -> bool:

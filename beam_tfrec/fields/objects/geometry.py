@@ -4,6 +4,7 @@ import functools
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,6 +16,23 @@ from beam_tfrec.images.outlines import Runs
 from beam_tfrec.images.picture import Array, upright
 from beam_tfrec.images.tiles import Window
 from beam_tfrec.model import Annotation, Annotations
+
+# Fewer pixels tell an object's shape worse than its box does, and a resize may lose them all.
+_FEWEST_PIXELS_OF_AN_OUTLINE = 16
+
+
+class Piece(NamedTuple):
+    """What a tile shows of an object."""
+
+    number: int
+    """Of the object, among those that are `visible`."""
+    box: Array
+    """Top, left, bottom and right, in the tile's pixels."""
+    share: float
+    """Of the object's outline, or of its box if it has none."""
+    fill: float
+    """As an annotation's: the stated area as a share of the box's, or 0."""
+    mask: Array | None
 
 
 class ObjectGeometry:
@@ -60,13 +78,41 @@ class ObjectGeometry:
         kept = [it for it, stays in zip(objects, is_kept, strict=True) if stays]
         return boxes[is_kept], kept
 
-    def in_tile(self, tile: Window) -> tuple[Array, Array, Array]:
-        """The indexes of the `visible` objects that it touches, their boxes, and their shares."""
-        low = np.tile(tile[:2], 2)
-        clipped = np.clip(self._pixel_boxes, low, low + np.tile(tile.size, 2))
+    def in_tile(self, tile: Window, with_masks: bool) -> list[Piece]:
+        """What it shows of each `visible` object whose box it touches."""
+        corner = np.tile(tile[:2], 2)
+        clipped = np.clip(self._pixel_boxes, corner, corner + np.tile(tile.size, 2))
         touched = np.flatnonzero(_is_visible(clipped))
         shares = _areas(clipped[touched]) / _areas(self._pixel_boxes[touched])
-        return touched, (clipped[touched] - low) / np.tile(tile.size, 2), shares
+        pieces = []
+        for index, box, share in zip(
+            touched.tolist(), clipped[touched] - corner, shares.tolist(), strict=True
+        ):
+            annotation = self.visible[1][index]
+            mask = self.mask_in(annotation, tile) if with_masks else None
+            piece = Piece(index, box, share, annotation.fill, mask)
+            if share < 1 and annotation.outlines:
+                piece = self._by_its_outline(piece, annotation, tile)
+            pieces.append(piece)
+        return pieces
+
+    def _by_its_outline(self, piece: Piece, annotation: Annotation, tile: Window) -> Piece:
+        """A box that is merely clipped may hold little of the object, or none of it."""
+        area = self.area_of(annotation)
+        if not area or (piece.mask is None and area < _FEWEST_PIXELS_OF_AN_OUTLINE):
+            return piece
+        mask = self.mask_in(annotation, tile) if piece.mask is None else piece.mask
+        if not (share := np.count_nonzero(mask) / area):
+            return piece._replace(share=0)
+        rows, columns = np.flatnonzero(mask.any(axis=1)), np.flatnonzero(mask.any(axis=0))
+        around = np.array([rows[0], columns[0], rows[-1] + 1, columns[-1] + 1])
+        # Where the two agree to a pixel, the given side is the finer.
+        box = np.where(np.abs(around - piece.box) < 1, piece.box, around)
+        box = box if _is_visible(box[np.newaxis])[0] else around
+        # Its stated area shrinks as its outline does.
+        whole_area, box_area = _areas(np.stack([self._pixel_boxes[piece.number], box]))
+        fill = piece.fill * whole_area * share / box_area
+        return Piece(piece.number, box, share, fill, piece.mask)
 
     @functools.cached_property
     def _pixel_boxes(self) -> Array:
