@@ -7,6 +7,7 @@ import math
 import numpy as np
 from PIL import Image, ImageDraw, ImageFilter, ImageFont
 
+from beam_tfrec.images.flow import LONGEST_KNOWN
 from beam_tfrec.images.picture import Array
 
 SIDE = 160
@@ -72,8 +73,8 @@ def grid(views: list[Array]) -> Image.Image:
 
 def flow_colors(flow: Array) -> Array:
     """The hue is a vector's direction, and the colour's strength its length."""
-    # Middlebury's files mark an unknown vector with a huge number.
-    across, down = np.moveaxis(np.where(np.abs(flow[:, :, :2]) < 1e9, flow[:, :, :2], 0), 2, 0)
+    vectors = flow[:, :, :2]
+    across, down = np.moveaxis(np.where(np.abs(vectors) < LONGEST_KNOWN, vectors, 0), 2, 0)
     lengths = np.hypot(across, down)
     hue, strength = np.arctan2(down, across) / (2 * np.pi) % 1, lengths / (lengths.max() or 1)
     planes = [Image.fromarray((it * 255).astype(np.uint8)) for it in (hue, strength, hue * 0 + 1)]

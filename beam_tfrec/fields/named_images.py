@@ -19,15 +19,14 @@ from beam_tfrec.fields.loading import KINDS, Loading, as_image
 from beam_tfrec.fields.pictures import SIDES
 from beam_tfrec.fields.setup import AllRows, Survey
 from beam_tfrec.fields.stored import FeatureSpec, Malformed, StoredArray, dtype_in, to_array, values
-from beam_tfrec.images import encode, named
+from beam_tfrec.images import encode, flow, named
 from beam_tfrec.images.encode import Stored
 from beam_tfrec.images.formats import readable_format
-from beam_tfrec.images.load import Loaded
 from beam_tfrec.images.picture import Array
 from beam_tfrec.images.scene import Region
 from beam_tfrec.images.tiles import Window
 from beam_tfrec.model import Record, Ref, Row, Schema, Values
-from beam_tfrec.model.row import IMAGE_KINDS
+from beam_tfrec.model.row import COLUMN_KINDS, IMAGE_KINDS
 from beam_tfrec.model.text import counted
 from beam_tfrec.records import wire
 from beam_tfrec.records.example import Features, text
@@ -39,13 +38,14 @@ if TYPE_CHECKING:
     from beam_tfrec.fields.tensors import Fit, Tensors
 
 _FIELD = "named-images"
+_PADDINGS = "paddings of named images"
 
 
 def files_of(row: Row) -> Iterator[tuple[str, str, Ref]]:
-    """The name, the kind and the file of each."""
+    """The name, the kind and the file of each. A flow's kind may end in its encoding."""
     for key, ref in (row.inputs.named or {}).items():
         name, _, kind = key.partition(":")
-        if kind in IMAGE_KINDS:
+        if kind in COLUMN_KINDS:
             yield name, kind, ref
 
 
@@ -128,15 +128,15 @@ class NamedImagesField(FileField):
         loaded = loading.record.values
         for name, kind, ref in files_of(loading.record.row):
             loaded[name] = loading.read_picture(
-                ref, functools.partial(self._load_one, kind, loading.image, loading.record.notes)
+                ref, functools.partial(self._load_one, name, kind, loading)
             )
-            loaded[KINDS] = loaded.get(KINDS, {}) | {name: kind}
+            loaded[KINDS] = loaded.get(KINDS, {}) | {name: kind.partition("-")[0]}
 
     def _load_one(
-        self, kind: str, image: Loaded | None, notes: set[str], data: bytes | Region
+        self, name: str, kind: str, loading: Loading, data: bytes | Region
     ) -> Array | Stored:
+        image, notes, options = loading.image, loading.record.notes, self.setup.options
         assert image
-        options = self.setup.options
         is_untouched = image.orientation == 1 and not image.placement and kind == "photo"
         if is_untouched and self.setup.may_keep_files and isinstance(data, bytes):
             own = replace(named.AS_IT_IS, keep_exif=options.pixels.keep_exif)
@@ -144,11 +144,14 @@ class NamedImagesField(FileField):
             if kept := is_known and encode.original(data, own, options.guards.max_pixels, notes):
                 named.multiple_of(kept.shape[:2], image.source_size)
                 return kept
-        return named.load_named(data, kind, image, options)
+        found = named.load_named(data, kind, image, options, notes)
+        loading.kept.setdefault(_PADDINGS, {})[name] = found.padding
+        return found.pixels
 
     def follow_tile(self, loading: Loading, tile: Window) -> Values:
         whole, image = loading.record.values, loading.image
-        return {name: image.cut(whole[name], tile, 0) for name in _kinds(whole) if image}
+        paddings = loading.kept.get(_PADDINGS, {})
+        return {name: image.cut(whole[name], tile, paddings[name]) for name in paddings if image}
 
     def accept(self, given: Values, accepted: Values) -> None:
         for name, kind in _kinds(given).items():
@@ -246,19 +249,21 @@ class NamedImagesField(FileField):
                 pixels = fit.follow(pixels, size, form.kind != "photo", 0, form.multiple)
             if fit and form.kind == "flow":
                 factors = tf.concat([fit.scale(size)[::-1], [1.0]], 0)[: shape[2]]
-                pixels = tf.ensure_shape(pixels * tf.cast(factors, pixels.dtype), pixels.shape)
+                scaled = pixels * tf.cast(factors, pixels.dtype)
+                is_unknown = tf.abs(tf.cast(pixels, tf.float32)) > flow.LONGEST_KNOWN
+                pixels = tf.ensure_shape(tf.where(is_unknown, pixels, scaled), pixels.shape)
+            if fit and form.kind == "disparity":
+                pixels = tf.cast(pixels, tf.float32) * fit.scale(size)[1]
             decoded[name] = pixels
         return decoded
 
     def fit_values(self, values: Values, fit: ArrayFit | None) -> Values:
+        if not fit:
+            return {}
         fitted, size = {}, values["image"].shape[:2]
         for name, form, _ in self._forms():
-            if fit:
-                fitted[name] = fit.follow(
-                    values[name], size, form.kind != "photo", 0, form.multiple
-                )
-            if fit and form.kind == "flow":
-                fitted[name] = named.scaled_flow(fitted[name], fit.scale(size))
+            pixels = fit.follow(values[name], size, form.kind != "photo", 0, form.multiple)
+            fitted[name] = named.with_lengths_scaled(pixels, form.kind, fit.scale(size))
         return fitted
 
     def batch_padding(self) -> dict[str, int]:

@@ -8,7 +8,6 @@ from beam_tfrec.errors import Reject, UsageError
 from beam_tfrec.fields.loading import Cut, Loading
 from beam_tfrec.fields.setup import AllRows, Survey
 from beam_tfrec.images import tiles
-from beam_tfrec.images.convert import fill_color
 from beam_tfrec.images.fingerprint import is_one_colour
 from beam_tfrec.options import Options
 
@@ -31,7 +30,7 @@ def tiles_of(loading: Loading, options: Options) -> Iterator[Cut]:
     """An image that is smaller than a tile is padded, unless --tile-edges drops it."""
     image, cuts = loading.image, options.cuts
     assert image and isinstance(image.pixels, np.ndarray)
-    fill = fill_color(options.pixels.background, image.pixels, image.white)
+    fill = image.padding(options.pixels.background)
     try:
         windows = tiles.tiles_in(image.held, image.size, cuts)
     except Reject as reject:

@@ -7,6 +7,7 @@ from beam_tfrec.images.picture import Array, Picture, upright
 from beam_tfrec.options.groups import PixelOptions
 
 _DEPTHS = {"gray": 1, "rgb": 3, "rgba": 4}
+_WHITE = (255, 255, 255)
 _UINT8 = np.dtype(np.uint8)
 # ITU-R 601 in 16-bit fixed point, as Pillow and libjpeg round it.
 _LUMA = np.array([19595, 38470, 7471])
@@ -23,9 +24,16 @@ def convert(picture: Picture, options: PixelOptions, notes: set[str]) -> tuple[A
     pixels, white = _with_dtype(pixels, picture.peak, options.dtype, notes)
     if picture.has_alpha and options.background:
         pixels = _blended(pixels, options.background, white)
-    if options.channels == "keep" or pixels.shape[2] == _DEPTHS[options.channels]:
-        return pixels, white
-    return _with_depth(pixels, _DEPTHS[options.channels], white, notes), white
+    if options.channels != "keep" and pixels.shape[2] != _DEPTHS[options.channels]:
+        pixels = _with_depth(pixels, _DEPTHS[options.channels], white, notes)
+    if picture.absent is not None and (picture.is_slide or options.background):
+        notes.add("absent_tiles")
+        ground = fill_color(options.background or _WHITE, pixels, white)
+        if pixels.shape[2] == 4 and not options.background:
+            ground[3] = 0
+        absent = upright(picture.absent, picture.orientation)
+        pixels = np.where(absent[:, :, np.newaxis], ground, pixels)
+    return pixels, white
 
 
 def _colors_among(bands: Array, notes: set[str]) -> Array:

@@ -6,7 +6,7 @@ import numpy as np
 from msgspec import Struct
 
 from beam_tfrec.errors import Reject
-from beam_tfrec.images import geometry, mask_colors, ruin
+from beam_tfrec.images import geometry, mask_colors, nodata, ruin
 from beam_tfrec.images.convert import convert, fill_color
 from beam_tfrec.images.encode import Stored
 from beam_tfrec.images.formats import decode, decode_known, format_of, header_of
@@ -30,6 +30,15 @@ class Loaded(Struct, gc=False):
     white: float = 255
     region: Window | None = None
     """Where its pixels lie, if they are only a part of a scene."""
+    nodata: Array | None = None
+    """A pixel that was not measured, as it is stored, if its file has a value for that."""
+
+    def padding(self, background: tuple[int, int, int] | None) -> Array:
+        """One pixel. Zeros would pass for measurements, where the file has a mark for none."""
+        assert isinstance(self.pixels, np.ndarray)
+        if self.nodata is not None and not background:
+            return self.nodata
+        return fill_color(background, self.pixels, self.white)
 
     @property
     def size(self) -> tuple[int, int]:
@@ -68,12 +77,16 @@ def load_image(data: bytes, options: PixelOptions, max_pixels: int, notes: set[s
 
 def load_region(region: Region, options: PixelOptions, notes: set[str]) -> Loaded:
     picture = region.picture()
+    if nodata.missing_in(picture) is not None:
+        notes.add("nodata")
     if options.dicom_window and picture.pixels.itemsize > 1:
         picture = windowed(picture, options.dicom_window, options.dtype, notes)
     elif ruin.is_at_risk(picture):
         ruin.check(region.sample(), options)
     pixels, white = convert(picture, options, notes)
-    return Loaded(pixels, region.size, None, 1, white, region.window)
+    return Loaded(
+        pixels, region.size, None, 1, white, region.window, nodata.mark_of(picture, options)
+    )
 
 
 def finish_image(
@@ -83,18 +96,24 @@ def finish_image(
     notes: set[str],
     size: tuple[int, int] | None = None,
 ) -> Loaded:
+    if (missing := nodata.missing_in(picture)) is not None:
+        notes.add("nodata")
     if options.dicom_window and picture.pixels.itemsize > 1:
         picture = windowed(picture, options.dicom_window, options.dtype, notes)
     ruin.check(picture, options)
     pixels, white = convert(picture, options, notes)
     size = size or pixels.shape[:2]
+    mark = nodata.mark_of(picture, options)
+    loaded = Loaded(pixels, size, None, picture.orientation, white, None, mark)
     if options.resize is None:
-        return Loaded(pixels, size, None, picture.orientation, white)
-    placement = geometry.place(*size, options.resize)
+        return loaded
+    loaded.placement = placement = geometry.place(*size, options.resize)
     check_size(*placement.scaled, max_pixels, pixels.shape[2] * pixels.itemsize)
-    fill = fill_color(options.background, pixels, white) if options.resize.mode == "pad" else 0
-    resized = geometry.resize_image(pixels, placement, fill, options.resize_filter)
-    return Loaded(resized, size, placement, picture.orientation, white)
+    if missing is not None and mark is not None:
+        pixels = nodata.scaled(pixels, missing, mark, placement.scaled, options.resize_filter)
+    fill = loaded.padding(options.background) if options.resize.mode == "pad" else 0
+    loaded.pixels = geometry.resize_image(pixels, placement, fill, options.resize_filter)
+    return loaded
 
 
 def load_mask(

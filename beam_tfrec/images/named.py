@@ -3,42 +3,85 @@
 import math
 import re
 import struct
+from typing import NamedTuple
 
 import numpy as np
 
 from beam_tfrec.errors import Reject
-from beam_tfrec.images import geometry
+from beam_tfrec.images import flow, geometry, nodata
 from beam_tfrec.images.convert import convert
 from beam_tfrec.images.formats import decode, format_of
 from beam_tfrec.images.geometry import Placement
 from beam_tfrec.images.load import Loaded
 from beam_tfrec.images.picture import Array, Picture, check_size, cut, damaged
 from beam_tfrec.images.scene import Region
-from beam_tfrec.model.text import counted
 from beam_tfrec.options import Options
 from beam_tfrec.options.groups import PixelOptions
 
-EXTENSIONS = (".flo", ".pfm")
+EXTENSIONS = (".flo", ".pfm", ".dpt")
 """Of the formats that only such an image can have."""
 _PFM_HEADER = re.compile(rb"P([Ff])\s+(\d{1,9})\s+(\d{1,9})\s+(-?)[\d.eE+-]{1,30} *\r?\n")
 AS_IT_IS = PixelOptions(channels="keep", dtype="keep")
 
 
-def load_named(data: bytes | Region, kind: str, image: Loaded, options: Options) -> Array:
-    """With its own type and channels, turned and resized as the image was. Raises Reject."""
+class Named(NamedTuple):
+    pixels: Array
+    padding: Array | int
+    """One pixel: its file's mark for no data, or zeros."""
+
+
+def load_named(
+    data: bytes | Region, column_kind: str, image: Loaded, options: Options, notes: set[str]
+) -> Named:
+    """With its own type and channels, turned and resized as the image was. Raises Reject.
+
+    `column_kind` may end in an encoding, as flow-kitti does.
+    """
+    kind, _, encoding = column_kind.partition("-")
     picture = data.picture() if isinstance(data, Region) else _decode(data, kind, options)
     if kind == "flow":
-        picture = Picture(_as_flow(picture.pixels), picture.orientation, is_bands=True)
+        stored_size = data.size if isinstance(data, Region) else picture.pixels.shape[:2]
+        vectors = flow.from_samples(picture.pixels, encoding, stored_size)
+        picture = Picture(vectors, picture.orientation, is_bands=True)
     if picture.orientation == 1:
         picture.orientation = _turn_of(picture.pixels, image, options.objects.annotated_on)
+    if kind == "disparity":
+        _check_disparity(picture)
     pixels = convert(picture, AS_IT_IS, set())[0]
     if kind == "flow":
-        pixels = _turned_vectors(pixels, picture.orientation)
+        pixels = flow.turned(pixels, picture.orientation)
     size = data.size if isinstance(data, Region) else pixels.shape[:2]
     multiple = multiple_of(size, image.source_size)
-    if image.placement is None:
-        return pixels
-    return _resized(pixels, kind, image.placement, multiple, options)
+    missing, mark = nodata.missing_in(picture), nodata.mark_of(picture, AS_IT_IS)
+    if missing is not None:
+        notes.add("nodata")
+    if kind == "disparity" and options.pixels.resize:
+        # Also where this image has the size already, so that all the records have one type.
+        pixels = pixels.astype(np.float32)
+    padding = 0 if mark is None else mark
+    if placement := image.placement:
+        scaled = (placement.scaled[0] * multiple, placement.scaled[1] * multiple)
+        check_size(*scaled, options.guards.max_pixels, pixels.shape[2] * pixels.itemsize)
+        if kind == "photo" and missing is not None and mark is not None:
+            pixels = nodata.scaled(pixels, missing, mark, scaled, options.pixels.resize_filter)
+        pixels = _scaled(pixels, kind, scaled, mark, options)
+        # Its corner is a multiple of the image's, so that the two stay aligned on whole pixels.
+        pixels = geometry.on_canvas(pixels, placement, padding, multiple)
+    return Named(pixels, padding)
+
+
+def _check_disparity(picture: Picture) -> None:
+    if (depth := picture.pixels.shape[2]) != 1:
+        raise Reject(
+            "wrong_channels",
+            f"it has {depth} channels, and a disparity is one number. Save it as PFM or .npy.",
+        )
+    if picture.orientation > 4:
+        raise Reject(
+            "wrong_size",
+            "a disparity runs along the rows, and its photo's EXIF turn would make those columns. "
+            "Save the pair with no turn.",
+        )
 
 
 def multiple_of(size: tuple[int, ...], image_size: tuple[int, ...]) -> int:
@@ -60,7 +103,9 @@ def _decode(data: bytes, kind: str, options: Options) -> Picture:
     limit = options.guards.max_pixels
     if data.startswith(b"PIEH") and len(data) >= 12:
         width, height = struct.unpack_from("<ii", data, 4)
-        return Picture(_floats(data, 12, (height, width, 2), "<f4", limit), is_bands=True)
+        # Sintel's .dpt depth has the mark of .flo, and one number for each pixel.
+        depth = 1 if kind != "flow" and len(data) == 12 + 4 * height * width else 2
+        return Picture(_floats(data, 12, (height, width, depth), "<f4", limit), is_bands=True)
     if found := _PFM_HEADER.match(data):
         shape = (int(found[3]), int(found[2]), 3 if found[1] == b"F" else 1)
         # Its rows run upwards, and the sign of its scale gives the order of the bytes.
@@ -69,7 +114,8 @@ def _decode(data: bytes, kind: str, options: Options) -> Picture:
         return Picture(pixels[:, :, :2] if kind == "flow" else pixels, is_bands=True)
     if kind != "photo" and format_of(data) == "jpeg":
         raise Reject("wrong_dtype", f"it is a JPEG, which blurs {kind}. Save it as PNG or TIFF.")
-    return decode(data, limit, indices=kind == "values", pages=options.pixels.pages)
+    is_measured = kind in ("values", "disparity")
+    return decode(data, limit, indices=is_measured, pages=options.pixels.pages)
 
 
 def _floats(data: bytes, start: int, shape: tuple[int, int, int], dtype: str, limit: int) -> Array:
@@ -79,22 +125,6 @@ def _floats(data: bytes, start: int, shape: tuple[int, int, int], dtype: str, li
     if spare > len(b"\r\n"):
         raise damaged(f"it has {spare:,} bytes more than its header says")
     return np.frombuffer(data, dtype, math.prod(shape), start).astype(np.float32).reshape(shape)
-
-
-def _as_flow(pixels: Array) -> Array:
-    """Pixels to the right, pixels down, and where the file has it, 1 for a valid pixel."""
-    if pixels.dtype == np.uint16 and pixels.shape[2] == 3:
-        # KITTI's.
-        vectors = (pixels[:, :, :2].astype(np.float32) - 32768) / 64
-        return np.dstack([vectors, pixels[:, :, 2] > 0]).astype(np.float32)
-    if pixels.dtype.kind != "f" or pixels.shape[2] not in (2, 3):
-        some_channels = counted(pixels.shape[2], "channel")
-        raise Reject(
-            "wrong_dtype",
-            f"{some_channels} of {pixels.dtype} are no flow, though they may be a "
-            "picture of one. Give .flo, PFM, KITTI's 16-bit PNG, or floats in TIFF or .npy.",
-        )
-    return pixels.astype(np.float32)
 
 
 def _turn_of(pixels: Array, image: Loaded, annotated_on: str | None) -> int:
@@ -113,31 +143,22 @@ def _turn_of(pixels: Array, image: Loaded, annotated_on: str | None) -> int:
     return image.orientation if annotated_on == "unturned" else 1
 
 
-def _turned_vectors(flow: Array, orientation: int) -> Array:
-    if orientation == 1:
-        return flow
-    vectors = flow[:, :, 1::-1] if orientation > 4 else flow[:, :, :2]
-    signs = [-1 if orientation in turns else 1 for turns in ((2, 3, 6, 7), (3, 4, 7, 8))]
-    return np.dstack([vectors * np.array(signs, np.float32), flow[:, :, 2:]])
-
-
-def _resized(
-    pixels: Array, kind: str, placement: Placement, multiple: int, options: Options
+def _scaled(
+    pixels: Array, kind: str, size: tuple[int, int], mark: Array | None, options: Options
 ) -> Array:
-    """Its corner is a multiple of the image's, so that the two stay aligned on whole pixels."""
-    scaled = (placement.scaled[0] * multiple, placement.scaled[1] * multiple)
-    check_size(*scaled, options.guards.max_pixels, pixels.shape[2] * pixels.itemsize)
-    factors = np.divide(scaled, pixels.shape[:2])
     if kind == "photo":
-        filter = options.pixels.resize_filter
-        pixels = geometry.resize_image(pixels, Placement(scaled, scaled), 0, filter)
-    else:
-        pixels = geometry.resize_mask(pixels, Placement(scaled, scaled), 0)
+        return geometry.resize_image(pixels, Placement(size, size), 0, options.pixels.resize_filter)
+    nearest = geometry.resize_mask(pixels, Placement(size, size), 0)
+    scaled = with_lengths_scaled(nearest, kind, np.divide(size, pixels.shape[:2]))
+    return (
+        scaled if mark is None else np.where(nearest == mark, nearest, scaled).astype(scaled.dtype)
+    )
+
+
+def with_lengths_scaled(pixels: Array, kind: str, factors: Array) -> Array:
+    """Flow and disparity are in pixels, so they follow the `factors`, down and across."""
     if kind == "flow":
-        pixels = scaled_flow(pixels, factors)
-    return geometry.on_canvas(pixels, placement, 0, multiple)
-
-
-def scaled_flow(flow: Array, factors: Array) -> Array:
-    """`factors` are down and across. A vector is across and down."""
-    return flow * np.array([factors[1], factors[0], 1], np.float32)[: flow.shape[-1]]
+        return flow.scaled(pixels, factors)
+    if kind == "disparity":
+        return pixels.astype(np.float32) * np.float32(factors[1])
+    return pixels

@@ -1,5 +1,6 @@
 """What every decoder takes and returns, and the refusals they share."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -55,10 +56,21 @@ class Picture(Struct, gc=False):
     is_bands: bool = False
     """The channels are not known to be colours and alpha."""
     notes: tuple[str, ...] = ()
+    nodata: float | None = None
+    """The value by which a GeoTIFF marks a sample that was not measured."""
+    absent: Array | None = None
+    """Height x width: true where the file leaves out a tile of colours. None if it has them all."""
+    is_slide: bool = False
+    """Its ground is white."""
 
     @property
     def has_alpha(self) -> bool:
         return self.pixels.shape[2] in (2, 4) and not self.is_bands
+
+    def is_nodata(self) -> Array:
+        """For each sample, of a picture that has such a value."""
+        assert self.nodata is not None
+        return np.isnan(self.pixels) if math.isnan(self.nodata) else self.pixels == self.nodata
 
     def __post_init__(self) -> None:
         if self.pixels.ndim == 2:

@@ -24,7 +24,9 @@ def check(picture: Picture, options: PixelOptions) -> None:
     white = picture.peak or np.iinfo(pixels.dtype).max
     colors = pixels[:, :, :-1] if has_alpha else pixels
     if white > 255 and options.dtype == "uint8":
-        _check_depth(colors, white)
+        measured = colors if picture.nodata is None else colors[~picture.is_nodata()]
+        if measured.size:
+            _check_depth(measured, white)
     if has_alpha and options.channels in ("rgb", "gray") and not options.background:
         _check_ground(colors, pixels[:, :, -1] > white // 2, white)
 

@@ -2,17 +2,19 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from beam_tfrec import storage
-from beam_tfrec.errors import Error, RunError
-from beam_tfrec.images.decoders import tiff
-from beam_tfrec.images.picture import Array, Picture, blame, cut
+from beam_tfrec.errors import Error, Reject, RunError
+from beam_tfrec.images.decoders import tiff, tiff_chunks
+from beam_tfrec.images.picture import Picture, blame
 from beam_tfrec.images.tiles import Size, Window
+from beam_tfrec.model import Rejection
 
 if TYPE_CHECKING:
     from tifffile import TiffFile, TiffPage
@@ -28,20 +30,43 @@ class Scene(NamedTuple):
     bytes_per_pixel: int
     is_tiled: bool
     """Or it is a pyramid. One in strips is read by region only beside an image that is tiled."""
+    has_pages_as_channels: bool
+
+    def region(self, path: str, window: Window) -> "Region":
+        return Region(path, self.size, window, self.has_pages_as_channels)
 
 
-def scene_in(path: str) -> Scene | None:
-    """None for a file that must be decoded whole. Raises Reject."""
+def scene_in(path: str, pages: str | None = "first") -> Scene | None:
+    """None for a file that must be decoded whole. `pages` is as --pages. Raises Reject."""
     with _opened(path) as file:
-        page = file.pages.first
-        if not tiff.is_one_plain_picture(file) or page.tags.valueof("Orientation", 1) != 1:
+        first = file.pages.first
+        chosen = tiff.pages_of_scene(file, pages)
+        if not chosen or first.tags.valueof("Orientation", 1) != 1:
             return None
-        if math.prod(page.chunks) * page.dtype.itemsize > _MOST_BYTES_IN_A_CHUNK:
-            return None
-        tiff.check_spans(page, file.filehandle.size)
-        is_tiled = page.is_tiled or file.series[0].is_pyramidal
-        depth = max(page.samplesperpixel, 3)
-        return Scene((page.imagelength, page.imagewidth), depth * page.dtype.itemsize, is_tiled)
+        for page in chosen:
+            if math.prod(page.chunks) * page.dtype.itemsize > _MOST_BYTES_IN_A_CHUNK:
+                return None
+            tiff.check_spans(page, file.filehandle.size)
+        depth = max(sum(page.samplesperpixel for page in chosen), 3)
+        size = first.imagelength, first.imagewidth
+        return Scene(size, depth * first.dtype.itemsize, _is_tiled(file), len(chosen) > 1)
+
+
+def is_tiff(path: str) -> bool:
+    return bool(re.match(tiff.MAGIC, storage.read_range(path, 0, 4)))
+
+
+def is_tiled(path: str) -> bool:
+    """False too for a file that does not open as a TIFF."""
+    try:
+        with _opened(path) as file:
+            return _is_tiled(file)
+    except Reject:
+        return False
+
+
+def _is_tiled(file: "TiffFile") -> bool:
+    return bool(file.pages.first.is_tiled or file.series[0].is_pyramidal)
 
 
 class Region(NamedTuple):
@@ -51,11 +76,16 @@ class Region(NamedTuple):
     size: Size
     """Of the whole picture."""
     window: Window
+    has_pages_as_channels: bool = False
+    rejection: Rejection | None = None
+    """What is known to be wrong with the file. Reading the region raises it."""
 
     def picture(self, indices: bool = False) -> Picture:
-        with _opened(self.path) as file:
-            page = file.pages.first
-            return tiff.interpret(Picture(_pixels(file, page, self.window)), page, indices)
+        def read(page: "TiffPage") -> Picture:
+            picture = Picture(tiff_chunks.pixels_in(page, self.window))
+            return tiff.interpret(picture, page, indices, (self.window.top, self.window.left))
+
+        return self._of_its_pages(read)
 
     def sample(self, indices: bool = False) -> Picture:
         """Spots from all over the picture, side by side, for what must not differ by region."""
@@ -64,10 +94,22 @@ class Region(NamedTuple):
             np.unique(np.linspace(0, length - side, _SAMPLED_SPOTS).astype(int)).tolist()
             for length, side in zip(self.size, sides, strict=True)
         )
-        with _opened(self.path) as file:
-            page, corners = file.pages.first, itertools.product(*spread)
-            spots = [_pixels(file, page, Window(*corner, *sides)) for corner in corners]
+        windows = [Window(*corner, *sides) for corner in itertools.product(*spread)]
+
+        def read(page: "TiffPage") -> Picture:
+            spots = [tiff_chunks.pixels_in(page, window) for window in windows]
             return tiff.interpret(Picture(np.hstack(spots)), page, indices)
+
+        return self._of_its_pages(read)
+
+    def _of_its_pages(self, read: Callable[["TiffPage"], Picture]) -> Picture:
+        if self.rejection:
+            raise Reject(*self.rejection)
+        with _opened(self.path) as file:
+            if not self.has_pages_as_channels:
+                return read(file.pages.first)
+            pages = tiff.pages_of_scene(file, "channels") or []
+            return tiff.as_bands([read(page) for page in pages])
 
 
 @contextmanager
@@ -83,27 +125,3 @@ def _opened(path: str) -> Iterator["TiffFile"]:
         raise
     except Exception as error:
         raise blame(error, "tiff") from None
-
-
-def _pixels(file: "TiffFile", page: "TiffPage", window: Window) -> Array:
-    height = page.tilelength if page.is_tiled else page.rowsperstrip
-    width = page.tilewidth if page.is_tiled else page.imagewidth
-    down, across = -(-page.imagelength // height), -(-page.imagewidth // width)
-    rows = range(window.top // height, (window.top + window.height - 1) // height + 1)
-    columns = range(window.left // width, (window.left + window.width - 1) // width + 1)
-    planes, depth = page.shaped[0], page.shaped[-1]
-    # A sparse file leaves out the chunks that hold no data.
-    pixels = np.full((*window.size, planes * depth), page.nodata, page.dtype)
-    for plane, row, column in itertools.product(range(planes), rows, columns):
-        index = (plane * down + row) * across + column
-        if not (page.dataoffsets[index] and (length := page.databytecounts[index])):
-            continue
-        file.filehandle.seek(page.dataoffsets[index])
-        if len(data := file.filehandle.read(length)) < length:
-            raise cut()
-        chunk = page.decode(data, index, jpegtables=page.jpegtables, jpegheader=page.jpegheader)[0]
-        top, left = row * height - window.top, column * width - window.left
-        part = chunk[0, max(-top, 0) : window.height - top, max(-left, 0) : window.width - left]
-        place = Window(max(top, 0), max(left, 0), *part.shape[:2])
-        place.of(pixels)[:, :, plane * depth : (plane + 1) * depth] = part
-    return pixels

@@ -1,6 +1,7 @@
 """--dicom-window: spreads some of a deep image's values from black to white."""
 
 import numpy as np
+from msgspec.structs import replace
 
 from beam_tfrec.images.picture import Array, Picture
 from beam_tfrec.options.values import Window
@@ -27,6 +28,11 @@ def windowed(picture: Picture, window: Window, dtype: str, notes: set[str]) -> P
     if window.source == "header" or ("dicom" in picture.notes and is_grey):
         return picture
     notes.add("windowed")
+    has_nodata = picture.nodata is not None
+    if has_nodata:
+        missing = picture.is_nodata()
+        # The mark must not stretch the range that minmax finds.
+        pixels = np.where(missing, 0 if missing.all() else pixels[~missing].min(), pixels)
     if picture.has_alpha:
         opaque = picture.peak or (1 if pixels.dtype.kind == "f" else np.iinfo(pixels.dtype).max)
         alpha = np.clip(pixels[:, :, -1:] / opaque, 0, 1)
@@ -35,4 +41,6 @@ def windowed(picture: Picture, window: Window, dtype: str, notes: set[str]) -> P
         shown = spread(pixels, window)
     kind = np.uint16 if dtype == "uint16" else np.uint8
     levels = np.rint(shown * np.iinfo(kind).max).astype(kind)
-    return Picture(levels, picture.orientation, None, picture.is_bands, picture.notes)
+    if has_nodata:
+        levels[missing] = 0
+    return replace(picture, pixels=levels, peak=None, nodata=0 if has_nodata else None)

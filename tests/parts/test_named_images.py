@@ -2,6 +2,7 @@
 
 import struct
 
+import cv2
 import imagecodecs
 import numpy as np
 import pytest
@@ -9,7 +10,11 @@ from PIL import Image
 
 import beam_tfrec
 from beam_tfrec import DataError, UsageError, open_dataset
+from beam_tfrec.dataset_format.metadata import open_version
 from beam_tfrec.errors import Reject
+from beam_tfrec.fields.fit import Fit
+from beam_tfrec.fields.named_images import NamedImagesField
+from beam_tfrec.fields.setup import Setup
 from beam_tfrec.images.load import Loaded
 from beam_tfrec.images.named import load_named
 from beam_tfrec.options import Options
@@ -130,7 +135,8 @@ def test_a_loader_crops_them_over_the_same_region_and_takes_one_as_its_target(tm
 
 
 def loaded(data, kind):
-    return load_named(data, kind, Loaded(noise(0, 12, 16), (12, 16), None), Options.parse({}))
+    image = Loaded(noise(0, 12, 16), (12, 16), None)
+    return load_named(data, kind, image, Options.parse({}), set()).pixels
 
 
 def test_the_formats_of_flow_agree():
@@ -138,7 +144,7 @@ def test_the_formats_of_flow_agree():
     for data in (flo(FLOW), npy(FLOW), *(pfm(np.dstack([FLOW, third]), it) for it in "<>")):
         assert np.array_equal(loaded(data, "flow"), FLOW)
     kitti = imagecodecs.png_encode(np.dstack([FLOW * 64 + 32768, is_valid]).astype(np.uint16))
-    assert np.array_equal(loaded(kitti, "flow"), np.dstack([FLOW, is_valid]))
+    assert np.array_equal(loaded(kitti, "flow-kitti"), np.dstack([FLOW, is_valid]))
     assert np.array_equal(loaded(pfm(FLOW[:, :, :1]), "values"), FLOW[:, :, :1])
 
 
@@ -225,7 +231,7 @@ def test_no_file_of_a_pair_is_lost_in_silence(tmp_path, out):
     folder = mirrored(tmp_path / "in")
     with pytest.raises(UsageError, match=r'no folder "hr". Did you mean "HR"'):
         build(folder, out, image_columns="hr:photo")
-    with pytest.raises(UsageError, match="add :photo, :values or :flow"):
+    with pytest.raises(UsageError, match="add :photo, :values, :disparity or :flow"):
         build(folder, out, image_columns="hr=HR")
     (folder / "HR/0002.png").unlink()
     with pytest.raises(DataError, match="hr"):
@@ -240,3 +246,86 @@ def test_a_generator_may_not_leave_them_behind(tmp_path, out):
     flips = put(tmp_path / "flips.py", "def f(row):\n    yield row['image'][:, ::-1]\n")
     with pytest.raises(DataError, match="yields an image alone, which its hr may no longer fit"):
         build(tmp_path / "in", out, image_columns="hr=HR:photo", transform=f"{flips}:f")
+
+
+def sixteen_bits(numbers, is_valid):
+    """As the datasets' own tools write it, through OpenCV, which takes the channels reversed."""
+    samples = np.dstack([is_valid, numbers[:, :, ::-1]]).round().astype(np.uint16)
+    return cv2.imencode(".png", samples)[1].tobytes()
+
+
+@pytest.mark.parametrize(
+    ("kind", "numbers"),
+    [
+        ("flow-kitti", FLOW * 64 + 2**15),
+        ("flow-dsec", FLOW * 128 + 2**15),
+        ("flow-vkitti", (FLOW / [15, 11] + 1) * (2**16 - 1) / 2),
+    ],
+)
+def test_a_flow_of_16_bits_names_its_encoding(tmp_path, out, kind, numbers):
+    is_valid = noise(0, 12, 16, 1)[:, :, 0] % 2 == 1
+    put(tmp_path / "a.png", noise(0, 12, 16))
+    put(tmp_path / "f.png", sixteen_bits(numbers, is_valid))
+    table = write_csv(tmp_path / "m.csv", [{"path": "a.png", "f": "f.png"}])
+    with pytest.raises(DataError, match="flow-kitti, flow-vkitti or flow-dsec"):
+        build(table, out, image_columns="f:flow")
+    build(table, out, image_columns=f"f:{kind}")
+    flow = records(out)["a.png"]["f"]
+    assert np.array_equal(flow[:, :, 2], is_valid)
+    np.testing.assert_allclose(flow[is_valid][:, :2], FLOW[is_valid], atol=1e-3)
+    build(out, tmp_path / "again", resize="stretch:24x32")
+    assert np.array_equal(records(tmp_path / "again")["a.png"]["f"], doubled(flow) * [2, 2, 1])
+
+
+def fitted_for_torch(record, out, size):
+    """What `to_torch` makes of its named images, which needs no PyTorch."""
+    setup = Setup.of(open_version(out).metadata)
+    return NamedImagesField(setup).fit_values(record, Fit("resize", size, only_crops=False))
+
+
+@pytest.mark.parametrize("dtype", [np.uint16, np.float32])
+def test_disparity_follows_the_width_and_an_unknown_vector_stays_unknown(tmp_path, out, tf, dtype):
+    put(tmp_path / "a.png", noise(0, 12, 16))
+    put(tmp_path / "d.npy", npy(np.full((12, 16), 41, dtype)))
+    flow = np.full((12, 16, 2), 8, np.float32)
+    flow[:6] = unknown = np.float32(1.6666668e9)
+    assert cv2.writeOpticalFlow(str(tmp_path / "f.flo"), flow)
+    table = write_csv(tmp_path / "m.csv", [{"path": "a.png", "d": "d.npy", "f": "f.flo"}])
+    build(table, out, image_columns="d:disparity,f:flow")
+    train = open_dataset(out).split("train")
+    assert train[0]["d"].dtype == dtype and (train[0]["d"] == 41).all()
+    build(table, tmp_path / "small", image_columns="d:disparity,f:flow", resize="stretch:4x8")
+    for small in (
+        records(tmp_path / "small")["a.png"],
+        next(train.to_tf(size=(4, 8)).as_numpy_iterator()),
+        fitted_for_torch(train[0], out, (4, 8)),
+    ):
+        assert small["d"].dtype == np.float32
+        assert np.array_equal(small["d"], np.full((4, 8, 1), 20.5))
+        assert (small["f"][:2] == unknown).all()
+        np.testing.assert_allclose(small["f"][2:], np.full((2, 8, 2), [4, 8 / 3]), rtol=1e-6)
+
+
+def test_disparity_has_one_type_though_some_images_have_the_size_already(tmp_path, out):
+    for side in (8, 16):
+        put(tmp_path / f"{side}.png", noise(0, side, side))
+        put(tmp_path / f"{side}.npy", npy(np.full((side, side), 6, np.uint16)))
+    table = write_csv(tmp_path / "m.csv", [{"path": f"{n}.png", "d": f"{n}.npy"} for n in (8, 16)])
+    build(table, out, image_columns="d:disparity", resize="shorter:8", image_encoding="original")
+    found = {key: record["d"].max() for key, record in records(out).items()}
+    assert found == {"8.png": 6, "16.png": 3}
+
+
+def test_a_disparity_of_several_channels_is_a_reject():
+    with pytest.raises(Reject, match="3 channels, and a disparity is one number"):
+        loaded(encoded(noise(0, 12, 16)), "disparity")
+
+
+def test_sintels_depth_is_read_from_a_folder(tmp_path, out):
+    for name in ("a", "b"):
+        put(tmp_path / f"in/clean/{name}.png", noise(0, 12, 16))
+        put(tmp_path / f"in/depth/{name}.dpt", flo(FLOW[:, :, :1]))
+    build(tmp_path / "in", out, image_columns="depth:values")
+    assert np.array_equal(records(out)["clean/a.png"]["depth"], FLOW[:, :, :1])
+    with pytest.raises(Reject, match="cut short"):
+        loaded(flo(FLOW[:, :, :1]), "flow")

@@ -89,12 +89,14 @@ def test_an_image_smaller_than_a_tile_is_padded_and_not_lost(tmp_path, out):
 TRIANGLE, SQUARE = [5.3, 4, 58, 9.6, 12, 37.2], [30, 22, 34, 22, 34, 30, 30, 30]
 
 
-def coco_file(folder, size=(40, 64), name="a.png"):
+def coco_file(folder, size=(40, 64), name="a.png", has_outlines=True):
     objects = [
         {"segmentation": [TRIANGLE], "bbox": [5.3, 4, 52.7, 33.2], "category_id": 1},
         {"segmentation": [SQUARE], "bbox": [30, 22, 4, 8], "category_id": 2},
     ]
     objects[0]["keypoints"], objects[1]["keypoints"] = [10, 10, 2, 40, 10, 1], [31, 23, 2, 0, 0, 0]
+    if not has_outlines:
+        objects = [given | {"segmentation": []} for given in objects]
     described = {
         "images": [{"id": 7, "file_name": name, "height": size[0], "width": size[1]}],
         "annotations": [{"id": i, "image_id": 7, **it} for i, it in enumerate(objects)],
@@ -105,7 +107,8 @@ def coco_file(folder, size=(40, 64), name="a.png"):
 
 def test_boxes_are_clipped_or_left_out_and_counted(tmp_path, out):
     put(tmp_path / "a.png", noise(0, 40, 64))
-    report = build(coco_file(tmp_path), out, tile="20x16", annotations="keypoints")
+    manifest = coco_file(tmp_path, has_outlines=False)
+    report = build(manifest, out, tile="20x16", annotations="keypoints")
     boxes, slivers = {1: (4, 5.3, 37.2, 58), 2: (22, 30, 30, 34)}, 0
     for record in records(out).values():
         corner, expected = np.tile([record["tile/y"], record["tile/x"]], 2), {}
@@ -150,6 +153,48 @@ def test_outlines_are_slices_of_the_whole_masks(tmp_path, out, turn, resize):
             )
             seen.add(label)
     assert seen == {1, 2}
+
+
+SHIP = [2, 6, 6, 2, 62, 58, 58, 62]
+
+
+def ship_in(folder, format):
+    """A thin one, along the diagonal of an image of 64 x 64."""
+    put(folder / "images/a.png", noise(0, 64, 64))
+    corners = np.reshape(SHIP, (-1, 2)).tolist()
+    if format == "yolo":
+        put(folder / "labels/a.txt", " ".join(["0", *(str(side / 64) for side in SHIP)]))
+        return put(folder / "data.yaml", "train: images\nnames: [ship]\n")
+    if format == "cvat":
+        points = ";".join(f"{x},{y}" for x, y in corners)
+        image = '<image name="images/a.png" width="64" height="64">'
+        shape = f'<polygon label="ship" points="{points}"/>'
+        return put(folder / "a.xml", f"<annotations>{image}{shape}</image></annotations>")
+    if format == "labelme":
+        shape = {"label": "ship", "points": corners, "shape_type": "polygon"}
+        put(folder / "images/a.json", json.dumps({"imagePath": "a.png", "shapes": [shape]}))
+        return folder / "images"
+    ship = {"id": 1, "image_id": 1, "category_id": 1, "bbox": [2, 2, 60, 60], "area": 448}
+    described = {
+        "images": [{"id": 1, "file_name": "images/a.png", "height": 64, "width": 64}],
+        "annotations": [ship | {"segmentation": [SHIP]}],
+        "categories": [{"id": 1, "name": "ship"}],
+    }
+    return put(folder / "coco.json", json.dumps(described))
+
+
+@pytest.mark.parametrize("annotations", ["boxes", "masks"])
+@pytest.mark.parametrize("format", ["coco", "yolo", "cvat", "labelme"])
+def test_a_tile_has_the_box_of_the_outline_that_it_shows(tmp_path, out, format, annotations):
+    manifest = ship_in(tmp_path / "in", format)
+    options = {"annotations": annotations, "tile_keep": "annotated"}
+    report = build(manifest, out, tile=32, **options)
+    corners = [(record["tile/y"], record["tile/x"]) for record in records(out).values()]
+    assert sorted(corners) == [(0, 0), (32, 32)]
+    assert report.left_out == {"cut_object": 2, "empty_tile": 2}
+    build(manifest, tmp_path / "strips", tile="16x64", **options)
+    strips = {record["tile/y"]: record for record in records(tmp_path / "strips").values()}
+    np.testing.assert_allclose(strips[16]["boxes"] * [16, 64, 16, 64], [[0, 12, 16, 36]], atol=1)
 
 
 def test_only_annotated_tiles_are_kept_with_ids_of_their_own(tmp_path, out, tf):
@@ -290,3 +335,44 @@ def test_each_tile_lies_in_exactly_one_region(seed):
 def test_what_cannot_be_tiled_is_refused(photos, out, options, message):
     with pytest.raises(UsageError, match=message):
         build(photos.manifest, out, **options)
+
+
+def test_a_scene_that_cannot_be_cut_is_not_blamed_on_max_pixels(tmp_path, out, monkeypatch):
+    monkeypatch.setattr(tiles, "MAX_PARTS", 20)
+
+    def scene(name, *shape):
+        tifffile.imwrite(tmp_path / name, np.ones(shape, np.uint8), tile=(16, 16))
+        return name
+
+    rows = [
+        {"path": scene("good.tif", 64, 64), "mask": scene("mask.tif", 64, 64)},
+        {"path": scene("vast.tif", 160, 160), "mask": scene("vast-mask.tif", 160, 160)},
+        {"path": scene("pages.tif", 2, 64, 64), "mask": "mask.tif"},
+        {"path": scene("a.tif", 64, 64), "mask": scene("small-mask.tif", 48, 48)},
+        {"path": scene("b.tif", 64, 64), "mask": scene("cut-mask.tif", 64, 64)},
+    ]
+    put(tmp_path / "cut-mask.tif", (tmp_path / "cut-mask.tif").read_bytes()[:-300])
+    options = {"tile": 32, "mask_column": "mask", "max_pixels": 2_000, "max_rejects": 4}
+    report = build(write_csv(tmp_path / "m.csv", rows), out, **options)
+    found = {reject["key"]: reject for reject in rejects(report)}
+    assert {key: reject["reason"] for key, reject in found.items()} == {
+        "vast.tif": "too_large",
+        "pages.tif": "several_pages",
+        "a.tif": "mask_size",
+        "b.tif": "damaged",
+    }
+    assert "25 tiles, over the limit of 20" in found["vast.tif"]["detail"]
+    assert found["b.tif"]["path"].endswith("cut-mask.tif")
+
+
+@pytest.mark.parametrize(("pages", "depth"), [("channels", 5), ("first", 1)])
+def test_an_ome_tiffs_channels_are_read_by_region(tmp_path, out, small_regions, pages, depth):
+    image, path = noise(0, 128, 160, 5, np.uint16), put(tmp_path / "in/a.ome.tif", b"")
+    planes, saving = np.moveaxis(image, 2, 0), {"tile": (32, 32), "compression": "zlib"}
+    with tifffile.TiffWriter(path, ome=True) as file:
+        file.write(planes, subifds=1, metadata={"axes": "CYX"}, **saving)
+        file.write(planes[:, ::2, ::2], subfiletype=1, **saving)
+    build(path.parent, out, tile=50, max_pixels=2_500, pages=pages, channels="keep", dtype="keep")
+    assert len(found := records(out)) == 12
+    for record in found.values():
+        assert np.array_equal(record["image"], window(image[:, :, :depth], record, (50, 50)))

@@ -14,13 +14,14 @@ from beam_tfrec.options import Options
 
 # Of all the pictures in a region. Converting them takes a few times as much.
 _REGION_BYTES = 24 << 20
+_CORNER = Window(0, 0, 1, 1)
 
 Regions = dict[Ref, Region]
 """The same ground in the image, and in each picture that goes with it."""
 
 
 def regions_of(row: Row, options: Options) -> list[Regions]:
-    """Empty for a row that is decoded whole. That also finds whatever is wrong with its files."""
+    """Empty for a row that is decoded whole."""
     options = options.changed(**row.inputs.pixel_options or {})
     window = options.pixels.dicom_window
     if not options.cuts.tile or options.pixels.resize or (window and window.source == "minmax"):
@@ -28,30 +29,47 @@ def regions_of(row: Row, options: Options) -> list[Regions]:
     refs = [*row.inputs.images, *filter(None, [row.inputs.mask]), *(it[2] for it in files_of(row))]
     if not (refs and all(ref.path.lower().endswith(scene.EXTENSIONS) for ref in refs)):
         return []
-    try:
-        return _divide(refs, options)
-    except Reject:
+    paths = {ref: path for ref in refs if (path := sources.file.path_of(ref))}
+    if len(paths) < len(set(refs)):
         return []
+    return _divide(paths, row.inputs.mask, options)
 
 
-def _divide(refs: list[Ref], options: Options) -> list[Regions]:
-    found: dict[Ref, tuple[str, Scene]] = {}
-    for ref in refs:
-        path = sources.file.path_of(ref)
-        if not (path and (opened := scene.scene_in(path))):
+def _divide(paths: dict[Ref, str], mask: Ref | None, options: Options) -> list[Regions]:
+    """The first of the files is the main image."""
+    main, scenes = next(iter(paths)), dict[Ref, Scene]()
+    for ref, path in paths.items():
+        pages = options.pixels.pages
+        try:
+            found = scene.scene_in(path, None if ref == mask and pages != "first" else pages)
+        except Reject as reject:
+            if not (scene.is_tiled(paths[main]) and scene.is_tiff(path)):
+                return []
+            faulty = Region(path, _CORNER.size, _CORNER, rejection=reject.rejection)
+            unread = {other: faulty for other in paths if other not in scenes}
+            return [_corners(paths, scenes) | unread]
+        if not found or (ref == main and not found.is_tiled):
             return []
-        found[ref] = path, opened
-    if not (main := found[refs[0]][1]).is_tiled:
-        return []
-    multiples = {ref: multiple_of(it.size, main.size) for ref, (_, it) in found.items()}
-    weight = sum(it.bytes_per_pixel * multiples[ref] ** 2 for ref, (_, it) in found.items())
+        scenes[ref] = found
+    size = scenes[main].size
+    try:
+        multiples = {ref: multiple_of(found.size, size) for ref, found in scenes.items()}
+        weight = sum(scenes[ref].bytes_per_pixel * multiples[ref] ** 2 for ref in scenes)
+        windows = tiles.regions(size, math.isqrt(_REGION_BYTES // weight), options.cuts)
+    except Reject:
+        return [_corners(paths, scenes)]
     return [
-        {
-            ref: Region(path, it.size, window.times(multiples[ref]))
-            for ref, (path, it) in found.items()
-        }
-        for window in tiles.regions(main.size, math.isqrt(_REGION_BYTES // weight), options.cuts)
+        {ref: scenes[ref].region(paths[ref], window.times(multiples[ref])) for ref in scenes}
+        for window in windows
     ]
+
+
+def _corners(paths: dict[Ref, str], scenes: dict[Ref, Scene]) -> Regions:
+    """For a scene that will be a reject. Cutting one pixel of it meets the true reason.
+
+    Decoding it whole would only find that it is past --max-pixels.
+    """
+    return {ref: found.region(paths[ref], _CORNER) for ref, found in scenes.items()}
 
 
 def window_of(regions: Regions) -> Window:

@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from beam_tfrec.errors import Reject
+from beam_tfrec.images.decoders import tiff_chunks, tiff_vendors
 from beam_tfrec.images.picture import Array, Picture, Request, check_size, cut
 from beam_tfrec.images.ruin import several_pages
+from beam_tfrec.images.tiles import Window
 
 if TYPE_CHECKING:
     from tifffile import TiffFile, TiffPage
@@ -39,6 +41,7 @@ def decode(data: bytes, request: Request) -> Picture:
         others = _other_pages(file, None if request.pages == "channels" else _PAGES_LOOKED_AT)
         pages = [it for it in others if not _is_thumbnail(it, first)]
         if pages and request.pages == "channels":
+            _check_alike(first, pages)
             return _stacked(picture, pages, len(data), request)
         if pages and not request.pages:
             raise several_pages(1 + len(pages))
@@ -51,12 +54,24 @@ def decode(data: bytes, request: Request) -> Picture:
         return picture
 
 
-def is_one_plain_picture(file: "TiffFile") -> bool:
-    """Whether its first page is all that `decode` would give."""
-    first, others = file.pages.first, _other_pages(file, _PAGES_LOOKED_AT)
-    if not (_has_plain_samples(first) and all(_is_thumbnail(it, first) for it in others)):
-        return False
-    return bool(others) or _pages_with_no_directory(file) == 1
+def pages_of_scene(file: "TiffFile", pages: str | None) -> list["TiffPage"] | None:
+    """Those that `decode` would give, or None if it has another way with the file.
+
+    Raises Reject as it would, where there are several and `pages` does not say what to do.
+    """
+    first = file.pages.first
+    if not _has_plain_samples(first) or _is_array_written_row_by_row(file):
+        return None
+    others = _other_pages(file, None if pages == "channels" else _PAGES_LOOKED_AT)
+    if not others and _pages_with_no_directory(file) > 1:
+        return None
+    full = [page for page in others if not _is_thumbnail(page, first)]
+    if full and not pages:
+        raise several_pages(1 + len(full))
+    if not full or pages == "first":
+        return [first]
+    _check_alike(first, full)
+    return [first, *full]
 
 
 def _has_plain_samples(page: "TiffPage") -> bool:
@@ -106,24 +121,36 @@ def _decode_page(page: "TiffPage", file_size: int, request: Request) -> Picture:
     check_size(page.imagelength, page.imagewidth, max_pixels, page.samplesperpixel * item_size)
     check_size(1, max(1, math.prod(page.chunks)), 4 * max_pixels, item_size)
     check_spans(page, file_size)
-    planes = page.asarray(squeeze=False, maxworkers=1)[:, 0]
-    pixels = np.moveaxis(planes, 0, -1).reshape(page.imagelength, page.imagewidth, -1)
-    picture = interpret(Picture(pixels), page, request.indices)
+    if tiff_chunks.needs_our_reading(page):
+        pixels = tiff_chunks.pixels_in(page, Window(0, 0, page.imagelength, page.imagewidth))
+    else:
+        # tifffile fills the chunks that a sparse file leaves out with this.
+        page.nodata = tiff_vendors.nodata_of(page) or 0
+        planes = page.asarray(squeeze=False, maxworkers=1)[:, 0]
+        pixels = np.moveaxis(planes, 0, -1).reshape(page.imagelength, page.imagewidth, -1)
+    picture = interpret(Picture(pixels), page, request.indices, corner=(0, 0))
     picture.orientation = int(page.tags.valueof("Orientation", 1))
     return picture
 
 
 def _stacked(first: Picture, others: list["TiffPage"], file_size: int, request: Request) -> Picture:
     height, width, depth = first.pixels.shape
-    if any(
-        (it.imagelength, it.imagewidth, it.dtype) != (height, width, others[0].dtype)
-        for it in others
-    ):
-        raise Reject("wrong_shape", "its pages differ in size or type, so they are no channels.")
     size = depth * first.pixels.itemsize * (1 + len(others))
     check_size(height, width, request.max_pixels, size)
-    bands = [first.pixels, *(_decode_page(it, file_size, request).pixels for it in others)]
-    return Picture(np.dstack(bands), first.orientation, first.peak, is_bands=True)
+    return as_bands([first, *(_decode_page(page, file_size, request) for page in others)])
+
+
+def _check_alike(first: "TiffPage", others: list["TiffPage"]) -> None:
+    wanted = first.imagelength, first.imagewidth, others[0].dtype
+    if any((page.imagelength, page.imagewidth, page.dtype) != wanted for page in others):
+        raise Reject("wrong_shape", "its pages differ in size or type, so they are no channels.")
+
+
+def as_bands(pages: list[Picture]) -> Picture:
+    """One picture, whose channels are those of all the pages."""
+    first = pages[0]
+    bands = np.dstack([page.pixels for page in pages])
+    return Picture(bands, first.orientation, first.peak, is_bands=True, nodata=first.nodata)
 
 
 def _is_array_written_row_by_row(file: "TiffFile") -> bool:
@@ -138,15 +165,23 @@ def _is_array_written_row_by_row(file: "TiffFile") -> bool:
     )
 
 
-def interpret(picture: Picture, page: "TiffPage", indices: bool) -> Picture:
+def interpret(
+    picture: Picture, page: "TiffPage", indices: bool, corner: tuple[int, int] | None = None
+) -> Picture:
+    """The page's samples as colours or bands. `corner` is where they lie, if they are one block."""
     pixels = picture.pixels
     colors = {_WHITE_IS_ZERO: 1, _BLACK_IS_ZERO: 1, _PALETTE: 1, _RGB: 3, _CMYK: 4}
-    if page.compression in _JPEG_COMPRESSIONS:
+    # A codec can turn YCbCr into RGB only if it gets all three planes at once.
+    has_one_plane = page.shaped[0] == 1
+    if has_one_plane and page.compression in (*_JPEG_COMPRESSIONS, tiff_vendors.APERIO_YCBCR):
         colors[_YCBCR] = 3
     if page.photometric not in colors:
         raise _unsupported("colour space")
+    picture.nodata = tiff_vendors.nodata_of(page)
     if indices:
         return picture
+    if tiff_vendors.holds_ycbcr(page):
+        picture.pixels = tiff_vendors.from_ycbcr(pixels)
     is_unsigned = pixels.dtype.kind == "u"
     white = 2 ** int(np.max(page.bitspersample)) - 1
     if is_unsigned and white < np.iinfo(pixels.dtype).max:
@@ -160,9 +195,20 @@ def interpret(picture: Picture, page: "TiffPage", indices: bool) -> Picture:
         return Picture(_from_inks(pixels, white), peak=picture.peak, notes=("cmyk",))
     if page.photometric == _WHITE_IS_ZERO and is_unsigned:
         picture.pixels = np.dstack([white - pixels[:, :, :1], pixels[:, :, 1:]])
+        picture.nodata = None if picture.nodata is None else white - picture.nodata
     extra = pixels.shape[2] - colors[page.photometric]
     has_alpha = extra == 1 and tuple(page.extrasamples) != (0,)
     picture.is_bands = extra > 0 and not has_alpha
+    if has_alpha:
+        picture.nodata = None
+    # A tile that GDAL leaves out stands for nodata, or for zeros. Elsewhere it was never seen.
+    is_photo = colors[page.photometric] == 3 and not picture.is_bands
+    if corner and is_photo and picture.nodata is None and not page.is_geotiff:
+        rows, columns = (
+            range(start, start + side) for start, side in zip(corner, pixels.shape[:2], strict=True)
+        )
+        picture.absent = tiff_vendors.absent_in(page, rows, columns)
+        picture.is_slide = tiff_vendors.is_slide(page)
     return picture
 
 

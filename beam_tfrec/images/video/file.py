@@ -90,7 +90,7 @@ class VideoFile:
 
     def packets_of_all_streams(self) -> Iterator["Packet[Any]"]:
         self._is_at_start = False
-        return self.container.demux()
+        yield from self.container.demux()
 
     def packets(self) -> Iterator[PacketOfRun]:
         """Those of the picture, from here on, without any that come before a run's keyframe.
