@@ -75,7 +75,8 @@ def test_tiles_are_gdals_windows(tmp_path, out, monkeypatch, pixels, creation):
     monkeypatch.setattr(scenes, "_REGION_BYTES", 60_000)
     path = geotiff(tmp_path / "in/a.tif", pixels, **creation)
     build(path.parent, out, tile=70, **AS_IT_IS)
-    assert len(found := records(out)) >= 9
+    found = records(out)
+    assert len(found) >= 9
     # Two builds of a lossy codec may round differently.
     tolerance = 4 if creation.get("compress") in ("jpeg", "webp") else 0
     for record in found.values():

@@ -64,7 +64,8 @@ def ours(path, out, **options):
     build(path.parent, out / "whole", **options)
     (whole,) = records(out / "whole").values()
     build(path.parent, out / "tiles", tile=48, **options)
-    assert len(tiles := records(out / "tiles")) == 9
+    tiles = records(out / "tiles")
+    assert len(tiles) == 9
     for tile in tiles.values():
         top, left = tile["tile/y"], tile["tile/x"]
         assert np.array_equal(tile["image"], whole["image"][top : top + 48, left : left + 48])

@@ -265,7 +265,8 @@ def test_a_pyramid_of_jpegs_gives_what_its_first_level_decodes_to(tmp_path, out,
         file.write(image[::2, ::2], tile=(32, 32), compression="jpeg", subfiletype=1)
     build(path.parent, out, tile=50, max_pixels=2_500)
     decoded = tifffile.imread(path)
-    assert len(found := records(out)) == 12
+    found = records(out)
+    assert len(found) == 12
     assert all(np.array_equal(it["image"], window(decoded, it, (50, 50))) for it in found.values())
 
 
@@ -373,6 +374,7 @@ def test_an_ome_tiffs_channels_are_read_by_region(tmp_path, out, small_regions, 
         file.write(planes, subifds=1, metadata={"axes": "CYX"}, **saving)
         file.write(planes[:, ::2, ::2], subfiletype=1, **saving)
     build(path.parent, out, tile=50, max_pixels=2_500, pages=pages, channels="keep", dtype="keep")
-    assert len(found := records(out)) == 12
+    found = records(out)
+    assert len(found) == 12
     for record in found.values():
         assert np.array_equal(record["image"], window(image[:, :, :depth], record, (50, 50)))

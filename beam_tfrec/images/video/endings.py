@@ -55,11 +55,8 @@ def _gif_is_cut(file: BinaryIO, size: int) -> bool:
 def _transport_stream_is_cut(file: BinaryIO, size: int) -> bool:
     """A recorder stops after a whole packet. It may start anywhere, so count from the end."""
     tail = _read(file, max(size - 204 * _TS_PACKETS_CHECKED, 0), 204 * _TS_PACKETS_CHECKED)
-    for length, sync in _TS_LAYOUTS:
-        if set(tail[-sync::-length][:_TS_PACKETS_CHECKED]) == {_TS_SYNC}:
-            return False
-    # Some recorders fill up a file with zeros.
-    return any(tail[-188:])
+    starts = (tail[-sync::-length][:_TS_PACKETS_CHECKED] for length, sync in _TS_LAYOUTS)
+    return not any(set(first_bytes) == {_TS_SYNC} for first_bytes in starts)
 
 
 def _program_stream_is_cut(file: BinaryIO, size: int) -> bool:
