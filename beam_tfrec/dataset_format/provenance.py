@@ -19,7 +19,7 @@ from beam_tfrec.options.define import Effect
 # Raise this with any change of ours that alters a record's content, so that none is reused.
 _REVISION = 1
 # Raise this instead where few records are affected, and say which in `is_outdated`.
-RULES = 2
+RULES = 3
 _NOTES_OF_REVISED_RULES = {"alpha_dropped", "bits_dropped", "first_frame", "dicom"}
 _PLACES = ("paths", "mask_path", "array_paths", "checksums")
 
@@ -57,7 +57,7 @@ def recipe(options: Options, libraries: Mapping[str, str], schema: Schema | None
 
 def is_outdated(revision: int, notes: Sequence[str], options: Options) -> bool:
     """Whether today's rules might make something else of a row that earlier rules made."""
-    if revision >= RULES:
+    if revision >= 2:
         return False
     # The first rules did not note which files a transform opened, and windowed DICOM alone.
     pixels = options.pixels

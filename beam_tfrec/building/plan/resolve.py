@@ -11,6 +11,7 @@ from beam_tfrec.building.plan.buckets import BucketStats, PlannedRecord, TakenKe
 from beam_tfrec.building.plan.kept_splits import Draw
 from beam_tfrec.building.plan.leaks import Membership, memberships_of
 from beam_tfrec.building.reuse.earlier_entries import PreviousEntry
+from beam_tfrec.building.reuse.misread import without_misread
 from beam_tfrec.building.survey.keys import KeySamples
 from beam_tfrec.dataset.upkeep.drawn_splits import Drawn
 from beam_tfrec.dataset_format.order import SplitChooser, order_hash
@@ -68,6 +69,7 @@ class Resolver:
                     row.origin.position if order.no_shuffle else order_hash(key, order.seed, copy)
                 )
                 entries, kept = tuple(earlier.get((key, copy), ())), self._kept.get(key)
+                entries = without_misread(entries, row.inputs, self._options)
                 if row.is_known_by_place and self._has_record:
                     kept = None
                 records.append(PlannedRecord(place, copy, row.split or "", row, entries, kept))

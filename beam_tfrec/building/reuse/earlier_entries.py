@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from beam_tfrec import storage
 from beam_tfrec.building.packs import Pack, scatter
@@ -90,6 +91,11 @@ def _as_far_as_it_holds(entry: Entry, files: ShardFiles, options: Options) -> En
         return entry._replace(source_hash=_MATCHES_NOTHING, files_hash=0)
     # What a stopped --full build left is good for files with the same bytes, whatever their stamps.
     return entry._replace(source_hash=_MATCHES_NOTHING) if options.running.full else entry
+
+
+def never_reused(previous: PreviousEntry) -> PreviousEntry:
+    entry = previous.entry._replace(source_hash=_MATCHES_NOTHING, files_hash=0)
+    return replace(previous, entry=entry)
 
 
 def scatter_entries(
