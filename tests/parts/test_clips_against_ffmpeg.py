@@ -3,6 +3,7 @@
 import io
 import itertools
 import random
+from fractions import Fraction
 
 import av
 import numpy as np
@@ -32,7 +33,7 @@ def recorded(path, encoding, rate=25, count=100, sound=False, is_live=False):
     inputs = ["-f", "rawvideo", "-pix_fmt", "rgb24", "-s", f"{WIDTH}x{HEIGHT}", "-r", rate]
     inputs += ["-i", raw]
     if sound:
-        inputs += ["-f", "lavfi", "-i", "sine=r=48000", "-shortest"]
+        inputs += ["-f", "lavfi", "-i", f"sine=r=48000:d={float(count / Fraction(rate))}"]
     if "pix_fmt" not in encoding and path.suffix != ".gif":
         encoding += " -pix_fmt yuv420p"
     written = ffmpeg(*inputs, "-threads", 1, *encoding.split(), "-" if is_live else path)
