@@ -105,4 +105,6 @@ benchmark-hosts: .tools/minio/bin/minio .tools/cluster/container
 	$(BIN)/python -m pip install -q -r requirements-readers.txt
 	# Only its input parsers are used, and they need few of its many dependencies.
 	$(BIN)/python -m pip install -q --no-deps tf-models-official==2.20.0 gin-config tf-keras
+	# Its own OpenCV would replace the headless one.
+	$(BIN)/python -m pip install -q --no-deps sahi==0.12.8
 	touch $@

@@ -16,6 +16,11 @@ def video(folder):
     return write_csv(folder / "m.csv", [{"path": "a.mp4"}])
 
 
+def stream(folder):
+    write_video(folder / "a.ts", 4)
+    return write_csv(folder / "m.csv", [{"path": "a.ts"}])
+
+
 def tiff_and_png(folder):
     put(folder / "a.png", noise(0, 16, 16))
     tifffile.imwrite(folder / "b.tif", noise(1, 16, 16))
@@ -42,7 +47,8 @@ def one_outline_and_one_box(folder):
 @pytest.mark.parametrize(
     ("draw", "options", "decoded"),
     [
-        (video, {"clip_frames": 2}, 1),
+        (video, {"clip_frames": 2}, 0),
+        (stream, {"clip_frames": 2}, 1),
         (tiff_and_png, {}, 0),
         (tiff_and_png, {"resize": "shorter:8"}, 1),
         (tiff_and_png, {"tile": 8}, 1),

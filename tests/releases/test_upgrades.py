@@ -107,7 +107,8 @@ _UNRELEASED += ("tiles", "depth", "png depth", "clips", "jpeg clips")
 CASES_OF = {
     "e02c1f0": CASES,
     "054e04a": {name: it for name, it in EVERY_CASE.items() if name not in _UNRELEASED},
-    "3a48c3c": EVERY_CASE,
+    # `test_pinned_bytes.py` has its other kinds.
+    "3a48c3c": {name: EVERY_CASE[name] for name in (*_UNRELEASED, "masks", "a transform")},
 }
 
 
@@ -167,12 +168,27 @@ def test_the_same_shards_after_an_upgrade(release, tmp_path_factory, case, out):
     assert digests(theirs) == digests(out)
     # The first release counted less, so its dataset.json may be written anew.
     assert report.status == "unchanged" or release[0] == "e02c1f0"
-    # The first release kept no hash of its files, and neither noted what a transform opens.
+    # The first release kept no hash of its files, and none had a version of users' code.
     if release[0] != "e02c1f0" and "transform" not in options:
         assert report.decoded == 0
+    if "transform" in options:
+        options = options | {"code_version": "1"}
+        build(manifest, theirs, **options)
     assert build(manifest, theirs, **options | {"num_shards": 3}).decoded == 0
 
 
+def test_a_foreground_that_the_last_release_lost_is_mended(tmp_path_factory, tmp_path, out):
+    put(tmp_path / "a.png", noise(0))
+    put(tmp_path / "0.png", noise(0, depth=1) * 0), put(tmp_path / "1.png", noise(0, depth=1) | 255)
+    rows = [{"key": key, "path": "a.png", "mask": f"{int(key == 7)}.png"} for key in range(120)]
+    manifest, options = write_csv(tmp_path / "m.csv", rows), {"mask_column": "mask"}
+    installed("3a48c3c", tmp_path_factory.getbasetemp())[1]((manifest, out, options))
+    assert records(out)["7"]["mask"].max() == 255
+    build(manifest, out, **options)
+    assert records(out)["7"]["mask"].max() == 1
+
+
+@pytest.mark.parametrize("release", ["e02c1f0", "054e04a"], indirect=True)
 def test_what_a_release_got_wrong_is_not_reused(release, tmp_path, out):
     exif = Image.Exif()
     exif.get_ifd(0x8825)[2] = (47.0, 22.0, 11.0)
@@ -186,10 +202,9 @@ def test_what_a_release_got_wrong_is_not_reused(release, tmp_path, out):
     assert b"Exif" not in shards(out)[0].read_bytes()
 
 
+@pytest.mark.parametrize("release", ["054e04a"], indirect=True)
 @pytest.mark.parametrize("stratify", [False, True])
 def test_keys_that_lose_their_secrets_keep_their_splits(release, tmp_path, out, stratify):
-    if release[0] == "e02c1f0":
-        pytest.skip("it downloads nothing")
     options = {"allow_private_urls": True, "splits": "train=0.5,test=0.5", "stratify": stratify}
 
     def listed(numbers, secret):

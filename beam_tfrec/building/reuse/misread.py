@@ -1,14 +1,17 @@
 """The rows that the second rules may have misread: videos, slides, scenes, outlines and flow.
 
-Nothing in a row table says how a video was timed or which tags a TIFF had. So all such rows are
-decoded once more, and those that were right come out with the same bytes.
+Nothing in a row table says how a video was timed or which tags a TIFF had. So a row that may be
+wrong is decoded once more, and one that was right comes out with the same bytes.
 """
 
+from beam_tfrec import sources
 from beam_tfrec.building.reuse.earlier_entries import PreviousEntry, never_reused
 from beam_tfrec.dataset_format.table import Entry
+from beam_tfrec.errors import Reject
 from beam_tfrec.images import scene
 from beam_tfrec.model import Inputs
 from beam_tfrec.options import Options
+from beam_tfrec.storage import paths
 
 _CORRECTED_IN_RULES = 3
 _FLOWS_OF_FLOATS = (".flo", ".pfm")
@@ -29,12 +32,27 @@ def without_misread(
 
 def _may_be_misread(entries: list[Entry], inputs: Inputs, options: Options) -> bool:
     if options.cuts.clip_frames and inputs.images:
-        return True
+        return any(entry.reject for entry in entries) or not _has_a_true_header(inputs, options)
     return (
         _has_outlines_on_tiles(inputs, options)
         or _has_doubtful_tiff(entries, inputs, options)
         or _has_doubtful_named_image(entries, inputs, options)
     )
+
+
+def _has_a_true_header(inputs: Inputs, options: Options) -> bool:
+    """The second rules believed a video's header. No frame is decoded to see if that was right."""
+    from beam_tfrec.images.video.helper import clips_of
+    from beam_tfrec.images.video.reader import ClipRequest
+
+    if not (path := sources.file.path_of(inputs.images[0])) or paths.scheme(path):
+        return False
+    limit = options.guards.max_pixels
+    try:
+        list(clips_of(ClipRequest(path, None, options.cuts, options.pixels, limit, True)))
+    except Reject:
+        return False
+    return True
 
 
 def _has_outlines_on_tiles(inputs: Inputs, options: Options) -> bool:
@@ -46,14 +64,14 @@ def _has_outlines_on_tiles(inputs: Inputs, options: Options) -> bool:
 
 def _has_doubtful_tiff(entries: list[Entry], inputs: Inputs, options: Options) -> bool:
     """Only a lone page of 8 bits, stored as it was, is taken for neither a slide nor a GeoTIFF."""
-    paths = [ref.path.lower() for ref in inputs.files()]
-    if not any(path.endswith(scene.EXTENSIONS) for path in paths):
+    names = [ref.path.lower() for ref in inputs.files()]
+    if not any(path.endswith(scene.EXTENSIONS) for path in names):
         return False
     pixels = options.pixels
     is_changed = options.cuts.tile or pixels.resize or pixels.background
     has_remarks = any(entry.notes or entry.reject for entry in entries)
     may_be_deep = pixels.dtype != "uint8" or inputs.named
-    is_slide = any(path.endswith(".svs") for path in paths)
+    is_slide = any(path.endswith(".svs") for path in names)
     return bool(is_changed or may_be_deep or is_slide or has_remarks)
 
 

@@ -45,6 +45,8 @@ class ClipRequest(NamedTuple):
     cuts: CutOptions
     pixels: PixelOptions
     max_pixels: int
+    only_checks_header: bool = False
+    """Asks for no clip, but for a Reject unless the header alone tells when the frames come."""
 
 
 class Clip(NamedTuple):
@@ -61,7 +63,15 @@ def clips_in(request: ClipRequest) -> Iterator[Clip]:
 
     try:
         with closing(VideoFile(request.path, request.max_pixels)) as file:
-            yield from _clips(file, timeline_of(file), request)
+            timeline = timeline_of(file)
+            if not request.only_checks_header:
+                yield from _clips(file, timeline, request)
+            elif (
+                file.format not in ("mov", "matroska")
+                or timeline.first
+                or timeline.is_rate_measured
+            ):
+                raise damaged("its header does not tell when its frames come")
     except av.FFmpegError as error:
         if isinstance(error, MemoryError):
             raise
