@@ -13,6 +13,7 @@ from beam_tfrec.manifest.tables import join_columns, unused
 from beam_tfrec.manifest.tables.columns import (
     LINE,
     USUAL_TIMES,
+    VAGUE_SPLIT_NAMES,
     ColumnMap,
     TemplatePart,
     single_options,
@@ -324,8 +325,7 @@ class ColumnChooser:
 
     def _find_by_name(self, part: str) -> None:
         for index in self._usual(part):
-            # "set" and "partition" have other meanings, so their values must look like splits.
-            is_vague = folded(self._table.names[index]) in ("set", "subset", "partition")
+            is_vague = folded(self._table.names[index]) in VAGUE_SPLIT_NAMES
             if not is_vague or self._table.split_likeness(index):
                 self._columns.single[part] = index
                 return

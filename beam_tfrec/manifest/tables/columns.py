@@ -18,6 +18,8 @@ USUAL_NAMES = {
     "split": ["split", "splitname", "subset", "set", "mluse", "partition"],
     "key": ["key"],
 }
+VAGUE_SPLIT_NAMES = ("set", "subset", "partition")
+"""They have other meanings too, so their values must look like splits."""
 USUAL_TIMES = {
     side: [
         form.format(word)
@@ -103,6 +105,8 @@ class ColumnMap:
     """An option, the column that was taken for it, and a joined one that has the same name."""
     unstored: list[int] = field(default_factory=list)
     """Columns that play no part, and in which rows that collapse into one should not differ."""
+    unjudged: list[int] = field(default_factory=list)
+    """Those of them that are blank in all the first rows."""
     awaits_join: bool = False
     """The cells are passed on as they are, and become rows after the join."""
 

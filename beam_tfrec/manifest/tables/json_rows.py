@@ -7,11 +7,9 @@ from msgspec import Struct
 from beam_tfrec.errors import quoted
 from beam_tfrec.manifest.cells import Cell, folded
 from beam_tfrec.manifest.parts import Batch, Manifest, ManifestNotes
-from beam_tfrec.manifest.tables import unused
 from beam_tfrec.manifest.tables.chooser import ColumnChooser
-from beam_tfrec.manifest.tables.columns import USUAL_NAMES, ColumnMap
+from beam_tfrec.manifest.tables.columns import ColumnMap
 from beam_tfrec.manifest.tables.rows import RowMaker
-from beam_tfrec.manifest.tables.sample import TableSample
 from beam_tfrec.options import Options
 
 _VERTEX_CLASSES = ("classificationAnnotation", "classificationAnnotations")
@@ -98,31 +96,20 @@ def batch_of(
 ) -> Batch:
     indexes = {folded(name): index for index, name in enumerate(columns.names)}
     known: dict[str, int | None] = {}
-
-    def locate(name: str, line: int) -> int | None:
-        index = indexes.get(folded(name))
-        for role, found in (("label", columns.labels), ("split", "split" in columns.single)):
-            is_unset = (
-                not (found or columns.awaits_join or columns.one_hot)
-                and getattr(options.columns, f"{role}_column") is None
-            )
-            if index is None and is_unset and folded(name) in USUAL_NAMES[role][:2]:
-                raise manifest.error(
-                    line, f"the first rows have no {quoted(name)}. Give --{role}-column {name}."
-                )
-        return index
-
+    judged: set[str] = set()
     maker, batch = RowMaker(manifest, columns, options), Batch()
     for row, value in ((it, flat) for it in objects for flat in _table_rows(manifest, it)):
         record: list[Cell] = [None] * len(columns.names)
         for name, cell in value.items():
             if name not in known:
-                known[name] = locate(name, row.line)
+                known[name] = indexes.get(folded(name))
             if (index := known[name]) is not None:
                 record[index] = cell
+            elif name not in judged:
+                batch.notes.unused_columns.add(name)
+                if maker.judge_late(name, cell, row.line, batch.notes):
+                    judged.add(name)
         suffix = f"#{row.earlier_on_line + 1}" if row.earlier_on_line else ""
         maker.add(batch, record, manifest.origin(row.line, row.place), suffix)
     batch.notes.columns = {folded(name): "" for name in known}
-    late = TableSample(manifest, [name for name, index in known.items() if index is None], [])
-    unused.account_for_late(late, options, batch.notes)
     return batch

@@ -25,6 +25,16 @@ _NAMES_A_LABEL = re.compile(r"(labels?|class|category)$")
 _FEWEST_ROWS_THAT_COUNT = 3
 
 
+def may_be_label(table: TableSample, index: int) -> bool:
+    name = table.names[index]
+    if _NEVER_A_LABEL.fullmatch(folded(name)) or unused.option_for(table, index):
+        return False
+    # "covid" is a label and "species_id" may be one, but not where every row has its own.
+    values = table.texts(index)
+    is_unique = len(set(values)) == len(values) and not set(values) <= {"0", "1"}
+    return not (folded(name).endswith("id") and is_unique)
+
+
 class LabelChooser:
     def __init__(
         self, table: TableSample, columns: ColumnMap, options: Options, notes: ManifestNotes
@@ -73,7 +83,7 @@ class LabelChooser:
             )
         nameless = [index for index in free if index in table.nameless]
         unknown = self._without_splits(
-            [i for i in free if i not in nameless and self._may_be_label(i)]
+            [i for i in free if i not in nameless and may_be_label(table, i)]
         )
         if named:
             return named[:1]
@@ -91,15 +101,6 @@ class LabelChooser:
             return [self._manifest.label_column]
         # With no header, rows further down may have labels where the first ones have none.
         return [] if columns.has_header or columns.joins else [len(table.names)]
-
-    def _may_be_label(self, index: int) -> bool:
-        name = self._table.names[index]
-        if _NEVER_A_LABEL.fullmatch(folded(name)) or unused.option_for(self._table, index):
-            return False
-        # "covid" is a label and "species_id" may be one, but not where every row has its own.
-        values = self._table.texts(index)
-        is_unique = len(set(values)) == len(values) and not set(values) <= {"0", "1"}
-        return not (folded(name).endswith("id") and is_unique)
 
     def _without_splits(self, unknown: list[int]) -> list[int]:
         splits = [index for index in unknown if self._table.may_hold_splits(index)]

@@ -137,5 +137,5 @@ class ObjectReader:
                 "its box is not in fractions from 0 to 1. Correct it, or give --box-units pixels"
             )
         is_guess = not (self._own.is_relative or self._options.objects.box_units)
-        if is_guess and max(numbers) <= 1 and not all(map(float.is_integer, numbers)):
+        if is_guess and is_small and not all(map(float.is_integer, numbers)):
             raise ValueError("its box seems to be in fractions, unlike the first. Give --box-units")

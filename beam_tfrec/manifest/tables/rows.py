@@ -12,6 +12,7 @@ from beam_tfrec.manifest.cells import Cell, as_text, id_text, normal
 from beam_tfrec.manifest.packed.values import PackedCell, PackedViews
 from beam_tfrec.manifest.parts import Batch, Manifest, ManifestNotes, Unjoined
 from beam_tfrec.manifest.paths import ExactPath, fill, key_of, resolve_path
+from beam_tfrec.manifest.tables import late_columns
 from beam_tfrec.manifest.tables.columns import ColumnMap
 from beam_tfrec.manifest.tables.row_labels import LabelReader
 from beam_tfrec.manifest.tables.row_objects import ObjectReader
@@ -38,6 +39,7 @@ class RowMaker:
         kept = options.columns.keep_columns
         self._may_be_rounded = {columns.kept.get(one.name) for one in kept if one.type == "float"}
         self._split = functools.lru_cache(64)(self._parse_split)
+        self._unjudged = list(columns.unjudged)
 
     def batch(self, records: Iterable[tuple[int, Sequence[Cell]]]) -> Batch:
         """The rows of some records, each given with its line."""
@@ -55,6 +57,9 @@ class RowMaker:
                 Unjoined(list(record[: len(self._columns.names)]), origin, suffix)
             )
             return
+        for index in [index for index in self._unjudged if record[index]]:
+            if self.judge_late(self._columns.names[index], record[index], origin.line, batch.notes):
+                self._unjudged.remove(index)
         try:
             row = self._row(record, origin, suffix, batch.notes)
         except ValueError as error:
@@ -67,6 +72,14 @@ class RowMaker:
         if self._objects:
             self._objects.add(row, record, batch.notes)
         batch.rows.append(row)
+
+    def judge_late(self, name: str, cell: Cell, line: int | None, notes: ManifestNotes) -> bool:
+        """For a column that had no value in the first rows. False if it has none here either."""
+        manifest = self._manifest
+        try:
+            return late_columns.judge(manifest, self._columns, self._options, notes, name, cell)
+        except ValueError as error:
+            raise manifest.error(line, f"{error}.") from None
 
     def add_joined(self, batch: Batch, joined: Unjoined) -> None:
         before = len(batch.rows)

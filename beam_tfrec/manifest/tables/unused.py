@@ -78,6 +78,8 @@ def account_for(
                 continue
             if not (name and _INDEX.fullmatch(folded(name))):
                 columns.unstored.append(index)
+                if name and not table.is_filled(index):
+                    columns.unjudged.append(index)
             if table.is_filled(index) and (advice := _advice(table, columns, index, options)):
                 wanted[index] = advice
     if table.manifest.is_found and options.objects.stored:
@@ -113,13 +115,14 @@ def _like_shapes(table: TableSample, columns: ColumnMap, options: Options) -> li
     return sorted({*filter(is_nested, free), *(numeric if is_a_box else in_runs)})
 
 
-def account_for_late(table: TableSample, options: Options, notes: ManifestNotes) -> None:
-    """For the names of JSON objects that the first rows did not have."""
-    ignored = set(map(folded, options.tables.ignore_columns))
-    notes.unused_columns.update(table.names)
-    late = (index for index, name in enumerate(table.names) if folded(name) not in ignored)
-    wanted = {index: advice for index in late if (advice := option_for(table, index))}
-    notes.findings += _not_stored(table, wanted, options)
+def of_a_late_column(table: TableSample, options: Options) -> list[Finding]:
+    """`table` has that one column, and its first value."""
+    name, advice = table.names[0], option_for(table, 0)
+    if not advice and re.search(r"(^|/)(mask|segmentation)/", name):
+        advice = _MASKS
+    if not advice and table.names_images(0) and "url" not in folded(name):
+        advice = _IMAGES
+    return _not_stored(table, {0: advice} if advice else {}, options)
 
 
 def _not_stored(table: TableSample, wanted: dict[int, str], options: Options) -> list[Finding]:

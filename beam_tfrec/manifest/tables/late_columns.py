@@ -1,0 +1,69 @@
+"""Columns that the first rows did not have, or left blank, and that a later row fills.
+
+The first rows chose what each column is for. Such a column got no part, so it is judged when its
+first value comes: one that would have been the label, the split or the key stops the build.
+"""
+
+import re
+
+from beam_tfrec.errors import quoted
+from beam_tfrec.manifest.cells import Cell, folded
+from beam_tfrec.manifest.parts import Manifest, ManifestNotes
+from beam_tfrec.manifest.tables import unused
+from beam_tfrec.manifest.tables.columns import USUAL_NAMES, VAGUE_SPLIT_NAMES, ColumnMap
+from beam_tfrec.manifest.tables.label_columns import may_be_label
+from beam_tfrec.manifest.tables.sample import TableSample
+from beam_tfrec.model import Finding
+from beam_tfrec.options import Options
+
+# As WebDataset and TFRecords name a label.
+_PACKED_LABEL = re.compile(r"cls|.*[/.]label")
+
+
+def judge(
+    manifest: Manifest,
+    columns: ColumnMap,
+    options: Options,
+    notes: ManifestNotes,
+    name: str,
+    cell: Cell,
+) -> bool:
+    """False if `cell` is blank, and so tells nothing. Raises ValueError."""
+    table = TableSample(manifest, [name], [[cell]])
+    if not table.is_filled(0):
+        return False
+    if columns.awaits_join or folded(name) in map(folded, options.tables.ignore_columns):
+        return True
+    if part := _part_it_would_have(table, columns, options):
+        raise ValueError(
+            f"the first rows have no {quoted(name)}. Give --{part}-column {table.as_argument(0)}, "
+            f"or leave it out with --ignore-columns {table.as_argument(0)}"
+        )
+    findings = unused.of_a_late_column(table, options)
+    if not findings and _lacks_labels(columns, options) and may_be_label(table, 0):
+        message = (
+            f"{manifest.path}: {quoted(name)} is blank in the first rows, and is not stored. If it "
+            f"is the label, give --label-column {table.as_argument(0)}. If there is no label, give "
+            "--label-column none."
+        )
+        findings = [Finding("unused_data", message, 1, [name])]
+    notes.findings += findings
+    return True
+
+
+def _lacks_labels(columns: ColumnMap, options: Options) -> bool:
+    has_some = columns.labels or columns.one_hot or options.tables.label_pattern
+    return not has_some and options.columns.label_column is None
+
+
+def _part_it_would_have(table: TableSample, columns: ColumnMap, options: Options) -> str | None:
+    name = folded(table.names[0])
+    is_label = name in USUAL_NAMES["label"] or _PACKED_LABEL.fullmatch(name)
+    if is_label and _lacks_labels(columns, options):
+        return "label"
+    for part in ("split", "key"):
+        is_open = part not in columns.single and getattr(options.columns, f"{part}_column") is None
+        is_sure = name not in VAGUE_SPLIT_NAMES or table.split_likeness(0)
+        if is_open and name in USUAL_NAMES[part] and is_sure:
+            return part
+    return None
