@@ -129,7 +129,7 @@ class Survey(Tally):
         """Raises UsageError for rows that cannot become one dataset. No lock is taken yet."""
 
     def settle(self, setup: Setup, whole: AllRows) -> Setup:
-        """Adds the field's part, after the fields above it."""
+        """Adds the field's part, after the label's and those of the fields above it."""
         return setup
 
     def findings(self, setup: Setup, whole: AllRows) -> Iterable[Finding]:

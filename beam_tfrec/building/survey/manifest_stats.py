@@ -131,8 +131,9 @@ class ManifestStats(Tally):
         encoding = options.storage.image_encoding if has_image else None
         schema = Schema(options.storage.schema, encoding, ignore_index=options.kinds.ignore_index)
         setup = Setup(schema, options, inputs=whole.inputs)
-        for survey in self.surveys.values():
-            setup = survey.settle(setup, whole)
+        # Labels come first: whether there are any decides what --map-classes and --classes are for.
+        for name in sorted(self.surveys, key=lambda name: name != "label"):
+            setup = self.surveys[name].settle(setup, whole)
         return setup
 
     def findings(self, setup: Setup) -> list[Finding]:

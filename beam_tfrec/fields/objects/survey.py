@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from beam_tfrec.errors import UsageError, quoted
 from beam_tfrec.fields.class_ids import ClassIds, look_alikes, read_classes
-from beam_tfrec.fields.class_map import class_map
+from beam_tfrec.fields.class_map import ClassMap, class_map
 from beam_tfrec.fields.mask_colors import with_new_ids
 from beam_tfrec.fields.setup import AllRows, Setup, Survey
 from beam_tfrec.limits import MAX_CLASSES
@@ -145,19 +145,20 @@ class ObjectSurvey(Survey):
 def _with_classes_mapped(setup: Setup, whole: AllRows, own: ClassIds) -> Setup:
     """The same `setup` if --map-classes names no class of the objects or masks."""
     mapping, has_masks = class_map(whole.options), "mask" in whole.inputs
-    if mapping and has_masks and not (own.names or setup.vocabulary.type):
-        numbers = [it for pair in mapping.new.items() for it in pair if it]
-        if word := next((it for it in numbers if not it.isdecimal()), None):
+    if mapping and has_masks and not own.names:
+        cells = [cell for pair in mapping.new.items() for cell in pair if cell]
+        word = next((cell for cell in cells if not cell.isdecimal()), None)
+        if not word:
+            return _with_numbers_mapped(setup, whole, mapping)
+        if not (setup.vocabulary.type or "annotations" in whole.inputs):
             raise UsageError(
                 f"--map-classes has {quoted(word)}, but these masks have numbers and no names. "
                 "Write numbers, or name the classes with --mask-colors."
             )
-        new_ids = {int(old): int(new) if new else None for old, new in mapping.new.items()}
-        return with_new_ids(setup, new_ids, are_all=False)
     # A map that has numbered the classes goes on doing so, though all that it names have gone.
     was_mapped = whole.published and "map_classes" in whole.published.options
     is_for_these = own.names and was_mapped and not setup.vocabulary.type
-    if not (mapping and (is_for_these or mapping.new.keys() & own.ids.keys())):
+    if not (mapping and (is_for_these or mapping.new.keys() & {*own.ids, *setup.categories.ids})):
         return setup
     earlier, file = (
         whole.previous.category_names if whole.previous else {},
@@ -183,6 +184,17 @@ def _with_classes_mapped(setup: Setup, whole: AllRows, own: ClassIds) -> Setup:
     )
     whole.notes.findings.append(Finding("ignored_option", message, 1, ["--map-classes"]))
     return setup
+
+
+def _with_numbers_mapped(setup: Setup, whole: AllRows, mapping: ClassMap) -> Setup:
+    if setup.vocabulary.type:
+        message = (
+            "--map-classes changed these numbers in the masks as well as in the labels. If they "
+            "mean other things in a mask, name its values with --mask-colors."
+        )
+        whole.notes.findings.append(Finding("suspect_labels", message, 1, ["--map-classes"]))
+    new_ids = {int(old): int(new) if new else None for old, new in mapping.new.items()}
+    return with_new_ids(setup, new_ids, are_all=False)
 
 
 def _masks_hold(classes: dict[int, str], of_colors: dict[int, str], whole: AllRows) -> bool:
