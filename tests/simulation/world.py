@@ -8,155 +8,129 @@ import os
 import random
 import shutil
 import sys
-import traceback
+from dataclasses import replace
 from pathlib import Path
 
-from beam_tfrec import DataError, RunError, open_dataset, rollback, versions
+from beam_tfrec import open_dataset, rollback, versions
 from beam_tfrec.dataset.check.checks import FileCheck
 from beam_tfrec.dataset.check.validation import check, plan, summarise, with_whole_versions
 from beam_tfrec.dataset.upkeep.prune import prune
-from beam_tfrec.storage import local, retry
-from tests.simulation.disk import KILLED, Disk
+from beam_tfrec.storage import retry
+from tests.simulation import commands, comparison, sabotages
+from tests.simulation.disk import Disk
+from tests.simulation.inputs import MOST_SOURCES, PATIENTS, Inputs, Kind
+from tests.simulation.model import Night
+from tests.simulation.settings import SPLITS, Settings, changed, options_for
 from tests.support import light_beam
-from tests.support.data import IN_PROCESS, build, digests, encoded, noise, put, write_csv
+from tests.support.data import IN_PROCESS, build, digests, noise, put, write_csv
 
-DONE, FAILED, REFUSED, CRASHED = 0, 78, 79, 1
-CHOICES = {
-    "num_shards": [1, 2, 3],
-    "compression": ["none", "gzip"],
-    "image_encoding": ["raw", "png"],
-    "seed": [0, 1],
-    "recheck": ["all", "changed"],
-}
-SABOTAGES = {
-    "no fsync of files": lambda sync=local._sync: setattr(
-        local, "_sync", lambda path: os.path.isdir(path) and sync(path)
-    ),
-    "no fsync of folders": lambda sync=local._sync: setattr(
-        local, "_sync", lambda path: os.path.isdir(path) or sync(path)
-    ),
-    "a frozen stamp": lambda: setattr(local, "_stamp", lambda it: f"{it.st_size}:{it.st_mtime_ns}"),
-}
+
+def hashed_splits(folder, kind):
+    """The split that a plain build draws for each key or patient that a life can have."""
+    put(folder / "one.png", noise(0))
+    is_by_patient = kind.splits == "by patient"
+    names = PATIENTS if is_by_patient else map(kind.name, range(MOST_SOURCES))
+    rows = [{"path": "one.png", "key": name, "patient": name} for name in names]
+    options = {"split_by": "patient"} if is_by_patient else {}
+    table = write_csv(folder / "all.csv", rows)
+    build(table, folder / "out", splits=SPLITS, label_column="none", num_shards=1, **options)
+    return {one["key"]: one["split"] for one in comparison.read(open_dataset(folder / "out"))}
+
+
+def _check_that_ids_stay(ids, all_so_far):
+    for name, number in ids.items():
+        assert all_so_far.setdefault(name, number) == number, f"{name} changed its id"
+    assert len(set(all_so_far.values())) == len(all_so_far), "an id was used again"
 
 
 class World:
-    def __init__(self, folder, seed):
+    def __init__(self, folder, seed, kind=None, settings=None):
+        """`kind` is drawn if it is not given. `settings` that are given never change."""
         self.chance, self.folder, self.out = random.Random(seed), folder, folder / "out"
         self.disk = Disk(self.out, folder / "notes")
-        self.options = {"splits": "train=0.5,test=0.5", "stratify": bool(seed % 2)}
-        self.options |= {"max_shrink": "100%", "num_shards": 2}
-        # The model. A content is the label and the picture's number of each key.
-        self.files, self.listed = {}, {}
-        self.contents, self.current = {}, None
-        self.splits, self.ids = {}, {}
-        self.readers = []
-        for _ in range(8):
-            self.add()
+        self.kind = kind or Kind.draw(self.chance)
+        print(self.kind)
+        self.inputs = Inputs(folder / "inputs", self.kind, self.chance)
+        # This build also spares each forked process the import of Beam.
+        hashed = hashed_splits(folder / "plain", self.kind)
+        self.splits = {} if self.kind.stratify else hashed
+        self.ids, self.mask_ids, self.readers = {}, {}, []
+        # What each version was built from, and how many records it has.
+        self.nights, self.sizes, self.current = {}, {}, None
+        self.settings, self._keeps_settings = settings or Settings(), bool(settings)
+        self.change_options(self.chance.randrange(4, 20))
 
-    # The input changes. Every file has the same size and time, as after unzip.
+    def _group(self, source):
+        return source.patient if self.kind.splits == "by patient" else source.name
 
-    def _draw(self, name):
-        self.files[name] = self.chance.randrange(1 << 30)
-        path = put(self.folder / "images" / name, encoded(noise(self.files[name], 4, 4), "BMP"))
-        os.utime(path, (1e9, 1e9))
+    def _split_of(self, source):
+        return source.split if self.kind.splits == "given" else self.splits.get(self._group(source))
 
-    def _label(self):
-        return self.chance.choice(["ant", "bee", "cat", f"kind {len(self.files) // 6}"])
+    def _tonight(self):
+        return Night(self.inputs.listed.values(), self.kind, self.settings, self._split_of)
 
-    def _some(self, count):
-        return self.chance.sample(sorted(self.listed), count)
-
-    def add(self):
-        self._draw(name := f"{len(self.files)}.bmp")
-        self.listed[name] = self._label()
-
-    def remove(self):
-        for name in self._some(2) if len(self.listed) > 5 else ():
-            del self.listed[name]
-
-    def bring_back(self):
-        for name in sorted(self.files.keys() - self.listed.keys())[:3]:
-            self.listed[name] = self._label()
-
-    def relabel(self):
-        self.listed[self._some(1)[0]] = self._label()
-
-    def redraw(self):
-        self._draw(self._some(1)[0])
-
-    def swap(self):
-        one, other = self._some(2)
-        for old, new in ((one, "held"), (other, one), ("held", other)):
-            os.rename(self.folder / "images" / old, self.folder / "images" / new)
-        self.files[one], self.files[other] = self.files[other], self.files[one]
-
-    def change_an_option(self):
-        name = self.chance.choice(sorted(CHOICES))
-        self.options[name] = self.chance.choice(CHOICES[name])
+    def change_options(self, count=3):
+        if self._keeps_settings:
+            return
+        before, keys = self.settings, self._tonight().keys()
+        self.settings = changed(before, self.kind, self.chance, keys, count)
+        print(" ", dict(vars(self.settings).items() - vars(before).items()))
 
     # Commands.
 
     def _run(self, action, most_calls):
-        """In a process of its own, which may meet a fault. The power may then go too."""
-        fault = self.chance.choice([None, None, None, "kill", "kill", "failed call", "lost answer"])
-        at = self.chance.randrange(most_calls)
-        if not (pid := os.fork()):
-            status = CRASHED
-            try:
-                self.disk.attach(fault, at)
-                action()
-                status = DONE
-            except (RunError, DataError) as error:
-                is_refused = "rolled back" in str(error)
-                status = REFUSED if is_refused else FAILED if "Simulated" in str(error) else CRASHED
-                status == CRASHED and traceback.print_exc()
-            except BaseException:
-                traceback.print_exc()
-            finally:
-                sys.stderr.flush()
-                os._exit(status)
-        status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
-        loses_power = self.chance.random() < 0.5
-        print(f"  {fault} at {at}: status {status}{', then no power' * loses_power}", flush=True)
-        assert status in (DONE, REFUSED, KILLED, FAILED)
-        if loses_power:
+        """It may meet a fault. The power may then go too."""
+        fault, at = self.chance.choice(commands.FAULTS), self.chance.randrange(most_calls)
+        attach = functools.partial(self.disk.attach, fault, at)
+        outcome = commands.run(action, self.folder / "outcome.json", attach)
+        print(f"  {fault} at {at}: {outcome.status} {outcome.error}", flush=True)
+        if self.chance.random() < 0.5:
+            print("  the power goes")
             self.disk.lose_power(self.chance)
-        return status
-
-    def _manifest(self, splits=None):
-        rows = [{"path": name, "label": label} for name, label in self.listed.items()]
-        rows = [it | {"split": splits[it["path"]]} for it in rows] if splits else rows
-        return write_csv(self.folder / "images" / ("clean.csv" if splits else "m.csv"), rows)
+        return outcome
 
     def build(self):
-        wanted = {name: (label, self.files[name]) for name, label in self.listed.items()}
-        force = self.chance.choice([None, "rollback"])
-        action = functools.partial(build, self._manifest(), self.out, force=force, **self.options)
-        status, now = self._run(action, 200), self._published()
-        assert now == self.current or (status != REFUSED and now not in self.contents)
-        if now != self.current:
-            self.contents[now], self.current = wanted, now
-        if status == DONE:
-            assert self.contents.get(now) == wanted, "a build ended well, and left other records"
-            self._compare_with_a_clean_build()
+        night, last = self._tonight(), self.nights.get(self.current)
+        table = self.inputs.write_table("m.csv", night.sources, self.kind.splits == "given")
+        options = options_for(self.settings, self.kind, self.folder)
+        options["force"] = self.chance.choice([None, "rollback"])
+        outcome = self._run(functools.partial(build, table, self.out, **options), 200)
+        before, self.current = self.current, self._published()
+        if self.current != before:
+            assert outcome.status != "refused", "a refused build moved the pointer"
+            assert self.current not in self.nights, "a version's name was used again"
+            self.nights[self.current] = night
+        self.check()
+        if outcome.status == "refused":
+            self._check_refusal(outcome.error, night, last)
+        elif outcome.status == "done":
+            # It may have found nothing changed, and then the old version must fit tonight too.
+            stored = self._check_version(open_dataset(self.out), night)
+            comparison.check_report(outcome.report, stored, night)
+            self._check_shrinking(night, last, before)
+            if self.chance.random() < 0.4:
+                self._compare_with_a_clean_build(night, stored)
 
     def roll_back(self):
-        if self.current and (
-            known := [it.version for it in versions(self.out) if it.version in self.contents]
-        ):
+        if self.current:
+            known = [one.version for one in versions(self.out) if one.version in self.nights]
             target = self.chance.choice(known)
             action = functools.partial(rollback, self.out, target, pipeline_options=IN_PROCESS)
-            status, now = self._run(action, 60), self._published()
-            assert now == target or (status != DONE and now == self.current)
+            outcome, now = self._run(action, 60), self._published()
+            assert outcome.status != "refused", outcome.error
+            assert now == target or (outcome.status == "stopped" and now == self.current)
             self.current = now
+            self.check()
 
     def prune(self):
         if self.current:
-            self._run(functools.partial(prune, self.out, self.chance.choice([1, 2])), 80)
+            outcome = self._run(functools.partial(prune, self.out, self.chance.choice([1, 2])), 80)
+            assert outcome.status != "refused", outcome.error
+            self.check()
 
     def open_a_reader(self):
         if self.current:
-            self.readers = [*self.readers[-2:], (self.current, open_dataset(self.out))]
+            self.readers = [*self.readers[-1:], (self.current, open_dataset(self.out))]
 
     # What must hold.
 
@@ -165,58 +139,107 @@ class World:
         return pointer.read_text().strip() if pointer.exists() else None
 
     def check(self):
-        assert self._published() == self.current
+        assert self._published() == self.current, "the pointer moved"
         if not self.current:
             return
-        listed = {it.version for it in versions(self.out)}
+        listed = {one.version for one in versions(self.out)}
         for name in listed:
             steps = plan([str(self.out / name)])
-            checks = (it if isinstance(it, FileCheck) else check(it) for it in steps)
+            checks = (step if isinstance(step, FileCheck) else check(step) for step in steps)
             report = summarise(with_whole_versions(checks))
             assert report.ok, f"{name} is damaged: {report.problems[:2]}"
         for name, dataset in [(self.current, open_dataset(self.out)), *self.readers]:
             if name == self.current or name in listed:
-                self._check_records(dataset, self.contents[name])
+                self.sizes[name] = len(self._check_version(dataset, self.nights[name]))
 
-    def _check_records(self, dataset, content):
-        found = [(split, it) for split in dataset.splits for it in dataset.split(split)]
-        assert sorted(it["key"] for _, it in found) == sorted(content)
-        for split, record in found:
-            key, (label, picture) = record["key"], content[record["key"]]
-            assert record["label_text"] == label, f"{key} has a stale label"
-            assert (record["image"] == noise(picture, 4, 4)).all(), f"{key} has stale pixels"
-            assert self.splits.setdefault(key, split) == split, f"{key} changed its split"
-            assert self.ids.setdefault(label, record["label"]) == record["label"], (
-                f"{label} changed its id"
-            )
+    def _check_version(self, dataset, night):
+        stored, sources = comparison.read(dataset), {one.name: one for one in night.sources}
+        for record in stored:
+            if source := sources.get(comparison.source_name(record)):
+                self.splits.setdefault(self._group(source), record["split"])
+                assert self._split_of(source) == record["split"], f"{source.name} changed its split"
+        ids = comparison.class_ids(dataset, self.kind)
+        assert night.classes <= ids.keys(), "wrong class ids: a class of the input has none"
+        _check_that_ids_stay(ids, self.ids)
+        if self.kind.classes_of != "boxes":
+            names = dataset.categories.items()
+            _check_that_ids_stay({name: number for number, name in names}, self.mask_ids)
+        comparison.check_version(dataset, stored, night)
+        return stored
 
-    def _compare_with_a_clean_build(self):
+    def _check_refusal(self, error, night, last):
+        """The user then gives way, so that the life goes on."""
+        if "rolled back" in error:
+            return
+        if "--max-shrink" in error:
+            assert night.settings.max_shrink != "100%", f"a needless refusal: {error}"
+            if night.is_exact:
+                is_small = len(night.records()) < 0.7 * self.sizes[self.current]
+                assert is_small, f"a needless refusal: {error}"
+            self.settings = replace(self.settings, max_shrink="100%")
+        else:
+            is_fair = any(words in error for words in night.fair_refusals(last))
+            assert is_fair, f"a needless refusal: {error}"
+            self.settings = replace(self.settings, where=(), excluded=(), class_map=(), tile=None)
+
+    def _check_shrinking(self, night, last, before):
+        """Only a new choice is forgiven, and only for records whose rows are still there."""
+        if not last or night.settings.max_shrink == "100%":
+            return
+        lost = self.sizes[before] - self.sizes[self.current]
+        if night.settings.choices != last.settings.choices:
+            names = {source.name for source in night.sources}
+            lost -= sum(len(last.records_of(one)) for one in last.eligible() if one.name in names)
+        assert lost <= 0.3 * self.sizes[before], "the dataset shrank too far"
+
+    def _compare_with_a_clean_build(self, night, stored):
         """Only the ids and the dealt splits may depend on the past, so it is given those."""
-        self.check()
-        classes = put(self.folder / "classes.txt", "\n".join(open_dataset(self.out).classes))
-        options = self.options | {"classes": classes}
-        manifest = self._manifest(self.splits if options["stratify"] else None)
+        kind, settings, sources = self.kind, night.settings, night.sources
+        if kind.stratify:
+            if not night.is_exact:
+                return
+            sources = [replace(one, split=self._split_of(one) or "train") for one in sources]
+            kind = replace(kind, splits="given", stratify=False)
+        table = self.inputs.write_table("clean.csv", sources, kind.splits == "given")
         shutil.rmtree(clean := self.folder / "clean", ignore_errors=True)
-        build(manifest, clean, **options)
-        assert digests(self.out) == digests(clean)
+        action = functools.partial(build, table, clean, **options_for(settings, kind, self.folder))
+        outcome = commands.run(action, self.folder / "outcome.json")
+        if outcome.status != "done":
+            is_fair = any(words in outcome.error for words in night.fair_refusals(None))
+            assert is_fair, f"a needless refusal: {outcome.error}"
+            return
+        fresh, ours = open_dataset(clean), open_dataset(self.out)
+        comparison.check_new_ids(comparison.class_ids(fresh, kind), night)
+        comparison.check_version(fresh, comparison.read(fresh), night)
+        if (fresh.classes, fresh.categories) == (ours.classes, ours.categories):
+            assert digests(self.out) == digests(clean), "a clean build gives other bytes"
 
     def live(self, steps):
-        edits = [self.add, self.remove, self.bring_back, self.relabel, self.redraw, self.swap]
-        others = [self.change_an_option, self.roll_back, self.prune, self.open_a_reader]
+        edits = self.inputs.edits
+        upkeep = [self.roll_back, self.prune, self.open_a_reader]
+        choices = [*edits, *upkeep, *[self.change_options] * 5, *[self.build] * 8]
         for number in range(steps):
-            step = self.chance.choice([*edits, *others, *[self.build] * 6])
+            step = self.chance.choice(choices) if number else self.build
             print(number, step.__name__, flush=True)
             step()
-            self.check()
+
+
+def main(folder, seed, steps, sabotage=None):
+    light_beam.install()
+    retry.FIRST_BACKOFF_SECONDS = 0
+    given = ()
+    if sabotage:
+        fault = sabotages.SABOTAGES[sabotage]
+        fault.put_in()
+        given = fault.kind, fault.settings
+    folder = Path(folder).resolve()
+    folder.mkdir(parents=True, exist_ok=True)
+    # The users' code looks for its file here.
+    os.chdir(folder)
+    world = World(folder, int(seed), *given)
+    world.live(int(steps))
+    print(f"{len(world.nights)} versions")
 
 
 if __name__ == "__main__":
-    light_beam.install()
-    retry.FIRST_BACKOFF_SECONDS = 0
-    for name in sys.argv[4:]:
-        SABOTAGES[name]()
-    world = World(Path(sys.argv[1]), int(sys.argv[2]))
-    # Once, so that no forked process has to import Beam.
-    build(world._manifest(), world.folder / "clean")
-    world.live(int(sys.argv[3]))
-    print(f"{len(world.contents)} versions")
+    main(*sys.argv[1:])
