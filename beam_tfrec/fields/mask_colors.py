@@ -22,7 +22,7 @@ from beam_tfrec.fields.setup import AllRows, Setup, Survey
 from beam_tfrec.images import scene
 from beam_tfrec.images.formats import decode
 from beam_tfrec.images.load import as_indices
-from beam_tfrec.images.mask_colors import BLACK_AND_WHITE
+from beam_tfrec.images.mask_colors import BLACK_AND_WHITE, is_wide_black_and_white
 from beam_tfrec.images.picture import Array, Picture
 from beam_tfrec.images.scene import Region
 from beam_tfrec.images.tiles import Window
@@ -222,7 +222,7 @@ def _as_scene(ref: Ref) -> Region | None:
 def _is_black_and_white(mask: Array) -> bool:
     """Smoothed edges count too, so that such a mask is rejected, and not stored as 256 classes."""
     if mask.dtype != np.uint8:
-        return False
+        return is_wide_black_and_white(mask)
     counts = np.bincount(mask.ravel(), minlength=_WHITE + 1)
     others = np.count_nonzero(counts[1:_WHITE])
     is_smoothed = others > _MOST_CLASSES_BESIDE_WHITE and counts[_WHITE] > counts[1:_WHITE].max()

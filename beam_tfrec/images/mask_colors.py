@@ -44,8 +44,13 @@ def not_indices(pixels: Array) -> Reject:
     )
 
 
+def is_wide_black_and_white(pixels: Array) -> bool:
+    """NumPy's default types are wider than 8 bits, so such masks of 0 and 255 are common."""
+    return bool(np.isin(pixels, (0, 255)).all())
+
+
 def _codes(pixels: Array) -> Array:
-    if pixels.dtype != np.uint8:
+    if pixels.dtype != np.uint8 and not is_wide_black_and_white(pixels):
         raise Reject("bad_mask", f"its colours are {pixels.dtype}. Save it with 8 bits a sample.")
     channels = (0, 1, 2) if pixels.shape[2] >= 3 else (0, 0, 0)
     red, green, blue = (pixels[:, :, channel].astype(np.int32) for channel in channels)
