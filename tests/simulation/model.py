@@ -103,7 +103,7 @@ class Night:
         settings, before = self.settings, last and last.settings
         words = []
         if not (self.is_exact and self.records()):
-            words.append("no record")
+            words += ["nothing to publish", "no rows to build from"]
         if not (before and before.excluded == settings.excluded):
             sure = {source.name for source in self.sources}
             if self.is_exact:

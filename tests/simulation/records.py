@@ -170,9 +170,9 @@ def _clips(record, settings):
         "center": [(len(frames) - length) // 2],
         "all": range(0, len(frames) - length + 1, length),
     }
-    for start in starts[settings.clips]:
+    for number, start in enumerate(starts[settings.clips]):
         microseconds = start * 1_000_000 // FRAME_RATE
-        clip = record.part(f"t{microseconds // 1000}", **{"clip/start/timestamp": microseconds})
+        clip = record.part(str(number), **{"clip/start/timestamp": microseconds})
         yield replace(clip, arrays={"frames": frames[start : start + length : step]})
 
 

@@ -15,6 +15,7 @@ from tests.simulation.inputs import Kind
 from tests.simulation.settings import Condition, Settings
 
 _PLAIN = Kind(False, "labels", masks=None, splits="drawn", stratify=False, has_code=False)
+_OF_LOST_WRITES = "damaged|missing|the pointer moved"
 _sync = local._sync
 
 
@@ -28,6 +29,7 @@ class Sabotage(NamedTuple):
     function: str
     stand_in: Callable
     symptom: str
+    """A pattern for the last line of the failure."""
     kind: Kind = _PLAIN
     settings: Settings = Settings()
 
@@ -38,10 +40,10 @@ class Sabotage(NamedTuple):
 
 SABOTAGES = {
     "no fsync of files": Sabotage(
-        local, "_sync", lambda path: os.path.isdir(path) and _sync(path), "AssertionError"
+        local, "_sync", lambda path: os.path.isdir(path) and _sync(path), _OF_LOST_WRITES
     ),
     "no fsync of folders": Sabotage(
-        local, "_sync", lambda path: os.path.isdir(path) or _sync(path), "AssertionError"
+        local, "_sync", lambda path: os.path.isdir(path) or _sync(path), _OF_LOST_WRITES
     ),
     "a frozen stamp": Sabotage(
         local, "_stamp", lambda stat: f"{stat.st_size}:{stat.st_mtime_ns}", "wrong pixels"
@@ -52,7 +54,7 @@ SABOTAGES = {
         lambda *_: True,
         "wrong mask",
         replace(_PLAIN, classes_of="boxes", masks="indices"),
-        Settings(class_map=(("ant", "cat"),)),
+        Settings(class_map=(("ant", ""),)),
     ),
     "white is ignored": Sabotage(
         mask_colors,
@@ -64,9 +66,9 @@ SABOTAGES = {
     "text is compared as numbers": Sabotage(
         conditions,
         "_compared_text",
-        lambda text: str(float(text or "nan")),
+        lambda text: str(float(text or "0")),
         "wrong keys",
-        settings=Settings(where=(Condition("code", "!=", ("007", "1.10")),)),
+        settings=Settings(where=(Condition("code", "=", ("007", "1.10")),)),
     ),
     "skipped rows give no ids": Sabotage(
         LabelSurvey,
@@ -77,8 +79,8 @@ SABOTAGES = {
     ),
     "excluded tiles stay": Sabotage(
         exclusions.Exclusions,
-        "covers",
-        lambda *_: False,
+        "of_parts",
+        lambda *_: [],
         "wrong keys",
         settings=Settings(tile=(12, 12), excluded=("0.png", "1.png#y0_x0")),
     ),

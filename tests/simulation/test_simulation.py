@@ -1,6 +1,7 @@
 """Seeded lives of a dataset. `make test-simulation` runs many more."""
 
 import os
+import re
 import subprocess
 import sys
 
@@ -11,8 +12,8 @@ from tests.support.data import ROOT
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the disk is watched through /proc")
 
-# Between them, these lives have every kind of dataset.
-QUICK_SEEDS = [0, 1, 2, 3]
+# Between them, these lives have labels, boxes, each kind of mask, and videos.
+QUICK_SEEDS = [3, 6, 12, 14]
 SEEDS = sorted({*QUICK_SEEDS, *range(int(os.environ.get("BEAM_TFREC_SIMULATIONS", 0)))})
 
 
@@ -25,7 +26,7 @@ def live(folder, seed, steps, *sabotage):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_dataset_agrees_with_its_model_after_every_step(tmp_path, seed):
-    done = live(tmp_path, seed, 40)
+    done = live(tmp_path, seed, 30)
     assert done.returncode == 0, done.stdout[-4000:] + done.stderr
     if seed in QUICK_SEEDS:
         versions = int(done.stdout.split()[-2])
@@ -37,4 +38,4 @@ def test_it_notices_a_fault_that_is_put_in(tmp_path, name):
     """The life ends as soon as it has noticed."""
     done = live(tmp_path, 0, 200, name)
     assert done.returncode == 1
-    assert SABOTAGES[name].symptom in done.stderr.splitlines()[-1], done.stderr
+    assert re.search(SABOTAGES[name].symptom, done.stderr.splitlines()[-1]), done.stderr

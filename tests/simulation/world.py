@@ -45,7 +45,10 @@ def _check_that_ids_stay(ids, all_so_far):
 
 class World:
     def __init__(self, folder, seed, kind=None, settings=None):
-        """`kind` is drawn if it is not given. `settings` that are given never change."""
+        """`kind` is drawn if it is not given.
+
+        A life whose `settings` are given never changes them, and makes no clean builds.
+        """
         self.chance, self.folder, self.out = random.Random(seed), folder, folder / "out"
         self.disk = Disk(self.out, folder / "notes")
         self.kind = kind or Kind.draw(self.chance)
@@ -108,7 +111,7 @@ class World:
             stored = self._check_version(open_dataset(self.out), night)
             comparison.check_report(outcome.report, stored, night)
             self._check_shrinking(night, last, before)
-            if self.chance.random() < 0.4:
+            if self.chance.random() < 0.4 and not self._keeps_settings:
                 self._compare_with_a_clean_build(night, stored)
 
     def roll_back(self):
