@@ -32,6 +32,8 @@ class Sabotage(NamedTuple):
     """A pattern for the last line of the failure."""
     kind: Kind = _PLAIN
     settings: Settings = Settings()
+    edit: str | None = None
+    """The life begins with a build, this edit of the input, and another build."""
 
     def put_in(self):
         assert hasattr(self.owner, self.function), f"{self.function} has gone"
@@ -46,7 +48,11 @@ SABOTAGES = {
         local, "_sync", lambda path: os.path.isdir(path) or _sync(path), _OF_LOST_WRITES
     ),
     "a frozen stamp": Sabotage(
-        local, "_stamp", lambda stat: f"{stat.st_size}:{stat.st_mtime_ns}", "wrong pixels"
+        local,
+        "_stamp",
+        lambda stat: f"{stat.st_size}:{stat.st_mtime_ns}",
+        "wrong pixels",
+        edit="redraw",
     ),
     "masks follow the ids of boxes": Sabotage(
         object_survey,
@@ -90,5 +96,6 @@ SABOTAGES = {
         lambda *_: None,
         "shrank too far",
         settings=Settings(max_shrink="30%"),
+        edit="cut_short",
     ),
 }

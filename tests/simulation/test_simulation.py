@@ -36,6 +36,6 @@ def test_a_dataset_agrees_with_its_model_after_every_step(tmp_path, seed):
 @pytest.mark.parametrize("name", SABOTAGES)
 def test_it_notices_a_fault_that_is_put_in(tmp_path, name):
     """The life ends as soon as it has noticed."""
-    done = live(tmp_path, 0, 200, name)
+    done = live(tmp_path, 0, 100, name)
     assert done.returncode == 1
     assert re.search(SABOTAGES[name].symptom, done.stderr.splitlines()[-1]), done.stderr

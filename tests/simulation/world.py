@@ -51,6 +51,7 @@ class World:
         """
         self.chance, self.folder, self.out = random.Random(seed), folder, folder / "out"
         self.disk = Disk(self.out, folder / "notes")
+        self._faults = commands.FAULTS
         self.kind = kind or Kind.draw(self.chance)
         print(self.kind)
         self.inputs = Inputs(folder / "inputs", self.kind, self.chance)
@@ -83,7 +84,7 @@ class World:
 
     def _run(self, action, most_calls):
         """It may meet a fault. The power may then go too."""
-        fault, at = self.chance.choice(commands.FAULTS), self.chance.randrange(most_calls)
+        fault, at = self.chance.choice(self._faults), self.chance.randrange(most_calls)
         attach = functools.partial(self.disk.attach, fault, at)
         outcome = commands.run(action, self.folder / "outcome.json", attach)
         print(f"  {fault} at {at}: {outcome.status} {outcome.error}", flush=True)
@@ -217,6 +218,14 @@ class World:
         if (fresh.classes, fresh.categories) == (ours.classes, ours.categories):
             assert digests(self.out) == digests(clean), "a clean build gives other bytes"
 
+    def begin_with(self, edit):
+        """A build before it and one after, on a disk that does not fail."""
+        self._faults = [None]
+        self.build()
+        getattr(self.inputs, edit)()
+        self.build()
+        self._faults = commands.FAULTS
+
     def live(self, steps):
         edits = self.inputs.edits
         upkeep = [self.roll_back, self.prune, self.open_a_reader]
@@ -230,16 +239,18 @@ class World:
 def main(folder, seed, steps, sabotage=None):
     light_beam.install()
     retry.FIRST_BACKOFF_SECONDS = 0
-    given = ()
-    if sabotage:
-        fault = sabotages.SABOTAGES[sabotage]
-        fault.put_in()
-        given = fault.kind, fault.settings
     folder = Path(folder).resolve()
     folder.mkdir(parents=True, exist_ok=True)
     # The users' code looks for its file here.
     os.chdir(folder)
-    world = World(folder, int(seed), *given)
+    if sabotage:
+        fault = sabotages.SABOTAGES[sabotage]
+        fault.put_in()
+        world = World(folder, int(seed), fault.kind, fault.settings)
+        if fault.edit:
+            world.begin_with(fault.edit)
+    else:
+        world = World(folder, int(seed))
     world.live(int(steps))
     print(f"{len(world.nights)} versions")
 
