@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from beam_tfrec import DataError
 from tests.support.data import build, noise, put, records, write_csv
 
 BOX = {"xmin": 1, "ymin": 1, "xmax": 4, "ymax": 4}
@@ -44,3 +45,13 @@ def test_a_nightly_job_goes_on_when_every_box_has_gone(tmp_path):
     built(tmp_path, [{"label": "fish"} | BOX], "fish,cod")
     report = built(tmp_path, [dict.fromkeys(["label", *BOX], "")], "fish,cod")
     assert (report.status, mask_values(tmp_path)) == ("published", [0, 1, 2])
+
+
+def test_the_ids_of_masks_do_not_move_when_the_map_is_taken_away(tmp_path):
+    colors = put(tmp_path / "colors.txt", "0 0 0 background\n1 1 1 tree\n2 2 2 bush")
+    built(tmp_path, [{"label": "park"}], "tree,", mask_colors=colors)
+    options = {"mask_column": "mask", "mask_colors": colors}
+    with pytest.raises(DataError, match='"bush" would get id 2, but it has id 1'):
+        build(tmp_path / "m.csv", tmp_path / "out", **options)
+    build(tmp_path / "m.csv", tmp_path / "out", force="classes", **options)
+    assert mask_values(tmp_path) == [0, 1, 2]

@@ -96,7 +96,11 @@ class ObjectSurvey(Survey):
     def settle(self, setup: Setup, whole: AllRows) -> Setup:
         stored, schema = whole.options.objects.stored, setup.schema
         if "annotations" not in whole.inputs and not whole.notes.categories:
-            return _with_classes_mapped(setup, whole, setup.categories)
+            setup = _with_classes_mapped(setup, whole, setup.categories)
+            if whole.previous and "map_classes" in whole.previous.options:
+                # Without the map that numbered them, the masks' classes would get other ids.
+                setup.categories.refuse_moves(whole.previous.category_names)
+            return setup
         keypoints = self.keypoints if "keypoints" in stored else 0
         # Validation holds every record to the schema, and a --transform may change any part.
         if "annotations" in whole.inputs and "boxes" in stored and not whole.options.has_users_code:
@@ -157,7 +161,7 @@ def _with_classes_mapped(setup: Setup, whole: AllRows, own: ClassIds) -> Setup:
             )
     # A map that has numbered the classes goes on doing so, though all that it names have gone.
     was_mapped = whole.published and "map_classes" in whole.published.options
-    is_for_these = own.names and was_mapped and not setup.vocabulary.type
+    is_for_these = own.names and was_mapped
     if not (mapping and (is_for_these or mapping.new.keys() & {*own.ids, *setup.categories.ids})):
         return setup
     earlier, file = (
