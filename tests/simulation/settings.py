@@ -1,7 +1,7 @@
 """The options, lists and code that a life builds with. It draws some, and changes them."""
 
 import inspect
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 
 from tests.simulation import users_code
 from tests.simulation.inputs import CLASSES, CODES, MASK_COLORS
@@ -51,6 +51,7 @@ class Settings:
     class_map: tuple[tuple[str, str], ...] = ()
     transform: str | None = None
     has_model: bool = False
+    has_code_version: bool = False
     amount: int = 1
     """A number that the users' code reads from a file beside it."""
 
@@ -63,7 +64,8 @@ class Settings:
         return bool(self.max_per_class or self.sample)
 
 
-_AS_THEY_ARE = list(inspect.signature(Settings).parameters)[:12]
+_MEMBERS = [member.name for member in fields(Settings)]
+_AS_THEY_ARE = _MEMBERS[: _MEMBERS.index("recheck") + 1]
 _NAMED_IMAGES = {"depth_map": "depth/{path}:values", "large": "large/{path}:photo"}
 
 
@@ -129,6 +131,7 @@ def _alternatives(kind, chance, keys):
         found |= {
             "transform": [None, "brighten", "both_ways"],
             "has_model": [False, True],
+            "has_code_version": [False, True, True],
             "amount": [1, 2, 3],
         }
     return found
@@ -195,4 +198,6 @@ def _of_code(settings, folder):
         options["transform"] = f"{module}:{settings.transform}"
     if settings.has_model:
         options |= {"batch_transform": f"{module}:embed", "batch_size": 4}
+    if options and settings.has_code_version:
+        options["code_version"] = f"amount {settings.amount}"
     return options

@@ -4,6 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
+from beam_tfrec import SkipRow
+
 
 def _amount():
     return int(Path("amount.txt").read_text())
@@ -16,8 +18,6 @@ def _pixels(row):
 def brighten(row):
     """It skips all that comes from the second file."""
     if row["key"].startswith("1."):
-        from beam_tfrec import SkipRow
-
         raise SkipRow
     name = _pixels(row)
     return row | {name: row[name] // 2 + 20 * _amount()}

@@ -181,6 +181,11 @@ class World:
                 is_small = len(night.records()) < 0.7 * self.sizes[self.current]
                 assert is_small, f"a needless refusal: {error}"
             self.settings = replace(self.settings, max_shrink="100%")
+        elif "--force=classes" in error:
+            # The lines of --mask-colors would number the classes, which a map has numbered so far.
+            is_fair = self.kind.masks == "colors" and not night.settings.class_map
+            assert is_fair, f"a needless refusal: {error}"
+            self.settings = replace(self.settings, class_map=last.settings.class_map)
         else:
             is_fair = any(words in error for words in night.fair_refusals(last))
             assert is_fair, f"a needless refusal: {error}"
