@@ -16,8 +16,8 @@ from beam_tfrec.manifest.tables.sample import TableSample
 from beam_tfrec.model import Finding
 from beam_tfrec.options import Options
 
-# As WebDataset and TFRecords name a label.
-_PACKED_LABEL = re.compile(r"cls|.*[/.]label")
+# As WebDataset and TFRecords name the label of an image. Late objects have an error of their own.
+_PACKED_LABEL = re.compile(r"cls|(?!.*object/).*[/.]label")
 
 
 def judge(
