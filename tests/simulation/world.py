@@ -123,6 +123,8 @@ class World:
             outcome, now = self._run(action, 60), self._published()
             assert outcome.status != "refused", outcome.error
             assert now == target or (outcome.status == "stopped" and now == self.current)
+            if now != self.current and (latest := self.out / "latest").exists():
+                assert latest.resolve().name == now, "latest opens a version that was rolled back"
             self.current = now
             self.check()
 
