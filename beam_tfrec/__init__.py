@@ -15,7 +15,15 @@ if TYPE_CHECKING:
     from beam_tfrec.dataset.read.reader import Dataset, open_dataset
     from beam_tfrec.dataset.read.split import Split, mix
     from beam_tfrec.dataset.upkeep.diff import Difference, diff
-    from beam_tfrec.dataset.upkeep.versions import RollbackReport, VersionSummary, versions
+    from beam_tfrec.dataset.upkeep.erase import EraseReport, erase
+    from beam_tfrec.dataset.upkeep.versions import (
+        PinReport,
+        RollbackReport,
+        VersionSummary,
+        pin,
+        versions,
+    )
+    from beam_tfrec.exporting.found import FindReport, find
     from beam_tfrec.exporting.report import ExportReport
     from beam_tfrec.inspection.commands import inspect
     from beam_tfrec.inspection.profile import Profile
@@ -32,9 +40,12 @@ __all__ = [
     "DataError",
     "Dataset",
     "Difference",
+    "EraseReport",
     "Error",
     "ExportReport",
+    "FindReport",
     "Finding",
+    "PinReport",
     "Problem",
     "Profile",
     "RollbackReport",
@@ -47,10 +58,13 @@ __all__ = [
     "audit",
     "build",
     "diff",
+    "erase",
     "export",
+    "find",
     "inspect",
     "mix",
     "open_dataset",
+    "pin",
     "read_records",
     "rollback",
     "validate",
@@ -74,6 +88,12 @@ _HOMES = {
     "validate": "jobs.validating",
     "Difference": "dataset.upkeep.diff",
     "diff": "dataset.upkeep.diff",
+    "EraseReport": "dataset.upkeep.erase",
+    "erase": "dataset.upkeep.erase",
+    "FindReport": "exporting.found",
+    "find": "exporting.found",
+    "PinReport": "dataset.upkeep.versions",
+    "pin": "dataset.upkeep.versions",
     "RollbackReport": "dataset.upkeep.versions",
     "VersionSummary": "dataset.upkeep.versions",
     "versions": "dataset.upkeep.versions",

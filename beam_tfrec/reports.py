@@ -75,6 +75,8 @@ class BuildReport:
     """Every file of the folders that were given, by what it was taken for."""
     shards: int = 0
     bytes: int = 0
+    core_hours: float | None = None
+    """In a dry run: an estimate of the build's work, without any model's."""
     splits: dict[str, int] = field(default_factory=dict)
     classes: dict[str, int] = field(default_factory=dict)
     reject_reasons: dict[str, int] = field(default_factory=dict)

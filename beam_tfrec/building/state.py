@@ -21,11 +21,12 @@ from beam_tfrec.building.reuse.shard_files import ShardFiles, unpublished_shards
 from beam_tfrec.building.spec import BuildSpec
 from beam_tfrec.building.survey.keys import KeyRule
 from beam_tfrec.building.survey.manifest_stats import SAMPLED_ROWS, ManifestStats
+from beam_tfrec.dataset.upkeep.erased import read_erased
 from beam_tfrec.dataset.upkeep.last_check import Stamps
 from beam_tfrec.dataset.upkeep.lock import Lock
 from beam_tfrec.dataset_format import layout, provenance
 from beam_tfrec.dataset_format.metadata import Metadata, Version, published_if_sound
-from beam_tfrec.errors import DataError
+from beam_tfrec.errors import DataError, RunError
 from beam_tfrec.fields.class_ids import ClassIds
 from beam_tfrec.fields.setup import Setup
 from beam_tfrec.model import Rejection
@@ -134,6 +135,8 @@ def open_build(spec: BuildSpec, stats: ManifestStats) -> BuildState:
     run = xxh3_64_hexdigest(f"{spec.launcher.id} {stats.nonce}".encode())[:12]
     lock = None if options.running.dry_run else Lock.take(spec.root, spec.launcher, run)
     try:
+        if stats.erasures_seen - {len(read_erased(spec.root).hashes)}:
+            raise RunError("Records were erased while the manifests were being read. Build again.")
         published = find_published(spec.root, "metadata" in options.guards.force)
         settled = published.settled()
         setup = _settle(options, stats, published, settled)

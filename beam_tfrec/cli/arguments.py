@@ -120,10 +120,37 @@ COMMANDS = {
         {"workers": definitions(RunningOptions)["workers"]},
         takes_beam_flags=True,
     ),
+    "find": Command(
+        "say which versions hold some records, and write them out as files",
+        "DIR KEY...",
+        "A KEY is a record's key, the key of the image or video that it was cut from, or the path "
+        "of its file.",
+        {
+            "keys": Definition(values.text, "FILE", "more keys, one a line"),
+            "output": Definition(
+                values.text, "FOLDER", "write the current version's records into this new folder"
+            ),
+        },
+    ),
+    "pin": Command(
+        "keep a version from being pruned",
+        "DIR VERSION",
+        "Neither prune nor erase removes a pinned version.",
+        {"remove": _switch("take the pin away")},
+    ),
+    "erase": Command(
+        "remove every version and work file that holds some records",
+        "DIR --keys FILE",
+        "Build with --exclude FILE first. No later build brings the records back.",
+        {
+            "keys": Definition(values.text, "FILE", "the keys, one a line"),
+            "dry_run": _switch("say what would be removed, and remove nothing"),
+        },
+    ),
     "prune": Command(
         "remove old versions and abandoned work",
         "DIR --keep N",
-        "The published version, and any file that beam-tfrec did not write, always stay.",
+        "The published version, pinned ones, and files that beam-tfrec did not write always stay.",
         {
             "keep": Definition(
                 values.whole(1), "N", "versions to keep, the published one included"

@@ -150,6 +150,30 @@ def _prune(arguments: Arguments, _: bool) -> Outcome:
     return Outcome(dataclasses.asdict(pruning), upkeep.of_pruning(pruning))
 
 
+def _find(arguments: Arguments, _: bool) -> Outcome:
+    from beam_tfrec.cli import upkeep
+
+    folder, *names = arguments.operands or _operands(arguments, 1)
+    report = beam_tfrec.find(folder, names, **_own_flags(arguments))
+    return Outcome(report.to_dict(), upkeep.of_found(report), 1 if report.not_written else 0)
+
+
+def _pin(arguments: Arguments, _: bool) -> Outcome:
+    from beam_tfrec.cli import upkeep
+
+    report = beam_tfrec.pin(*_operands(arguments, 2), **_own_flags(arguments))
+    return Outcome(report.to_dict(), upkeep.of_pin(report))
+
+
+def _erase(arguments: Arguments, _: bool) -> Outcome:
+    from beam_tfrec.cli import upkeep
+
+    if "keys" not in arguments.flags:
+        raise UsageError("Say which records to erase, with --keys FILE.")
+    report = beam_tfrec.erase(*_operands(arguments, 1), **_own_flags(arguments))
+    return Outcome(report.to_dict(), upkeep.of_erasing(report))
+
+
 RUN: dict[str, Callable[[Arguments, bool], Outcome]] = {
     "build": _build,
     "validate": _validate,
@@ -159,5 +183,8 @@ RUN: dict[str, Callable[[Arguments, bool], Outcome]] = {
     "diff": _diff,
     "versions": _versions,
     "rollback": _rollback,
+    "find": _find,
+    "pin": _pin,
+    "erase": _erase,
     "prune": _prune,
 }

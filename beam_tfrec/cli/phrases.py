@@ -59,6 +59,7 @@ NOTES = {
 }
 # The same for `skip_reasons`, after some rows, and for `left_out`, after a number.
 SKIPS = {
+    "erased": "that erase has removed for good",
     "discard": "marked DISCARD",
     "transform": "by your own code",
     "where": "by --where",

@@ -48,6 +48,10 @@ def of_build(report: BuildReport, seconds: float) -> Iterator[str]:
         return
     else:
         yield f"Dry run: a build would write {size}, about {weight} before compression."
+        if report.core_hours:
+            yield line(
+                "cost", f"about {_spell_core_time(report.core_hours)}, on cores like this one"
+            )
     # These change what is stored, so they are always shown.
     guesses = (": text in ", "The masks hold ")
     is_dry = report.status == "dry-run"
@@ -189,3 +193,10 @@ def of_profile(profile: "Profile", sheet: str | None, page: str | None) -> Itera
     yield from (line(title, path) for title, path in (("sheet", sheet), ("page", page)) if path)
     yield "\nTo read it with TensorFlow alone:\n"
     yield textwrap.dedent(profile.snippet).rstrip()
+
+
+def _spell_core_time(hours: float) -> str:
+    if hours >= 10:
+        return f"{hours:,.0f} core-hours"
+    in_seconds = f" ({hours * 3600:,.0f} s of one core)" if hours < 0.1 else ""
+    return f"{max(hours, 0.0001):.2g} core-hours{in_seconds}"

@@ -9,6 +9,8 @@ from beam_tfrec.storage import paths
 CURRENT = "CURRENT"
 LATEST = "latest"
 HISTORY = "history.json"
+ERASED = "erased.json"
+PINS = "pins"
 SPLITS = "splits"
 METADATA = "dataset.json"
 TFDS_INFO = "dataset_info.json"
@@ -31,6 +33,7 @@ POINTERS_AND_REPORTS = (
     CURRENT,
     LATEST,
     HISTORY,
+    ERASED,
     LAST_CHECK,
     LOCK,
     REPORT,

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -123,10 +123,15 @@ def check_table(path: str, digest: str) -> bytes:
     return data
 
 
-def read_table(path: str, digest: str, with_sources: bool = True) -> Iterator[Entry]:
-    """Sources are most of a table, and are not needed to reuse its records."""
+def read_table(
+    path: str, digest: str, with_sources: bool = True, may_matter: Callable[[bytes], bool] = bool
+) -> Iterator[Entry]:
+    """Sources are most of a table, and are not needed to reuse its records.
+
+    A line of many entries is parsed only if its JSON `may_matter`.
+    """
     width, source = len(Entry._fields), Entry._fields.index("source")
-    for line in igzip.decompress(check_table(path, digest)).splitlines():
+    for line in filter(may_matter, igzip.decompress(check_table(path, digest)).split(b"\n")):
         for values in json.loads(line):
             if not with_sources:
                 values[source] = None

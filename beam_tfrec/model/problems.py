@@ -1,6 +1,7 @@
 """What can be wrong with a row, and with a dataset."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -45,6 +46,8 @@ FINDING_CODES = (
 )
 """What --fail-on accepts. docs/findings.md explains each."""
 FINDING_EXAMPLES = 5
+_QUOTED = re.compile(r'"([^"]+)"')
+_WITHHELD = "(an excluded key)"
 
 
 class Rejection(NamedTuple):
@@ -74,6 +77,18 @@ class Finding:
     def __post_init__(self) -> None:
         object.__setattr__(self, "message", without_secrets(self.message))
         object.__setattr__(self, "examples", list(map(without_secrets, self.examples)))
+
+    @property
+    def names(self) -> list[str]:
+        """Its examples, and what its message quotes. Some may be keys."""
+        return [*self.examples, *_QUOTED.findall(self.message)]
+
+    def without(self, is_private: Callable[[str], bool]) -> "Finding":
+        message = self.message
+        for name in filter(is_private, self.names):
+            message = message.replace(name, _WITHHELD)
+        examples = [_WITHHELD if is_private(name) else name for name in self.examples]
+        return Finding(self.code, message, self.count, examples)
 
 
 def merge_findings(findings: Iterable[Finding]) -> list[Finding]:

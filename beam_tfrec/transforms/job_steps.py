@@ -1,6 +1,7 @@
 """The steps of the graph in `job`. Each is a thin shell over a plain function of `building`."""
 
 import functools
+from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ from apache_beam.pvalue import TaggedOutput
 
 from beam_tfrec.auditing.grouping import Found, bucket_count
 from beam_tfrec.building import state as starting
-from beam_tfrec.building.choose import early, late, limits
+from beam_tfrec.building.choose import early, exclusions, late, limits
 from beam_tfrec.building.choose.early import EarlyChoices
 from beam_tfrec.building.choose.limits import KindCounts, Quota
 from beam_tfrec.building.packs import Pack, scatter, unpacked
@@ -36,6 +37,7 @@ from beam_tfrec.building.reuse.shard_files import ShardFiles
 from beam_tfrec.building.spec import BuildSpec
 from beam_tfrec.building.state import BuildState
 from beam_tfrec.building.survey.file_stamps import stamp_files
+from beam_tfrec.building.survey.keys import KeyRule
 from beam_tfrec.building.survey.manifest_stats import ManifestStats
 from beam_tfrec.building.write import downloads, shard
 from beam_tfrec.building.write.shard import WrittenShard
@@ -44,6 +46,7 @@ from beam_tfrec.building.write.shard_stats import RowCounts, ShardStats
 from beam_tfrec.dataset.check.validation import FileToCheck
 from beam_tfrec.dataset.upkeep import drawn_splits
 from beam_tfrec.dataset.upkeep.drawn_splits import Drawn
+from beam_tfrec.dataset.upkeep.erased import read_erased
 from beam_tfrec.dataset_format.metadata import published_if_sound
 from beam_tfrec.dataset_format.order import bucket_of, order_hash
 from beam_tfrec.manifest.parts import Batch
@@ -67,12 +70,17 @@ def count_rows(spec: BuildSpec, batch: Batch) -> Emitted:
     Metrics.counter(METRICS, "rows").inc(len(batch.rows) + batch.notes.skipped)
     for row in batch.rows:
         row.drop_secrets()
-    skipped, choices = list[Row](), EarlyChoices()
+    skipped, choices, rows_read = list[Row](), EarlyChoices(), len(batch.rows)
+    if (erased := read_erased(spec.root)).hashes:
+        rule = KeyRule.of(published_if_sound(spec.root), spec.options)
+        batch = Batch(exclusions.without_erased(batch.rows, erased, rule), batch.notes)
+    erased_rows = rows_read - len(batch.rows)
     if spec.options.choices.are_given:
         wanted, skipped, choices = early.choose(batch.rows, spec.options)
         batch = Batch(wanted, batch.notes)
     stamped, stats = stamp_files(spec, batch.rows), ManifestStats.of(batch)
-    stats.choices = choices
+    choices.skipped += Counter(erased=erased_rows)
+    stats.choices, stats.erasures_seen = choices, {len(erased.hashes)}
     stats.add_skipped(skipped)
     stats.look_at_files(batch.rows, spec.options, functools.partial(published_if_sound, spec.root))
     packs = buckets.pack_by_hash(batch.rows, spec.options.order.seed)

@@ -20,6 +20,7 @@ from beam_tfrec.storage.clients import store_of
 from beam_tfrec.storage.objects import PART_BYTES
 from tests.support.data import Photos, build, digests, noise, records, validate
 from tests.support.parts import Sources
+from tests.support.requests import ask_to_be_forgotten
 
 
 def upload(photos, store):
@@ -34,6 +35,10 @@ def remote_digests(out):
     return {
         file.rpartition("/")[2]: hashlib.sha256(storage.read(file)).hexdigest() for file in files
     }
+
+
+def test_a_record_is_found_pinned_and_erased(store, tmp_path):
+    ask_to_be_forgotten(tmp_path, f"{store.root}/out")
 
 
 def test_the_whole_life_of_a_dataset(photos, store, tmp_path):

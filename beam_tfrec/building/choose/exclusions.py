@@ -1,36 +1,28 @@
 """--exclude: the keys of a list, or of an audit's groups, and all that is made from them."""
 
 import functools
-import json
-import re
 from array import array
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from beam_tfrec import storage
+from beam_tfrec.building.survey.keys import KeyRule
+from beam_tfrec.dataset.upkeep.erased import Erased
 from beam_tfrec.dataset_format import layout
 from beam_tfrec.dataset_format.metadata import Metadata
 from beam_tfrec.dataset_format.order import order_hash
 from beam_tfrec.errors import DataError, UsageError
-from beam_tfrec.manifest.cells import normal
-from beam_tfrec.manifest.text import lines_in
+from beam_tfrec.images.picture import Array
+from beam_tfrec.manifest.key_lists import keys_in, possible_sources
 from beam_tfrec.model import Row
 from beam_tfrec.model.problems import FINDING_EXAMPLES
-from beam_tfrec.model.secrets import without_secrets
 from beam_tfrec.options import Options
 from beam_tfrec.records.files import digest_of
 from beam_tfrec.storage import paths
-
-_HEADERS = ("key", "path", "file", "filename", "image")
-_FIRST_CELL = re.compile(r'"((?:[^"]|"")*)"|([^,;\t]*)')
-# By a group's code: how many of its keys stay. The first of a leak is the one in train.
-_KEPT = {"leak": 1, "near_leak": 1, "duplicate_image": 1, "near_duplicate": 1}
-_KEPT |= {"label_conflict": 0, "blank_image": 0}
-# A row's span of a video, a tile or a clip, and a generator each add one or two.
-_MOST_STEPS_IN_A_KEY = 6
 
 
 class Exclusions:
@@ -41,12 +33,16 @@ class Exclusions:
         self._parts: dict[str, set[str]] = defaultdict(set)
         for key in keys:
             hashes.append(_hash(key))
-            for source in _possible_sources(key):
+            for source in possible_sources(key):
                 self._parts[source].add(key)
         self._hashes = np.unique(np.asarray(hashes, np.uint64))
 
     def __len__(self) -> int:
         return len(self._hashes)
+
+    def among(self, hashes: Array) -> Array:
+        """Its own, of these hashes of keys. They are sorted."""
+        return np.intersect1d(self._hashes, hashes)
 
     def _has(self, key: str) -> bool:
         wanted = np.uint64(_hash(key))
@@ -57,12 +53,12 @@ class Exclusions:
         """The keys that leave this row out: its own, and those of what it was made from."""
         names = {row.record_key, row.key, row.source_key}
         if row.cut_from:
-            names.update(_possible_sources(row.key))
+            names.update(possible_sources(row.key))
         return sorted(filter(self._has, names))
 
     def covers(self, key: str) -> bool:
         """Whether the record with this key is left out, by itself or with what it is a part of."""
-        return any(map(self._has, (key, *_possible_sources(key))))
+        return any(map(self._has, (key, *possible_sources(key))))
 
     def of_parts(self, key: str) -> list[str]:
         """The keys that may name a tile, a clip or a generator's record of the row with `key`."""
@@ -70,7 +66,7 @@ class Exclusions:
 
     def outermost(self, keys: list[str]) -> tuple[str, ...]:
         """Without those that lie within another, as a tile's crop lies within the tile."""
-        return tuple(key for key in keys if not any(map(self._has, _possible_sources(key))))
+        return tuple(key for key in keys if not any(map(self._has, possible_sources(key))))
 
 
 def exclusions_of(options: Options) -> Exclusions:
@@ -104,7 +100,8 @@ def unmatched(
     options: Options, matched: bytes, absent_parts: int, examples: list[str]
 ) -> Unmatched:
     """`absent_parts` counts the keys among `matched` whose row turned out to have no such part."""
-    known, total = np.unique(np.frombuffer(matched, np.uint64)), len(exclusions_of(options))
+    listed = exclusions_of(options)
+    known, total = listed.among(np.frombuffer(matched, np.uint64)), len(listed)
     found = dict.fromkeys(examples)
     if len(known) < total:
         for key in (key for path in options.choices.exclude for key in keys_in(path)):
@@ -149,36 +146,13 @@ def is_empty(path: str) -> bool:
     return next(keys_in(path), None) is None
 
 
-def keys_in(path: str) -> Iterator[str]:
-    for number, line in enumerate(map(str.strip, lines_in(path, "--exclude")), 1):
-        if not line.startswith('{"'):
-            key = _first_cell(line, path)
-            if key and not (number == 1 and key.lower() in _HEADERS):
-                yield without_secrets(normal(key))
-            continue
-        try:
-            group = json.loads(line)
-            keys = list(dict.fromkeys(group["keys"]))
-            yield from map(str, keys[_KEPT.get(group["code"], len(keys)) :])
-        except (ValueError, LookupError, TypeError):
-            raise UsageError(
-                f"{path}:{number}: it is neither a key nor an audit's group."
-            ) from None
+def without_erased(rows: list[Row], erased: Erased, rule: KeyRule) -> list[Row]:
+    """They go as soon as they are read, so that no later step can note their keys."""
+    renamed = [replace(row) for row in rows]
+    rule.apply(renamed)
 
+    def is_erased(row: Row) -> bool:
+        names = {row.key, row.record_key, row.source_key, *(ref.path for ref in row.inputs.images)}
+        return any(map(erased.covers, names))
 
-def _first_cell(line: str, path: str) -> str:
-    """A table may have more, such as the reason. In a plain list a comma is part of the key."""
-    if not (line.startswith('"') or path.lower().endswith((".csv", ".tsv"))):
-        return line
-    found = _FIRST_CELL.match(line)
-    assert found
-    return (found[1] or "").replace('""', '"') or (found[2] or "").strip()
-
-
-def _possible_sources(key: str) -> list[str]:
-    """What a key may be a part of: a.png and a.png#y0_x0, among others, for a.png#y0_x0_1."""
-    source, mark, part = key.rpartition("#")
-    if not mark:
-        return []
-    inner = [f"{source}#{part[:end]}" for end, letter in enumerate(part) if letter == "_"]
-    return [source, *inner[:_MOST_STEPS_IN_A_KEY]]
+    return [row for row, as_stored in zip(rows, renamed, strict=True) if not is_erased(as_stored)]

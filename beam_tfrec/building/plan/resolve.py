@@ -95,6 +95,10 @@ class Resolver:
                     row.choice = Choice(skipped_by=row.skipped_by, strata=tuple(strata))
             if wanted:
                 chosen[key] = wanted
+        # A key whose file has just been deleted is no mistake in the list.
+        matched += [
+            key for key, _ in earlier if excluded and key not in by_key and excluded.covers(key)
+        ]
         self.stats.excluded_keys += exclusions.as_bytes(matched)
         return chosen
 

@@ -12,7 +12,9 @@ from beam_tfrec import events, storage
 from beam_tfrec.building import findings
 from beam_tfrec.building.choose import exclusions
 from beam_tfrec.building.packs import Pack, scatter
+from beam_tfrec.building.plan import cost
 from beam_tfrec.building.plan.buckets import Bucket, BucketStats, Lane, PlannedRecord, SortedRecords
+from beam_tfrec.building.plan.cost import RowCost
 from beam_tfrec.building.plan.kept_splits import REDRAW
 from beam_tfrec.building.plan.leaks import Leaks
 from beam_tfrec.building.plan.record_sizes import RecordSizes, measure_records
@@ -20,6 +22,7 @@ from beam_tfrec.building.reuse.shard_files import ShardFiles
 from beam_tfrec.building.spec import BuildSpec
 from beam_tfrec.building.state import BuildState, first_report
 from beam_tfrec.building.write.record_maker import RecordMaker
+from beam_tfrec.dataset.upkeep.erased import read_erased
 from beam_tfrec.dataset_format import layout
 from beam_tfrec.errors import quoted
 from beam_tfrec.limits import MAX_SHARDS
@@ -76,6 +79,8 @@ class Plan:
     skipped: Counter[str] = field(default_factory=Counter)
     chosen_out: int = 0
     """The published records that go only by choices which the last version did not have."""
+    row_cost: RowCost = field(default_factory=RowCost)
+    """Measured only in a dry run."""
 
     @functools.cached_property
     def records(self) -> int:
@@ -92,7 +97,10 @@ def make_plan(spec: BuildSpec, state: BuildState, buckets: BucketStats, leaks: L
     _refuse_contradictions(spec, state, buckets, leaks)
     starts, totals, options = {}, Counter[Lane](), spec.options
     unmatched = exclusions.unmatched(
-        options, buckets.excluded_keys, buckets.absent_parts, buckets.absent_part_keys
+        options,
+        buckets.excluded_keys + read_erased(spec.root).as_bytes(),
+        buckets.absent_parts,
+        buckets.absent_part_keys,
     )
     # A list that the last version had too may name only rows that have since been deleted.
     if unmatched.are_all and not (state.previous and "exclude" in state.previous.metadata.options):
@@ -144,7 +152,15 @@ def make_plan(spec: BuildSpec, state: BuildState, buckets: BucketStats, leaks: L
         sum(
             count for causes, count in buckets.unpublished.items() if {*causes} <= state.new_choices
         ),
+        _row_cost(spec, state, buckets),
     )
+
+
+def _row_cost(spec: BuildSpec, state: BuildState, buckets: BucketStats) -> RowCost:
+    if not spec.options.running.dry_run:
+        return RowCost()
+    samples = (record for _, listed in sorted(buckets.samples.items()) for record in listed)
+    return cost.measure(samples, RecordMaker(state.setup(spec)))
 
 
 def _untouched_lanes(state: BuildState) -> dict[Lane, list[int]]:

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from beam_tfrec import events, storage
 from beam_tfrec.auditing.grouping import Found
 from beam_tfrec.building import findings, rejects
+from beam_tfrec.building.choose.exclusions import exclusions_of
 from beam_tfrec.building.plan.leaks import Leaks
 from beam_tfrec.building.plan.shard_plan import Plan
 from beam_tfrec.building.publish import changes, image_findings
@@ -23,12 +24,14 @@ from beam_tfrec.building.spec import BuildSpec
 from beam_tfrec.building.state import BuildState, first_report
 from beam_tfrec.building.write.shard import WrittenShard
 from beam_tfrec.building.write.shard_stats import RowCounts
+from beam_tfrec.dataset.upkeep.erased import read_erased
 from beam_tfrec.dataset.upkeep.history import contents_hash
 from beam_tfrec.dataset.upkeep.prune import delete_all, version_files, work_files
 from beam_tfrec.dataset_format import layout
 from beam_tfrec.dataset_format.metadata import Metadata
 from beam_tfrec.errors import DataError, RunError
 from beam_tfrec.fields import all_accounts
+from beam_tfrec.model import Finding
 from beam_tfrec.model.problems import MISSING
 from beam_tfrec.model.text import counted
 from beam_tfrec.parallel import fetch_ahead
@@ -90,8 +93,14 @@ def dry_run_report(
     if report.rejected:
         examples = rejects.describe(rejects.with_hints(counts.examples, state.known_classes))
         warnings.append(f"{counted(report.rejected, 'row')} would be rejected, such as:{examples}")
+    size = plan.record_bytes * report.records
+    if spec.options.model.batch_transform and report.decoded:
+        warnings.append("A dry run runs no model, so its size and its time leave the model out.")
     if spec.options.makes_parts and report.decoded:
-        warnings.append("A dry run reads no file, so it counts each new row as one record.")
+        size = round(plan.row_cost.bytes * report.written)
+        warnings.append(
+            "A dry run reads only a few files, so it counts each new row as one record."
+        )
         # So it cannot tell whether the dataset would shrink.
         state = dataclasses.replace(state, previous=None)
     if why := _why_refused(spec, state, plan, report, counts):
@@ -101,7 +110,8 @@ def dry_run_report(
         status="dry-run",
         decoded=report.decoded if state.earlier else 0,
         shards=min(sum(plan.shards.values()), report.records),
-        bytes=plan.record_bytes * report.records,
+        bytes=size,
+        core_hours=plan.row_cost.core_hours(report.decoded, report.reused),
         warnings=warnings,
     )
 
@@ -154,8 +164,17 @@ def decide(
         report = dataclasses.replace(report, status="unchanged")
         return PendingVersion(report, None, named)
     events.emit(events.Phase("Validating", report.records))
-    metadata = dataclasses.replace(metadata, findings=report.findings)
+    metadata = dataclasses.replace(metadata, findings=_without_excluded_keys(spec, report))
     return PendingVersion(report, metadata, named, reject_files, counts.census)
+
+
+def _without_excluded_keys(spec: BuildSpec, report: BuildReport) -> list[Finding]:
+    """A version never changes, so one that named such a key would stand in the way of `erase`."""
+    excluded, erased = exclusions_of(spec.options), read_erased(spec.root)
+    return [
+        finding.without(lambda name: excluded.covers(name) or erased.covers(name))
+        for finding in report.findings
+    ]
 
 
 def _check_accounts(report: BuildReport, shards: int, planned_shards: int) -> None:

@@ -51,6 +51,8 @@ class ManifestStats(Tally):
     partition_hashes: Counter[str] = field(default_factory=Counter)
     """Such a sum for each partition. They count only where there is a `rows_hash`."""
     has_unseen_files: bool = False
+    erasures_seen: set[int] = field(default_factory=set)
+    """How many names had been erased as each batch was read, which is before the lock is taken."""
     nonce: int = joined_by(max, int)
     """A random number. It comes through a shuffle, so every attempt at `open` sees the same."""
 

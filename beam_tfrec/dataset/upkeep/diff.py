@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple, TypeVar
 
 from beam_tfrec import storage
 from beam_tfrec.dataset.upkeep.overwriting import writable
@@ -25,6 +25,9 @@ from beam_tfrec.options.comparison import differing_options
 from beam_tfrec.records import example
 from beam_tfrec.records.files import RecordCursor
 from beam_tfrec.storage import paths
+
+K = TypeVar("K")
+V = TypeVar("V")
 
 KINDS = ("added", "removed", "changed", "relabelled", "moved")
 _EXAMPLES = 10
@@ -45,6 +48,13 @@ class Difference:
     options: dict[str, tuple[object, object]] = field(default_factory=dict)
     """The old and the new value of each option that differs. None is the default."""
 
+    class_ids: dict[str, tuple[int, int]] = field(default_factory=dict)
+    """The old and the new id of each class of labels whose id moved."""
+    category_ids: dict[str, tuple[int, int]] = field(default_factory=dict)
+    """The same for the classes of objects and masks."""
+    reused_ids: dict[int, tuple[str, str]] = field(default_factory=dict)
+    """The old and the new name of each id that now means another class."""
+
     def note(self, kind: str, key: str) -> None:
         self.counts[kind] += 1
         if kind in self.examples:
@@ -58,6 +68,12 @@ class Difference:
             "examples": self.examples,
             "classes": {name: {"old": a, "new": b} for name, (a, b) in self.classes.items()},
             "options": {name: {"old": a, "new": b} for name, (a, b) in self.options.items()},
+            **{
+                name: {
+                    key: {"old": old, "new": new} for key, (old, new) in getattr(self, name).items()
+                }
+                for name in ("class_ids", "category_ids", "reused_ids")
+            },
         }
 
 
@@ -83,7 +99,19 @@ def diff(
     was, now = before.metadata.class_counts, after.metadata.class_counts
     difference.classes = {c: (was[c], now[c]) for c in sorted(was | now) if was[c] != now[c]}
     difference.options = differing_options(before.metadata.options, after.metadata.options)
+    labels = [dict(enumerate(side.metadata.classes)) for side in (before, after)]
+    objects = [side.metadata.category_names for side in (before, after)]
+    difference.class_ids, difference.category_ids = _moved_ids(*labels), _moved_ids(*objects)
+    difference.reused_ids = _differing(*objects) | _differing(*labels)
     return difference
+
+
+def _moved_ids(old: dict[int, str], new: dict[int, str]) -> dict[str, tuple[int, int]]:
+    return _differing(*({name: number for number, name in side.items()} for side in (old, new)))
+
+
+def _differing(old: dict[K, V], new: dict[K, V]) -> dict[K, tuple[V, V]]:
+    return {key: (was, new[key]) for key, was in old.items() if new.get(key, was) != was}
 
 
 def changes(old_split: str, old: Entry, split: str, new: Entry) -> list[str]:

@@ -6,7 +6,7 @@ prune.
 """
 
 import json
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 from isal import igzip, isal_zlib
@@ -31,8 +31,18 @@ def save(lock: Lock | None, name: str, drawn: Collection[Drawn]) -> None:
     """A dry run has no lock, and saves nothing."""
     if lock and drawn:
         lock.confirm()
-        data = igzip.compress(json.dumps(list(drawn)).encode(), 1, mtime=0)
-        storage.write(paths.join(lock.root, layout.SPLITS, lock.run, f"{name}.json.gz"), data)
+        _write(paths.join(lock.root, layout.SPLITS, lock.run, f"{name}.json.gz"), drawn)
+
+
+def _write(path: str, drawn: Collection[Drawn]) -> None:
+    storage.write(path, igzip.compress(json.dumps(list(drawn)).encode(), 1, mtime=0))
+
+
+def forget(root: str, file: str, is_erased: Callable[[str], bool]) -> None:
+    drawn = load(root, file)
+    kept = [one for one in drawn if isinstance(one.owner, int) or not is_erased(one.owner)]
+    if len(kept) < len(drawn):
+        _write(paths.join(root, layout.SPLITS, file), kept)
 
 
 def load(root: str, file: str) -> list[Drawn]:

@@ -10,7 +10,7 @@ from beam_tfrec import storage
 from beam_tfrec.dataset.upkeep import drawn_splits
 from beam_tfrec.dataset.upkeep.history import History, read_history
 from beam_tfrec.dataset.upkeep.lock import LauncherProcess, Lock, is_held
-from beam_tfrec.dataset.upkeep.versions import dataset_folder
+from beam_tfrec.dataset.upkeep.versions import dataset_folder, pinned_versions
 from beam_tfrec.dataset_format import layout
 from beam_tfrec.dataset_format.metadata import read_pointer, read_version
 from beam_tfrec.errors import DataError, Error
@@ -30,7 +30,7 @@ class Pruning:
 
 
 def prune(path: paths.PathLike, keep: int, dry_run: bool = False) -> Pruning:
-    """Keeps the current version and the newest others, `keep` in all."""
+    """Keeps the current version and the newest others, `keep` in all, and any that are pinned."""
     root = dataset_folder(path)
     if dry_run:
         return _prune(root, keep, Pruning(True), not is_held(root))
@@ -48,7 +48,9 @@ def _prune(root: str, keep: int, pruning: Pruning, is_idle: bool) -> Pruning:
     names = [name for name in layout.versions(root) if not os.path.islink(paths.join(root, name))]
     finished = [name for name in names if layout.is_finished(root, name)]
     others = [name for name in reversed(finished) if name not in current]
-    pruning.kept = sorted([*current, *others[: keep - len(current)]])
+    pruning.kept = sorted(
+        {*current, *others[: keep - len(current)], *pinned_versions(root) & {*finished}}
+    )
     doomed = [*work_files(root), *staged_packs(root), *dead_indexes(root)] if is_idle else []
     for folder in (root, paths.join(root, layout.WORK)):
         for child in storage.children(folder) if is_idle else []:
@@ -64,19 +66,25 @@ def _prune(root: str, keep: int, pruning: Pruning, is_idle: bool) -> Pruning:
             pruning.removed += [name] if own else []
             pruning.left += left
             doomed += own
-    pruning.bytes = _bytes_freed(doomed)
+    pruning.bytes = bytes_freed(doomed)
     if not pruning.dry_run:
         for name in current:
             if history != History():
                 history.save(root)
             storage.link(paths.join(root, layout.LATEST), name)
-        # A version stops being one before its shards go, so nobody opens half of it.
-        for path in (it for it in doomed if paths.name(it) == layout.METADATA):
-            storage.withdraw(path)
-        delete_all(doomed)
-        for name in (*(it for it in names if it not in pruning.kept), layout.SPLITS):
-            storage.remove_empty_folders(paths.join(root, name))
+        remove(root, doomed, [*(name for name in names if name not in pruning.kept), layout.SPLITS])
     return pruning
+
+
+def remove(root: str, files: list[str], folders: list[str]) -> None:
+    """Deletes the files, and then whatever is empty of these folders of the dataset."""
+    # A version stops being one before its shards go, so nobody opens half of it.
+    for path in files:
+        if paths.name(path) == layout.METADATA:
+            storage.withdraw(path)
+    delete_all(files)
+    for name in folders:
+        storage.remove_empty_folders(paths.join(root, name))
 
 
 def _history_for(root: str, kept: list[str], current: list[str]) -> History:
@@ -89,7 +97,7 @@ def _history_for(root: str, kept: list[str], current: list[str]) -> History:
     return history
 
 
-def _bytes_freed(doomed: list[str]) -> int:
+def bytes_freed(doomed: list[str]) -> int:
     """A file with several names counts once, and only if all of them go."""
     if any(map(paths.scheme, doomed[:1])):
         return sum(found.size for found in fetch_ahead(storage.stat, doomed) if found)

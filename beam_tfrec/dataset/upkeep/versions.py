@@ -3,6 +3,7 @@
 from dataclasses import asdict, dataclass, field, replace
 
 from beam_tfrec import storage
+from beam_tfrec.dataset.upkeep.erased import read_erased
 from beam_tfrec.dataset.upkeep.history import contents_hash, read_history
 from beam_tfrec.dataset.upkeep.lock import LauncherProcess, Lock
 from beam_tfrec.dataset_format import layout
@@ -22,6 +23,7 @@ class VersionSummary:
     path: str
     current: bool
     rolled_back: bool
+    pinned: bool = False
     created: str = ""
     records: int = 0
     rejected: int = 0
@@ -49,11 +51,23 @@ class RollbackReport:
         return asdict(self)
 
 
+@dataclass(frozen=True, kw_only=True)
+class PinReport:
+    """Whether `version` is now pinned."""
+
+    version: str
+    path: str
+    pinned: bool
+
+    def to_dict(self) -> Plain:
+        return asdict(self)
+
+
 def versions(path: paths.PathLike) -> list[VersionSummary]:
     """The finished versions in a dataset's folder, oldest first."""
     root = dataset_folder(path)
     current = _named_in_pointer(root)[0]
-    rolled_back = read_history(root, current).rolled_back
+    rolled_back, pinned = read_history(root, current).rolled_back, pinned_versions(root)
 
     def summarise(name: str) -> VersionSummary:
         bare = VersionSummary(
@@ -61,6 +75,7 @@ def versions(path: paths.PathLike) -> list[VersionSummary]:
             path=paths.join(root, name),
             current=name == current,
             rolled_back=name in rolled_back and name != current,
+            pinned=name in pinned,
         )
         try:
             metadata = read_version(bare.path).metadata
@@ -77,7 +92,33 @@ def versions(path: paths.PathLike) -> list[VersionSummary]:
             findings=metadata.findings,
         )
 
-    return list(fetch_ahead(summarise, _finished(root)))
+    return list(fetch_ahead(summarise, finished_versions(root)))
+
+
+def pin(path: paths.PathLike, version: str | int, *, remove: bool = False) -> PinReport:
+    """Keeps `prune` and `erase` from removing a version, or with `remove` lets them again.
+
+    Raises RunError while a build is running.
+
+        beam_tfrec.pin("out", "v000012")
+    """
+    root = dataset_folder(path)
+    lock = Lock.take(root, LauncherProcess.here())
+    try:
+        name = _finished_name(root, version)
+        marker = paths.join(root, layout.PINS, name)
+        if remove:
+            storage.withdraw(marker)
+        else:
+            storage.write(marker, f"{name}\n".encode())
+    finally:
+        lock.release()
+    return PinReport(version=name, path=paths.join(root, name), pinned=not remove)
+
+
+def pinned_versions(root: str) -> set[str]:
+    names = (child.name for child in storage.children(paths.join(root, layout.PINS)))
+    return set(filter(layout.is_version, names))
 
 
 def dataset_folder(path: paths.PathLike) -> str:
@@ -89,13 +130,17 @@ def dataset_folder(path: paths.PathLike) -> str:
 
 def find_finished(root: str, version: str | int) -> Version:
     """By its name, its number or its folder."""
+    return read_version(paths.join(root, _finished_name(root, version)))
+
+
+def _finished_name(root: str, version: str | int) -> str:
     name = paths.name(str(version).rstrip("/"))
     if name.removeprefix("v").isdecimal() and len(name) < 20:
         name = layout.version_name(int(name.removeprefix("v")))
-    if name not in (finished := _finished(root)):
+    if name not in (finished := finished_versions(root)):
         listed = ", ".join(finished[-10:]) or "none"
         raise UsageError(f"{root} has no version {quoted(version)}. Its newest are: {listed}.")
-    return read_version(paths.join(root, name))
+    return name
 
 
 def make_current(root: str, target: Version) -> RollbackReport:
@@ -104,6 +149,8 @@ def make_current(root: str, target: Version) -> RollbackReport:
     try:
         if read_version(target.folder).digest != target.digest:
             raise RunError(f"{target.folder} changed while it was being validated. Try again.")
+        if name in read_erased(root).versions:
+            raise DataError(f"{name} holds records that were erased. Run `erase` again to finish.")
         previous, stamp = _named_in_pointer(root)
         _remember_abandoned(root, previous, target)
         # The link goes first, so that no stop leaves it on a version that was rolled back.
@@ -120,7 +167,7 @@ def _remember_abandoned(root: str, previous: str | None, target: Version) -> Non
     """Every version after the target, up to the one that was published, is taken to be bad."""
     name = paths.name(target.folder)
     history, first = read_history(root, name), layout.version_number(name)
-    for later in _finished(root):
+    for later in finished_versions(root):
         if first < layout.version_number(later) <= layout.version_number(previous or name):
             try:
                 abandoned = read_version(paths.join(root, later)).metadata
@@ -134,7 +181,7 @@ def _remember_abandoned(root: str, previous: str | None, target: Version) -> Non
     history.save(root)
 
 
-def _finished(root: str) -> list[str]:
+def finished_versions(root: str) -> list[str]:
     return [name for name in layout.versions(root) if layout.is_finished(root, name)]
 
 

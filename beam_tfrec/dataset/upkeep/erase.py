@@ -1,0 +1,212 @@
+"""`erase`: removes every version and work file that holds some records, and keeps them out.
+
+A version is never rewritten, so one that holds such a record goes whole. What is to go is written
+down first. After a stop at any point the dataset is valid, and the same command finishes the work.
+"""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
+
+from beam_tfrec import storage
+from beam_tfrec.dataset.check import consistency
+from beam_tfrec.dataset.upkeep import drawn_splits, prune
+from beam_tfrec.dataset.upkeep.erased import Erased, read_erased
+from beam_tfrec.dataset.upkeep.history import read_history
+from beam_tfrec.dataset.upkeep.holdings import (
+    Names,
+    entries_in,
+    files_of,
+    keys_of,
+    named_in,
+    wanted_names,
+)
+from beam_tfrec.dataset.upkeep.lock import LauncherProcess, Lock
+from beam_tfrec.dataset.upkeep.versions import dataset_folder, finished_versions, pinned_versions
+from beam_tfrec.dataset_format import layout
+from beam_tfrec.dataset_format.metadata import Version, read_pointer, read_version
+from beam_tfrec.dataset_format.table import Entry
+from beam_tfrec.errors import DataError, UsageError, command, quoted
+from beam_tfrec.model.plain import Plain
+from beam_tfrec.model.problems import FINDING_EXAMPLES
+from beam_tfrec.model.text import counted
+from beam_tfrec.storage import paths
+
+_NEAR_MATCH = re.compile(r"Did you mean (.*)\?$")
+
+
+@dataclass
+class EraseReport:
+    """What `erase` removed, or with `dry_run` would remove."""
+
+    dry_run: bool
+    keys: int
+    removed: list[str] = field(default_factory=list)
+    kept: list[str] = field(default_factory=list)
+    work_files: int = 0
+    bytes: int = 0
+    left: list[str] = field(default_factory=list)
+    """Files in removed versions that are not ours. They stay, whatever they hold."""
+
+    def to_dict(self) -> Plain:
+        return asdict(self)
+
+
+def erase(
+    path: paths.PathLike,
+    names: Iterable[str] | str = (),
+    *,
+    keys: paths.PathLike | None = None,
+    dry_run: bool = False,
+) -> EraseReport:
+    """Removes all that holds these keys from the dataset in `path`, and keeps them out for good.
+
+    `keys` is a file with more, one a line. Build with `exclude` first: this raises DataError, and
+    changes nothing, while the current version or a pinned one holds one. It raises UsageError for a
+    key that the dataset never held.
+
+        beam_tfrec.build("photos", "out", exclude="request.txt")
+        beam_tfrec.erase("out", keys="request.txt")
+    """
+    root, wanted = dataset_folder(path), wanted_names(names, keys)
+    if dry_run:
+        return _erase(root, wanted, None)
+    lock = Lock.take(root, LauncherProcess.here())
+    try:
+        return _erase(root, wanted, lock)
+    finally:
+        lock.release()
+
+
+@dataclass
+class _Traces:
+    """All by which the records could be known in another version."""
+
+    names: set[str] = field(default_factory=set)
+    """Keys, and the paths of files that gave nothing else."""
+    images: set[int] = field(default_factory=set)
+    """The hashes of whole images, which find a copy under another key."""
+
+    def add(self, name: str, entry: Entry) -> None:
+        self.names |= {name, entry.row_key}
+        source = entry.source or {}
+        is_whole_file = not source.keys() & {"is_packed", "offset", "span", "is_set"}
+        if is_whole_file:
+            self.names.update(source.get("paths", ()))
+        if entry.length and not entry.part and source.get("paths") and "offset" not in source:
+            self.images.add(entry.image_hash)
+
+
+def _erase(root: str, wanted: list[str], lock: Lock | None) -> EraseReport:
+    current, before = (read_pointer(root) or [None])[0], read_erased(root)
+    traces = _trace(root, wanted, before)
+    erased, holders = before.with_more(traces.names, ()), {}
+    for name in finished_versions(root):
+        if lock:
+            lock.keep()
+        if held := _held_by(paths.join(root, name), erased, traces.images):
+            holders[name] = held
+    _refuse_what_must_stay(root, holders, current)
+    copies = (key for held in holders.values() for key in held if key)
+    erased = erased.with_more(copies, holders)
+
+    report = EraseReport(dry_run=lock is None, keys=len(wanted), removed=list(holders))
+    report.kept = [name for name in finished_versions(root) if name not in holders]
+    history = read_history(root, current)
+    doomed = [*_work_files(root), *drawn_splits.unused_files(root, history.draws)]
+    report.work_files = len(doomed)
+    # A version that is unfinished has no list of what it holds.
+    gone = [name for name in layout.versions(root) if name not in report.kept]
+    for name in gone:
+        own, left = prune.version_files(paths.join(root, name))
+        doomed, report.left = doomed + own, report.left + left
+    report.bytes = prune.bytes_freed(doomed)
+    if lock:
+        lock.confirm()
+        erased.save(root)
+        history.save(root)
+        if current:
+            storage.link(paths.join(root, layout.LATEST), current)
+        prune.remove(root, doomed, [*gone, layout.SPLITS, layout.WORK])
+        for file in (file for files in history.draws.values() for file in files):
+            drawn_splits.forget(root, file, erased.covers)
+    return report
+
+
+def _trace(root: str, wanted: list[str], before: Erased) -> _Traces:
+    """Raises UsageError for a name that nothing holds, or that is only a tile's or a clip's."""
+    traces, names = _Traces(set(wanted)), Names(wanted)
+    unknown = {name for name in wanted if not before.covers(name)}
+    for version in finished_versions(root):
+        # A version that cannot be read is removed, since it may hold anything.
+        with suppress(DataError):
+            for name, (_, entry) in named_in(read_version(paths.join(root, version)), names):
+                if entry.part and name.startswith(f"{entry.row_key}#"):
+                    raise UsageError(
+                        f"{quoted(name)} is only a part of {quoted(entry.row_key)}, whose file "
+                        "would still be named. Exclude and erase the whole."
+                    )
+                unknown.discard(name)
+                traces.add(name, entry)
+    if unknown:
+        # The versions that held it may have been pruned.
+        for files in read_history(root, None).draws.values():
+            unknown -= {drawn.owner for file in files for drawn in drawn_splits.load(root, file)}
+    if unknown:
+        listed = [name for name in wanted if name in unknown][:FINDING_EXAMPLES]
+        raise UsageError(
+            f"No version holds {counted(len(unknown), 'key')}: {', '.join(map(quoted, listed))}. "
+            "Nothing was erased. Correct the list. If the versions that held a key have all been "
+            "pruned, take it off the list, and keep it in --exclude."
+        )
+    return traces
+
+
+def _held_by(folder: str, erased: Erased, images: set[int]) -> set[str]:
+    """The keys under which a version holds something to erase. One is empty if it cannot tell."""
+    try:
+        version = read_version(folder)
+        held = set(filter(erased.covers, _mentioned_by(version)))
+        for _, entry in entries_in(version):
+            is_a_copy = entry.length and not entry.part and entry.image_hash in images
+            if is_a_copy or any(map(erased.covers, keys_of(entry) | files_of(entry))):
+                held.add(entry.row_key)
+    except DataError:
+        return {""}
+    return held
+
+
+def _mentioned_by(version: Version) -> Iterator[str]:
+    """What findings and rejects name, which may be a row that the version does not have."""
+    for finding in version.metadata.findings:
+        yield from finding.names
+    for line in consistency.reject_lines(version):
+        yield from _NEAR_MATCH.findall(line.get("detail", ""))
+
+
+def _refuse_what_must_stay(root: str, holders: dict[str, set[str]], current: str | None) -> None:
+    pinned = pinned_versions(root)
+    for name, held in sorted(holders.items(), key=lambda pair: pair[0] != current):
+        if name == current:
+            why = "is the current version"
+            advice = (
+                "Build with those keys in --exclude first. A copy under another key counts too."
+            )
+        elif name in pinned:
+            why, advice = "is pinned", f"Run `{command('pin', root, name, '--remove')}` first."
+        elif os.path.islink(paths.join(root, name)):
+            why, advice = "is a link to another folder", "Remove that folder and the link first."
+        else:
+            continue
+        examples = ", ".join(map(quoted, sorted(held)[:FINDING_EXAMPLES]))
+        what = "is damaged, and may hold anything" if "" in held else f"holds {examples}"
+        raise DataError(f"Nothing was erased: {name} {why}, and {what}. {advice}")
+
+
+def _work_files(root: str) -> list[str]:
+    """All but the lock. A build makes again what it needs of them."""
+    lock = paths.join(root, layout.LOCK)
+    listed = storage.walk(paths.join(root, layout.WORK))
+    return [path for path in listed if not path.startswith(lock)]

@@ -1,0 +1,109 @@
+"""Which entries of a dataset's row tables a key, a source's key or a file's path names."""
+
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+from beam_tfrec import storage
+from beam_tfrec.dataset_format import layout
+from beam_tfrec.dataset_format.metadata import Shard, Version
+from beam_tfrec.dataset_format.table import Entry, read_table, with_public_key
+from beam_tfrec.errors import UsageError
+from beam_tfrec.manifest.cells import normal
+from beam_tfrec.manifest.key_lists import keys_in, possible_sources
+from beam_tfrec.model.secrets import without_secrets
+from beam_tfrec.storage import paths
+
+# Up to here, searching a table's text for each is quicker than cutting the text into its strings.
+_FEW_NAMES = 12
+_END_OF_A_TOKEN = re.compile(rb'["#]')
+
+
+def wanted_names(given: Iterable[str] | str, file: paths.PathLike | None) -> list[str]:
+    """Those that were typed, and then those of a list, each once."""
+    typed = [given] if isinstance(given, str) else given
+    names = [without_secrets(normal(str(name))) for name in typed]
+    if file is not None:
+        if storage.stat(path := paths.absolute(file)) is None:
+            raise UsageError(f"--keys: there is no file {path}.")
+        names += keys_in(path, "--keys")
+    if not (names := [name for name in dict.fromkeys(names) if name]):
+        raise UsageError("Give at least one key, or a file of them with --keys FILE.")
+    return names
+
+
+def keys_of(entry: Entry) -> set[str]:
+    """Its own key, and those of all that it was made from."""
+    keys = {entry.key, entry.row_key, *possible_sources(entry.key)}
+    if entry.part and entry.part.cut_from:
+        keys.add(str(entry.part.cut_from["source_key"]))
+    return keys
+
+
+def files_of(entry: Entry) -> set[str]:
+    """The paths that its row named. Of a source's parts, only the first has them."""
+    source = entry.source or {}
+    named = [
+        *source.get("paths", ()),
+        source.get("mask_path"),
+        *source.get("array_paths", {}).values(),
+    ]
+    return set(filter(None, [*named, entry.reject and entry.reject.path]))
+
+
+class Names:
+    """What a person asks for. A path may be given from the working folder."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        self._as_given = {name: name for name in names}
+        self._by_path = {paths.absolute(name): name for name in self._as_given} | self._as_given
+        spellings = (
+            json.dumps(name, ensure_ascii=is_ascii)[1:-1].encode(errors="replace")
+            for name in self._by_path
+            for is_ascii in (False, True)
+        )
+        self._tokens = {_END_OF_A_TOKEN.split(spelled)[0] for spelled in spellings}
+
+    def naming(self, entry: Entry) -> set[str]:
+        """The names, as they were given, that name this entry."""
+        by_key = keys_of(entry) & self._as_given.keys()
+        return by_key | {self._by_path[path] for path in files_of(entry) & self._by_path.keys()}
+
+    def may_be_in(self, text: bytes) -> bool:
+        """Never false for the JSON of an entry that one of them names."""
+        if len(self._tokens) <= 2 * _FEW_NAMES:
+            return any(token in text for token in self._tokens)
+        return not self._tokens.isdisjoint(text.replace(b"#", b'"').split(b'"'))
+
+
+class Held(NamedTuple):
+    shard: Shard
+    entry: Entry
+
+    @property
+    def split(self) -> str:
+        return self.shard.file.partition("-")[0]
+
+
+def entries_in(version: Version, may_matter: Callable[[bytes], bool] = bool) -> Iterator[Held]:
+    """Those of records and of rejects, one table at a time. Raises DataError for a damaged one."""
+    for shard in (*version.metadata.shards, *version.metadata.rejected_shards):
+        table = version.path(layout.table_name(shard.file))
+        for entry in read_table(table, shard.table_digest, may_matter=may_matter):
+            yield Held(shard, with_public_key(entry))
+
+
+def named_in(version: Version, names: Names) -> Iterator[tuple[str, Held]]:
+    """Each entry with each name that names it. A file's path names all the parts cut from it."""
+    name_of_source: dict[str, str] = {}
+    for held in entries_in(version, names.may_be_in):
+        for name in sorted(names.naming(held.entry)):
+            if held.entry.part and name not in keys_of(held.entry):
+                name_of_source[held.entry.row_key] = name
+            else:
+                yield name, held
+    if name_of_source:
+        for held in entries_in(version, Names(name_of_source).may_be_in):
+            if held.entry.row_key in name_of_source:
+                yield name_of_source[held.entry.row_key], held

@@ -1,0 +1,53 @@
+"""A list of keys, as --exclude, `find` and `erase` take it, and what a key says of its source."""
+
+import json
+import re
+from collections.abc import Iterator
+
+from beam_tfrec.errors import UsageError
+from beam_tfrec.manifest.cells import normal
+from beam_tfrec.manifest.text import lines_in
+from beam_tfrec.model.secrets import without_secrets
+
+_HEADERS = ("key", "path", "file", "filename", "image")
+_FIRST_CELL = re.compile(r'"((?:[^"]|"")*)"|([^,;\t]*)')
+# By a group's code: how many of its keys stay. The first of a leak is the one in train.
+_KEPT = {"leak": 1, "near_leak": 1, "duplicate_image": 1, "near_duplicate": 1}
+_KEPT |= {"label_conflict": 0, "blank_image": 0}
+# A row's span of a video, a tile or a clip, and a generator each add one or two.
+_MOST_STEPS_IN_A_KEY = 6
+
+
+def keys_in(path: str, option: str = "--exclude") -> Iterator[str]:
+    for number, line in enumerate(map(str.strip, lines_in(path, option)), 1):
+        if not line.startswith('{"'):
+            key = _first_cell(line, path)
+            if key and not (number == 1 and key.lower() in _HEADERS):
+                yield without_secrets(normal(key))
+            continue
+        try:
+            group = json.loads(line)
+            keys = list(dict.fromkeys(group["keys"]))
+            yield from map(str, keys[_KEPT.get(group["code"], len(keys)) :])
+        except (ValueError, LookupError, TypeError):
+            raise UsageError(
+                f"{path}:{number}: it is neither a key nor an audit's group."
+            ) from None
+
+
+def _first_cell(line: str, path: str) -> str:
+    """A table may have more, such as the reason. In a plain list a comma is part of the key."""
+    if not (line.startswith('"') or path.lower().endswith((".csv", ".tsv"))):
+        return line
+    found = _FIRST_CELL.match(line)
+    assert found
+    return (found[1] or "").replace('""', '"') or (found[2] or "").strip()
+
+
+def possible_sources(key: str) -> list[str]:
+    """What a key may be a part of: a.png and a.png#y0_x0, among others, for a.png#y0_x0_1."""
+    source, mark, part = key.rpartition("#")
+    if not mark:
+        return []
+    inner = [f"{source}#{part[:end]}" for end, letter in enumerate(part) if letter == "_"]
+    return [source, *inner[:_MOST_STEPS_IN_A_KEY]]
