@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from benchmarks import against_peers as peers
-from benchmarks import auditing, feeding, growth, nights, objects, packed, parts
+from benchmarks import auditing, feeding, growth, nights, objects, packed, parts, upkeep
 from benchmarks.bench import Bench
 
 CASES: dict[str, Callable[[Bench], None]] = {
@@ -18,6 +18,7 @@ CASES: dict[str, Callable[[Bench], None]] = {
         *(packed.packed, packed.packed_memory, packed.urls),
         *(objects.coco, objects.sidecars),
         *(parts.tiles, parts.jpeg_tiles, parts.scene, parts.clips, parts.model),
+        *(upkeep.estimate, upkeep.find),
         *(auditing.audit_cost, auditing.audit_scale),
     )
 }

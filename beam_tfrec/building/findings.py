@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from beam_tfrec.building.choose.exclusions import Unmatched
 from beam_tfrec.building.plan.leaks import Leaks
 from beam_tfrec.errors import quoted
+from beam_tfrec.fields.mask_colors import ONLY_WHITE, WHAT_IS_WHITE
 from beam_tfrec.model import GARDEN, Finding, Schema
 from beam_tfrec.model.problems import FINDING_EXAMPLES, NOT_FINITE
 from beam_tfrec.model.text import counted
@@ -114,3 +115,10 @@ def of_model(notes: Mapping[str, int]) -> Iterator[Finding]:
             "of 16-bit floats does so when it overflows.",
             count,
         )
+
+
+def of_masks(notes: Mapping[str, int]) -> Iterator[Finding]:
+    if count := notes.get(ONLY_WHITE, 0):
+        some_masks = counted(count, "mask[s] [holds|hold]")
+        message = f"{some_masks} only 0 and 255, among masks of class indices. {WHAT_IS_WHITE}"
+        yield Finding("suspect_labels", message, count)

@@ -51,6 +51,7 @@ NOTES = {
     "picture (--annotated-on unturned)",
     "new_jpeg": "could not stay as [it was|they were], and became [a new JPEG|new JPEGs]",
     "no_image": "[holds|hold] what the model gave, and not [its|their] image",
+    "white_ignored": "[has a mask|have masks] of only 0 and 255, whose white is ignored",
     "model_nan": "[has|have] NaN or an infinity from the model",
     "tile_padded": "[is a padded tile|are padded tiles]",
     "video": "[is a clip|are clips] from video",

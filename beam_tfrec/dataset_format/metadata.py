@@ -90,7 +90,8 @@ class Metadata:
         """Whether the values in the masks are known to be the ids in `categories`."""
         colors = self.schema.of_fields.get("mask", {}).get("colors", ())
         named = {str(index): color[3] for index, color in enumerate(colors) if color[3]}
-        are_painted = "semantic" in str(self.options.get("annotations", ""))
+        # There is a decision only where the masks came from files.
+        are_painted = "semantic" in str(self.options.get("annotations")) and not self.decisions
         are_named = named and named | {"0": ""} == self.categories | {"0": ""}
         return bool(are_painted or are_named or (self.categories and not self.schema.has_boxes))
 

@@ -10,13 +10,22 @@ from beam_tfrec.fields import programs, tfds_types
 from beam_tfrec.fields.field import Encoded, FileField
 from beam_tfrec.fields.fit import Fit as ArrayFit
 from beam_tfrec.fields.loading import Loading, as_image
-from beam_tfrec.fields.mask_colors import MaskSurvey, renumbered, stored_colors
+from beam_tfrec.fields.mask_colors import (
+    ONLY_WHITE,
+    MaskSurvey,
+    is_only_white,
+    may_lose_white,
+    renumbered,
+    stored_colors,
+)
 from beam_tfrec.fields.objects.geometry import geometry_of
 from beam_tfrec.fields.setup import Setup
 from beam_tfrec.fields.stored import FeatureSpec, Malformed, StoredArray, dtype_in, to_array, values
 from beam_tfrec.images import encode
 from beam_tfrec.images.encode import Stored
 from beam_tfrec.images.load import as_indices, load_mask
+from beam_tfrec.images.picture import Array
+from beam_tfrec.images.scene import Region
 from beam_tfrec.images.tiles import Window
 from beam_tfrec.model import GARDEN, Record, Values
 from beam_tfrec.records import wire
@@ -53,12 +62,18 @@ class MaskField(FileField):
                 # DecodeImages has turned the colours into indices already.
                 colors = []
             pages = options.pixels.pages
-            mask = loading.read_picture(
-                ref,
-                lambda it: renumbered(
-                    load_mask(it, image, ignore_index, limit, colors, pages), self.schema
-                ),
-            )
+
+            def load(data: bytes | Region) -> Array:
+                mask = load_mask(data, image, ignore_index, limit, colors, pages)
+                # A crop, a pad or a region may leave any mask with only these two values.
+                is_whole = not (
+                    image.region or (options.pixels.resize and options.pixels.resize.is_fixed)
+                )
+                if is_whole and may_lose_white(self.setup) and is_only_white(mask):
+                    loading.record.notes.add(ONLY_WHITE)
+                return renumbered(mask, self.schema)
+
+            mask = loading.read_picture(ref, load)
             loading.record.values["mask"] = mask
         elif loading.inputs.expects_mask:
             loading.record.notes.add("no_mask")

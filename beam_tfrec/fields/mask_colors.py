@@ -16,7 +16,7 @@ import numpy as np
 from beam_tfrec import sources
 from beam_tfrec.dataset_format.metadata import Metadata
 from beam_tfrec.dataset_format.order import order_hash
-from beam_tfrec.errors import Reject, quoted
+from beam_tfrec.errors import DataError, Reject, quoted
 from beam_tfrec.fields.class_ids import ClassIds
 from beam_tfrec.fields.setup import AllRows, Setup, Survey
 from beam_tfrec.images import scene
@@ -28,13 +28,18 @@ from beam_tfrec.images.scene import Region
 from beam_tfrec.images.tiles import Window
 from beam_tfrec.manifest.color_table import read_colors
 from beam_tfrec.model import Finding, MaskColor, Ref, Row, Schema
-from beam_tfrec.model.problems import FINDING_EXAMPLES
 from beam_tfrec.model.tally import joined_by
 from beam_tfrec.options import Options
 from beam_tfrec.sources import url
 
 # What masks hold, as dataset.json stores it.
 INDICES, TWO_TONES, COLORS = "indices", "black_and_white", "colors"
+ONLY_WHITE = "white_ignored"
+"""The note on a mask of only 0 and 255, among masks of class indices."""
+WHAT_IS_WHITE = (
+    "If 255 means pixels to ignore, say so with --ignore-index 255. If white is a class, correct "
+    "the masks that differ, or give --mask-colors."
+)
 _WHITE = 255
 _NEW_IDS = "mask-classes"
 # Masks are read until so many are not empty, or the second number hold more than black and white.
@@ -108,6 +113,8 @@ class MaskSurvey(Survey):
         if holds == COLORS and not whole.notes.color_table:
             # These masks will be rejects, which ask for --mask-colors.
             return setup
+        if holds == INDICES and "ignore_index" not in options.given:
+            self._refuse_mostly_white()
         setup = replace(setup, decisions={**setup.decisions, "mask": holds})
         if holds == TWO_TONES:
             whole.notes.detected.append("The masks hold 0 and 255, so 255 is stored as class 1")
@@ -116,24 +123,19 @@ class MaskSurvey(Survey):
             _with_colors(setup, read_colors(whole.notes.color_table)) if holds == COLORS else setup
         )
 
+    def _refuse_mostly_white(self) -> None:
+        white = [mask.key for mask in self.seen if mask.holds == TWO_TONES]
+        if 2 * len(white) > len(self.seen):
+            other = next(mask.key for mask in self.seen if mask.holds != TWO_TONES)
+            raise DataError(
+                f"Most masks hold only 0 and 255, as that of {quoted(white[0])} does, but that of "
+                f"{quoted(other)} holds other values. {WHAT_IS_WHITE}"
+            )
+
     def findings(self, setup: Setup, whole: AllRows) -> Iterator[Finding]:
         if whole.options.objects.mask_colors and "mask" not in whole.inputs:
             message = "--mask-colors changed nothing: no row has a mask file."
             yield Finding("ignored_option", message, 1, ["--mask-colors"])
-        white = [mask.key for mask in self.seen if mask.holds == TWO_TONES]
-        is_guess = (
-            setup.decisions.get("mask") == INDICES and "ignore_index" not in whole.options.given
-        )
-        if is_guess and 2 * len(white) >= len(self.seen) > 0:
-            other = next(mask.key for mask in self.seen if mask.holds != TWO_TONES)
-            yield Finding(
-                "suspect_labels",
-                f"Many masks hold only 0 and 255, as that of {quoted(white[0])} does, but that of "
-                f"{quoted(other)} holds other values. So 255 means pixels to ignore. If that is "
-                "right, say so with --ignore-index 255. If white is a class, give --mask-colors.",
-                len(white),
-                white[:FINDING_EXAMPLES],
-            )
 
 
 def _with_colors(setup: Setup, colors: list[MaskColor]) -> Setup:
@@ -150,6 +152,15 @@ def _decided_by(version: Metadata | None) -> str | None:
     if colors == list(map(list, BLACK_AND_WHITE)):
         return TWO_TONES
     return version.decisions.get("mask")
+
+
+def may_lose_white(setup: Setup) -> bool:
+    """Whether 255 is the ignore index only because other masks hold class indices."""
+    return setup.decisions.get("mask") == INDICES and "ignore_index" not in setup.options.given
+
+
+def is_only_white(mask: Array) -> bool:
+    return bool(mask.max() == _WHITE and not ((mask != 0) & (mask != _WHITE)).any())
 
 
 def with_new_ids(setup: Setup, new_ids: Mapping[int, int | None], are_all: bool) -> Setup:

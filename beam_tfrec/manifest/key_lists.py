@@ -22,7 +22,7 @@ def keys_in(path: str, option: str = "--exclude") -> Iterator[str]:
     for number, line in enumerate(map(str.strip, lines_in(path, option)), 1):
         if not line.startswith('{"'):
             key = _first_cell(line, path)
-            if key and not (number == 1 and key.lower() in _HEADERS):
+            if key and not (number == 1 and _is_a_table(path) and key.lower() in _HEADERS):
                 yield without_secrets(normal(key))
             continue
         try:
@@ -35,9 +35,13 @@ def keys_in(path: str, option: str = "--exclude") -> Iterator[str]:
             ) from None
 
 
+def _is_a_table(path: str) -> bool:
+    return path.lower().endswith((".csv", ".tsv"))
+
+
 def _first_cell(line: str, path: str) -> str:
     """A table may have more, such as the reason. In a plain list a comma is part of the key."""
-    if not (line.startswith('"') or path.lower().endswith((".csv", ".tsv"))):
+    if not (line.startswith('"') or _is_a_table(path)):
         return line
     found = _FIRST_CELL.match(line)
     assert found

@@ -30,6 +30,11 @@ class Condition(NamedTuple):
         return f"where {xxh3_64_hexdigest(ascii(tuple(self)).encode())}"
 
 
+def blank_in(column: str) -> str:
+    """The name, beside those of conditions, of leaving out the rows that are blank in a column."""
+    return f"blank {column}"
+
+
 def condition(value: str) -> Condition:
     found = re.fullmatch(r"([^=!<>]+)(==?|!=|<=?|>=?)([^=<>].*|)", value, re.DOTALL)
     if not (found and found[1].strip()):

@@ -1,12 +1,12 @@
 """Which options two builds were given differently."""
 
-from collections.abc import Container, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 
 from beam_tfrec.errors import quoted
 from beam_tfrec.model.secrets import scrubbed
 from beam_tfrec.options import DEFAULTS, DEFINITIONS, Options, definitions, names_of
-from beam_tfrec.options.choices import ChoiceOptions
+from beam_tfrec.options.choices import ChoiceOptions, blank_in
 from beam_tfrec.options.define import Effect
 
 _OF_NO_CONSEQUENCE = names_of(Effect.OUTCOME, Effect.EFFORT)
@@ -36,9 +36,10 @@ def new_choices(old: Mapping[str, object], options: Options) -> set[str]:
     """
     differing = differing_options(old, options.given).keys() & definitions(ChoiceOptions).keys()
     old_conditions = _meaning("where", old.get("where"))
-    assert isinstance(old_conditions, Container)
-    conditions = {new.name for new in options.choices.where if new not in old_conditions}
-    return differing - {"where"} | conditions
+    known = old_conditions if isinstance(old_conditions, tuple) else ()
+    conditions = {new.name for new in options.choices.where if new not in known}
+    columns = {new.column for new in options.choices.where} - {old.column for old in known}
+    return differing - {"where"} | conditions | set(map(blank_in, columns))
 
 
 def spelled(given: object) -> str:

@@ -129,7 +129,7 @@ class _BuildExample(beam.DoFn):
             )
         stats = LabelSurvey()
         stats.add([row])
-        vocabulary = choose_vocabulary(stats, LabelOptions(label_type=wanted), None, [])
+        vocabulary = choose_vocabulary(stats, LabelOptions(label_type=wanted), None)
         if vocabulary.type == "text":
             raise UsageError(f"{row.place}: give BuildExamples(classes=[...]) for text labels.")
         return vocabulary

@@ -97,6 +97,13 @@ def test_a_rolling_window_is_forgiven_only_the_day_that_it_leaves(tmp_path, out)
         night(12, 11)
     with pytest.raises(DataError, match="would shrink"):
         night(20, 11, sites="n" * 12 + "?" * 8)
+    with pytest.raises(DataError, match="would shrink"):
+        build(
+            table(tmp_path, day=[*range(12), *[""] * 8], site="n" * 20, label="a" * 20),
+            out,
+            where=["day>=11", "site=n"],
+            max_shrink="10%",
+        )
     assert night(20, 17).records == 3
 
 
@@ -208,6 +215,27 @@ def test_a_label_column_with_no_value_is_a_finding(tmp_path, out):
 @pytest.mark.parametrize("twin", ["\uff43\uff41\uff54", "cat.", "Cat"])
 def test_classes_that_look_alike_are_a_finding(tmp_path, out, twin):
     assert codes(build(table(tmp_path, label=["cat", twin, "dog"]), out)) == ["suspect_labels"]
+
+
+def test_a_mark_for_no_label_does_not_renumber_the_others_in_silence(tmp_path, out):
+    with pytest.raises(UsageError, match='"NA" is not a number, and all other labels are'):
+        build(table(tmp_path, label=[0, 2, 10, "NA"]), out)
+    for number, labels in enumerate([[0, 2, "other"], ["cat", "dog", "nan"]]):
+        assert codes(build(table(tmp_path, label=labels), tmp_path / str(number))) == [
+            "suspect_labels"
+        ]
+
+
+def test_one_hot_cells_of_both_0_and_minus_1_are_a_finding(tmp_path, out):
+    report = build(table(tmp_path, a=[1, 0], b=[-1, 1]), out, one_hot_columns="a,b")
+    assert "If -1 means uncertain" in report.findings[0].message
+
+
+def test_a_patient_that_is_written_in_two_ways_is_not_put_in_two_splits(tmp_path, out):
+    patients = [f"{number}{end}" for number in range(8) for end in ("", ".0")]
+    options = {"splits": "train=0.5,test=0.5", "split_by": "patient"}
+    with pytest.raises(DataError, match="written in two ways"):
+        build(table(tmp_path, patient=patients, label="ab" * 8), out, **options)
 
 
 def test_a_bare_force_is_refused_with_its_choices(tmp_path, out):

@@ -75,11 +75,17 @@ def test_a_dataset_that_lost_its_foreground_is_mended(tmp_path, out, monkeypatch
     }
 
 
-def test_white_masks_beside_one_of_classes_are_a_finding(tmp_path, out):
+def test_white_masks_beside_one_of_classes_are_refused(tmp_path, out):
     manifest = listed(tmp_path, [painted(255)] * 5 + [painted(254)])
-    (finding,) = build(manifest, out, mask_column="mask").findings
-    assert "--ignore-index 255" in finding.message
-    assert not build(manifest, tmp_path / "said", mask_column="mask", ignore_index=255).findings
+    with pytest.raises(DataError, match=r'that of "5" holds other values.*--ignore-index 255'):
+        build(manifest, out, mask_column="mask")
+    assert not build(manifest, out, mask_column="mask", ignore_index=255).findings
+
+
+def test_white_masks_that_join_masks_of_classes_are_a_finding(tmp_path, out):
+    build(listed(tmp_path, [painted(1)]), out, mask_column="mask")
+    report = build(listed(tmp_path, [painted(1)] + [painted(255)] * 3), out, mask_column="mask")
+    assert report.findings[0].message.startswith("3 masks hold only 0 and 255")
 
 
 def test_masks_behind_links_are_looked_at_too(tmp_path, out):

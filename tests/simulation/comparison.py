@@ -170,7 +170,8 @@ def check_report(report, stored, night):
         classes = {name: count for name, count in report["classes"].items() if count}
         assert classes == Counter(one["label_text"] for one in stored), "wrong counts of classes"
     if night.kind.classes_of != "boxes":
-        assert report["rows"] == sum(source.copies for source in night.sources), "wrong row count"
+        rows = report["rows"] - report["skip_reasons"].get("erased", 0)
+        assert rows == sum(source.copies for source in night.sources), "wrong row count"
         if night.is_exact:
             written = [source for source in night.chosen() if night.records_of(source)]
             assert report["written"] == len(written), "wrong count of written rows"

@@ -4,16 +4,19 @@ Run as a program, because it forks: python -m tests.simulation.world FOLDER SEED
 """
 
 import functools
+import gzip
 import os
 import random
+import re
 import shutil
 import sys
 from dataclasses import replace
 from pathlib import Path
 
-from beam_tfrec import open_dataset, rollback, versions
+from beam_tfrec import erase, find, open_dataset, pin, rollback, versions
 from beam_tfrec.dataset.check.checks import FileCheck
 from beam_tfrec.dataset.check.validation import check, plan, summarise, with_whole_versions
+from beam_tfrec.dataset.upkeep.erased import read_erased
 from beam_tfrec.dataset.upkeep.prune import prune
 from beam_tfrec.storage import retry
 from tests.simulation import commands, comparison, sabotages
@@ -43,6 +46,15 @@ def _check_that_ids_stay(ids, all_so_far):
     assert len(set(all_so_far.values())) == len(all_so_far), "an id was used again"
 
 
+def _files_that_name(key, out):
+    pattern, found = re.compile(rb"(?<![0-9])" + re.escape(key.encode())), []
+    for path in filter(Path.is_file, out.rglob("*")):
+        data = path.read_bytes()
+        if pattern.search(gzip.decompress(data) if path.suffix == ".gz" else data):
+            found.append(path)
+    return found
+
+
 class World:
     def __init__(self, folder, seed, kind=None, settings=None):
         """`kind` is drawn if it is not given.
@@ -61,6 +73,7 @@ class World:
         self.ids, self.mask_ids, self.readers = {}, {}, []
         # What each version was built from, and how many records it has.
         self.nights, self.sizes, self.current = {}, {}, None
+        self.pinned, self.erased = set(), set()
         self.settings, self._keeps_settings = settings or Settings(), bool(settings)
         self.change_options(self.chance.randrange(4, 20))
 
@@ -71,7 +84,8 @@ class World:
         return source.split if self.kind.splits == "given" else self.splits.get(self._group(source))
 
     def _tonight(self):
-        return Night(self.inputs.listed.values(), self.kind, self.settings, self._split_of)
+        sources = [one for one in self.inputs.listed.values() if one.name not in self.erased]
+        return Night(sources, self.kind, self.settings, self._split_of)
 
     def change_options(self, count=3):
         if self._keeps_settings:
@@ -95,7 +109,11 @@ class World:
 
     def build(self):
         night, last = self._tonight(), self.nights.get(self.current)
-        table = self.inputs.write_table("m.csv", night.sources, self.kind.splits == "given")
+        # The table still lists what was erased.
+        erased = [one for one in self.inputs.listed.values() if one.name in self.erased]
+        table = self.inputs.write_table(
+            "m.csv", [*night.sources, *erased], self.kind.splits == "given"
+        )
         options = options_for(self.settings, self.kind, self.folder)
         options["force"] = self.chance.choice([None, "rollback"])
         outcome = self._run(functools.partial(build, table, self.out, **options), 200)
@@ -121,8 +139,8 @@ class World:
             target = self.chance.choice(known)
             action = functools.partial(rollback, self.out, target, pipeline_options=IN_PROCESS)
             outcome, now = self._run(action, 60), self._published()
-            assert outcome.status != "refused", outcome.error
-            assert now == target or (outcome.status == "stopped" and now == self.current)
+            assert outcome.status != "refused" or "were erased" in outcome.error, outcome.error
+            assert now == target or (outcome.status != "done" and now == self.current)
             if now != self.current and (latest := self.out / "latest").exists():
                 assert latest.resolve().name == now, "latest opens a version that was rolled back"
             self.current = now
@@ -133,6 +151,45 @@ class World:
             outcome = self._run(functools.partial(prune, self.out, self.chance.choice([1, 2])), 80)
             assert outcome.status != "refused", outcome.error
             self.check()
+
+    def pin_or_unpin(self):
+        if self.current:
+            name = self.chance.choice([one.version for one in versions(self.out)])
+            remove = name in self.pinned
+            outcome = self._run(functools.partial(pin, self.out, name, remove=remove), 20)
+            now = {one.version for one in versions(self.out) if one.pinned}
+            assert now == self.pinned ^ {name} or (
+                outcome.status == "stopped" and now == self.pinned
+            )
+            self.pinned = now
+
+    def find_and_erase(self):
+        """Mostly a source that has left the current version, since only that can be erased."""
+        if not self.current:
+            return
+        held = {one.version: self._sources_in(one.path) for one in versions(self.out)}
+        everyone = set().union(*held.values())
+        name = self.chance.choice(sorted(everyone - held[self.current] or everyone))
+        matches = find(self.out, name).matches
+        found = {match.version for match in matches if match.shard}
+        assert found == {version for version in held if name in held[version]}, "find is wrong"
+        outcome = self._run(functools.partial(erase, self.out, name), 80)
+        if {match.version for match in matches} & {self.current, *self.pinned}:
+            assert outcome.status != "done", "erase removed, or passed over, what must stay"
+        # A copy of its pixels under another name, as a swap leaves, is erased with it.
+        known = map(self.kind.name, range(MOST_SOURCES))
+        self.erased = set(filter(read_erased(str(self.out)).covers, known))
+        left = {one.version for one in versions(self.out)}
+        if outcome.status == "done":
+            assert name in self.erased and not left & found, "an erased record is still there"
+            assert not _files_that_name(name, self.out), "an erased key is still there"
+        for version in held.keys() - left:
+            named = {source.name for source in self.nights[version].sources}
+            assert named & self.erased, f"{version} held nothing to erase"
+        self.check()
+
+    def _sources_in(self, path):
+        return set(map(comparison.source_name, comparison.read(open_dataset(path))))
 
     def open_a_reader(self):
         if self.current:
@@ -149,6 +206,7 @@ class World:
         if not self.current:
             return
         listed = {one.version for one in versions(self.out)}
+        assert self.pinned <= listed, "a pinned version has gone"
         for name in listed:
             steps = plan([str(self.out / name)])
             checks = (step if isinstance(step, FileCheck) else check(step) for step in steps)
@@ -236,6 +294,7 @@ class World:
     def live(self, steps):
         edits = self.inputs.edits
         upkeep = [self.roll_back, self.prune, self.open_a_reader]
+        upkeep += [self.pin_or_unpin, self.find_and_erase, self.find_and_erase]
         choices = [*edits, *upkeep, *[self.change_options] * 5, *[self.build] * 8]
         for number in range(steps):
             step = self.chance.choice(choices) if number else self.build

@@ -17,7 +17,7 @@ from beam_tfrec.model.problems import FINDING_EXAMPLES
 from beam_tfrec.model.tally import Tally, by_key, combined, joined_by
 from beam_tfrec.model.text import counted
 from beam_tfrec.options import Options
-from beam_tfrec.options.choices import OWN_COLUMNS, Condition
+from beam_tfrec.options.choices import OWN_COLUMNS, Condition, blank_in
 from beam_tfrec.options.comparison import new_choices
 from beam_tfrec.storage import paths
 
@@ -57,6 +57,10 @@ def choose(rows: list[Row], options: Options) -> tuple[list[Row], list[Row], Ear
         ]
         if is_dropped or unmet:
             found.skipped["map_classes" if is_dropped else "where"] += 1
+            # A window that has moved on does not account for a cell that has gone blank.
+            columns = (tests[name].condition.column for name in unmet)
+            blank = [column for column in columns if _value(column, row, asked) in (None, "")]
+            unmet += [blank_in(column) for column in blank if column not in OWN_COLUMNS]
             causes = ("map_classes", *unmet) if is_dropped else tuple(unmet)
             row.choice = Choice(skipped_by=causes, strata=classes)
             skipped.append(row)

@@ -15,6 +15,7 @@ from msgspec.structs import replace
 
 from beam_tfrec.building.packs import Pack, scatter, unpacked
 from beam_tfrec.dataset_format.order import bucket_of, order_hash
+from beam_tfrec.manifest.cells import without_zero_fraction
 from beam_tfrec.model import Row
 from beam_tfrec.model.tally import Tally, smallest
 
@@ -38,7 +39,8 @@ class Membership(Struct, order=True, gc=False):
 def memberships_of(row: Row, split: str) -> Iterator[Membership]:
     """What must not be in two splits, of a row that has a value of --split-by."""
     if row.split_by is not None:
-        yield Membership(row.split_by, split, row.place)
+        # pandas writes the patient 17 as 17.0 in a table that has a blank.
+        yield Membership(without_zero_fraction(row.split_by), split, row.place)
         if row.cut_from and row.source_key != row.split_by:
             yield Membership(row.source_key, split, row.place, is_source=True)
 

@@ -234,7 +234,8 @@ def _refuse_contradictions(
         spec.refuse(
             first_report(state.stats),
             "Rows keep the splits in which they were published, but some now have a value of "
-            f"--split-by that belongs to another split. Leave those rows out. {REDRAW}{listed}",
+            f"--split-by that belongs to another split, or is written in two ways, as 17 and "
+            f"17.0 are. Correct those rows, or leave them out. {REDRAW}{listed}",
             state.lock,
         )
     if leaks.count:

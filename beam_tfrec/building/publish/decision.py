@@ -72,7 +72,9 @@ def summarise(spec: BuildSpec, state: BuildState, plan: Plan, counts: RowCounts)
     report = report.with_findings([*plan.findings, *of_splits])
     for accounts in all_accounts(state.settled):
         report = accounts.report_rows(report, counts.census)
-    report = report.with_findings(findings.of_model(counts.notes))
+    report = report.with_findings(
+        [*findings.of_masks(counts.notes), *findings.of_model(counts.notes)]
+    )
     return report.with_findings(findings.of_model_garden(state.settled.schema, counts.notes))
 
 

@@ -20,6 +20,7 @@ from beam_tfrec.model.tally import by_key, joined_by
 from beam_tfrec.options.groups import LabelOptions
 
 _DESCRIPTIONS = {"int": "whole numbers", "float": "floats", "text": "text"}
+_NO_LABEL = {"na", "n/a", "#n/a", "nan", "null"}
 # With fewer rows, a class for each is no surprise, unless the classes read like sentences.
 _ENOUGH_ROWS = 8
 _WORDS_OF_A_SENTENCE = 4
@@ -110,7 +111,7 @@ class LabelSurvey(Survey):
             return setup
         mapping = class_map(options)
         listed = mapping.names(notes.class_names) if mapping else notes.class_names
-        chosen = choose_vocabulary(self, options.labels, previous, notes.warnings, listed)
+        chosen = choose_vocabulary(self, options.labels, previous, listed)
         if options.guards.duplicates == "merge" and chosen.type in ("int", "text"):
             chosen = replace(chosen, multi=True)
         current, classes = whole.published.classes if whole.published else [], chosen.classes
@@ -128,6 +129,8 @@ class LabelSurvey(Survey):
         in_use = set(map(str, self.names))
         for message in itertools.islice(look_alikes(vocabulary.table.ids, in_use), 10):
             yield Finding("suspect_labels", message)
+        if vocabulary.type == "text" and labels.label_type == "auto" and not labels.classes:
+            yield from self._doubtful_classes(bool(whole.notes.class_names))
         if not self.firsts and "annotations" not in whole.inputs:
             for column, roles in sorted(whole.notes.stored_columns.items()):
                 if "label" in roles.split(", "):
@@ -153,12 +156,27 @@ class LabelSurvey(Survey):
                 [name[:200] for name in names],
             )
 
+    def _doubtful_classes(self, are_listed: bool) -> Iterator[Finding]:
+        if "int" in self.firsts and "text" in self.firsts and not are_listed:
+            yield Finding(
+                "suspect_labels",
+                f"{self.example('text')} is not a number, so all labels are read as class names "
+                "and get new ids. Say which is meant: --label-type text, or --label-type int.",
+            )
+        if blanks := sorted(str(name) for name in self.names if str(name).lower() in _NO_LABEL):
+            yield Finding(
+                "suspect_labels",
+                f"{quoted(blanks[0])} is stored as a class. If it means no label, make its cells "
+                "blank. If it is a class, say so with --label-type text.",
+                len(blanks),
+                blanks,
+            )
+
 
 def choose_vocabulary(
     stats: LabelSurvey,
     options: LabelOptions,
     previous: Metadata | None,
-    warnings: list[str],
     listed: Sequence[str] = (),
 ) -> Vocabulary:
     """`listed` are the classes that a manifest names itself, in its order."""
@@ -180,7 +198,7 @@ def choose_vocabulary(
         options = replace(options, label_type="text")
     if pinned:
         _refuse_other_types(stats, options, pinned, known)
-    if not (kind := pinned or _infer_type(stats, options, warnings)):
+    if not (kind := pinned or _infer_type(stats, options)):
         return Vocabulary()
     if kind == "int" and options.label_type == "auto" and {-1} < stats.names:
         raise UsageError(
@@ -204,7 +222,7 @@ def choose_vocabulary(
     return Vocabulary("text", multi, table)
 
 
-def _infer_type(stats: LabelSurvey, options: LabelOptions, warnings: list[str]) -> str | None:
+def _infer_type(stats: LabelSurvey, options: LabelOptions) -> str | None:
     kinds = stats.firsts.keys()
     if not kinds or options.label_type != "auto":
         if options.label_type == "text" and "float" in kinds:
@@ -219,10 +237,11 @@ def _infer_type(stats: LabelSurvey, options: LabelOptions, warnings: list[str]) 
             "Say which kind is meant: --label-type float or --label-type text."
         )
     if "text" in kinds:
-        if "int" in kinds:
-            warnings.append(
-                f"{stats.example('text')} is not a number, so all labels are read as class names "
-                "and get new ids. If they are meant as numbers, give --label-type int."
+        words = {str(name).lower() for name in stats.names if _kind(name) == "text"}
+        if "int" in kinds and words <= _NO_LABEL:
+            raise UsageError(
+                f"{stats.example('text')} is not a number, and all other labels are. If it means "
+                "no label, make its cell blank. For new ids for all, give --label-type text."
             )
         return "text"
     if "float" in kinds:

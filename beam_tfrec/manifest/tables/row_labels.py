@@ -6,15 +6,19 @@ from collections.abc import Sequence
 from beam_tfrec.errors import Reject, quoted
 from beam_tfrec.manifest import cells
 from beam_tfrec.manifest.cells import Cell, as_text
-from beam_tfrec.manifest.parts import Manifest
+from beam_tfrec.manifest.parts import Manifest, ManifestNotes
 from beam_tfrec.manifest.spellings import Spellings
 from beam_tfrec.manifest.tables.columns import ColumnMap
-from beam_tfrec.model import Label, Labels
+from beam_tfrec.model import Finding, Label, Labels
 from beam_tfrec.options import Options
 from beam_tfrec.storage import paths
 
 _HOT = {"1", "true", "yes"}
 _COLD = {"", "0", "-1", "false", "no"}
+_BOTH_NEGATIVES = (
+    "The one-hot columns hold both 0 and -1, and both are stored as no. If -1 means uncertain, "
+    "leave those rows out with --where, or store the columns with --feature-columns."
+)
 
 
 class LabelReader:
@@ -25,6 +29,7 @@ class LabelReader:
         self._columns = columns
         self._options = options.labels
         self._pattern = options.tables.label_pattern
+        self._negatives: set[str] = set()
         self._parsed = functools.lru_cache(4096)(self._parse)
         # With no header, each row may have as many label columns as it needs.
         self._is_ragged = not (columns.has_header or columns.joins or options.columns.label_column)
@@ -34,11 +39,11 @@ class LabelReader:
             index < manifest.made_up_columns for index in columns.labels
         )
 
-    def __call__(self, record: Sequence[Cell], key: str, spellings: Spellings) -> Labels:
+    def __call__(self, record: Sequence[Cell], key: str, notes: ManifestNotes) -> Labels:
         """`key` is the path that a pattern looks in."""
-        columns = self._columns
+        columns, spellings = self._columns, notes.label_spellings
         if columns.one_hot:
-            return self._one_or_all(self._hot(record))
+            return self._one_or_all(self._hot(record, notes))
         if self._pattern:
             return self._one_or_all(
                 [self._label_in(text, spellings) for text in self._matches(record, key)]
@@ -75,12 +80,16 @@ class LabelReader:
             return cells.as_class_name(text, kind)
         return cells.as_label(text, kind, self._columns.delimiter or ",") if text else None
 
-    def _hot(self, record: Sequence[Cell]) -> list[str]:
+    def _hot(self, record: Sequence[Cell], notes: ManifestNotes) -> list[str]:
         hot = []
         for index, name in self._columns.one_hot.items():
             text = as_text(record[index]).lower()
             if text not in _HOT and text not in _COLD and cells.is_number(text.replace(",", ".")):
                 text = repr(float(text.replace(",", "."))).removesuffix(".0")
+            if text in ("0", "-1") and text not in self._negatives:
+                self._negatives.add(text)
+                if len(self._negatives) == 2:
+                    notes.findings.append(Finding("suspect_labels", _BOTH_NEGATIVES))
             if text in _HOT:
                 hot.append(cells.normal(name))
             elif text not in _COLD:

@@ -98,7 +98,7 @@ class RowMaker:
         if not row.key:
             row.key = f"{key_of(self._manifest.path, self._manifest)}:{origin.line}{suffix}"
         try:
-            row.label = self._label(record, row.key, notes.label_spellings)
+            row.label = self._label(record, row.key, notes)
         except Reject as reject:
             row.rejection = row.rejection or reject.rejection
         if columns.features:
