@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 from beam_tfrec import DataError, UsageError, open_dataset
-from beam_tfrec.dataset.read import order, shard
+from beam_tfrec.dataset.read import feed, order, reads, shard
 from beam_tfrec.dataset.read.order import ShuffledOrder, Stock
-from tests.support.data import ROOT, build, current, flip, put, shards
+from tests.support.data import ROOT, build, flip, npy, put, shards, write_csv
 from tests.support.numbered import numbered, numbers, shrink_windows, variety, watch_reads
 
 DAYS = [day for day in range(20) for _ in range(400 if day < 2 else 100)]
@@ -144,6 +144,35 @@ def test_memory_is_bounded_by_the_window(heavy, monkeypatch):
         tracemalloc.stop()
 
 
+@pytest.fixture(scope="module", params=COMPRESSIONS)
+def lopsided(request, tmp_path_factory):
+    """4,000 tiny records, and then 40 of 500 kB."""
+    folder = tmp_path_factory.mktemp("lopsided")
+    tiny, large = (
+        put(folder / f"{size}.npy", npy(np.ones(size, np.uint8))) for size in (1, 500_000)
+    )
+    rows = [{"key": at, "features": tiny if at < 4000 else large} for at in range(4040)]
+    options = {"no_shuffle": True, "num_shards": 2, "compression": request.param}
+    build(write_csv(folder / "m.csv", rows), folder / "out", array_columns="features", **options)
+    return open_dataset(folder / "out").split("train")
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_memory_is_bounded_by_bytes_where_sizes_are_mixed(lopsided, monkeypatch, shuffle):
+    """Windows of the mean record's size would hold most of the large ones at once."""
+    monkeypatch.setattr(feed, "_AHEAD_BYTES", 1 << 20)
+    monkeypatch.setattr(order, "WINDOW_BYTES", 1 << 20)
+    monkeypatch.setattr(order, "_LANES", (1,))
+    # Each place in a compressed shard has buffers, whose bound is for far more data than this.
+    monkeypatch.setattr(reads, "_MOST_CURSORS", 1)
+    tracemalloc.start()
+    try:
+        assert sum(len(it["features"]) for it in lopsided.stream(shuffle=shuffle)) == 20_004_000
+        assert tracemalloc.get_traced_memory()[1] < 10e6
+    finally:
+        tracemalloc.stop()
+
+
 def _append_a_copy(path):
     path.write_bytes(path.read_bytes() * 2)
 
@@ -162,18 +191,6 @@ def test_damage_is_named(small, out, harm, message):
     harm(shards(out)[1])
     with pytest.raises(DataError, match=f"train-00001.*{message}"):
         list(open_dataset(out).split("train").stream(shuffle=True))
-
-
-@pytest.mark.parametrize("harm", ["missing", "garbled", "swapped"])
-def test_the_row_table_stands_in_for_a_bad_index(dataset_of, out, harm):
-    shutil.copytree(dataset_of("raw"), out, symlinks=True)
-    wanted = [it["key"] for it in open_dataset(out).split("train")]
-    index = current(out) / "meta/index/train-00000-of-00002.idx"
-    lines = index.read_text().splitlines(True)
-    index.unlink()
-    if harm != "missing":
-        index.write_text("0 x\n" if harm == "garbled" else "".join(reversed(lines)))
-    assert [it["key"] for it in open_dataset(out).split("train")] == wanted
 
 
 def test_a_dataset_of_the_first_release_shuffles():

@@ -57,9 +57,8 @@ def assert_an_epoch(split, rows, **options):
 
 
 def shard_requests(server):
-    return [
-        it for it in server.requests if it[0] == "GET" and (".tfrecord" in it[1] or ".idx" in it[1])
-    ]
+    """For a shard's bytes, or for its row table."""
+    return [it for it in server.requests if it[0] == "GET" and "/train-" in it[1]]
 
 
 def blocks_in(folder):
@@ -128,7 +127,7 @@ def test_damage_in_the_cache_is_only_a_miss(root, rows, tmp_path, monkeypatch):
     assert len(sizes) == 3
 
 
-@pytest.mark.parametrize("limit", [1000, 3_000_000])
+@pytest.mark.parametrize("limit", [600, 3_000_000])
 def test_the_cache_keeps_to_its_bound_and_to_its_own_files(
     root, rows, tmp_path, monkeypatch, limit
 ):

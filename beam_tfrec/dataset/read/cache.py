@@ -5,6 +5,9 @@ host needs only its own part of each. A shard is held to its digest as soon as a
 
 Every block ends with a hash of its name and bytes. So whatever a kill, a power cut or a race leaves
 behind is only a miss. Locks spare downloads and keep the bound; no result depends on them.
+
+A block is kept under the digest that its shard should have. If the file was another, whoever reads
+the block finds that its records are not those of the shard's listing, and has the shard forgotten.
 """
 
 import fcntl
@@ -74,10 +77,10 @@ class Cache:
             self._seen.add(shard.digest)
         return pieces[0] if len(pieces) == 1 else b"".join(pieces)
 
-    def index(self, path: str, shard: Shard) -> bytes:
-        """The small file at `path`, which says where the shard's records lie."""
-        file = self._folder_of(shard) / "index"
-        return bytes(_load(file) or self._fill(file, lambda: storage.read(path)))
+    def listing(self, shard: Shard, load: Callable[[], bytes]) -> bytes:
+        """The shard's `packed_listing`, which `load` gives if it is not here."""
+        file = self._folder_of(shard) / "listing"
+        return bytes(_load(file) or self._fill(file, load))
 
     def forget(self, shard: Shard) -> None:
         shutil.rmtree(self._folder_of(shard), ignore_errors=True)

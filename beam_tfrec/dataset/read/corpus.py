@@ -85,6 +85,13 @@ class Corpus:
     def shards_of(self, part: int) -> list[ShardReader]:
         return list(itertools.compress(self.shards, (it == part for it in self.part_of_shard)))
 
+    def by_shard(self, numbers: Array) -> list[tuple[int, Array]]:
+        """For each shard that has some of these records: its number, and where in `numbers`."""
+        shards = np.searchsorted(self.starts, numbers, "right") - 1
+        places = np.argsort(shards, kind="stable")
+        groups = np.split(places, np.flatnonzero(np.diff(shards[places])) + 1)
+        return [(int(shards[group[0]]), group) for group in groups]
+
     def decode(self, part: int, payload: bytes) -> Values:
         values = self._readers[part].decode(payload)
         for name, table in self.id_tables[part].items():

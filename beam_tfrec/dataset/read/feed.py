@@ -22,6 +22,11 @@ from beam_tfrec.parallel import FETCH_THREADS
 _DISK_THREADS, _FEWEST_REQUESTS = 2, 8
 _AHEAD_BYTES, _AHEAD_RECORDS = 16 << 20, 4096
 """A worker's window in the stored order."""
+_SLACK, _SLACK_IF_COMPRESSED = 1.25, 2
+"""How much more than its share of WINDOW_BYTES a worker's part of a shuffled window may have.
+
+Past that it is read in pieces, with shorter reads, and compressed shards are inflated again.
+"""
 
 
 @dataclass(frozen=True)
@@ -102,9 +107,11 @@ class Feed:
         requests = max(FETCH_THREADS // turns.processes, _FEWEST_REQUESTS)
         pool = ThreadPoolExecutor(requests if is_remote else _DISK_THREADS)
         reads = Reads(self.corpus, pool)
+        most_bytes = self._window_bytes(share.workers * turns.processes)
         windows = (
-            (reads.start(numbers), self._draws(share.epoch, positions))
+            (reads.start(numbers[piece]), self._draws(share.epoch, positions[piece]))
             for positions, numbers in self._windows(share, turns)
+            for piece in _pieces(reads.lengths(numbers), most_bytes)
         )
         try:
             coming = next(windows, None)
@@ -118,6 +125,14 @@ class Feed:
                 yield from drawn
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
+
+    def _window_bytes(self, readers: int) -> int:
+        """Windows are planned by the mean record. This holds where records are far from it."""
+        if not self.shuffle:
+            return _AHEAD_BYTES
+        is_compressed = any(shard.is_compressed for shard in self.corpus.shards)
+        slack = _SLACK_IF_COMPRESSED if is_compressed else _SLACK
+        return max(int(slack * order.WINDOW_BYTES / readers), _AHEAD_BYTES)
 
     def _windows(self, share: Share, turns: Turns) -> Iterator[tuple[Array, Array]]:
         """The share's positions in each window, and the numbers of the records there."""
@@ -172,13 +187,23 @@ class Feed:
         if shards[0].is_compressed:
             # Only row tables have the size before compression. One stands for all.
             largest = max(shards, key=lambda it: it.shard.size)
-            size = size * sum(entry.length for entry in largest.entries()) // largest.shard.size
+            size = size * int(largest.listing.offsets[-1]) // largest.shard.size
         return max(1, size // sum(it.shard.records for it in shards))
 
     def _draws(self, epoch: int, positions: Array) -> list[tuple[int, int]]:
         bits = order.random_bits(positions, self.seed, epoch, "crop")
         down, across = bits >> np.uint64(33), bits & np.uint64(0x7FFFFFFF)
         return list(zip(down.tolist(), across.tolist(), strict=True))
+
+
+def _pieces(lengths: Array, most_bytes: int) -> Iterator[slice]:
+    """Stretches of records that have at most `most_bytes`, or else a single record."""
+    ends, first = np.cumsum(lengths), 0
+    while first < len(lengths):
+        limit = ends[first] - lengths[first] + most_bytes
+        stop = max(int(np.searchsorted(ends, limit, "right")), first + 1)
+        yield slice(first, stop)
+        first = stop
 
 
 def whole_number(name: str, value: object, least: int | None = 0) -> int:

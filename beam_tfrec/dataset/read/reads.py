@@ -46,6 +46,17 @@ class Reads:
         self._cursors: list[tuple[int, Cursor]] = []
         """Each with its shard's number. The last was used last."""
 
+    def lengths(self, numbers: Array) -> Array:
+        """The bytes of each of these records. The shards' listings are fetched side by side."""
+        corpus, lengths = self._corpus, np.zeros(len(numbers), np.int64)
+
+        def measure(group: tuple[int, Array]) -> None:
+            shard, own = group
+            lengths[own] = corpus.shards[shard].lengths(numbers[own] - corpus.starts[shard])
+
+        list(self._pool.map(measure, corpus.by_shard(numbers)))
+        return lengths
+
     def start(self, numbers: Array) -> Window:
         """The reads of the window before must have ended, since cursors go on from there."""
         corpus = self._corpus
@@ -54,8 +65,7 @@ class Reads:
         shards = np.searchsorted(corpus.starts, wanted, "right") - 1
         self._cursors = [it for it in self._cursors if it[1].frames][-_MOST_CURSORS:]
         planned: list[_Read] = []
-        for own in np.split(np.arange(len(wanted)), np.flatnonzero(np.diff(shards)) + 1):
-            shard = int(shards[own[0]])
+        for shard, own in corpus.by_shard(wanted):
             planned += self._plan(shard, wanted[own] - corpus.starts[shard])
         lengths = [len(read.records) for read in planned]
         read_of = np.repeat(np.arange(len(planned)), lengths)[inverse]

@@ -1,19 +1,21 @@
-"""Reads records of one shard by their numbers, from any store, and checks each one."""
+"""Reads records of one shard by their numbers, and checks that each belongs to its version."""
 
 import collections
 import io
 import os
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import suppress
-from typing import NamedTuple, TypeVar
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from beam_tfrec import storage
 from beam_tfrec.dataset.read.cache import BLOCK_BYTES, Cache
+from beam_tfrec.dataset.read.listing import Listing, packed_listing
 from beam_tfrec.dataset_format import layout
-from beam_tfrec.dataset_format.metadata import Shard, Version
+from beam_tfrec.dataset_format.metadata import Shard, Version, read_version
 from beam_tfrec.dataset_format.table import Entry, read_table
 from beam_tfrec.errors import DataError
 from beam_tfrec.images.picture import Array
@@ -24,7 +26,8 @@ from beam_tfrec.records.framing import Buffer, Damage, Frame
 from beam_tfrec.storage import paths
 from beam_tfrec.storage.files import RangeFile
 
-T = TypeVar("T")
+_ReadBytes = Callable[[int, int], Buffer]
+"""Gives so many bytes of the shard, from an offset."""
 
 
 class _Sizes(NamedTuple):
@@ -35,6 +38,7 @@ class _Sizes(NamedTuple):
 
 
 _ON_A_DISK, _IN_A_BUCKET = _Sizes(256 << 10, 16 << 10), _Sizes(2 << 20, 512 << 10)
+_NOT_OF_THIS_VERSION = "a record is not the one that the row table lists."
 
 
 class Cursor:
@@ -53,75 +57,108 @@ class ShardReader:
         self._version = version
         self.is_compressed = version.metadata.compression != "none"
         self.is_remote = bool(paths.scheme(self.path))
-        self._offsets: Array | None = None
+        self._listing: Listing | None = None
         self._locks: dict[int, threading.Lock] = {}
         """By process, since a fork may find one held."""
 
+    @property
+    def listing(self) -> Listing:
+        if self._listing is None:
+            with self._locks.setdefault(os.getpid(), threading.Lock()), self._naming_a_rebuild():
+                if self._listing is None:
+                    load = partial(packed_listing, self._version, self.shard)
+                    packed = self.cache.listing(self.shard, load) if self.cache else load()
+                    self._listing = Listing.of(packed)
+        return self._listing
+
     def entries(self) -> Iterator[Entry]:
         table = self._version.path(layout.table_name(self.shard.file))
-        return (entry for entry in read_table(table, self.shard.table_digest) if not entry.reject)
+        with self._naming_a_rebuild():
+            entries = read_table(table, self.shard.table_digest)
+            yield from (entry for entry in entries if not entry.reject)
+
+    def lengths(self, numbers: Array) -> Array:
+        """The bytes of each of these records, before any compression."""
+        offsets = self.listing.offsets
+        return np.asarray(offsets[numbers + 1] - offsets[numbers], np.int64)
 
     def cuts(self, numbers: Array) -> Array:
         """Where to part these ascending numbers, so that each part is one read of a fair size."""
-        record_bytes = self.shard.size / self.shard.records
         read_bytes, gap_bytes = _IN_A_BUCKET if self.is_remote or self.cache else _ON_A_DISK
-        is_far = (np.diff(numbers) - 1) * record_bytes > gap_bytes
-        run_firsts = np.maximum.accumulate(np.where(np.append(True, is_far), numbers, 0))
-        requests = (numbers - run_firsts) * record_bytes // read_bytes
+        starts = self.listing.offsets[numbers].astype(np.int64)
+        is_far = np.diff(starts) - self.lengths(numbers[:-1]) > gap_bytes
+        run_starts = np.maximum.accumulate(np.where(np.append(True, is_far), starts, 0))
+        requests = (starts - run_starts) // read_bytes
         return np.flatnonzero(is_far | (np.diff(requests) != 0)) + 1
 
     def read(self, numbers: Array, cursor: Cursor | None = None) -> list[bytes]:
         """The payloads of these ascending records. A `cursor` saves inflating from the start."""
+        read: Callable[[_ReadBytes], list[bytes]] = partial(self._cut_out, numbers)
         if self.is_compressed:
-            return self._checked(lambda: self._inflate(numbers, cursor or Cursor()))
-        return self._checked(lambda: self._cut_out(numbers))
-
-    def _checked(self, read: Callable[[], T]) -> T:
+            read = partial(self._inflate, numbers, cursor or Cursor())
         with suppress(Damage, FileNotFoundError):
-            return read()
+            if self.cache:
+                return read(partial(self.cache.read, self.path, self.shard))
+            return read(self._stored_bytes)
         if self.cache:
             self.cache.forget(self.shard)
         # Reading the whole file names the record and the fault. If it passes, the bytes were
-        # damaged on their way, or the index is wrong.
-        collections.deque(payloads(self.path, self.shard.records, self.shard.digest), 0)
-        self._offsets = self._offsets_in_table()
+        # damaged on their way, or the reader of a spoilt copy has put them into the cache.
+        with self._naming_a_rebuild():
+            collections.deque(payloads(self.path, self.shard.records, self.shard.digest), 0)
         try:
-            return read()
+            return read(self._stored_bytes)
         except (Damage, FileNotFoundError) as damage:
             raise DataError(f"{self.path} reads differently each time: {damage}") from None
 
-    def _bytes(self, offset: int, length: int) -> Buffer:
-        if self.cache:
-            return self.cache.read(self.path, self.shard, offset, length)
+    @contextmanager
+    def _naming_a_rebuild(self) -> Iterator[None]:
+        """What looks like damage may be a sound dataset that has taken this one's place."""
+        try:
+            yield
+        except DataError as error:
+            if not _is_replaced(self._version):
+                raise
+            raise DataError(
+                f"{self._version.folder} was built again after it was opened, and holds other "
+                f"records now. Open it again. {error}"
+            ) from None
+
+    def _stored_bytes(self, offset: int, length: int) -> Buffer:
         # One byte more shows a file that is longer than it should be.
         data = storage.read_range(self.path, offset, length + (offset + length == self.shard.size))
         if len(data) != length:
             raise Damage(f"it should have {self.shard.size} bytes.")
         return data
 
-    def _cut_out(self, numbers: Array) -> list[bytes]:
-        offsets = self._known_offsets()
+    def _cut_out(self, numbers: Array, read_bytes: _ReadBytes) -> list[bytes]:
+        offsets, crcs = self.listing
         starts, stops = offsets[numbers].tolist(), offsets[numbers + 1].tolist()
         first = starts[0]
-        data = memoryview(self._bytes(first, stops[-1] - first))
-        return [
-            framing.payload_of(data[start - first : stop - first])
-            for start, stop in zip(starts, stops, strict=True)
+        data = memoryview(read_bytes(first, stops[-1] - first))
+        frames = [
+            data[start - first : stop - first] for start, stop in zip(starts, stops, strict=True)
         ]
+        if b"".join([frame[-4:] for frame in frames]) != crcs[numbers].tobytes():
+            raise Damage(_NOT_OF_THIS_VERSION)
+        return list(map(framing.payload_of, frames))
 
-    def _inflate(self, numbers: Array, cursor: Cursor) -> list[bytes]:
+    def _inflate(self, numbers: Array, cursor: Cursor, read_bytes: _ReadBytes) -> list[bytes]:
+        crcs = self.listing.crcs[numbers].tolist()
         # Taken out meanwhile, so that a cursor that met a fault starts afresh.
         frames, cursor.frames = cursor.frames, None
         if frames is None or cursor.next_record > numbers[0]:
-            file = io.BufferedReader(RangeFile(self.shard.size, self._bytes), BLOCK_BYTES)
+            file = io.BufferedReader(RangeFile(self.shard.size, read_bytes), BLOCK_BYTES)
             frames = framing.read_frames(inflated(file, self._version.metadata.compression))
             cursor.next_record = 0
         found = []
-        for number in numbers.tolist():
+        for number, crc in zip(numbers.tolist(), crcs, strict=True):
             for _ in range(number + 1 - cursor.next_record):
                 if (frame := next(frames, None)) is None or frame.fault:
                     raise Damage(frame.fault if frame else "it has too few records.")
             assert frame is not None
+            if frame.stored_crc != crc:
+                raise Damage(_NOT_OF_THIS_VERSION)
             found.append(frame.payload)
             cursor.next_record = number + 1
         if cursor.next_record < self.shard.records:
@@ -130,31 +167,9 @@ class ShardReader:
             raise Damage("it has too many records.")
         return found
 
-    def _known_offsets(self) -> Array:
-        """Where each record starts, and the last one ends."""
-        if self._offsets is None:
-            with self._locks.setdefault(os.getpid(), threading.Lock()):
-                if self._offsets is None:
-                    listed = self._offsets_in_index()
-                    self._offsets = self._offsets_in_table() if listed is None else listed
-        return self._offsets
 
-    def _offsets_in_index(self) -> Array | None:
-        """A short cut: the index is a tenth of the row table. Each frame proves its own entry."""
-        path = self._version.path(layout.index_name(self.shard.file))
-        try:
-            text = self.cache.index(path, self.shard) if self.cache else storage.read(path)
-            lengths = np.array(text.split()[1::2], np.int64)
-        except (FileNotFoundError, ValueError, OverflowError):
-            return None
-        if len(lengths) != self.shard.records or lengths.sum() != self.shard.size:
-            return None
-        return _offsets_of(lengths) if lengths.min() >= framing.OVERHEAD_BYTES else None
-
-    def _offsets_in_table(self) -> Array:
-        return _offsets_of(np.array([entry.length for entry in self.entries()]))
-
-
-def _offsets_of(lengths: Array) -> Array:
-    offsets = np.append(0, np.cumsum(lengths))
-    return offsets.astype(np.min_scalar_type(offsets[-1]))
+def _is_replaced(version: Version) -> bool:
+    try:
+        return read_version(version.folder).metadata.run != version.metadata.run
+    except DataError:
+        return False
