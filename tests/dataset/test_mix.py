@@ -116,6 +116,39 @@ def test_the_classes_of_objects_and_masks_are_matched_by_name(tf, tmp_path):
         mix([one, outlined(tmp_path / "from 0", {0: "dog", 1: "cat"}, **options)])
 
 
+def with_a_mask(folder, names, colors=None):
+    """One image whose mask is 1 on the left and 2 on the right, and a box for each name."""
+    put(folder / "0.png", noise(0, 8, 16))
+    mask, options = np.repeat(np.uint8([[1, 2]]), 8, axis=1).repeat(8, axis=0), {}
+    if colors:
+        lines = [f"{40 * at} 0 0 {name}\n" for at, name in enumerate(["ground", *colors])]
+        options["mask_colors"] = put(folder / "colors.txt", "".join(lines))
+        mask = np.dstack([mask * 40, mask * 0, mask * 0])
+    put(folder / "mask.png", mask)
+    row = {"path": "0.png", "mask": "mask.png"}
+    rows = [row | {"xmin": 1, "ymin": 1, "xmax": 5, "ymax": 5, "class": name} for name in names]
+    build(write_csv(folder / "m.csv", rows or [row]), folder / "out", mask_column="mask", **options)
+    return open_dataset(folder / "out").split("train")
+
+
+def test_a_mask_with_no_names_is_not_renumbered_with_the_boxes(tf, tmp_path):
+    one = with_a_mask(tmp_path / "one", ["bus", "car"])
+    with pytest.warns(UserWarning, match="masks keep their values"):
+        both = mix([one, with_a_mask(tmp_path / "other", ["car", "van"])])
+    for records in (both, both.to_tf().as_numpy_iterator()):
+        found = [(sorted(it["box_labels"]), it["mask"][4, 4::8, 0].tolist()) for it in records]
+        assert found == [([1, 2], [1, 2]), ([2, 3], [1, 2])]
+
+
+def test_masks_of_named_colours_are_matched_by_those_names_or_refused(tmp_path):
+    colors = {"one": ["road", "sky"], "other": ["sky", "sea"]}
+    both = mix([with_a_mask(tmp_path / name, [], own) for name, own in colors.items()])
+    found = [[both.categories[value] for value in it["mask"][4, 4::8, 0]] for it in both]
+    assert found == list(colors.values())
+    with pytest.raises(UsageError, match="one --mask-colors file"):
+        mix([with_a_mask(tmp_path / f"{name}2", ["car"], own) for name, own in colors.items()])
+
+
 def test_what_cannot_be_mixed_is_refused(a, b, folds, dataset_of):
     photos = open_dataset(dataset_of("raw")).split("train")
     for arguments, message in [

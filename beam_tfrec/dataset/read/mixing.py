@@ -3,14 +3,17 @@
 import dataclasses
 import math
 import numbers
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from beam_tfrec.dataset.read.corpus import Corpus, Part
+from beam_tfrec.dataset.read.shard import ShardReader
 from beam_tfrec.errors import UsageError, quoted
 from beam_tfrec.fields import stored_fields
+from beam_tfrec.fields.mask_ids import color_names, masks_hold_categories
 from beam_tfrec.fields.setup import Setup
 from beam_tfrec.model import MetaColumn, Schema
 
@@ -24,6 +27,7 @@ def mixed(corpora: Sequence[Corpus], weights: Sequence[float] | None) -> Corpus:
     schema = replace(parts[0].version.metadata.schema, meta=_columns(parts))
     classes = list(dict.fromkeys(name for it in parts for name in it.version.metadata.classes))
     categories = _categories(parts, schema)
+    _check_colors(parts)
     parts = [replace(part, new_ids=_new_ids(part, classes, categories)) for part in parts]
     return Corpus(parts, schema, classes, categories)
 
@@ -72,6 +76,28 @@ def _check_alike(one: Part, other: Part) -> None:
             )
 
 
+def _masks_can_follow(part: Part) -> bool:
+    """Whether its masks are to get the ids that its categories have in the mix."""
+    readers = (ShardReader(part.version, shard, None) for shard in part.info.shards)
+    entries = (entry for reader in readers for entry in reader.entries())
+    return masks_hold_categories(part.version.metadata, entries)
+
+
+def _check_colors(parts: Sequence[Part]) -> None:
+    """Masks that are numbered by colours, where the categories are others, keep their numbers."""
+    numbers: dict[str, int] = {}
+    names: dict[int, str] = {}
+    if all(_masks_can_follow(part) for part in parts if color_names(part.version.metadata)):
+        return
+    for part in parts:
+        for number, name in color_names(part.version.metadata).items():
+            if (numbers.setdefault(name, number), names.setdefault(number, name)) != (number, name):
+                raise UsageError(
+                    f"The masks of {part} have {quoted(name)} as {number}, and those of an earlier "
+                    "split are numbered otherwise. Build all with one --mask-colors file."
+                )
+
+
 def _columns(parts: Sequence[Part]) -> dict[str, MetaColumn]:
     """A column that only some parts have is blank in the others."""
     kept = [part.version.metadata.schema.meta for part in parts]
@@ -111,6 +137,14 @@ def _new_ids(
     moves = _moves(metadata.category_names, categories)
     for field in stored_fields(Setup.of(metadata, part.name)) if moves else ():
         for name in field.with_categories:
+            if name == "mask" and not _masks_can_follow(part):
+                warnings.warn(
+                    f"In the mix, the categories of {part} get other ids. Its masks keep their "
+                    "values, since nothing says that those are the same classes. If they are, "
+                    "build all with one --classes file.",
+                    stacklevel=2,
+                )
+                continue
             if not _can_move(part, name, moves):
                 raise UsageError(
                     f"{name} in {part} cannot take the ids that its classes have in the mix. Put "

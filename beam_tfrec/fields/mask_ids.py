@@ -1,0 +1,28 @@
+"""Whether the values of a dataset's masks are known to be the ids of its `categories`."""
+
+from collections.abc import Iterable
+
+from beam_tfrec.dataset_format.metadata import Metadata
+from beam_tfrec.dataset_format.table import Entry
+
+
+def color_names(metadata: Metadata) -> dict[int, str]:
+    """By a mask's value, the names that a table of colours gave."""
+    colors = metadata.schema.of_fields.get("mask", {}).get("colors", ())
+    return {number: name for number, (*_, name) in enumerate(colors) if name}
+
+
+def masks_hold_categories(metadata: Metadata, entries: Iterable[Entry]) -> bool:
+    """Beside objects, the categories are those of the objects, and a mask's file may mean others.
+
+    So the masks must have been painted from those objects, or have names of their own that agree.
+    Only the `entries` of the row tables say what a record was made from.
+    """
+    names = color_names(metadata)
+    if names and names.items() <= metadata.category_names.items():
+        return True
+    for entry in entries:
+        if entry.source and entry.source.get("mask_path"):
+            # A dataset's rows all have objects, or none has.
+            return "annotations" not in entry.source
+    return True
