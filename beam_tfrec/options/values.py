@@ -240,7 +240,7 @@ def array_name(name: str) -> str:
     """Checks that an array's features cannot collide with any other feature or field."""
     taken = re.fullmatch(
         r"height|width|depth|dtype|key|label|label_text|num_views|views|path|split|meta|boxes"
-        r"|box_(labels|details|masks|keypoints|difficult)|source_key|image_kinds"
+        r"|box_(labels|details|crowds|masks|keypoints|difficult)|source_key|image_kinds"
         r"|(image|mask)(_raw|_encoded|_format)?|.*_(shape|dtype)",
         name,
     )

@@ -169,8 +169,9 @@ def _read_shard(shard: _ShardToRead) -> Emitted:
             it for it in reader.arrays(features) if it.stored.format != "raw" and it.name != "mask"
         ]:
             row[STORED_FILES] = StoredFiles(_with_pixels(files, decoded))
-        if any(crowds := features.get(boxes.CROWDS, ())):
-            row["box_crowds"] = list(crowds)
+        # Only where there is a crowd, so that a step which drops other boxes need not know of it.
+        if any(crowds := row.pop("box_crowds", ())):
+            row["box_crowds"] = list(map(int, crowds))
         if "boxes" in row and (fills := boxes.fills_in(features)):
             row["box_fills"] = fills
         yield row

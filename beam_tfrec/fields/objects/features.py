@@ -22,7 +22,7 @@ KEYPOINTS = [f"image/object/keypoint/{part}" for part in ("y", "x", "visibility"
 DIFFICULT = "image/object/difficult"
 _AREAS = "image/object/area"
 NAMES = "image/object/class/text"
-_CROWDS = "image/object/is_crowd"
+CROWDS = "image/object/is_crowd"
 
 
 class PackedMask(NamedTuple):
@@ -55,7 +55,7 @@ def encode(given: Values) -> Iterator[Buffer]:
     areas = [float(f"{it:.6g}") or area for it, area in zip(stated, areas, strict=True)]
     yield wire.floats(_AREAS, areas)
     yield wire.texts(NAMES, [name for name, _ in details])
-    yield wire.ints(_CROWDS, [is_crowd for _, is_crowd in details])
+    yield wire.ints(CROWDS, [is_crowd for _, is_crowd in details])
     if "box_difficult" in given:
         yield wire.ints(DIFFICULT, given["box_difficult"].tolist())
     if "box_keypoints" in given:
@@ -68,6 +68,8 @@ def decode(features: Features, schema: Schema) -> Values:
     labels = np.array(features[LABELS], np.int64)
     boxes = np.array([features[side] for side in SIDES], np.float32).T.copy()
     found: Values = {"boxes": boxes, "box_labels": labels}
+    if CROWDS in features:
+        found["box_crowds"] = np.array(features[CROWDS], np.int64)
     if MASKS in features:
         found["box_masks"] = masks = np.empty((len(labels), *_image_size(features)), np.uint8)
         for index, png in enumerate(features[MASKS]):
@@ -91,8 +93,8 @@ def check(features: Features, schema: Schema) -> None:
         values(features, _AREAS, float, count)
     if NAMES in features:
         values(features, NAMES, bytes, count)
-    if _CROWDS in features:
-        values(features, _CROWDS, int, count)
+    if CROWDS in features:
+        values(features, CROWDS, int, count)
     if schema.has_difficult or DIFFICULT in features:
         values(features, DIFFICULT, int, count)
     if schema.has_box_masks or MASKS in features:

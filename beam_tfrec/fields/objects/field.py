@@ -14,7 +14,7 @@ from beam_tfrec.fields.loading import Loading, as_numbers
 from beam_tfrec.fields.objects import features as object_features
 from beam_tfrec.fields.objects import parts
 from beam_tfrec.fields.objects.accounts import ObjectAccounts
-from beam_tfrec.fields.objects.features import DIFFICULT, KEYPOINTS, LABELS, MASKS, SIDES
+from beam_tfrec.fields.objects.features import CROWDS, DIFFICULT, KEYPOINTS, LABELS, MASKS, SIDES
 from beam_tfrec.fields.objects.geometry import geometry_of
 from beam_tfrec.fields.objects.survey import ObjectSurvey
 from beam_tfrec.fields.stored import FeatureSpec
@@ -36,7 +36,10 @@ _LEAST_SHARE = 0.1
 class ObjectsField(FileField):
     """`boxes` is N x 4, from 0 to 1. `box_details` has each object's name, and if it is a crowd."""
 
-    names = ("boxes", "box_labels", "box_details", "box_masks", "box_keypoints", "box_difficult")
+    names = (
+        *("boxes", "box_labels", "box_details", "box_crowds"),
+        *("box_masks", "box_keypoints", "box_difficult"),
+    )
     with_categories = ("box_labels",)
     inputs = ("annotations",)
     survey, accounts = ObjectSurvey, ObjectAccounts
@@ -132,6 +135,12 @@ class ObjectsField(FileField):
         labels = labels.astype(np.int64)
         accepted |= {"boxes": boxes, "box_labels": labels}
         accepted["box_details"] = list(map(self._named, labels.tolist(), details))
+        if "box_crowds" in given:
+            crowds = as_numbers("box_crowds", given["box_crowds"])
+            if crowds.shape != labels.shape:
+                raise _bad("box_crowds must have a 0 or a 1 for each box.")
+            for found, is_crowd in zip(accepted["box_details"], crowds.tolist(), strict=True):
+                found[1] = int(is_crowd != 0)
         if "box_masks" in given:
             shape = (len(boxes), *accepted["image"].shape[:2])
             accepted["box_masks"] = _as_masks(given["box_masks"], shape)
@@ -159,7 +168,7 @@ class ObjectsField(FileField):
         return self.schema.has_boxes
 
     def features(self) -> dict[str, FeatureSpec]:
-        types = dict.fromkeys(SIDES, "float") | {LABELS: "int"}
+        types = dict.fromkeys(SIDES, "float") | {LABELS: "int", CROWDS: "int"}
         if self.schema.has_box_masks:
             types[MASKS] = "text"
         if self.schema.keypoints:
@@ -181,6 +190,7 @@ class ObjectsField(FileField):
         size = tf.cast([parsed["height"], parsed["width"]], tf.int32)
         boxes = tf.stack([parsed[side] for side in SIDES], axis=1)
         found = {"boxes": fit.boxes(boxes, size) if fit else boxes, "box_labels": parsed[LABELS]}
+        found["box_crowds"] = parsed[CROWDS]
         if self.schema.has_box_masks:
             found["box_masks"] = self._mask_tensors(parsed[MASKS], size, fit)
         if self.schema.keypoints:
