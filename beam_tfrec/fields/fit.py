@@ -79,6 +79,10 @@ class Fit:
         canvas[..., : visible.shape[-3], : visible.shape[-2], :] = visible
         return canvas
 
+    def true_size(self, image_size: Sequence[int]) -> Array:
+        """The height and width of the part of the fitted image that is not padding."""
+        return np.minimum(self._scaled_size_and_corner(image_size)[0], self.size).astype(np.int64)
+
     def scale(self, image_size: Sequence[int]) -> Array:
         """The factors, down and across, by which the image is scaled."""
         scaled, _ = self._scaled_size_and_corner(image_size)

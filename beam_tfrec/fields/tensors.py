@@ -129,6 +129,11 @@ class Fit:
             pixels = tf.pad(pixels, padding, constant_values=tf.constant(fill, dtype))
         return tf.ensure_shape(pixels, shape)
 
+    def true_size(self, image_size: Tensor) -> Tensor:
+        """The height and width of the part of the fitted image that is not padding."""
+        scaled = self._scaled_size_and_corner(tf.cast(image_size, tf.int32))[0]
+        return tf.cast(tf.minimum(scaled, self.size), tf.int64)
+
     def scale(self, image_size: Tensor) -> Tensor:
         """The factors, down and across, by which the image is scaled."""
         image_size = tf.cast(image_size, tf.int32)

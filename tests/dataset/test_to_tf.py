@@ -1,3 +1,4 @@
+import json
 import os
 import shutil
 
@@ -6,7 +7,7 @@ import pytest
 
 from beam_tfrec import UsageError, open_dataset, read_records
 from tests.support import kinds
-from tests.support.data import build, put, python, shards, write_csv
+from tests.support.data import build, noise, put, python, shards, write_csv
 
 
 @pytest.fixture
@@ -178,7 +179,7 @@ def test_a_resumed_epoch_has_the_same_random_crops(split_of):
 def test_a_cut_shard_is_an_error(tf, dataset_of, out, shuffle):
     shutil.copytree(dataset_of("raw"), out, symlinks=True)
     os.truncate(shards(out)[0], len(next(read_records(shards(out)[0]))) + 16)
-    with pytest.raises(tf.errors.OpError, match=r"expected 3 records|expected to contain 6"):
+    with pytest.raises(tf.errors.OpError, match=r"expected 3 records|does not hold the records"):
         list(open_dataset(out).split("train").to_tf(shuffle=shuffle))
 
 
@@ -201,6 +202,56 @@ def test_named_images_are_padded_as_the_image_is(split_of):
     (batch,) = split_of("depth").to_tf(batch_size=4)
     assert np.array_equal(batch["image"], batch["copy"].numpy())
     assert batch["depth"].shape == (4, 13, 14, 1)
+
+
+@pytest.mark.parametrize(
+    ("options", "sizes"),
+    [
+        ({}, [[10, 14], [11, 14], [12, 14], [13, 14]]),
+        ({"fit": "center_crop", "size": (12, 5)}, [[10, 5], [11, 5], [12, 5], [12, 5]]),
+        ({"fit": "pad", "size": (20, 7)}, [[5, 7], [6, 7], [6, 7], [6, 7]]),
+        ({"fit": "center_crop"}, None),
+        ({"size": (12, 5)}, None),
+    ],
+)
+def test_a_padded_batch_has_the_true_sizes(split_of, options, sizes):
+    (batch,) = split_of("masks").to_tf(batch_size=4, **options).as_numpy_iterator()
+    if sizes is None:
+        assert "image_size" not in batch
+        return
+    assert sorted(batch["image_size"].tolist()) == sizes
+    for mask, (height, width) in zip(batch["mask"], batch["image_size"], strict=True):
+        assert (mask[:height, :width] != 255).all()
+        assert np.count_nonzero(mask != 255) == height * width
+
+
+def test_each_padded_view_has_its_true_size(split_of):
+    (batch,) = split_of("views").to_tf(batch_size=4, ragged=False).as_numpy_iterator()
+    for sizes, record in zip(batch["image_size"].tolist(), split_of("views"), strict=True):
+        wanted = [list(view.shape[:2]) for view in record["views"]]
+        assert sizes == wanted + [[0, 0]] * (7 - len(wanted))
+
+
+def test_crowds_are_flagged_and_follow_their_boxes(tf, tmp_path, out):
+    put(tmp_path / "0.png", noise(0, 8, 24))
+    objects = [
+        {"id": at, "image_id": 0, "category_id": 1, "bbox": [8 * at, 0, 7, 8], "iscrowd": at % 2}
+        for at in range(3)
+    ]
+    coco = {"annotations": objects, "categories": [{"id": 1, "name": "bee"}]}
+    coco["images"] = [{"id": 0, "file_name": "0.png", "height": 8, "width": 24}]
+    build(put(tmp_path / "coco.json", json.dumps(coco)), out)
+    split = open_dataset(out).split("train")
+    assert split[0]["box_crowds"].tolist() == [0, 1, 0]
+    assert plain(next(iter(split.to_tf()))["box_crowds"]) == [0, 1, 0]
+    assert plain(next(iter(split.to_tf(fit="center_crop", size=(8, 8))))["box_crowds"]) == [1]
+
+    def all_crowds(row):
+        return row | {"box_crowds": np.ones(3)}
+
+    build(tmp_path / "coco.json", tmp_path / "changed", transform=all_crowds)
+    changed = open_dataset(tmp_path / "changed").split("train")[0]
+    assert (changed.keys(), changed["box_crowds"].tolist()) == (split[0].keys(), [1, 1, 1])
 
 
 def test_a_program_ends_cleanly_in_mid_epoch(dataset_of):

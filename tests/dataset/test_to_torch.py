@@ -8,6 +8,7 @@ import pickle
 import shutil
 import subprocess
 import sys
+import time
 
 import numpy as np
 import pytest
@@ -125,7 +126,7 @@ def test_it_resumes_after_every_step(split, loader, workers, shuffle):
         stopped, resumed = split.to_torch(**options), split.to_torch(**options)
         assert drawn(itertools.islice(loader(stopped, workers), steps)) == first[:steps]
         resumed.load_state_dict(json.loads(json.dumps(stopped.state_dict())))
-        resumed.set_epoch(resumed.epoch)
+        resumed.set_epoch(0)
         source = loader(resumed, 2 - workers)
         assert (drawn(source), drawn(source)) == (first[steps:], second)
         assert resumed.state_dict().items() >= {"epoch": 2, "start": 0}.items()
@@ -147,6 +148,95 @@ def test_torchdatas_loader_saves_and_restores_it(split, workers, steps):
     resumed.load_state_dict(stopped.state_dict())
     found = drawn(resumed) + drawn(resumed)
     assert found[: 15 - done] == wanted[done:]
+
+
+def epoch_of(split, epoch, start=0):
+    return numbers(split.stream(shuffle=True, epoch=epoch, start=start))
+
+
+def flat(batches):
+    return list(itertools.chain(*drawn(batches)))
+
+
+def test_a_state_from_an_epochs_last_batch_goes_on_with_the_next_epoch(split):
+    stopped, resumed = (split.to_torch(batch_size=8, shuffle=True) for _ in range(2))
+    drawn(itertools.islice(stopped, len(stopped)))
+    resumed.load_state_dict(stopped.state_dict())
+    assert (resumed.epoch, flat(resumed)) == (1, epoch_of(split, 1))
+
+
+def start_late(worker):
+    time.sleep(0.5 * worker)
+
+
+@pytest.mark.parametrize(("workers", "persistent"), [(0, False), (2, False), (2, True)])
+def test_a_look_loses_nothing_though_a_worker_starts_late(split, loader, workers, persistent):
+    batches = split.to_torch(batch_size=4, shuffle=True)
+    batches.load_state_dict(batches.state_dict() | {"epoch": 2, "start": 20})
+    late = {"worker_init_fn": start_late} if persistent else {}
+    source = loader(batches, workers, persistent_workers=persistent, **late)
+    next(iter(source)), iter(source), next(iter(source))
+    assert flat(source) == epoch_of(split, 2, 20)
+    next(iter(source))
+    assert flat(source) == epoch_of(split, 3)
+    assert flat(itertools.islice(source, 2)) == epoch_of(split, 4)[:8]
+    assert flat(source) == epoch_of(split, 5)
+
+
+@pytest.mark.parametrize("persistent", [False, True])
+def test_a_dataset_that_wraps_it_gets_each_epoch_in_turn(split, loader, persistent):
+    from torch.utils.data import ChainDataset
+
+    batches, bystander = (split.to_torch(batch_size=4, shuffle=True) for _ in range(2))
+    source = loader(ChainDataset([batches]), 2, persistent_workers=persistent)
+    next(iter(source))
+    assert [flat(source) for _ in range(3)] == [epoch_of(split, epoch) for epoch in range(3)]
+    assert (batches.epoch, bystander.epoch) == (3, 0)
+
+
+def test_a_wrapper_may_go_through_epochs_or_set_them_in_the_worker(split, loader):
+    from torch.utils.data import IterableDataset
+
+    batches = split.to_torch(batch_size=4, shuffle=True)
+
+    class Wrapper(IterableDataset):
+        def __iter__(self):
+            yield from batches
+            yield from batches
+            batches.set_epoch(7)
+            yield from batches
+
+    assert flat(loader(Wrapper(), 1)) == [n for epoch in (0, 1, 7) for n in epoch_of(split, epoch)]
+    assert batches.epoch == 8
+
+
+def test_workers_that_cannot_be_followed_refuse(split, loader, monkeypatch):
+    """As under a PyTorch whose private names are others."""
+    monkeypatch.setattr("beam_tfrec.dataset.read.torch_internals._NEEDED", {"_renamed"})
+    with pytest.raises(UsageError, match="cannot follow this loader's workers"):
+        list(loader(split.to_torch(batch_size=4), 1))
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("steps", [1, 4, 5])
+def test_a_loader_that_accelerate_prepared_for_one_process_resumes(split, loader, workers, steps):
+    from accelerate import Accelerator
+
+    def prepared():
+        options = {"batch_size": 8, "shuffle": True, "epoch": 2}
+        batches = split.to_torch(**options, transform=lambda it: {"features": it["features"]})
+        return batches, Accelerator(cpu=True).prepare(loader(batches, workers))
+
+    (stopped, source), (resumed, other) = prepared(), prepared()
+    before = flat(itertools.islice(source, steps))
+    resumed.load_state_dict(stopped.state_dict())
+    source.end()
+    if steps != 4:
+        # With one batch left, a look is the whole pass.
+        next(iter(other))
+    after = [number for _ in range(resumed.epoch, 4) for number in flat(other)]
+    other.end()
+    assert before + after == epoch_of(split, 2) + epoch_of(split, 3)
 
 
 def test_a_state_that_cannot_be_known_or_does_not_fit_is_refused(split):

@@ -54,6 +54,11 @@ class Pairs:
             raise UsageError(
                 f"target is one of {', '.join(record)}, not {quoted(self.target)}.{hint}"
             )
+        if lacking := [name for name in self.names if name not in record]:
+            raise UsageError(
+                f"A pair's input is {lacking[0]}, which the transform did not return. Return it, "
+                "or leave out supervised and target."
+            )
         return {name: record[name] for name in self.names}
 
     def pair(self, batch: Mapping[str, T]) -> tuple[T | dict[str, T], T]:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, overload
 import numpy as np
 
 from beam_tfrec.dataset.read import mixing, statistics
-from beam_tfrec.dataset.read.batching import Batching
+from beam_tfrec.dataset.read.batching import Batching, Transform
 from beam_tfrec.dataset.read.corpus import Corpus
 from beam_tfrec.dataset.read.feed import Feed, Share
 from beam_tfrec.dataset.read.pairs import Pairs
@@ -45,7 +45,7 @@ class Split(Sequence[Values]):
 
     It can be pickled, and shared by threads. `split[i]` takes constant time on uncompressed
     shards; on compressed ones it decompresses up to the record, so iterate over those instead.
-    Every record is checked against its CRCs as it is read.
+    Every record is checked as it is read: that it is whole, and that it is of this version.
     """
 
     def __init__(self, corpus: Corpus) -> None:
@@ -183,8 +183,8 @@ class Split(Sequence[Values]):
 
         `fit` (random_crop, center_crop, pad or resize) brings images to `size`, which defaults to
         the split's smallest for crops and its largest otherwise; masks and boxes follow. Without
-        it a batch is padded to its largest image. Views, boxes and other lists batch as ragged
-        tensors, or padded with `ragged=False`.
+        it a batch is padded to its largest image. Where there may be padding, `image_size` has the
+        true sizes. Views, boxes and other lists batch ragged, or padded with `ragged=False`.
 
         `supervised` gives (image, label) pairs for Keras's `fit`, or (image, mask) where there are
         no labels. It leaves out records that have no label, with a warning. `target` gives pairs
@@ -215,12 +215,17 @@ class Split(Sequence[Values]):
         workers: int | None = None,
         supervised: bool = False,
         target: str | None = None,
+        transform: Transform | None = None,
     ) -> "TorchBatches":
         """An IterableDataset of the batches that `to_tf` gives, as PyTorch's tensors.
 
         Text, and what `to_tf` makes ragged, come as lists. `worker` and `workers` default to the
         rank and the world size. Under `DataLoader(batches, batch_size=None, num_workers=4)` the
         batches are the same. `state_dict` and `load_state_dict` save and restore its place.
+
+        `transform` gets each whole record as NumPy values, in those workers and before any `fit`.
+        It returns a dict, whose entries are batched. The random generators of Python, NumPy and
+        PyTorch are seeded for it by `seed`, the epoch and the record's place.
         """
         with _needing("torch", 'to_torch needs PyTorch: pip install "beam_tfrec[torch]"'):
             from beam_tfrec.dataset.read.torch_loader import TorchBatches
@@ -234,7 +239,9 @@ class Split(Sequence[Values]):
         corpus, share = self._corpus, Share(epoch, start, worker or 0, workers or 1)
         pairs = Pairs(corpus, target) if supervised or target else None
         fitting = Fit.of(corpus.setup, fit, size)
-        batching = Batching(corpus.setup, batch_size, fitting, pairs, ragged, drop_remainder)
+        batching = Batching(
+            corpus.setup, batch_size, fitting, pairs, ragged, drop_remainder, transform
+        )
         feed = Feed(corpus, shuffle, seed, pairs.left_out(corpus) if pairs else None)
         return TorchBatches(feed, batching, share, is_rank_given=workers is not None)
 

@@ -8,17 +8,18 @@ from dataclasses import replace
 import numpy as np
 import tensorflow as tf
 
-from beam_tfrec import storage
-from beam_tfrec.dataset.read.batching import Batching
+from beam_tfrec.dataset.read import tf_native
+from beam_tfrec.dataset.read.batching import IMAGE_SIZE, Batching
 from beam_tfrec.dataset.read.corpus import Corpus
 from beam_tfrec.dataset.read.feed import Feed, Share
 from beam_tfrec.dataset.read.pairs import Pairs
+from beam_tfrec.dataset.read.tf_passes import TfPasses, divided_once, with_length
 from beam_tfrec.fields import stored_fields
 from beam_tfrec.fields.field import Field
+from beam_tfrec.fields.pictures import CLIP_SHAPE
 from beam_tfrec.fields.stored import FeatureSpec
 from beam_tfrec.fields.tensors import Fit, Tensor, Tensors
 from beam_tfrec.images.picture import Array
-from beam_tfrec.records.compression import TENSORFLOW_NAMES
 
 _TYPES = {"int": tf.int64, "float": tf.float32, "text": tf.string}
 _AUTO = tf.data.AUTOTUNE
@@ -26,28 +27,31 @@ _CHUNK_BYTES, _CHUNK_RECORDS = 1 << 20, 1024
 
 
 def load(feed: Feed, share: Share, batching: Batching) -> tf.data.Dataset:
-    count = feed.count(share)
-    records = (
-        _read_natively(feed, share) if _is_plain(feed, share, batching) else _read(feed, share)
-    )
+    count, passes = feed.count(share), None
+    is_random = batching.fit and batching.fit.mode == "random_crop"
+    if not is_random and not share.start and tf_native.can_read(feed):
+        records = tf_native.read(feed, share)
+    else:
+        passes = TfPasses(feed, share, batching)
+        records = _read(feed, passes)
     if not share.start:
-        # Only the first pass begins at `start`. This also shows a shard cut between two records.
+        # Only the first pass begins at `start`.
         records = records.apply(tf.data.experimental.assert_cardinality(count))
     decode = functools.partial(_decode, feed.corpus, batching)
     # AutoGraph has nothing to convert here, and would bury our errors in its own.
     decoded = records.map(tf.autograph.experimental.do_not_convert(decode), _AUTO)
     batches = _batch(decoded, batching)
-    return (batches.map(batching.pairs.pair) if batching.pairs else batches).prefetch(_AUTO)
+    batches = (batches.map(batching.pairs.pair) if batching.pairs else batches).prefetch(_AUTO)
+    if passes:
+        batches = passes.counted(batches)
+    length = batching.count(feed.count(replace(share, start=0)))
+    return divided_once(with_length(batches, length, share), share)
 
 
-def _read(feed: Feed, share: Share) -> tf.data.Dataset:
-    """Each pass is the next epoch."""
-    later = (replace(share, epoch=epoch, start=0) for epoch in itertools.count(share.epoch + 1))
-    shares = itertools.chain([share], later)
-
+def _read(feed: Feed, passes: TfPasses) -> tf.data.Dataset:
     def chunks() -> Iterator[tuple[Array, Array, Array]]:
         """Many records at a time, since each call into Python is slow."""
-        records = feed.records(next(shares))
+        records = feed.records(passes.begin())
         while True:
             chunk, size = [], 0
             for drawn in itertools.islice(records, _CHUNK_RECORDS):
@@ -62,27 +66,6 @@ def _read(feed: Feed, share: Share) -> tf.data.Dataset:
     types, shapes = (tf.string, tf.int32, tf.int32), ([None], [None], [None, 2])
     signature = tuple(map(tf.TensorSpec, shapes, types))
     return tf.data.Dataset.from_generator(chunks, output_signature=signature).prefetch(2).unbatch()
-
-
-def _is_plain(feed: Feed, share: Share, batching: Batching) -> bool:
-    """Whether every pass is the same walk through files that TensorFlow can open."""
-    corpus, is_random = feed.corpus, batching.fit and batching.fit.mode == "random_crop"
-    if feed.shuffle or is_random or share.start or len(feed.left_out) or corpus.parts[1:]:
-        return False
-    return not any(
-        it.is_remote or it.cache or storage.is_in_archive(it.path) for it in corpus.shards
-    )
-
-
-def _read_natively(feed: Feed, share: Share) -> tf.data.Dataset:
-    """A short cut, whose graph holds no Python, and so can be saved or sent to other hosts."""
-    compression = TENSORFLOW_NAMES[feed.corpus.parts[0].version.metadata.compression]
-    files = tf.constant([it.path for it in feed.corpus.shards], tf.string)
-    records = tf.data.TFRecordDataset(files, compression)
-    records = records.apply(tf.data.experimental.assert_cardinality(len(feed)))
-    # Not `shard`, which fails where there are more workers than records.
-    own = records.enumerate().filter(lambda number, _: number % share.workers == share.worker)
-    return own.map(lambda _, payload: (payload, 0, tf.zeros([2], tf.int32))).prefetch(8)
 
 
 def _parse(payload: Tensor, fields: list[Field]) -> Tensors:
@@ -113,6 +96,8 @@ def _decode(
         record: Tensors = {}
         for field in fields:
             record |= field.decode_tensors(parsed, fit)
+        if picture := batching.padded_picture:
+            record[IMAGE_SIZE] = _true_size(corpus, picture, parsed, fit)
         for name, table in corpus.id_tables[number].items():
             record[name] = _renumbered(record[name], table)
         return _narrowed(record, batching.pairs) if batching.pairs else record
@@ -122,6 +107,18 @@ def _decode(
     branches = [functools.partial(of_part, number) for number in range(len(corpus.parts))]
     chosen: Tensors = tf.switch_case(part, branches)
     return chosen
+
+
+def _true_size(corpus: Corpus, picture: str, parsed: Tensors, fit: Fit | None) -> Tensor:
+    """Views have a size each."""
+    if picture == "frames":
+        size = tf.ensure_shape(parsed[CLIP_SHAPE][1:3], [2])
+    else:
+        size = tf.stack([parsed["height"], parsed["width"]], axis=-1)
+    if picture != "views":
+        return fit.true_size(size) if fit else size
+    sizes = tf.map_fn(fit.true_size, size) if fit else size
+    return tf.ensure_shape(sizes, [*(corpus.setup.arrays["num_views"].shape or [None]), 2])
 
 
 def _renumbered(ids: Tensor, table: Array) -> Tensor:

@@ -7,14 +7,16 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import default_collate
+from torch.utils.data import default_collate, default_convert
 
-from beam_tfrec.dataset.read.batching import Batching
+from beam_tfrec.dataset.read.batching import IMAGE_SIZE, Batching
 from beam_tfrec.dataset.read.corpus import Corpus
 from beam_tfrec.dataset.read.feed import Drawn
 from beam_tfrec.dataset.read.torch_memory import BatchMemory
-from beam_tfrec.errors import UsageError
+from beam_tfrec.dataset.read.torch_transform import Transformer, own_randomness
+from beam_tfrec.errors import UsageError, quoted
 from beam_tfrec.fields import stored_fields
+from beam_tfrec.fields.fit import Fit
 from beam_tfrec.images.picture import Array
 from beam_tfrec.model import Values
 
@@ -34,9 +36,13 @@ class Batcher:
         }
         self._fitted: set[str] = set()
         """The arrays that the fields have been seen to bring to the size."""
+        transform = batching.transform
+        self._transformer = Transformer(transform, corpus.setup) if transform else None
 
     def __call__(self, drawn: Sequence[Drawn]) -> Batch:
-        if self._batching.size is None:
+        if self._transformer:
+            batch = self._transformed_batch(self._transformer, drawn)
+        elif self._batching.size is None:
             batch = {name: self._alone(name, it) for name, it in self._record(drawn[0]).items()}
         else:
             batch = self._batch(drawn)
@@ -62,9 +68,15 @@ class Batcher:
         }
 
     def _record(self, drawn: Drawn) -> Values:
-        stored = self._corpus.decode(drawn.part, drawn.payload)
-        fit, pairs = self._batching.fit, self._batching.pairs
-        fit = fit and replace(fit, draw=drawn.draw)
+        stored, fit = self._corpus.decode(drawn.part, drawn.payload), self._fit_of(drawn)
+        return self._narrowed(self._completed(stored, fit) | self._true_size(stored, fit))
+
+    def _fit_of(self, drawn: Drawn) -> Fit | None:
+        return self._batching.fit and replace(self._batching.fit, draw=drawn.draw)
+
+    def _completed(self, stored: Values, fit: Fit | None) -> Values:
+        """Fitted, and with the same entries and types as every other record of the split."""
+        pairs = self._batching.pairs
         changed: Values = {}
         for field in self._fields:
             changed |= field.fit_values(stored, fit)
@@ -79,10 +91,71 @@ class Batcher:
                 )
         for name in self._common_types.keys() & record.keys():
             record[name] = _as_type(record[name], self._common_types[name])
-        if pairs and pairs.classes:
-            hits = np.bincount(record["label"], minlength=pairs.classes)
-            record["label"] = (hits > 0).astype(np.float32)
-        return pairs.narrow(record) if pairs else record
+        return record
+
+    def _true_size(self, unfitted: Values, fit: Fit | None) -> Values:
+        """Nothing unless the picture may get padding. Views have a size each."""
+        picture = unfitted.get(self._batching.padded_picture or "")
+        views = picture if isinstance(picture, list) else [picture]
+        if IMAGE_SIZE in unfitted or not all(getattr(view, "ndim", 0) >= 2 for view in views):
+            return {}
+        sizes = [fit.true_size(_sides(view)) if fit else _sides(view) for view in views]
+        return {IMAGE_SIZE: np.array(sizes if isinstance(picture, list) else sizes[0], np.int64)}
+
+    def _narrowed(self, record: Values) -> Values:
+        if (pairs := self._batching.pairs) is None:
+            return record
+        record = pairs.narrow(record)
+        # A transform may have made the vector itself.
+        if pairs.classes and (ids := np.asarray(record["label"])).dtype.kind != "f":
+            record["label"] = (np.bincount(ids, minlength=pairs.classes) > 0).astype(np.float32)
+        return record
+
+    def _transformed_batch(self, transformer: Transformer, drawn: Sequence[Drawn]) -> Values:
+        results: list[Values] = []
+        changed: set[str] = set()
+        with own_randomness():
+            for one in drawn:
+                record = self._completed(self._corpus.decode(one.part, one.payload), None)
+                fit = self._fit_of(one)
+                result = transformer(record, one.draw, fit)
+                result |= self._true_size(result, fit)
+                result = self._narrowed(result | transformer.fitted(result, fit) if fit else result)
+                changed.update(name for name in result if result[name] is not record.get(name))
+                if results and (odd := result.keys() ^ results[0].keys()):
+                    raise UsageError(
+                        f"transform must return the same entries for every record, but "
+                        f"{quoted(record['key'])} and an earlier one differ in {quoted(min(odd))}."
+                    )
+                results.append(result)
+        if self._batching.size is None:
+            return {name: _as_tensors(value) for name, value in results[0].items()}
+        batch = {}
+        for name in results[0]:
+            values = [result[name] for result in results]
+            if name not in changed:
+                batch[name] = self._joined(name, values)
+                continue
+            # What has a row for each thing in an image stays a list, even if the counts are equal.
+            has_rows = isinstance(record.get(name), np.ndarray) and name not in self._arrays
+            batch[name] = self._joined_as_returned(name, values, has_rows and name != "label")
+        return batch
+
+    def _joined_as_returned(self, name: str, values: list[Any], has_rows: bool = False) -> Any:
+        """For what a transform has made, of which the split's shapes say nothing."""
+        if all(isinstance(value, int | float | np.number | np.bool_) for value in values):
+            return torch.from_numpy(np.array(values))
+        if name == "views" and all(isinstance(views, list) for views in values):
+            values = [self._joined_as_returned(name, views) for views in values]
+        tensors, pads = list(map(_as_tensors, values)), self._batching.pads(name)
+        if not all(isinstance(tensor, torch.Tensor) for tensor in tensors):
+            return tensors
+        if not pads and (has_rows or len({tensor.shape for tensor in tensors}) > 1):
+            return tensors
+        if len({tensor.shape for tensor in tensors}) > 1:
+            arrays = [tensor.numpy() for tensor in tensors]
+            tensors = list(map(torch.from_numpy, _padded(name, arrays, self._padding.get(name, 0))))
+        return default_collate([tensor.as_subclass(torch.Tensor) for tensor in tensors])
 
     def _alone(self, name: str, value: Any) -> Any:
         if isinstance(value, np.ndarray | np.generic):
@@ -108,6 +181,8 @@ class Batcher:
 
     def _may_vary(self, name: str, is_views: bool) -> bool:
         """In the whole split, and not in this batch, so that all batches are of one type."""
+        if name == IMAGE_SIZE and (picture := self._batching.padded_picture):
+            return picture == "views" and not self._has_one_shape("num_views")
         if name == "label" and self._batching.pairs and self._batching.pairs.classes:
             return False
         return not self._has_one_shape(name) or (is_views and not self._has_one_shape("num_views"))
@@ -117,6 +192,26 @@ class Batcher:
             return False
         is_fitted = name in self._fitted and len(shape) >= 3
         return None not in ([*shape[:-3], shape[-1]] if is_fitted else shape)
+
+
+def _sides(picture: Array | torch.Tensor) -> Sequence[int]:
+    """Height and width. A tensor has its channels first, as torchvision gives them."""
+    if isinstance(picture, torch.Tensor) or picture.ndim == 2:
+        return tuple(picture.shape[-2:])
+    return picture.shape[-3:-1]
+
+
+def _as_tensors(value: Any) -> Any:
+    """NumPy's values become tensors, also inside dicts and lists."""
+    if isinstance(value, dict):
+        return {name: _as_tensors(member) for name, member in value.items()}
+    if isinstance(value, list):
+        return list(map(_as_tensors, value))
+    if isinstance(value, np.ndarray):
+        # PyTorch takes neither the negative strides of a flip nor memory that is read-only.
+        if not value.flags.writeable or min(value.strides, default=0) < 0:
+            value = value.copy()
+    return default_convert(value)
 
 
 def _as_type(value: Array | list[Array], dtype: np.dtype[np.generic]) -> Array | list[Array]:

@@ -1,59 +1,81 @@
-"""All use of PyTorch's private names. Should they change, speed is lost or `state_dict` refuses.
+"""All use of PyTorch's private names.
 
-A DataLoader's workers run ahead, so only its iterator knows how many batches it has handed out, and
-that has no public way to say. It starts its workers by a fork or by pickling the dataset, and at
-either moment it can be found on the stack.
+PyTorch tells a dataset neither that a DataLoader with workers has begun a pass, nor how many
+batches it has handed out. The workers run ahead, so only the loader's iterator knows. It starts
+them by a fork or by pickling the dataset, and at either moment it can be found on the stack.
+
+Should these names change, a DataLoader with workers refuses, and gives no epoch twice.
 """
 
 import inspect
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
-from torch.utils.data import IterableDataset
+from torch.utils.data import dataloader
 
-_NEEDED = {"_dataset", "_auto_collation", "_base_seed", "_num_workers", "_num_yielded"}
+_NEEDED = {"_dataset", "_auto_collation", "_index_sampler", "_num_yielded", "_worker_result_queue"}
+
+
+class _Announcing:
+    """Stands in for the iterator's sampler, which is asked for a new iterator at each pass."""
+
+    def __init__(self, sampler: Iterable[Any]) -> None:
+        self._sampler = sampler
+        self.listeners: list[Callable[[], None]] = []
+
+    def __iter__(self) -> Iterator[Any]:
+        # The constructor asks too, once the first pass has been announced.
+        if starting_loader() is None:
+            for listener in self.listeners:
+                listener()
+        return iter(self._sampler)
 
 
 class LoaderWatch:
+    """Follows the iterator of a DataLoader that has workers."""
+
     def __init__(self, members: dict[str, Any]) -> None:
         # Not the iterator itself, which must still end its workers when a loop is left.
         self._members = members
 
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, LoaderWatch) and other._members is self._members
+    @property
+    def dataset(self) -> object:
+        return self._members["_dataset"]
 
     @property
-    def dataset(self) -> IterableDataset[Any]:
-        dataset: IterableDataset[Any] = self._members["_dataset"]
-        return dataset
+    def is_plain(self) -> bool:
+        """Whether it hands out just what its dataset yields, and in that order."""
+        return not self._members["_auto_collation"] and bool(self._members.get("_in_order", True))
 
     @property
-    def name(self) -> str:
-        return loader_name(self._members["_base_seed"], self._members["_num_workers"])
-
-    @property
-    def batches(self) -> int | None:
-        """None if they were not the dataset's own, in its own order."""
-        members = self._members
-        is_plain = not members["_auto_collation"] and members.get("_in_order", True)
-        return int(members["_num_yielded"]) if is_plain else None
+    def taken(self) -> int:
+        return int(self._members["_num_yielded"])
 
     @property
     def has_ended(self) -> bool:
-        return bool(self._members.get("_rcvd_idx", 0) >= self._members.get("_send_idx", 1))
+        return bool(self._members.get("_rcvd_idx", 0) >= self._members.get("_send_idx", 1) > 0)
 
+    @property
+    def is_followed(self) -> bool:
+        return isinstance(self._members["_index_sampler"], _Announcing)
 
-def loader_name(base_seed: int, processes: int) -> str:
-    return f"{base_seed}/{processes}"
+    def before_each_pass(self, listener: Callable[[], None]) -> None:
+        """For later passes: before persistent workers are told, and before `taken` is 0 again."""
+        if not self.is_followed:
+            self._members["_index_sampler"] = _Announcing(self._members["_index_sampler"])
+        self._members["_index_sampler"].listeners.append(listener)
 
 
 def starting_loader() -> LoaderWatch | None:
     """The DataLoader's iterator whose constructor has led to this call, if one has."""
-    frame = inspect.currentframe()
+    # A forked worker has that constructor on its stack for as long as it lives.
+    frame = None if torch.utils.data.get_worker_info() else inspect.currentframe()
     while frame:
-        if frame.f_code.co_qualname == "_MultiProcessingDataLoaderIter.__init__":
-            members = vars(frame.f_locals["self"])
-            return LoaderWatch(members) if members.keys() >= _NEEDED else None
+        if frame.f_code.co_name == "__init__":
+            found = frame.f_locals.get("self")
+            if isinstance(found, dataloader._BaseDataLoaderIter) and vars(found).keys() >= _NEEDED:
+                return LoaderWatch(vars(found))
         frame = frame.f_back
     return None
 

@@ -1,39 +1,29 @@
 """The iterable dataset behind `Split.to_torch`: whose batches are whose, and how far they got."""
 
+import collections
 import gc
 import itertools
 import os
+import weakref
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from multiprocessing.context import get_spawning_popen
 from typing import Any
 
 import torch.distributed
 from torch.utils.data import IterableDataset, get_worker_info
 
 from beam_tfrec.dataset.read.batching import Batching
-from beam_tfrec.dataset.read.cache import Cache
 from beam_tfrec.dataset.read.feed import Feed, Share, Turns, whole_number
-from beam_tfrec.dataset.read.order import WINDOW_BYTES
+from beam_tfrec.dataset.read.passes import CountedPass, Pass, Passes, Place
+from beam_tfrec.dataset.read.torch_accelerate import DIVIDED_TWICE, Prepared
 from beam_tfrec.dataset.read.torch_batches import Batch, Batcher
-from beam_tfrec.dataset.read.torch_internals import LoaderWatch, loader_name, starting_loader
-from beam_tfrec.dataset.read.torch_passes import Passes, Place
+from beam_tfrec.dataset.read.torch_internals import LoaderWatch, starting_loader
+from beam_tfrec.dataset.read.torch_workers import Notice, Spool, WorkersPass
 from beam_tfrec.errors import UsageError
 from beam_tfrec.parallel import map_ahead
 
 _MOST_THREADS = 4
-_SPOOL_BYTES = 4 * WINDOW_BYTES
-_NO_LOADER = ""
-
-
-@dataclass
-class _Progress:
-    """Of a pass in this process."""
-
-    place: Place
-    turns: Turns
-    batches: int = 0
-    has_ended: bool = False
+_MOST_UNCONFIRMED = 8
+_LIVING = weakref.WeakSet["TorchBatches"]()
 
 
 class TorchBatches(IterableDataset[Batch]):
@@ -48,70 +38,97 @@ class TorchBatches(IterableDataset[Batch]):
         self._size = batching.size or 1
         self._given_rank = (first.worker, first.workers) if is_rank_given else None
         self._group_rank: tuple[int, int] | None = None
-        self._passes = Passes(Place(first.epoch, first.start))
-        self._progress: _Progress | None = None
-        self._watch: LoaderWatch | None = None
-        self._restored: _Progress | None = None
-        if batching.pairs and len(feed.corpus):
+        self._spool = Spool()
+        self._notice: Notice | None = None
+        """For the workers of the DataLoader that was started last."""
+        self._is_divided_twice = False
+        self._start_at(Place(first.epoch, first.start))
+        if batching.pairs and not batching.transform and len(feed.corpus):
             # A wrong target should fail here, and not in a worker.
             Batcher(feed.corpus, batching)([feed.first_record()])
 
+    def _start_at(self, place: Place) -> None:
+        """Sets all that a copy does not take from its original."""
+        self._passes = Passes(place)
+        self._is_loaded = False
+        """Whether the place is that of `load_state_dict`."""
+        self._unconfirmed = collections.deque[WorkersPass](maxlen=_MOST_UNCONFIRMED)
+        """Passes of loaders over other datasets, which may or may not wrap this one."""
+        self._prepared: Prepared | None = None
+        self._in_worker: CountedPass | None = None
+        """This worker's pass. It counts only its own batches."""
+        self._notice_number = 0
+        """Of the notice that this worker read last. 0 if the pass has yet to begin."""
+        _LIVING.add(self)
+
     def __getstate__(self) -> dict[str, Any]:
-        _notice_loader()
-        rank, _ = self._rank()
-        members = vars(self) | {"_watch": None, "_progress": None}
-        if get_spawning_popen() is None:
-            # Any other copy counts its own passes.
-            members["_passes"] = self._passes.read(rank).upcoming
-        return members
+        is_for_workers = _follow_starting_loader()
+        self._rank()
+        kept = ("_feed", "_batching", "_size", "_given_rank", "_group_rank")
+        members = {name: getattr(self, name) for name in kept} | {"place": self._upcoming()}
+        if is_for_workers:
+            members |= {"_notice": self._notice, "_spool": self._spool}
+        return members | {"_is_divided_twice": is_for_workers and self._is_divided_twice}
 
     def __setstate__(self, members: dict[str, Any]) -> None:
-        self.__dict__.update(members)
-        if isinstance(first := members["_passes"], Place):
-            self._passes = Passes(first)
+        self._start_at(members.pop("place"))
+        self.__dict__.update({"_notice": None, "_spool": Spool()} | members)
 
     def __len__(self) -> int:
         """The batches of a whole epoch."""
-        count = self._feed.count(Share(0, 0, *self._rank()))
-        return count // self._size if self._batching.drop_remainder else -(-count // self._size)
+        return self._length(Place(0, 0), *self._rank())
 
     def __iter__(self) -> Iterator[Batch]:
-        if get_worker_info() and not gc.get_freeze_count():
+        if (worker := get_worker_info()) is None:
+            return self._pass_in_this_process()
+        if not gc.get_freeze_count():
             # One collection of all that a worker inherits takes a second, and copies its pages.
             gc.freeze()
-        # A worker may be asked for its state at once. Elsewhere, an unused iterator is no pass.
-        return self._batches(self._begin() if get_worker_info() else None)
+        # Not lazily, since torchdata asks a worker for its state at once.
+        own = self._begin_in_worker(is_wrapped=worker.dataset is not self, is_first=not worker.id)
+        return self._batches(own, worker.id, worker.num_workers)
 
     @property
     def epoch(self) -> int:
         """The epoch that is under way, or else the next."""
-        state, (_, has_ended) = self._passes.read(self._rank()[0]), self._handed_out()
-        return state.latest.place.epoch if state.latest and not has_ended else state.upcoming.epoch
+        latest = self._latest()
+        return latest.place.epoch if latest and not latest.has_ended else self._upcoming().epoch
+
+    @property
+    def sampler(self) -> "TorchBatches":
+        """Lightning tells a loader the epoch by `loader.sampler.set_epoch`."""
+        return self
 
     def set_epoch(self, epoch: int) -> None:
         """Makes the next pass this epoch. A place that was loaded inside it is kept."""
-        rank, epoch = self._rank()[0], whole_number("epoch", epoch)
-        upcoming = self._passes.read(rank).upcoming
-        self._passes.go_to(rank, upcoming if upcoming.epoch == epoch else Place(epoch, 0))
+        epoch = whole_number("epoch", epoch)
+        if get_worker_info():
+            posted = self._posted()
+            self._send_worker_to(posted if posted.epoch == epoch else Place(epoch, 0), 0)
+            return
+        self._meet_accelerate()
+        if self._prepared and self._is_divided_twice:
+            self._prepared.end()
+            raise UsageError(DIVIDED_TWICE)
+        if self._prepared and epoch == self._prepared.epoch:
+            # Accelerate's count starts at 0 again in a resumed run. Ours goes on by itself.
+            return
+        self._latest()
+        upcoming = self._passes.upcoming
+        self._go_to(upcoming if upcoming.epoch == epoch else Place(epoch, 0), is_loaded=False)
 
     def state_dict(self) -> dict[str, Any]:
         """The place after the last batch that was handed out.
 
         Ranks that have taken equal steps have the same, and any number of ranks can go on from it.
         """
-        state, order = self._passes.read(self._rank()[0]), self._feed.fingerprint()
+        order = self._feed.fingerprint()
         if get_worker_info():
-            return self._state_of_worker() | {"order": order}
-        place, (batches, has_ended) = state.upcoming, self._handed_out()
-        if state.latest and not has_ended:
-            if batches is None:
-                raise UsageError(
-                    "state_dict cannot tell how many batches this DataLoader has handed out. Give "
-                    "it the result of to_torch itself, with batch_size=None and in order. Or count "
-                    "the records of all ranks, and resume with to_torch(epoch=..., start=...)."
-                )
-            place = self._after(state.latest.place, batches)
-        return {"epoch": place.epoch, "start": place.start, "order": order}
+            # torchdata's StatefulDataLoader asks each of its workers, and restores each.
+            own = self._in_worker or CountedPass(self._posted(), 0)
+            stride = self._size * self._rank()[1]
+            return own.place._asdict() | {"batches": own.taken, "stride": stride, "order": order}
+        return self._place_reached()._asdict() | {"order": order}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Makes the next pass go on from there."""
@@ -125,10 +142,16 @@ class TorchBatches(IterableDataset[Batch]):
                 f"a new epoch with set_epoch({state['epoch'] + 1})."
             )
         self._feed.count(share := Share(state["epoch"], state["start"]))
-        if get_worker_info():
-            self._load_in_worker(Place(share.epoch, share.start), state)
+        place = Place(share.epoch, share.start)
+        if not get_worker_info():
+            self._go_to(place, is_loaded=True)
+        elif state.get("stride") == self._size * self._rank()[1]:
+            self._send_worker_to(place, state["batches"])
         else:
-            self._passes.go_to(self._rank()[0], Place(share.epoch, share.start))
+            raise UsageError(
+                "The state of a DataLoader's workers serves only the same ranks and batch size. "
+                "Save and load the state_dict of to_torch's own result, which serves any."
+            )
 
     def _rank(self) -> tuple[int, int]:
         # Kept, for a spawned worker and for a checkpoint that is saved after the group has ended.
@@ -136,70 +159,138 @@ class TorchBatches(IterableDataset[Batch]):
         found = self._given_rank or self._group_rank
         return found or (int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1)))
 
-    def _begin(self) -> _Progress:
-        info = get_worker_info()
-        process, processes = (info.id, info.num_workers) if info else (0, 1)
-        loader = loader_name(info.seed - info.id, processes) if info else _NO_LOADER
-        place = self._passes.join(self._rank()[0], loader, process)
-        turns = Turns(self._size, process, processes, self._batching.drop_remainder)
-        self._progress, self._restored = self._restored or _Progress(place, turns), None
-        return self._progress
-
-    def _batches(self, begun: _Progress | None) -> Iterator[Batch]:
-        progress = begun or self._begin()
-        feed, turns = self._feed, progress.turns
-        if turns.processes > 1 and any(it.is_remote and not it.cache for it in feed.corpus.shards):
-            # The processes need records from the same runs, and would each download them.
-            spool = Cache(self._passes.folder, _SPOOL_BYTES)
-            feed = Feed(feed.corpus.with_cache(spool), feed.shuffle, feed.seed, feed.left_out)
-        place = self._after(progress.place, progress.batches * turns.processes)
-        records = feed.records(Share(place.epoch, place.start, *self._rank()), turns)
-        groups = iter(lambda: list(itertools.islice(records, self._size)), [])
-        # Decoders let go of the interpreter's lock, so threads can stand in for workers.
-        is_alone = self._batching.size and not get_worker_info()
-        threads = min(_MOST_THREADS, os.cpu_count() or 1) if is_alone else 1
-        for batch in map_ahead(Batcher(feed.corpus, self._batching), groups, threads):
-            progress.batches += 1
-            yield batch
-        progress.has_ended = True
+    def _length(self, place: Place, rank: int, ranks: int) -> int:
+        return self._batching.count(self._feed.count(Share(*place, rank, ranks)))
 
     def _after(self, place: Place, batches: int) -> Place:
         used = place.start + batches * self._size * self._rank()[1]
         return Place(place.epoch, min(used, len(self._feed)))
 
-    def _handed_out(self) -> tuple[int | None, bool]:
-        """The batches of the latest pass, if that is known, and whether it has ended."""
-        latest = self._passes.read(self._rank()[0]).latest
-        if latest and latest.loader == _NO_LOADER and self._progress:
-            return self._progress.batches, self._progress.has_ended
-        if latest and self._watch and latest.loader == self._watch.name:
-            return self._watch.batches, self._watch.has_ended
-        return None, False
+    def _batches(self, own: CountedPass, process: int, processes: int) -> Iterator[Batch]:
+        """Those of one of several processes that take turns."""
+        feed = self._feed
+        if processes > 1 and any(it.is_remote and not it.cache for it in feed.corpus.shards):
+            corpus = feed.corpus.with_cache(self._spool.cache())
+            feed = Feed(corpus, feed.shuffle, feed.seed, feed.left_out)
+        share = Share(*self._after(own.place, own.taken * processes), *self._rank())
+        turns = Turns(self._size, process, processes, self._batching.drop_remainder)
+        records = feed.records(share, turns)
+        groups = iter(lambda: list(itertools.islice(records, self._size)), [])
+        # Decoders let go of the interpreter's lock, so threads can stand in for workers. A
+        # transform draws on the process's random generators, which threads would share.
+        has_threads = self._batching.size and not self._batching.transform and not get_worker_info()
+        threads = min(_MOST_THREADS, os.cpu_count() or 1) if has_threads else 1
+        for batch in map_ahead(Batcher(feed.corpus, self._batching), groups, threads):
+            own.taken += 1
+            yield batch
+        own.has_ended = True
+
+    # In the trainer's process.
+
+    def _pass_in_this_process(self) -> Iterator[Batch]:
+        self._meet_accelerate()
+        if self._is_divided_twice:
+            raise UsageError(DIVIDED_TWICE)
+        place = self._upcoming()
+        own = CountedPass(place, self._length(place, *self._rank()))
+        self._passes.begin(own)
+        yield from self._batches(own, 0, 1)
 
     def _follow(self, watch: LoaderWatch) -> None:
         """Before the first of a DataLoader's workers starts."""
-        if watch != self._watch:
-            self._watch, rank = watch, self._rank()[0]
-            self._passes.go_to(rank, self._passes.read(rank).upcoming)
+        self._meet_accelerate()
+        self._notice = notice = Notice()
 
-    def _state_of_worker(self) -> dict[str, Any]:
-        """torchdata's StatefulDataLoader asks each of its workers, and restores each."""
-        assert self._progress
-        place, stride = self._progress.place, self._size * self._rank()[1]
-        batches = self._progress.batches
-        return {"epoch": place.epoch, "start": place.start, "batches": batches, "stride": stride}
+        def post() -> None:
+            place, is_own = self._upcoming(), watch.dataset is self
+            length = self._length(place, *self._rank()) if is_own and watch.is_plain else None
+            begun = WorkersPass(watch, notice, length)
+            if is_own:
+                self._passes.begin(begun)
+            elif begun not in self._unconfirmed:
+                self._unconfirmed.append(begun)
+            notice.post(place)
 
-    def _load_in_worker(self, place: Place, state: Mapping[str, Any]) -> None:
-        info, (rank, ranks) = get_worker_info(), self._rank()
-        assert info
-        if state.get("stride") != self._size * ranks:
+        post()
+        watch.before_each_pass(post)
+
+    def _go_to(self, place: Place, is_loaded: bool) -> None:
+        self._unconfirmed.clear()
+        self._passes.go_to(place)
+        self._is_loaded = is_loaded
+
+    def _latest(self) -> Pass | None:
+        for begun in [it for it in self._unconfirmed if it.notice.confirmed]:
+            self._unconfirmed.remove(begun)
+            self._passes.begin(begun)
+        return self._passes.latest
+
+    def _upcoming(self) -> Place:
+        is_just_loaded = self._latest() is None and self._is_loaded
+        place = self._passes.upcoming
+        if is_just_loaded and place.start and not self._length(place, 0, self._rank()[1]):
+            # Saved after an epoch's last batch. A trainer would take an empty pass for an epoch.
+            return Place(place.epoch + 1, 0)
+        return place
+
+    def _place_reached(self) -> Place:
+        if (latest := self._latest()) is None:
+            return self._passes.upcoming
+        next_epoch = Place(latest.place.epoch + 1, 0)
+        taken = self._prepared.handed_on(latest.taken) if self._prepared else latest.taken
+        if taken is None or (latest.has_ended and taken == latest.taken):
+            return next_epoch
+        if latest.length is None:
             raise UsageError(
-                "The state of a DataLoader's workers serves only the same ranks and batch size. "
-                "Save and load the state_dict of to_torch's own result, which serves any."
+                "state_dict cannot tell how many batches this DataLoader has handed out. Give "
+                "it the result of to_torch itself, with batch_size=None and in order. Or count "
+                "the records of all ranks, and resume with to_torch(epoch=..., start=...)."
             )
-        turns = Turns(self._size, info.id, info.num_workers, self._batching.drop_remainder)
-        self._restored = _Progress(place, turns, state["batches"])
-        self._passes.restore(rank, loader_name(info.seed - info.id, info.num_workers), place)
+        return self._after(latest.place, taken)
+
+    def _meet_accelerate(self) -> None:
+        prepared, ranks = Prepared.active(), self._rank()[1]
+        self._prepared, self._is_divided_twice = None, False
+        if prepared is None:
+            return
+        if is_own := prepared.dataset is self:
+            self._prepared, self._passes.batches_in_a_look = prepared, 2 * prepared.step
+        # Another dataset may wrap this one. Whoever gave the rank is taken to know.
+        may_be_wrapped = not isinstance(prepared.dataset, TorchBatches) and not self._given_rank
+        self._is_divided_twice = (is_own or may_be_wrapped) and min(ranks, prepared.processes) > 1
+
+    # In a DataLoader's worker.
+
+    def _posted(self) -> Place:
+        """There is no notice if a wrapper has made this dataset inside the worker."""
+        return self._notice.posted if self._notice else self._passes.upcoming
+
+    def _send_worker_to(self, place: Place, taken: int) -> None:
+        self._in_worker = CountedPass(place, self._length(place, *self._rank()), taken)
+        self._notice_number = 0
+
+    def _begin_in_worker(self, is_wrapped: bool, is_first: bool) -> CountedPass:
+        notice, last = self._notice, self._in_worker
+        if self._is_divided_twice:
+            raise UsageError(DIVIDED_TWICE)
+        if notice is None and not is_wrapped:
+            raise UsageError(
+                f"to_torch cannot follow this loader's workers under PyTorch {torch.__version__}, "
+                "so each pass would be the same epoch. Iterate over its result itself, which "
+                "decodes in threads, or upgrade beam_tfrec."
+            )
+        number = notice.number if notice else 1
+        if last is None or self._notice_number:
+            place = self._posted()
+            if is_wrapped and last and last.has_ended and number == self._notice_number:
+                # The wrapper goes through several epochs in one pass of its loader.
+                place = Place(last.place.epoch + 1, 0)
+            self._send_worker_to(place, 0)
+        assert self._in_worker is not None
+        self._notice_number = number
+        if notice and is_first:
+            notice.confirm(self._in_worker.place)
+        return self._in_worker
 
 
 def _rank_in_group() -> tuple[int, int] | None:
@@ -208,9 +299,14 @@ def _rank_in_group() -> tuple[int, int] | None:
     return None
 
 
-def _notice_loader() -> None:
-    if (watch := starting_loader()) and isinstance(watch.dataset, TorchBatches):
-        watch.dataset._follow(watch)
+def _follow_starting_loader() -> bool:
+    """Whether a DataLoader is starting its workers. If so, each dataset that it may read knows."""
+    if (watch := starting_loader()) is None:
+        return False
+    if not watch.is_followed and isinstance(watch.dataset, IterableDataset):
+        for batches in [watch.dataset] if isinstance(watch.dataset, TorchBatches) else [*_LIVING]:
+            batches._follow(watch)
+    return True
 
 
-os.register_at_fork(before=_notice_loader)
+os.register_at_fork(before=_follow_starting_loader)
