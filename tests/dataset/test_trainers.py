@@ -140,8 +140,9 @@ def test_the_guides_recipe_for_keras_on_two_hosts(tmp_path, out):
     build(Photos(tmp_path, 32).manifest, out)
     guide = (ROOT / "docs/guides/keras.md").read_text()
     (code,) = re.findall(r"^```py\n(.*?)^```", guide, re.S | re.M)
-    # Two epochs, of 16 records a step.
-    assert last_lines(lambda _: ["-c", code], tmp_path, two_hosts()) == ["4 steps"] * 2
+    ours, theirs = map(json.loads, last_lines(lambda _: ["-c", code], tmp_path, two_hosts()))
+    assert len(ours) == 2
+    assert ours == pytest.approx(theirs)
 
 
 def test_keras_on_two_hosts(split, tmp_path):
