@@ -314,13 +314,13 @@ def test_a_transform_cannot_change_meta_in_place(photos, out):
         row["meta/label"] = "bird"
         return row
 
-    with pytest.raises(DataError, match="not its key, label, split or meta"):
+    with pytest.raises(DataError, match="not its key, label, split or kept values"):
         build(photos.manifest, out, keep_columns="label", transform=older)
 
 
 def test_a_transform_can_skip_rows(photos, out, transforms):
     for status, decoded in (("published", 6), ("unchanged", 0)):
-        report = build(photos.manifest, out, transform=f"{transforms}:only_cats")
+        report = build(photos.manifest, out, transform=f"{transforms}:only_cats", code_version="1")
         counts = (report.rows, report.written, report.skipped, report.rejected, report.decoded)
         assert (report.status, counts) == (status, (12, 6, 6, 0, decoded))
     assert {it["label_text"] for it in records(out).values()} == {"cat"}
