@@ -131,7 +131,7 @@ def read_table(
     A line of many entries is parsed only if its JSON `may_matter`.
     """
     width, source = len(Entry._fields), Entry._fields.index("source")
-    for line in filter(may_matter, igzip.decompress(check_table(path, digest)).split(b"\n")):
+    for line in filter(may_matter, igzip.decompress(check_table(path, digest)).split(b"\n")[:-1]):
         for values in json.loads(line):
             if not with_sources:
                 values[source] = None

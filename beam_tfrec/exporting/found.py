@@ -1,12 +1,12 @@
 """`find`: which versions hold a key, and its records as ordinary files."""
 
 import io
-import json
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import asdict, dataclass, field
 
+import msgspec
 import numpy as np
 from xxhash import xxh3_64_hexdigest
 
@@ -131,7 +131,8 @@ def _write(version: Version, records: list[Held], folder: str) -> Iterator[str]:
             described = sample.plain | {"split": held.split, "version": version.metadata.version}
             stem = safe_path(held.entry.key)
             files = dict(_files_of(sample, stem, samples.lists))
-            files[".json"] = json.dumps(described, indent=1).encode()
+            # JSON has no NaN, which is the label of a record that has none.
+            files[".json"] = msgspec.json.format(msgspec.json.encode(described), indent=1)
             stem = taken.claim(stem, files)
             for ending, data in files.items():
                 storage.write(path := paths.join(folder, stem + ending), data)

@@ -53,6 +53,8 @@ def as_meta(name: str, given: object) -> MetaValue:
                 f"{quoted(name)} is a {what}, which cannot be stored. Make it a NumPy array, a "
                 "number, a text or a flat list of those, or remove it from the row"
             )
+        if isinstance(part, int) and not -(2**63) <= part < 2**63:
+            raise ValueError(f"{quoted(name)} does not fit 64 bits. Make it text")
     return cast(MetaValue, value)
 
 
@@ -85,8 +87,6 @@ def _check(name: str, value: MetaValue, kind: str) -> None:
     listed = value if isinstance(value, list) else [value]
     if kind == "float" and (number := meta.too_long_for_float32(listed)) is not None:
         raise Reject("bad_meta", f"float32 cannot hold its {name}, {number}. Make it int or text.")
-    if kind == "int" and not all(-(2**63) <= int(it) < 2**63 for it in listed):
-        raise Reject("bad_meta", f"its {name} does not fit 64 bits. Make it text.")
 
 
 def columns(notes: Mapping[str, int], records: int) -> dict[str, MetaColumn]:

@@ -15,6 +15,8 @@ NO_IMAGE = "no_image"
 """The note on a record whose image a model has replaced."""
 NOT_FINITE = "model_nan"
 """The note on a record to which a model has added NaN or an infinity."""
+ERASED = "erased"
+"""Why a row is skipped whose key or image `erase` has removed."""
 NO_PARTS = "no_parts"
 """Why a row is skipped that gave no tile to keep, or whose --transform yielded nothing."""
 

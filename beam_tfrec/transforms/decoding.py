@@ -27,7 +27,13 @@ from beam_tfrec.storage import staging
 from beam_tfrec.transforms import chain
 from beam_tfrec.transforms.beam_types import Element, Elements, Emitted, Group
 from beam_tfrec.transforms.own_values import ValueTaker, holds_values, store_in_the_row
-from beam_tfrec.transforms.rows import DRAWN_SPLIT, RowConverter, as_dict, value_names
+from beam_tfrec.transforms.rows import (
+    DRAWN_SPLIT,
+    OF_A_DECODED_ROW,
+    RowConverter,
+    as_dict,
+    value_names,
+)
 from beam_tfrec.transforms.steps import Steps
 from beam_tfrec.transforms.users_code import UsersCode
 
@@ -120,6 +126,10 @@ def _decoded_rows(source: Row, given: Plain, maker: RecordMaker, setup: Setup) -
     added |= {"split": source.split, "decoded_from": source.record_key}
     if options.order.splits and not source.split:
         added |= {"split": split, DRAWN_SPLIT: split}
+    # The user's own entries keep their names, but for those that a decoded row needs for itself.
+    own = {name for name in source.meta or () if name in given and f"meta/{name}" not in given}
+    as_meta = {f"meta/{name}" for name in own - OF_A_DECODED_ROW}
+    given = {name: value for name, value in given.items() if name not in own & OF_A_DECODED_ROW}
     numbers = itertools.count()
     for regions in regions_of(source, options) or [{}]:
         files = row_files.fetch(source.inputs, options, regions)
@@ -129,16 +139,9 @@ def _decoded_rows(source: Row, given: Plain, maker: RecordMaker, setup: Setup) -
                 plain["split_by"] = source.split_draw
             if record.row.key != source.key:
                 plain["position"] = (*source.origin.position, next(numbers))
-            # An entry of the user's that the Row has as meta/NAME keeps the name that it came with.
-            plain = {name: it for name, it in plain.items() if not _is_renamed(name, given, source)}
+            plain = {name: value for name, value in plain.items() if name not in as_meta}
             values = user_code.writable(record)
             yield given | {"source_key": source.record_key} | plain | added | values
-
-
-def _is_renamed(name: str, given: Plain, source: Row) -> bool:
-    """Whether `name` is how our own Row calls an entry of `given`, or would overwrite one."""
-    own = name.removeprefix("meta/")
-    return own in given and own in (source.meta or ()) and f"meta/{own}" not in given
 
 
 def _one_row(rows: list[Row], fields: list[FileField]) -> Row:

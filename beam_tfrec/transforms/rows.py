@@ -31,13 +31,17 @@ COLUMN_OPTIONS |= {"partition_by": "partition"}
 """Options that may name an entry of the row, and the entry of ours that it then stands for."""
 DRAWN_SPLIT = "drawn_split"
 """The split that DecodeImages drew. If a row still has that one, WriteDataset draws for itself."""
+OF_A_DECODED_ROW = {"key", "path", "split", "label", "manifest", "line", "position", "problem"}
+OF_A_DECODED_ROW |= {"checksum", "split_by", "offset", "record", DRAWN_SPLIT, "decoded_from"}
+OF_A_DECODED_ROW |= {"vocabulary", "meta_columns", "box_classes", *SOURCE_FEATURES}
+"""Names that are ours in any row from DecodeImages, and may be a user's in other rows."""
 
 # A hash of the key would part what these must keep together.
 _NEEDED_BY_EVERY_ROW = ("split_by", "group_by", "partition_by")
 _PICTURES = ("image", "views", "mask")
 _OF_BOXES = {*ObjectsField.names, "box_crowds", "box_fills"}
-_ALWAYS_OURS = {*_PICTURES, KINDS, "key", "path", "split", "label", "source_key", "split_by"}
-_ALWAYS_OURS |= {"mask_path", "view_paths", "array_paths", "checksum"}
+_ALWAYS_OURS = {*_PICTURES, KINDS, "key", "path", "split", "label", "source_key"}
+_ALWAYS_OURS |= {"mask_path", "view_paths", "array_paths"}
 _OUR_TYPES = {"packed": PackedInputs, "where_cells": WhereCells, STORED_FILES: StoredFiles}
 
 
@@ -50,6 +54,10 @@ def as_dict(given: Element) -> Plain:
             f"This one is {quoted(given)}."
         )
     row = {str(name): _as_array_if_it_is_one(str(name), value) for name, value in entries.items()}
+    for name in _PICTURES:
+        if isinstance(row.get(name), int | float):
+            # Such as how often a photo was viewed.
+            row[f"meta/{name}"] = row.pop(name)
     for picture, path in (("image", "path"), ("mask", "mask_path")):
         if isinstance(row.get(picture), str | os.PathLike) and not row.get(path):
             row[path] = row[picture]
@@ -75,6 +83,11 @@ def _as_array_if_it_is_one(name: str, value: Element) -> object:
 
 def is_decoded(given: Plain) -> bool:
     return isinstance(given.get("vocabulary"), Vocabulary)
+
+
+def _was_read(given: Plain) -> bool:
+    """Whether one of our transforms gave the row."""
+    return "manifest" in given and "line" in given
 
 
 def array_names(given: Plain) -> list[str]:
@@ -110,7 +123,7 @@ class RowConverter:
         entries = {name: value for name, value in given.items() if name not in arrays}
         ours = {name: value for name, value in entries.items() if self._is_ours(name, given)}
         others = {name: value for name, value in entries.items() if name not in ours}
-        self._add_named_columns(ours, others)
+        self._add_named_columns(ours, others, _was_read(given))
         if ours.get("key") in (None, "") and not ours.get("path"):
             raise UsageError(
                 "A row needs a path, or a key beside its own image. This one has "
@@ -120,6 +133,7 @@ class RowConverter:
             row = self._row(ours)
             row.meta = self._meta(others, ours)
             _refuse_what_would_be_lost(given, ours)
+            self._refuse_lists_beside_boxes(given)
         except ValueError as error:
             raise UsageError(f"{ours.get('key') or ours.get('path')}: {error}.") from None
         row.drop_secrets()
@@ -140,7 +154,7 @@ class RowConverter:
             case "vocabulary" | "meta_columns" | "box_classes" | "drawn_split" | "decoded_from":
                 return is_decoded(given)
             case "manifest" | "line":
-                return "manifest" in given and "line" in given
+                return _was_read(given)
             case "position":
                 return _is_list_of(int, value) and (isinstance(value, tuple) or "manifest" in given)
             case "annotations":
@@ -153,6 +167,10 @@ class RowConverter:
                 return bool(options.kinds.binary_record) or is_decoded(given)
             case "span":
                 return bool(options.cuts.clip_frames)
+            case "checksum":
+                return _was_read(given) or bool(options.columns.checksum_column)
+            case "split_by":
+                return _was_read(given) or bool(options.order.splits or options.order.split_by)
             case "group":
                 return bool(options.kinds.group_by)
             case "partition":
@@ -163,16 +181,22 @@ class RowConverter:
                 return "views" in given
         return False
 
-    def _add_named_columns(self, ours: Plain, others: Plain) -> None:
-        """An option such as split_by="patient" may name an entry of the row."""
+    def _add_named_columns(self, ours: Plain, others: Plain, was_read: bool) -> None:
+        """An option such as split_by="patient" may name an entry of the row.
+
+        A reader has acted on it already. In a user's own row it counts before the usual entry.
+        """
         known = {name.removeprefix("meta/"): value for name, value in others.items()} | ours
         for entry, column in self._columns.items():
             value = known.get(column)
             if value is None and entry == "split_by":
                 parts = [_text(known.get(name.strip())) for name in column.split(",")]
                 value = None if None in parts else ", ".join(map(str, parts))
-            if ours.get(entry) is None and value is not None:
-                ours[entry] = value
+            is_named = column in known or value is not None
+            if is_named and column != entry and not (was_read and ours.get(entry) is not None):
+                if (usual := ours.pop(entry, None)) is not None:
+                    others[f"meta/{entry}"] = usual
+                ours |= {} if value is None else {entry: value}
 
     def _row(self, ours: Plain) -> Row:
         """Raises ValueError."""
@@ -225,6 +249,19 @@ class RowConverter:
                 if repr(meta.setdefault(name, stored)) != repr(stored):
                     raise ValueError(f"it has both {name} and meta/{name}. Keep one")
         return meta if meta or self._kept else None
+
+    def _refuse_lists_beside_boxes(self, given: Plain) -> None:
+        """Raises ValueError. A value for each box would fall out of step where boxes are cut."""
+        resize = self._options.pixels.resize
+        is_cut = self._options.cuts.tile or (resize and resize.mode == "crop")
+        if is_cut and "boxes" in given and not is_decoded(given):
+            if own := sorted(
+                name for name in given if name[:4] == "box_" and name not in _OF_BOXES
+            ):
+                raise ValueError(
+                    f"a crop or a tile drops boxes, and {quoted(own[0])} would not follow. Remove "
+                    "it, or resize by padding"
+                )
 
     def _refuse_unmet_options(self, ours: Plain, row: Row) -> None:
         for option in self._unread:

@@ -7,6 +7,8 @@ import zipfile
 from contextlib import suppress
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
@@ -138,6 +140,51 @@ def test_a_key_whose_file_was_deleted_first_is_in_no_finding_of_the_version(tmp_
     erase(out, keys=keys)
     assert build(folder, out, exclude=keys, seed=1).findings == []
     assert traces(str(out)) == []
+
+
+@pytest.mark.parametrize("options", [{}, {"tile": 8}])
+def test_an_erased_image_stays_out_under_a_new_name(tmp_path, out, options):
+    build(folder := people(tmp_path), out, **options)
+    build(folder, out, exclude=(keys := put(tmp_path / "keys.txt", "cat/alice.png")), **options)
+    erase(out, keys=keys)
+    (folder / "cat/alice.png").rename(folder / "dog/moved.png")
+    for seed in (0, 1):
+        assert build(folder, out, seed=seed, **options).skip_reasons == {"erased": 1}
+        assert traces(str(out)) == [] and validate(out).ok
+
+
+def test_a_place_in_a_table_is_erased_by_its_image(tmp_path, out):
+    def night(seeds, **options):
+        table = pa.table({"image": [encoded(noise(seed, 16, 16)) for seed in seeds]})
+        pq.write_table(table, tmp_path / "a.parquet")
+        return build(tmp_path / "a.parquet", out, **options).records
+
+    night([0, 1, 2])
+    night([0, 1, 2], exclude=(keys := put(tmp_path / "keys.txt", "a.parquet:1")))
+    erase(out, keys=keys)
+    assert (night([1, 2]), night([2, 1, 0])) == (2, 2) and traces(str(out)) == []
+    assert erase(out, keys=keys).removed == []
+
+
+def test_a_photo_that_only_a_refused_build_holds_can_be_erased(tmp_path, out):
+    (people(tmp_path) / "cat/alice.png").rename(tmp_path / "held")
+    build(tmp_path / "in", out)
+    (tmp_path / "held").rename(tmp_path / "in/cat/alice.png"), put(tmp_path / "in/cat/x.png", b"?")
+    with pytest.raises(DataError, match="rejected"):
+        build(tmp_path / "in", out)
+    assert traces(str(out)) and erase(out, "cat/alice.png").kept == ["v000001"]
+    assert traces(str(out)) == []
+
+
+def test_a_key_with_a_hash_sign_is_no_tile(tmp_path, out):
+    keys = ["Apt", "Apt#2", "#1001"]
+    rows = [
+        {"key": key, "path": put(tmp_path / f"{n}.png", noise(n))} for n, key in enumerate(keys)
+    ]
+    build(write_csv(tmp_path / "m.csv", rows), out)
+    assert [[match.key for match in find(out, key).matches] for key in keys] == [
+        [it] for it in keys
+    ]
 
 
 def snapshot(out):

@@ -278,6 +278,14 @@ class Inputs:
         boxes = [vars(box).values() for box in source.boxes] or [[""] * len(columns)]
         return [row | dict(zip(columns, cells, strict=True)) for cells in boxes]
 
+    def redraw_erased(self, pictures, names):
+        """So that no erased picture lies, or is later swapped, under a name that is in use."""
+        for sources in (self.listed, self._unlisted):
+            for name, source in sources.items():
+                if source.picture in pictures or name in names:
+                    sources[name] = replace(source, picture=self._seed())
+                    self._write_picture(sources[name])
+
     def write_table(self, name, sources, has_splits):
         rows = [row for source in sources for row in self._rows_of(source, has_splits)]
         self._chance.shuffle(rows)

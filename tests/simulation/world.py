@@ -73,7 +73,7 @@ class World:
         self.ids, self.mask_ids, self.readers = {}, {}, []
         # What each version was built from, and how many records it has.
         self.nights, self.sizes, self.current = {}, {}, None
-        self.pinned, self.erased = set(), set()
+        self.pinned, self.erased, self.erased_pictures = set(), set(), set()
         self.settings, self._keeps_settings = settings or Settings(), bool(settings)
         self.change_options(self.chance.randrange(4, 20))
 
@@ -83,8 +83,11 @@ class World:
     def _split_of(self, source):
         return source.split if self.kind.splits == "given" else self.splits.get(self._group(source))
 
+    def _is_erased(self, source):
+        return source.name in self.erased
+
     def _tonight(self):
-        sources = [one for one in self.inputs.listed.values() if one.name not in self.erased]
+        sources = [one for one in self.inputs.listed.values() if not self._is_erased(one)]
         return Night(sources, self.kind, self.settings, self._split_of)
 
     def change_options(self, count=3):
@@ -110,7 +113,7 @@ class World:
     def build(self):
         night, last = self._tonight(), self.nights.get(self.current)
         # The table still lists what was erased.
-        erased = [one for one in self.inputs.listed.values() if one.name in self.erased]
+        erased = [one for one in self.inputs.listed.values() if self._is_erased(one)]
         table = self.inputs.write_table(
             "m.csv", [*night.sources, *erased], self.kind.splits == "given"
         )
@@ -176,16 +179,21 @@ class World:
         outcome = self._run(functools.partial(erase, self.out, name), 80)
         if {match.version for match in matches} & {self.current, *self.pinned}:
             assert outcome.status != "done", "erase removed, or passed over, what must stay"
-        # A copy of its pixels under another name, as a swap leaves, is erased with it.
-        known = map(self.kind.name, range(MOST_SOURCES))
-        self.erased = set(filter(read_erased(str(self.out)).covers, known))
+        if outcome.status == "done" or read_erased(str(self.out)).covers(name):
+            self.erased.add(name)
+            # Its pictures are known under any name, as after a swap.
+            for night in (self.nights[version] for version in found):
+                self.erased_pictures |= {one.picture for one in night.sources if one.name == name}
+            # A build skips such a copy only after choosing it, which the model cannot say.
+            self.inputs.redraw_erased(self.erased_pictures, self.erased)
         left = {one.version for one in versions(self.out)}
         if outcome.status == "done":
             assert name in self.erased and not left & found, "an erased record is still there"
             assert not _files_that_name(name, self.out), "an erased key is still there"
         for version in held.keys() - left:
-            named = {source.name for source in self.nights[version].sources}
-            assert named & self.erased, f"{version} held nothing to erase"
+            sources = self.nights[version].sources
+            has_a_copy = any(source.picture in self.erased_pictures for source in sources)
+            assert has_a_copy or any(map(self._is_erased, sources)), f"{version} held nothing"
         self.check()
 
     def _sources_in(self, path):

@@ -65,6 +65,8 @@ VALUES = {
     "group": ("g", "g"),
     "position": ("left", "left"),
     "partition": ("p", "p"),
+    "checksum": ("ab", "ab"),
+    "views": (100, 100),
     "offset": (7, 7),
     "label_text": ("one", "one"),
     "vocabulary": ("v", "v"),
@@ -73,7 +75,7 @@ VALUES = {
 
 @pytest.mark.parametrize("decodes", [False, True])
 def test_values_from_a_warehouse_are_stored(path, out, decodes):
-    names = VALUES.keys() - ({"position", "line", "vocabulary", "offset"} if decodes else set())
+    names = VALUES.keys()
     row = {"key": 0, "path": path, "label": Decimal(1), "grid": [[1, 2], [3, 4]]}
     found = write([row | {name: VALUES[name][0] for name in names}], out, decodes)["0"]
     assert {name: found[f"meta/{name}"] for name in names} == {it: VALUES[it][1] for it in names}
@@ -91,6 +93,23 @@ def test_a_row_may_be_a_beam_row_or_a_named_tuple(path, out, make):
     row = make(uri=path, species="cat", age=3)
     (found,) = write([row], out, path_column="uri", label_column="species").values()
     assert (found["label_text"], found["meta/age"]) == ("cat", 3)
+
+
+def test_the_entry_that_an_option_names_counts_before_the_usual_one():
+    given = {"path": "a.png", "label": "noisy", "fixed": "good", "split": "train", "fold": "test"}
+    options = Options.parse({"label_column": "fixed", "split_column": "fold"})
+    row = RowConverter(options)(given)
+    assert (row.label, row.split, row.meta) == (
+        "good",
+        "test",
+        {"label": "noisy", "split": "train"},
+    )
+
+
+def test_a_value_for_each_box_is_refused_where_a_crop_would_drop_boxes():
+    given = {"path": "a.png", "boxes": [[0, 0, 1, 1]], "box_labels": [1], "box_scores": [0.5]}
+    with pytest.raises(UsageError, match='"box_scores" would not follow'):
+        RowConverter(Options.parse({"resize": "crop:4x4"}))(given)
 
 
 def with_more(row):
@@ -117,6 +136,7 @@ def test_what_a_step_adds_after_read_manifest_is_stored(photos, tmp_path, out):
         ({"meta": {"age": 3}}, 'such as "meta/age"'),
         ({"age": 3, "meta/age": 4}, "both age and meta/age"),
         ({"box_labels": [1]}, '"box_labels" and no "boxes"'),
+        ({"phash": 2**63 + 5}, '"phash" does not fit 64 bits'),
         ({"image": "b.png"}, '"image" names one file'),
         ({"mask": np.zeros((2, 2)), "mask_path": "m.png"}, 'both "mask" and "mask_path"'),
     ],

@@ -153,6 +153,8 @@ def without_erased(rows: list[Row], erased: Erased, rule: KeyRule) -> list[Row]:
 
     def is_erased(row: Row) -> bool:
         names = {row.key, row.record_key, row.source_key, *(ref.path for ref in row.inputs.images)}
+        if row.cut_from:
+            names.update(possible_sources(row.key))
         return any(map(erased.covers, names))
 
     return [row for row, as_stored in zip(rows, renamed, strict=True) if not is_erased(as_stored)]

@@ -30,7 +30,7 @@ from beam_tfrec.fields.reading import RecordReader
 from beam_tfrec.fields.stored import to_array
 from beam_tfrec.images.picture import Array
 from beam_tfrec.model import Record, Rejection, Row
-from beam_tfrec.model.problems import SKIPPED, TRANSFORM
+from beam_tfrec.model.problems import ERASED, SKIPPED, TRANSFORM
 from beam_tfrec.options import Options
 from beam_tfrec.records import example, wire
 from beam_tfrec.records.example import Features
@@ -62,7 +62,9 @@ def _reusable(record: PlannedRecord) -> list[PreviousEntry]:
     return [
         old
         for old in record.previous
-        if old.may_be_reused and (not old.entry.reject or old.entry.reject.reason == SKIPPED)
+        if old.may_be_reused
+        and (not old.entry.reject or old.entry.reject.reason == SKIPPED)
+        and old.entry.reject != Rejection(SKIPPED, ERASED)
     ]
 
 

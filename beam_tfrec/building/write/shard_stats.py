@@ -15,13 +15,14 @@ from beam_tfrec.fields import all_accounts
 from beam_tfrec.fields.accounts import Census
 from beam_tfrec.fields.setup import Setup
 from beam_tfrec.model import Label, Labels
-from beam_tfrec.model.problems import FINDING_EXAMPLES, NO_PARTS, SKIPPED, TRANSFORM
+from beam_tfrec.model.problems import ERASED, FINDING_EXAMPLES, NO_PARTS, SKIPPED, TRANSFORM
 from beam_tfrec.model.tally import Tally, by_key, joined_by
 
 
 def _why_skipped(entry: Entry) -> str:
     """A source that has no record left says why in its detail. Users' code may say anything."""
-    return NO_PARTS if entry.reject and entry.reject.detail == NO_PARTS else TRANSFORM
+    detail = entry.reject.detail if entry.reject else ""
+    return detail if detail in (NO_PARTS, ERASED) else TRANSFORM
 
 
 @dataclass

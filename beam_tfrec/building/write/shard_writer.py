@@ -13,9 +13,12 @@ from beam_tfrec.building.write.shard_contents import Outcome, outcomes
 from beam_tfrec.building.write.shard_reuse import Matches, published_twin
 from beam_tfrec.building.write.shard_rows import ShardRows
 from beam_tfrec.building.write.shard_stats import ShardStats
+from beam_tfrec.dataset.upkeep.erased import Erased, contents_of, read_erased
 from beam_tfrec.dataset_format import layout, provenance
 from beam_tfrec.dataset_format.table import Entry, TableWriter
 from beam_tfrec.errors import RunError, WriteError
+from beam_tfrec.model import Rejection
+from beam_tfrec.model.problems import ERASED, SKIPPED
 from beam_tfrec.records import wire
 from beam_tfrec.records.files import RecordWriter
 from beam_tfrec.storage import paths
@@ -38,11 +41,14 @@ class _NotNeeded(Exception):
 
 def _write(rows: ShardRows, matches: list[Matches], stem: str) -> tuple[ShardFiles, ShardStats]:
     options, table, stats = rows.spec.options, TableWriter(), rows.new_stats()
+    erased = read_erased(rows.spec.root)
     is_in_place = bool(paths.scheme(stem))
     path = paths.join(rows.state.folder, rows.name) if is_in_place else f"{stem}.records"
     with suppress(_NotNeeded), storage.create(path) as file, events.Meter() as meter:
         writer = RecordWriter(file, options.storage.compression)
         for run in outcomes(rows, matches, stats):
+            if erased.contents:
+                _skip_erased(run, erased)
             entries = [_append(writer, outcome) for outcome in run]
             table.extend(entries)
             for outcome, entry in zip(run, entries, strict=True):
@@ -70,6 +76,15 @@ def _write(rows: ShardRows, matches: list[Matches], stem: str) -> tuple[ShardFil
         files = replace(twin, table=table_path, table_digest=files.table_digest)
     save_receipt(rows.spec.root, stem, files, rows.state.recipe, options.running.full)
     return files, stats
+
+
+def _skip_erased(run: list[Outcome], erased: Erased) -> None:
+    """An erased image that comes under a new name is known only once it has been read."""
+    for outcome in run:
+        if content := outcome.content:
+            is_a_part = outcome.row.record.part is not None
+            if erased.contents & contents_of(outcome.files_hash, content.image_hash, is_a_part):
+                outcome.content, outcome.rejection = None, Rejection(SKIPPED, ERASED)
 
 
 def _claim(rows: ShardRows, stem: str, digest: str | None) -> None:

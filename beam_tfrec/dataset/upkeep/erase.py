@@ -13,7 +13,7 @@ from dataclasses import asdict, dataclass, field
 from beam_tfrec import storage
 from beam_tfrec.dataset.check import consistency
 from beam_tfrec.dataset.upkeep import drawn_splits, prune
-from beam_tfrec.dataset.upkeep.erased import Erased, read_erased
+from beam_tfrec.dataset.upkeep.erased import Erased, contents_of, read_erased
 from beam_tfrec.dataset.upkeep.history import read_history
 from beam_tfrec.dataset.upkeep.holdings import (
     Names,
@@ -27,13 +27,16 @@ from beam_tfrec.dataset.upkeep.lock import LauncherProcess, Lock
 from beam_tfrec.dataset.upkeep.versions import dataset_folder, finished_versions, pinned_versions
 from beam_tfrec.dataset_format import layout
 from beam_tfrec.dataset_format.metadata import Version, read_pointer, read_version
-from beam_tfrec.dataset_format.table import Entry
+from beam_tfrec.dataset_format.table import Entry, read_table
 from beam_tfrec.errors import DataError, UsageError, command, quoted
 from beam_tfrec.model.plain import Plain
 from beam_tfrec.model.problems import FINDING_EXAMPLES
 from beam_tfrec.model.text import counted
+from beam_tfrec.options.choices import condition
+from beam_tfrec.records.files import digest_of
 from beam_tfrec.storage import paths
 
+_PLACE = re.compile(r"\.\w[\w-]*:\d+(#\d+)?$")
 _NEAR_MATCH = re.compile(r"Did you mean (.*)\?$")
 
 
@@ -82,35 +85,48 @@ def erase(
 
 @dataclass
 class _Traces:
-    """All by which the records could be known in another version."""
+    """All by which the records could be known again."""
 
     names: set[str] = field(default_factory=set)
     """Keys, and the paths of files that gave nothing else."""
-    images: set[int] = field(default_factory=set)
-    """The hashes of whole images, which find a copy under another key."""
+    contents: set[int] = field(default_factory=set)
+    places: dict[str, set[int]] = field(default_factory=dict)
+    """The images that each key has meant, of the keys that are only a place in a file."""
 
     def add(self, name: str, entry: Entry) -> None:
-        self.names |= {name, entry.row_key}
-        source = entry.source or {}
-        is_whole_file = not source.keys() & {"is_packed", "offset", "span", "is_set"}
-        if is_whole_file:
-            self.names.update(source.get("paths", ()))
-        if entry.length and not entry.part and source.get("paths") and "offset" not in source:
-            self.images.add(entry.image_hash)
+        source, is_a_key = entry.source or {}, name in keys_of(entry)
+        is_inside_a_file = not source.get("paths") or source.keys() & {"is_packed", "offset"}
+        if is_inside_a_file and _PLACE.search(entry.row_key):
+            images = self.places.setdefault(entry.row_key, set())
+            images.add(entry.files_hash or entry.image_hash)
+        elif is_a_key:
+            self.names |= {name, entry.row_key}
+            if not (is_inside_a_file or "span" in source):
+                self.names.update(source["paths"])
+        else:
+            # The key of a set, or one from a column, may go on without this file.
+            self.names.add(path := paths.absolute(name))
+            if path.endswith(f"/{entry.row_key}"):
+                self.names.add(entry.row_key)
+        if entry.length and "span" not in source:
+            self.contents |= _contents_of(entry)
+
+
+def _contents_of(entry: Entry) -> set[int]:
+    return contents_of(entry.files_hash, entry.image_hash, entry.part is not None)
 
 
 def _erase(root: str, wanted: list[str], lock: Lock | None) -> EraseReport:
     current, before = (read_pointer(root) or [None])[0], read_erased(root)
     traces = _trace(root, wanted, before)
-    erased, holders = before.with_more(traces.names, ()), {}
+    erased, holders = before.with_more(traces.names, traces.contents, traces.places), {}
     for name in finished_versions(root):
         if lock:
             lock.keep()
-        if held := _held_by(paths.join(root, name), erased, traces.images):
+        if held := _held_by(paths.join(root, name), erased):
             holders[name] = held
     _refuse_what_must_stay(root, holders, current)
-    copies = (key for held in holders.values() for key in held if key)
-    erased = erased.with_more(copies, holders)
+    erased = erased.with_more(versions=holders)
 
     report = EraseReport(dry_run=lock is None, keys=len(wanted), removed=list(holders))
     report.kept = [name for name in finished_versions(root) if name not in holders]
@@ -136,41 +152,59 @@ def _erase(root: str, wanted: list[str], lock: Lock | None) -> EraseReport:
 
 
 def _trace(root: str, wanted: list[str], before: Erased) -> _Traces:
-    """Raises UsageError for a name that nothing holds, or that is only a tile's or a clip's."""
-    traces, names = _Traces(set(wanted)), Names(wanted)
-    unknown = {name for name in wanted if not before.covers(name)}
-    for version in finished_versions(root):
-        # A version that cannot be read is removed, since it may hold anything.
-        with suppress(DataError):
-            for name, (_, entry) in named_in(read_version(paths.join(root, version)), names):
-                if entry.part and name.startswith(f"{entry.row_key}#"):
-                    raise UsageError(
-                        f"{quoted(name)} is only a part of {quoted(entry.row_key)}, whose file "
-                        "would still be named. Exclude and erase the whole."
-                    )
-                unknown.discard(name)
-                traces.add(name, entry)
+    """Raises UsageError for a name that nothing holds, or that cannot be erased by itself."""
+    traces, unknown = _Traces(), {name for name in wanted if not before.knows(name)}
+    # A place that was erased before may hold another row by now.
+    names = Names(name for name in wanted if name in unknown or before.covers(name))
+    for name, entry in _entries_named(root, names):
+        if entry.part and name.startswith(f"{entry.row_key}#"):
+            raise UsageError(
+                f"{quoted(name)} is only a part of {quoted(entry.row_key)}, whose file would still "
+                "be named. Exclude and erase the whole."
+            )
+        unknown.discard(name)
+        traces.add(name, entry)
     if unknown:
-        # The versions that held it may have been pruned.
+        # The versions that held a key may have been pruned.
         for files in read_history(root, None).draws.values():
-            unknown -= {drawn.owner for file in files for drawn in drawn_splits.load(root, file)}
-    if unknown:
-        listed = [name for name in wanted if name in unknown][:FINDING_EXAMPLES]
+            dealt = {drawn.owner for file in files for drawn in drawn_splits.load(root, file)}
+            traces.names.update(name for name in unknown if name in dealt)
+    if listed := [name for name in wanted if name in unknown and name not in traces.names]:
         raise UsageError(
-            f"No version holds {counted(len(unknown), 'key')}: {', '.join(map(quoted, listed))}. "
-            "Nothing was erased. Correct the list. If the versions that held a key have all been "
-            "pruned, take it off the list, and keep it in --exclude."
+            f"No version holds {counted(len(listed), 'key')}: "
+            f"{', '.join(map(quoted, listed[:FINDING_EXAMPLES]))}. Nothing was erased. Correct the "
+            "list. If the versions that held a key have all been pruned, take it off the list, and "
+            "keep it in --exclude."
         )
+    for place, images in traces.places.items():
+        if len(images - {0}) > 1:
+            raise UsageError(
+                f"{quoted(place)} is only a row's place in its file, and has meant different rows "
+                "in different versions. Nothing was erased. Prune the versions in which it means "
+                "another row, and give the table a key column."
+            )
     return traces
 
 
-def _held_by(folder: str, erased: Erased, images: set[int]) -> set[str]:
+def _entries_named(root: str, names: Names) -> Iterator[tuple[str, Entry]]:
+    """In every version, and in what a refused or stopped build has left."""
+    for version in finished_versions(root):
+        # A version that cannot be read is removed, since it may hold anything.
+        with suppress(DataError):
+            for name, held in named_in(read_version(paths.join(root, version)), names):
+                yield name, held.entry
+    for table in (path for path in prune.work_files(root) if path.endswith(".rows")):
+        for entry in read_table(table, str(digest_of(table)), may_matter=names.may_be_in):
+            yield from ((name, entry) for name in names.naming(entry))
+
+
+def _held_by(folder: str, erased: Erased) -> set[str]:
     """The keys under which a version holds something to erase. One is empty if it cannot tell."""
     try:
         version = read_version(folder)
         held = set(filter(erased.covers, _mentioned_by(version)))
         for _, entry in entries_in(version):
-            is_a_copy = entry.length and not entry.part and entry.image_hash in images
+            is_a_copy = entry.length and not erased.contents.isdisjoint(_contents_of(entry))
             if is_a_copy or any(map(erased.covers, keys_of(entry) | files_of(entry))):
                 held.add(entry.row_key)
     except DataError:
@@ -179,11 +213,15 @@ def _held_by(folder: str, erased: Erased, images: set[int]) -> set[str]:
 
 
 def _mentioned_by(version: Version) -> Iterator[str]:
-    """What findings and rejects name, which may be a row that the version does not have."""
+    """What findings, rejects and options name, which may be a row that the version lacks."""
     for finding in version.metadata.findings:
         yield from finding.names
     for line in consistency.reject_lines(version):
         yield from _NEAR_MATCH.findall(line.get("detail", ""))
+    given = version.metadata.options.get("where", [])
+    for text in given if isinstance(given, list) else [given]:
+        if (found := condition(str(text))).column in ("key", "path"):
+            yield from (*found.values, *map(paths.absolute, filter(None, found.values)))
 
 
 def _refuse_what_must_stay(root: str, holders: dict[str, set[str]], current: str | None) -> None:
@@ -192,7 +230,8 @@ def _refuse_what_must_stay(root: str, holders: dict[str, set[str]], current: str
         if name == current:
             why = "is the current version"
             advice = (
-                "Build with those keys in --exclude first. A copy under another key counts too."
+                "Build with those keys in --exclude first. A copy under another key counts too. "
+                "If --where names them, leave that out, and add --full."
             )
         elif name in pinned:
             why, advice = "is pinned", f"Run `{command('pin', root, name, '--remove')}` first."

@@ -1,4 +1,4 @@
-"""What a dataset remembers of the records that were erased: only hashes of their keys and paths."""
+"""What a dataset remembers of the records that were erased: only hashes."""
 
 import functools
 import json
@@ -12,30 +12,51 @@ from beam_tfrec import storage
 from beam_tfrec.dataset_format import layout
 from beam_tfrec.dataset_format.order import order_hash
 from beam_tfrec.errors import DataError
-from beam_tfrec.manifest.key_lists import possible_sources
 from beam_tfrec.storage import paths
 
 
 @dataclass(frozen=True)
 class Erased:
     hashes: frozenset[int] = frozenset()
+    """Of keys and paths. A build drops such a row as soon as it has read it."""
+    contents: frozenset[int] = frozenset()
+    """Row tables' hashes of files and of pixels, which know an image under any name."""
+    places: frozenset[int] = frozenset()
+    """Of keys that are only a row's place in a file, and so may come to mean another row."""
     versions: frozenset[str] = frozenset()
     """Those that held such a record. One is still there only if `erase` was stopped."""
 
     def covers(self, name: str) -> bool:
-        """Whether a key or a path was erased, or is that of a part of something that was."""
-        return any(order_hash(each, 0) in self.hashes for each in (name, *possible_sources(name)))
+        return order_hash(name, 0) in self.hashes
 
-    def with_more(self, names: Iterable[str], versions: Iterable[str]) -> "Erased":
-        hashes = {order_hash(name, 0) for name in names}
-        return Erased(self.hashes | hashes, self.versions | set(versions))
+    def knows(self, name: str) -> bool:
+        return self.covers(name) or order_hash(name, 0) in self.places
+
+    def with_more(
+        self,
+        names: Iterable[str] = (),
+        contents: Iterable[int] = (),
+        places: Iterable[str] = (),
+        versions: Iterable[str] = (),
+    ) -> "Erased":
+        return Erased(
+            self.hashes | {order_hash(name, 0) for name in names},
+            self.contents | set(contents),
+            self.places | {order_hash(place, 0) for place in places},
+            self.versions | set(versions),
+        )
 
     def as_bytes(self) -> bytes:
         return array("Q", self.hashes).tobytes()
 
     def save(self, root: str) -> None:
-        stored = {"hashes": sorted(self.hashes), "versions": sorted(self.versions)}
+        stored = {name: sorted(values) for name, values in vars(self).items()}
         storage.write(paths.join(root, layout.ERASED), json.dumps(stored).encode())
+
+
+def contents_of(files_hash: int, image_hash: int, is_a_part: bool) -> set[int]:
+    """A tile's pixels may well be another's, as when both are blank. Its file's bytes are not."""
+    return {files_hash, 0 if is_a_part else image_hash} - {0}
 
 
 def read_erased(root: str) -> Erased:

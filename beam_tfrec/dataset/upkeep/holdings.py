@@ -35,7 +35,10 @@ def wanted_names(given: Iterable[str] | str, file: paths.PathLike | None) -> lis
 
 def keys_of(entry: Entry) -> set[str]:
     """Its own key, and those of all that it was made from."""
-    keys = {entry.key, entry.row_key, *possible_sources(entry.key)}
+    keys = {entry.key, entry.row_key}
+    # A part that was cut before this build, as by a user's pipeline, shows that only in its key.
+    if entry.part or entry.reject or "is_packed" in (entry.source or ()):
+        keys.update(possible_sources(entry.key))
     if entry.part and entry.part.cut_from:
         keys.add(str(entry.part.cut_from["source_key"]))
     return keys
