@@ -10,7 +10,16 @@ import beam_tfrec
 from tests.support.archives import files_in, pack
 from tests.support.data import build, encoded, noise, records
 from tests.support.objects import coco_file, codes, read, voc_xml
-from tests.support.trees import COLORS, MASK, WHITE, described, draw, refusal, scene
+from tests.support.trees import (
+    COLORS,
+    MASK,
+    WHITE,
+    described,
+    draw,
+    refusal,
+    run_each_command,
+    scene,
+)
 
 KITE = "kite:4,2,16,8"
 IN_FRACTIONS = "kite:0.1,0.1,0.4,0.4"
@@ -557,3 +566,22 @@ def test_files_are_ignored_by_pattern(tmp_path, glob):
     assert (found, notes.passed_over) == ({"cat/1.jpg": "cat"}, 3)
     found, notes = described(draw(tmp_path, table), ignore_files=[glob, "dog/"])
     assert (found, notes.skipped) == ({"cat/1.jpg": "a"}, 3)
+
+
+def test_the_datasets_of_emnist_are_not_merged(tmp_path):
+    for name, count in (("digits", 3), ("letters", 2)):
+        for split in ("train", "test"):
+            start = f"emnist-{name}-{split}"
+            images, labels = idx(noise(count, count, 4, 6)), idx(np.ones(count, np.uint8))
+            files = {f"{start}-images-idx3-ubyte": images, f"{start}-labels-idx1-ubyte": labels}
+            draw(tmp_path / "raw", files)
+    results = run_each_command(refusal(tmp_path / "raw"), tmp_path)
+    assert [it["splits"] for it in results] == [{"test": 3, "train": 3}, {"test": 2, "train": 2}]
+
+
+def test_folders_that_are_too_deep_are_refused_by_name(tmp_path):
+    folder = draw(tmp_path, CLASSES)
+    for _ in range(150):
+        (folder := folder / "d").mkdir()
+    assert "below d/d/d/ go deeper than the limit of 100" in refusal(tmp_path)
+    assert len(described(tmp_path, ignore_files="d")[0]) == 4

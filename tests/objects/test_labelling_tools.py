@@ -3,6 +3,7 @@
 import io
 import json
 import random
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -10,9 +11,13 @@ import tifffile
 
 import beam_tfrec
 from beam_tfrec import DataError, UsageError
+from beam_tfrec.images import outlines
+from beam_tfrec.manifest.objects import rules
+from beam_tfrec.model import Annotations
 from tests.objects.test_layouts import labelme, yolo
 from tests.support.data import build, noise, put, records
 from tests.support.objects import (
+    SQUARE,
     TRIANGLE,
     boxes_of,
     coco_file,
@@ -203,3 +208,85 @@ def test_a_panoptic_file_is_no_set_of_empty_images(tmp_path):
     content["annotations"] = [{"image_id": 0, "file_name": "a.png", "segments_info": []}]
     with pytest.raises(UsageError, match="this is a panoptic file"):
         read(put(tmp_path / "p.json", json.dumps(content)))
+
+
+def cvat(*images):
+    """Each is a subset, and the shapes of its a.jpg."""
+    listed = (
+        f'<image id="{place}" name="a.jpg" subset="{name}" width="40" height="20">{shapes}</image>'
+        for place, (name, shapes) in enumerate(images)
+    )
+    return f"<annotations><version>1.1</version>{''.join(listed)}</annotations>"
+
+
+def cvat_box(label, group=0):
+    return f'<box label="{label}" xtl="2" ytl="1" xbr="30" ybr="18" group_id="{group}"/>'
+
+
+def test_a_cvat_group_is_one_object(tmp_path):
+    picture(tmp_path / "a.jpg")
+    shapes = "".join(
+        f'<polygon label="car" points="{",".join(map(str, corners))}" group_id="1"/>'
+        for corners in (TRIANGLE, SQUARE)
+    )
+    shapes += cvat_box("car", 1) + cvat_box("driver", 1) + cvat_box("car") + cvat_box("car")
+    (row,), _ = read(put(tmp_path / "x.xml", cvat(("", shapes))), annotations="masks")
+    assert boxes_of(row) == [
+        ("car", 2, 1, 33, 17),
+        *((name, 2, 1, 28, 17) for name in ("driver", "car", "car")),
+    ]
+    mask = drawn_mask(row.inputs.annotations.objects[0].outlines, (20, 40))
+    assert np.array_equal(mask, coco_mask(TRIANGLE, SQUARE))
+
+
+@pytest.mark.parametrize("given", ["", "annotations.xml"])
+def test_two_subsets_of_a_cvat_project_may_share_a_name(tmp_path, given):
+    picture(tmp_path / "images/Train/a.jpg"), picture(tmp_path / "images/Test/a.jpg")
+    put(tmp_path / "annotations.xml", cvat(("Train", cvat_box("kite")), ("Test", cvat_box("boat"))))
+    assert [(row.key, row.split, boxes_of(row)[0][0]) for row in read(tmp_path / given)[0]] == [
+        ("images/Train/a.jpg", "train", "kite"),
+        ("images/Test/a.jpg", "test", "boat"),
+    ]
+
+
+def test_a_patch_has_the_runs_of_the_whole_mask():
+    rng = np.random.default_rng(0)
+    for _ in range(300):
+        top, left = rng.integers(0, 3, 2)
+        patch = rng.random((rng.integers(1, 5 - top), rng.integers(1, 6 - left))) < 0.7
+        whole = np.zeros((4, 5), bool)
+        whole[top : top + patch.shape[0], left : left + patch.shape[1]] = patch
+        found = rules.outline_of_patch(patch, top, left, Annotations("", 4, 5, []))
+        assert found == outlines.runs_of(whole)
+
+
+def test_a_small_mask_takes_no_memory_for_its_large_image(tmp_path):
+    mask = '<mask label="kite" rle="0, 16" left="10" top="10" width="4" height="4"/>'
+    text = cvat(("", mask)).replace('width="40" height="20"', 'width="6000" height="7000"')
+    tracemalloc.start()
+    (row,), _ = read(put(tmp_path / "x.xml", text), annotations="masks")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert boxes_of(row) == [("kite", 10, 10, 4, 4)] and peak < 6000 * 7000 / 2
+
+
+def test_label_studios_questions_stay_apart(tmp_path):
+    def task(image, **answers):
+        result = [
+            {"type": "choices", "from_name": question, "value": {"choices": [answer]}}
+            for question, answer in answers.items()
+        ]
+        return {"data": {"image": image}, "annotations": [{"result": result}]}
+
+    listed = [task("a.jpg", wet="Yes", dark="No"), task("b.jpg", wet="No", dark="Yes")]
+    file = put(tmp_path / "p.json", json.dumps(listed))
+    for options in ({}, {"multi_label": True}):
+        with pytest.raises(UsageError, match='several questions: "wet", "dark"'):
+            read(file, **options)
+    assert [row.label for row in read(file, label_column="dark")[0]] == ["No", "Yes"]
+    assert [row.label for row in read(file, ignore_columns="dark")[0]] == ["Yes", "No"]
+    with pytest.raises(UsageError, match='Did you mean "dark"'):
+        read(file, label_column="darc")
+    put(file, json.dumps([task("a.jpg", wet="Yes"), task("b.jpg", dark="Yes")]))
+    with pytest.raises(UsageError, match="several questions"):
+        read(file)

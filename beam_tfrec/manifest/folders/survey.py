@@ -5,6 +5,7 @@ import functools
 import glob
 import itertools
 import operator
+import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -28,9 +29,12 @@ START_BYTES = 1 << 16
 _IMAGE = "image"
 _IMAGE_ENDINGS = {f".{spelled}" for it in EXTENSIONS for spelled in (it, it.upper())}
 _CHILDREN_AT_ONCE = 10_000
+# The tree is walked by recursion.
+_DEEPEST = 100
 _NEVER_IMAGES = {".txt", ".json", ".jsonl", ".xml", ".csv", ".tsv", ".yaml", ".yml", ".toml"}
 # If none of so many files with one extension is an image, the rest are not opened to see.
 _SNIFFED_OF_A_KIND = 32
+_PICKLED_BY_NUMPY = re.compile(rb"\x93NUMPY.*'descr': '\|O'", re.DOTALL)
 _EMBEDDED = re.compile(r"""!\[[^\]\n]*\]\(<?([^)\s>]+)|\bsrc=["']([^"'\n]+)""")
 _FOR_ILLUSTRATIONS = re.compile(r"assets?|docs?|fig(ure)?s?|media|static|resources?|misc", re.I)
 
@@ -134,6 +138,13 @@ class Survey:
     def _grow(self, level: list[Folder], counts: bool = True) -> None:
         """A level at a time, so that a bucket's folders are listed side by side."""
         while level:
+            if len(level[0].parts) > _DEEPEST:
+                start = "/".join(level[0].parts[:3])
+                raise self.manifest.error(
+                    None,
+                    f"the folders below {start}/ go deeper than the limit of {_DEEPEST}. Give a "
+                    "folder further down, or leave them out with --ignore-files.",
+                )
             # On a disk the time goes to sorting names, which threads only slow down.
             listings = (fetch_ahead if paths.scheme(level[0].path) else map)(self._list, level)
             for folder, listing in zip(level, listings, strict=True):
@@ -151,8 +162,7 @@ class Survey:
         if folder.parts and _is_an_output(folders):
             return _Listing({}, [], 0)
         passed_over = sum(
-            sum(1 for _ in storage.walk(folder.file(it.name))) if it.is_folder else 1
-            for it in left_out
+            _count_files(folder.file(it.name)) if it.is_folder else 1 for it in left_out
         )
         files = files if self._wants_videos else _with_unnamed_images(folder, files)
         return _Listing(files, folders, passed_over)
@@ -207,6 +217,20 @@ def _start_of(path: str, length: int = START_BYTES) -> bytes:
         return b""
 
 
+def _count_files(top: str) -> int:
+    """Of a folder that is left out, however deep it is. Links are not followed."""
+    count, waiting = 0, [top]
+    while waiting:
+        folder = waiting.pop()
+        for child in storage.children(folder):
+            path = paths.join(folder, child.name)
+            if not child.is_folder:
+                count += 1
+            elif not os.path.islink(path):
+                waiting.append(path)
+    return count
+
+
 def _is_an_output(folders: list[str]) -> bool:
     return "_work" in folders
 
@@ -215,9 +239,10 @@ def _with_unnamed_images(folder: Folder, files: dict[str, Names]) -> dict[str, N
     """A file with an unusual name is opened, to see whether it is an image."""
 
     def is_image(name: str) -> bool:
-        return not names.is_document(name) and looks_like_an_image(
-            _start_of(folder.file(name), SNIFF_BYTES)
-        )
+        if names.is_document(name):
+            return False
+        start = _start_of(folder.file(name), SNIFF_BYTES)
+        return looks_like_an_image(start) and not _PICKLED_BY_NUMPY.match(start)
 
     for kind in sorted(files.keys() - _NEVER_IMAGES - {_IMAGE}):
         if kind and not any(fetch_ahead(is_image, files[kind].spread(_SNIFFED_OF_A_KIND))):

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 import numpy as np
 
 from beam_tfrec.errors import quoted
-from beam_tfrec.images import outlines
 from beam_tfrec.manifest import cells
 from beam_tfrec.manifest.objects import rules
 from beam_tfrec.manifest.objects.image_files import ImageFiles
@@ -42,8 +41,9 @@ def scan(opened: OpenManifest) -> Iterator[Part]:
     has_shapes = bool(options.objects.annotations or _SHAPE.search(start) or "<tag " not in start)
     images, files = _images(opened, notes), None
     while some := list(itertools.islice(images, _IMAGES_IN_A_PART)):
-        listed = [it.attributes.get("name", "") for it in some]
-        files = files or ImageFiles(manifest, options, listed, notes)
+        if not files:
+            sought = [name for image in some[:: len(some) // 2 + 1] for name in _names_of(image)]
+            files = ImageFiles(manifest, options, sought, notes)
         batch = Batch()
         remarks = Remarks(batch.notes)
         rows = (_row(manifest, files, element, remarks, options, has_shapes) for element in some)
@@ -70,6 +70,12 @@ def _images(opened: OpenManifest, notes: ManifestNotes) -> Iterator[Element]:
         raise manifest.error(fault.line, f"{fault.why}.") from None
 
 
+def _names_of(image: Element) -> list[str]:
+    """A name is unique only within its subset, so the subset's folder is tried first."""
+    name, subset = image.attributes.get("name", ""), image.attributes.get("subset", "")
+    return [f"{subset}/{name}", name] if subset else [name]
+
+
 def _row(
     manifest: Manifest,
     files: ImageFiles,
@@ -78,11 +84,9 @@ def _row(
     options: Options,
     has_shapes: bool,
 ) -> Row | None:
-    name, subset = image.attributes.get("name", ""), image.attributes.get("subset", "")
-    if subset and not files.exists(name) and files.exists(f"{subset}/{name}"):
-        name = f"{subset}/{name}"
-    if not (file := files.take(name)):
+    if not (file := files.take(files.first_present(_names_of(image)))):
         return None
+    subset = image.attributes.get("subset", "")
     height, width = (
         cells.as_whole(image.attributes.get(it, "")) or 0 for it in ("height", "width")
     )
@@ -108,20 +112,44 @@ def _row(
             }
             if shape.tag in _SHAPES and not has_shapes:
                 raise manifest.error(shape.line, rules.LATE_OBJECTS)
-            if shape.tag in _SHAPES:
-                new = _object(shape, found, options)
-                if new.outlines and not options.objects.needs_outlines:
-                    new.outlines = ()
-                    remarks.unstored("outlines", rules.OUTLINES_UNSTORED, row.key)
-                remarks.add(found, new, f"{manifest.path}:{shape.line}")
-            elif shape.tag != "tag":
+            if shape.tag not in (*_SHAPES, "tag"):
                 rules.refuse_unstorable(manifest, shape.line, shape.tag, remarks, options)
+        for group in _groups([shape for shape in shapes if shape.tag in _SHAPES]):
+            new = _of_a_group(group, found, options)
+            if new.outlines and not options.objects.needs_outlines:
+                new.outlines = ()
+                remarks.unstored("outlines", rules.OUTLINES_UNSTORED, row.key)
+            remarks.add(found, new, f"{manifest.path}:{group[0].line}")
     except Damaged as fault:
         row.origin.line, row.rejection = (
             fault.line or image.line,
             Rejection("bad_annotation", f"{fault.why}."),
         )
     return row
+
+
+def _groups(shapes: list[Element]) -> list[list[Element]]:
+    """Shapes with one label and one group are one object. Group 0 is no group."""
+    grouped: dict[object, list[Element]] = {}
+    for index, shape in enumerate(shapes):
+        group = shape.attributes.get("group_id", "").strip()
+        identity = index if group in ("", "0") else (shape.attributes.get("label"), group)
+        grouped.setdefault(identity, []).append(shape)
+    return list(grouped.values())
+
+
+def _of_a_group(shapes: list[Element], image: Annotations, options: Options) -> Annotation:
+    """As in CVAT's COCO export, a box beside outlines widens the object's box and not its mask."""
+    pieces = [_object(shape, image, options) for shape in shapes]
+    if len(pieces) == 1:
+        return pieces[0]
+    corners: list[float] = []
+    for piece in pieces:
+        corners += [piece.left, piece.top, piece.left + piece.width, piece.top + piece.height]
+    whole = rules.around(corners, pieces[0].name)
+    outlined = [piece for piece, shape in zip(pieces, shapes, strict=True) if shape.tag != "box"]
+    whole.outlines = tuple(outline for piece in outlined or pieces for outline in piece.outlines)
+    return whole
 
 
 def _object(shape: Element, image: Annotations, options: Options) -> Annotation:
@@ -161,10 +189,9 @@ def _of_a_mask(shape: Element, name: str, image: Annotations, options: Options) 
         raise Damaged(shape.line, "the mask's run lengths do not fit its box, or its image")
     if image.height * image.width > options.guards.max_pixels:
         raise Damaged(shape.line, "its image has more pixels than --max-pixels allows")
-    whole = np.zeros((image.height, image.width), bool)
     patch = np.repeat(np.arange(len(runs)) % 2 == 1, runs).reshape(height, width)
-    whole[top : top + height, left : left + width] = patch
-    return Annotation(left, top, width, height, None, name, 0, outlines=(outlines.runs_of(whole),))
+    outline = rules.outline_of_patch(patch, top, left, image)
+    return Annotation(left, top, width, height, None, name, 0, outlines=(outline,))
 
 
 def _numbers(shape: Element, name: str) -> list[float]:

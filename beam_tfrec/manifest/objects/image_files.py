@@ -36,8 +36,12 @@ class ImageFiles:
         self._key_of = key_of if is_inside or not manifest.key_root else rules.image_key
         self._split = manifest.split or _split_in_its_name(manifest, options)
 
-    def exists(self, name: str) -> bool:
-        return bool(storage.stat(self._path_of(name)))
+    def first_present(self, spellings: Sequence[str]) -> str:
+        """Of the names that one image may have here. If none is there, it is the last."""
+        for name in spellings[:-1]:
+            if not paths.is_url(name) and storage.stat(self._path_of(name)):
+                return name
+        return spellings[-1]
 
     def take(self, name: str) -> ImageFile | None:
         """None for one that --ignore-files leaves out."""

@@ -7,7 +7,7 @@ from urllib.parse import unquote
 
 import msgspec
 
-from beam_tfrec.errors import quoted
+from beam_tfrec.errors import Advice, UsageError, quoted, suggest
 from beam_tfrec.manifest.cells import Cell, is_image_name, normal
 from beam_tfrec.manifest.jsontext import JsonStream
 from beam_tfrec.manifest.objects import rules
@@ -48,6 +48,8 @@ class _Value(msgspec.Struct):
 class _Result(msgspec.Struct):
     type: str
     id: str | None = None
+    from_name: str = ""
+    """The question that it answers."""
     value: _Value = msgspec.field(default_factory=_Value)
     original_width: int | None = None
     original_height: int | None = None
@@ -74,19 +76,20 @@ def scan(opened: OpenManifest) -> Iterator[Part]:
         rules.check_options(manifest, options, "Label Studio")
     stream = JsonStream(manifest, opened.text())
     tasks, files = enumerate(stream.items()), None
+    questions = _Questions(manifest, options)
     while some := list(itertools.islice(tasks, _TASKS_IN_A_PART)):
         spellings = [_spellings_of(manifest, line, task, notes) for _, (line, task) in some]
         sought = [name for it in spellings[:2] for name in it[:2]]
         files = files or ImageFiles(manifest, options, sought, notes)
-        reader = _TaskReader(manifest, options, has_shapes, batch := Batch())
+        reader = _TaskReader(manifest, options, has_shapes, questions, batch := Batch())
         for (place, (line, task)), names in zip(some, spellings, strict=True):
-            local = (name for name in names if not paths.is_url(name) and files.exists(name))
-            if file := files.take(next(local, names[0])):
+            if file := files.take(files.first_present([*names, names[0]] if names[1:] else names)):
                 inputs, origin = Inputs((Ref(file.path),)), manifest.origin(line, place)
                 reader.add(Row(file.key, file.split, None, inputs, origin), task)
         reader.remarks.finish()
         yield batch
     stream.expect_end()
+    questions.finish()
     yield Batch([], notes)
 
 
@@ -106,11 +109,48 @@ def _spellings_of(manifest: Manifest, line: int, task: Cell, notes: ManifestNote
     return list(dict.fromkeys([path, _UPLOAD_PREFIX.sub("", name), name, written]))
 
 
+class _Questions:
+    """A project may ask several questions of each image. The answers to just one are labels."""
+
+    def __init__(self, manifest: Manifest, options: Options) -> None:
+        self._manifest = manifest
+        self._chosen = options.columns.label_column
+        self._ignored = options.tables.ignore_columns
+        self._seen: dict[str, None] = {}
+
+    def labels_among(self, answers: dict[str, list[str]], line: int) -> list[str]:
+        self._seen |= dict.fromkeys(answers)
+        if self._chosen:
+            return answers.get(self._chosen, [])
+        rivals = [name for name in self._seen if name not in self._ignored]
+        if len(rivals) > 1:
+            why = f"the tasks answer several questions: {', '.join(map(quoted, rivals))}."
+            raise self._asking(line, why, rivals)
+        return answers.get(rivals[0], []) if rivals else []
+
+    def finish(self) -> None:
+        if self._seen and self._chosen not in (None, "none", *self._seen):
+            why = f"no question is called {quoted(self._chosen)}."
+            raise self._asking(None, why + suggest(str(self._chosen), self._seen), list(self._seen))
+
+    def _asking(self, line: int | None, why: str, names: list[str]) -> UsageError:
+        advice = [
+            Advice(f"If {quoted(name)} is the label", ["--label-column", name]) for name in names
+        ]
+        how = "Name the label with --label-column, and store any others with --keep-columns."
+        return self._manifest.error(line, f"{why} {how}", advice)
+
+
 class _TaskReader:
     def __init__(
-        self, manifest: Manifest, options: Options, has_shapes: bool, batch: Batch
+        self,
+        manifest: Manifest,
+        options: Options,
+        has_shapes: bool,
+        questions: _Questions,
+        batch: Batch,
     ) -> None:
-        self._manifest, self._options = manifest, options
+        self._manifest, self._options, self._questions = manifest, options, questions
         self._has_shapes, self._batch = has_shapes, batch
         self.remarks = Remarks(batch.notes)
 
@@ -128,14 +168,15 @@ class _TaskReader:
         manifest, options, line = self._manifest, self._options, row.origin.line or 1
         shapes = [it for it in results if it.type.startswith(("rectangle", "polygon"))]
         regions = {it.id for it in shapes} - {None}
-        choices: list[str] = []
+        answers: dict[str, list[str]] = {}
         for result in results:
             if result.type == "choices" and result.id not in regions:
-                choices += map(normal, result.value.choices)
+                answers.setdefault(result.from_name, []).extend(map(normal, result.value.choices))
             elif result.type == "choices":
                 self.remarks.notes.unused_columns.add("choices")
             elif result not in shapes and not (result.type == "labels" and result.id in regions):
                 rules.refuse_unstorable(manifest, line, result.type, self.remarks, options)
+        choices = self._questions.labels_among(answers, line)
         row.label = rules.label_among(choices, manifest, line, options)
         if shapes and not (found := row.inputs.annotations):
             if options.objects.stored:

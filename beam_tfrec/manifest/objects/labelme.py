@@ -176,10 +176,9 @@ def _outline(shape: _Shape, image: Annotations, options: Options) -> Outline:
             raise ValueError("a mask needs imageHeight and imageWidth, within --max-pixels")
         patch = decode(base64.b64decode(shape.mask or ""), limit).pixels[:, :, 0]
         left, top = int(corners[0]), int(corners[1])
-        whole = np.zeros((image.height, image.width), bool)
         patch = patch[max(-top, 0) :, max(-left, 0) :]
-        window = whole[max(top, 0) :, max(left, 0) :][: patch.shape[0], : patch.shape[1]]
-        window[:] = patch[: window.shape[0], : window.shape[1]] > 0
-        return outlines.runs_of(whole)
+        top, left = min(max(top, 0), image.height), min(max(left, 0), image.width)
+        patch = patch[: image.height - top, : image.width - left]
+        return rules.outline_of_patch(patch > 0, top, left, image)
     except (ValueError, Reject) as fault:
         raise Damaged(None, f"the shape {quoted(shape.label)}: {str(fault).rstrip('.')}") from None

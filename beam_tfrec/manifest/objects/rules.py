@@ -4,11 +4,14 @@ import cmath
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from beam_tfrec.errors import Advice, quoted
 from beam_tfrec.images import outlines
+from beam_tfrec.images.picture import Array
 from beam_tfrec.manifest.cells import normal
 from beam_tfrec.manifest.parts import Manifest, ManifestNotes
-from beam_tfrec.model import Annotation, Annotations, Finding, Labels
+from beam_tfrec.model import Annotation, Annotations, Finding, Labels, Outline
 from beam_tfrec.model.problems import FINDING_EXAMPLES
 from beam_tfrec.options import Options, flag
 from beam_tfrec.storage import paths
@@ -97,6 +100,18 @@ def outlined(corners: Sequence[float], name: str, is_relative: bool = False) -> 
     except ValueError as fault:
         raise Damaged(None, str(fault)) from None
     return found
+
+
+def outline_of_patch(patch: Array, top: int, left: int, image: Annotations) -> Outline:
+    """The run lengths of a small mask that lies inside an image, which is itself never drawn."""
+    bordered = np.pad(patch.T.astype(bool), ((0, 0), (1, 1)))
+    columns, rows = np.nonzero(bordered[:, 1:] != bordered[:, :-1])
+    edges, counts = np.unique((left + columns) * image.height + top + rows, return_counts=True)
+    # A run that ends at the foot of one column and starts at the head of the next goes on.
+    pixels = image.height * image.width
+    edges = edges[(counts == 1) & (edges < pixels)]
+    runs = np.diff(edges, prepend=0, append=pixels)
+    return outlines.coco_runs(runs.tolist(), image.height, image.width)
 
 
 def rotated(corners: Sequence[float], x: float, y: float, degrees: float) -> list[float]:

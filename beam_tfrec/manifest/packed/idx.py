@@ -26,6 +26,8 @@ from beam_tfrec.storage import paths
 # Two zeros, the type (unsigned bytes), and the number of axes.
 _IMAGES, _LABELS = b"\0\0\x08\x03", b"\0\0\x08\x01"
 
+_BEFORE_THE_SPLIT = re.compile(r"(.*?)(?:train|test|t10k|val|images)", re.IGNORECASE)
+
 
 class ImageFile(NamedTuple):
     path: str
@@ -65,6 +67,13 @@ def recognises(opened: OpenManifest) -> bool:
 
 def holds_labels(opened: OpenManifest) -> bool:
     return opened.first_bytes.startswith(_LABELS)
+
+
+def dataset_of(path: str, root: str) -> str:
+    """What its path says before any split: emnist-digits for emnist-digits-train-images."""
+    relative = paths.relative(path, root)
+    named = _BEFORE_THE_SPLIT.match(relative)
+    return (named[1] if named else relative.rpartition("/")[0]).rstrip("-_./")
 
 
 def label_files_of(images: str) -> list[str]:

@@ -133,6 +133,7 @@ def read(survey: Survey, judge: Judge) -> Reading | None:
         claims |= {path: PASSED_OVER for path in files if path not in named}
     else:
         named = packed.named_splits(files, survey.root.path)
+        doubts += _on_several_datasets(survey, named, packed)
         doubts += _on_files_with_no_split(survey, named)
     unreadable = _tables_beside(survey, claims, notes)
     parts = functools.partial(_parts, survey, named, packed, notes)
@@ -249,6 +250,25 @@ def _as_arguments(pairs: Iterable[tuple[str, str | None]], files: list[str]) -> 
             f"{split}={it}" for it in ([pattern] if is_exact and is_flat and own[1:] else own)
         ]
     return arguments
+
+
+def _on_several_datasets(
+    survey: Survey, named: dict[str, str | None], packed: Packed
+) -> list[Doubt]:
+    """EMNIST keeps six datasets in one folder, and each numbers its classes in its own way."""
+    datasets: dict[str, list[str]] = {}
+    for path in sorted(named):
+        if packed.formats[path] == "idx":
+            datasets.setdefault(idx.dataset_of(path, survey.root.path), []).append(path)
+    if len(datasets) < 2:
+        return []
+    advice = []
+    for name, files in datasets.items():
+        arguments = _as_arguments(((path, named[path]) for path in files), list(named))
+        advice.append(Advice(f"For {quoted(name)}", manifests=arguments))
+    listed = ", ".join(map(quoted, datasets))
+    why = f"It holds several datasets, whose labels mean different things: {listed}. Choose one."
+    return [Doubt(why, advice)]
 
 
 def _on_files_with_no_split(survey: Survey, named: dict[str, str | None]) -> list[Doubt]:
