@@ -1,11 +1,12 @@
 """The parts that columns play, and the names by which they are known."""
 
 import string
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from beam_tfrec.errors import UsageError, quoted
+from beam_tfrec.manifest.cells import Cell
 from beam_tfrec.options import Options, flag
 
 _PATH_NAMES = "path imagepath filepath imgpath imageuri uri filename imagefile imagefilename"
@@ -105,6 +106,16 @@ class ColumnMap:
     """Columns that play no part, and in which rows that collapse into one should not differ."""
     awaits_join: bool = False
     """The cells are passed on as they are, and become rows after the join."""
+    of_folders: dict[int, str | None] = field(default_factory=dict)
+    """The columns that the folders above the file give, with their one value."""
+    of_path: dict[int, str] = field(default_factory=dict)
+    """The columns that the image's path gives, such as its stem."""
+
+    def in_file(self, indexes: Iterable[int]) -> set[int]:
+        return set(indexes) - self.of_folders.keys() - self.of_path.keys()
+
+    def with_folder_cells(self, record: Sequence[Cell]) -> list[Cell]:
+        return [self.of_folders.get(index, cell) for index, cell in enumerate(record)]
 
     def parts(self) -> Iterator[tuple[int, str]]:
         """Each column that plays a part, and what it becomes."""

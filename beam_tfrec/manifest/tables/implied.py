@@ -1,0 +1,83 @@
+"""The columns that a table has without writing them: its `name=value` folders, and its paths'."""
+
+import re
+from collections.abc import Sequence
+from urllib.parse import unquote
+
+from beam_tfrec.manifest.cells import Cell, folded
+from beam_tfrec.manifest.parts import Manifest
+from beam_tfrec.manifest.tables.columns import USUAL_NAMES, ColumnMap
+from beam_tfrec.options import Options
+from beam_tfrec.storage import paths
+
+PATH_COLUMNS = ("path", "name", "stem", "folder")
+
+_PARTITION = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
+_HIVES_BLANK = "__HIVE_DEFAULT_PARTITION__"
+
+
+def folder_cells(path: str, root: str) -> dict[str, str | None]:
+    """Of the folders such as split=train that lie below `root`, or right above the file."""
+    found: dict[str, str | None] = {}
+    folder = paths.parent(path)
+    while folder != paths.parent(folder):
+        if partition := _PARTITION.fullmatch(paths.name(folder)):
+            value = None if partition[2] == _HIVES_BLANK else unquote(partition[2])
+            found.setdefault(partition[1], value)
+        elif not (root and folder.startswith(f"{root}/")):
+            break
+        folder = paths.parent(folder)
+    return dict(reversed(found.items()))
+
+
+def has_a_split(path: str, root: str) -> bool:
+    """Whether one of the table's folders is a column with a usual name for splits."""
+    return any(folded(name) in USUAL_NAMES["split"] for name in folder_cells(path, root))
+
+
+def path_cell(column: str, path: str, key: str) -> str:
+    """The column `path` holds the key, which stays the same wherever the project lies."""
+    name = paths.name(path)
+    if column == "folder":
+        return paths.name(paths.parent(path)) if "/" in path else ""
+    return {"path": key, "name": name, "stem": name.rpartition(".")[0] or name}[column]
+
+
+def with_path_cells(
+    record: Sequence[Cell], columns: ColumnMap, path: str, key: str
+) -> Sequence[Cell]:
+    filled = list(record)
+    for index, column in columns.of_path.items():
+        if filled[index] is None:
+            filled[index] = path_cell(column, path, key)
+    return filled
+
+
+def extended(columns: ColumnMap, manifest: Manifest, options: Options) -> ColumnMap:
+    """A file's own columns, and after them the implied ones that it lacks."""
+    is_ragged = options.labels.multi_label and not columns.has_header
+    if manifest.made_up_columns or manifest.is_joined or is_ragged:
+        return columns
+    found = ColumnMap(list(columns.names), columns.has_header, columns.delimiter)
+    taken = set(map(folded, found.names))
+    for name, value in folder_cells(manifest.path, manifest.key_root).items():
+        if folded(name) not in taken:
+            taken.add(folded(name))
+            found.of_folders[len(found.names)] = value
+            found.names.append(name)
+    for name in _wanted_path_columns(manifest, options):
+        if name not in taken:
+            found.of_path[len(found.names)] = name
+            found.names.append(name)
+    return found
+
+
+def _wanted_path_columns(manifest: Manifest, options: Options) -> list[str]:
+    optional = [options.columns.label_column, *(kept.name for kept in options.columns.keep_columns)]
+    if not manifest.is_alone:
+        # A test table may lack the "name" that its training table has, and means no file's name.
+        optional = [name for name in optional if name != "name"]
+    named = {*optional, *(options.order.split_by or "").split(","), options.order.partition_by}
+    named -= {folded(name) for table in manifest.joined for name in table.names}
+    named |= {table.left for table in manifest.joined[:1]}
+    return [name for name in PATH_COLUMNS if name in named]
