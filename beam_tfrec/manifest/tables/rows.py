@@ -13,6 +13,7 @@ from beam_tfrec.manifest.packed.values import PackedCell, PackedViews
 from beam_tfrec.manifest.parts import Batch, Manifest, Unjoined
 from beam_tfrec.manifest.paths import ExactPath, fill, key_of, resolve_path
 from beam_tfrec.manifest.tables.columns import ColumnMap
+from beam_tfrec.manifest.tables.implied import with_path_cells
 from beam_tfrec.manifest.tables.row_labels import LabelReader
 from beam_tfrec.manifest.tables.row_objects import ObjectReader
 from beam_tfrec.model import Choice, Inputs, Meta, Origin, Ref, Rejection, Row
@@ -48,6 +49,8 @@ class RowMaker:
         """A row with no file is known by its line. `suffix` tells apart rows that share one."""
         if len(record) < self._width:
             record = [*record, *[None] * (self._width - len(record))]
+        if self._columns.of_folders:
+            record = self._columns.with_folder_cells(record)
         if self._columns.awaits_join:
             batch.unjoined.append(
                 Unjoined(list(record[: len(self._columns.names)]), origin, suffix)
@@ -80,6 +83,8 @@ class RowMaker:
             self._check_agreement(record, *rival)
         if not row.key:
             row.key = f"{key_of(self._manifest.path, self._manifest)}:{origin.line}{suffix}"
+        if columns.of_path:
+            record = with_path_cells(record, columns, row.path or row.key, row.key)
         try:
             row.label = self._label(record, row.key)
         except Reject as reject:
