@@ -36,6 +36,7 @@ from beam_tfrec.building.spec import BuildSpec
 from beam_tfrec.building.state import BuildState
 from beam_tfrec.building.survey.file_stamps import stamp_files
 from beam_tfrec.building.survey.manifest_stats import ManifestStats
+from beam_tfrec.building.survey.recordings import parted_recordings
 from beam_tfrec.building.write import downloads, shard
 from beam_tfrec.building.write.shard import WrittenShard
 from beam_tfrec.building.write.shard_rows import ShardRows
@@ -70,6 +71,7 @@ def count_rows(spec: BuildSpec, batch: Batch) -> Emitted:
     if spec.options.choices.are_given:
         wanted, skipped, choices = early.choose(batch.rows, spec.options)
         batch = Batch(wanted, batch.notes)
+    batch.notes.findings += parted_recordings(batch.rows, spec.options)
     stamped, stats = stamp_files(spec, batch.rows), ManifestStats.of(batch)
     stats.choices = choices
     packs = buckets.pack_by_hash(batch.rows + skipped, spec.options.order.seed)
