@@ -8,12 +8,14 @@ from beam_tfrec.dataset_format.metadata import is_dataset
 from beam_tfrec.errors import UsageError
 from beam_tfrec.manifest.arguments import ManifestArgument
 from beam_tfrec.manifest.folders.explain import explain
-from beam_tfrec.manifest.folders.layouts import shards
+from beam_tfrec.manifest.folders.layouts import shards, table_parts
 from beam_tfrec.manifest.formats import scan_file
 from beam_tfrec.manifest.packed.archives import unwrapped
 from beam_tfrec.manifest.packed.dataset import share_keys
 from beam_tfrec.manifest.parts import Command, Manifest, Part
+from beam_tfrec.manifest.tables import implied
 from beam_tfrec.manifest.tables.joins import joined_tables
+from beam_tfrec.manifest.tables.lakes import refuse_files_of_lake_tables
 from beam_tfrec.model.splits import split_in, split_of_folder, usual_name
 from beam_tfrec.options import Options
 from beam_tfrec.storage import paths
@@ -55,21 +57,26 @@ def _manifests(
     arguments: Sequence[ManifestArgument], options: Options, output: str
 ) -> list[Manifest]:
     found = [(path, argument) for argument in arguments for path in _expand(argument.pattern)]
+    refuse_files_of_lake_tables(path for path, _ in found)
     packed = shards.among([path for path, _ in found], options)
     if len(found) == 1:
         found = [(unwrapped(found[0][0]), found[0][1])]
     folders = [path if storage.is_folder(path) else paths.parent(path) for path, _ in found]
     if options.tables.layout and not any(path in folders for path, _ in found):
         raise UsageError("--layout says what the paths in a folder mean, and no folder is given.")
-    unassigned = [path for path, argument in found if argument.split is None]
+    key_root = options.columns.image_root or paths.common_folder(folders)
+    unassigned = [
+        path
+        for path, argument in found
+        if argument.split is None and not implied.has_a_split(path, key_root)
+    ]
     by_name = packed.splits([it for it in unassigned if it in packed.formats], options)
     if not (options.columns.split_column or options.order.splits):
         _refuse_merging_splits([path for path in unassigned if path not in by_name], len(found))
-    key_root = options.columns.image_root or paths.common_folder(folders)
     joined = joined_tables(options)
     key_starts = _key_starts([path for path, _ in found if path in folders], key_root)
     spelled = tuple(map(str, arguments)) if len(arguments) <= _MOST_REPEATED else ()
-    return [
+    manifests = [
         Manifest(
             path,
             number,
@@ -83,6 +90,18 @@ def _manifests(
         )
         for number, (path, argument) in enumerate(found)
     ]
+    is_partitioned = all(
+        path not in folders and implied.folder_cells(path, key_root) for path, _ in found
+    )
+    if is_partitioned and not packed.formats:
+        return table_parts.with_base(manifests, _above_partitions(key_root), options)
+    return manifests
+
+
+def _above_partitions(folder: str) -> str:
+    while "=" in paths.name(folder):
+        folder = paths.parent(folder)
+    return folder
 
 
 def _key_starts(folders: list[str], key_root: str) -> dict[str, str]:

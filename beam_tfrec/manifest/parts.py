@@ -88,6 +88,8 @@ class Manifest(NamedTuple):
     command: Command = Command()
     key_start: str = ""
     """For one of several datasets of ours that share keys: what goes before each of its own."""
+    folder: str = ""
+    """The one that was given, if it was found in that."""
 
     def origin(self, line: int, place: int | None = None) -> Origin:
         """`place` orders the rows where their lines do not."""
@@ -113,6 +115,8 @@ class Unjoined(Struct, gc=False):
     origin: Origin
     suffix: str = ""
     rejection: Rejection | None = None
+    annotated: Row | None = None
+    """For an image of COCO and the like: its row, to which the cells only add."""
 
 
 def _some_of_each_code(ours: list[Finding], theirs: list[Finding]) -> list[Finding]:

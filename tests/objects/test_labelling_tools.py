@@ -286,7 +286,7 @@ def test_label_studios_questions_stay_apart(tmp_path):
     assert [row.label for row in read(file, label_column="dark")[0]] == ["No", "Yes"]
     assert [row.label for row in read(file, ignore_columns="dark")[0]] == ["Yes", "No"]
     with pytest.raises(UsageError, match='Did you mean "dark"'):
-        read(file, label_column="darc")
+        read(file, label_column="darc")[1].check_columns()
     put(file, json.dumps([task("a.jpg", wet="Yes"), task("b.jpg", dark="Yes")]))
     with pytest.raises(UsageError, match="several questions"):
         read(file)

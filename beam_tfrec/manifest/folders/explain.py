@@ -19,6 +19,7 @@ from beam_tfrec.manifest.folders.layouts import (
     labelme,
     listed,
     shards,
+    table_parts,
     voc,
     webdataset,
     yolo,
@@ -28,6 +29,7 @@ from beam_tfrec.manifest.folders.reading import PASSED_OVER, TABLE, Doubt, Ledge
 from beam_tfrec.manifest.folders.refusal import globs_for, refusal
 from beam_tfrec.manifest.folders.survey import Survey
 from beam_tfrec.manifest.parts import Batch, Manifest, ManifestNotes, Part
+from beam_tfrec.manifest.tables.lakes import refuse_files_of_lake_tables
 from beam_tfrec.options import Options
 
 
@@ -45,6 +47,7 @@ LAYOUTS: dict[str, Layout] = {
     "kitti": kitti,
     "webdataset": webdataset,
     "listed": listed,
+    "table-parts": table_parts,
     "images": images,
 }
 _MOST_REASONS = 4
@@ -86,11 +89,14 @@ class _Unexplained(UsageError):
 
 
 def _read(manifest: Manifest, options: Options) -> Iterator[Part | Manifest]:
-    survey = Survey(manifest, options)
+    survey = Survey(manifest._replace(folder=manifest.path), options)
     if not survey.root.images_below:
         survey.open_archives(shards.other_archives(survey))
+    if not survey.root.images_below:
+        refuse_files_of_lake_tables(survey.files())
     candidates = sorted(_candidates(survey), key=lambda it: (it.reading.is_empty, len(it.left)))
     reading, left = candidates[0]
+    refuse_files_of_lake_tables([*reading.claims, *left] if survey.root.images_below else [])
     if not (survey.root.images_below or reading.claims or options.cuts.clip_frames):
         if video := next(filter(is_video_name, survey.files()), None):
             why = (
@@ -118,8 +124,12 @@ def _candidates(survey: Survey, are_all_wanted: bool = False) -> Iterator[_Candi
     options, judge = survey.options, Judge(survey)
     excused = {*options.tables.join, options.labels.classes, options.objects.mask_colors}
     claimed: dict[str, Evidence] = {}
-    for layout in [images] if options.tables.layout else LAYOUTS.values():
+    pattern = options.tables.layout
+    says_it_all = pattern and not {"label", "split"}.isdisjoint(pattern.columns)
+    for layout in [images] if says_it_all else LAYOUTS.values():
         if not (reading := layout.read(survey, judge)):
+            continue
+        if pattern and layout is not images and not reading.has_objects:
             continue
         if reading.has_objects and not options.objects.stored:
             excused |= reading.claims.keys()

@@ -20,6 +20,7 @@ from beam_tfrec.manifest.folders.survey import Survey
 from beam_tfrec.manifest.folders.tree import Folder
 from beam_tfrec.manifest.formats import scan_file
 from beam_tfrec.manifest.objects import rules
+from beam_tfrec.manifest.objects.image_columns import ImageColumns
 from beam_tfrec.manifest.parts import PART_ROWS, Batch, Located, Manifest, ManifestNotes, Part
 from beam_tfrec.manifest.paths import key_of
 from beam_tfrec.manifest.tables.rows import RowMaker
@@ -261,6 +262,8 @@ class ListReader:
                 origin = Origin(manifest.path, None, (manifest.number, len(self._lists), place))
                 label = None if self._has_objects else self._label_of(image.folder)
                 batch.rows.append(Row(key_of(image.path, manifest), split, label, inputs, origin))
+            if any(found.format in OF_OBJECTS for found in self._lists):
+                ImageColumns(manifest, survey.options).add_to(batch, [{}] * len(batch.rows))
             yield batch
         if images and self._has_objects:
             yield Batch([], exports.on_withheld_annotations(survey, [it.path for it in images]))

@@ -1,6 +1,7 @@
 """COCO annotation files: a row for each image, with its objects."""
 
 import json
+import pickle
 import re
 from collections import defaultdict
 from collections.abc import Iterator
@@ -9,10 +10,11 @@ import msgspec
 from msgspec.structs import replace
 
 from beam_tfrec.errors import quoted
-from beam_tfrec.manifest.cells import Cell, as_whole
+from beam_tfrec.manifest.cells import Cell, as_whole, folded
 from beam_tfrec.manifest.jsontext import JsonStream
 from beam_tfrec.manifest.objects import rules
 from beam_tfrec.manifest.objects.coco_rows import CocoPart, Image, packed, plain
+from beam_tfrec.manifest.objects.image_columns import flattened, named_by
 from beam_tfrec.manifest.objects.image_files import ImageFiles
 from beam_tfrec.manifest.opened import OpenManifest
 from beam_tfrec.manifest.parts import Batch, Manifest, ManifestNotes, Part
@@ -46,6 +48,7 @@ def scan(opened: OpenManifest) -> Iterator[Part]:
     annotations: dict[str, list[msgspec.Raw]] = defaultdict(list)
     notes = ManifestNotes(detected=[f"{manifest.path}: COCO annotations"])
     has_shapes, boxless, unknown = False, dict[str, Cell](), set[str]()
+    named, field_names = set(map(folded, named_by(options))), set[str]()
     for section in stream.keys():  # noqa: SIM118 - a stream, not a dict
         if stream.peek() != "[":
             if isinstance(stream.value(), dict) and section != "info":
@@ -53,8 +56,13 @@ def scan(opened: OpenManifest) -> Iterator[Part]:
             continue
         for line, item in stream.items():
             if section == "images":
-                _add_image(manifest, line, _with(manifest, line, item, "id", "file_name"), images)
-                unknown.update(item.keys() - _OF_AN_IMAGE if isinstance(item, dict) else ())
+                item = _with(manifest, line, item, "id", "file_name")
+                image, fields = _add_image(manifest, line, item, images), flattened(item)
+                unknown.update(item.keys() - _OF_AN_IMAGE)
+                field_names.update(fields)
+                if named:
+                    kept = {name: cell for name, cell in fields.items() if folded(name) in named}
+                    image.fields = pickle.dumps(kept)
             elif section == "annotations":
                 item = _with(manifest, line, item, "image_id")
                 has_shapes = has_shapes or bool(item.keys() & _SHAPES)
@@ -91,7 +99,9 @@ def scan(opened: OpenManifest) -> Iterator[Part]:
             for it in listed[start : start + _IMAGES_IN_A_PART]
         ]
         taken = [(file, image) for file, image in some if file]
-        yield CocoPart.of(manifest._replace(locator=None), notes.categories, taken)
+        yield CocoPart.of(
+            manifest._replace(locator=None), notes.categories, taken, frozenset(field_names)
+        )
     if annotations:
         count, first = sum(map(len, annotations.values())), next(iter(annotations))
         message = (
@@ -112,12 +122,13 @@ def _with(manifest: Manifest, line: int, item: Cell, *names: str) -> dict[str, C
 
 def _add_image(
     manifest: Manifest, line: int, item: dict[str, Cell], images: dict[str, Image]
-) -> None:
+) -> Image:
     if (name := plain(item["id"])) in images:
         raise manifest.error(line, f"two images have the id {name}. Give each its own.")
     height, width = (as_whole(str(item.get(side))) or 0 for side in ("height", "width"))
     file_name = str(item["file_name"]).encode(errors="surrogatepass")
     images[name] = Image(line, len(images), name, file_name, height, width, [])
+    return images[name]
 
 
 def _name_of(image: Image) -> str:

@@ -12,6 +12,7 @@ from beam_tfrec.images import outlines
 from beam_tfrec.limits import MAX_KEYPOINTS
 from beam_tfrec.manifest.cells import Cell, as_whole
 from beam_tfrec.manifest.objects import rules
+from beam_tfrec.manifest.objects.image_columns import ImageColumns
 from beam_tfrec.manifest.objects.image_files import ImageFile
 from beam_tfrec.manifest.objects.rules import Remarks
 from beam_tfrec.manifest.parts import Batch, Manifest
@@ -46,6 +47,8 @@ class Image(msgspec.Struct, array_like=True, gc=False):
     height: int
     width: int
     listed: list[msgspec.Raw]
+    fields: bytes = b""
+    """Pickled, and only those that an option names."""
 
 
 class CocoPart(NamedTuple):
@@ -54,14 +57,21 @@ class CocoPart(NamedTuple):
     images: bytes
     """Compressed, since a runner may hold all the parts of a file at once."""
     files: bytes
+    field_names: frozenset[str]
+    """All that any image of the file has."""
 
     @classmethod
     def of(
-        cls, manifest: Manifest, categories: dict[int, str], found: list[tuple[ImageFile, Image]]
+        cls,
+        manifest: Manifest,
+        categories: dict[int, str],
+        found: list[tuple[ImageFile, Image]],
+        field_names: frozenset[str],
     ) -> "CocoPart":
         images = msgspec.msgpack.encode([image for _, image in found])
         files = pickle.dumps([file for file, _ in found])
-        return cls(manifest, categories, *(isal_zlib.compress(it, 1) for it in (images, files)))
+        images, files = isal_zlib.compress(images, 1), isal_zlib.compress(files, 1)
+        return cls(manifest, categories, images, files, field_names)
 
     def parse(self, options: Options) -> Iterator[Batch]:
         batch = Batch()
@@ -70,6 +80,8 @@ class CocoPart(NamedTuple):
         files = pickle.loads(isal_zlib.decompress(self.files))
         batch.rows = [self._row(*it, remarks) for it in zip(files, images, strict=True)]
         remarks.finish()
+        fields = [pickle.loads(image.fields) if image.fields else {} for image in images]
+        ImageColumns(self.manifest, options).add_to(batch, fields, self.field_names)
         yield batch
 
     def _row(self, file: ImageFile, image: Image, remarks: Remarks) -> Row:

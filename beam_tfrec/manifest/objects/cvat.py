@@ -9,7 +9,9 @@ import numpy as np
 
 from beam_tfrec.errors import quoted
 from beam_tfrec.manifest import cells
+from beam_tfrec.manifest.cells import Cell
 from beam_tfrec.manifest.objects import rules
+from beam_tfrec.manifest.objects.image_columns import Fields, ImageColumns
 from beam_tfrec.manifest.objects.image_files import ImageFiles
 from beam_tfrec.manifest.objects.rules import Damaged, Remarks
 from beam_tfrec.manifest.objects.xml_tree import Element, children_of_root
@@ -22,6 +24,7 @@ from beam_tfrec.options import Options
 _START = re.compile(r"<annotations[\s>].*?<(?:version>1\.|image\s[^>]*\bname\s*=)", re.DOTALL)
 _SHAPES = ("box", "polygon", "ellipse", "mask")
 _SHAPE = re.compile(f"<(?:{'|'.join(_SHAPES)}) ")
+_NUMBERS = ("id", "task_id", "width", "height")
 _IMAGES_IN_A_PART = 2_000
 _CORNERS_OF_AN_ELLIPSE = 64
 
@@ -46,9 +49,13 @@ def scan(opened: OpenManifest) -> Iterator[Part]:
             files = ImageFiles(manifest, options, sought, notes)
         batch = Batch()
         remarks = Remarks(batch.notes)
-        rows = (_row(manifest, files, element, remarks, options, has_shapes) for element in some)
-        batch.rows = list(filter(None, rows))
+        fields = []
+        for image in some:
+            if row := _row(manifest, files, image, remarks, options, has_shapes):
+                batch.rows.append(row)
+                fields.append(_fields_of(image))
         remarks.finish()
+        ImageColumns(manifest, options).add_to(batch, fields)
         yield batch
     yield Batch([], notes)
 
@@ -68,6 +75,17 @@ def _images(opened: OpenManifest, notes: ManifestNotes) -> Iterator[Element]:
                 notes.class_lists[manifest.number] = list(filter(None, found))
     except Damaged as fault:
         raise manifest.error(fault.line, f"{fault.why}.") from None
+
+
+def _fields_of(image: Element) -> Fields:
+    """Its own attributes, and those of its tags."""
+    fields: dict[str, Cell] = {}
+    for tag in (child for child in image.children if child.tag == "tag"):
+        for attribute in tag.children:
+            fields[attribute.attributes.get("name", "")] = "".join(attribute.pieces)
+    for name, text in image.attributes.items():
+        fields[name] = cells.Number(text) if name in _NUMBERS and cells.is_number(text) else text
+    return fields
 
 
 def _names_of(image: Element) -> list[str]:
@@ -107,9 +125,9 @@ def _row(
     try:
         shapes = sorted(image.children, key=lambda it: _number(it, "z_order", 0))
         for shape in shapes:
-            remarks.notes.unused_columns |= {
-                it.attributes.get("name", "") for it in shape.children if it.tag == "attribute"
-            }
+            if shape.tag != "tag":
+                attributes = (child for child in shape.children if child.tag == "attribute")
+                remarks.notes.unused_columns |= {it.attributes.get("name", "") for it in attributes}
             if shape.tag in _SHAPES and not has_shapes:
                 raise manifest.error(shape.line, rules.LATE_OBJECTS)
             if shape.tag not in (*_SHAPES, "tag"):

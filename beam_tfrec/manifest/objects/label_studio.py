@@ -7,10 +7,11 @@ from urllib.parse import unquote
 
 import msgspec
 
-from beam_tfrec.errors import Advice, UsageError, quoted, suggest
+from beam_tfrec.errors import Advice, quoted
 from beam_tfrec.manifest.cells import Cell, is_image_name, normal
 from beam_tfrec.manifest.jsontext import JsonStream
 from beam_tfrec.manifest.objects import rules
+from beam_tfrec.manifest.objects.image_columns import ImageColumns, flattened
 from beam_tfrec.manifest.objects.image_files import ImageFiles
 from beam_tfrec.manifest.objects.rules import Damaged, Remarks
 from beam_tfrec.manifest.opened import OpenManifest
@@ -78,7 +79,7 @@ def scan(opened: OpenManifest) -> Iterator[Part]:
     tasks, files = enumerate(stream.items()), None
     questions = _Questions(manifest, options)
     while some := list(itertools.islice(tasks, _TASKS_IN_A_PART)):
-        spellings = [_spellings_of(manifest, line, task, notes) for _, (line, task) in some]
+        spellings = [_spellings_of(manifest, line, task) for _, (line, task) in some]
         sought = [name for it in spellings[:2] for name in it[:2]]
         files = files or ImageFiles(manifest, options, sought, notes)
         reader = _TaskReader(manifest, options, has_shapes, questions, batch := Batch())
@@ -87,13 +88,13 @@ def scan(opened: OpenManifest) -> Iterator[Part]:
                 inputs, origin = Inputs((Ref(file.path),)), manifest.origin(line, place)
                 reader.add(Row(file.key, file.split, None, inputs, origin), task)
         reader.remarks.finish()
+        ImageColumns(manifest, options, needs_label=True).add_to(batch, reader.fields)
         yield batch
     stream.expect_end()
-    questions.finish()
     yield Batch([], notes)
 
 
-def _spellings_of(manifest: Manifest, line: int, task: Cell, notes: ManifestNotes) -> list[str]:
+def _spellings_of(manifest: Manifest, line: int, task: Cell) -> list[str]:
     """The names that its image may have here. Label Studio puts a hash before an upload's name."""
     data = task.get("data") if isinstance(task, dict) else None
     texts = (
@@ -102,11 +103,14 @@ def _spellings_of(manifest: Manifest, line: int, task: Cell, notes: ManifestNote
     images = [name for name, it in texts.items() if is_image_name(it.partition("?X-")[0])]
     if len(images := images or [name for name in texts if name == "image"]) != 1:
         raise manifest.error(line, f'the "data" of a task should name one image: {quoted(data)}.')
-    notes.unused_columns |= texts.keys() - {*images}
     if not (served := _ON_ITS_SERVER.fullmatch(written := texts[images[0]])):
         return [written]
     name = paths.name(path := unquote(served[1]))
     return list(dict.fromkeys([path, _UPLOAD_PREFIX.sub("", name), name, written]))
+
+
+def _names_an_image(name: str, cell: Cell) -> bool:
+    return isinstance(cell, str) and (name == "image" or is_image_name(cell.partition("?X-")[0]))
 
 
 class _Questions:
@@ -119,26 +123,20 @@ class _Questions:
         self._seen: dict[str, None] = {}
 
     def labels_among(self, answers: dict[str, list[str]], line: int) -> list[str]:
+        """Takes them out of `answers`."""
         self._seen |= dict.fromkeys(answers)
         if self._chosen:
-            return answers.get(self._chosen, [])
+            # Each question is a column, from which the label is then taken.
+            return []
         rivals = [name for name in self._seen if name not in self._ignored]
         if len(rivals) > 1:
-            why = f"the tasks answer several questions: {', '.join(map(quoted, rivals))}."
-            raise self._asking(line, why, rivals)
-        return answers.get(rivals[0], []) if rivals else []
-
-    def finish(self) -> None:
-        if self._seen and self._chosen not in (None, "none", *self._seen):
-            why = f"no question is called {quoted(self._chosen)}."
-            raise self._asking(None, why + suggest(str(self._chosen), self._seen), list(self._seen))
-
-    def _asking(self, line: int | None, why: str, names: list[str]) -> UsageError:
-        advice = [
-            Advice(f"If {quoted(name)} is the label", ["--label-column", name]) for name in names
-        ]
-        how = "Name the label with --label-column, and store any others with --keep-columns."
-        return self._manifest.error(line, f"{why} {how}", advice)
+            raise self._manifest.error(
+                line,
+                f"the tasks answer several questions: {', '.join(map(quoted, rivals))}. Name the "
+                "label with --label-column, and store any others with --keep-columns.",
+                [Advice(f"If {quoted(it)} is the label", ["--label-column", it]) for it in rivals],
+            )
+        return answers.pop(rivals[0], []) if rivals else []
 
 
 class _TaskReader:
@@ -153,10 +151,16 @@ class _TaskReader:
         self._manifest, self._options, self._questions = manifest, options, questions
         self._has_shapes, self._batch = has_shapes, batch
         self.remarks = Remarks(batch.notes)
+        self.fields: list[dict[str, Cell]] = []
+        """For each row: its task's id, data and answers."""
 
     def add(self, row: Row, task: Cell) -> None:
         assert isinstance(task, dict)
         self._batch.rows.append(row)
+        data = task["data"]
+        assert isinstance(data, dict)
+        others = {name: cell for name, cell in data.items() if not _names_an_image(name, cell)}
+        self.fields.append(flattened({"id": task.get("id"), **others}))
         if self._has_shapes:
             row.inputs.annotations = Annotations("", 0, 0, [], is_relative=True)
         try:
@@ -178,6 +182,8 @@ class _TaskReader:
                 rules.refuse_unstorable(manifest, line, result.type, self.remarks, options)
         choices = self._questions.labels_among(answers, line)
         row.label = rules.label_among(choices, manifest, line, options)
+        for question, given in answers.items():
+            self.fields[-1][question] = given[0] if len(given) == 1 else list(given)
         if shapes and not (found := row.inputs.annotations):
             if options.objects.stored:
                 raise manifest.error(line, rules.LATE_OBJECTS)

@@ -17,11 +17,13 @@ from beam_tfrec.images import outlines
 from beam_tfrec.images.formats import decode
 from beam_tfrec.manifest.cells import normal
 from beam_tfrec.manifest.objects import rules
+from beam_tfrec.manifest.objects.image_columns import Fields, flattened
 from beam_tfrec.manifest.objects.rules import Damaged, Remarks
 from beam_tfrec.manifest.objects.sidecars import Sidecar, find_image, image_folders_near, parts_of
 from beam_tfrec.manifest.opened import OpenManifest
 from beam_tfrec.manifest.parts import Batch, Manifest, ManifestNotes, Part
 from beam_tfrec.manifest.paths import resolve_path
+from beam_tfrec.manifest.tables.parquet import as_cell
 from beam_tfrec.model import Annotations, Outline, Ref, Row
 from beam_tfrec.options import Options
 from beam_tfrec.storage import paths
@@ -32,6 +34,7 @@ _OWN_KEY = re.compile(
     rb'|\s*\{.*?"shape_type"\s*:',
     re.DOTALL,
 )
+_OWN = re.compile(r"version|flags|shapes|image(?:Path|Data|Height|Width)|\w+Color")
 _LINES_AND_POINTS = ("point", "points", "line", "linestrip")
 _FEWEST_POINTS = {"polygon": 3, "rectangle": 2, "circle": 2, "mask": 2}
 _FEWEST_POINTS |= dict.fromkeys(("oriented_rectangle", "rotation"), 4)
@@ -69,8 +72,8 @@ class LabelMeReader(NamedTuple):
     def nothing(self) -> Annotations:
         return Annotations("", 0, 0, [])
 
-    def read(self, text: str, row: Row, remarks: Remarks, options: Options) -> None:
-        path, file = str(row.origin.manifest), _parse(text)
+    def read(self, text: str, row: Row, remarks: Remarks, options: Options) -> Fields:
+        path, (file, fields) = str(row.origin.manifest), _parse(text)
         prefixes = options.tables.replace_prefix
         image = resolve_path(file.image_path or "", paths.parent(path), prefixes)
         if not (file.image_path and storage.stat(image)):
@@ -96,6 +99,7 @@ class LabelMeReader(NamedTuple):
             elif any(shape.kind != "rectangle" for shape in shapes):
                 remarks.unstored("outlines", rules.OUTLINES_UNSTORED, row.key)
             remarks.add(found, new, path)
+        return fields
 
 
 def recognises(opened: OpenManifest) -> bool:
@@ -122,9 +126,14 @@ def is_ours(start: bytes) -> bool:
     return bool(_OWN_KEY.match(start.lstrip(b"\xef\xbb\xbf\xff\xfe")) and _SHAPES.search(start))
 
 
-def _parse(text: str) -> _File:
+def _parse(text: str) -> tuple[_File, Fields]:
     try:
-        return msgspec.convert(json.loads(text), _File, strict=False)
+        content = json.loads(text)
+        file = msgspec.convert(content, _File, strict=False)
+        added = {
+            name: as_cell(value) for name, value in content.items() if not _OWN.fullmatch(name)
+        }
+        return file, flattened(added)
     except json.JSONDecodeError as error:
         why = f"this is not valid JSON: {error.msg} at character {error.colno}"
         raise Damaged(error.lineno, why) from None

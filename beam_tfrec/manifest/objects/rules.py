@@ -17,10 +17,7 @@ from beam_tfrec.options import Options, flag
 from beam_tfrec.storage import paths
 
 _MOST_WARNINGS = 10
-_FOR_TABLES = (
-    *("group_by", "mask_column", "mask_template", "keep_columns", "split_by"),
-    *("join", "label_pattern", "one_hot_columns"),
-)
+_FOR_TABLES = ("group_by", "mask_column", "mask_template", "label_pattern", "one_hot_columns")
 OUTLINES_UNSTORED = (
     "Objects have outlines, and only their boxes are stored. Add --annotations masks for a mask "
     "of each, or boxes,semantic for one mask of classes."

@@ -9,6 +9,7 @@ from beam_tfrec import storage
 from beam_tfrec.errors import UsageError
 from beam_tfrec.limits import MAX_ANNOTATION_BYTES
 from beam_tfrec.manifest.names import stem
+from beam_tfrec.manifest.objects.image_columns import Fields, ImageColumns
 from beam_tfrec.manifest.objects.rules import Damaged, Remarks, image_key
 from beam_tfrec.manifest.parts import Batch, Manifest
 from beam_tfrec.manifest.text import Text
@@ -33,7 +34,7 @@ class Sidecar(NamedTuple):
 
 
 class Reader(Protocol):
-    def read(self, text: str, row: Row, remarks: Remarks, options: Options) -> None:
+    def read(self, text: str, row: Row, remarks: Remarks, options: Options) -> Fields:
         """Gives the row its annotations, and its image if it has none. Raises Damaged."""
 
     def nothing(self) -> Annotations:
@@ -50,18 +51,19 @@ class SidecarPart(NamedTuple):
 
     def parse(self, options: Options) -> Iterator[Batch]:
         batch = Batch()
-        remarks = Remarks(batch.notes)
+        remarks, fields = Remarks(batch.notes), list[Fields]()
         files = fetch_ahead(
             _fetch, self.sidecars, lambda it: len(it) if isinstance(it, bytes) else 0
         )
         for index, (sidecar, data) in enumerate(zip(self.sidecars, files, strict=True)):
             row = self._row(sidecar, index)
+            fields.append({})
             try:
                 if isinstance(data, Damaged):
                     raise data
                 if sidecar.file and self.reader:
                     text = _text_of(data, options)
-                    self.reader.read(text, row, remarks, options)
+                    fields[-1] = self.reader.read(text, row, remarks, options)
                     batch.notes.annotation_files["read" if text.strip() else "empty"] += 1
                 elif not self.expects_masks:
                     batch.notes.annotation_files["missing"] += 1
@@ -71,6 +73,7 @@ class SidecarPart(NamedTuple):
                 row.rejection = Rejection("bad_annotation", f"{fault.why}.")
             batch.rows.append(row)
         remarks.finish()
+        ImageColumns(self.manifest, options).add_to(batch, fields)
         yield batch
 
     def _row(self, sidecar: Sidecar, index: int) -> Row:

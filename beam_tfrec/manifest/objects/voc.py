@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 from beam_tfrec.errors import quoted
 from beam_tfrec.manifest import cells
+from beam_tfrec.manifest.cells import Cell
+from beam_tfrec.manifest.objects.image_columns import Fields, flattened
 from beam_tfrec.manifest.objects.rules import Damaged, Remarks, image_key
 from beam_tfrec.manifest.objects.sidecars import find_image
 from beam_tfrec.manifest.objects.xml_tree import Element, parse
@@ -23,7 +25,7 @@ class VocReader(NamedTuple):
     def nothing(self) -> Annotations:
         return Annotations("", 0, 0, [], has_difficult=True)
 
-    def read(self, text: str, row: Row, remarks: Remarks, options: Options) -> None:
+    def read(self, text: str, row: Row, remarks: Remarks, options: Options) -> Fields:
         file, root = str(row.origin.manifest), parse(text)
         if root.tag != "annotation":
             why = f"Pascal VOC starts with <annotation>, not with {quoted(root.tag)}"
@@ -47,6 +49,19 @@ class VocReader(NamedTuple):
                 remarks.unstored(
                     tag, f"Pascal VOC objects have a <{tag}>, which is not stored.", row.key
                 )
+        return _fields_of(root)
+
+
+def _fields_of(root: Element) -> Fields:
+    fields: dict[str, Cell] = {}
+    for element in root.children:
+        if element.tag == "size":
+            sides = ((side, element.text_of(side)) for side in ("width", "height"))
+            fields |= {side: cells.Number(text) for side, text in sides if cells.is_number(text)}
+        elif element.tag != "object":
+            inner: Cell = {child.tag: element.text_of(child.tag) for child in element.children}
+            fields[element.tag] = inner or root.text_of(element.tag)
+    return flattened(fields)
 
 
 def _object(element: Element) -> Annotation:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from beam_tfrec.errors import quoted
 from beam_tfrec.manifest import cells
 from beam_tfrec.manifest.objects import rules
+from beam_tfrec.manifest.objects.image_columns import Fields
 from beam_tfrec.manifest.objects.rules import Damaged, Remarks
 from beam_tfrec.manifest.parts import Manifest
 from beam_tfrec.manifest.text import lines_of
@@ -27,7 +28,7 @@ class YoloReader(NamedTuple):
     def nothing(self) -> Annotations:
         return Annotations("", 0, 0, [], is_relative=True)
 
-    def read(self, text: str, row: Row, remarks: Remarks, options: Options) -> None:
+    def read(self, text: str, row: Row, remarks: Remarks, options: Options) -> Fields:
         row.inputs.annotations = found = self.nothing()
         if self.channels not in (1, 3):
             # Ultralytics keeps the bands of such an image as the pages of a TIFF.
@@ -55,6 +56,7 @@ class YoloReader(NamedTuple):
                 new.keypoints = ()
                 remarks.unstored("keypoints", rules.KEYPOINTS_UNSTORED, row.key)
             remarks.add(found, new, place)
+        return {}
 
     def _object(self, numbers: tuple[float, ...], line: int) -> Annotation:
         name, rest = self._name(numbers[0], line), numbers[1:]

@@ -46,7 +46,8 @@ class RowGroups(NamedTuple):
 
     def parse(self, options: Options) -> Iterator[Batch]:
         names, used, line = self.columns.names, self.columns.used(), self.line
-        wanted = [names[i] for i in sorted({*used, *self.columns.unstored} - {*self.images})]
+        needed = self.columns.in_file([*used, *self.columns.unstored]) - {*self.images}
+        wanted = [names[index] for index in sorted(needed)]
         images = {index: self._images(names[index]) for index in self.images if index in used}
         maker = RowMaker(
             self.manifest, self.columns, class_ids.for_names(options) if self.classes else options

@@ -1,5 +1,6 @@
 """Decides which column plays which part, from the options, the usual names and the first rows."""
 
+import dataclasses
 import math
 import re
 from collections.abc import Collection, Sequence
@@ -9,7 +10,7 @@ from beam_tfrec.manifest import cells
 from beam_tfrec.manifest.cells import Cell, folded
 from beam_tfrec.manifest.parts import JoinContext, Manifest, ManifestNotes
 from beam_tfrec.manifest.paths import resolve_path
-from beam_tfrec.manifest.tables import join_columns, unused
+from beam_tfrec.manifest.tables import implied, join_columns, unused
 from beam_tfrec.manifest.tables.columns import (
     LINE,
     USUAL_TIMES,
@@ -43,11 +44,16 @@ class ColumnChooser:
     ) -> None:
         self._manifest = manifest
         self._options = options
-        self._given = columns
-        self._table = TableSample(manifest, columns.names, sample)
+        self._given = given = implied.extended(columns, manifest, options)
+        if given.of_folders:
+            own, blanks = len(columns.names), [None] * len(given.names)
+            padded = ([*row[:own], *blanks][: len(given.names)] for row in sample)
+            sample = list(map(given.with_folder_cells, padded))
+        self._table = TableSample(manifest, given.names, sample)
         if not columns.has_header:
             self._table.nameless = set(range(len(columns.names)))
-        self._columns = ColumnMap(self._table.names, columns.has_header, columns.delimiter)
+        self._columns = ColumnMap(self._table.names, given.has_header, given.delimiter)
+        self._columns.of_folders, self._columns.of_path = given.of_folders, given.of_path
         self._may_lack_columns = False
         self._absent = 0
         self.notes = ManifestNotes()
@@ -93,7 +99,7 @@ class ColumnChooser:
         """The format reads its own columns as they are. What they mean waits in the notes."""
         manifest, given = self._manifest, self._given
         self.notes.joins[manifest.path, manifest.number] = JoinContext(manifest, columns)
-        return ColumnMap(given.names, given.has_header, given.delimiter, awaits_join=True)
+        return dataclasses.replace(given, awaits_join=True)
 
     def _describe(self, form: str) -> None:
         columns, table = self._columns, self._table
@@ -231,6 +237,7 @@ class ColumnChooser:
         columns = self._columns
         taken = {*columns.features, *columns.arrays.values(), *columns.labels, *columns.one_hot}
         taken |= {*columns.views, *(columns.single.get(it, -1) for it in ("path", "mask_path"))}
+        taken |= columns.of_path.keys()
         return [index for index in self._table.usual(part) if index not in taken]
 
     def _find_content(self) -> None:
@@ -252,7 +259,7 @@ class ColumnChooser:
         """One column with all the numbers in a cell, or else a column for each."""
         table, taken = self._table, {*self._columns.used()}
         taken |= {index for part in ("label", "split", "key") for index in table.usual(part)}
-        free = [index for index in range(len(table.names)) if index not in taken]
+        free = sorted(self._columns.in_file(range(len(table.names))) - taken)
         whole = [
             i for i in free if any(len(cells.numbers_in(it)) == count for it in table.cells(i)[:5])
         ]

@@ -33,6 +33,12 @@ _FORMS = {
 _LINES_TO_SHARE_OUT = 200_000
 _SEP_LINE = re.compile(r'"?sep=(.)"?[,;\t]*(?:\r\n|\r|\n)', re.IGNORECASE)
 _CAFFE_LINE = re.compile(rf'"?(.*\.(?:{MEDIA_EXTENSIONS}))"?\s+(.*)|(.*\S)\s+(-?[\d.]+)', re.I)
+_OPENING_QUOTE = re.compile(r'(?<![^\t\r\n]) *"')
+_QUOTED_CELL = re.compile(r'"((?:[^"]++|"")*+)(" *(?![^\t\r\n]))?')
+_REST_OF_A_CELL = re.compile(r"[^\t\r\n]*")
+_LINE_WITH_A_FILE = re.compile(
+    rf"\.(?:{MEDIA_EXTENSIONS})[\r\n]|[\r\n].*\.(?:{MEDIA_EXTENSIONS})\t", re.IGNORECASE
+)
 
 
 class _OpenQuote(Exception):
@@ -124,7 +130,8 @@ def _detect(
     heads = [(line, "".join(lines_of(text)[: 50 * SAMPLE_RECORDS])) for line, text in pieces]
 
     def read_with(delimiter: str) -> tuple[str, Records, Start]:
-        records = (it for head in heads for it in _records(manifest, *head, delimiter, False))
+        texts = ((line, _with_loose_quotes_kept(text, delimiter)) for line, text in heads)
+        records = (it for head in texts for it in _records(manifest, *head, delimiter, False))
         sample = list(itertools.islice(records, SAMPLE_RECORDS))
         return delimiter, sample, find_start(sample, options)
 
@@ -212,6 +219,30 @@ def _records(
         raise _stray_quote(manifest, line) from None
 
 
+def _with_loose_quotes_kept(text: str, delimiter: str, is_the_end: bool = False) -> str:
+    """Tab-separated lists are often written with no quoting. A cell that only starts with a quote
+    is put in quotes, so that the reader keeps it as it stands."""
+    if delimiter != "\t" or '"' not in text:
+        return text
+    pieces, done = [], 0
+    while opening := _OPENING_QUOTE.search(text, done):
+        start = opening.end() - 1
+        cell = _QUOTED_CELL.match(text, start)
+        assert cell
+        has_rows = "\t" in cell[1] and _LINE_WITH_A_FILE.search(cell[1])
+        is_closed = cell[2] is not None
+        may_go_on = cell.end() == len(text) and not is_the_end
+        if (is_closed or may_go_on) and not has_rows:
+            pieces.append(text[done : cell.end()])
+            done = cell.end()
+        else:
+            loose = _REST_OF_A_CELL.match(text, start)
+            assert loose
+            pieces += [text[done:start], '"', loose[0].replace('"', '""'), '"']
+            done = loose.end()
+    return "".join([*pieces, text[done:]])
+
+
 def _without_padding(text: str, delimiter: str) -> str:
     """Drops spaces after a quoted cell, which the strict reader would take for a stray quote."""
     mark = re.escape(delimiter)
@@ -254,6 +285,7 @@ def _whole_records(
         elif held:
             line, text, held = held_line, held + text, ""
         if '"' in text:
+            text = _with_loose_quotes_kept(text, delimiter)
             try:
                 for _ in _records(manifest, line, text, delimiter):
                     pass
@@ -267,5 +299,7 @@ def _whole_records(
             yield line, text
         else:
             yield from without_gaps(line, text)
-    if held:
+    if held and delimiter == "\t" and len(held) <= MAX_LINE_CHARACTERS:
+        yield held_line, _with_loose_quotes_kept(held, delimiter, is_the_end=True)
+    elif held:
         raise _stray_quote(manifest, held_line)

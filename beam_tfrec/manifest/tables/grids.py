@@ -51,11 +51,16 @@ def _fitting(
     options: Options,
     records: Iterable[tuple[int, list[str]]],
 ) -> Iterator[tuple[int, list[str]]]:
-    names, needed = columns.names, max(columns.used(), default=0) + 1
-    last = max(columns.used() | {index for index, name in enumerate(names) if name}, default=0) + 1
+    names = [columns.names[index] for index in sorted(columns.in_file(range(len(columns.names))))]
+    used = columns.in_file(columns.used())
+    needed = max(used, default=0) + 1
+    last = max(used | {index for index, name in enumerate(names) if name}, default=0) + 1
     width = last if columns.has_header else max(len(names), needed)
+    if len(names) < len(columns.names):
+        # The places after the file's own columns belong to the implied ones.
+        width = min(width, len(names))
     is_ragged = options.labels.multi_label and not (columns.has_header or columns.awaits_join)
-    probe = min(columns.used(), default=0)
+    probe = min(used, default=0)
     for line, record in records:
         if columns.has_header and len(record) > probe and record[probe].strip() == names[probe]:
             # Tables joined with `cat` repeat their header.

@@ -9,6 +9,7 @@ from beam_tfrec import storage
 from beam_tfrec.errors import UsageError, quoted
 from beam_tfrec.manifest.cells import Cell, id_text, normal
 from beam_tfrec.manifest.formats import scan_file
+from beam_tfrec.manifest.objects.image_columns import add_annotated
 from beam_tfrec.manifest.parts import (
     Batch,
     JoinContext,
@@ -17,8 +18,10 @@ from beam_tfrec.manifest.parts import (
     ManifestNotes,
     Unjoined,
 )
-from beam_tfrec.manifest.paths import ExactPath, key_of
+from beam_tfrec.manifest.paths import ExactPath, key_of, resolve_path
+from beam_tfrec.manifest.tables.implied import path_cell
 from beam_tfrec.manifest.tables.join_columns import stem_of
+from beam_tfrec.manifest.tables.lakes import refuse_files_of_lake_tables
 from beam_tfrec.manifest.tables.rows import RowMaker
 from beam_tfrec.model import Finding, Origin, Rejection
 from beam_tfrec.model.problems import FINDING_EXAMPLES
@@ -50,6 +53,7 @@ def table_to_join(options: Options, number: int) -> tuple[Manifest, Options]:
 
 
 def joined_tables(options: Options) -> tuple[JoinedTable, ...]:
+    refuse_files_of_lake_tables(options.tables.join)
     return tuple(_look_at(options, number) for number in range(len(options.tables.join)))
 
 
@@ -86,10 +90,24 @@ def keyed(
         manifest, columns = _context(contexts, row.origin)
         cell = row.cells[columns.single["key"] if number is None else columns.joins[number].key]
         try:
+            if number is not None and columns.joins[number].key in columns.of_path:
+                cell = _path_cell(row, JoinContext(manifest, columns), columns.joins[number].key)
             key = key_of(cell, manifest) if isinstance(cell, ExactPath) else normal(id_text(cell))
             yield without_secrets(key), row
         except ValueError as error:
             raise manifest.error(row.origin.line, f"--join-on: {error}.") from None
+
+
+def _path_cell(row: Unjoined, context: JoinContext, index: int) -> str:
+    """The name, stem or folder of a row's image, before the row is made."""
+    manifest, columns = context
+    own = columns.single.get("path", len(row.cells))
+    if own >= len(row.cells):
+        raise ValueError(
+            f"{quoted(columns.of_path[index])} needs a column of paths in the manifest"
+        )
+    path = resolve_path(id_text(row.cells[own]), manifest.base or paths.parent(manifest.path))
+    return path_cell(columns.of_path[index], path, key_of(path, manifest))
 
 
 class Matcher:
@@ -151,5 +169,8 @@ def batch_of(joined: Iterable[Unjoined], contexts: Contexts, options: Options) -
         manifest, columns = _context(contexts, row.origin)
         if (name := (manifest.path, manifest.number)) not in makers:
             makers[name] = RowMaker(manifest, columns, options)
-        makers[name].add_joined(batch, row)
+        if row.annotated:
+            add_annotated(batch, row, makers[name], options)
+        else:
+            makers[name].add_joined(batch, row)
     return batch

@@ -96,6 +96,10 @@ class LabelChooser:
         name = self._table.names[index]
         if _NEVER_A_LABEL.fullmatch(folded(name)) or unused.option_for(self._table, index):
             return False
+        if index in self._columns.of_folders:
+            # One file alone has one value there, and most partitions are days or batches.
+            value = self._columns.of_folders[index] or ""
+            return not self._manifest.is_alone and value[:1].isalpha()
         # "covid" is a label and "species_id" may be one, but not where every row has its own.
         values = self._table.texts(index)
         is_unique = len(set(values)) == len(values) and not set(values) <= {"0", "1"}

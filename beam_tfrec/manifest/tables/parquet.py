@@ -26,7 +26,8 @@ class RowGroup(NamedTuple):
 
     def parse(self, options: Options) -> Iterator[Batch]:
         names, line = self.columns.names, self.line
-        wanted = [names[index] for index in sorted({*self.columns.used(), *self.columns.unstored})]
+        needed = self.columns.in_file([*self.columns.used(), *self.columns.unstored])
+        wanted = [names[index] for index in sorted(needed)]
         maker = RowMaker(self.manifest, self.columns, options)
         with open_parquet(self.manifest) as file:
             for table in file.iter_batches(PART_ROWS, [self.group], wanted, use_threads=False):
@@ -57,23 +58,23 @@ def scan(opened: OpenManifest) -> Iterator[Part]:
 def without_bytes(indexes: list[int], file: "ParquetFile") -> list[int]:
     """Reading bytes only to compare them would cost more than the rest of the build."""
     types = list(map(str, file.schema_arrow.types))
-    return [index for index in indexes if "binary" not in types[index]]
+    return [index for index in indexes if index >= len(types) or "binary" not in types[index]]
 
 
 def records_of(table: "RecordBatch", names: list[str]) -> list[list[Cell]]:
     blank = [None] * table.num_rows
     present = dict(zip(table.schema.names, table.columns, strict=True))
-    columns = [list(map(_cell, present[n].to_pylist())) if n in present else blank for n in names]
+    columns = [list(map(as_cell, present[n].to_pylist())) if n in present else blank for n in names]
     return list(map(list, zip(*columns, strict=True)))
 
 
-def _cell(value: object) -> Cell:
+def as_cell(value: object) -> Cell:
     if value is None or isinstance(value, str | bool):
         return value
     if isinstance(value, dict):
-        return {name: _cell(part) for name, part in value.items()}
+        return {name: as_cell(part) for name, part in value.items()}
     if isinstance(value, list):
-        return [_cell(part) for part in value]
+        return [as_cell(part) for part in value]
     if isinstance(value, bytes):
         return value.decode("utf-8", "surrogateescape")
     if isinstance(value, int | float):

@@ -76,7 +76,7 @@ def account_for(
             notes.unused_columns.add(table.name(index))
             if index in ignored:
                 continue
-            if not (name and _INDEX.fullmatch(folded(name))):
+            if columns.in_file([index]) and not (name and _INDEX.fullmatch(folded(name))):
                 columns.unstored.append(index)
             if table.is_filled(index) and (advice := _advice(table, columns, index, options)):
                 wanted[index] = advice

@@ -10,6 +10,7 @@ from beam_tfrec.manifest.folders.evidence import Judge
 from beam_tfrec.manifest.folders.reading import PASSED_OVER, Ledger, Reading
 from beam_tfrec.manifest.folders.survey import Survey
 from beam_tfrec.manifest.objects import rules
+from beam_tfrec.manifest.objects.image_columns import Fields
 from beam_tfrec.manifest.objects.rules import Damaged, Remarks
 from beam_tfrec.manifest.objects.sidecars import parts_of
 from beam_tfrec.manifest.parts import Batch, Part
@@ -30,7 +31,7 @@ class KittiReader:
     def nothing(self) -> Annotations:
         return Annotations("", 0, 0, [])
 
-    def read(self, text: str, row: Row, remarks: Remarks, options: Options) -> None:
+    def read(self, text: str, row: Row, remarks: Remarks, options: Options) -> Fields:
         row.inputs.annotations = found = self.nothing()
         for line, content in enumerate(lines_of(text), 1):
             if not content.strip():
@@ -46,6 +47,7 @@ class KittiReader:
             left, top, right, bottom = map(float, numbers[3:7])
             new = Annotation(left, top, right - left, bottom - top, None, cells.normal(name), 0)
             remarks.add(found, new, f"{row.origin.manifest}:{line}")
+        return {}
 
 
 def read(survey: Survey, judge: Judge) -> Reading | None:

@@ -30,6 +30,7 @@ from beam_tfrec.manifest.packed import idx, parquet_images, shard_names, tfrecor
 from beam_tfrec.manifest.packed.archives import unwrapped
 from beam_tfrec.manifest.packed.dataset_card import Configuration, configurations_in
 from beam_tfrec.manifest.parts import Batch, Manifest, ManifestNotes, Part
+from beam_tfrec.manifest.tables import implied
 from beam_tfrec.model import Finding
 from beam_tfrec.model.problems import FINDING_EXAMPLES
 from beam_tfrec.model.splits import split_in
@@ -333,7 +334,8 @@ def _parts(
         key_root = unwrapped(folders[0]) if len(folders) == 1 else paths.common_folder(folders)
         manifest = manifest._replace(key_root=key_root)
     for part, (path, split) in enumerate(sorted(named.items())):
-        own = None if options.columns.split_column else _unless_training(split)
+        has_a_column = options.columns.split_column or implied.has_a_split(path, root.path)
+        own = None if has_a_column else _unless_training(split)
         yield manifest._replace(
             path=path,
             part=part,

@@ -36,7 +36,10 @@ _INSTANCE_MASKS = "segmentationobject"
 def recognises(opened: OpenManifest) -> bool:
     manifest = opened.manifest
     if _LIST.fullmatch(manifest.path):
-        return bool(opened.options.objects.stored) and not rules.table_options(opened.options)
+        options = opened.options
+        names_columns = options.columns.keep_columns or options.order.split_by
+        is_a_table = options.tables.join or (options.columns.path_template and names_columns)
+        return bool(options.objects.stored) and not (is_a_table or rules.table_options(options))
     if not manifest.path.lower().endswith(".xml"):
         return False
     # Among many, a damaged one must become a reject, and not stop the build.
