@@ -147,6 +147,7 @@ LAYOUT_WRITERS = {
     "kitti": with_sidecars(".txt", "Kite 0 0 0 1 1 5 5 0 0 0 0 0 0 0"),
     "webdataset": webdataset,
     "listed": lambda folder: write_csv(folder / "labels.csv", ROWS).parent,
+    "table-parts": lambda folder: write_csv(folder / "table/part-0.csv", ROWS).parent,
     "images": paired,
 }
 OPTIONS = {"binary": {"binary_record": "label:uint8,x:uint8"}}
