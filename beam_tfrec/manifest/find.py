@@ -6,13 +6,16 @@ from collections.abc import Iterator, Sequence
 from beam_tfrec import storage
 from beam_tfrec.dataset_format.metadata import is_dataset
 from beam_tfrec.errors import UsageError
-from beam_tfrec.manifest.arguments import ManifestArgument
+from beam_tfrec.manifest.arguments import ManifestArgument, parse_argument
 from beam_tfrec.manifest.folders.explain import explain
 from beam_tfrec.manifest.folders.layouts import shards, table_parts
+from beam_tfrec.manifest.folders.refusal import refusal
+from beam_tfrec.manifest.folders.trials import offers_for
+from beam_tfrec.manifest.folders.ways import Unexplained
 from beam_tfrec.manifest.formats import scan_file
 from beam_tfrec.manifest.packed.archives import unwrapped
 from beam_tfrec.manifest.packed.dataset import share_keys
-from beam_tfrec.manifest.parts import Command, Manifest, Part
+from beam_tfrec.manifest.parts import Batch, Command, Manifest, Part
 from beam_tfrec.manifest.tables import implied
 from beam_tfrec.manifest.tables.joins import joined_tables
 from beam_tfrec.manifest.tables.lakes import refuse_files_of_lake_tables
@@ -31,19 +34,50 @@ def find(
     for manifest in _manifests(arguments, options, output):
         # Listing a tar takes reading it, so several are left to their workers.
         is_now = manifest.is_alone or not storage.is_archive(manifest.path)
-        yield from (
-            explain(manifest, options) if is_now and _is_folder(manifest, options) else [manifest]
-        )
+        if is_now and _is_folder(manifest, options):
+            yield from _explained(manifest, options)
+        else:
+            yield manifest
 
 
 def scan(found: Manifest | Part, options: Options) -> Iterator[Part]:
     if not isinstance(found, Manifest):
         yield found
     elif _is_folder(manifest := found._replace(path=unwrapped(found.path)), options):
-        for inner in explain(manifest, options):
+        for inner in _explained(manifest, options):
             yield from scan(inner, options)
     else:
         yield from scan_file(manifest, options)
+
+
+def _explained(folder: Manifest, options: Options) -> Iterator[Manifest | Part]:
+    try:
+        yield from explain(folder, options)
+    except Unexplained as refused:
+        raise refusal(refused, offers_for(refused, _read_on_trial)) from None
+
+
+def _read_on_trial(
+    folder: Manifest, arguments: Sequence[str], options: Options
+) -> Iterator[Batch | Manifest]:
+    """Reading a shard would stage its images, so it is passed on as it is."""
+    manifests = [folder]
+    if arguments:
+        manifests = _manifests(list(map(parse_argument, arguments)), options, "out")
+    for manifest in manifests:
+        yield from _batches_or_shards(manifest, options)
+
+
+def _batches_or_shards(found: Manifest | Part, options: Options) -> Iterator[Batch | Manifest]:
+    if not isinstance(found, Manifest):
+        yield from found.parse(options)
+    elif shards.among([found.path], options, by_any_name=found.is_found).formats:
+        yield found
+    else:
+        manifest = found._replace(path=unwrapped(found.path))
+        read = explain if _is_folder(manifest, options) else scan_file
+        for inner in read(manifest, options):
+            yield from _batches_or_shards(inner, options)
 
 
 def _is_folder(manifest: Manifest, options: Options) -> bool:

@@ -18,6 +18,17 @@ _PROSE_AND_PROGRAMS = re.compile(
     r"\.(?:md|rst|pdf|docx?|pptx?|rtf|html?|bib|cff|tex|log|url|ipynb|pyc?|sh|bat|m|r|js|c|cpp|h)$",
     re.IGNORECASE,
 )
+_PROGRAM = re.compile(r"\.(?:py|ipynb|sh|bat|m|r|js|c|cpp)$", re.IGNORECASE)
+_TRAINING_OUTPUT = re.compile(
+    r"events\.out\.tfevents.*|.*\.(?:pth?|ckpt|safetensors|onnx|h5|keras|weights|tflite|pb)"
+    r"|.*\.ckpt[.-].*",
+    re.IGNORECASE,
+)
+_OF_A_PROJECT = re.compile(
+    r"(?:asset|doc|fig|figure|resource|plot|run|result|output|log|checkpoint|prediction|report|demo"
+    r"|example|sample|screenshot|notebook|experiment|visuali[sz]ation)s?\d*"
+    r"|media|static|misc|wandb|mlruns|lightninglogs"
+)
 _IMAGES = re.compile(
     r"(jpe?g|png|raw|rgb|input|original|all)?(images?|imgs?)(dir|tr|ts|part)?\d*|leftimg8bit"
 )
@@ -48,6 +59,20 @@ def is_about_the_dataset(name: str) -> bool:
 
 def is_document(name: str) -> bool:
     return is_about_the_dataset(name) or _PROSE_AND_PROGRAMS.search(name) is not None
+
+
+def is_a_program(name: str) -> bool:
+    return _PROGRAM.search(name) is not None
+
+
+def is_training_output(name: str) -> bool:
+    """A model's weights, or TensorBoard's log. PyTorch and HDF5 may hold labels too."""
+    return _TRAINING_OUTPUT.fullmatch(name) is not None and not mentions_annotations(name)
+
+
+def is_of_a_project(name: str) -> bool:
+    """A folder such as docs or runs. Any of them could also be a class."""
+    return _OF_A_PROJECT.fullmatch(folded(name)) is not None
 
 
 def is_an_example(name: str) -> bool:

@@ -9,7 +9,16 @@ import pytest
 
 from tests.support.data import build, command, encoded, noise, npy, rejects
 from tests.support.objects import voc_xml
-from tests.support.trees import MASK, WHITE, draw, refusal, run_each_command, scene
+from tests.support.trees import (
+    MASK,
+    WHITE,
+    draw,
+    read_as,
+    refusal,
+    run_each_command,
+    scene,
+    way_without_labels,
+)
 
 TWO = "images/a1.jpg images/b2.jpg"
 XML = voc_xml(("kite", (5, 3, 20, 10)))
@@ -24,12 +33,12 @@ REFUSED = {
     ),
     "a column of yes and no for the split": (
         [TWO, {"t.csv": "image,label,is_test\na1.jpg,x,0\nb2.jpg,y,1"}],
-        'If "is_test" holds splits (1 in train, 1 in test; labels "x", "y")',
+        'If "is_test" holds splits (stores 1 in train, 1 in test; 2 with labels "x", "y"; loses nothing)',
     ),
     "a folder of tests beside classes": (["cat/1.jpg dog/2.jpg test/3.jpg"], "looks like a split"),
     "two tables with the same question": (
         [TWO, {"train.csv": "image,sex,age\na1.jpg,m,7", "valid.csv": "image,sex,age\nb2.jpg,f,8"}],
-        'If "sex" is the label (1 in train, 1 in valid; labels "f", "m")',
+        'If "sex" is the label (stores 1 in train, 1 in valid; 2 with labels "f", "m"; loses nothing)',
     ),
     "an answer that leaves an image over": (
         [TWO, {"t.csv": 'image,bbox\na1.jpg,"[4, 2, 16, 8]"'}],
@@ -207,16 +216,35 @@ REFUSED = {
 }
 
 
+# Nothing that we read has their labels, so any command would throw those away.
+WITH_NO_COMMAND = {
+    "an empty table",
+    "masks in jpeg",
+    "tracks by the number of the frame",
+    "labels in the order of the images",
+    "json in another form",
+    "json that is nearly coco",
+    "coco's captions",
+    "boxes on the line of their image",
+    "a block of lines for each image",
+    "files with a word before the stem",
+    "points in cvat's xml",
+}
+
+
 @pytest.mark.parametrize("name", REFUSED)
 def test_a_refusal_names_the_cause_and_its_commands_work(tmp_path, name):
     files, expected = REFUSED[name]
     message = refusal(draw(tmp_path / "my $(set)", *files))
     assert expected in message and "\n\n" not in message
-    assert all(it["status"] == "published" for it in run_each_command(message, tmp_path))
+    if name in WITH_NO_COMMAND:
+        assert read_as([str(tmp_path / "my $(set)"), *way_without_labels(message)])
+    else:
+        assert all(it["status"] == "published" for it in run_each_command(message, tmp_path))
 
 
 def test_the_command_repeats_what_was_given(tmp_path, out):
-    root = draw(tmp_path / "set", "a.jpg", {"a.foo": "kite"})
+    root = draw(tmp_path / "set", "cat/a.jpg dog/b.jpg", {"a.foo": "kite"})
     done = command("build", f"val={root}", "--output", out, "--resize", "crop:4x4", "--no-shuffle")
     assert (done.returncode, out.exists()) == (2, False)
     assert done.stderr.splitlines()[-1].split() == [

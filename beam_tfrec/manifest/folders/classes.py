@@ -1,6 +1,7 @@
 """Which folders are classes. That needs evidence too, since any tree can be read as classes."""
 
 import re
+import shlex
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ _NUMBERED_PART = re.compile(
 )
 _NUMBERED_ARCHIVE = re.compile(r"(?:\D*[\W_])?0\d*")
 _NO_CLASS = re.compile(r"unknown|unlabell?ed|all(_?classes)?", re.IGNORECASE)
+_NO_LABELS = Advice("To store the images with no labels", ["--label-column", "none"])
 
 
 class Place(NamedTuple):
@@ -46,7 +48,7 @@ class ClassTree:
                 why = (
                     f"{quoted(wrapper.name)} is a class in one split, and holds folders in another."
                 )
-                self.label_doubts.append(Doubt(why, self._by_depth(wrapper)))
+                self.label_doubts.append(_doubt(why, self._by_depth(wrapper)))
 
     def plain_labels(self) -> dict[Folder, str]:
         """For images that are annotated already: folders such as patient_7 are no classes."""
@@ -66,12 +68,11 @@ class ClassTree:
         has_splits = len({it.folder.split for it in places}) > 1
         return not has_splits or len({it.label for it in places}) < len(places)
 
-    def as_a_class(self, folder: Folder, names: tuple[str, ...]) -> list[Advice]:
-        """How to say that one of the folders on the way to this one is a class."""
+    def as_a_class(self, folder: Folder, names: tuple[str, ...]) -> str:
+        """The --layout which says that one of the folders on the way to this one is a class."""
         depth = folder.parts.index(names[0]) + 1 if names else len(folder.parts)
         found = next(it for it in self._survey.folders() if it.parts == folder.parts[:depth])
-        pattern = self._pattern(found, "{label}/**")
-        return [Advice(f"If {quoted(found.name)} is a class", ["--layout", pattern])]
+        return self._pattern(found, "{label}/**")
 
     def _inside(self, folder: Folder) -> list[Folder]:
         return list(filter(self._holds_photos, folder.folders))
@@ -119,7 +120,7 @@ class ClassTree:
             self.split_doubts.append(self._not_all_splits(splits, others[0]))
         elif are_classes and any(map(self._inside, splits)):
             why = f"{_some(splits)} name a split and something else, and hold folders too."
-            self.label_doubts.append(Doubt(why, self._by_depth(splits[0])))
+            self.label_doubts.append(_doubt(why, self._by_depth(splits[0])))
         for folder in inside:
             if are_classes and rests.get(folder):
                 yield Place(folder, rests[folder])
@@ -133,11 +134,19 @@ class ClassTree:
             pattern = self._pattern(other, "{label}/**")
             advice.append(Advice("If they are all classes", ["--layout", pattern]))
         why = f"{quoted(splits[0].name)} looks like a split, but {quoted(other.name)} does not."
-        return Doubt(why, advice)
+        return _doubt(why, advice)
 
     def _against_classes(self, folders: list[Folder]) -> Doubt | None:
         if why := _named_otherwise(folders):
-            return Doubt(why, self._by_depth(folders[0], has_deeper_classes=False))
+            pattern = self._pattern(folders[0], "{label}/**")
+            apart = [folder for folder in folders if names.holds_images(folder.name)]
+            advice = [_NO_LABELS]
+            if apart and len(folders) - len(apart) > 1:
+                ignores = [self._survey.glob_for(folder.path) for folder in apart]
+                advice.insert(0, Advice("If the others are classes", ignores=ignores))
+            return _doubt(
+                f"{why} If all are classes, give --layout {shlex.quote(pattern)}.", advice
+            )
         deep = {it: self._inner_names(it) for it in folders if not it.images}
         shared = set.intersection(*deep.values()) if len(deep) == len(folders) else set()
         wordy = [it for it, inner in deep.items() if any(not _has_digit(name) for name in inner)]
@@ -150,7 +159,8 @@ class ClassTree:
             why = f"{_some(wordy)}: there are only folders there, and those may be the classes."
         else:
             return None
-        return Doubt(why, self._by_depth(next(iter(deep))))
+        # A folder of images beside one of classes would be an odd pair of classes.
+        return _doubt(why, self._by_depth(next(iter(deep)), may_be_a_class=len(deep) > 1))
 
     def _inner_names(self, folder: Folder) -> set[str]:
         """Those that could be classes. A class may hold its splits, or a folder called images."""
@@ -162,15 +172,14 @@ class ClassTree:
                 found.add(inner.name)
         return found
 
-    def _by_depth(self, folder: Folder, has_deeper_classes: bool = True) -> list[Advice]:
+    def _by_depth(self, folder: Folder, may_be_a_class: bool = True) -> list[Advice]:
         """The ways to say at which depth the classes are, if there are any."""
         advice = []
         deepest = next((it for it in folder.walk() if it.images), folder)
-        for example in dict.fromkeys([deepest if has_deeper_classes else folder, folder]):
+        for example in dict.fromkeys([deepest, folder if may_be_a_class else deepest]):
             pattern = self._pattern(example, "{label}/**")
             advice.append(Advice(f"If {quoted(example.name)} is a class", ["--layout", pattern]))
-        no_labels = ["--label-column", "none"]
-        return [*advice, Advice("To store the images with no labels", no_labels)]
+        return [*advice, _NO_LABELS]
 
     def _pattern(self, folder: Folder, end: str) -> str:
         """A --layout for the folders above this one, and then `end`."""
@@ -183,6 +192,10 @@ class ClassTree:
             pieces.append(piece)
             above = inner
         return "/".join([*pieces, end])
+
+
+def _doubt(why: str, advice: list[Advice]) -> Doubt:
+    return Doubt(why, advice, is_of_labels=False, is_of_folders=True)
 
 
 def _named_otherwise(folders: list[Folder]) -> str | None:

@@ -30,6 +30,9 @@ _MOST_WORDS_IN_A_NAME = 3
 _ALWAYS_DATA = re.compile(rb"MATLAB \d|\0\0\x08[\x01-\x03]\0")
 _MEDIA = re.compile(r"\.(?:mp[34]|mov|avi|mkv|webm|wav|m4a|exe|dll|so|ttf|otf|ico|lnk|swp)")
 _OF_AN_EXPORT = (".csv", ".tsv", ".json", ".jsonl", ".xml", ".xlsx", ".parquet")
+_OF_SETTINGS = (".yaml", ".yml", ".toml", ".cfg", ".ini", ".conf", ".config")
+_MOST_RESPELLED = 50
+_START_OF_A_TABLE = 8_000
 _CELL_END = re.compile(r"""[\t\r\n,;|"'<>=:\[\]{}\x00-\x1f\ufffd]""")
 _COLUMN_END = re.compile(r"""[\s,;|:"']+""")
 _IMAGE_NAME = re.compile(
@@ -38,7 +41,7 @@ _IMAGE_NAME = re.compile(
 _NUMBER = re.compile(r"(?<![\w.])-?\d+(?:\.\d+)?(?:[eE][+-]?\d+)?(?![\w.])")
 _NUMBERED_STEM = re.compile(r"(.*?)(\d+)(\D*)")
 _ID_OF_AN_IMAGE = re.compile(
-    r"(?:image|img|frame|photo|picture|file)[_ ]?(?:id|index|idx|no|num|number|name)?"
+    r"(?<!per_)(?:image|img|frame|photo|picture|file)[_ ]?(?:id|index|idx|no|num|number|name)?"
     r"""["']?\s*[:=>]\s*["']?(\d+)\b""",
     re.I,
 )
@@ -79,6 +82,11 @@ class Judge:
             return {it: evidence for it in files if not names.is_about_the_dataset(paths.name(it))}
         return self._as_a_series(files)
 
+    def has_the_name_of_an_image(self, path: str) -> bool:
+        text = contents.text_of(self._survey, path)
+        written = (name for name in _phrases_in(text[:_START_OF_A_TABLE]) if is_media_name(name))
+        return any(self._survey.matcher.knows(stem_of(name)) for name in written)
+
     def _as_a_series(self, files: list[str]) -> dict[str, Evidence]:
         """Files that say nothing one by one, but of which there is one for each image."""
         files = [it for it in files if not names.is_about_the_dataset(paths.name(it))]
@@ -102,7 +110,7 @@ class Judge:
 
     def _about(self, path: str, has_labels: bool) -> Evidence | None:
         survey, name = self._survey, paths.name(path)
-        if names.is_document(name) or names.is_an_example(name):
+        if names.is_document(name) or names.is_an_example(name) or name.endswith(".pbtxt"):
             return None
         if not (start := survey.start_of(path)):
             is_missed = not has_labels and extension_of(name) in _OF_AN_EXPORT
@@ -121,12 +129,22 @@ class Judge:
         named = self._image_named_in(text, phrases) or self._stem_listed_in(text, phrases)
         if not (named or is_binary):
             named = self._number_listed_in(text, lines, has_labels) or self._every_number_in(text)
+        if named and has_labels and self._is_a_setting(name, phrases):
+            return None
         if named:
             return Evidence(BY_CONTENT, f"names the image {named}")
         if folder := self._folder_listed_in(path, lines):
             return Evidence(AS_DATA, f"puts the folder {folder} in a split")
         why = self._as_data(path, start, lines, is_binary, has_labels)
         return Evidence(AS_DATA, why) if why else None
+
+    def _is_a_setting(self, name: str, phrases: set[str]) -> bool:
+        """A program's configuration may name one image, to try a model on."""
+        if extension_of(name) not in _OF_SETTINGS or names.mentions_annotations(name):
+            return False
+        index = self._survey.index
+        named = {stem_of(it) for it in phrases if is_media_name(it) or _is_distinctive(it)}
+        return sum(1 for stem in named if index.count(stem)) == 1 and len(index) > 2
 
     def _folder_listed_in(self, path: str, lines: list[str]) -> str | None:
         """In a file such as val.txt, which lists some of the classes or sequences."""
@@ -162,6 +180,8 @@ class Judge:
         """For a file that names no image. Labels may come in the order of the images."""
         folder, relative = self._folder_of(path), self._survey.relative(path)
         is_hinted = names.mentions_annotations(" ".join(relative.split("/")[-2:]))
+        if names.is_training_output(paths.name(path)):
+            return None
         if _ALWAYS_DATA.match(start) or (is_binary and (is_hinted or not has_labels)):
             return "holds data in a format that is not read"
         if is_binary or not lines:
@@ -219,7 +239,13 @@ class Judge:
         # In a binary file, the byte before a name may be any letter.
         glued = {name[cut:] for name in _IMAGE_NAME.findall(text) for cut in (0, "\ufffd" in text)}
         stems = (stem_of(it) for it in phrases | glued if is_media_name(it) or _is_distinctive(it))
-        return self._first_with(min(filter(self._survey.index.count, stems), default=""))
+        if found := min(filter(self._survey.index.count, stems), default=""):
+            return self._first_with(found)
+        whole = sorted(filter(is_media_name, phrases))[:_MOST_RESPELLED]
+        others = [
+            it for name in whole if (it := self._survey.matcher.other_spellings(stem_of(name)))
+        ]
+        return self._first_with(others[0][0]) if 4 * len(others) > len(whole) else None
 
     def _stem_listed_in(self, text: str, phrases: set[str]) -> str | None:
         """Stems such as "a" and "rose" are words too, so it takes several."""
@@ -256,7 +282,8 @@ class Judge:
             found = set(filter(None, stems))
             if not found or sum(map(bool, stems)) < 0.8 * (len(column) - 1):
                 continue
-            is_sure = column is stated or column is in_paths
+            # One number after a word such as image may as well be a setting.
+            is_sure = column is in_paths or (column is stated and len(found) >= min(2, len(index)))
             is_padded = any(len(it) > 2 and it[0] == "0" and index.count(it) for it in column)
             # Beside classes, only a row for each image tells ids from any other numbers.
             is_complete = len(found) >= 0.9 * min(len(index), _MOST_LINES // 2)

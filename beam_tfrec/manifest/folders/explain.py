@@ -3,16 +3,15 @@
 To add a layout, write a module that fits `Layout`, and name it in LAYOUTS.
 """
 
-import functools
 from collections import Counter
-from collections.abc import Callable, Iterator
-from typing import NamedTuple, Protocol
+from collections.abc import Iterator
+from typing import Protocol
 
 from beam_tfrec import storage
-from beam_tfrec.errors import Advice, UsageError
-from beam_tfrec.manifest.cells import is_video_name
-from beam_tfrec.manifest.folders import trials
+from beam_tfrec.errors import UsageError
+from beam_tfrec.manifest.cells import is_image_name, is_video_name
 from beam_tfrec.manifest.folders.evidence import BY_STEM, Evidence, Judge
+from beam_tfrec.manifest.folders.label_maps import with_ids_of_a_map
 from beam_tfrec.manifest.folders.layouts import (
     images,
     kitti,
@@ -25,9 +24,10 @@ from beam_tfrec.manifest.folders.layouts import (
     yolo,
 )
 from beam_tfrec.manifest.folders.losses import Losses
-from beam_tfrec.manifest.folders.reading import PASSED_OVER, TABLE, Doubt, Ledger, Reading
-from beam_tfrec.manifest.folders.refusal import globs_for, refusal
+from beam_tfrec.manifest.folders.project import project_of
+from beam_tfrec.manifest.folders.reading import PASSED_OVER, TABLE, Ledger, Reading
 from beam_tfrec.manifest.folders.survey import Survey
+from beam_tfrec.manifest.folders.ways import Candidate, unexplained
 from beam_tfrec.manifest.parts import Batch, Manifest, ManifestNotes, Part
 from beam_tfrec.manifest.tables.lakes import refuse_files_of_lake_tables
 from beam_tfrec.options import Options
@@ -50,45 +50,13 @@ LAYOUTS: dict[str, Layout] = {
     "table-parts": table_parts,
     "images": images,
 }
-_MOST_REASONS = 4
-_MOST_ANSWERS = 6
-_CONVERT = (
-    "That format is not read. To store what it holds, write it as a table with a column of image "
-    "names, or as COCO, Pascal VOC or YOLO."
-)
-
-
-class _Candidate(NamedTuple):
-    reading: Reading
-    left: dict[str, Evidence]
-    """The files that speak of the images, and that it does not read."""
 
 
 def explain(manifest: Manifest, options: Options) -> Iterator[Part | Manifest]:
-    """The parts of a folder, or the files in it that hold its rows. Raises UsageError."""
-    try:
-        yield from _read(manifest, options)
-    except _Unexplained as error:
-        advice = trials.tried(error.survey, error.ways, _read)
-        raise error.as_message(advice) from None
+    """The parts of a folder, or the files in it that hold its rows.
 
-
-class _Unexplained(UsageError):
-    """Its message is not written until its ways out have been tried."""
-
-    def __init__(
-        self,
-        survey: Survey,
-        ways: list[Advice],
-        of_the_best_reading: list[Advice],
-        as_message: Callable[[list[Advice]], UsageError],
-    ) -> None:
-        super().__init__(survey.root.path)
-        self.survey, self.ways, self.as_message = survey, ways, as_message
-        self.advice = of_the_best_reading
-
-
-def _read(manifest: Manifest, options: Options) -> Iterator[Part | Manifest]:
+    Raises UsageError. One that is `Unexplained` has ways out, which are yet to be tried.
+    """
     survey = Survey(manifest._replace(folder=manifest.path), options)
     if not survey.root.images_below:
         survey.open_archives(shards.other_archives(survey))
@@ -96,30 +64,64 @@ def _read(manifest: Manifest, options: Options) -> Iterator[Part | Manifest]:
         refuse_files_of_lake_tables(survey.files())
     candidates = sorted(_candidates(survey), key=lambda it: (it.reading.is_empty, len(it.left)))
     reading, left = candidates[0]
-    refuse_files_of_lake_tables([*reading.claims, *left] if survey.root.images_below else [])
-    if not (survey.root.images_below or reading.claims or options.cuts.clip_frames):
-        if video := next(filter(is_video_name, survey.files()), None):
-            why = (
-                f"it holds videos, such as {survey.relative(video)}. Say how many frames a clip has"
-            )
-            raise manifest.error(None, f"{why}, as in --clip-frames 16.")
-    if left or reading.doubts:
-        raise _refuse(survey, candidates)
-    ledger = Ledger(survey)
+    if survey.root.images_below:
+        refuse_files_of_lake_tables([*reading.claims, *left])
+    elif not reading.claims:
+        _refuse_the_other_medium(survey)
+    if left or reading.doubts or _takes_the_projects_files(survey, reading):
+        raise unexplained(survey, _all_candidates(survey, reading))
+    ledger, is_refused = Ledger(survey), False
     try:
-        yield from reading.parts(ledger)
+        yield from with_ids_of_a_map(survey, reading.parts(ledger), ledger)
     except UsageError as error:
         if not reading.claims or isinstance(error, storage.DamagedMember):
             raise
-        ledger.doubts.append(Doubt(str(error), error.advice))
+        is_refused = True
     losses = Losses(survey, ledger)
-    if ledger.doubts or losses.folders or (losses.count and not options.guards.max_rejects.amount):
-        raise _refuse(survey, list(_candidates(survey, are_all_wanted=True)), reading.description)
+    is_refused |= bool(losses.count and not options.guards.max_rejects.amount)
+    if is_refused or ledger.doubts or losses.folders:
+        raise unexplained(survey, _all_candidates(survey, reading))
     yield from losses.as_rejects()
     yield Batch([], _account(survey, reading, ledger, losses))
 
 
-def _candidates(survey: Survey, are_all_wanted: bool = False) -> Iterator[_Candidate]:
+def _refuse_the_other_medium(survey: Survey) -> None:
+    """For a folder of videos that was asked for images, and the other way round."""
+    wants_videos = bool(survey.options.cuts.clip_frames)
+    found = next(filter(is_image_name if wants_videos else is_video_name, survey.files()), None)
+    if found and wants_videos:
+        raise survey.manifest.error(
+            None,
+            f"--clip-frames needs video files, and it holds images, such as "
+            f"{survey.relative(found)}. To store each folder of frames as one record, leave that "
+            "option out, and give --layout '{label}/{clip}/*' --group-by clip.",
+        )
+    if found:
+        raise survey.manifest.error(
+            None,
+            f"it holds videos, such as {survey.relative(found)}. Say how many frames a clip has, "
+            "as in --clip-frames 16.",
+        )
+
+
+def _takes_the_projects_files(survey: Survey, reading: Reading) -> bool:
+    """Any other picture of a project is one that nothing lists, which is refused later."""
+    project = project_of(survey)
+    if not (project.folders or project.pictures):
+        return False
+    has_pictures = project.pictures or any(folder.images_below for folder in project.folders)
+    if reading.takes_every_image and has_pictures:
+        return True
+    used = (path for path, role in reading.claims.items() if role != PASSED_OVER)
+    return any(map(project.was_trained_into, used))
+
+
+def _all_candidates(survey: Survey, best: Reading) -> list[Candidate]:
+    found = _candidates(survey, are_all_wanted=True)
+    return sorted(found, key=lambda it: it.reading.description != best.description)
+
+
+def _candidates(survey: Survey, are_all_wanted: bool = False) -> Iterator[Candidate]:
     """What an earlier layout claims speaks of the images, whatever the judge says of it."""
     options, judge = survey.options, Judge(survey)
     excused = {*options.tables.join, options.labels.classes, options.objects.mask_colors}
@@ -141,7 +143,7 @@ def _candidates(survey: Survey, are_all_wanted: bool = False) -> Iterator[_Candi
         left |= {path: it for path, it in claimed.items() if path not in explained}
         for path in reading.unreadable.keys() - excused:
             left[path] = claimed[path] = Evidence(TABLE, reading.unreadable[path].why)
-        yield _Candidate(reading, left)
+        yield Candidate(reading, left)
         if not (left or reading.doubts or are_all_wanted):
             return
         evidence = Evidence(TABLE, f"is part of {reading.description}")
@@ -158,54 +160,3 @@ def _account(survey: Survey, reading: Reading, ledger: Ledger, losses: Losses) -
             files[role or "image"] += count
         files.update(reading.claims.get(it) or joined.get(it, PASSED_OVER) for it in folder.files())
     return ManifestNotes(files=+files)
-
-
-def _refuse(survey: Survey, candidates: list[_Candidate], chosen: str = "") -> UsageError:
-    """Each reading is run for nothing but its losses, so that its advice covers those too."""
-    candidates = sorted(candidates, key=lambda it: it.reading.description != chosen)
-    reasons, advice, ledgers = [], list[Advice](), []
-    answers, own = list[Advice](), list[Advice]()
-    for place, (reading, left) in enumerate(candidates):
-        ledgers.append(ledger := Ledger(survey))
-        try:
-            for _ in reading.parts(ledger):
-                pass
-        except UsageError as error:
-            ledger.doubts.append(Doubt(str(error), error.advice))
-        losses, doubts = Losses(survey, ledger), reading.doubts + ledger.doubts
-        settling = Advice("") if ledger.doubts else losses.advice()
-        settling = settling._replace(
-            ignores=[*settling.ignores, *globs_for(survey, left, reading.claims)]
-        )
-        if place == 0:
-            reasons = [*_why_left(survey, left), *(it.why for it in doubts[:1])]
-            reasons += [] if ledger.doubts else losses.reasons()
-        for path, doubt in reading.unreadable.items():
-            # An answer for train.csv is one for its sibling valid.csv too.
-            alike = [it for it, other in reading.unreadable.items() if other.advice == doubt.advice]
-            others = globs_for(survey, left.keys() - alike, [*alike, *reading.claims])
-            if path == alike[0]:
-                answers += [it._replace(ignores=[*it.ignores, *others]) for it in doubt.advice]
-        if doubts:
-            advice += [it.together_with(settling) for it in doubts[0].advice]
-        elif not reading.is_empty and (survey.root.images_below or reading.claims):
-            purpose = f"To read it as {reading.description}, and leave the rest out"
-            advice.append(settling._replace(purpose=purpose))
-        if place == 0:
-            own = advice[:] if doubts else [settling._replace(purpose="To leave the rest out")]
-    reading, left = candidates[0]
-    if left and not answers and len(advice) < 2:
-        reasons.append(_CONVERT)
-    as_message = functools.partial(refusal, survey, reading, ledgers[0], left, reasons)
-    return _Unexplained(survey, [*answers[:_MOST_ANSWERS], *advice], answers or own, as_message)
-
-
-def _why_left(survey: Survey, left: dict[str, Evidence]) -> Iterator[str]:
-    """One file of each kind stands for the others."""
-    kinds: dict[tuple[str, str, str], list[str]] = {}
-    for path, evidence in sorted(left.items()):
-        alone = path if evidence.kind == TABLE and "is part of" not in evidence.why else ""
-        kinds.setdefault((path.rpartition(".")[2], evidence.kind, alone), []).append(path)
-    for first, *others in list(kinds.values())[:_MOST_REASONS]:
-        more = f" So it is with {len(others):,} more." if others else ""
-        yield f"{survey.relative(first)} is not read, and {left[first].why.rstrip('.')}.{more}"

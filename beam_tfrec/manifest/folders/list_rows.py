@@ -2,6 +2,7 @@
 
 import pickle
 import re
+from array import array
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -9,11 +10,13 @@ from isal import isal_zlib
 
 from beam_tfrec.errors import Advice
 from beam_tfrec.manifest import names
-from beam_tfrec.manifest.cells import as_class_name, as_text
+from beam_tfrec.manifest.cells import as_class_name, as_label, as_text
 from beam_tfrec.manifest.folders import exports
+from beam_tfrec.manifest.folders.agreement import LabelAgreement
 from beam_tfrec.manifest.folders.classes import ClassTree
 from beam_tfrec.manifest.folders.locator import SurveyLocator
 from beam_tfrec.manifest.folders.masks import masks_of
+from beam_tfrec.manifest.folders.project import project_of
 from beam_tfrec.manifest.folders.reading import IMAGE, MASK, Doubt, Ledger
 from beam_tfrec.manifest.folders.split_folders import is_for_testing
 from beam_tfrec.manifest.folders.survey import Survey
@@ -24,7 +27,8 @@ from beam_tfrec.manifest.objects.image_columns import ImageColumns
 from beam_tfrec.manifest.parts import PART_ROWS, Batch, Located, Manifest, ManifestNotes, Part
 from beam_tfrec.manifest.paths import key_of
 from beam_tfrec.manifest.tables.rows import RowMaker
-from beam_tfrec.model import Annotations, Inputs, Labels, Origin, Ref, Row
+from beam_tfrec.model import Annotations, Finding, Inputs, Labels, Origin, Ref, Row
+from beam_tfrec.model.problems import FINDING_EXAMPLES
 from beam_tfrec.model.splits import usual_name
 from beam_tfrec.options import Options
 from beam_tfrec.storage import paths
@@ -85,6 +89,10 @@ def manifest_of(
     )
 
 
+def _fold_of(found: ListFile) -> str:
+    return "".join(re.findall(r"\d+", paths.name(found.path)))
+
+
 class _Ticking:
     """A locator that enters each image in the ledger, and notices one that two files list."""
 
@@ -113,7 +121,11 @@ class ListReader:
         )
         files = [it.path for it in lists]
         self._manifest = exports.with_key_root(survey, files) if is_export else survey.manifest
-        self._owners = bytearray(len(survey.index))
+        self._owners = array("I", bytes(4 * len(survey.index)))
+        """For each image, the number of the file that lists it, from 1."""
+        self._numbers = {found.path: number for number, found in enumerate(lists, 1)}
+        self._agreement = LabelAgreement(survey, tree)
+        self._tested_on: list[str] = []
         self._has_objects = self._has_masks = False
 
     def parts(self) -> Iterator[Part]:
@@ -129,15 +141,23 @@ class ListReader:
         if self._has_masks:
             yield Batch([], masks_of(self.survey).account(self._ledger))
         yield from self._unlisted_folders()
+        if doubt := self._agreement.doubt():
+            self._ledger.doubts.append(doubt)
+        if tested := self._tested_on:
+            message = f"A list of training images has some of a test folder, such as {tested[0]}."
+            finding = Finding("suspect_splits", message, len(tested), tested[:FINDING_EXAMPLES])
+            yield Batch([], ManifestNotes(findings=[finding]))
 
     def take(self, path: str, found: ListFile, located: Located) -> Located:
         """With the split that the row gets."""
         if image := self.survey.index.at(path):
             self._ledger.take(image)
-            owner = self._lists.index(found) % 255 + 1 if len(self._lists) > 1 else 1
+            owner = self._numbers[found.path]
             if self._owners[image.number] not in (0, owner):
                 self._listed_twice(path, self._lists[self._owners[image.number] - 1], found)
             self._owners[image.number] = owner
+            if usual_name(found.split) == "train" and usual_name(image.split) == "test":
+                self._tested_on.append(self.survey.relative(path))
         split, options = found.split or located.split, self.survey.options
         is_kept = KEEPS_ITS_SPLIT.fullmatch(paths.name(found.path))
         if usual_name(split) == "train" and options.order.splits and not is_kept:
@@ -152,13 +172,15 @@ class ListReader:
             return
         survey = self.survey
         rivals = [it for it in self._lists if it.split in (first.split, second.split)]
-        advice = [
-            Advice(
-                f"To read only {survey.relative(kept.path)}",
-                ignores=[survey.glob_for(it.path) for it in rivals if it is not kept],
-            )
-            for kept in rivals[:3]
-        ]
+        advice = []
+        for kept in rivals[:3]:
+            # trainlist01.txt goes with testlist01.txt, and not with the other folds' lists.
+            fold = _fold_of(kept) if _fold_of(first) != _fold_of(second) else ""
+            others = [it for it in rivals if it is not kept]
+            if fold:
+                others = [it for it in self._lists if _fold_of(it) not in ("", fold)]
+            dropped = [survey.glob_for(other.path) for other in others]
+            advice.append(Advice(f"To read only {survey.relative(kept.path)}", ignores=dropped))
         why = (
             f"{survey.relative(first.path)} and {survey.relative(second.path)} both list "
             f"{survey.relative(path)}. To store the columns of two tables, give one as the "
@@ -179,6 +201,9 @@ class ListReader:
             manifest = manifest._replace(locator=None, split=split)
         for batch in (it for part in scan_file(manifest, options) for it in part.parse(options)):
             context = context or next(iter(batch.notes.joins.values()), None)
+            for column, part in batch.notes.stored_columns.items():
+                if part == "label" and not self._agreement.column:
+                    self._agreement.column = column.removeprefix("column ")
             if batch.unjoined and context:
                 self._take_unjoined(batch, RowMaker(context.manifest, context.columns, options))
             elif manifest.locator:
@@ -212,22 +237,38 @@ class ListReader:
         self._has_objects |= inputs.annotations is not None
         for ref in inputs.files()[1:]:
             self._ledger.take_path(ref.path, MASK if ref is inputs.mask else IMAGE)
+        self._has_masks |= inputs.mask is not None and inputs.mask.path in masks_of(survey).files
         if not (inputs.expects_mask or inputs.annotations or inputs.is_set) and masks_of(survey).of:
             mask = masks_of(survey).of.get(row.path or "")
             inputs.expects_mask, inputs.mask = True, mask and Ref(mask.path)
             self._has_masks = True
-        if row.label is None and not (found.is_metadata or inputs.annotations):
-            row.label = self._label_of(survey.folder_at(paths.parent(row.path or "")))
+        if not inputs.annotations:
+            self._settle_label(row, found)
         return True
 
-    def _label_of(self, folder: Folder | None) -> Labels:
+    def _settle_label(self, row: Row, found: ListFile) -> None:
+        folder = self.survey.folder_at(paths.parent(row.path or ""))
+        named = self.survey.options.columns.label_column
+        if folder is None or not self._tree.is_labelled:
+            return
+        folder_class = self._tree.labels.get(folder)
+        if named == "folder" and row.label in (folder.name, as_label(folder.name, "auto", ";")):
+            row.label = self._label_of(folder) if folder_class else None
+        elif row.label is not None:
+            self._agreement.add_listed(row, folder_class)
+        elif not (found.is_metadata or named):
+            self._fill_in_label(row, folder)
+
+    def _fill_in_label(self, row: Row, folder: Folder) -> None:
+        if self._tree.is_labelled and folder in self._tree.labels:
+            row.label = self._label_of(folder)
+            self._agreement.add_filled_in(row, self._tree.labels[folder])
+
+    def _label_of(self, folder: Folder) -> Labels:
         tree, options = self._tree, self.survey.options
-        if not tree.is_labelled or options.columns.label_column or folder not in tree.labels:
-            return None
-        if tree.label_doubts and not self._ledger.doubts:
-            self._ledger.doubts.append(
-                Doubt(tree.label_doubts[0].why, tree.label_doubts[0].advice[-1:])
-            )
+        if tree.label_doubts and not (self._ledger.doubts or options.columns.label_column):
+            doubt = tree.label_doubts[0]
+            self._ledger.doubts.append(doubt._replace(advice=doubt.advice[-1:]))
         kind = "text" if options.labels.classes else options.labels.label_type
         label = as_class_name(as_text(tree.labels[folder]), kind)
         return [label] if options.labels.multi_label else label
@@ -237,14 +278,22 @@ class ListReader:
         survey, manifest = self.survey, self._manifest
         described = {usual_name(it.split) for it in self._lists}
         are_metadata = all(it.is_metadata for it in self._lists)
+        # ImageNet sorts its training images into folders, and lists only the others.
+        touched = (it for it in survey.index.folders if not self._ledger.is_untouched(it))
+        unlisted = {"train", "validation"} - {usual_name(folder.split) for folder in touched}
         homes = tuple(paths.parent(it.path) + "/" for it in self._lists)
 
         def is_free(folder: Folder) -> bool:
             if not self._ledger.is_untouched(folder) or manifest.joined:
                 return False
+            if project_of(survey).owns(folder.file("")):
+                return False
             if is_for_testing(folder.split):
                 return "test" not in described or not folder.file("").startswith(homes)
-            has_a_place = folder.split or (self._tree.is_labelled and folder in self._tree.labels)
+            has_a_class = self._tree.is_labelled and folder in self._tree.labels
+            if has_a_class and usual_name(folder.split) in unlisted and not self._has_objects:
+                return True
+            has_a_place = folder.split or has_a_class
             return bool(are_metadata and has_a_place and not folder.file("").startswith(homes))
 
         folders = [it for it in survey.folders() if it.images and is_free(it)]
@@ -259,9 +308,14 @@ class ListReader:
                 inputs.mask = mask and Ref(mask.path)
                 inputs.annotations = Annotations("", 0, 0, []) if self._has_objects else None
                 split = manifest.split or rules.own_split(image.split, manifest, survey.options)
+                if survey.options.order.splits and usual_name(image.split) == "train":
+                    split = split if are_metadata else manifest.split
                 origin = Origin(manifest.path, None, (manifest.number, len(self._lists), place))
-                label = None if self._has_objects else self._label_of(image.folder)
-                batch.rows.append(Row(key_of(image.path, manifest), split, label, inputs, origin))
+                batch.rows.append(Row(key_of(image.path, manifest), split, None, inputs, origin))
+                named = survey.options.columns.label_column
+                is_withheld = named and is_for_testing(image.split) and named != "folder"
+                if not (self._has_objects or is_withheld or named == "none"):
+                    self._fill_in_label(batch.rows[-1], image.folder)
             if any(found.format in OF_OBJECTS for found in self._lists):
                 ImageColumns(manifest, survey.options).add_to(batch, [{}] * len(batch.rows))
             yield batch

@@ -8,8 +8,9 @@ from beam_tfrec.manifest.cells import is_media_name, normal
 from beam_tfrec.manifest.folders.index import Image, stem_of
 from beam_tfrec.manifest.folders.split_folders import is_for_testing
 from beam_tfrec.manifest.folders.survey import Survey
-from beam_tfrec.manifest.folders.tree import Folder
+from beam_tfrec.manifest.folders.tree import Folder, extension_of
 from beam_tfrec.manifest.parts import Located
+from beam_tfrec.manifest.uploads import served_path
 from beam_tfrec.model.splits import usual_name, words_in
 from beam_tfrec.storage import paths
 
@@ -20,9 +21,9 @@ _OTHER_CELLS = re.compile(r"(?:^|\s)-?[\d.]+\s.*\s|[|,;=\t]")
 class SurveyLocator:
     """For one file. A path that is right as it is written always wins.
 
-    Otherwise the name may lack its extension or its folder, or be another machine's. It then
-    stands for the one image of that name that fits the folders which it does give, and the file's
-    own folder and split.
+    Otherwise the name may lack its extension or its folder, be another machine's, or be spelled
+    in another way that the matcher knows. It then stands for the one image of that name that fits
+    the folders which it does give, and the file's own folder and split.
     """
 
     def __init__(
@@ -40,10 +41,13 @@ class SurveyLocator:
 
     def find(self, written: str, resolved: str, is_main: bool = True) -> str:
         index, root = self._survey.index, self._survey.root
-        if paths.is_url(resolved) or index.at(resolved):
+        served = served_path(written)
+        if (paths.is_url(resolved) and not served) or index.at(resolved):
             return resolved
-        *folders, name = normal(written.replace("\\", "/")).split("/")
-        if not index.count(stem := stem_of(name)) or self._survey.is_ignored(resolved):
+        *folders, name = normal((served or written).replace("\\", "/")).split("/")
+        if not self._survey.matcher.knows(stem := stem_of(name)):
+            return resolved
+        if self._survey.is_ignored(resolved):
             return resolved
         if not resolved.startswith(root.file("")) and storage.stat(resolved):
             return resolved
@@ -64,13 +68,16 @@ class SurveyLocator:
         self, stem: str, name: str, folders: tuple[str, ...], is_main: bool
     ) -> list[Image]:
         def fits(image: Image) -> bool:
-            if is_media_name(name) and normal(image.name) != name:
+            if is_media_name(name) and extension_of(image.name) != extension_of(name):
                 return False
             if not is_main:
-                return bool(folders) and image.folder.parts[-len(folders) :] == folders
+                # Of another machine's path, only the last folders are here.
+                shared = min(len(folders), len(image.folder.parts))
+                return shared > 0 and image.folder.parts[-shared:] == folders[-shared:]
             return image.path.startswith(self._scope) and self._is_photo(image)
 
-        found = self._survey.index.nearest(stem, self._as_folder(folders), fits)
+        found = self._survey.matcher.nearest(stem, self._as_folder(folders), fits)
+        found = [image for image in found if normal(image.name) == name] or found
         trained = [it for it in found if not is_for_testing(it.folder.split)]
         if 0 < len(trained) < len(found) and not is_for_testing(self._split):
             # The splits are numbered alike, so a name that only the test split has is a mistake.

@@ -28,8 +28,9 @@ _SMALL_FAMILY = 8
 _PAIRS_LOOKED_AT = 3
 _MOST_FRUITLESS_RELATIONS = 8
 _PREFIX = re.compile(r"[A-Za-z]+(?:[_\-. ]+|(?=\d))")
-_SUFFIX_START = re.compile(r"[_\-. ]+(?=[A-Za-z]|\d+(?:st|nd|rd|th))|(?<=\d)(?=[A-Za-z]{1,12}$)")
+_SUFFIX_START = re.compile(r"[_\-. ]+(?=[A-Za-z]|\d+(?:st|nd|rd|th))|(?<=\d)(?=[A-Za-z]{1,12}\d?$)")
 _OTHER_KINDS = {"depth", "depths", "disparity", "disp", "flow", "lr", "hr", "normals"}
+_OF_THE_PHOTO = {"rgb", "color", "colour", "lr", "hr"}
 
 
 class Mark(NamedTuple):
@@ -255,6 +256,12 @@ class _Evidence(NamedTuple):
         return bool(self.looks) and all(a.size == b.size for a, b in self.looks)
 
     @property
+    def are_scaled(self) -> bool:
+        """One side is always the same number of times larger than the other."""
+        ratios = {a.size[axis] / b.size[axis] for a, b in self.looks for axis in (0, 1)}
+        return len(ratios) == 1 and ratios != {1}
+
+    @property
     def may_be_classes(self) -> bool:
         """They differ only by their folders, or by the words that their names start with."""
         return self.photo.suffix == self.mirror.suffix and (
@@ -301,13 +308,15 @@ def _are_other_pictures(it: _Evidence) -> str | None:
     if mirror.extension == ".npy" != photo.extension and not it.has_rivals:
         return OTHER_VALUES
     words = [{word.lower() for word in words_in(side.text)} for side in (photo, mirror)]
-    is_named = bool(words[1] & _OTHER_KINDS) and not it.has_rivals
     is_deeper = it.fits and all(b.is_deep and b.is_grey and not a.is_deep for a, b in it.looks)
     is_greyer = it.fits and all(b.is_grey and not a.is_grey for a, b in it.looks)
+    # Among other folders, a name such as depth may be a class's, and so needs a second sign.
+    is_unlike = is_deeper or is_greyer or it.are_scaled or bool(words[0] & _OF_THE_PHOTO)
+    is_named = bool(words[1] & _OTHER_KINDS) and (is_unlike or not it.has_rivals)
     is_in_images = any(map(names.says_nothing, photo.folders)) and not any(
         map(names.says_nothing, mirror.folders)
     )
-    if is_named or (is_deeper and not it.has_rivals) or (is_greyer and is_in_images):
+    if is_named or is_deeper or (is_greyer and is_in_images):
         return OTHER_VALUES
     return SCENES if _show_the_same(it) else None
 

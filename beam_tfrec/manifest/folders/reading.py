@@ -22,6 +22,10 @@ class Doubt(NamedTuple):
 
     why: str
     advice: Sequence[Advice] = ()
+    is_of_labels: bool = True
+    """Labels, boxes or masks are at stake, so an answer that ends with none throws them away."""
+    is_of_folders: bool = False
+    """It asks what the folders are, and so one of them may be the whole dataset."""
 
 
 class Ledger:
@@ -83,3 +87,5 @@ class Reading:
     """The files that it tried to read and could not."""
     is_empty: bool = False
     """Those are all that it has."""
+    takes_every_image: bool = False
+    """No file tells it which images are samples."""

@@ -1,45 +1,49 @@
 """The message for a folder that cannot be explained: its tree, why, and commands that work."""
 
-import fnmatch
-import glob
-import os
-from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
+import shlex
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 
 from beam_tfrec.errors import Advice, UsageError
-from beam_tfrec.manifest.folders.reading import PASSED_OVER, Ledger, Reading
+from beam_tfrec.manifest.folders.reading import PASSED_OVER, Ledger
 from beam_tfrec.manifest.folders.survey import Survey
 from beam_tfrec.manifest.folders.tree import Folder, extension_of
+from beam_tfrec.manifest.folders.trials import Offers
+from beam_tfrec.manifest.folders.ways import Unexplained
 from beam_tfrec.model.text import one_line
 from beam_tfrec.options.command import build_command
 from beam_tfrec.storage import paths
 
 _MOST_LINES, _MOST_FOLDERS, _MOST_FILES = 40, 4, 4
 _NOT_READ = "NOT READ"
+_WRITE_A_TABLE = (
+    "No command would keep the labels. To store them, write a CSV file with the columns image and "
+    "label. For boxes give it a row for each, with xmin, ymin, xmax and ymax too, and for masks a "
+    "column mask. COCO, Pascal VOC and YOLO are read as well."
+)
 
 
-def refusal(
-    survey: Survey,
-    reading: Reading,
-    ledger: Ledger,
-    left: Collection[str],
-    reasons: list[str],
-    advice: Iterable[Advice],
-) -> UsageError:
+def refusal(refused: Unexplained, offers: Offers) -> UsageError:
     """It has no blank line, at which a runner's report of it would be cut."""
+    survey, (reading, left) = refused.survey, refused.best
     roles = reading.claims | dict.fromkeys(left, _NOT_READ)
-    rows = list(_rows(survey.root, 1, roles, ledger))
+    rows = list(_rows(survey.root, 1, roles, refused.ledger))
     width = min(44, max(len(name) for name, _ in rows[:_MOST_LINES]))
     lines = [
         f"{survey.root.path} cannot be read without guessing, or without losing something.",
-        *reasons,
+        *refused.reasons,
         f"Read as {reading.description}, it would be:",
         *(f"{name:{width}}  {what}".rstrip() for name, what in rows[:_MOST_LINES]),
         *["  ..."] * (len(rows) > _MOST_LINES),
     ]
-    commands = {_command(survey, it): it.purpose for it in reversed(list(advice))}
-    for command, purpose in reversed(commands.items()):
-        lines += [f"{purpose}:", f"  {command}"]
+    for advice, result in offers.commands:
+        lines += [f"{advice.purpose} ({result}):", f"  {_command(survey, advice)}"]
+    if offers.without_labels:
+        advice, result = offers.without_labels
+        words = shlex.join([*advice.manifests, *advice.words])
+        lines += [_WRITE_A_TABLE, f"To do without them ({result}), give: {words}"]
+    if offers.obstacle and offers.obstacle not in refused.reasons:
+        lines.append(f"Every way on meets another fault: {offers.obstacle}")
     return UsageError("\n".join(map(one_line, lines)))
 
 
@@ -84,33 +88,3 @@ def _images(count: int, role: str | None) -> str:
     noun = ("mask" if role == "mask" else "image") + "s" * (count != 1)
     fate = {None: f" {_NOT_READ}", PASSED_OVER: " passed over"}.get(role, "")
     return f"{count:,} {noun}{fate}"
-
-
-def globs_for(survey: Survey, files: Collection[str], kept: Collection[str]) -> list[str]:
-    """Few patterns for --ignore-files that name all of `files`, and none that is `kept`."""
-    by_extension: dict[str, list[str]] = defaultdict(list)
-    for path in sorted(files):
-        by_extension[extension_of(paths.name(path))].append(survey.relative(path))
-    spared = [survey.relative(it) for it in kept]
-    spared += [
-        survey.relative(folder.file(name))
-        for folder in survey.index.folders[:1000]
-        for name in folder.images.spread(3)
-    ]
-
-    def is_safe(pattern: str) -> bool:
-        forms = [*spared, *map(paths.name, spared)]
-        return not fnmatch.filter(forms, pattern)
-
-    found: list[str] = []
-    for extension, listed in by_extension.items():
-        ending = glob.escape(os.path.commonprefix([paths.name(it)[::-1] for it in listed])[::-1])
-        folders = Counter(it.rpartition("/")[0] for it in listed)
-        in_folders = [f"{glob.escape(it)}/*{ending}".lstrip("/") for it in folders]
-        by_name = {f"*{glob.escape(paths.name(it))}/*{ending}" for it in folders}
-        choices = [[f"*{extension}"] * ending.endswith(extension) * bool(extension), in_folders]
-        choices += [sorted(by_name), [f"*{ending}"]]
-        safe = [it for it in choices if 0 < len(it) <= 6 and all(map(is_safe, it))]
-        each = (survey.glob_for(survey.root.file(it)) for it in listed)
-        found += safe[0] if safe and len(listed) > 2 else each
-    return found

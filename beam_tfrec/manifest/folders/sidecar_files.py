@@ -10,6 +10,7 @@ from beam_tfrec.manifest.folders import exports
 from beam_tfrec.manifest.folders.classes import ClassTree
 from beam_tfrec.manifest.folders.index import Image, stem_of
 from beam_tfrec.manifest.folders.locator import SurveyLocator
+from beam_tfrec.manifest.folders.project import project_of
 from beam_tfrec.manifest.folders.reading import ANNOTATION, Ledger
 from beam_tfrec.manifest.folders.split_folders import is_for_testing
 from beam_tfrec.manifest.folders.survey import Survey
@@ -87,9 +88,12 @@ def pair(
         own = stem_of(names.stem(paths.name(path)))
         stated = normal(((stated_image and stated_image(path)) or "").replace("\\", "/"))
         name = stated.rpartition("/")[2]
-        images = survey.index.nearest(own, folder, is_photo) or survey.index.nearest(
-            stem_of(name), folder, is_photo
-        )
+        images = survey.index.nearest(own, folder, is_photo)
+        images = images or survey.index.nearest(stem_of(name), folder, is_photo)
+        for stem in filter(None, (stem_of(name), own)):
+            # An image that has a file of its very name takes none that is only named like it.
+            alike = images or survey.matcher.nearest(stem, folder, is_photo)
+            images = images or [image for image in alike if image not in pairing.files]
         named = [it for it in images if normal(it.name) == name] or images
         if len(named) == 1 and named[0] not in pairing.files:
             pairing.files[named[0]] = path
@@ -118,13 +122,14 @@ class Members:
         survey, files = self._survey, self._pairing.files
         listed, missing = self._listed()
         annotated = {image.folder for image in files}
-        labels = self._labels()
+        labels, project = self._labels(), project_of(survey)
         rows, withheld = [], []
         for image in (it for top in survey.index.folders for it in survey.index.images_in(top)):
             splits = listed.get(image) or ([image.split] if image.split or not listed else [])
             if image not in files and image not in masked:
                 is_withheld = is_photo(image) and any(map(is_for_testing, splits))
-                if not (is_withheld or (bare_are_empty and image.folder in annotated)):
+                is_empty = bare_are_empty and image.folder in annotated
+                if not (is_withheld or is_empty) or project.owns(image.path):
                     continue
                 withheld += [image.path] * (not bare_are_empty)
             for split in splits:

@@ -17,6 +17,7 @@ from beam_tfrec.images.formats import EXTENSIONS, SNIFF_BYTES, looks_like_an_ima
 from beam_tfrec.manifest import names
 from beam_tfrec.manifest.cells import is_image_name, is_video_name
 from beam_tfrec.manifest.folders.index import ImageIndex, stem_of
+from beam_tfrec.manifest.folders.matcher import Matcher
 from beam_tfrec.manifest.folders.split_folders import mark_splits
 from beam_tfrec.manifest.folders.tree import Folder, Names, NameSorter, extension_of
 from beam_tfrec.manifest.packed.archives import unwrapped
@@ -36,7 +37,6 @@ _NEVER_IMAGES = {".txt", ".json", ".jsonl", ".xml", ".csv", ".tsv", ".yaml", ".y
 _SNIFFED_OF_A_KIND = 32
 _PICKLED_BY_NUMPY = re.compile(rb"\x93NUMPY.*'descr': '\|O'", re.DOTALL)
 _EMBEDDED = re.compile(r"""!\[[^\]\n]*\]\(<?([^)\s>]+)|\bsrc=["']([^"'\n]+)""")
-_FOR_ILLUSTRATIONS = re.compile(r"assets?|docs?|fig(ure)?s?|media|static|resources?|misc", re.I)
 
 
 class _Listing(NamedTuple):
@@ -56,9 +56,7 @@ class Survey:
         """The files that are not in the tree."""
         self.memos: dict[type, object] = {}
         """What has been worked out from it, by type."""
-        globs = [it.rstrip("/") for it in options.tables.ignore_files]
-        forms = (form for it in globs for form in (fnmatch.translate(it), re.escape(it) + r"\Z"))
-        self._ignored = re.compile("|".join(forms)) if globs else None
+        self._ignored = _any_of(options.tables.ignore_files)
         self._wants_videos = bool(options.cuts.clip_frames)
         """They then take the place of the images, which are files like any other."""
         self.start_of = functools.lru_cache(512)(_start_of)
@@ -82,13 +80,21 @@ class Survey:
 
     def is_ignored(self, path: str) -> bool:
         """Whether --ignore-files names it, or a folder that it lies in."""
-        if not self._ignored or not path.startswith(self.root.file("")):
+        return _is_ignored(path, self.root.path, self._ignored)
+
+    def would_ignore(self, path: str, top: str, options: Options) -> bool:
+        """The same for another command, which gives the folder `top` and these options."""
+        return _is_ignored(path, top, _any_of(options.tables.ignore_files))
+
+    def lacks(self, path: str) -> bool:
+        """Whether there is no such file. One outside the survey is not looked for."""
+        if self.index.at(path) or paths.is_url(path) or not path.startswith(self.root.file("")):
             return False
-        relative = self.relative(path)
-        spellings = (paths.name(path), relative, f"./{relative}", path)
-        return any(map(self._ignored.match, spellings)) or (
-            "/" in relative and self.is_ignored(paths.parent(path))
-        )
+        return storage.stat(path) is None
+
+    @functools.cached_property
+    def matcher(self) -> Matcher:
+        return Matcher(self.index)
 
     def glob_for(self, path: str) -> str:
         """The pattern for --ignore-files that names just this file or folder."""
@@ -196,18 +202,39 @@ class Survey:
     def _set_illustrations_aside(self) -> None:
         """The pictures that a README shows are no samples, unless they lie among samples."""
         readmes = [it for it in self.files(".md") if names.is_about_the_dataset(paths.name(it))]
-        shown = {
-            paths.absolute(unquote(link or source), paths.parent(path))
+        links = {
+            (unquote((link or source).partition("?")[0]), paths.parent(path))
             for path in readmes[:10]
             for link, source in _EMBEDDED.findall(self.start_of(path).decode(errors="replace"))
         }
+        shown = {paths.absolute(link, home) for link, home in links}
+        # A forge's address for a picture ends in its path within the repository.
+        for link, home in links:
+            steps = link.split("/")[3:] if paths.is_url(link) else []
+            shown.update(paths.join(home, *steps[start:]) for start in range(len(steps)))
         for folder in self.folders() if shown else ():
-            is_apart = _FOR_ILLUSTRATIONS.fullmatch(folder.name) or (
+            is_apart = names.is_of_a_project(folder.name) or (
                 folder.folders and folder.path in map(paths.parent, readmes)
             )
             if is_apart and all(folder.file(name) in shown for name in folder.images):
                 self.passed_over += len(folder.images)
                 folder.images = Names()
+
+
+@functools.lru_cache(16)
+def _any_of(globs: tuple[str, ...]) -> re.Pattern[str] | None:
+    bare = [pattern.rstrip("/") for pattern in globs]
+    forms = [*map(fnmatch.translate, bare), *(re.escape(pattern) + r"\Z" for pattern in bare)]
+    return re.compile("|".join(forms)) if forms else None
+
+
+def _is_ignored(path: str, top: str, ignored: re.Pattern[str] | None) -> bool:
+    if not ignored or not path.startswith(f"{top.rstrip('/')}/"):
+        return False
+    relative = paths.relative(path, top)
+    if any(map(ignored.match, (paths.name(path), relative, f"./{relative}", path))):
+        return True
+    return "/" in relative and _is_ignored(paths.parent(path), top, ignored)
 
 
 def _start_of(path: str, length: int = START_BYTES) -> bytes:

@@ -1,93 +1,220 @@
-"""Tries the ways out of a refusal before they are suggested, and says what each would give.
+"""Tries the ways out of a refusal, and ranks them by what they keep.
 
 One answer may raise the next question. So a way that meets another refusal is extended with the
 ways out of that one, and a way that leads nowhere is dropped.
 """
 
 import time
-from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from beam_tfrec.errors import Advice, UsageError, quoted
+from beam_tfrec.manifest.arguments import parse_argument
+from beam_tfrec.manifest.folders.outcome import Outcome, best_of
 from beam_tfrec.manifest.folders.survey import Survey
-from beam_tfrec.manifest.parts import Manifest, ManifestNotes, Part
+from beam_tfrec.manifest.folders.ways import Unexplained, Way
+from beam_tfrec.manifest.parts import Batch, Manifest, ManifestNotes
+from beam_tfrec.manifest.tables import joins
 from beam_tfrec.model import Row
-from beam_tfrec.options import Options, values
+from beam_tfrec.options import Options
 from beam_tfrec.options.command import with_flags
 from beam_tfrec.storage import paths
 
-Reader = Callable[[Manifest, Options], Iterator[Part | Manifest]]
+Reader = Callable[[Manifest, Sequence[str], Options], Iterator[Batch | Manifest]]
+"""Reads a folder, or the arguments in its place, as a build would. Shards are left unread."""
 
 # A refusal must come soon, so the ways out of a large folder are suggested untried.
 _MOST_IMAGES = 50_000
-_MOST_SECONDS = 20
-_MOST_STEPS = 5
-_MOST_BRANCHES = 3
-_MOST_WAYS = 6
+_MOST_SECONDS = 10
+_MOST_STEPS = 6
+_MOST_TRIALS_OF_A_WAY = 10
+_MOST_COMMANDS = 3
+_UNTRIED = "not tried, since that would take long"
 
 
-def tried(survey: Survey, suggested: Sequence[Advice], read: Reader) -> list[Advice]:
-    """If none works, the fault lies elsewhere, and they are all given as they are."""
-    if survey.root.images_below > _MOST_IMAGES:
-        return list(suggested)
-    deadline, working = time.monotonic() + _MOST_SECONDS, list[Advice]()
-    seen: set[frozenset[str]] = set()
-    for first in suggested:
-        waiting, found = deque([(first, 1)]), list[Advice]()
-        while waiting and len(found) < 2 and time.monotonic() < deadline:
-            advice, steps = waiting.popleft()
-            if (words := frozenset([*advice.words, *advice.manifests])) in seen:
+class Offer(NamedTuple):
+    advice: Advice
+    result: str
+    """What it stores and loses, in words."""
+
+
+class Offers(NamedTuple):
+    commands: list[Offer]
+    """The fullest first."""
+    without_labels: Offer | None = None
+    """Where no command keeps any labels, the way to do without them."""
+    obstacle: str = ""
+    """Where no way works, what stopped the first."""
+
+
+class _Tried(NamedTuple):
+    way: Way
+    outcome: Outcome
+
+    @property
+    def throws_labels_away(self) -> bool:
+        return self.outcome.is_bare and (self.way.settles_labels or bool(self.outcome.unread))
+
+
+class _OutOfTime(Exception):
+    pass
+
+
+def offers_for(refused: Unexplained, read: Reader) -> Offers:
+    trials = _Trials(refused, read)
+    for way in refused.ways:
+        trials.follow(way)
+    ranked = sorted(trials.tried.values(), key=lambda tried: tried.outcome.fullness, reverse=True)
+    ranked = [tried for tried in ranked if not _wins_by_its_folders(tried.outcome, ranked)]
+    ranked.sort(key=lambda tried: tried.throws_labels_away)
+    best = best_of(tried.outcome for tried in ranked[:_MOST_COMMANDS])
+    keeping, discarding = list[Offer](), list[Offer]()
+    for tried in ranked:
+        offer = Offer(tried.way.advice, tried.outcome.in_words(best))
+        (discarding if tried.throws_labels_away else keeping).append(offer)
+    for way in trials.untried:
+        (discarding if way.has_no_labels else keeping).append(Offer(way.advice, _UNTRIED))
+    if keeping:
+        return Offers([*keeping, *discarding[:1]][:_MOST_COMMANDS])
+    return Offers([], discarding[0]) if discarding else Offers([], obstacle=trials.obstacle)
+
+
+def _wins_by_its_folders(outcome: Outcome, rivals: list[_Tried]) -> bool:
+    """Any folders can be read as classes. That must not outrank annotations of half the images."""
+    if not (outcome.unread and outcome.has_only_folders):
+        return False
+    return any(
+        len(rival.unread) < len(outcome.unread)
+        and rival.annotated < outcome.annotated <= 2 * rival.annotated
+        for _, rival in rivals
+    )
+
+
+class _Trials:
+    def __init__(self, refused: Unexplained, read: Reader) -> None:
+        self._survey, self._read = refused.survey, read
+        self._speaking = set(refused.speaking)
+        is_too_large = self._survey.root.images_below > _MOST_IMAGES
+        self._deadline = 0 if is_too_large else time.monotonic() + _MOST_SECONDS
+        self._seen: set[frozenset[str]] = set()
+        self.tried: dict[int, _Tried] = {}
+        """By what they store, so that of two ways to one dataset only the better is kept."""
+        self.untried: list[Way] = []
+        self.obstacle = ""
+
+    def follow(self, first: Way) -> None:
+        waiting, trials = [(first, 1)], 0
+        while waiting and trials < _MOST_TRIALS_OF_A_WAY:
+            way, steps = waiting.pop()
+            if (words := frozenset([*_settings(way.advice), *way.advice.manifests])) in self._seen:
                 continue
-            seen.add(words)
+            self._seen.add(words)
+            trials += 1
             try:
-                outcome = _described(_rows(survey, advice, read))
-                found.append(advice._replace(purpose=advice.purpose + outcome))
+                self._keep(self._try(way))
+            except _OutOfTime:
+                self.untried.append(way)
             except UsageError as error:
-                further = error.advice[:_MOST_BRANCHES] if steps < _MOST_STEPS else ()
-                waiting += ((advice.followed_by(it), steps + 1) for it in further)
-        working += found or [first] * bool(waiting)
-    if len(working) > _MOST_WAYS:
-        del working[_MOST_WAYS - 1 : -1]
-    return working or list(suggested)
+                further = self._ways_out_of(error) if steps < _MOST_STEPS else []
+                waiting += ((way.followed_by(other), steps + 1) for other in reversed(further))
 
+    def _ways_out_of(self, error: UsageError) -> list[Way]:
+        if isinstance(error, Unexplained):
+            self._speaking |= error.speaking
+            return error.ways
+        self.obstacle = self.obstacle or str(error)
+        return [Way(advice, settles_labels=True) for advice in error.advice]
 
-def _rows(survey: Survey, advice: Advice, read: Reader) -> Iterator[Row]:
-    """Raises UsageError where the build would be refused for what its input says."""
-    options, whole = with_flags(survey.options, advice.words), survey.manifest
-    named = (it.partition("=") for it in advice.manifests)
-    manifests = [whole._replace(path=path, split=values.split_name(it)) for it, _, path in named]
-    allowed = options.guards.max_rejects.of(survey.root.images_below)
-    notes = ManifestNotes()
-    for manifest in manifests or [whole]:
-        parts = (it for it in read(manifest, options) if not isinstance(it, Manifest))
-        for batch in (batch for part in parts for batch in part.parse(options)):
+    def _keep(self, new: _Tried) -> None:
+        def merit(tried: _Tried) -> tuple[object, ...]:
+            return tried.outcome.fullness, -len(tried.way.advice.words)
+
+        old = self.tried.setdefault(new.outcome.content, new)
+        if merit(new) > merit(old):
+            self.tried[new.outcome.content] = new
+
+    def _try(self, way: Way) -> _Tried:
+        """Raises UsageError where the build would be refused for what its input says."""
+        self._check_the_time()
+        advice, outcome = way.advice, Outcome()
+        options = with_flags(self._survey.options, advice.words)
+        found = self._read(self._survey.manifest, advice.manifests, options)
+        firsts: dict[str, Row] = {}
+        for row in self._rows(found, options, outcome):
+            files = [ref.path for ref in row.inputs.files() if ref.source == "file"]
+            outcome.files.update(files)
+            if row.rejection or any(map(self._survey.lacks, files)):
+                outcome.rejects += 1
+                outcome.rejected.update(files)
+            else:
+                _refuse_a_disagreeing_repeat(firsts.setdefault(row.key, row), row, options)
+                outcome.add(row, keeps_columns="--keep-columns" in advice.flags)
+        if not (outcome.splits or outcome.shards):
+            raise UsageError("No image would be stored.")
+        outcome.forget_a_lone_folder()
+        used = sum(1 for path in outcome.files if self._survey.index.at(path))
+        outcome.left_out = max(self._survey.root.images_below - used, 0)
+        outcome.unread = self._unread(advice, options, outcome)
+        if outcome.rejects > options.guards.max_rejects.of(len(firsts) + outcome.rejects):
+            allowing = Advice("", ["--max-rejects", str(outcome.rejects)])
+            way = way.followed_by(Way(allowing, is_plain=True))
+        return _Tried(way, outcome)
+
+    def _rows(
+        self, found: Iterable[Batch | Manifest], options: Options, outcome: Outcome
+    ) -> Iterator[Row]:
+        notes, unjoined = ManifestNotes(), Batch()
+        for batch in found:
+            self._check_the_time()
+            if isinstance(batch, Manifest):
+                outcome.shards[batch.split or "train"] += 1
+                outcome.content += hash((batch.path, batch.split))
+                continue
             notes.merge(batch.notes)
-            allowed -= sum(_is_lost(survey, row) for row in batch.rows)
+            unjoined.unjoined += batch.unjoined
             yield from batch.rows
-    notes.check_columns()
-    if allowed < 0:
-        raise UsageError("Too many rows would be rejected.")
+        notes.check_columns()
+        outcome.content += hash(repr((notes.categories, notes.class_lists, options.labels.classes)))
+        if unjoined.unjoined:
+            yield from joins.joined_in_memory(unjoined.unjoined, notes.joins, options).rows
+
+    def _unread(self, advice: Advice, options: Options, outcome: Outcome) -> list[str]:
+        survey: Survey = self._survey
+        given = [parse_argument(text).pattern for text in advice.manifests]
+        tops = [path for path in given if survey.folder_at(path)] or [survey.root.path]
+
+        def is_read(path: str) -> bool:
+            homes = [top for top in tops if path.startswith(f"{top.rstrip('/')}/")]
+            return any(not survey.would_ignore(path, top, options) for top in homes)
+
+        files = [path for path in sorted(self._speaking) if not is_read(path)]
+        columns = set(options.tables.ignore_columns) - set(survey.options.tables.ignore_columns)
+        named = [f"the column {it}" if it.isdecimal() else quoted(it) for it in sorted(columns)]
+        if options.objects.box_columns == ("none",) != survey.options.objects.box_columns:
+            named.append("the columns of numbers")
+        return [*(paths.relative(path, survey.root.path) for path in files), *named]
+
+    def _check_the_time(self) -> None:
+        if time.monotonic() > self._deadline:
+            raise _OutOfTime
 
 
-def _is_lost(survey: Survey, row: Row) -> bool:
-    path = row.path or ""
-    is_a_file = bool(row.inputs.images) and row.inputs.images[0].source == "file"
-    is_here = is_a_file and path.startswith(survey.root.file("")) and not paths.is_url(path)
-    return bool(row.rejection) or (is_here and not survey.index.at(path))
+def _settings(advice: Advice) -> Iterator[str]:
+    """Each flag with its value, in no order."""
+    flag = ""
+    for word in advice.words:
+        flag = word if word.startswith("--") else flag
+        yield f"{flag} {word}"
 
 
-def _described(rows: Iterable[Row]) -> str:
-    """So that a way which loses the labels, or invents some, is seen to."""
-    splits, labels, has = dict[str, str](), dict[str, None](), dict[str, None]()
-    for row in rows:
-        splits[row.record_key] = row.split or "train"
-        listed = row.label if isinstance(row.label, list) else [row.label]
-        labels |= dict.fromkeys(str(it) for it in listed if it is not None)
-        has |= {"masks": None} if row.inputs.mask else {}
-        has |= {"boxes": None} if row.inputs.annotations else {}
-    if not splits:
-        return ""
-    sizes = ", ".join(f"{count:,} in {it}" for it, count in Counter(splits.values()).most_common(4))
-    shown = ", ".join(map(quoted, sorted(labels)[:3])) + ", ..." * (len(labels) > 3)
-    parts = [*has, *([f"labels {shown}"] if labels else [])]
-    return f" ({sizes}; {'; '.join(parts) or 'no labels'})"
+def _refuse_a_disagreeing_repeat(first: Row, row: Row, options: Options) -> None:
+    """The build would notice only once its rows are sorted."""
+    if first is row or "duplicates" in options.given or row.inputs.part:
+        return
+    if (first.split, first.label, first.meta) != (row.split, row.label, row.meta):
+        error = UsageError(f"{first.place} and {row.place} say different things of {row.key}.")
+        if first.split == row.split:
+            error.advice = [
+                Advice("To store all the labels of an image", ["--duplicates", "merge"])
+            ]
+        raise error

@@ -12,7 +12,7 @@ from beam_tfrec.images import outlines
 from beam_tfrec.limits import MAX_KEYPOINTS
 from beam_tfrec.manifest.cells import Cell, as_whole
 from beam_tfrec.manifest.objects import rules
-from beam_tfrec.manifest.objects.image_columns import ImageColumns
+from beam_tfrec.manifest.objects.image_columns import Fields, ImageColumns
 from beam_tfrec.manifest.objects.image_files import ImageFile
 from beam_tfrec.manifest.objects.rules import Remarks
 from beam_tfrec.manifest.parts import Batch, Manifest
@@ -80,7 +80,9 @@ class CocoPart(NamedTuple):
         files = pickle.loads(isal_zlib.decompress(self.files))
         batch.rows = [self._row(*it, remarks) for it in zip(files, images, strict=True)]
         remarks.finish()
-        fields = [pickle.loads(image.fields) if image.fields else {} for image in images]
+        fields: list[Fields] = [
+            pickle.loads(image.fields) if image.fields else {} for image in images
+        ]
         ImageColumns(self.manifest, options).add_to(batch, fields, self.field_names)
         yield batch
 

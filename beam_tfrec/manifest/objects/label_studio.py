@@ -3,7 +3,6 @@
 import itertools
 import re
 from collections.abc import Iterator
-from urllib.parse import unquote
 
 import msgspec
 
@@ -16,6 +15,7 @@ from beam_tfrec.manifest.objects.image_files import ImageFiles
 from beam_tfrec.manifest.objects.rules import Damaged, Remarks
 from beam_tfrec.manifest.opened import OpenManifest
 from beam_tfrec.manifest.parts import Batch, Manifest, ManifestNotes, Part
+from beam_tfrec.manifest.uploads import UPLOAD_PREFIX, served_path
 from beam_tfrec.model import Annotation, Annotations, Inputs, Ref, Rejection, Row
 from beam_tfrec.options import Options
 from beam_tfrec.storage import paths
@@ -26,8 +26,6 @@ _MARKS = [
 ]
 _RESULT = re.compile(r'"result"\s*:\s*\[')
 _SHAPE = re.compile(r'"type"\s*:\s*"(?:rectangle|polygon)(?:labels)?"')
-_ON_ITS_SERVER = re.compile(r"(?:https?://[^/]+)?/data/(?:local-files/\?d=|upload/(?:\d+/)?)(.*)")
-_UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")
 _TASKS_IN_A_PART = 2_000
 
 
@@ -103,10 +101,10 @@ def _spellings_of(manifest: Manifest, line: int, task: Cell) -> list[str]:
     images = [name for name, it in texts.items() if is_image_name(it.partition("?X-")[0])]
     if len(images := images or [name for name in texts if name == "image"]) != 1:
         raise manifest.error(line, f'the "data" of a task should name one image: {quoted(data)}.')
-    if not (served := _ON_ITS_SERVER.fullmatch(written := texts[images[0]])):
+    if not (path := served_path(written := texts[images[0]])):
         return [written]
-    name = paths.name(path := unquote(served[1]))
-    return list(dict.fromkeys([path, _UPLOAD_PREFIX.sub("", name), name, written]))
+    name = paths.name(path)
+    return list(dict.fromkeys([path, UPLOAD_PREFIX.sub("", name), name, written]))
 
 
 def _names_an_image(name: str, cell: Cell) -> bool:

@@ -180,5 +180,5 @@ def refuse_unstorable(
             line,
             f"annotations of the kind {quoted(kind)} cannot be stored. To leave them out on "
             "purpose, name them in --ignore-columns.",
-            [Advice("To leave them out on purpose", ["--ignore-columns", listed])],
+            [Advice(f"To leave out each {quoted(kind)}", ["--ignore-columns", listed])],
         )

@@ -314,15 +314,25 @@ class ColumnChooser:
         if not locator:
             return []
         home, labels = paths.parent(self._manifest.path), table.usual("label")
-        counts = {}
+        counts, row_numbers = {}, set()
         for index in range(min(len(table.names), _MOST_COLUMNS_TRIED)):
             texts = [] if index in (*taken, *labels) else table.texts(index)
-            resolved = [resolve_path(it, home) for it in texts]
-            found = [locator.find(*it) for it in zip(texts, resolved, strict=True)]
-            hits = [path for path, literal in zip(found, resolved, strict=True) if path != literal]
-            if 2 * len(hits) > len(texts):
-                counts[index] = len(set(hits))
-        return [max(counts, key=counts.__getitem__)] if counts else []
+            hits = {}
+            for text in texts:
+                if (path := locator.find(text, literal := resolve_path(text, home))) != literal:
+                    hits[text] = path
+            if 2 * sum(text in hits for text in texts) > len(texts):
+                is_exact = all(
+                    paths.name(path).startswith(paths.name(it)) for it, path in hits.items()
+                )
+                counts[index] = (len(set(hits.values())), is_exact)
+                if unused.is_an_index(table.names[index]) and table.counts_rows(index):
+                    row_numbers.add(index)
+        # The numbers of the rows, as pandas writes them, fit any images that are numbered.
+        rivals = [index for index in counts if index not in row_numbers] or list(counts)
+        if len(rivals) < len(counts) and max(counts[it][0] for it in rivals) * 2 < len(table.rows):
+            rivals = list(counts)
+        return [max(rivals, key=counts.__getitem__)] if rivals else []
 
     def _likely_id(self) -> str:
         names = [name for name in self._table.names if name.isprintable() and "'" not in name]

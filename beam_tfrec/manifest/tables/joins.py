@@ -163,6 +163,19 @@ class Matcher:
         return ManifestNotes(findings=[Finding("unused_data", message, count, examples)])
 
 
+def joined_in_memory(rows: Iterable[Unjoined], contexts: Contexts, options: Options) -> Batch:
+    """What the job's shuffles do, for a trial of a small folder."""
+    for number in range(len(options.tables.join)):
+        manifest, own = table_to_join(options, number)
+        partners, notes = list[Unjoined](), ManifestNotes()
+        for batch in (batch for part in scan_file(manifest, own) for batch in part.parse(own)):
+            partners += batch.unjoined
+            notes.merge(batch.notes)
+        matcher = Matcher(keyed(partners, notes.joins, None), options, number)
+        rows = list(matcher.match(keyed(rows, contexts, number), contexts))
+    return batch_of(rows, contexts, options)
+
+
 def batch_of(joined: Iterable[Unjoined], contexts: Contexts, options: Options) -> Batch:
     batch, makers = Batch(), dict[tuple[str, int], RowMaker]()
     for row in joined:

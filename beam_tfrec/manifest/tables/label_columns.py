@@ -71,9 +71,9 @@ class LabelChooser:
                 f"{table.listed(named)} may each be the label. Choose with --label-column.",
                 self._each_as_the_label(named),
             )
-        nameless = [index for index in free if index in table.nameless]
+        nameless = self._without_coordinates([index for index in free if index in table.nameless])
         unknown = self._without_splits(
-            [i for i in free if i not in nameless and self._may_be_label(i)]
+            [i for i in free if i not in table.nameless and self._may_be_label(i)]
         )
         if named:
             return named[:1]
@@ -90,7 +90,17 @@ class LabelChooser:
         if self._manifest.label_column is not None:
             return [self._manifest.label_column]
         # With no header, rows further down may have labels where the first ones have none.
-        return [] if columns.has_header or columns.joins else [len(table.names)]
+        has_a_box = len(nameless) < len(table.nameless.intersection(free))
+        return [] if columns.has_header or columns.joins or has_a_box else [len(table.names)]
+
+    def _without_coordinates(self, nameless: list[int]) -> list[int]:
+        """In a table that nobody named, four numbers side by side are a box and no labels."""
+        table = self._table
+        if not self._manifest.is_found or self._options.labels.multi_label:
+            return nameless
+        numeric = [it for it in nameless if all(map(cells.is_number, table.texts(it)))]
+        is_a_box = len(numeric) == 4 and numeric[-1] - numeric[0] == 3
+        return [index for index in nameless if not (is_a_box and index in numeric)]
 
     def _may_be_label(self, index: int) -> bool:
         name = self._table.names[index]
@@ -184,7 +194,7 @@ class LabelChooser:
                 f"there is no header, and {table.listed(free)} may each be the label. Choose, "
                 f"as in --label-column {table.as_argument(free[-1])}, or take all with "
                 "--multi-label.",
-                self._each_as_the_label(free),
+                self._each_as_the_label(self._outside_any_box(free)),
             )
         if table.names_images(free[0]) and not self._options.tables.label_pattern:
             column = table.as_argument(free[0])
@@ -192,8 +202,17 @@ class LabelChooser:
                 None,
                 f"{table.describe(free[0])} names images. Say what it is: --mask-column {column}, "
                 f"--label-column {column} or --label-column none.",
+                [Advice(f"If {table.describe(free[0])} names masks", ["--mask-column", column])],
             )
         return free
+
+    def _outside_any_box(self, free: list[int]) -> list[int]:
+        """Of five numbers the class is the first or the last. Of more, nothing can be told."""
+        numeric = [it for it in free if all(map(cells.is_number, self._table.texts(it)))]
+        if len(numeric) < 4:
+            return free
+        ends = [numeric[0], numeric[-1]] if len(numeric) == 5 else []
+        return [index for index in free if index not in numeric] or ends
 
     def _separator(self) -> str | None:
         """None where a cell holds one label, because labels come one to a column."""

@@ -39,6 +39,11 @@ _NO_COORDINATE = re.compile(r"(width|height|size|id|age|year|fold|count|score|ti
 _INDEX = re.compile(r"|unnamed.*|index|id")
 
 
+def is_an_index(name: str) -> bool:
+    """As pandas and R call the column of row numbers."""
+    return folded(name) != "id" and _INDEX.fullmatch(folded(name)) is not None
+
+
 def option_for(table: TableSample, index: int) -> str | None:
     """For a column whose name says that it is surely wanted: what it holds, and how to store it."""
     name = folded(table.names[index].rpartition(".")[2])
@@ -161,8 +166,12 @@ def _ways_out(table: TableSample, wanted: dict[int, str], options: Options) -> I
     elif kinds == {_CAPTIONS}:
         flags = ["--keep-columns", ",".join(named), "--duplicates", "merge"]
         yield Advice("To store them, as a list for each image", flags)
+    if kinds == {_BOXES} and table.nameless.issuperset(wanted):
+        # Columns that have only numbers may have other numbers in the next table.
+        yield Advice("To store no boxes", ["--box-columns", "none"])
+        return
     ignored = ",".join([*options.tables.ignore_columns, *named])
-    yield Advice("To leave that out on purpose", ["--ignore-columns", ignored])
+    yield Advice(f"To leave out {table.listed(list(wanted))}", ["--ignore-columns", ignored])
 
 
 def _advice(table: TableSample, columns: ColumnMap, index: int, options: Options) -> str | None:

@@ -5,9 +5,11 @@ It is read as a table with a row for each image, so that options and joins can n
 
 import dataclasses
 import functools
+import glob
 import itertools
 import pickle
 import re
+import shlex
 from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -17,7 +19,7 @@ from isal import isal_zlib
 from beam_tfrec.errors import Advice, quoted
 from beam_tfrec.manifest import names
 from beam_tfrec.manifest.cells import Cell, normal
-from beam_tfrec.manifest.folders import class_lists, mirrors
+from beam_tfrec.manifest.folders import class_lists, mirrors, pair_advice
 from beam_tfrec.manifest.folders.classes import ClassTree
 from beam_tfrec.manifest.folders.evidence import Judge
 from beam_tfrec.manifest.folders.masks import Masks, glob_of, masks_of
@@ -39,6 +41,7 @@ from beam_tfrec.options.layout import Layout
 from beam_tfrec.storage import paths
 
 _OWN_COLUMNS = ["path", "label", "split", "name", "stem", "folder"]
+_WRITTEN_SPLIT = "split as written"
 _IMAGES_IN_A_PART = 2_500
 _WORD_AND_NUMBER = re.compile(r"([A-Za-z][A-Za-z_ -]*?)[._ -]+\(?\d+\)?\.\w+")
 _OF_A_CAMERA = re.compile(
@@ -98,15 +101,21 @@ def read(survey: Survey, judge: Judge) -> Reading:
         table, doubts = _with_masks(survey, masks_of(survey), claims)
     else:
         table, doubts = _by_classes(survey)
-    is_given = options.tables.join or options.tables.label_pattern or options.tables.mask_template
+    is_given = options.tables.join or options.tables.label_pattern or _has_templates(options)
     has_labels = table.has_labels or table.has_masks or bool(is_given)
     has_labels |= options.columns.label_column is not None or not survey.root.images_below
-    return Reading(table.form, claims, functools.partial(_parts, survey, table), doubts, has_labels)
+    if not doubts and _has_templates(options) and options.kinds.image_columns:
+        files = _templated_files(survey, table)[1]
+        claims |= {path: role for path, role in files.items() if not survey.index.at(path)}
+    parts = functools.partial(_parts, survey, table)
+    return Reading(table.form, claims, parts, doubts, has_labels, takes_every_image=True)
 
 
 def _by_layout(survey: Survey, layout: Layout) -> _Table:
     own = ("label", "split", "folder")
     more = tuple(name for name in layout.columns if name not in own)
+    # A template needs "training" as the folder spells it, where the split is called train.
+    has_own_split = "split" in layout.columns and _has_templates(survey.options)
 
     def rows(ledger: Ledger) -> Iterator[_Listed]:
         ledger.take_the_rest(PASSED_OVER)
@@ -118,15 +127,17 @@ def _by_layout(survey: Survey, layout: Layout) -> _Table:
                 ledger.take_path(path := folder.file(name))
                 count, cells = count + 1, found.groupdict()
                 split = cells.get("split") and short_name(cells["split"])
+                written = [cells["split"]] if has_own_split else []
                 place = cells.get("folder", folder.name)
-                yield path, cells.get("label"), split, place, *(cells[it] for it in more)
+                yield path, cells.get("label"), split, place, *(cells[it] for it in more), *written
         if first and not count:
             raise survey.manifest.error(
                 None, f"--layout {quoted(layout.text)} matches no image. One is {quoted(first)}."
             )
 
     has_labels = any(name not in ("split", "id") for name in layout.columns)
-    return _Table("the paths of --layout", rows, more, "split" in layout.columns, has_labels)
+    columns = (*more, _WRITTEN_SPLIT) if has_own_split else more
+    return _Table("the paths of --layout", rows, columns, "split" in layout.columns, has_labels)
 
 
 def _named_folders(options: Options) -> list[str]:
@@ -271,31 +282,38 @@ def _with_masks(survey: Survey, masks: Masks, claims: dict[str, str]) -> tuple[_
             found.findings.append(Finding("unused_data", message, len(lacking), examples))
         return found
 
-    doubts = [*masks.doubts, *_on_mirrors(survey, tree), *tree.split_doubts]
+    doubts = [*_on_mirrors(survey, tree), *masks.doubts, *tree.split_doubts]
     return _Table("images and their masks", rows, ("mask",), True, False, True, notes), doubts
 
 
 def _on_mirrors(survey: Survey, tree: ClassTree) -> Iterator[Doubt]:
     """Within a class, a copy beside each photo is only one more photo of the class."""
-    for photo, mirror, example, kind in masks_of(survey).relations:
+    relations = masks_of(survey).relations
+    if _has_templates(survey.options) and survey.options.kinds.image_columns:
+        return
+    for relation in relations:
+        photo, mirror, example, kind = relation
         is_beside = photo.folders == mirror.folders
         if kind == mirrors.MASKS or (kind == mirrors.SCENES and is_beside and tree.is_labelled):
             continue
         ours, theirs = map(survey.relative, example)
-        globs = sorted({glob_of(it.mirror) for it in masks_of(survey).relations if it.kind == kind})
-        advice = [Advice(f"To leave out those like {theirs}", ignores=globs)]
+        why = f"{theirs} goes with {ours}, and others likewise. They seem to be {kind}."
         if kind == mirrors.PERHAPS_MASKS:
-            advice.insert(0, Advice("If they are masks", ["--mask-column", mirror.name]))
-        elif kind == mirrors.SCENES and photo.text.strip():
+            advice = [Advice("If they are masks", ["--mask-column", mirror.name])]
+        else:
+            labels = tree.plain_labels() if is_beside else {}
+            advice = list(pair_advice.for_relations(survey, relations, labels))
+        globs = sorted({glob_of(other.mirror) for other in relations if other.kind == kind})
+        for image in pair_advice.namesakes_beside(survey, relation):
+            if kind == mirrors.OTHER_VALUES and image.path not in masks_of(survey).files:
+                globs.append(glob.escape(image.folder.name))
+        advice.append(Advice(f"To leave out those like {theirs}", ignores=globs))
+        if kind == mirrors.SCENES and photo.text.strip():
             advice.append(Advice(f"To leave out those like {ours}", ignores=[glob_of(photo)]))
         if not is_beside and (folder := survey.folder_at(paths.parent(example[1]))):
-            advice += tree.as_a_class(folder, mirror.folders[:1])
-        why = (
-            f"{theirs} goes with {ours}, and others likewise. They seem to be {kind}. To store "
-            "both in one record, name the second folder, as in --image-columns target=HR:photo. Or "
-            "list the pairs in a table, and give --path-column A,B."
-        )
-        yield Doubt(why, advice)
+            pattern = tree.as_a_class(folder, mirror.folders[:1])
+            why += f" If the folders are classes, give --layout {shlex.quote(pattern)}."
+        yield Doubt(why, advice, is_of_labels=False)
 
 
 def _on_labels_in_names(survey: Survey, has_labels: bool, ledger: Ledger) -> ManifestNotes:
@@ -316,10 +334,15 @@ def _on_labels_in_names(survey: Survey, has_labels: bool, ledger: Ledger) -> Man
 
 
 def _parts(survey: Survey, table: _Table, ledger: Ledger) -> Iterator[Part]:
-    manifest, columns, meaning, notes = _choose_columns(survey, table)
+    manifest, columns, _, notes = _choose_columns(survey, table)
     rows = table.rows(ledger)
-    if meaning.mask_template and not columns.awaits_join:
-        manifest, rows = _without_templated_masks(survey, manifest, meaning, list(rows), ledger)
+    if _has_templates(survey.options):
+        # The files that a template names are no samples.
+        base, files = _templated_files(survey, table)
+        listed_rows = [row for row in rows if row[0] not in files]
+        for path, role in files.items():
+            ledger.take_path(path, role)
+        manifest, rows = manifest._replace(base=base), iter(listed_rows)
     yield Batch([], notes)
     for number in itertools.count():
         if not (some := list(itertools.islice(rows, _IMAGES_IN_A_PART))):
@@ -349,21 +372,36 @@ def _choose_columns(
         listed[1] = ""
     chooser = ColumnChooser(manifest, options, ColumnMap(listed, True), [["a.jpg"]])
     columns = chooser.choose(table.form)
+    if _WRITTEN_SPLIT in listed:
+        split, written = _OWN_COLUMNS.index("split"), listed.index(_WRITTEN_SPLIT)
+        for template in (columns.mask_template, *columns.array_templates.values()):
+            template[:] = [
+                it._replace(column=written) if it.column == split else it for it in template
+            ]
     joined = chooser.notes.joins.get((manifest.path, manifest.number))
     return manifest, columns, joined.columns if joined else columns, chooser.notes
 
 
-def _without_templated_masks(
-    survey: Survey, manifest: Manifest, columns: ColumnMap, rows: list[_Listed], ledger: Ledger
-) -> tuple[Manifest, Iterator[_Listed]]:
-    """The files that --mask-template names are no samples. It may start above the folder."""
-    texts = [fill(columns.mask_template, _cells_of(row, 0), None) for row in rows]
+def _has_templates(options: Options) -> bool:
+    of_images = any("{" in image.column for image in options.kinds.image_columns)
+    return bool(options.tables.mask_template) or of_images
+
+
+def _templated_files(survey: Survey, table: _Table) -> tuple[str | None, dict[str, str]]:
+    """Where the templates start, which may be above the folder, and each file's role."""
+    _, columns, meaning, _ = _choose_columns(survey, table)
+    if columns.awaits_join:
+        return None, {}
+    templates = [(template, IMAGE) for template in meaning.array_templates.values()]
+    templates += [(meaning.mask_template, MASK)] if meaning.mask_template else []
+    records = [_cells_of(row, 0) for row in table.rows(Ledger(survey))]
+    texts = {fill(it, record, None): role for it, role in templates for record in records}
     root, image_root = survey.root.path, survey.options.columns.image_root
-    bases = [image_root] if image_root else [root, paths.parent(root)]
-    found = [{survey.index.at(resolve_path(it, base)) for it in texts} - {None} for base in bases]
-    masks = max(found, key=len)
-    base = bases[found.index(masks)] if masks else bases[-1]
-    for image in filter(None, masks):
-        ledger.take(image, MASK)
-    taken = {image.path for image in masks if image}
-    return manifest._replace(base=base), (row for row in rows if row[0] not in taken)
+    others = set(survey.files())
+    best: tuple[str | None, dict[str, str]] = (None, {})
+    for base in [image_root] if image_root else [root, paths.parent(root)]:
+        files = {resolve_path(text, base): role for text, role in texts.items()}
+        found = {it: role for it, role in files.items() if it in others or survey.index.at(it)}
+        if len(found) > len(best[1]):
+            best = (base, found)
+    return best

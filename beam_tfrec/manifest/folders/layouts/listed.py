@@ -8,8 +8,8 @@ from collections.abc import Iterator
 
 from beam_tfrec.errors import Advice, UsageError, quoted
 from beam_tfrec.manifest import names
-from beam_tfrec.manifest.cells import is_media_name, normal
-from beam_tfrec.manifest.folders import class_lists
+from beam_tfrec.manifest.cells import folded, is_media_name, normal
+from beam_tfrec.manifest.folders import class_lists, contents
 from beam_tfrec.manifest.folders.classes import ClassTree
 from beam_tfrec.manifest.folders.evidence import BY_CONTENT, BY_STEM, Judge
 from beam_tfrec.manifest.folders.list_rows import (
@@ -21,12 +21,16 @@ from beam_tfrec.manifest.folders.list_rows import (
     locator_for,
     manifest_of,
 )
+from beam_tfrec.manifest.folders.locator import SurveyLocator
 from beam_tfrec.manifest.folders.masks import masks_of
 from beam_tfrec.manifest.folders.reading import ANNOTATION, PASSED_OVER, TABLE, Doubt, Reading
 from beam_tfrec.manifest.folders.survey import Survey
+from beam_tfrec.manifest.folders.tree import extension_of
 from beam_tfrec.manifest.formats import format_of, scan_file
 from beam_tfrec.manifest.opened import OpenManifest
 from beam_tfrec.manifest.parts import Located, ManifestNotes
+from beam_tfrec.manifest.paths import resolve_path
+from beam_tfrec.manifest.tables.columns import USUAL_NAMES
 from beam_tfrec.manifest.text import whole_text
 from beam_tfrec.model import Finding, Row
 from beam_tfrec.model.splits import short_name, split_in, usual_name
@@ -35,10 +39,13 @@ from beam_tfrec.storage import paths
 
 _EXTENSIONS = {".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson", ".parquet", ".xlsx", ".xml"}
 _EXTENSIONS |= {".gz", ".lst", ".list"}
-# More of one kind in a folder are a file for each image.
+# Of more files of one kind in a folder, the first shows whether they are all tables.
 _MOST_IN_A_FOLDER = 20
+_MOST_IN_A_SERIES = 5_000
 _SAMPLED_ROWS = 200
 _NO_TABLE = Doubt("names some images, but not in a table that is understood")
+_WORD_LIST = re.compile("lists?", re.IGNORECASE)
+"""As in trainlist01.txt."""
 _ONE_HOT_FILE = "_classes.csv"
 _COCO_MARKS = (
     re.compile(r'"(?:images|annotations)"\s*:\s*\[\s*\{'),
@@ -85,22 +92,53 @@ def _candidates(survey: Survey, judge: Judge, tree: ClassTree) -> Iterator[tuple
     """Each with whether it may be a table. An export is known even if its images are missing."""
     joined = survey.options.tables.join
     for folder in survey.folders():
-        for extension in sorted(folder.others.keys() & _EXTENSIONS):
-            is_series = len(folder.others[extension]) > _MOST_IN_A_FOLDER
-            for path in folder.files(extension):
-                name = paths.name(path)
-                if path in joined or names.is_document(name):
-                    continue
-                if KEEPS_ITS_SPLIT.fullmatch(name) and name != "metadata.json":
-                    yield path, True
-                elif not is_series:
-                    evidence = judge.about(path, tree.is_labelled)
-                    if evidence and evidence.kind == BY_CONTENT and not joined:
-                        yield path, True
-                    elif extension in (".json", ".xml") and not (
-                        evidence and evidence.kind == BY_STEM
-                    ):
-                        yield path, False
+        for extension in sorted(folder.others):
+            files = [path for path in folder.files(extension) if path not in joined]
+            if len(folder.others[extension]) <= _MOST_IN_A_FOLDER:
+                for path in files:
+                    if (role := _worth_trying(survey, judge, path, tree)) is not None:
+                        yield path, role
+                continue
+            yield from ((path, True) for path in files if _speaks_for_its_folder(path))
+            files = [path for path in files if not _speaks_for_its_folder(path)]
+            if extension in _EXTENSIONS and 0 < len(files) <= _MOST_IN_A_SERIES:
+                may_be_a_table = _worth_trying(survey, judge, files[0], tree)
+                first = _try(survey, files[0], True, tree) if may_be_a_table else None
+                if isinstance(first, ListFile) or (first and first.advice):
+                    yield from ((path, True) for path in files)
+
+
+def _speaks_for_its_folder(path: str) -> bool:
+    name = paths.name(path)
+    is_known = KEEPS_ITS_SPLIT.fullmatch(name) and name != "metadata.json"
+    return bool(is_known) and extension_of(name) in _EXTENSIONS
+
+
+def _worth_trying(survey: Survey, judge: Judge, path: str, tree: ClassTree) -> bool | None:
+    """True if it may be a table, and False if only an export. Its content decides, not its name."""
+    name = paths.name(path)
+    extension, may_be_a_table = extension_of(name), not survey.options.tables.join
+    if _speaks_for_its_folder(path):
+        return True
+    if names.is_document(name):
+        return True if may_be_a_table and _is_a_table_of_labels(survey, path, tree) else None
+    evidence = judge.about(path, tree.is_labelled)
+    if evidence and evidence.kind == BY_STEM:
+        # A row of numbers may well start with that of an image, so it takes a whole name.
+        is_wanted = survey.options.objects.stored and extension in _EXTENSIONS
+        return may_be_a_table if is_wanted and judge.has_the_name_of_an_image(path) else None
+    if evidence and evidence.kind == BY_CONTENT and may_be_a_table:
+        return True if extension in _EXTENSIONS or not contents.is_binary(survey, path) else None
+    return False if extension in (".json", ".xml") else None
+
+
+def _is_a_table_of_labels(survey: Survey, path: str, tree: ClassTree) -> bool:
+    """license-plates.csv is no licence. A table of credits has no column for labels or boxes."""
+    if extension_of(paths.name(path)) not in (".csv", ".tsv"):
+        return False
+    header = survey.start_of(path).decode("utf-8-sig", "replace").partition("\n")[0]
+    columns = {folded(name.strip('"\r')) for name in re.split(r"[,;\t]", header)}
+    return not tree.is_labelled and not columns.isdisjoint([*USUAL_NAMES["label"], "xmin", "bbox"])
 
 
 def _try(
@@ -173,10 +211,8 @@ def _against_its_rows(survey: Survey, found: ListFile, tree: ClassTree) -> Doubt
         if odd := next(
             (it for it in rows if isinstance(it.label, str) and _NO_LABEL.search(it.label)), None
         ):
-            confirm = Advice("If that is a label", ["--label-type", "text"])
-            return Doubt(
-                f"has lines whose rest, such as {quoted(odd.label)}, is no label", [confirm]
-            )
+            why = f"has lines whose rest, such as {quoted(odd.label)}, is no label"
+            return Doubt(f"{why}. If it is one, give --label-type text")
     return None
 
 
@@ -188,8 +224,10 @@ def _split_of(survey: Survey, path: str) -> str | None:
     """That of its name, as its folder spells it if they agree."""
     folder = survey.folder_at(paths.parent(path)) or survey.root
     name = paths.name(path)
+    stem = names.stem(name.removesuffix(".gz"))
     is_of_all = name in names.METADATA_FILES or "partition" in name.lower()
-    named = None if is_of_all else split_in(names.stem(name.removesuffix(".gz")))
+    is_of_an_image = survey.index.count(normal(stem)) > 0
+    named = None if is_of_all or is_of_an_image else split_in(_WORD_LIST.sub(" ", stem))
     if not named or usual_name(named.word) == usual_name(folder.split):
         return folder.split
     return named.word if name.startswith(("instances", "person")) else short_name(named.word)
@@ -198,6 +236,8 @@ def _split_of(survey: Survey, path: str) -> str | None:
 def _options_for(survey: Survey, path: str) -> Options:
     """What the folder shows of a table, and the table alone would not."""
     options = survey.options
+    if place := _column_of_masks(survey, path):
+        return options.changed(mask_column=str(place))
     if options.columns.header is None and _starts_with_an_id(survey, path):
         columns = dataclasses.replace(options.columns, header=False)
         return dataclasses.replace(options, columns=columns)
@@ -212,6 +252,20 @@ def _options_for(survey: Survey, path: str) -> Options:
     classes = tuple(filter(None, map(str.strip, header[1:])))
     tables = dataclasses.replace(options.tables, one_hot_columns=classes)
     return dataclasses.replace(options, tables=tables)
+
+
+def _column_of_masks(survey: Survey, path: str) -> int | None:
+    """In a list with no header: the number of the column that names the masks of the folder."""
+    masks, options = masks_of(survey).files, survey.options
+    if not masks or options.kinds.mask_column or options.columns.label_column:
+        return None
+    line = survey.start_of(path)[:2000].decode("utf-8-sig", "replace").lstrip().partition("\n")[0]
+    first, *others = re.split(r"[\s,;]+", line.strip())
+    if len(others) != 1 or not (is_media_name(first) and is_media_name(others[0])):
+        return None
+    locator = SurveyLocator(survey, path, None, lambda image: True)
+    resolved = resolve_path(others[0], paths.parent(path))
+    return 2 if locator.find(others[0], resolved, is_main=False) in masks else None
 
 
 def _starts_with_an_id(survey: Survey, path: str) -> bool:

@@ -11,6 +11,7 @@ from beam_tfrec.manifest import names
 from beam_tfrec.manifest.cells import normal
 from beam_tfrec.manifest.folders import exports, sidecar_files
 from beam_tfrec.manifest.folders.evidence import Judge
+from beam_tfrec.manifest.folders.project import project_of
 from beam_tfrec.manifest.folders.reading import (
     ANNOTATION,
     CLASS_LIST,
@@ -80,6 +81,7 @@ def _root_of(sources: list[str], options: Options) -> str:
 
 def read(survey: Survey, judge: Judge) -> Reading | None:
     files = [it for it in list(survey.files(*_YAML))[:_MOST_YAML_FILES] if _describes(survey, it)]
+    files = [path for path in files if not project_of(survey).owns(path)] or files
     pairing = sidecar_files.pair(survey, ".txt", _ROW.match)
     has_folders = any(it.name.lower() in ("images", "labels") for it in survey.folders())
     # A classifier's folders of splits and classes may come with a data.yaml too.
@@ -201,7 +203,10 @@ class _Described:
         # Beside another export, ../train/images exists too, and is not the one that is meant.
         if source != inside and not stated:
             candidates.reverse()
-        for path in [*candidates, *_respelled(inside, split, home)]:
+        others = [*_respelled(inside, split, home)]
+        if not image_root:
+            others += _from_another_root(paths.join(stated or ".", inside), home, self._manifest)
+        for path in [*candidates, *others]:
             if storage.stat(path) or storage.is_folder(path):
                 return path
         message = f"{split} is {quoted(source)}, but there is no {candidates[0]}."
@@ -224,6 +229,19 @@ def _respelled(source: str, split: str, home: str) -> Iterator[str]:
         named = [it for it in ending if split_of_folder(names.stem(it))]
         for spelling in [*named[:1], *spellings] if named else ():
             yield paths.join(home, *(spelling if it == named[0] else it for it in ending))
+
+
+def _from_another_root(source: str, home: str, manifest: Manifest) -> Iterator[str]:
+    """A description in config/ has paths from the top of its project, which may have moved.
+
+    At least two names of the path must fit, and no folder above the one that was given is tried.
+    """
+    steps = [name for name in source.replace("\\", "/").split("/") if name not in ("", ".", "..")]
+    top, roots = manifest.folder or paths.parent(home), [home]
+    while roots[-1].startswith(f"{top}/"):
+        roots.append(paths.parent(roots[-1]))
+    for start in range(max(len(steps) - 1, 1)):
+        yield from (paths.join(root, *steps[start:]) for root in roots)
 
 
 def _images_in(survey: Survey, source: str, split: str) -> list[str]:
@@ -250,11 +268,20 @@ class _LabelFiles:
         before, images, after = image.rpartition("/images/")
         for path in (f"{before}/labels/{after}", image) if images else (image,):
             if (folder := paths.parent(path)) not in self._folders:
-                self._folders[folder] = {normal(names.stem(it)): it for it in self._in(folder)}
+                self._folders[folder] = self._by_image(folder)
             if found := self._folders[folder].get(normal(names.stem(path))):
                 break
         self._taken.add(found)
         return found
+
+    def _by_image(self, folder: str) -> dict[str, str]:
+        """By the path, without an extension, that an image would have if it lay in the folder."""
+        files = {normal(names.stem(path)): path for path in self._in(folder)}
+        for own, path in list(files.items()):
+            if not self._survey.index.count(paths.name(own)):
+                for stem in self._survey.matcher.other_spellings(paths.name(own)):
+                    files.setdefault(normal(paths.join(folder, stem)), path)
+        return files
 
     def left(self) -> list[str]:
         """A few are notes or lists. Many are not worth opening to see."""

@@ -1,0 +1,74 @@
+"""The one rule by which a name finds its image, for tables, exports, lists and label files.
+
+A name that is right as it is written always wins. Otherwise it may differ from the image's by the
+zeros before its number, by an upload's prefix, or by how its spaces are written. `locator.py` adds
+what a whole path may differ by: a missing extension or folder, and another machine's root.
+"""
+
+import functools
+import re
+from collections import defaultdict
+from collections.abc import Callable
+from urllib.parse import unquote
+
+from beam_tfrec.manifest.folders.index import Image, ImageIndex, stem_of
+from beam_tfrec.manifest.folders.tree import Folder
+from beam_tfrec.manifest.uploads import UPLOAD_PREFIX
+
+_LAST_NUMBER = re.compile(r"(.*\D|)(\d{1,18})(\D*)", re.ASCII | re.DOTALL)
+_WIDEST_NUMBER = 12
+_LONGEST_NAME = 255
+_HAS_A_PREFIX_OR_SPACE = re.compile(r"/[0-9a-f]{8}-| |%20")
+
+
+class Matcher:
+    def __init__(self, index: ImageIndex) -> None:
+        self._index = index
+
+    def nearest(self, stem: str, near: Folder, is_allowed: Callable[[Image], bool]) -> list[Image]:
+        """The images that a file in `near` means by this stem. Several, if nothing tells which."""
+        if found := self._index.nearest(stem, near, is_allowed):
+            return found
+        others = self.other_spellings(stem)
+        return [image for other in others for image in self._index.nearest(other, near, is_allowed)]
+
+    def knows(self, stem: str) -> bool:
+        return bool(self._index.count(stem) or self.other_spellings(stem))
+
+    def other_spellings(self, stem: str) -> list[str]:
+        """The stems of images that differ from this one only in the ways above."""
+        if len(stem) > _LONGEST_NAME:
+            return []
+        bare = UPLOAD_PREFIX.sub("", stem)
+        found = {bare, _unspaced(stem), _unspaced(bare), *_repadded(bare)}
+        found.update(self._decorated.get(_unspaced(stem), ()))
+        # Two names that both have a prefix, such as two dates, are two names.
+        alike = self._decorated.get(_unspaced(bare), ())
+        found.update(other for other in alike if not UPLOAD_PREFIX.match(other))
+        return sorted(filter(self._index.count, found - {stem}))
+
+    @functools.cached_property
+    def _decorated(self) -> dict[str, list[str]]:
+        """The images' stems that have a prefix or a space, by their plain spellings."""
+        found = defaultdict(list)
+        for folder in self._index.folders:
+            for block in folder.images.blocks():
+                if not _HAS_A_PREFIX_OR_SPACE.search("/" + "/".join(block)):
+                    continue
+                for stem in map(stem_of, block):
+                    for plain in {_unspaced(stem), _unspaced(UPLOAD_PREFIX.sub("", stem))} - {stem}:
+                        found[plain].append(stem)
+        return found
+
+
+def _unspaced(stem: str) -> str:
+    """A link writes a space as %20, and an upload as an underscore."""
+    return unquote(stem).strip().replace(" ", "_")
+
+
+def _repadded(stem: str) -> list[str]:
+    if not (found := _LAST_NUMBER.fullmatch(stem)):
+        return []
+    before, number, after = found[1], str(int(found[2])), found[3]
+    widths = range(len(number), _WIDEST_NUMBER + 1)
+    return [f"{before}{number.zfill(width)}{after}" for width in widths]
