@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from beam_tfrec.errors import DataError, Reject, quoted, suggest
-from beam_tfrec.manifest import cells
+from beam_tfrec.manifest import cells, label_map
 from beam_tfrec.manifest.parts import Manifest
 from beam_tfrec.manifest.text import lines_in, lines_of
 from beam_tfrec.storage import paths
@@ -112,6 +112,11 @@ def look_alikes(classes: Iterable[str], in_use: Collection[str]) -> Iterator[str
 
 def read_classes(path: str) -> list[str]:
     file, text = Manifest(path, 0, None, "", True), "".join(lines_in(path, "--classes"))
+    if label_map.is_pbtxt(text):
+        try:
+            return label_map.as_classes(text)
+        except ValueError as error:
+            raise file.error(None, f"{error}.") from None
     classes: dict[str, int] = {}
     for line, name in enumerate(map(str.strip, lines_of(text.rstrip())), 1):
         if not name:
