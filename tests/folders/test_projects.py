@@ -115,6 +115,25 @@ def test_a_folder_beside_images_and_masks_is_no_class(tmp_path):
     assert (row.key, row.label, bool(row.inputs.mask)) == ("imgs/a.png", None, True)
 
 
+@pytest.mark.parametrize(
+    "others",
+    [
+        ["gradcam/1.png test_samples/2.jpg"],
+        ["app/static/1.png app/uploads/2.jpg"],
+        [{"predictions.csv": "file,guess\n" + "".join(f"{it},cat\n" for it in CLASSES.split())}],
+    ],
+)
+def test_the_folder_that_explains_itself_best_is_the_dataset(tmp_path, others):
+    draw(tmp_path / "pets", CLASSES)
+    rows = rows_at_once_or_by_the_first_command(draw(tmp_path, {"train.py": ""}, *others))
+    assert [row.label for row in rows] == ["cat", "cat", "dog", "dog"]
+
+
+def test_a_loose_image_among_classes_gives_a_finding(tmp_path):
+    (finding,) = read(draw(tmp_path, CLASSES, "cover.png"))[1].findings
+    assert (finding.code, finding.examples) == ("suspect_labels", ["cover.png"])
+
+
 def test_a_models_predictions_are_no_labels(tmp_path):
     predictions = {"out/best.pt": WEIGHTS, "out/p.csv": "image,label\n1.jpg,x\n2.jpg,y"}
     assert "It is a project" in refusal(draw(tmp_path, "data/1.jpg data/2.jpg", predictions))
@@ -125,6 +144,10 @@ ONE_WEAK_SIGN = {
     "a script in a class": [CLASSES, {"cat/rename.py": "cat/"}],
     "a class of titled pictures": [CLASSES, "owl/snowy.png owl/barn.png", {"README.md": "Hi"}],
     "a class with folders": [CLASSES, "owl/a/1.jpg owl/b/1.jpg", {"train.py": ""}],
+    "a large class of many patients": [
+        "well/p1/1.jpg well/p2/1.jpg well/p3/1.jpg sick/p4/1.jpg",
+        {"a.py": ""},
+    ],
     "a dataset called samples": ["samples/cat/1.jpg samples/dog/1.jpg", {"train.py": ""}],
     "weights beside photos": ["1.jpg 2.jpg", {"model.pt": WEIGHTS}],
     "a setting that names an image": [CLASSES, {"config.yaml": "try_on: cat/1.jpg"}],

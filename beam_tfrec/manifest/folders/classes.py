@@ -159,8 +159,9 @@ class ClassTree:
             why = f"{_some(wordy)}: there are only folders there, and those may be the classes."
         else:
             return None
-        # A folder of images beside one of classes would be an odd pair of classes.
-        return _doubt(why, self._by_depth(next(iter(deep)), may_be_a_class=len(deep) > 1))
+        # Classes lie at one depth, so folders that differ in theirs are no set of classes.
+        depths = {len(next(it for it in top.walk() if it.images).parts) for top in folders}
+        return _doubt(why, self._by_depth(next(iter(deep)), may_be_a_class=len(depths) == 1))
 
     def _inner_names(self, folder: Folder) -> set[str]:
         """Those that could be classes. A class may hold its splits, or a folder called images."""

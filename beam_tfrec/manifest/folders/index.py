@@ -46,6 +46,7 @@ class ImageIndex:
         self.folders = [folder for folder in folders if folder.images]
         self._firsts: list[int] = []
         self._odd_names: dict[int, str] = {}
+        self.stem_lengths: set[int] = set()
         hashes, self._endings = array("q"), array("H")
         known = defaultdict[str, int](itertools.count().__next__)
         for folder in self.folders:
@@ -53,6 +54,7 @@ class ImageIndex:
             for block in folder.images.blocks():
                 stems, endings = self._cut(block, len(hashes))
                 hashes.extend(map(hash, stems))
+                self.stem_lengths.update(map(len, stems))
                 self._endings.extend(map(known.__getitem__, endings))
         self._ending_texts = list(known)
         order = np.argsort(np.frombuffer(hashes, np.int64), kind="stable")

@@ -16,7 +16,6 @@ from beam_tfrec.manifest.folders.tree import Folder
 from beam_tfrec.manifest.uploads import UPLOAD_PREFIX
 
 _LAST_NUMBER = re.compile(r"(.*\D|)(\d{1,18})(\D*)", re.ASCII | re.DOTALL)
-_WIDEST_NUMBER = 12
 _LONGEST_NAME = 255
 _HAS_A_PREFIX_OR_SPACE = re.compile(r"/[0-9a-f]{8}-| |%20")
 
@@ -24,10 +23,12 @@ _HAS_A_PREFIX_OR_SPACE = re.compile(r"/[0-9a-f]{8}-| |%20")
 class Matcher:
     def __init__(self, index: ImageIndex) -> None:
         self._index = index
+        # A name is asked for twice in a row: whether it is known, and then where.
+        self.other_spellings = functools.lru_cache(4)(self._other_spellings)
 
     def nearest(self, stem: str, near: Folder, is_allowed: Callable[[Image], bool]) -> list[Image]:
         """The images that a file in `near` means by this stem. Several, if nothing tells which."""
-        if found := self._index.nearest(stem, near, is_allowed):
+        if self._index.count(stem) and (found := self._index.nearest(stem, near, is_allowed)):
             return found
         others = self.other_spellings(stem)
         return [image for other in others for image in self._index.nearest(other, near, is_allowed)]
@@ -35,12 +36,12 @@ class Matcher:
     def knows(self, stem: str) -> bool:
         return bool(self._index.count(stem) or self.other_spellings(stem))
 
-    def other_spellings(self, stem: str) -> list[str]:
+    def _other_spellings(self, stem: str) -> list[str]:
         """The stems of images that differ from this one only in the ways above."""
         if len(stem) > _LONGEST_NAME:
             return []
         bare = UPLOAD_PREFIX.sub("", stem)
-        found = {bare, _unspaced(stem), _unspaced(bare), *_repadded(bare)}
+        found = {bare, _unspaced(stem), _unspaced(bare), *_repadded(bare, self._index.stem_lengths)}
         found.update(self._decorated.get(_unspaced(stem), ()))
         # Two names that both have a prefix, such as two dates, are two names.
         alike = self._decorated.get(_unspaced(bare), ())
@@ -66,9 +67,9 @@ def _unspaced(stem: str) -> str:
     return unquote(stem).strip().replace(" ", "_")
 
 
-def _repadded(stem: str) -> list[str]:
+def _repadded(stem: str, lengths: set[int]) -> list[str]:
     if not (found := _LAST_NUMBER.fullmatch(stem)):
         return []
     before, number, after = found[1], str(int(found[2])), found[3]
-    widths = range(len(number), _WIDEST_NUMBER + 1)
-    return [f"{before}{number.zfill(width)}{after}" for width in widths]
+    widths = (length - len(before) - len(after) for length in lengths)
+    return [f"{before}{number.zfill(width)}{after}" for width in widths if width >= len(number)]

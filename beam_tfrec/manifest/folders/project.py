@@ -85,7 +85,10 @@ class Project:
     def _own_folders(self, top: Folder) -> list[Folder]:
         suspects = {inner: count for inner in top.folders if (count := self._signs_within(inner))}
         plain = [inner for inner in top.folders if inner.images_below and inner not in suspects]
-        datasets = [inner for inner in plain[:_FOLDERS_SAMPLED] if self._is_a_dataset(inner)]
+        largest = sorted(plain, key=lambda inner: -inner.images_below)[:_FOLDERS_SAMPLED]
+        datasets = [
+            inner for inner in largest if self._is_a_dataset(inner) or self._has_most(inner, plain)
+        ]
         signs = dict(suspects)
         for inner in top.folders:
             others = [other for other in plain[:_FOLDERS_SAMPLED] if other is not inner]
@@ -97,8 +100,8 @@ class Project:
         if sum(inner.images_below for inner in own) == top.images_below and not _has_shards(top):
             # The dataset is somewhere, even if it is called samples.
             untrained = [inner for inner in own if not self._holds(inner, self._output)] or own
-            largest = max(untrained, key=lambda inner: inner.images_below, default=None)
-            own = [inner for inner in own if inner is not largest]
+            dataset = max(untrained, key=lambda inner: inner.images_below, default=None)
+            own = [inner for inner in own if inner is not dataset]
         return own
 
     def _signs_within(self, folder: Folder) -> int:
@@ -134,7 +137,7 @@ class Project:
         return bool(folder.split) or not masks_of(self._survey).holds_photos(folder)
 
     def _is_a_dataset(self, folder: Folder) -> bool:
-        """It has classes, splits or masks of its own, and a second sign."""
+        """It has masks of its own, or else classes and a name such as data."""
         if not self.is_worked_in or folder.split or names.is_of_a_project(folder.name):
             return False
         if sum(1 for inner in folder.walk() if inner.images) < 2 or folder.images:
@@ -143,7 +146,18 @@ class Project:
         # Photos come in order of name, so the first and the last stand for all.
         ends = [next(iter(masks)), next(reversed(masks))] if masks else []
         has_masks = bool(ends) and all(_lies_in(masks[photo].path, [folder]) for photo in ends)
-        return has_masks or (names.says_nothing(folder.name) and not masks)
+        return has_masks or (not masks and names.says_nothing(folder.name))
+
+    def _has_most(self, folder: Folder, siblings: list[Folder]) -> bool:
+        """It has folders that are named like classes, and two thirds of all the images."""
+        if not self.is_worked_in or folder.split or folder.images or masks_of(self._survey).of:
+            return False
+        if 3 * folder.images_below < 2 * sum(sibling.images_below for sibling in siblings):
+            return False
+        words = [it for it in folder.folders if it.images_below and not re.search(r"\d", it.name)]
+        others = (sibling for sibling in siblings if sibling is not folder)
+        are_odd = all(other.images or self._holds(other, self._programs) for other in others)
+        return len(words) > 1 and are_odd
 
     def _own_pictures(self, top: Folder, rest: list[Folder]) -> list[str]:
         masks = masks_of(self._survey)

@@ -66,6 +66,10 @@ def offers_for(refused: Unexplained, read: Reader) -> Offers:
         trials.follow(way)
     ranked = sorted(trials.tried.values(), key=lambda tried: tried.outcome.fullness, reverse=True)
     ranked = [tried for tried in ranked if not _wins_by_its_folders(tried.outcome, ranked)]
+    if ranked and not ranked[0].outcome.is_bare:
+        # Fewer images, and no labels either, are of use to nobody.
+        most = len(ranked[0].outcome.splits)
+        ranked = [it for it in ranked if not it.outcome.is_bare or len(it.outcome.splits) >= most]
     ranked.sort(key=lambda tried: tried.throws_labels_away)
     best = best_of(tried.outcome for tried in ranked[:_MOST_COMMANDS])
     keeping, discarding = list[Offer](), list[Offer]()

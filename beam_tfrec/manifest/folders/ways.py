@@ -15,7 +15,7 @@ from beam_tfrec.manifest.folders.project import Project, project_of
 from beam_tfrec.manifest.folders.reading import IMAGE, PASSED_OVER, TABLE, Doubt, Ledger, Reading
 from beam_tfrec.manifest.folders.survey import Survey
 from beam_tfrec.manifest.folders.tree import Folder
-from beam_tfrec.model.splits import split_of_folder
+from beam_tfrec.model.splits import split_of_folder, words_in
 from beam_tfrec.storage import paths
 
 _MOST_REASONS = 4
@@ -43,7 +43,7 @@ class Way(NamedTuple):
         advice = ours.followed_by(other.advice)
         if other.is_plain:
             advice = advice._replace(purpose=self.advice.purpose)
-        elif self.is_plain:
+        elif self.is_plain or (other.advice.manifests and not self.advice.flags):
             advice = advice._replace(purpose=other.advice.purpose)
         settles_labels = self.settles_labels or other.settles_labels
         return Way(advice, settles_labels, other.has_no_labels, self.is_plain and other.is_plain)
@@ -70,14 +70,19 @@ def unexplained(survey: Survey, candidates: list[Candidate]) -> Unexplained:
     refused.speaking = _speaking(project, candidates)
     if _is_in_the_way(project, candidates[0]):
         refused.reasons = list(dict.fromkeys([project.why(), *refused.reasons]))
-        refused.ways = list(_ways_of_a_project(survey, project))
+        refused.ways = _ways_of_a_project(survey, project, refused.speaking)
         return refused
     answers = [way for candidate in candidates for way in _answers(survey, candidate)]
     refused.ways = answers[:_MOST_ANSWERS]
     for candidate, ledger in zip(candidates, ledgers, strict=True):
         refused.ways += _ways_of_a_reading(survey, candidate, ledger)
     if project.is_worked_in or any(doubt.is_of_folders for doubt in candidates[0].reading.doubts):
-        refused.ways += _subfolders(survey, project)
+        refused.ways += (_reading_only(survey, folder) for folder in _subfolders(survey, project))
+    results = [path for path in candidates[0].left if _is_a_result(project, path)]
+    results += [path for path in candidates[0].reading.claims if _is_a_result(project, path)]
+    if results:
+        ignores = list(map(survey.glob_for, results))
+        refused.ways.insert(0, Way(Advice("To leave the project's results out", ignores=ignores)))
     return refused
 
 
@@ -112,17 +117,21 @@ def _why_left(survey: Survey, left: dict[str, Evidence]) -> Iterator[str]:
 
 
 def _speaking(project: Project, candidates: list[Candidate]) -> set[str]:
-    def is_a_result(path: str, evidence: Evidence) -> bool:
-        """Such as a table of losses, which is data, and says nothing of any one image."""
-        is_at_the_top = project.is_worked_in and paths.parent(path) == project.top.path
-        is_hinted = names.mentions_annotations(paths.name(path))
-        return is_at_the_top and evidence.kind == AS_DATA and not is_hinted
-
     found: set[str] = set()
     for reading, left in candidates:
-        found.update(path for path, evidence in left.items() if not is_a_result(path, evidence))
+        found.update(path for path, why in left.items() if not _is_a_result(project, path, why))
         found.update(path for path, role in reading.claims.items() if role != PASSED_OVER)
-    return {path for path in found if not project.owns(path)}
+    return {path for path in found if not (project.owns(path) or _is_a_result(project, path))}
+
+
+def _is_a_result(project: Project, path: str, evidence: Evidence | None = None) -> bool:
+    """Such as predictions.csv, or a table of losses, which says nothing of any one image."""
+    name = paths.name(path)
+    if not project.is_worked_in or paths.parent(path) != project.top.path:
+        return False
+    is_only_data = evidence is not None and evidence.kind == AS_DATA
+    is_named_so = any(map(names.is_of_a_project, words_in(name)))
+    return (is_only_data or is_named_so) and not names.mentions_annotations(name)
 
 
 def _is_in_the_way(project: Project, best: Candidate) -> bool:
@@ -131,26 +140,37 @@ def _is_in_the_way(project: Project, best: Candidate) -> bool:
     return any(map(project.owns, [*best.left, *best.reading.claims]))
 
 
-def _ways_of_a_project(survey: Survey, project: Project) -> Iterator[Way]:
-    yield from _subfolders(survey, project)
+def _ways_of_a_project(survey: Survey, project: Project, speaking: set[str]) -> list[Way]:
+    """A subfolder comes first if it has all that speaks of the images: its keys are the plainer."""
     pictures = list(map(survey.glob_for, project.pictures))
     with_pictures = [folder for folder in project.folders if folder.images_below]
+    ignoring = []
     for folders in (project.folders, with_pictures):
-        own = [survey.glob_for(folder.path) for folder in folders if _is_in_use(survey, folder)]
-        yield Way(Advice("To leave the project's own files out", ignores=[*own, *pictures]))
+        own = [survey.glob_for(folder.path) for folder in folders if _is_in_use(folder)]
+        advice = Advice("To leave the project's own files out", ignores=[*own, *pictures])
+        ignoring.append(Way(advice))
+    whole, partial = list[Way](), list[Way]()
+    for folder in _subfolders(survey, project):
+        has_all = all(path.startswith(folder.file("")) for path in speaking)
+        has_all = has_all and folder.images_below >= _images_of_the_dataset(project)
+        (whole if has_all else partial).append(_reading_only(survey, folder))
+    return [*whole, *ignoring, *partial]
 
 
-def _is_in_use(survey: Survey, folder: Folder) -> bool:
+def _images_of_the_dataset(project: Project) -> int:
+    own = sum(folder.images_below for folder in project.folders) + len(project.pictures)
+    return project.top.images_below - own
+
+
+def _is_in_use(folder: Folder) -> bool:
     """One that has only programs and prose need not be named."""
     files = (path for inner in folder.walk() for path in inner.files())
     return bool(folder.images_below) or not all(names.is_document(paths.name(it)) for it in files)
 
 
-def _subfolders(survey: Survey, project: Project) -> Iterator[Way]:
+def _subfolders(survey: Survey, project: Project) -> list[Folder]:
     """Those that may be a whole dataset, which a split or one of several classes is not."""
-    free = [
-        it for it in project.top.folders if it not in project.folders and _is_in_use(survey, it)
-    ]
+    free = [it for it in project.top.folders if it not in project.folders and _is_in_use(it)]
     holders = [folder for folder in free if folder.images_below] or free
     if len(holders) > 1:
         holders = [folder for folder in holders if folder.folders or folder.others]
@@ -158,11 +178,13 @@ def _subfolders(survey: Survey, project: Project) -> Iterator[Way]:
     crossing = _between_folders(survey, project)
     holders = [folder for folder in holders if folder.name not in crossing]
     holders.sort(key=lambda folder: -folder.images_below)
+    return holders[:_MOST_SUBFOLDERS]
+
+
+def _reading_only(survey: Survey, folder: Folder) -> Way:
     split = survey.manifest.split
-    for folder in holders[:_MOST_SUBFOLDERS]:
-        argument = f"{split}={folder.path}" if split else folder.path
-        purpose = f"To read only {survey.relative(folder.path)}/"
-        yield Way(Advice(purpose, manifests=[argument]))
+    argument = f"{split}={folder.path}" if split else folder.path
+    return Way(Advice(f"To read only {survey.relative(folder.path)}/", manifests=[argument]))
 
 
 def _between_folders(survey: Survey, project: Project) -> set[str]:

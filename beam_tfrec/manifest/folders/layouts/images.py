@@ -232,7 +232,12 @@ def _by_classes(survey: Survey) -> tuple[_Table, list[Doubt]]:
         doubts = [*_on_mirrors(survey, tree), *masks.doubts, *doubts]
     has_splits = keeps_splits and any(it.split or it.has_splits_in_names for it in survey.folders())
     form = "folders of " + ("splits and " * has_splits) + ("classes" if tree.labels else "images")
-    notes = functools.partial(_on_labels_in_names, survey, bool(is_given or tree.is_labelled))
+
+    def notes(_: Ledger) -> ManifestNotes:
+        if is_given:
+            return ManifestNotes()
+        return _on_loose_images(survey, tree) if tree.is_labelled else _on_labels_in_names(survey)
+
     return _Table(form, rows, (), has_splits, tree.is_labelled, notes=notes), doubts
 
 
@@ -316,9 +321,24 @@ def _on_mirrors(survey: Survey, tree: ClassTree) -> Iterator[Doubt]:
         yield Doubt(why, advice, is_of_labels=False)
 
 
-def _on_labels_in_names(survey: Survey, has_labels: bool, ledger: Ledger) -> ManifestNotes:
+def _on_loose_images(survey: Survey, tree: ClassTree) -> ManifestNotes:
+    """Those beside the folders of classes, where a plot or a cover picture would lie."""
+    bare = [folder for folder, label in tree.places if label is None]
+    loose = [folder for folder in bare if any(inner in tree.labels for inner in folder.folders)]
+    if not loose:
+        return ManifestNotes()
+    example = survey.relative(loose[0].file(next(iter(loose[0].images))))
+    message = (
+        f"{survey.root.path}: some images lie in no class's folder, and are stored with no label, "
+        f"such as {example}. If they are no samples, give them to --ignore-files."
+    )
+    count = sum(len(folder.images) for folder in loose)
+    return ManifestNotes(findings=[Finding("suspect_labels", message, count, [example])])
+
+
+def _on_labels_in_names(survey: Survey) -> ManifestNotes:
     """As in cat.1.jpg and dog.1.jpg. Holiday photos are named so too, so it is only a finding."""
-    for folder in () if has_labels else itertools.islice(survey.folders(), 20):
+    for folder in itertools.islice(survey.folders(), 20):
         sample = folder.images.spread(200)
         found = filter(None, map(_WORD_AND_NUMBER.fullmatch, sample))
         words = Counter(it[1] for it in found if not _OF_A_CAMERA.fullmatch(it[1]))
