@@ -18,7 +18,7 @@ from beam_tfrec.manifest.packed.dataset import share_keys
 from beam_tfrec.manifest.parts import Batch, Command, Manifest, Part
 from beam_tfrec.manifest.tables import implied
 from beam_tfrec.manifest.tables.joins import joined_tables
-from beam_tfrec.manifest.tables.lakes import refuse_files_of_lake_tables
+from beam_tfrec.manifest.tables.lakes import is_in_a_log, refuse_files_of_lake_tables
 from beam_tfrec.model.splits import split_in, split_of_folder, usual_name
 from beam_tfrec.options import Options
 from beam_tfrec.storage import paths
@@ -91,11 +91,13 @@ def _manifests(
     arguments: Sequence[ManifestArgument], options: Options, output: str
 ) -> list[Manifest]:
     found = [(path, argument) for argument in arguments for path in _expand(argument.pattern)]
-    refuse_files_of_lake_tables(path for path, _ in found)
-    packed = shards.among([path for path, _ in found], options)
+    given = [path for path, _ in found]
+    packed = shards.among(given, options)
     if len(found) == 1:
         found = [(unwrapped(found[0][0]), found[0][1])]
     folders = [path if storage.is_folder(path) else paths.parent(path) for path, _ in found]
+    files = (path for (path, _), folder in zip(found, folders, strict=True) if path != folder)
+    refuse_files_of_lake_tables([*files, *filter(is_in_a_log, given)])
     if options.tables.layout and not any(path in folders for path, _ in found):
         raise UsageError("--layout says what the paths in a folder mean, and no folder is given.")
     key_root = options.columns.image_root or paths.common_folder(folders)
@@ -125,7 +127,7 @@ def _manifests(
         for number, (path, argument) in enumerate(found)
     ]
     is_partitioned = all(
-        path not in folders and implied.folder_cells(path, key_root) for path, _ in found
+        implied.is_named_as_a_table(path) and implied.folder_cells(path, key_root) for path in given
     )
     if is_partitioned and not packed.formats:
         return table_parts.with_base(manifests, _above_partitions(key_root), options)

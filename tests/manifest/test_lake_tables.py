@@ -12,7 +12,7 @@ import pytest
 import beam_tfrec
 from tests.support.archives import files_in
 from tests.support.data import build, encoded, noise, put, records
-from tests.support.objects import picture, read
+from tests.support.objects import coco_file, picture, read
 from tests.support.trees import described, refusal
 
 ROWS = [
@@ -120,6 +120,17 @@ def test_a_table_with_a_log_is_refused_however_it_is_named(tmp_path, kind):
         picture(table.parent / row["path"])
     assert expected in refusal(table.parent)
     assert len(read(parquet(tmp_path / "lake/snapshot.parquet"))[0]) == 4
+
+
+def test_a_data_file_with_no_extension(tmp_path):
+    put(tmp_path / LAKES["Delta"][0], "{}")
+    assert "is a table of Delta" in refusal(parquet(tmp_path / "20260102_0001_9f3a"))
+
+
+def test_exports_under_such_folders_are_not_merged(tmp_path):
+    for split in ("train", "test"):
+        coco_file(tmp_path / f"split={split}/coco.json", [{}])
+    assert "named like splits" in refusal(tmp_path / "*/coco.json")
 
 
 def test_a_delta_table_in_a_bucket(tmp_path, s3):

@@ -157,6 +157,7 @@ def test_frames_that_are_parted_give_a_finding(tmp_path):
         ("walk{group}_mp4-{number}_jpg.rf.0a1b.jpg", "x", True),
         ("MOT-0{group}/img1/{number:06}.jpg", "", True),
         ("class{group}/{number:04}.jpg", "{group}", False),
+        ("bed_frame/{group}{number}.jpg", "bed_frame", False),
         ("10{group}CANON/IMG_{number:04}.jpg", "", False),
         ("video_{group}{number}.jpg", "", False),
         ("batch_{group}/{number:06}.jpg", "", False),

@@ -42,7 +42,8 @@ def parted_recordings(rows: list[Row], options: Options) -> list[Finding]:
     found = [
         start
         for start, frames in series.items()
-        if len(frames) >= _FEWEST_FRAMES and _OF_A_RECORDING.search(start)
+        if len(frames) >= _FEWEST_FRAMES
+        and _OF_A_RECORDING.search(_without_its_class(start, frames))
     ]
     found = found or _numbered_alike(series)
     if not found:
@@ -50,6 +51,13 @@ def parted_recordings(rows: list[Row], options: Options) -> list[Finding]:
     examples = sorted(series[start][min(series[start])].key for start in found)
     count = sum(len(series[start]) for start in found)
     return [Finding("suspect_splits", _MESSAGE, count, examples[:FINDING_EXAMPLES])]
+
+
+def _without_its_class(start: str, frames: dict[int, Row]) -> str:
+    """picture_frame/1.jpg shows a frame, and is none."""
+    label = next(iter(frames.values())).label
+    is_a_word = isinstance(label, str) and not re.search(r"\d", label)
+    return start.replace(f"{label}/", "") if is_a_word else start
 
 
 def _numbered_alike(series: dict[str, dict[int, Row]]) -> list[str]:

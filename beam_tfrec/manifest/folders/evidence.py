@@ -110,7 +110,7 @@ class Judge:
 
     def _about(self, path: str, has_labels: bool) -> Evidence | None:
         survey, name = self._survey, paths.name(path)
-        if names.is_document(name) or names.is_an_example(name) or name.endswith(".pbtxt"):
+        if names.is_document(name) or names.is_an_example(name) or extension_of(name) == ".pbtxt":
             return None
         if not (start := survey.start_of(path)):
             is_missed = not has_labels and extension_of(name) in _OF_AN_EXPORT

@@ -121,17 +121,25 @@ def _all_candidates(survey: Survey, best: Reading) -> list[Candidate]:
     return sorted(found, key=lambda it: it.reading.description != best.description)
 
 
+def _layouts_for(options: Options) -> list[Layout]:
+    """--layout says what the paths mean. With no label or split, it may only add columns."""
+    pattern, usual = options.tables.layout, list(LAYOUTS.values())
+    if not pattern:
+        return usual
+    if {"label", "split"}.isdisjoint(pattern.columns):
+        return [images, voc, yolo, labelme, kitti, listed]
+    return [images]
+
+
 def _candidates(survey: Survey, are_all_wanted: bool = False) -> Iterator[Candidate]:
     """What an earlier layout claims speaks of the images, whatever the judge says of it."""
     options, judge = survey.options, Judge(survey)
     excused = {*options.tables.join, options.labels.classes, options.objects.mask_colors}
     claimed: dict[str, Evidence] = {}
-    pattern = options.tables.layout
-    says_it_all = pattern and not {"label", "split"}.isdisjoint(pattern.columns)
-    for layout in [images] if says_it_all else LAYOUTS.values():
+    for layout in _layouts_for(options):
         if not (reading := layout.read(survey, judge)):
             continue
-        if pattern and layout is not images and not reading.has_objects:
+        if options.tables.layout and layout is not images and not reading.has_objects:
             continue
         if reading.has_objects and not options.objects.stored:
             excused |= reading.claims.keys()

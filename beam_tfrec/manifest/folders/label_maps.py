@@ -21,6 +21,10 @@ class LabelMap(NamedTuple):
     path: str
     names: dict[int, str]
 
+    @property
+    def is_of_objects(self) -> bool:
+        return self.path.lower().endswith(".pbtxt")
+
 
 def label_maps_in(survey: Survey) -> list[LabelMap]:
     found = []
@@ -73,7 +77,7 @@ def with_ids_of_a_map(
     ignoring = [survey.glob_for(found.path) for found in fitting]
     advice = [Advice("To number the classes without it", ignores=ignoring)]
     for found in fitting[:2] if classes.may_follow_a_file else ():
-        if label_map.in_order(found.names) and found.path.endswith(".pbtxt"):
+        if label_map.in_order(found.names) and found.is_of_objects:
             purpose = f"To take the ids of {survey.relative(found.path)}"
             advice.insert(-1, Advice(purpose, ["--classes", found.path]))
     why = f"{survey.relative(fitting[0].path)} gives the classes ids, but {why}"
@@ -116,8 +120,10 @@ class _Classes:
         """A map of other classes, as that of a pretrained model is, says nothing of ours."""
         names = set(found.names.values())
         if self._objects:
-            return found.path.endswith(".pbtxt") and not names.isdisjoint(self._objects)
-        return bool(self._labels) and self._labels <= names and not self._stated.class_names
+            return found.is_of_objects and not names.isdisjoint(self._objects)
+        known = self._labels | self._survey.index.folder_names.keys()
+        is_the_same_set = bool(self._labels) and self._labels <= names <= known
+        return is_the_same_set and not self._stated.class_names
 
     def against(self, found: LabelMap) -> str | None:
         ids = {name: number for number, name in found.names.items()}

@@ -118,6 +118,8 @@ class Project:
     def _signs_against(self, folder: Folder, top: Folder, others: list[Folder]) -> int:
         """How unlike the other images its own are. Only titles can be the first sign."""
         ours = _some_images(folder)
+        if not (_are_titled(ours) or self._signs_within(folder)):
+            return 0
         theirs = [*map(_some_images, others), top.images.spread(_NAMES_FROM_A_FOLDER)]
         theirs = list(filter(None, theirs))
         are_titled = _are_titled(ours) and not all(map(_are_titled, theirs))
@@ -145,7 +147,8 @@ class Project:
         masks = masks_of(self._survey).of
         # Photos come in order of name, so the first and the last stand for all.
         ends = [next(iter(masks)), next(reversed(masks))] if masks else []
-        has_masks = bool(ends) and all(_lies_in(masks[photo].path, [folder]) for photo in ends)
+        pairs = [*ends, *(masks[photo].path for photo in ends)]
+        has_masks = bool(pairs) and all(_lies_in(path, [folder]) for path in pairs)
         return has_masks or (not masks and names.says_nothing(folder.name))
 
     def _has_most(self, folder: Folder, siblings: list[Folder]) -> bool:
@@ -156,8 +159,11 @@ class Project:
             return False
         words = [it for it in folder.folders if it.images_below and not re.search(r"\d", it.name)]
         others = (sibling for sibling in siblings if sibling is not folder)
-        are_odd = all(other.images or self._holds(other, self._programs) for other in others)
-        return len(words) > 1 and are_odd
+        return len(words) > 1 and not any(map(self._may_hold_classes, others))
+
+    def _may_hold_classes(self, folder: Folder) -> bool:
+        is_of_a_project = any(names.is_of_a_project(inner.name) for inner in folder.folders)
+        return not (folder.images or is_of_a_project or self._holds(folder, self._programs))
 
     def _own_pictures(self, top: Folder, rest: list[Folder]) -> list[str]:
         masks = masks_of(self._survey)

@@ -13,6 +13,10 @@ from beam_tfrec.storage import paths
 PATH_COLUMNS = ("path", "name", "stem", "folder")
 
 _PARTITION = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
+_TABLE = re.compile(
+    r"(?:.*\.(?:parquet|[ct]sv|txt|xlsx|jsonl|ndjson)|(?:part-.*|.*\d{12})\.json)(?:\.gz)?",
+    re.IGNORECASE,
+)
 _HIVES_BLANK = "__HIVE_DEFAULT_PARTITION__"
 
 
@@ -32,7 +36,13 @@ def folder_cells(path: str, root: str) -> dict[str, str | None]:
 
 def has_a_split(path: str, root: str) -> bool:
     """Whether one of the table's folders is a column with a usual name for splits."""
-    return any(folded(name) in USUAL_NAMES["split"] for name in folder_cells(path, root))
+    names = folder_cells(path, root) if is_named_as_a_table(path) else {}
+    return any(folded(name) in USUAL_NAMES["split"] for name in names)
+
+
+def is_named_as_a_table(path: str) -> bool:
+    """A JSON file may as well be an export of objects, unless it is one of numbered parts."""
+    return _TABLE.fullmatch(paths.name(path)) is not None
 
 
 def path_cell(column: str, path: str, key: str) -> str:
@@ -60,7 +70,10 @@ def extended(columns: ColumnMap, manifest: Manifest, options: Options) -> Column
         return columns
     found = ColumnMap(list(columns.names), columns.has_header, columns.delimiter)
     taken = set(map(folded, found.names))
-    for name, value in folder_cells(manifest.path, manifest.key_root).items():
+    # The folders of TFRecords and other shards give their splits by a rule of their own.
+    is_a_table = is_named_as_a_table(manifest.path) or manifest.path.lower().endswith(".json")
+    above = folder_cells(manifest.path, manifest.key_root) if is_a_table else {}
+    for name, value in above.items():
         if folded(name) not in taken:
             taken.add(folded(name))
             found.of_folders[len(found.names)] = value

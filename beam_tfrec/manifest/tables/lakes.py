@@ -12,6 +12,7 @@ from beam_tfrec.storage import paths
 _LOGS = {"_delta_log": "Delta", ".hoodie": "Hudi"}
 # Iceberg may put four folders of hashes between data/ and a table's partitions.
 _MOST_FOLDERS_ABOVE = 6
+_ENDINGS = (".parquet", ".parq", ".orc", ".avro", ".metadata.json")
 _LISTED_METADATA = 1_000
 _WRITE_A_SNAPSHOT = {
     "Delta": 'spark.read.format("delta").load(TABLE).write.parquet(SNAPSHOT), or '
@@ -37,9 +38,14 @@ def refuse_files_of_lake_tables(files: Iterable[str]) -> None:
             )
 
 
+def is_in_a_log(path: str) -> bool:
+    return not _LOGS.keys().isdisjoint(path.split("/"))
+
+
 def _may_be_of_a_table(path: str) -> bool:
-    is_in_a_log = not _LOGS.keys().isdisjoint(path.split("/"))
-    return is_in_a_log or path.lower().endswith((".parquet", ".orc", ".avro", ".metadata.json"))
+    """Trino gives its files no extension."""
+    name = paths.name(path).lower()
+    return is_in_a_log(path) or "." not in name or name.endswith(_ENDINGS)
 
 
 def _folders_from(folder: str) -> Iterator[str]:
