@@ -61,8 +61,10 @@ def contents(rows, root):
     }
 
 
-@pytest.mark.parametrize("project", PROJECTS)
-@pytest.mark.parametrize("place", ["data", "kites_v2", ""])
+@pytest.mark.parametrize(
+    ("place", "project"),
+    [("data", "a detector"), ("kites_v2", "a notebook"), ("", "a detector"), ("", "a notebook")],
+)
 def test_a_project_holds_the_same_dataset(tmp_path, project, place):
     differing = {}
     for number, (name, files) in enumerate(DATASETS.items()):

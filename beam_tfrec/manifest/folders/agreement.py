@@ -41,7 +41,10 @@ class LabelAgreement:
     def doubt(self) -> Doubt | None:
         differing = [pair for pair in self._first_rows if not _are_alike(*pair)]
         if why := self._on_two_vocabularies() or (differing and self._on_contradiction(differing)):
-            advice = [Advice("If the folders are right", ["--label-column", "folder"])]
+            advice = []
+            # A list of images that lie in no class's folder has the only labels that they have.
+            if self._first_rows:
+                advice.append(Advice("If the folders are right", ["--label-column", "folder"]))
             if self.column:
                 advice.append(Advice("If the list is right", ["--label-column", self.column]))
             return Doubt(why, advice)

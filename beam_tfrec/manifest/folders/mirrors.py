@@ -30,6 +30,7 @@ _MOST_FRUITLESS_RELATIONS = 8
 _PREFIX = re.compile(r"[A-Za-z]+(?:[_\-. ]+|(?=\d))")
 _SUFFIX_START = re.compile(r"[_\-. ]+(?=[A-Za-z]|\d+(?:st|nd|rd|th))|(?<=\d)(?=[A-Za-z]{1,12}\d?$)")
 _OTHER_KINDS = {"depth", "depths", "disparity", "disp", "flow", "lr", "hr", "normals"}
+_SCALE = re.compile(r"[_.-]?[xX]\d")
 _OF_THE_PHOTO = {"rgb", "color", "colour", "lr", "hr"}
 
 
@@ -316,7 +317,8 @@ def _are_other_pictures(it: _Evidence) -> str | None:
     is_in_images = any(map(names.says_nothing, photo.folders)) and not any(
         map(names.says_nothing, mirror.folders)
     )
-    if is_named or is_deeper or (is_greyer and is_in_images):
+    is_resized = it.are_scaled and _SCALE.fullmatch(mirror.suffix)
+    if is_named or is_deeper or is_resized or (is_greyer and is_in_images):
         return OTHER_VALUES
     return SCENES if _show_the_same(it) else None
 

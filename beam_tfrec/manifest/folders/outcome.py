@@ -49,7 +49,11 @@ class Outcome:
         for kind, value in zip(KINDS, values, strict=True):
             if value:
                 self.having[kind].add(image)
-        self.content += hash((image, row.split, repr(values)))
+        self.note(image, row.split, values)
+
+    def note(self, *stored: object) -> None:
+        # The hashes of tuples are so nearly linear that their sum can miss two swapped labels.
+        self.content += hash(repr(stored))
 
     def forget_a_lone_folder(self) -> None:
         """The name of the one folder that holds every image tells nothing of any of them."""

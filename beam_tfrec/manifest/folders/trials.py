@@ -11,7 +11,6 @@ from typing import NamedTuple
 from beam_tfrec.errors import Advice, UsageError, quoted
 from beam_tfrec.manifest.arguments import parse_argument
 from beam_tfrec.manifest.folders.outcome import Outcome, best_of
-from beam_tfrec.manifest.folders.survey import Survey
 from beam_tfrec.manifest.folders.ways import Unexplained, Way
 from beam_tfrec.manifest.parts import Batch, Manifest, ManifestNotes
 from beam_tfrec.manifest.tables import joins
@@ -172,18 +171,18 @@ class _Trials:
             self._check_the_time()
             if isinstance(batch, Manifest):
                 outcome.shards[batch.split or "train"] += 1
-                outcome.content += hash((batch.path, batch.split))
+                outcome.note(batch.path, batch.split)
                 continue
             notes.merge(batch.notes)
             unjoined.unjoined += batch.unjoined
             yield from batch.rows
         notes.check_columns()
-        outcome.content += hash(repr((notes.categories, notes.class_lists, options.labels.classes)))
+        outcome.note(notes.categories, notes.class_lists, options.labels.classes)
         if unjoined.unjoined:
             yield from joins.joined_in_memory(unjoined.unjoined, notes.joins, options).rows
 
     def _unread(self, advice: Advice, options: Options, outcome: Outcome) -> list[str]:
-        survey: Survey = self._survey
+        survey = self._survey
         given = [parse_argument(text).pattern for text in advice.manifests]
         tops = [path for path in given if survey.folder_at(path)] or [survey.root.path]
 

@@ -308,6 +308,8 @@ def _on_mirrors(survey: Survey, tree: ClassTree) -> Iterator[Doubt]:
         else:
             labels = tree.plain_labels() if is_beside else {}
             advice = list(pair_advice.for_relations(survey, relations, labels))
+            if not advice:
+                why += " To store both, list the pairs in a table, and give --path-column A,B."
         globs = sorted({glob_of(other.mirror) for other in relations if other.kind == kind})
         for image in pair_advice.namesakes_beside(survey, relation):
             if kind == mirrors.OTHER_VALUES and image.path not in masks_of(survey).files:
