@@ -19,7 +19,7 @@ from beam_tfrec.options.define import Effect
 # Raise this with any change of ours that alters a record's content, so that none is reused.
 _REVISION = 1
 # Raise this instead where few records are affected, and say which in `is_outdated`.
-RULES = 2
+RULES = 3
 _NOTES_OF_REVISED_RULES = {"alpha_dropped", "bits_dropped", "first_frame", "dicom"}
 _PLACES = ("paths", "mask_path", "array_paths", "checksums")
 
@@ -62,7 +62,7 @@ def for_one_run(recipe: str, run: str) -> str:
 
 def is_outdated(revision: int, notes: Sequence[str], options: Options) -> bool:
     """Whether today's rules might make something else of a row that earlier rules made."""
-    if revision >= RULES:
+    if revision >= 2:
         return False
     # The first rules windowed DICOM alone.
     return bool(options.pixels.dicom_window or _NOTES_OF_REVISED_RULES & {*notes})

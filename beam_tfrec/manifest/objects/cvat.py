@@ -135,7 +135,7 @@ def _row(
         for group in _groups([shape for shape in shapes if shape.tag in _SHAPES]):
             new = _of_a_group(group, found, options)
             if new.outlines and not options.objects.needs_outlines:
-                new.outlines = ()
+                new.outlines = new.outlines if options.cuts.tile else ()
                 remarks.unstored("outlines", rules.OUTLINES_UNSTORED, row.key)
             remarks.add(found, new, f"{manifest.path}:{group[0].line}")
     except Damaged as fault:
