@@ -121,6 +121,11 @@ FIRST = {
         "--image-columns depth=Depth:values --mask-column SemSeg",
         "stores 2 in train; 2 with masks; 2 with other images; loses nothing",
     ),
+    "a stereo pair": (
+        ["left/1.png right/1.png", {"disparity/1.png": RANGES}],
+        "--image-columns disparity=disparity:disparity,right=right:photo",
+        "stores 1 in train; 1 with other images; loses nothing",
+    ),
     "depth beside its photo": (
         [
             "training/a.color.jpg testing/b.color.jpg",

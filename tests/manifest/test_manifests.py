@@ -198,14 +198,18 @@ def test_several_labels_in_columns_of_their_own(read):
     assert read(content, "label", multi_label=True) == [["big cat", "b"], ["c"]]
 
 
-def test_kept_columns_have_types_and_a_blank_is_not_zero(read):
+def test_kept_columns_have_types_and_a_blank_is_not_zero(read, tmp_path):
+    def kept_of(content, columns):
+        found = batches(put(tmp_path / "manifest", content), keep_columns=columns)
+        return [row.meta for batch in found for row in batch.rows]
+
     content = 'path,id,age,box\na.jpg,007,0,"[1, 2.5]"\nb.jpg,,,\n'
-    kept = read(content, "meta", keep_columns="id,age:int,box:float")
+    kept = kept_of(content, "id,age:int,box:float")
     assert kept == [{"id": "007", "age": 0, "box": [1.0, 2.5]}, {}]
     with pytest.raises(UsageError, match=r':2: column "box"'):
         read(content, keep_columns="box:int")
     content = '{"path":"a.jpg","n":1,"v":[0.5],"s":"1"}\n{"path":"b.jpg","n":null}'
-    assert read(content, "meta", keep_columns="n,v,s") == [{"n": 1, "v": [0.5], "s": "1"}, {}]
+    assert kept_of(content, "n,v,s") == [{"n": 1, "v": [0.5], "s": "1"}, {}]
 
 
 def test_paths_are_relative_to_the_manifest(tmp_path, monkeypatch):
