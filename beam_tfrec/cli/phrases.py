@@ -51,6 +51,7 @@ NOTES = {
     "picture (--annotated-on unturned)",
     "new_jpeg": "could not stay as [it was|they were], and became [a new JPEG|new JPEGs]",
     "no_image": "[holds|hold] what the model gave, and not [its|their] image",
+    "white_ignored": "[has a mask|have masks] of only 0 and 255, whose white is ignored",
     "model_nan": "[has|have] NaN or an infinity from the model",
     "tile_padded": "[is a padded tile|are padded tiles]",
     "video": "[is a clip|are clips] from video",
@@ -62,6 +63,7 @@ NOTES = {
 }
 # The same for `skip_reasons`, after some rows, and for `left_out`, after a number.
 SKIPS = {
+    "erased": "that erase has removed for good",
     "discard": "marked DISCARD",
     "transform": "by your own code",
     "where": "by --where",

@@ -51,6 +51,8 @@ class ManifestStats(Tally):
     partition_hashes: Counter[str] = field(default_factory=Counter)
     """Such a sum for each partition. They count only where there is a `rows_hash`."""
     has_unseen_files: bool = False
+    erasures_seen: set[int] = field(default_factory=set)
+    """How many names had been erased as each batch was read, which is before the lock is taken."""
     nonce: int = joined_by(max, int)
     """A random number. It comes through a shuffle, so every attempt at `open` sees the same."""
 
@@ -131,8 +133,9 @@ class ManifestStats(Tally):
         encoding = options.storage.image_encoding if has_image else None
         schema = Schema(options.storage.schema, encoding, ignore_index=options.kinds.ignore_index)
         setup = Setup(schema, options, inputs=whole.inputs)
-        for survey in self.surveys.values():
-            setup = survey.settle(setup, whole)
+        # Labels come first: whether there are any decides what --map-classes and --classes are for.
+        for name in sorted(self.surveys, key=lambda name: name != "label"):
+            setup = self.surveys[name].settle(setup, whole)
         return setup
 
     def findings(self, setup: Setup) -> list[Finding]:

@@ -25,6 +25,16 @@ _NAMES_A_LABEL = re.compile(r"(labels?|class|category)$")
 _FEWEST_ROWS_THAT_COUNT = 3
 
 
+def may_be_label(table: TableSample, index: int) -> bool:
+    name = table.names[index]
+    if _NEVER_A_LABEL.fullmatch(folded(name)) or unused.option_for(table, index):
+        return False
+    # "covid" is a label and "species_id" may be one, but not where every row has its own.
+    values = table.texts(index)
+    is_unique = len(set(values)) == len(values) and not set(values) <= {"0", "1"}
+    return not (folded(name).endswith("id") and is_unique)
+
+
 class LabelChooser:
     def __init__(
         self, table: TableSample, columns: ColumnMap, options: Options, notes: ManifestNotes
@@ -103,17 +113,12 @@ class LabelChooser:
         return [index for index in nameless if not (is_a_box and index in numeric)]
 
     def _may_be_label(self, index: int) -> bool:
-        name = self._table.names[index]
-        if _NEVER_A_LABEL.fullmatch(folded(name)) or unused.option_for(self._table, index):
-            return False
         if index in self._columns.of_folders:
             # One file alone has one value there, and most partitions are days or batches.
             value = self._columns.of_folders[index] or ""
-            return not self._manifest.is_alone and value[:1].isalpha()
-        # "covid" is a label and "species_id" may be one, but not where every row has its own.
-        values = self._table.texts(index)
-        is_unique = len(set(values)) == len(values) and not set(values) <= {"0", "1"}
-        return not (folded(name).endswith("id") and is_unique)
+            if self._manifest.is_alone or not value[:1].isalpha():
+                return False
+        return may_be_label(self._table, index)
 
     def _without_splits(self, unknown: list[int]) -> list[int]:
         splits = [index for index in unknown if self._table.may_hold_splits(index)]
