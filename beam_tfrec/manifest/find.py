@@ -6,14 +6,19 @@ from collections.abc import Iterator, Sequence
 from beam_tfrec import storage
 from beam_tfrec.dataset_format.metadata import is_dataset
 from beam_tfrec.errors import UsageError
-from beam_tfrec.manifest.arguments import ManifestArgument
+from beam_tfrec.manifest.arguments import ManifestArgument, parse_argument
 from beam_tfrec.manifest.folders.explain import explain
-from beam_tfrec.manifest.folders.layouts import shards
+from beam_tfrec.manifest.folders.layouts import shards, table_parts
+from beam_tfrec.manifest.folders.refusal import refusal
+from beam_tfrec.manifest.folders.trials import offers_for
+from beam_tfrec.manifest.folders.ways import Unexplained
 from beam_tfrec.manifest.formats import scan_file
 from beam_tfrec.manifest.packed.archives import unwrapped
 from beam_tfrec.manifest.packed.dataset import share_keys
-from beam_tfrec.manifest.parts import Command, Manifest, Part
+from beam_tfrec.manifest.parts import Batch, Command, Manifest, Part
+from beam_tfrec.manifest.tables import implied
 from beam_tfrec.manifest.tables.joins import joined_tables
+from beam_tfrec.manifest.tables.lakes import is_in_a_log, refuse_files_of_lake_tables
 from beam_tfrec.model.splits import split_in, split_of_folder, usual_name
 from beam_tfrec.options import Options
 from beam_tfrec.storage import paths
@@ -29,19 +34,50 @@ def find(
     for manifest in _manifests(arguments, options, output):
         # Listing a tar takes reading it, so several are left to their workers.
         is_now = manifest.is_alone or not storage.is_archive(manifest.path)
-        yield from (
-            explain(manifest, options) if is_now and _is_folder(manifest, options) else [manifest]
-        )
+        if is_now and _is_folder(manifest, options):
+            yield from _explained(manifest, options)
+        else:
+            yield manifest
 
 
 def scan(found: Manifest | Part, options: Options) -> Iterator[Part]:
     if not isinstance(found, Manifest):
         yield found
     elif _is_folder(manifest := found._replace(path=unwrapped(found.path)), options):
-        for inner in explain(manifest, options):
+        for inner in _explained(manifest, options):
             yield from scan(inner, options)
     else:
         yield from scan_file(manifest, options)
+
+
+def _explained(folder: Manifest, options: Options) -> Iterator[Manifest | Part]:
+    try:
+        yield from explain(folder, options)
+    except Unexplained as refused:
+        raise refusal(refused, offers_for(refused, _read_on_trial)) from None
+
+
+def _read_on_trial(
+    folder: Manifest, arguments: Sequence[str], options: Options
+) -> Iterator[Batch | Manifest]:
+    """Reading a shard would stage its images, so it is passed on as it is."""
+    manifests = [folder]
+    if arguments:
+        manifests = _manifests(list(map(parse_argument, arguments)), options, "out")
+    for manifest in manifests:
+        yield from _batches_or_shards(manifest, options)
+
+
+def _batches_or_shards(found: Manifest | Part, options: Options) -> Iterator[Batch | Manifest]:
+    if not isinstance(found, Manifest):
+        yield from found.parse(options)
+    elif shards.among([found.path], options, by_any_name=found.is_found).formats:
+        yield found
+    else:
+        manifest = found._replace(path=unwrapped(found.path))
+        read = explain if _is_folder(manifest, options) else scan_file
+        for inner in read(manifest, options):
+            yield from _batches_or_shards(inner, options)
 
 
 def _is_folder(manifest: Manifest, options: Options) -> bool:
@@ -55,21 +91,28 @@ def _manifests(
     arguments: Sequence[ManifestArgument], options: Options, output: str
 ) -> list[Manifest]:
     found = [(path, argument) for argument in arguments for path in _expand(argument.pattern)]
-    packed = shards.among([path for path, _ in found], options)
+    given = [path for path, _ in found]
+    packed = shards.among(given, options)
     if len(found) == 1:
         found = [(unwrapped(found[0][0]), found[0][1])]
     folders = [path if storage.is_folder(path) else paths.parent(path) for path, _ in found]
+    files = (path for (path, _), folder in zip(found, folders, strict=True) if path != folder)
+    refuse_files_of_lake_tables([*files, *filter(is_in_a_log, given)])
     if options.tables.layout and not any(path in folders for path, _ in found):
         raise UsageError("--layout says what the paths in a folder mean, and no folder is given.")
-    unassigned = [path for path, argument in found if argument.split is None]
+    key_root = options.columns.image_root or paths.common_folder(folders)
+    unassigned = [
+        path
+        for path, argument in found
+        if argument.split is None and not implied.has_a_split(path, key_root)
+    ]
     by_name = packed.splits([it for it in unassigned if it in packed.formats], options)
     if not (options.columns.split_column or options.order.splits):
         _refuse_merging_splits([path for path in unassigned if path not in by_name], len(found))
-    key_root = options.columns.image_root or paths.common_folder(folders)
     joined = joined_tables(options)
     key_starts = _key_starts([path for path, _ in found if path in folders], key_root)
     spelled = tuple(map(str, arguments)) if len(arguments) <= _MOST_REPEATED else ()
-    return [
+    manifests = [
         Manifest(
             path,
             number,
@@ -83,6 +126,18 @@ def _manifests(
         )
         for number, (path, argument) in enumerate(found)
     ]
+    is_partitioned = all(
+        implied.is_named_as_a_table(path) and implied.folder_cells(path, key_root) for path in given
+    )
+    if is_partitioned and not packed.formats:
+        return table_parts.with_base(manifests, _above_partitions(key_root), options)
+    return manifests
+
+
+def _above_partitions(folder: str) -> str:
+    while "=" in paths.name(folder):
+        folder = paths.parent(folder)
+    return folder
 
 
 def _key_starts(folders: list[str], key_root: str) -> dict[str, str]:

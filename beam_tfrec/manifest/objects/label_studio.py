@@ -3,18 +3,19 @@
 import itertools
 import re
 from collections.abc import Iterator
-from urllib.parse import unquote
 
 import msgspec
 
-from beam_tfrec.errors import quoted
+from beam_tfrec.errors import Advice, quoted
 from beam_tfrec.manifest.cells import Cell, is_image_name, normal
 from beam_tfrec.manifest.jsontext import JsonStream
 from beam_tfrec.manifest.objects import rules
+from beam_tfrec.manifest.objects.image_columns import ImageColumns, flattened
 from beam_tfrec.manifest.objects.image_files import ImageFiles
 from beam_tfrec.manifest.objects.rules import Damaged, Remarks
 from beam_tfrec.manifest.opened import OpenManifest
 from beam_tfrec.manifest.parts import Batch, Manifest, ManifestNotes, Part
+from beam_tfrec.manifest.uploads import UPLOAD_PREFIX, served_path
 from beam_tfrec.model import Annotation, Annotations, Inputs, Ref, Rejection, Row
 from beam_tfrec.options import Options
 from beam_tfrec.storage import paths
@@ -25,8 +26,6 @@ _MARKS = [
 ]
 _RESULT = re.compile(r'"result"\s*:\s*\[')
 _SHAPE = re.compile(r'"type"\s*:\s*"(?:rectangle|polygon)(?:labels)?"')
-_ON_ITS_SERVER = re.compile(r"(?:https?://[^/]+)?/data/(?:local-files/\?d=|upload/(?:\d+/)?)(.*)")
-_UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")
 _TASKS_IN_A_PART = 2_000
 
 
@@ -48,6 +47,8 @@ class _Value(msgspec.Struct):
 class _Result(msgspec.Struct):
     type: str
     id: str | None = None
+    from_name: str = ""
+    """The question that it answers."""
     value: _Value = msgspec.field(default_factory=_Value)
     original_width: int | None = None
     original_height: int | None = None
@@ -74,23 +75,24 @@ def scan(opened: OpenManifest) -> Iterator[Part]:
         rules.check_options(manifest, options, "Label Studio")
     stream = JsonStream(manifest, opened.text())
     tasks, files = enumerate(stream.items()), None
+    questions = _Questions(manifest, options)
     while some := list(itertools.islice(tasks, _TASKS_IN_A_PART)):
-        spellings = [_spellings_of(manifest, line, task, notes) for _, (line, task) in some]
+        spellings = [_spellings_of(manifest, line, task) for _, (line, task) in some]
         sought = [name for it in spellings[:2] for name in it[:2]]
         files = files or ImageFiles(manifest, options, sought, notes)
-        reader = _TaskReader(manifest, options, has_shapes, batch := Batch())
+        reader = _TaskReader(manifest, options, has_shapes, questions, batch := Batch())
         for (place, (line, task)), names in zip(some, spellings, strict=True):
-            local = (name for name in names if not paths.is_url(name) and files.exists(name))
-            if file := files.take(next(local, names[0])):
+            if file := files.take(files.first_present([*names, names[0]] if names[1:] else names)):
                 inputs, origin = Inputs((Ref(file.path),)), manifest.origin(line, place)
                 reader.add(Row(file.key, file.split, None, inputs, origin), task)
         reader.remarks.finish()
+        ImageColumns(manifest, options, needs_label=True).add_to(batch, reader.fields)
         yield batch
     stream.expect_end()
     yield Batch([], notes)
 
 
-def _spellings_of(manifest: Manifest, line: int, task: Cell, notes: ManifestNotes) -> list[str]:
+def _spellings_of(manifest: Manifest, line: int, task: Cell) -> list[str]:
     """The names that its image may have here. Label Studio puts a hash before an upload's name."""
     data = task.get("data") if isinstance(task, dict) else None
     texts = (
@@ -99,24 +101,64 @@ def _spellings_of(manifest: Manifest, line: int, task: Cell, notes: ManifestNote
     images = [name for name, it in texts.items() if is_image_name(it.partition("?X-")[0])]
     if len(images := images or [name for name in texts if name == "image"]) != 1:
         raise manifest.error(line, f'the "data" of a task should name one image: {quoted(data)}.')
-    notes.unused_columns |= texts.keys() - {*images}
-    if not (served := _ON_ITS_SERVER.fullmatch(written := texts[images[0]])):
+    if not (path := served_path(written := texts[images[0]])):
         return [written]
-    name = paths.name(path := unquote(served[1]))
-    return list(dict.fromkeys([path, _UPLOAD_PREFIX.sub("", name), name, written]))
+    name = paths.name(path)
+    return list(dict.fromkeys([path, UPLOAD_PREFIX.sub("", name), name, written]))
+
+
+def _names_an_image(name: str, cell: Cell) -> bool:
+    return isinstance(cell, str) and (name == "image" or is_image_name(cell.partition("?X-")[0]))
+
+
+class _Questions:
+    """A project may ask several questions of each image. The answers to just one are labels."""
+
+    def __init__(self, manifest: Manifest, options: Options) -> None:
+        self._manifest = manifest
+        self._chosen = options.columns.label_column
+        self._ignored = options.tables.ignore_columns
+        self._seen: dict[str, None] = {}
+
+    def labels_among(self, answers: dict[str, list[str]], line: int) -> list[str]:
+        """Takes them out of `answers`."""
+        self._seen |= dict.fromkeys(answers)
+        if self._chosen:
+            # Each question is a column, from which the label is then taken.
+            return []
+        rivals = [name for name in self._seen if name not in self._ignored]
+        if len(rivals) > 1:
+            raise self._manifest.error(
+                line,
+                f"the tasks answer several questions: {', '.join(map(quoted, rivals))}. Name the "
+                "label with --label-column, and store any others with --keep-columns.",
+                [Advice(f"If {quoted(it)} is the label", ["--label-column", it]) for it in rivals],
+            )
+        return answers.pop(rivals[0], []) if rivals else []
 
 
 class _TaskReader:
     def __init__(
-        self, manifest: Manifest, options: Options, has_shapes: bool, batch: Batch
+        self,
+        manifest: Manifest,
+        options: Options,
+        has_shapes: bool,
+        questions: _Questions,
+        batch: Batch,
     ) -> None:
-        self._manifest, self._options = manifest, options
+        self._manifest, self._options, self._questions = manifest, options, questions
         self._has_shapes, self._batch = has_shapes, batch
         self.remarks = Remarks(batch.notes)
+        self.fields: list[dict[str, Cell]] = []
+        """For each row: its task's id, data and answers."""
 
     def add(self, row: Row, task: Cell) -> None:
         assert isinstance(task, dict)
         self._batch.rows.append(row)
+        data = task["data"]
+        assert isinstance(data, dict)
+        others = {name: cell for name, cell in data.items() if not _names_an_image(name, cell)}
+        self.fields.append(flattened({"id": task.get("id"), **others}))
         if self._has_shapes:
             row.inputs.annotations = Annotations("", 0, 0, [], is_relative=True)
         try:
@@ -128,15 +170,18 @@ class _TaskReader:
         manifest, options, line = self._manifest, self._options, row.origin.line or 1
         shapes = [it for it in results if it.type.startswith(("rectangle", "polygon"))]
         regions = {it.id for it in shapes} - {None}
-        choices: list[str] = []
+        answers: dict[str, list[str]] = {}
         for result in results:
             if result.type == "choices" and result.id not in regions:
-                choices += map(normal, result.value.choices)
+                answers.setdefault(result.from_name, []).extend(map(normal, result.value.choices))
             elif result.type == "choices":
                 self.remarks.notes.unused_columns.add("choices")
             elif result not in shapes and not (result.type == "labels" and result.id in regions):
                 rules.refuse_unstorable(manifest, line, result.type, self.remarks, options)
+        choices = self._questions.labels_among(answers, line)
         row.label = rules.label_among(choices, manifest, line, options)
+        for question, given in answers.items():
+            self.fields[-1][question] = given[0] if len(given) == 1 else list(given)
         if shapes and not (found := row.inputs.annotations):
             if options.objects.stored:
                 raise manifest.error(line, rules.LATE_OBJECTS)

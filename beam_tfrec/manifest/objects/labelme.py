@@ -17,11 +17,13 @@ from beam_tfrec.images import outlines
 from beam_tfrec.images.formats import decode
 from beam_tfrec.manifest.cells import normal
 from beam_tfrec.manifest.objects import rules
+from beam_tfrec.manifest.objects.image_columns import Fields, flattened
 from beam_tfrec.manifest.objects.rules import Damaged, Remarks
 from beam_tfrec.manifest.objects.sidecars import Sidecar, find_image, image_folders_near, parts_of
 from beam_tfrec.manifest.opened import OpenManifest
 from beam_tfrec.manifest.parts import Batch, Manifest, ManifestNotes, Part
 from beam_tfrec.manifest.paths import resolve_path
+from beam_tfrec.manifest.tables.parquet import as_cell
 from beam_tfrec.model import Annotations, Outline, Ref, Row
 from beam_tfrec.options import Options
 from beam_tfrec.storage import paths
@@ -32,6 +34,7 @@ _OWN_KEY = re.compile(
     rb'|\s*\{.*?"shape_type"\s*:',
     re.DOTALL,
 )
+_OWN = re.compile(r"version|flags|shapes|image(?:Path|Data|Height|Width)|\w+Color")
 _LINES_AND_POINTS = ("point", "points", "line", "linestrip")
 _FEWEST_POINTS = {"polygon": 3, "rectangle": 2, "circle": 2, "mask": 2}
 _FEWEST_POINTS |= dict.fromkeys(("oriented_rectangle", "rotation"), 4)
@@ -69,8 +72,8 @@ class LabelMeReader(NamedTuple):
     def nothing(self) -> Annotations:
         return Annotations("", 0, 0, [])
 
-    def read(self, text: str, row: Row, remarks: Remarks, options: Options) -> None:
-        path, file = str(row.origin.manifest), _parse(text)
+    def read(self, text: str, row: Row, remarks: Remarks, options: Options) -> Fields:
+        path, (file, fields) = str(row.origin.manifest), _parse(text)
         prefixes = options.tables.replace_prefix
         image = resolve_path(file.image_path or "", paths.parent(path), prefixes)
         if not (file.image_path and storage.stat(image)):
@@ -97,6 +100,7 @@ class LabelMeReader(NamedTuple):
             if is_shaped and not options.objects.needs_outlines:
                 remarks.unstored("outlines", rules.OUTLINES_UNSTORED, row.key)
             remarks.add(found, new, path)
+        return fields
 
 
 def recognises(opened: OpenManifest) -> bool:
@@ -123,9 +127,14 @@ def is_ours(start: bytes) -> bool:
     return bool(_OWN_KEY.match(start.lstrip(b"\xef\xbb\xbf\xff\xfe")) and _SHAPES.search(start))
 
 
-def _parse(text: str) -> _File:
+def _parse(text: str) -> tuple[_File, Fields]:
     try:
-        return msgspec.convert(json.loads(text), _File, strict=False)
+        content = json.loads(text)
+        file = msgspec.convert(content, _File, strict=False)
+        added = {
+            name: as_cell(value) for name, value in content.items() if not _OWN.fullmatch(name)
+        }
+        return file, flattened(added)
     except json.JSONDecodeError as error:
         why = f"this is not valid JSON: {error.msg} at character {error.colno}"
         raise Damaged(error.lineno, why) from None
@@ -177,10 +186,9 @@ def _outline(shape: _Shape, image: Annotations, options: Options) -> Outline:
             raise ValueError("a mask needs imageHeight and imageWidth, within --max-pixels")
         patch = decode(base64.b64decode(shape.mask or ""), limit).pixels[:, :, 0]
         left, top = int(corners[0]), int(corners[1])
-        whole = np.zeros((image.height, image.width), bool)
         patch = patch[max(-top, 0) :, max(-left, 0) :]
-        window = whole[max(top, 0) :, max(left, 0) :][: patch.shape[0], : patch.shape[1]]
-        window[:] = patch[: window.shape[0], : window.shape[1]] > 0
-        return outlines.runs_of(whole)
+        top, left = min(max(top, 0), image.height), min(max(left, 0), image.width)
+        patch = patch[: image.height - top, : image.width - left]
+        return rules.outline_of_patch(patch > 0, top, left, image)
     except (ValueError, Reject) as fault:
         raise Damaged(None, f"the shape {quoted(shape.label)}: {str(fault).rstrip('.')}") from None

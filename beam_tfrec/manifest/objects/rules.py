@@ -4,20 +4,20 @@ import cmath
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from beam_tfrec.errors import Advice, quoted
 from beam_tfrec.images import outlines
+from beam_tfrec.images.picture import Array
 from beam_tfrec.manifest.cells import normal
 from beam_tfrec.manifest.parts import Manifest, ManifestNotes
-from beam_tfrec.model import Annotation, Annotations, Finding, Labels
+from beam_tfrec.model import Annotation, Annotations, Finding, Labels, Outline
 from beam_tfrec.model.problems import FINDING_EXAMPLES
 from beam_tfrec.options import Options, flag
 from beam_tfrec.storage import paths
 
 _MOST_WARNINGS = 10
-_FOR_TABLES = (
-    *("group_by", "mask_column", "mask_template", "keep_columns", "split_by"),
-    *("join", "label_pattern", "one_hot_columns"),
-)
+_FOR_TABLES = ("group_by", "mask_column", "mask_template", "label_pattern", "one_hot_columns")
 OUTLINES_UNSTORED = (
     "Objects have outlines, and only their boxes are stored. Add --annotations masks for a mask "
     "of each, or boxes,semantic for one mask of classes."
@@ -99,6 +99,18 @@ def outlined(corners: Sequence[float], name: str, is_relative: bool = False) -> 
     return found
 
 
+def outline_of_patch(patch: Array, top: int, left: int, image: Annotations) -> Outline:
+    """The run lengths of a small mask that lies inside an image, which is itself never drawn."""
+    bordered = np.pad(patch.T.astype(bool), ((0, 0), (1, 1)))
+    columns, rows = np.nonzero(bordered[:, 1:] != bordered[:, :-1])
+    edges, counts = np.unique((left + columns) * image.height + top + rows, return_counts=True)
+    # A run that ends at the foot of one column and starts at the head of the next goes on.
+    pixels = image.height * image.width
+    edges = edges[(counts == 1) & (edges < pixels)]
+    runs = np.diff(edges, prepend=0, append=pixels)
+    return outlines.coco_runs(runs.tolist(), image.height, image.width)
+
+
 def rotated(corners: Sequence[float], x: float, y: float, degrees: float) -> list[float]:
     """Turned clockwise about x, y, as an image shows it."""
     turn = cmath.rect(1, math.radians(degrees))
@@ -168,5 +180,5 @@ def refuse_unstorable(
             line,
             f"annotations of the kind {quoted(kind)} cannot be stored. To leave them out on "
             "purpose, name them in --ignore-columns.",
-            [Advice("To leave them out on purpose", ["--ignore-columns", listed])],
+            [Advice(f"To leave out each {quoted(kind)}", ["--ignore-columns", listed])],
         )

@@ -30,6 +30,7 @@ from beam_tfrec.manifest.packed import idx, parquet_images, shard_names, tfrecor
 from beam_tfrec.manifest.packed.archives import unwrapped
 from beam_tfrec.manifest.packed.dataset_card import Configuration, configurations_in
 from beam_tfrec.manifest.parts import Batch, Manifest, ManifestNotes, Part
+from beam_tfrec.manifest.tables import implied
 from beam_tfrec.model import Finding
 from beam_tfrec.model.problems import FINDING_EXAMPLES
 from beam_tfrec.model.splits import split_in
@@ -133,6 +134,7 @@ def read(survey: Survey, judge: Judge) -> Reading | None:
         claims |= {path: PASSED_OVER for path in files if path not in named}
     else:
         named = packed.named_splits(files, survey.root.path)
+        doubts += _on_several_datasets(survey, named, packed)
         doubts += _on_files_with_no_split(survey, named)
     unreadable = _tables_beside(survey, claims, notes)
     parts = functools.partial(_parts, survey, named, packed, notes)
@@ -251,6 +253,25 @@ def _as_arguments(pairs: Iterable[tuple[str, str | None]], files: list[str]) -> 
     return arguments
 
 
+def _on_several_datasets(
+    survey: Survey, named: dict[str, str | None], packed: Packed
+) -> list[Doubt]:
+    """EMNIST keeps six datasets in one folder, and each numbers its classes in its own way."""
+    datasets: dict[str, list[str]] = {}
+    for path in sorted(named):
+        if packed.formats[path] == "idx":
+            datasets.setdefault(idx.dataset_of(path, survey.root.path), []).append(path)
+    if len(datasets) < 2:
+        return []
+    advice = []
+    for name, files in datasets.items():
+        arguments = _as_arguments(((path, named[path]) for path in files), list(named))
+        advice.append(Advice(f"For {quoted(name)}", manifests=arguments))
+    listed = ", ".join(map(quoted, datasets))
+    why = f"It holds several datasets, whose labels mean different things: {listed}. Choose one."
+    return [Doubt(why, advice)]
+
+
 def _on_files_with_no_split(survey: Survey, named: dict[str, str | None]) -> list[Doubt]:
     unnamed = [path for path, split in named.items() if split is None]
     is_settled = survey.manifest.split or survey.options.columns.split_column
@@ -313,7 +334,8 @@ def _parts(
         key_root = unwrapped(folders[0]) if len(folders) == 1 else paths.common_folder(folders)
         manifest = manifest._replace(key_root=key_root)
     for part, (path, split) in enumerate(sorted(named.items())):
-        own = None if options.columns.split_column else _unless_training(split)
+        has_a_column = options.columns.split_column or implied.has_a_split(path, root.path)
+        own = None if has_a_column else _unless_training(split)
         yield manifest._replace(
             path=path,
             part=part,
