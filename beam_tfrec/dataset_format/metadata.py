@@ -86,16 +86,6 @@ class Metadata:
     """By a field's name: what the rows' files have shown, which later versions keep to."""
 
     @property
-    def masks_hold_categories(self) -> bool:
-        """Whether the values in the masks are known to be the ids in `categories`."""
-        colors = self.schema.of_fields.get("mask", {}).get("colors", ())
-        named = {str(index): color[3] for index, color in enumerate(colors) if color[3]}
-        # There is a decision only where the masks came from files.
-        are_painted = "semantic" in str(self.options.get("annotations")) and not self.decisions
-        are_named = named and named | {"0": ""} == self.categories | {"0": ""}
-        return bool(are_painted or are_named or (self.categories and not self.schema.has_boxes))
-
-    @property
     def has_exclusions(self) -> bool:
         return bool(self.skip_reasons.get("exclude") or self.excluded_parts)
 

@@ -11,6 +11,7 @@ from beam_tfrec.building.spec import BuildSpec
 from beam_tfrec.dataset.read.reader import split_names
 from beam_tfrec.dataset.upkeep.lock import LauncherProcess
 from beam_tfrec.dataset_format import layout
+from beam_tfrec.dataset_format.mask_ids import has_masks_of_its_categories
 from beam_tfrec.dataset_format.metadata import open_version
 from beam_tfrec.errors import UsageError
 from beam_tfrec.fields.loading import KINDS
@@ -144,7 +145,7 @@ def _list_shards(path: str, split: str | None, _: bytes) -> Emitted:
     names = version.metadata.splits if split is None else split_names(version, split)
     categories = version.metadata.category_names
     notes = ManifestNotes(class_names=version.metadata.classes, categories=categories)
-    notes.masks_hold_categories = version.metadata.masks_hold_categories
+    notes.masks_hold_categories = has_masks_of_its_categories(version)
     yield beam.pvalue.TaggedOutput("classes", notes)
     for name, info in version.metadata.splits.items():
         for shard in info.shards if name in names else ():

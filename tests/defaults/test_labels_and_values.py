@@ -200,7 +200,7 @@ def meta_of(record):
 
 
 def test_what_a_transform_adds_is_stored(photos, out, tmp_path):
-    options = {"transform": f"{__name__}:scored"}
+    options = {"transform": f"{__name__}:scored", "code_version": "1"}
     build(photos.manifest, out, **options)
     photos.add()
     assert build(photos.manifest, out, **options).decoded == 1

@@ -11,9 +11,9 @@ import numpy as np
 
 from beam_tfrec.dataset.read.corpus import Corpus, Part
 from beam_tfrec.dataset.read.shard import ShardReader
+from beam_tfrec.dataset_format.mask_ids import color_names, masks_hold_categories
 from beam_tfrec.errors import UsageError, quoted
 from beam_tfrec.fields import stored_fields
-from beam_tfrec.fields.mask_ids import color_names, masks_hold_categories
 from beam_tfrec.fields.setup import Setup
 from beam_tfrec.model import MetaColumn, Schema
 

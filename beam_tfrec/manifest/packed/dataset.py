@@ -10,7 +10,8 @@ import numpy as np
 
 from beam_tfrec import storage
 from beam_tfrec.dataset_format.layout import table_name
-from beam_tfrec.dataset_format.metadata import Metadata, Version, is_dataset, open_version
+from beam_tfrec.dataset_format.mask_ids import has_masks_of_its_categories
+from beam_tfrec.dataset_format.metadata import Version, is_dataset, open_version
 from beam_tfrec.dataset_format.order import order_hash
 from beam_tfrec.dataset_format.table import read_table
 from beam_tfrec.errors import DataError, quoted, suggest
@@ -191,11 +192,12 @@ def _open(manifest: Manifest, folder: str) -> Version:
 
 def scan(opened: OpenManifest) -> Iterator[Part]:
     manifest, options = opened.manifest, opened.options
-    version, described, _ = _open(manifest, manifest.path)
-    yield Batch([], _notes(manifest, described, options, f"our dataset, at {paths.name(version)}"))
+    version = _open(manifest, manifest.path)
+    folder, described, _ = version
+    yield Batch([], _notes(manifest, version, options, f"our dataset, at {paths.name(folder)}"))
     shards = [(split, it) for split, listed in described.splits.items() for it in listed.shards]
     for part, (split, shard) in enumerate(shards):
-        path = paths.join(version, paths.name(shard.file))
+        path = paths.join(folder, paths.name(shard.file))
         if storage.stat(path) is None:
             raise manifest.error(
                 None, f"{path} is missing. To do without it, give the other shards."
@@ -215,8 +217,9 @@ def _kept(split: str, options: Options) -> str | None:
 
 def loose_shard(manifest: Manifest, options: Options, is_compressed: bool) -> Iterator[Part]:
     folder = paths.parent(manifest.path)
-    described = _open(manifest, folder).metadata if is_dataset(folder) else None
-    yield Batch([], _notes(manifest, described, options, "one of our shards"))
+    version = _open(manifest, folder) if is_dataset(folder) else None
+    described = version.metadata if version else None
+    yield Batch([], _notes(manifest, version, options, "one of our shards"))
     schema, records = None, None
     for split, listed in described.splits.items() if described else ():
         for shard in listed.shards:
@@ -228,7 +231,7 @@ def loose_shard(manifest: Manifest, options: Options, is_compressed: bool) -> It
 
 
 def _notes(
-    manifest: Manifest, described: Metadata | None, options: Options, form: str
+    manifest: Manifest, version: Version | None, options: Options, form: str
 ) -> ManifestNotes:
     columns = options.columns
     unusable = [name for name in _FOR_TABLES if name in options.given]
@@ -236,8 +239,9 @@ def _notes(
     if unusable:
         raise manifest.error(None, f"{flag(unusable[0])} cannot be used with one of our datasets.")
     notes = ManifestNotes(detected=[f"{manifest.path}: {form}"])
-    if described is None:
+    if version is None:
         return notes
+    described = version.metadata
     known = described.schema.meta
     named = [*_split_by(options), *(it.name for it in columns.keep_columns)]
     named += [] if columns.label_column in (None, "none", "label") else [str(columns.label_column)]
@@ -245,6 +249,8 @@ def _notes(
         if name not in known:
             raise manifest.error(None, f"its meta has no {quoted(name)}.{suggest(name, known)}")
     notes.categories = described.category_names
-    notes.masks_hold_categories = described.masks_hold_categories
+    notes.masks_hold_categories = bool(
+        options.choices.map_classes and has_masks_of_its_categories(version)
+    )
     notes.class_names = described.classes if columns.label_column in (None, "label") else []
     return notes

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable
 
-from beam_tfrec.dataset_format.metadata import Metadata
-from beam_tfrec.dataset_format.table import Entry
+from beam_tfrec.dataset_format import layout
+from beam_tfrec.dataset_format.metadata import Metadata, Version
+from beam_tfrec.dataset_format.table import Entry, read_table
 
 
 def color_names(metadata: Metadata) -> dict[int, str]:
@@ -26,3 +27,14 @@ def masks_hold_categories(metadata: Metadata, entries: Iterable[Entry]) -> bool:
             # A dataset's rows all have objects, or none has.
             return "annotations" not in entry.source
     return True
+
+
+def has_masks_of_its_categories(version: Version) -> bool:
+    """For a build that takes this version as its input."""
+    metadata = version.metadata
+    if not any("mask" in split.arrays for split in metadata.splits.values()):
+        return False
+    tables = ((version.path(layout.table_name(it.file)), it.table_digest) for it in metadata.shards)
+    return masks_hold_categories(
+        metadata, (entry for table in tables for entry in read_table(*table))
+    )
