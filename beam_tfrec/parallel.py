@@ -40,7 +40,8 @@ def map_ahead(
         return max(1, min(2 * threads, AHEAD_BYTES // (weight + 1)))
 
     if threads <= 1:
-        yield from map(function, inputs)
+        # Not `map`, which would take a StopIteration from the function for the end.
+        yield from (function(value) for value in inputs)
         return
     pending: deque[Future[R]] = deque()
     weights: deque[int] = deque(maxlen=8 * threads)

@@ -183,6 +183,63 @@ def test_a_look_loses_nothing_though_a_worker_starts_late(split, loader, workers
     assert flat(source) == epoch_of(split, 5)
 
 
+def place_of(batches):
+    state = batches.state_dict()
+    return state["epoch"], state["start"]
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_look_does_not_move_the_state(split, loader, workers):
+    batches = split.to_torch(batch_size=4, shuffle=True)
+    source = loader(batches, workers)
+    for step, _ in enumerate(source, 1):
+        if step == 2:
+            next(iter(source))
+        if step == 4:
+            kept = iter(source)
+            next(kept), next(kept)
+        else:
+            assert place_of(batches) == (0, min(4 * step, len(split)))
+    del kept
+    batches.set_epoch(1)
+    assert flat(source) == epoch_of(split, 1)
+    next(iter(source))
+    assert place_of(batches) == (2, 0)
+
+
+def test_a_look_through_a_loader_that_batches_loses_nothing(split):
+    from torch.utils.data import DataLoader
+
+    source = DataLoader(split.to_torch(shuffle=True, start=20), batch_size=4, collate_fn=list)
+    next(iter(source))
+    assert numbers(itertools.chain.from_iterable(source)) == epoch_of(split, 0, 20)
+
+
+@pytest.mark.parametrize("persistent", [False, True])
+def test_the_epoch_may_be_set_after_the_workers_have_begun(split, loader, persistent):
+    batches = split.to_torch(batch_size=4, shuffle=True)
+    source = loader(batches, 2, persistent_workers=persistent)
+    for epoch in range(2):
+        begun = iter(source)
+        batches.set_epoch(epoch)
+        first = [next(begun), next(begun)]
+        assert place_of(batches) == (epoch, 8)
+        assert flat([*first, *iter(begun.__next__, None)]) == epoch_of(split, epoch)
+
+
+def test_the_state_is_that_of_a_pass_that_began_before_a_load(split, loader):
+    batches = split.to_torch(batch_size=4, shuffle=True)
+    begun = iter(loader(batches, 2))
+    batches.load_state_dict(batches.state_dict() | {"start": 20})
+    next(begun), next(begun)
+    assert place_of(batches) == (0, 8)
+
+
+def test_a_stop_iteration_in_a_transform_is_not_the_epochs_end(split):
+    with pytest.raises(RuntimeError, match="StopIteration"):
+        list(split.to_torch(batch_size=4, transform=lambda _: next(iter(()))))
+
+
 @pytest.mark.parametrize("persistent", [False, True])
 def test_a_dataset_that_wraps_it_gets_each_epoch_in_turn(split, loader, persistent):
     from torch.utils.data import ChainDataset

@@ -34,6 +34,10 @@ class Pass(Protocol):
     def has_ended(self) -> bool:
         """Whether the trainer has been told that there are no more."""
 
+    @property
+    def is_closed(self) -> bool:
+        """Whether it is known that its iterator will hand out no more."""
+
 
 @dataclass
 class CountedPass:
@@ -43,18 +47,35 @@ class CountedPass:
     length: int
     taken: int = 0
     has_ended: bool = False
+    is_closed: bool = False
 
 
 class Passes:
     def __init__(self, first: Place, batches_in_a_look: int = 1) -> None:
         self.batches_in_a_look = batches_in_a_look
         """More than one where something reads ahead of the trainer."""
-        self.go_to(first)
-
-    def go_to(self, place: Place) -> None:
-        self._first, self._looks = place, 0
         self.latest: Pass | None = None
         """None until a pass has begun at the place that was set."""
+        self._earlier: Pass | None = None
+        """The one that was followed when the latest began, or when a place was set."""
+        self._earlier_taken = 0
+        self._first, self._looks = first, 0
+
+    def go_to(self, place: Place) -> None:
+        self._set_aside(self.followed)
+        self._first, self._looks, self.latest = place, 0, None
+
+    @property
+    def followed(self) -> Pass | None:
+        """The pass that the trainer trains on, whose progress a checkpoint saves.
+
+        It is the latest, unless that was a look, or an earlier one has gone on since.
+        """
+        earlier, latest = self._earlier, self.latest
+        if earlier and earlier.taken > self._earlier_taken and not earlier.is_closed:
+            return earlier
+        # With no pass before it, a look is just as well a loop that was left after one step.
+        return earlier if earlier and latest and latest.is_closed and self._was_a_look() else latest
 
     @property
     def upcoming(self) -> Place:
@@ -66,11 +87,15 @@ class Passes:
         return Place(self.latest.place.epoch + 1, 0)
 
     def begin(self, new_pass: Pass) -> None:
+        self._set_aside(self.followed)
         if self.latest is not None and self.latest.taken and self._is_short(self.latest):
             self._looks += 1
         elif self.latest is not None and self.latest.taken:
             self._looks = 0
         self.latest = new_pass
+
+    def _set_aside(self, followed: Pass | None) -> None:
+        self._earlier, self._earlier_taken = followed, followed.taken if followed else 0
 
     def _was_a_look(self) -> bool:
         assert self.latest is not None

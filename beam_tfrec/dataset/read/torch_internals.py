@@ -57,6 +57,11 @@ class LoaderWatch:
         return bool(self._members.get("_rcvd_idx", 0) >= self._members.get("_send_idx", 1) > 0)
 
     @property
+    def is_shut_down(self) -> bool:
+        """Never with persistent workers, whose loader keeps the one iterator."""
+        return bool(self._members.get("_shutdown"))
+
+    @property
     def is_followed(self) -> bool:
         return isinstance(self._members["_index_sampler"], _Announcing)
 
@@ -67,17 +72,29 @@ class LoaderWatch:
         self._members["_index_sampler"].listeners.append(listener)
 
 
-def starting_loader() -> LoaderWatch | None:
-    """The DataLoader's iterator whose constructor has led to this call, if one has."""
+def _starting_iterator() -> dict[str, Any]:
+    """The members of the DataLoader's iterator whose constructor has led to this call, if any."""
     # A forked worker has that constructor on its stack for as long as it lives.
     frame = None if torch.utils.data.get_worker_info() else inspect.currentframe()
     while frame:
         if frame.f_code.co_name == "__init__":
             found = frame.f_locals.get("self")
-            if isinstance(found, dataloader._BaseDataLoaderIter) and vars(found).keys() >= _NEEDED:
-                return LoaderWatch(vars(found))
+            if isinstance(found, dataloader._BaseDataLoaderIter):
+                members: dict[str, Any] = vars(found)
+                return members
         frame = frame.f_back
-    return None
+    return {}
+
+
+def starting_loader() -> LoaderWatch | None:
+    """The DataLoader that is starting its workers, if one is."""
+    members = _starting_iterator()
+    return LoaderWatch(members) if members.keys() >= _NEEDED else None
+
+
+def starting_batch_size() -> int:
+    """How many of a dataset's items the DataLoader that is starting takes for one of its own."""
+    return getattr(_starting_iterator().get("_index_sampler"), "batch_size", 1)
 
 
 def storage_of(descriptor: int, size: int) -> torch.UntypedStorage:

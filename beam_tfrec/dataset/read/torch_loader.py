@@ -16,7 +16,11 @@ from beam_tfrec.dataset.read.feed import Feed, Share, Turns, whole_number
 from beam_tfrec.dataset.read.passes import CountedPass, Pass, Passes, Place
 from beam_tfrec.dataset.read.torch_accelerate import DIVIDED_TWICE, Prepared
 from beam_tfrec.dataset.read.torch_batches import Batch, Batcher
-from beam_tfrec.dataset.read.torch_internals import LoaderWatch, starting_loader
+from beam_tfrec.dataset.read.torch_internals import (
+    LoaderWatch,
+    starting_batch_size,
+    starting_loader,
+)
 from beam_tfrec.dataset.read.torch_workers import Notice, Spool, WorkersPass
 from beam_tfrec.errors import UsageError
 from beam_tfrec.parallel import map_ahead
@@ -80,7 +84,7 @@ class TorchBatches(IterableDataset[Batch]):
 
     def __iter__(self) -> Iterator[Batch]:
         if (worker := get_worker_info()) is None:
-            return self._pass_in_this_process()
+            return self._pass_in_this_process(starting_batch_size())
         if not gc.get_freeze_count():
             # One collection of all that a worker inherits takes a second, and copies its pages.
             gc.freeze()
@@ -91,8 +95,8 @@ class TorchBatches(IterableDataset[Batch]):
     @property
     def epoch(self) -> int:
         """The epoch that is under way, or else the next."""
-        latest = self._latest()
-        return latest.place.epoch if latest and not latest.has_ended else self._upcoming().epoch
+        begun = self._followed()
+        return begun.place.epoch if begun and not begun.has_ended else self._upcoming().epoch
 
     @property
     def sampler(self) -> "TorchBatches":
@@ -113,8 +117,10 @@ class TorchBatches(IterableDataset[Batch]):
         if self._prepared and epoch == self._prepared.epoch:
             # Accelerate's count starts at 0 again in a resumed run. Ours goes on by itself.
             return
-        self._latest()
-        upcoming = self._passes.upcoming
+        latest, upcoming = self._latest(), self._passes.upcoming
+        if latest and not latest.taken and upcoming.epoch == latest.place.epoch == epoch:
+            # A DataLoader's workers begin at `iter`, so this pass may be the one that is meant.
+            return
         self._go_to(upcoming if upcoming.epoch == epoch else Place(epoch, 0), is_loaded=False)
 
     def state_dict(self) -> dict[str, Any]:
@@ -187,14 +193,19 @@ class TorchBatches(IterableDataset[Batch]):
 
     # In the trainer's process.
 
-    def _pass_in_this_process(self) -> Iterator[Batch]:
+    def _pass_in_this_process(self, batches_in_a_step: int) -> Iterator[Batch]:
         self._meet_accelerate()
         if self._is_divided_twice:
             raise UsageError(DIVIDED_TWICE)
         place = self._upcoming()
         own = CountedPass(place, self._length(place, *self._rank()))
         self._passes.begin(own)
-        yield from self._batches(own, 0, 1)
+        if not self._prepared:
+            self._passes.batches_in_a_look = batches_in_a_step
+        try:
+            yield from self._batches(own, 0, 1)
+        finally:
+            own.is_closed = True
 
     def _follow(self, watch: LoaderWatch) -> None:
         """Before the first of a DataLoader's workers starts."""
@@ -225,6 +236,10 @@ class TorchBatches(IterableDataset[Batch]):
             self._passes.begin(begun)
         return self._passes.latest
 
+    def _followed(self) -> Pass | None:
+        self._latest()
+        return self._passes.followed
+
     def _upcoming(self) -> Place:
         is_just_loaded = self._latest() is None and self._is_loaded
         place = self._passes.upcoming
@@ -234,19 +249,19 @@ class TorchBatches(IterableDataset[Batch]):
         return place
 
     def _place_reached(self) -> Place:
-        if (latest := self._latest()) is None:
+        if (begun := self._followed()) is None:
             return self._passes.upcoming
-        next_epoch = Place(latest.place.epoch + 1, 0)
-        taken = self._prepared.handed_on(latest.taken) if self._prepared else latest.taken
-        if taken is None or (latest.has_ended and taken == latest.taken):
+        next_epoch = Place(begun.place.epoch + 1, 0)
+        taken = self._prepared.handed_on(begun.taken) if self._prepared else begun.taken
+        if taken is None or (begun.has_ended and taken == begun.taken):
             return next_epoch
-        if latest.length is None:
+        if begun.length is None:
             raise UsageError(
                 "state_dict cannot tell how many batches this DataLoader has handed out. Give "
                 "it the result of to_torch itself, with batch_size=None and in order. Or count "
                 "the records of all ranks, and resume with to_torch(epoch=..., start=...)."
             )
-        return self._after(latest.place, taken)
+        return self._after(begun.place, taken)
 
     def _meet_accelerate(self) -> None:
         prepared, ranks = Prepared.active(), self._rank()[1]

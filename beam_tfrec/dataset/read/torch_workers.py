@@ -69,6 +69,10 @@ class WorkersPass:
     def has_ended(self) -> bool:
         return self.watch.has_ended
 
+    @property
+    def is_closed(self) -> bool:
+        return self.watch.is_shut_down
+
 
 class Spool:
     """A cache for workers that need records from the same runs, and would each download them.
