@@ -25,6 +25,7 @@ _TITLES = {
     "split_moved": ("serious", "Records have changed their split"),
     "label_conflict": ("serious", "The same image has two labels"),
     "suspect_labels": ("serious", "The labels may be the wrong ones"),
+    "not_finite": ("serious", "A model gave NaN or an infinity"),
     "suspect_splits": ("check", "Two splits seem to be one"),
     "class_drift": ("check", "Many labels have changed"),
     "class_missing": ("check", "A split lacks a class"),

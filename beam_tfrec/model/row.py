@@ -3,7 +3,7 @@
 These are Structs because millions of them are made and pickled, at half the cost of a dataclass.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from itertools import compress
 from typing import Any, cast
 
@@ -82,9 +82,18 @@ class Inputs(Struct, gc=False):
         """Those that its inputs name, apart from any label."""
         return {it.name for it in self.annotations.things} if self.annotations else set()
 
+    def has_outlines(self) -> bool:
+        return bool(self.annotations and any(it.outlines for it in self.annotations.objects))
+
     def without_bulk(self) -> "Inputs":
         """A copy whose size does not grow with what is in the image."""
         return replace(self, annotations=self.annotations and replace(self.annotations, objects=[]))
+
+    def with_bulk_of(self, parts: Iterable["Inputs"]) -> "Inputs":
+        """A copy that has all the objects of these parts of one image."""
+        found = [part.annotations for part in parts if part.annotations]
+        objects = [thing for annotations in found for thing in annotations.objects]
+        return replace(self, annotations=replace(found[0], objects=objects)) if found else self
 
     @property
     def part(self) -> object:

@@ -250,7 +250,7 @@ def test_ambiguous_labels_ask_for_their_type(photos, out, labels):
 
 
 @pytest.mark.parametrize(
-    ("labels", "words"), [(["Cat", "cat"], "case or spacing"), (["1", "x"], "new ids")]
+    ("labels", "words"), [(["Cat", "cat"], "only by case"), (["1", "x"], "new ids")]
 )
 def test_doubtful_labels_are_warned_of(photos, out, labels, words):
     assert words in labelled(photos, out, labels)[0].warnings[0]

@@ -127,20 +127,13 @@ def test_a_checksum_column_stands_for_the_files_stamp(photos, out):
     assert build(photos.manifest, out, checksum_column="md5").decoded == 1
 
 
-def test_options_libraries_and_a_transforms_source_invalidate_reuse(
-    photos, out, tmp_path, monkeypatch
-):
-    module = put(tmp_path / "mine.py", "def f(row): return row['image'] // 2")
-    options = {"transform": f"{module}:f"}
-    build(photos.manifest, out, **options)
-    assert build(photos.manifest, out, **options).decoded == 0
-    put(module, "def f(row): return row['image'] // 4")
-    assert build(photos.manifest, out, **options).decoded == 12
-    assert records(out)["images/001.png"]["image"].max() == 63
-    assert build(photos.manifest, out, resize="shorter:5", **options).decoded == 12
+def test_options_and_libraries_invalidate_reuse(photos, out, monkeypatch):
+    build(photos.manifest, out)
+    assert build(photos.manifest, out).decoded == 0
+    assert build(photos.manifest, out, resize="shorter:5").decoded == 12
     versions = state.library_versions() | {"simplejpeg": "99"}
     monkeypatch.setattr(state, "library_versions", lambda: versions)
-    assert build(photos.manifest, out, resize="shorter:5", **options).decoded == 12
+    assert build(photos.manifest, out, resize="shorter:5").decoded == 12
 
 
 @pytest.mark.parametrize("compression", ["none", "gzip"])
@@ -220,7 +213,7 @@ def test_format_version_1_opens_and_regenerates(tmp_path):
     assert diff(out / "v000001", out).counts == {"unchanged": 8}
 
 
-def test_a_constant_that_a_transform_imports_is_part_of_its_source(photos, out):
+def test_a_change_in_what_a_transform_imports_changes_the_records(photos, out):
     put(photos.folder / "crop.py", "from sizes import TOP\ndef f(row): return row['image'][:TOP]")
     for setting, height in (("TOP=2", 2), ("TOP = 3", 3)):
         put(photos.folder / "sizes.py", setting)

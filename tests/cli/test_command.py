@@ -39,6 +39,7 @@ def test_a_build_prints_one_object_and_no_noise(photos, out):
         "--runner",
         "DirectRunner",
         "--num_shards=2",
+        "--code-version=1",
         "--json",
     ]
     done = command("build", *words, "--transform=loud:f", cwd=photos.manifest.parent)
@@ -280,6 +281,7 @@ def test_the_public_names():
         ValidationReport build open_dataset read_records validate
         AuditReport ExportReport Profile audit export inspect
         Difference RollbackReport VersionSummary diff rollback versions mix
+        EraseReport FindReport PinReport erase find pin
         BuildExamples DecodeImages ReadDataset ReadManifest ValidateShards WriteDataset WriteShards
     """
     assert {*beam_tfrec.__all__, *beam_tfrec.transforms.__all__} == set(released.split())

@@ -42,6 +42,7 @@ PRINTED = {
         "Accelerate is in epoch 0, after 64 records",
         "Lightning is in epoch 1",
     ],
+    "requests": [r"v000002 +train", "pinned", "[Nn]o version holds"],
     "reshape": ["exit status 1", r"record 11: image_raw has 16384 bytes.* fits depth 4", "19 rec"],
     "sources": ["from-zip/v000001", "from-parquet/v000001", "from-urls/v000001"],
     "tables": ["^0 patients are in both"],

@@ -65,6 +65,7 @@ def arguments(photos, out, function):
         "--workers=2",
         "--json",
         f"--transform={module}:{function}",
+        "--code-version=1",
     ]
 
 

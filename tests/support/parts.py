@@ -20,7 +20,10 @@ class Sources:
         self.options = {"splits": "train=0.6,test=0.4", "num_shards": 2} | {
             "tiles": {"tile": "8x16"},
             "clips": {"clip_frames": 3, "clips": "all"},
-            "generator": {"transform": f"{put(folder / 'own.py', HALVES)}:halves"},
+            "generator": {
+                "transform": f"{put(folder / 'own.py', HALVES)}:halves",
+                "code_version": "1",
+            },
             "chosen for a model": {
                 "batch_transform": f"{put(folder / 'model.py', MODEL)}:embed",
                 "where": "name!=0.png",

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from beam_tfrec.building.packs import Pack, scatter
 from beam_tfrec.building.plan.buckets import PlannedRecord
 from beam_tfrec.dataset_format.order import bucket_of, order_hash
-from beam_tfrec.model import Choice, Inputs, Label, Row
+from beam_tfrec.model import Choice, Label, Row
 
 
 def scatter_by_source(
@@ -40,7 +40,8 @@ def _stand_in(key: str, records: list[PlannedRecord]) -> PlannedRecord:
         return first
     wanted = [record for record in records if not record.row.skipped_by]
     origins = [origin for record in wanted for origin in record.row.origins]
-    row = replace(first.row, key=key, label=_labels(rows), inputs=_with_all_objects(rows))
+    inputs = first.row.inputs.with_bulk_of(each.inputs for each in rows)
+    row = replace(first.row, key=key, label=_labels(rows), inputs=inputs)
     row.joined = tuple(origins[1:])
     if first.row.choice:
         strata = {name for each in rows if each.choice for name in each.choice.strata}
@@ -64,14 +65,6 @@ def _labels(rows: list[Row]) -> Label | list[Label] | None:
         return rows[0].label
     lists = (row.label if isinstance(row.label, list) else [row.label] for row in rows)
     return list(dict.fromkeys(label for listed in lists for label in listed if label is not None))
-
-
-def _with_all_objects(rows: list[Row]) -> Inputs:
-    found = [row.inputs.annotations for row in rows if row.inputs.annotations]
-    if not found:
-        return rows[0].inputs
-    objects = [thing for annotations in found for thing in annotations.objects]
-    return replace(rows[0].inputs, annotations=replace(found[0], objects=objects))
 
 
 def unfold(records: list[PlannedRecord]) -> list[PlannedRecord]:

@@ -34,7 +34,8 @@ def _may_be_misread(entries: list[Entry], inputs: Inputs, options: Options) -> b
     if options.cuts.clip_frames and inputs.images:
         return any(entry.reject for entry in entries) or not _has_a_true_header(inputs, options)
     return (
-        _has_outlines_on_tiles(inputs, options)
+        # A tile's share of an object went by the corners, whatever it showed of the outline.
+        bool(options.cuts.tile and inputs.has_outlines())
         or _has_doubtful_tiff(entries, inputs, options)
         or _has_doubtful_named_image(entries, inputs, options)
     )
@@ -53,13 +54,6 @@ def _has_a_true_header(inputs: Inputs, options: Options) -> bool:
     except Reject:
         return False
     return True
-
-
-def _has_outlines_on_tiles(inputs: Inputs, options: Options) -> bool:
-    """Their boxes were clipped, whatever the tile showed of the outline."""
-    if not (options.cuts.tile and inputs.annotations and "boxes" in options.objects.stored):
-        return False
-    return any(annotation.outlines for annotation in inputs.annotations.objects)
 
 
 def _has_doubtful_tiff(entries: list[Entry], inputs: Inputs, options: Options) -> bool:

@@ -100,9 +100,9 @@ def diff(
     difference.classes = {c: (was[c], now[c]) for c in sorted(was | now) if was[c] != now[c]}
     difference.options = differing_options(before.metadata.options, after.metadata.options)
     labels = [dict(enumerate(side.metadata.classes)) for side in (before, after)]
-    objects = [side.metadata.category_names for side in (before, after)]
-    difference.class_ids, difference.category_ids = _moved_ids(*labels), _moved_ids(*objects)
-    difference.reused_ids = _differing(*objects) | _differing(*labels)
+    categories = [side.metadata.category_names for side in (before, after)]
+    difference.class_ids, difference.category_ids = _moved_ids(*labels), _moved_ids(*categories)
+    difference.reused_ids = _differing(*categories) | _differing(*labels)
     return difference
 
 
