@@ -225,7 +225,7 @@ def test_hdr_and_playlists_are_refused(tmp_path):
     )
     with pytest.raises(Reject, match="HDR"):
         clips(hdr, clip_frames=2)
-    with pytest.raises(Reject, match="damaged"):
+    with pytest.raises(Reject, match="format that is not read"):
         clips(put(tmp_path / "list.mp4", "ffconcat version 1.0\nfile a.mp4\n"), clip_frames=2)
 
 

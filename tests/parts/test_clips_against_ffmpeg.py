@@ -79,6 +79,38 @@ def test_a_browsers_recording_is_not_frozen(tmp_path):
     assert numbers(clips(path, clip_frames=8)[0]) == list(range(56, 64))
 
 
+@pytest.mark.parametrize(
+    ("name", "stated_rate", "step", "jitter"),
+    [("a.mp4", 30, 33.3, 5), ("a.webm", 30, 33.3, 5), ("a.webm", 30, 25, 0), ("a.webm", 30, 45, 0)],
+)
+def test_jitter_or_a_rate_a_little_wrong_loses_no_frame(tmp_path, name, stated_rate, step, jitter):
+    draw = random.Random(0)
+    times = [0, *(round(number * step + draw.uniform(0, jitter)) for number in range(1, 100))]
+    codec = "libvpx" if name == "a.webm" else "libx264"
+    path = write_video(tmp_path / name, rate=stated_rate, codec=codec, milliseconds=times)
+    assert_same(our_frames(path), ffmpegs_frames(path))
+
+
+@pytest.mark.parametrize("rate", [12, 15, 30])
+def test_a_gifs_rounded_delays_repeat_no_frame(tmp_path, rate):
+    path = recorded(tmp_path / "a.gif", "", rate)
+    assert_same(our_frames(path), ffmpegs_frames(path))
+
+
+@pytest.mark.parametrize(("name", "codec"), [("a.webm", "libvpx"), ("a.mp4", "libx264")])
+@pytest.mark.parametrize("pause", range(6000, 6033, 8))
+def test_a_pause_does_not_lower_a_measured_rate(tmp_path, name, codec, pause):
+    """The pauses differ in where they leave the later frames between two steps."""
+    draw = random.Random(0)
+    times = [0, *(round(number * 33.3 + draw.uniform(0, 5)) for number in range(1, 100))]
+    times[51:] = [time + pause for time in times[51:]]
+    path = write_video(tmp_path / name, rate=1000, codec=codec, milliseconds=times)
+    ours = numbers(our_frames(path))
+    assert [number for number, _ in itertools.groupby(ours)] == numbers(ffmpegs_frames(path))
+    assert len(ours) - ours.count(50) <= 101
+    assert numbers(clips(path, (0, 1.6), clip_frames=8, clips="first")[0]) == list(range(8))
+
+
 def test_an_mp4_copied_into_avi_is_not_frozen(tmp_path):
     ffmpeg("-i", write_video(tmp_path / "a.mp4", 50, 25), "-c", "copy", path := tmp_path / "b.avi")
     assert numbers(our_frames(path)) == list(range(50))
@@ -147,6 +179,70 @@ def test_joined_streams_are_read_across_the_jump_of_their_clock(
     for start in (3, 5.96, 7.2):
         (clip,) = clips(path, (start, None), clip_frames=3, clips="first")
         assert numbers(clip) == [round(start * 25) + step for step in range(3)]
+
+
+@pytest.mark.parametrize("resumed", [23, 24, 25, 26, 40])
+@pytest.mark.parametrize(
+    "encoding",
+    ["-c:v libx264 -sc_threshold 0 -bf 0", OPEN_GOP, "-c:v mpeg2video -g 24 -bf 2 -q:v 2"],
+)
+def test_a_long_pause_in_a_stream_is_taken_out_and_loses_no_frame(tmp_path, encoding, resumed):
+    pause = rf"-vf setpts=PTS+gte(N\,{resumed})*12/TB -fps_mode passthrough"
+    path = recorded(tmp_path / "a.ts", f"{encoding} {pause}", count=70)
+    assert numbers(our_frames(path)) == numbers(ffmpegs_frames(path)) == list(range(70))
+    assert numbers(clips(path, (2.4, None), clip_frames=3, clips="first")[0]) == [60, 61, 62]
+
+
+@pytest.mark.parametrize("rate", ["1/8", "1/15"])
+@pytest.mark.parametrize("encoding", ["-c:v libx264", OPEN_GOP])
+def test_seconds_between_frames_are_no_jump(tmp_path, rate, encoding):
+    path = recorded(tmp_path / "a.ts", encoding, rate, 20)
+    assert numbers(our_frames(path)) == numbers(ffmpegs_frames(path)) == list(range(20))
+
+
+@pytest.mark.parametrize("encoding", ["-c:v libx264", "-c:v mpeg2video -q:v 2"])
+def test_a_stream_that_lacks_packets_is_damaged(tmp_path, encoding):
+    path = recorded(tmp_path / "a.ts", f"{encoding} -g 100 -sc_threshold 1000000000")
+    with av.open(str(path)) as file:
+        places = [packet.pos for packet in file.demux()]
+    data = path.read_bytes()
+    with pytest.raises(Reject, match="damaged: some of its packets are missing"):
+        our_frames(put(tmp_path / "hole.ts", data[: places[30]] + data[places[35] :]))
+
+
+def test_a_gap_between_frames_near_a_join_is_no_lost_packet(tmp_path):
+    gaps = r"-vf select=mod(n\,25)-23 -fps_mode passthrough"
+    whole = recorded(tmp_path / "a.ts", f"-c:v libx264 -g 25 -sc_threshold 0 {gaps}")
+    ffmpeg("-i", whole, "-c", "copy", "-f", "segment", "-segment_time", 1, tmp_path / "piece%d.ts")
+    pieces = [piece.read_bytes() for piece in sorted(tmp_path.glob("piece*"))]
+    path = put(tmp_path / "joined.ts", b"".join(pieces))
+    assert sorted(set(numbers(our_frames(path)))) == numbers(ffmpegs_frames(path))
+
+
+def test_an_avi_from_a_pipe_is_whole(tmp_path):
+    path = recorded(tmp_path / "a.avi", CODECS["mjpeg"] + " -f avi", is_live=True)
+    assert_same(our_frames(path), ffmpegs_frames(path))
+    with pytest.raises(Reject, match="cut short"):
+        our_frames(put(tmp_path / "cut.avi", path.read_bytes()[:-50]))
+
+
+@pytest.mark.parametrize("extension", ["ts", "m2ts"])
+def test_zeros_after_a_stream_are_no_cut_and_hide_none(tmp_path, extension):
+    data = stream_in(tmp_path, extension).read_bytes()
+    for zeros in (1, 1000, 60_000):
+        path = put(tmp_path / f"{zeros}.{extension}", data + bytes(zeros))
+        assert numbers(our_frames(path)) == list(range(100))
+    with pytest.raises(Reject, match="cut short"):
+        our_frames(put(tmp_path / f"cut.{extension}", data[:-100] + bytes(1000)))
+
+
+@pytest.mark.parametrize(
+    ("name", "encoding", "rate"), [("a.mxf", "-q:v 2", 25), ("a.mpg", "-c:v libx264", "1/15")]
+)
+def test_a_good_video_that_is_not_read_is_not_called_damaged(tmp_path, name, encoding, rate):
+    with pytest.raises(Reject, match="Encode it as MP4") as raised:
+        our_frames(recorded(tmp_path / name, encoding, rate, 20))
+    assert raised.value.rejection.reason == "unsupported_format"
 
 
 def test_a_subtitle_that_outlasts_the_picture_is_no_sign_of_a_cut(tmp_path):

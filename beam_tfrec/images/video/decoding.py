@@ -9,8 +9,8 @@ from contextlib import closing
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from beam_tfrec.errors import Reject
-from beam_tfrec.images.video.file import PacketOfRun, VideoFile, damaged
+from beam_tfrec.images.video.clock import PacketOfRun
+from beam_tfrec.images.video.file import VideoFile, damaged, unsupported
 
 if TYPE_CHECKING:
     from av import Packet, VideoFrame
@@ -34,7 +34,7 @@ def frames_of(file: VideoFile, packets: Iterable[PacketOfRun]) -> Iterator[Timed
     """In the order in which they are shown. Raises Reject, or PyAV's errors."""
     last = -math.inf
     for run, members in itertools.groupby(packets, attrgetter("run")):
-        filled = (member.packet for member in members if member.packet.size)
+        filled = _filled(members)
         if (keyframe := next(filled, None)) is None:
             continue
         if run:
@@ -45,11 +45,18 @@ def frames_of(file: VideoFile, packets: Iterable[PacketOfRun]) -> Iterator[Timed
             if frame.is_corrupt:
                 raise damaged("a frame of it is corrupt")
             if ticks is None or ticks < last:
-                raise Reject(
-                    "unsupported_format", "the video has no rising timestamps. Encode it as MP4."
-                )
+                raise unsupported("has no rising timestamps")
             last = ticks
             yield TimedFrame(float(ticks * file.tick), frame)
+
+
+def _filled(members: Iterable[PacketOfRun]) -> Iterator["Packet[Any]"]:
+    for member in members:
+        if member.follows_loss:
+            # A decoder may paint the next frames over the wrong ones, with no complaint.
+            raise damaged("some of its packets are missing")
+        if member.packet.size:
+            yield member.packet
 
 
 def _is_leading(pts: int | None, keyframe: "Packet[Any]") -> bool:

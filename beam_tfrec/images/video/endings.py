@@ -11,6 +11,10 @@ from typing import BinaryIO
 
 _GIF_EXTENSION, _GIF_IMAGE = b"!", b","
 _TS_SYNC, _TS_PACKETS_CHECKED = 0x47, 4
+# Zeros after a stream are padding, but for so many that may be the end of its last packet.
+_TS_OWN_ZEROS = 4
+# FFmpeg looks no further for the next packet. More zeros are those of an unfinished download.
+_TS_MOST_PADDING = 1 << 16
 # The length of a packet, and how far before its end the sync byte is: plain, M2TS, and DVB's.
 _TS_LAYOUTS = ((188, 188), (192, 188), (204, 204))
 _START_CODE, _PACK_START, _LONGEST_PACK = b"\0\0\x01", b"\0\0\x01\xba", 1 << 17
@@ -54,9 +58,17 @@ def _gif_is_cut(file: BinaryIO, size: int) -> bool:
 
 def _transport_stream_is_cut(file: BinaryIO, size: int) -> bool:
     """A recorder stops after a whole packet. It may start anywhere, so count from the end."""
-    tail = _read(file, max(size - 204 * _TS_PACKETS_CHECKED, 0), 204 * _TS_PACKETS_CHECKED)
+    start = max(size - _TS_MOST_PADDING, 0)
+    filled = start + len(_read(file, start, size - start).rstrip(b"\0"))
+    ends = (size, *range(filled, min(filled + _TS_OWN_ZEROS + 1, size)))
+    return not any(_is_end_of_a_packet(file, end) for end in ends)
+
+
+def _is_end_of_a_packet(file: BinaryIO, end: int) -> bool:
+    start = max(end - 204 * _TS_PACKETS_CHECKED, 0)
+    tail = _read(file, start, end - start)
     starts = (tail[-sync::-length][:_TS_PACKETS_CHECKED] for length, sync in _TS_LAYOUTS)
-    return not any(set(first_bytes) == {_TS_SYNC} for first_bytes in starts)
+    return any(set(first_bytes) == {_TS_SYNC} for first_bytes in starts)
 
 
 def _program_stream_is_cut(file: BinaryIO, size: int) -> bool:

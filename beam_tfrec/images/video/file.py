@@ -1,11 +1,14 @@
 """An open video file, and the packets of its picture, on a clock that only goes forwards."""
 
+import errno
+import itertools
 from collections.abc import Iterator
 from fractions import Fraction
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from beam_tfrec.errors import Reject
 from beam_tfrec.images.picture import check_size
+from beam_tfrec.images.video.clock import PacketOfRun, without_jumps
 
 if TYPE_CHECKING:
     from av import Packet
@@ -16,14 +19,6 @@ _FORMATS = "mov,matroska,avi,mpeg,mpegts,asf,flv,ogg,gif"
 _WITHOUT_SHOWING_TIMES = ("avi", "asf")
 # These may be joined end to end, and a broadcast's clock may be reset.
 _WITH_JUMPING_CLOCKS = ("mpeg", "mpegts")
-# The ffmpeg program takes a step back, or one ahead, of more than these for a jump of the clock.
-_JUMP_BACK_SECONDS, _JUMP_AHEAD_SECONDS = 0.1, 10
-
-
-class PacketOfRun(NamedTuple):
-    run: int
-    """A run starts at a keyframe, and lasts until the clock jumps. They are counted from 0."""
-    packet: "Packet[Any]"
 
 
 class VideoFile:
@@ -44,11 +39,14 @@ class VideoFile:
         # Before version 19, PyAV refuses a file whose tags are not UTF-8, unless it is told not to.
         is_strict = int(av.__version__.partition(".")[0]) < 19
         leniency: dict[str, Any] = {"metadata_errors": "ignore"} if is_strict else {}
-        self.container = av.open(
-            f"file:{self.path}",
-            container_options={"format_whitelist": _FORMATS, "protocol_whitelist": "file"},
-            **leniency,
-        )
+        allowed = {"format_whitelist": _FORMATS, "protocol_whitelist": "file"}
+        try:
+            self.container = av.open(f"file:{self.path}", container_options=allowed, **leniency)
+        except av.FFmpegError as error:
+            # This is FFmpeg's answer to a format that it knows, and that is not allowed.
+            if error.errno == errno.EINVAL:
+                raise unsupported("is in a format that is not read") from None
+            raise
         streams = self.container.streams
         if (best := streams.best("video")) is None:
             raise damaged("it is cut short, or holds only sound")
@@ -98,38 +96,18 @@ class VideoFile:
         After a jump of the clock, their times are moved to follow on from the run before.
         """
         self._is_at_start = False
-        run, is_in_run = -1, False
-        shift, end = 0, 0
-        previous_dts, expected_dts = None, 0
-        back, ahead = int(_JUMP_BACK_SECONDS / self.tick), int(_JUMP_AHEAD_SECONDS / self.tick)
-        for packet in self.container.demux(self.stream):
-            if not packet.size and packet.dts is None:
-                # PyAV ends with an empty packet of its own.
-                continue
-            if self.may_jump and packet.dts is not None:
-                if previous_dts is not None:
-                    is_in_run &= previous_dts - back <= packet.dts <= expected_dts + ahead
-                previous_dts, expected_dts = packet.dts, packet.dts + (packet.duration or 0)
-            if not is_in_run:
-                if not packet.is_keyframe:
-                    continue
-                run, is_in_run = run + 1, True
-                shift = end - (self.ticks_of(packet) or 0) if run else 0
-            if shift:
-                _move(packet, shift)
-            if self.may_jump and packet.dts is not None:
-                if packet.pts is not None and packet.pts > packet.dts + ahead:
-                    # FFmpeg took this time from the next packet, which is past a jump.
-                    packet.pts = end
-                end = max(end, (self.ticks_of(packet) or 0) + (packet.duration or 1))
-            yield PacketOfRun(run, packet)
+        # PyAV ends with an empty packet of its own.
+        demuxed = self.container.demux(self.stream)
+        packets = (packet for packet in demuxed if packet.size or packet.dts is not None)
+        if self.may_jump:
+            yield from without_jumps(packets, self.tick)
+        else:
+            for packet in itertools.dropwhile(lambda packet: not packet.is_keyframe, packets):
+                yield PacketOfRun(0, packet)
 
 
-def _move(packet: "Packet[Any]", ticks: int) -> None:
-    if packet.pts is not None:
-        packet.pts += ticks
-    if packet.dts is not None:
-        packet.dts += ticks
+def unsupported(what: str) -> Reject:
+    return Reject("unsupported_format", f"the video {what}. Encode it as MP4.")
 
 
 def damaged(why: str) -> Reject:

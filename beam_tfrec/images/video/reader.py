@@ -14,8 +14,9 @@ import numpy as np
 from beam_tfrec.errors import Reject
 from beam_tfrec.images.load import finish_image
 from beam_tfrec.images.picture import Array, Picture, check_size
+from beam_tfrec.images.video.clock import PacketOfRun
 from beam_tfrec.images.video.decoding import TimedFrame, frames_of
-from beam_tfrec.images.video.file import PacketOfRun, VideoFile, damaged
+from beam_tfrec.images.video.file import VideoFile, damaged
 from beam_tfrec.images.video.timeline import MISSING_SECONDS, SLACK_SECONDS, Timeline, timeline_of
 from beam_tfrec.limits import MAX_PARTS, MAX_RECORD_BYTES
 from beam_tfrec.options.cutting import CutOptions
@@ -66,11 +67,7 @@ def clips_in(request: ClipRequest) -> Iterator[Clip]:
             timeline = timeline_of(file)
             if not request.only_checks_header:
                 yield from _clips(file, timeline, request)
-            elif (
-                file.format not in ("mov", "matroska")
-                or timeline.first
-                or timeline.is_rate_measured
-            ):
+            elif file.format not in ("mov", "matroska") or timeline.first or timeline.is_uneven:
                 raise damaged("its header does not tell when its frames come")
     except av.FFmpegError as error:
         if isinstance(error, MemoryError):
@@ -95,11 +92,9 @@ def _clips(file: VideoFile, timeline: Timeline, request: ClipRequest) -> Iterato
         start += math.floor(spare * timeline.rate / 2 + SLACK_SECONDS) / timeline.rate
     if (clips := max(steps // count, 1) if cuts.clips == "all" else 1) > MAX_PARTS:
         raise Reject("too_large", f"the video gives {clips:,} clips, over {MAX_PARTS:,}.")
-    # Frames that come a little early or late would be taken twice, or not at all, at the very
-    # times of their average rate. Halfway between those times, each is on screen once.
-    lead = 0.5 / rate if timeline.is_rate_measured and not cuts.clip_fps else 0
-    times = (start + lead + step / rate for step in range(min(steps, clips * count)))
-    shown = _on_screen(file, timeline, start, times)
+    lead = 0.5 / rate if timeline.is_uneven and not cuts.clip_fps else 0
+    times = (start + step / rate for step in range(min(steps, clips * count)))
+    shown = _on_screen(file, timeline, start, times, lead)
     for number in range(clips):
         notes = {"video", "looped"} if steps < count else {"video"}
         frames = _stacked(itertools.islice(shown, count), request, notes)
@@ -108,16 +103,25 @@ def _clips(file: VideoFile, timeline: Timeline, request: ClipRequest) -> Iterato
 
 
 def _on_screen(
-    file: VideoFile, timeline: Timeline, start: float, times: Iterator[float]
+    file: VideoFile, timeline: Timeline, start: float, times: Iterator[float], lead: float
 ) -> Iterator["VideoFrame"]:
-    """The frame at each of the times, which rise from `start`."""
+    """The frame at each of the times, which rise from `start`.
+
+    Frames that come a little early or late would be taken twice, or not at all. So rather than
+    repeat a frame, or start with an old one, it takes the next if that is due within `lead`.
+    """
     frames = _frames_from(file, timeline, start)
     if (shown := next(frames, None)) is None:
         raise damaged("it has no frames")
-    following = next(frames, None)
+    following, taken = next(frames, None), None
     for time in times:
-        while following and following.seconds - timeline.origin <= time + SLACK_SECONDS:
+        now = time + SLACK_SECONDS
+        while following and following.seconds - timeline.origin <= now:
             shown, following = following, next(frames, None)
+        is_stale = shown is taken if taken else shown.seconds - timeline.origin < now - lead
+        if is_stale and following and following.seconds - timeline.origin <= now + lead:
+            shown, following = following, next(frames, None)
+        taken = shown
         if following is None:
             shown_at = shown.seconds - timeline.origin
             lasts = max(float((shown.frame.duration or 0) * file.tick), 2 / timeline.rate)

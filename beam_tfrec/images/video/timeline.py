@@ -12,7 +12,7 @@ import numpy as np
 
 from beam_tfrec.images.video import endings
 from beam_tfrec.images.video.decoding import frames_of
-from beam_tfrec.images.video.file import VideoFile, damaged
+from beam_tfrec.images.video.file import VideoFile, damaged, unsupported
 
 # Matroska rounds timestamps to milliseconds.
 SLACK_SECONDS = 0.001
@@ -23,6 +23,10 @@ _MOST_REORDERED = 16
 _FIRST_PACKETS = 32
 # A stated rate is believed if it is within this factor of one at which frames do come.
 _RATE_TOLERANCE = 1.5
+# A gap is a pause if it is so many times as long as nine in ten of the gaps are at most.
+_PAUSE_FACTOR = 5
+# FFmpeg states so many frames in an AVI whose header it cannot go back to, as in a pipe.
+_UNCOUNTED_FRAMES = 1 << 30
 _MOST_REMEMBERED = 256
 _MICROSECONDS = 1_000_000
 
@@ -42,8 +46,8 @@ class Timeline(NamedTuple):
     end: float
     """Of the picture, in seconds from the origin."""
     rate: float
-    is_rate_measured: bool
-    """The file states none, or one at which its frames do not come."""
+    is_uneven: bool
+    """Its frames do not come at the very steps of a rate that the file states."""
     keyframes: tuple[Keyframe, ...]
     """Only for a format that has no index of them."""
     has_jumps: bool
@@ -81,12 +85,10 @@ def _measured(file: VideoFile) -> Timeline:
     stated_rate = float(file.stream.average_rate or file.stream.guessed_rate or 0)
     # A jump of the clock may be anywhere, so a format that allows them is read to its end.
     packets = _packets_of(file, None if file.may_jump else _FIRST_PACKETS)
-    # The rate of an MP4 comes from the table of all its frames' times.
-    has_table = file.format == "mov" and file.stream.frames > 0
-    rate = stated_rate
-    if not (has_table or _is_borne_out(stated_rate, packets.times)):
-        packets = packets if file.may_jump else _packets_of(file, None)
-        rate = _average_rate(stated_rate, packets)
+    if not (file.may_jump or _is_even(stated_rate, packets.times)):
+        packets = _packets_of(file, None)
+    is_uneven = not _is_even(stated_rate, packets.times)
+    rate = _best_rate(stated_rate, packets.times) if is_uneven else stated_rate
     if not rate:
         raise damaged("it states no frame rate")
     first = _first_picture(file, packets)
@@ -96,9 +98,12 @@ def _measured(file: VideoFile) -> Timeline:
         end = max(packets.times) + (packets.last_duration or 1 / rate)
     else:
         end = _checked_end(file, rate, stated_rate, first)
-    if is_measured := rate != stated_rate:
-        # The durations of its packets come from the rate that was wrong.
-        end = max(end, max(packets.times) + 1 / rate)
+    if is_uneven:
+        # The last frame gets a step of its own. Its stated duration may come from a wrong rate,
+        # so that counts only if it is a whole step longer.
+        steps = math.ceil((max(packets.times) - first) * rate - 0.25) + 1
+        if end < first + (steps + 1) / rate:
+            end = first + steps / rate
     # `ffmpeg -ss` counts from the start of the file, where the sound may begin before the picture.
     # It then takes the next whole frame, so only whole frames of that delay count.
     start = file.container.start_time
@@ -106,18 +111,19 @@ def _measured(file: VideoFile) -> Timeline:
     delay = math.floor(exact_delay * rate + SLACK_SECONDS) / rate
     origin = first - delay
     keyframes = tuple(packets.keyframes) if file.may_jump else ()
-    return Timeline(origin, delay, end - origin, rate, is_measured, keyframes, packets.has_jumps)
+    return Timeline(origin, delay, end - origin, rate, is_uneven, keyframes, packets.has_jumps)
 
 
 def _packets_of(file: VideoFile, most: int | None) -> _Packets:
     file.rewind()
     tick, times, keyframes = float(file.tick), list[float](), list[Keyframe]()
     latest, last_duration = -math.inf, 0.0
-    has_jumps, since_corrupt = False, math.inf
-    for number, (run, packet) in enumerate(itertools.islice(file.packets(), most)):
-        has_jumps = run > 0
+    has_jumps, since_corrupt, untimed = False, math.inf, 0
+    for number, member in enumerate(itertools.islice(file.packets(), most)):
+        packet, has_jumps = member.packet, member.is_moved
         since_corrupt = 0 if packet.is_corrupt else since_corrupt + 1
         if (ticks := file.ticks_of(packet)) is None:
+            untimed += 1
             continue
         times.append(seconds := ticks * tick)
         if seconds > latest:
@@ -128,6 +134,9 @@ def _packets_of(file: VideoFile, most: int | None) -> _Packets:
             keyframes.append(Keyframe(seconds, decoded_at, number))
     if not times:
         raise damaged("it has no keyframe to start from")
+    # The second field of an interlaced frame may be a packet of its own, which needs no time.
+    if file.may_jump and untimed > 2 * len(times):
+        raise unsupported("has no timestamps for most of its frames")
     # FFmpeg's parser may put the mark of a broken packet on the one before it.
     return _Packets(times, last_duration, keyframes, has_jumps, since_corrupt <= 1)
 
@@ -141,14 +150,30 @@ def _is_borne_out(rate: float, times: list[float]) -> bool:
     return bool(short / _RATE_TOLERANCE <= 1 / rate <= long * _RATE_TOLERANCE)
 
 
-def _average_rate(stated_rate: float, packets: _Packets) -> float:
-    """The stated one, if all the packets bear it out where the first few did not."""
-    count, span = len(set(packets.times)), max(packets.times) - min(packets.times)
-    if not span or _is_borne_out(stated_rate, packets.times):
+def _is_even(rate: float, times: list[float]) -> bool:
+    """Whether each frame comes at a step of that rate, but for the rounding of its time."""
+    if not _is_borne_out(rate, times):
+        return False
+    steps = (np.array(times) - min(times)) * rate
+    return bool(np.abs(steps - steps.round()).max() <= SLACK_SECONDS * rate)
+
+
+def _best_rate(stated_rate: float, times: list[float]) -> float:
+    """The stated one or the average outside pauses: whichever loses, then repeats, fewer frames."""
+    distinct = np.unique(times)
+    if not (gaps := np.diff(distinct)).size:
         return stated_rate
-    if math.isclose(stated_rate, count / (span + packets.last_duration), rel_tol=0.1):
-        return stated_rate
-    return round((count - 1) / span, 9)
+    usual = gaps[gaps <= _PAUSE_FACTOR * np.quantile(gaps, 0.9, method="lower")]
+    average = round(float(1 / usual.mean()), 9)
+
+    def lost_and_repeated(rate: float) -> tuple[int, int]:
+        steps = np.cumsum(usual) * rate
+        filled = len({0, *steps.round().tolist()})
+        return len(usual) + 1 - filled, round(steps[-1]) + 1 - filled
+
+    if not _is_borne_out(stated_rate, times):
+        return average
+    return min(stated_rate, average, key=lost_and_repeated)
 
 
 def _first_picture(file: VideoFile, packets: _Packets) -> float:
@@ -168,7 +193,9 @@ def _checked_end(file: VideoFile, rate: float, stated_rate: float, first: float)
     stated = ((container.start_time or 0) + (container.duration or 0)) / _MICROSECONDS
     if file.format == "matroska":
         stated = (container.duration or 0) / _MICROSECONDS
-    if file.format == "avi":
+    if file.format == "avi" and file.stream.frames == _UNCOUNTED_FRAMES:
+        stated = 0
+    elif file.format == "avi":
         # FFmpeg shortens the duration of a cut AVI to fit its size.
         stated = max(stated, file.stream.frames / (stated_rate or rate))
     least = stated - MISSING_SECONDS - 1 / rate
