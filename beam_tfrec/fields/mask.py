@@ -64,10 +64,14 @@ class MaskField(FileField):
             pages = options.pixels.pages
 
             def load(data: bytes | Region) -> Array:
-                mask = load_mask(data, image, ignore_index, limit, colors, pages)
-                # A crop, a pad or a region may leave any mask with only these two values.
+                notes: set[str] = set()
+                mask = load_mask(data, image, ignore_index, limit, notes, colors, pages)
+                loading.record.notes.update(notes)
+                # A crop, a pad, a region or nodata may leave any mask with only these two values.
                 is_whole = not (
-                    image.region or (options.pixels.resize and options.pixels.resize.is_fixed)
+                    image.region
+                    or "nodata" in notes
+                    or (options.pixels.resize and options.pixels.resize.is_fixed)
                 )
                 if is_whole and may_lose_white(self.setup) and is_only_white(mask):
                     loading.record.notes.add(ONLY_WHITE)

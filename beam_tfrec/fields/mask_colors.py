@@ -19,11 +19,11 @@ from beam_tfrec.dataset_format.order import order_hash
 from beam_tfrec.errors import DataError, Reject, quoted
 from beam_tfrec.fields.class_ids import ClassIds
 from beam_tfrec.fields.setup import AllRows, Setup, Survey
-from beam_tfrec.images import scene
+from beam_tfrec.images import nodata, scene
 from beam_tfrec.images.formats import decode
 from beam_tfrec.images.load import as_indices
 from beam_tfrec.images.mask_colors import BLACK_AND_WHITE, is_wide_black_and_white
-from beam_tfrec.images.picture import Array, Picture
+from beam_tfrec.images.picture import Array, Picture, upright
 from beam_tfrec.images.scene import Region
 from beam_tfrec.images.tiles import Window
 from beam_tfrec.manifest.color_table import read_colors
@@ -198,7 +198,11 @@ def _what_it_holds(ref: Ref, options: Options) -> str | None:
     """None for a mask that is empty, or that will be a reject."""
     try:
         for picture in _pictures(ref, options):
-            mask = picture.pixels[:, :, : 3 if picture.pixels.shape[2] > 2 else 1]
+            mask = upright(picture.pixels, picture.orientation)
+            mask = mask[:, :, : 3 if mask.shape[2] > 2 else 1]
+            # Masks of only 0 and 255 would have no class left, if their white were nodata.
+            if (unlabelled := nodata.unlabelled_in(picture, BLACK_AND_WHITE)) is not None:
+                mask = np.where(unlabelled, mask.dtype.type(0), mask)
             if (mask != mask[:, :, :1]).any():
                 return COLORS
             if mask.any():

@@ -111,7 +111,14 @@ def is_one_colour(image: Array | Stored) -> bool:
     pixels = _pixels(image)
     allowed = _BLANK_LEVELS if pixels.dtype == np.uint8 else 0
     channels = (pixels[:, :, index] for index in range(pixels.shape[2]))
-    return all(float(it.max()) - float(it.min()) <= allowed for it in channels)
+    return all(_is_level(channel, allowed) for channel in channels)
+
+
+def _is_level(samples: Array, allowed: int) -> bool:
+    lowest, highest = float(samples.min()), float(samples.max())
+    if math.isnan(highest):
+        return bool(np.isnan(samples).all())
+    return highest <= lowest + allowed
 
 
 def _pattern(grey: Array) -> tuple[str, float]:

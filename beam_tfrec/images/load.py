@@ -121,6 +121,7 @@ def load_mask(
     image: Loaded,
     ignore_index: int,
     max_pixels: int,
+    notes: set[str],
     table: Sequence[MaskColor] = (),
     pages: str | None = None,
 ) -> Array:
@@ -141,6 +142,8 @@ def load_mask(
             )
             + "Save it at the image's size.",
         )
+    if (unlabelled := nodata.unlabelled_in(picture, table)) is not None:
+        mask = np.where(unlabelled, mask.dtype.type(0), mask)
     has_alpha = picture.has_alpha
     colors = mask[:, :, :-1] if has_alpha else mask
     if table or (colors != mask[:, :, :1]).any():
@@ -150,13 +153,16 @@ def load_mask(
             colors = colors * (mask[:, :, -1:] > 0)
         if not table:
             raise mask_colors.not_indices(colors)
-        mask = mask_colors.indices_of(colors, table)
+        mask = mask_colors.indices_of(colors, table, unlabelled)
     elif has_alpha and np.ptp(mask[:, :, -1]) > 0:
         raise Reject(
             "bad_mask",
             "it holds colours or alpha, not class indices. Save it as a grey or palette PNG.",
         )
     mask = as_indices(mask[:, :, :1], ignore_index)
+    if unlabelled is not None:
+        mask = np.where(unlabelled, mask.dtype.type(ignore_index), mask)
+        notes.add("nodata")
     return geometry.resize_mask(mask, image.placement, ignore_index) if image.placement else mask
 
 

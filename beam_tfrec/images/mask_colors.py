@@ -12,13 +12,21 @@ BLACK_AND_WHITE = [MaskColor(0, 0, 0, ""), MaskColor(255, 255, 255, "")]
 _MOST_LISTED = 64
 
 
-def indices_of(pixels: Array, colors: Sequence[MaskColor]) -> Array:
-    """The place of each pixel's colour in `colors`, as height x width x 1."""
+def indices_of(
+    pixels: Array, colors: Sequence[MaskColor], unlabelled: Array | None = None
+) -> Array:
+    """The place of each pixel's colour in `colors`, as height x width x 1.
+
+    Where `unlabelled` is true, a pixel may have any colour, and gets any place.
+    """
     codes = _codes(pixels)
     known = np.array([it.red << 16 | it.green << 8 | it.blue for it in colors], np.int32)
     order = np.argsort(known)
     indices = order[np.searchsorted(known[order], codes).clip(max=len(known) - 1)]
-    if (is_unknown := known[indices] != codes).any():
+    is_unknown = known[indices] != codes
+    if unlabelled is not None:
+        is_unknown &= ~unlabelled[:, :, 0]
+    if is_unknown.any():
         if list(colors) == BLACK_AND_WHITE:
             raise Reject(
                 "bad_mask",

@@ -1,6 +1,7 @@
 """Samples that a GeoTIFF marks as not measured. They must not be mixed into those that were."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from beam_tfrec.images import geometry
 from beam_tfrec.images.convert import convert, rounded
 from beam_tfrec.images.geometry import Placement
 from beam_tfrec.images.picture import Array, Picture, upright
+from beam_tfrec.model import MaskColor
 from beam_tfrec.options.groups import PixelOptions
 
 # Less than this of a new pixel's weight is the rounding of the filter.
@@ -20,6 +22,18 @@ def missing_in(picture: Picture) -> Array | None:
         return None
     missing = picture.is_nodata()
     return upright(missing, picture.orientation) if missing.any() else None
+
+
+def unlabelled_in(mask: Picture, colors: Sequence[MaskColor]) -> Array | None:
+    """True for each pixel of the upright mask that has no class. None if all have one.
+
+    A nodata of 0 is the background, which programs mark so that it is drawn transparent.
+    One that is among `colors` has been given a class.
+    """
+    if not mask.nodata or any(color[:3] == (mask.nodata,) * 3 for color in colors):
+        return None
+    missing = missing_in(mask)
+    return None if missing is None else np.asarray(missing.all(axis=2, keepdims=True))
 
 
 def mark_of(picture: Picture, options: PixelOptions) -> Array | None:

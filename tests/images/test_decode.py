@@ -28,7 +28,7 @@ def mask_of(data, height, width):
     image = load_image(
         encoded(noise(0, height, width)), Options.parse({}).pixels, MAX_PIXELS, set()
     )
-    return load_mask(data, image, 255, MAX_PIXELS)[:, :, 0]
+    return load_mask(data, image, 255, MAX_PIXELS, set())[:, :, 0]
 
 
 def reject_of(data, **options):

@@ -33,7 +33,7 @@ def disc():
 @pytest.mark.parametrize(("resize", "size"), MODES.items())
 def test_only_stretch_warps_and_the_mask_follows(resize, size, filter):
     image = load(encoded(disc() * 255), resize=resize, channels="gray", resize_filter=filter)
-    mask = load_mask(encoded(disc() * 7), image, 255, MAX_PIXELS)
+    mask = load_mask(encoded(disc() * 7), image, 255, MAX_PIXELS, set())
     assert image.pixels.shape == mask.shape == (*size, 1)
     inside = image.pixels[:, :, 0] > 127
     is_round = abs(inside.any(0).sum() - inside.any(1).sum()) <= 1

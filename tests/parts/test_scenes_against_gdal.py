@@ -132,6 +132,54 @@ def test_nan_survives_lerc(tmp_path, out, compress, layout, bands):
     np.testing.assert_array_equal(records(out)["a.tif"]["image"], pixels)
 
 
+@pytest.mark.readers
+@pytest.mark.parametrize(("dtype", "nodata"), MARKS)
+def test_a_tile_of_nodata_is_blank(tmp_path, out, dtype, nodata):
+    path = geotiff(tmp_path / "in/a.tif", heights(dtype, nodata)[:, :96], nodata)
+    build(path.parent, out, tile=32, tile_keep="nonblank", **AS_IT_IS)
+    corners = [(top, left) for top in (0, 32, 64) for left in (0, 32, 64)]
+    theirs = {corner for corner in corners if by_gdal(path, *corner, 32, masked=True).count()}
+    assert len(theirs) == 7
+    assert {(tile["tile/y"], tile["tile/x"]) for tile in records(out).values()} == theirs
+
+
+@pytest.mark.readers
+@pytest.mark.parametrize(
+    ("dtype", "nodata", "drawn", "ignored"),
+    [
+        ("uint8", 99, 1, 255),
+        ("uint8", 99, 255, 255),
+        ("uint8", 255, 1, 300),
+        ("int16", -9999, 1, 255),
+        ("float32", np.nan, 1, 255),
+    ],
+)
+def test_a_masks_nodata_is_ignored(tmp_path, out, monkeypatch, dtype, nodata, drawn, ignored):
+    monkeypatch.setattr(scenes, "_REGION_BYTES", 4_000)
+    pixels = np.zeros((64, 64, 1), dtype)
+    pixels[:40], pixels[50:, 40:] = nodata, drawn
+    geotiff(tmp_path / "a.tif", noise(0, 64, 64))
+    path = geotiff(tmp_path / "b.tif", pixels, nodata)
+    table = write_csv(tmp_path / "m.csv", [{"path": "a.tif", "mask": "b.tif"}])
+    options = {"mask_column": "mask"} | ({} if ignored == 255 else {"ignore_index": ignored})
+    masked = by_gdal(path, masked=True)
+    theirs = np.where(masked.mask, ignored, masked.data > 0)
+    build(table, out, tile=32, tile_keep="annotated", **options)
+    (tile,) = records(out).values()
+    np.testing.assert_array_equal(tile["mask"], theirs[32:, 32:])
+    build(table, tmp_path / "whole", **options)
+    np.testing.assert_array_equal(records(tmp_path / "whole")["a.tif"]["mask"], theirs)
+
+
+@pytest.mark.parametrize(("nodata", "drawn"), [(0, 1), (0, 255), (255, 255)])
+def test_a_masks_background_or_its_only_class_is_not_ignored(tmp_path, out, nodata, drawn):
+    put(tmp_path / "a.png", noise(0, 8, 8))
+    marked(tmp_path / "b.tif", np.eye(8, dtype=np.uint8) * drawn, nodata)
+    table = write_csv(tmp_path / "m.csv", [{"path": "a.png", "mask": "b.tif"}])
+    build(table, out, mask_column="mask")
+    np.testing.assert_array_equal(records(out)["a.png"]["mask"][:, :, 0], np.eye(8))
+
+
 def marked(path, pixels, nodata):
     tifffile.imwrite(put(path, b""), pixels, extratags=[(42113, "s", 0, str(nodata), True)])
     return path.parent

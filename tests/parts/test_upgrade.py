@@ -21,6 +21,22 @@ def stream(folder):
     return write_csv(folder / "m.csv", [{"path": "a.ts"}])
 
 
+def jittery_video(folder):
+    write_video(folder / "a.mp4", rate=30, milliseconds=[0, 38, 67, 104])
+    return write_csv(folder / "m.csv", [{"path": "a.mp4"}])
+
+
+def tiff_mask(folder):
+    put(folder / "a.png", noise(0, 16, 16))
+    tifffile.imwrite(folder / "b.tif", np.ones((16, 16), np.uint8))
+    return write_csv(folder / "m.csv", [{"path": "a.png", "mask": "b.tif"}])
+
+
+def floats(folder):
+    np.save(folder / "a.npy", noise(0, 16, 16).astype(np.float32))
+    return write_csv(folder / "m.csv", [{"path": "a.npy"}])
+
+
 def tiff_and_png(folder):
     put(folder / "a.png", noise(0, 16, 16))
     tifffile.imwrite(folder / "b.tif", noise(1, 16, 16))
@@ -49,6 +65,10 @@ def one_outline_and_one_box(folder):
     [
         (video, {"clip_frames": 2}, 0),
         (stream, {"clip_frames": 2}, 1),
+        (jittery_video, {"clip_frames": 2}, 1),
+        (tiff_mask, {"mask_column": "mask"}, 1),
+        (floats, {"tile": 8, "dtype": "keep"}, 0),
+        (floats, {"tile": 8, "dtype": "keep", "tile_keep": "nonblank"}, 1),
         (tiff_and_png, {}, 0),
         (tiff_and_png, {"resize": "shorter:8"}, 1),
         (tiff_and_png, {"tile": 8}, 1),

@@ -35,6 +35,7 @@ def _may_be_misread(entries: list[Entry], inputs: Inputs, options: Options) -> b
         return any(entry.reject for entry in entries) or not _has_a_true_header(inputs, options)
     return (
         _has_outlines_on_tiles(inputs, options)
+        or _may_have_tiles_of_nan(options)
         or _has_doubtful_tiff(entries, inputs, options)
         or _has_doubtful_named_image(entries, inputs, options)
     )
@@ -62,11 +63,20 @@ def _has_outlines_on_tiles(inputs: Inputs, options: Options) -> bool:
     return any(annotation.outlines for annotation in inputs.annotations.objects)
 
 
+def _may_have_tiles_of_nan(options: Options) -> bool:
+    """They were not taken for blank."""
+    holds_floats = options.pixels.dtype not in ("uint8", "uint16")
+    return options.cuts.tile_keep == "nonblank" and holds_floats
+
+
 def _has_doubtful_tiff(entries: list[Entry], inputs: Inputs, options: Options) -> bool:
     """Only a lone page of 8 bits, stored as it was, is taken for neither a slide nor a GeoTIFF."""
     names = [ref.path.lower() for ref in inputs.files()]
     if not any(path.endswith(scene.EXTENSIONS) for path in names):
         return False
+    if inputs.mask and inputs.mask.path.lower().endswith(scene.EXTENSIONS):
+        # Its nodata was stored as a class.
+        return True
     pixels = options.pixels
     is_changed = options.cuts.tile or pixels.resize or pixels.background
     has_remarks = any(entry.notes or entry.reject for entry in entries)
