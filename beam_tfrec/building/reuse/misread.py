@@ -36,6 +36,7 @@ def _may_be_misread(entries: list[Entry], inputs: Inputs, options: Options) -> b
     return (
         # A tile's share of an object went by the corners, whatever it showed of the outline.
         bool(options.cuts.tile and inputs.has_outlines())
+        or _may_have_tiles_of_nan(options)
         or _has_doubtful_tiff(entries, inputs, options)
         or _has_doubtful_named_image(entries, inputs, options)
     )
@@ -56,11 +57,20 @@ def _has_a_true_header(inputs: Inputs, options: Options) -> bool:
     return True
 
 
+def _may_have_tiles_of_nan(options: Options) -> bool:
+    """They were not taken for blank."""
+    holds_floats = options.pixels.dtype not in ("uint8", "uint16")
+    return options.cuts.tile_keep == "nonblank" and holds_floats
+
+
 def _has_doubtful_tiff(entries: list[Entry], inputs: Inputs, options: Options) -> bool:
     """Only a lone page of 8 bits, stored as it was, is taken for neither a slide nor a GeoTIFF."""
     names = [ref.path.lower() for ref in inputs.files()]
     if not any(path.endswith(scene.EXTENSIONS) for path in names):
         return False
+    if inputs.mask and inputs.mask.path.lower().endswith(scene.EXTENSIONS):
+        # Its nodata was stored as a class.
+        return True
     pixels = options.pixels
     is_changed = options.cuts.tile or pixels.resize or pixels.background
     has_remarks = any(entry.notes or entry.reject for entry in entries)
