@@ -9,7 +9,7 @@ BEAM_GO_VERSION = v2.78.0
 # The newest Python for which Beam has wheels.
 NEWEST_PYTHON = 3.14
 
-.PHONY: demo test check constraints test-simulation test-newest test-readers test-stores test-install test-flink test-cluster test-prism benchmarks benchmark-hosts
+.PHONY: demo test check constraints test-long test-simulation test-newest test-readers test-stores test-install test-flink test-cluster test-prism benchmarks benchmark-hosts
 
 demo: .venv/installed
 	$(BIN)/python pipelines/sample.py demo/images
@@ -34,9 +34,12 @@ constraints:
 	{ grep '^#' constraints.txt; .tools/newest/bin/python -m pip freeze --exclude-editable; } > .tools/constraints.txt
 	mv .tools/constraints.txt constraints.txt
 
-# The simulation of `make test`, with many more seeds.
+test-long: .venv/installed-dev
+	$(BIN)/python -m pytest -q -n 2 -m 'long and not readers'
+
+# The simulation of `make test-long`, with many more seeds.
 test-simulation: .venv/installed-dev
-	BEAM_TFREC_SIMULATIONS=$(or $(SEEDS),200) $(BIN)/python -m pytest -q -n 2 tests/simulation
+	BEAM_TFREC_SIMULATIONS=$(or $(SEEDS),200) $(BIN)/python -m pytest -q -n 2 -m long tests/simulation
 
 # The code that leans on libraries, with the newest of each and no pins. Needs micromamba.
 NEWEST = $(CURDIR)/.tools/newest-python/env

@@ -12,6 +12,7 @@ from beam_tfrec.storage.local import LocalStore
 from tests.support.data import ROOT, build, digests, put
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("mode", "scene", "fewest_steps"),
     [

@@ -64,6 +64,7 @@ def practice(tmp_path_factory):
         server.shutdown()
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "guide",
     [

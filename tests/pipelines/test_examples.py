@@ -42,6 +42,7 @@ def folder(tmp_path_factory):
     return folder
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "name", sorted({path.stem for path in PIPELINES.glob("*.py")} - {"sample", "practice"})
 )

@@ -10,7 +10,10 @@ import pytest
 from tests.simulation.sabotages import SABOTAGES
 from tests.support.data import ROOT
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the disk is watched through /proc")
+pytestmark = [
+    pytest.mark.long,
+    pytest.mark.skipif(sys.platform != "linux", reason="the disk is watched through /proc"),
+]
 
 # Between them, these lives have labels, boxes, each kind of mask, and videos.
 QUICK_SEEDS = [3, 6, 12, 14]

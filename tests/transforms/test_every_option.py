@@ -257,6 +257,7 @@ def is_impossible(options):
     return "workers" in options or options.get("image_encoding") == "original" or needs_final_splits
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("draw", "tested", "others"), CASES, ids=[",".join(case[1]) for case in CASES]
 )
