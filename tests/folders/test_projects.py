@@ -97,6 +97,10 @@ NO_PART_OF_IT = {
     "results": ["results/1.jpg", {"train.py": ""}],
     "weights": ["exp7/1.jpg", {"exp7/last.ckpt": WEIGHTS}],
     "a loose picture": ["7.jpg", {"train.py": ""}],
+    "numbered pictures that a program writes": [
+        "heat/epoch_1.png heat/epoch_2.png",
+        {"train.py": 'save(f"heat/epoch_{n}.png")'},
+    ],
     "a picture beside a readme": ["overview.png", {"README.txt": "Hello"}],
     "one that it shows by its address": [
         "1.png",
@@ -145,6 +149,7 @@ ONE_WEAK_SIGN = {
     "a class with a project's name": [CLASSES, "docs/1.jpg", {"README.md": "Three classes."}],
     "a script in a class": [CLASSES, {"cat/rename.py": "cat/"}],
     "a class of titled pictures": [CLASSES, "owl/snowy.png owl/barn.png", {"README.md": "Hi"}],
+    "a class that a program names": [CLASSES, "owl/1.jpg", {"try.py": 'show("owl/1.jpg")'}],
     "a class with folders": [CLASSES, "owl/a/1.jpg owl/b/1.jpg", {"train.py": ""}],
     "a large class of many patients": [
         "well/p1/1.jpg well/p2/1.jpg well/p3/1.jpg sick/p4/1.jpg",

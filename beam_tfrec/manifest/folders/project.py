@@ -116,14 +116,15 @@ class Project:
         return 0
 
     def _signs_against(self, folder: Folder, top: Folder, others: list[Folder]) -> int:
-        """How unlike the other images its own are. Only titles can be the first sign."""
+        """How unlike the other images its own are. Extensions cannot be the first sign."""
         ours = _some_images(folder)
-        if not (_are_titled(ours) or self._signs_within(folder)):
+        is_suspect = self._signs_within(folder) or self._is_singled_out(folder, others)
+        if not (_are_titled(ours) or is_suspect):
             return 0
         theirs = [*map(_some_images, others), top.images.spread(_NAMES_FROM_A_FOLDER)]
         theirs = list(filter(None, theirs))
         are_titled = _are_titled(ours) and not all(map(_are_titled, theirs))
-        if not (are_titled or self._signs_within(folder)):
+        if not (are_titled or is_suspect):
             return 0
         extensions = {extension_of(name) for some in theirs for name in some}
         signs = [
@@ -134,6 +135,12 @@ class Project:
         ]
         # Two classes may well differ in their extensions and names.
         return signs.count(True) - (0 if self.is_worked_in or self._signs_within(folder) else 1)
+
+    def _is_singled_out(self, folder: Folder, others: list[Folder]) -> bool:
+        """The project names it and none of the several beside it, as it would not one class."""
+        if not self.is_worked_in or len(others) < 2 or not self._is_mentioned(f"{folder.name}/"):
+            return False
+        return not any(self._is_mentioned(f"{other.name}/") for other in others)
 
     def _is_part_of_a_layout(self, folder: Folder) -> bool:
         return bool(folder.split) or not masks_of(self._survey).holds_photos(folder)
