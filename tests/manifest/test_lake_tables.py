@@ -84,7 +84,9 @@ def test_a_files_own_column_wins_and_a_day_is_no_label(tmp_path):
     assert [row.label for row in read(tmp_path / "t")[0]] == [None, None]
 
 
-@pytest.mark.parametrize("name", ["part-{:05}-9f3a-c000.csv", "export-{:012}.csv"])
+@pytest.mark.parametrize(
+    "name", ["part-{:05}-9f3a-c000.csv", "export-{:012}.csv", "part-{:05}", "x-{:012}"]
+)
 def test_a_folder_of_parts_is_one_table(tmp_path, name):
     for number in range(25):
         put(tmp_path / name.format(number), f"uri,label\n/far/{number}.jpg,{number % 2}\n")
@@ -92,6 +94,12 @@ def test_a_folder_of_parts_is_one_table(tmp_path, name):
     found, notes = described(tmp_path)
     assert found == {f"/far/{number}.jpg": str(number % 2) for number in range(25)}
     assert notes.files == {"table": 26, "passed_over": 1}
+
+
+def test_parts_with_no_extension_are_not_read_without_their_partitions(tmp_path, out):
+    put(tmp_path / "t/label=cat/part-00000", str(picture(tmp_path / "a.jpg")))
+    with pytest.raises(beam_tfrec.DataError, match="no rows"):
+        build(tmp_path / "t", out)
 
 
 def test_two_tables_are_not_merged(tmp_path):

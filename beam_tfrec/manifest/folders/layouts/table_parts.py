@@ -18,6 +18,7 @@ from beam_tfrec.storage import paths
 
 _TABLE_FILE = re.compile(r".*\.(?:parquet|(?:[ct]sv|jsonl?|ndjson)(?:\.gz)?)", re.IGNORECASE)
 _NUMBERED_PART = re.compile(r"part[-_.]?\d.*|.*\d{12}\.[a-z.]+|.*\d-of-\d.*|.*\.parquet")
+_BARE_PART = re.compile(r"(?:part-(?:[mr]-)?\d{5}|(?:[^.]*\D)?\d{12})(?:\.gz)?")
 
 
 def read(survey: Survey, judge: Judge) -> Reading | None:
@@ -49,6 +50,9 @@ def read(survey: Survey, judge: Judge) -> Reading | None:
 
 def _is_a_part(survey: Survey, path: str) -> bool:
     name = paths.name(path)
+    if _BARE_PART.fullmatch(name):
+        # Only a file that is named as a table gets its partitions as columns.
+        return not implied.folder_cells(path, survey.root.path)
     if names.is_document(name) or not _TABLE_FILE.fullmatch(name):
         return False
     return bool(_NUMBERED_PART.fullmatch(name) or implied.folder_cells(path, survey.root.path))
