@@ -61,7 +61,7 @@ def _read_on_trial(
     folder: Manifest, arguments: Sequence[str], options: Options
 ) -> Iterator[Batch | Manifest]:
     """Reading a shard would stage its images, so it is passed on as it is."""
-    manifests = [folder]
+    manifests = [folder._replace(joined=joined_tables(options))]
     if arguments:
         manifests = _manifests(list(map(parse_argument, arguments)), options, "out")
     for manifest in manifests:

@@ -8,7 +8,7 @@ import pytest
 from beam_tfrec.manifest.folders import trials
 from tests.folders.test_read_unaided import CVAT, XML, YOLO
 from tests.folders.test_refusals import DEPTH
-from tests.support.data import encoded, put
+from tests.support.data import encoded, put, records
 from tests.support.trees import (
     MASK,
     commands_in,
@@ -31,6 +31,7 @@ def scaled(*forms):
 
 TINY = {f"train/{name}/{name}_boxes.txt": f"{name}_0.JPEG\t1\t2\t30\t12" for name in ("n01", "n02")}
 TINY["val/val_annotations.txt"] = "val_0.JPEG\tn02\t0\t3\t20\t19\nval_1.JPEG\tn01\t5\t2\t33\t12"
+PAIRS = ["rgb/a.jpg rgb/b.jpg", {"depth/a.png depth/b.png": RANGES}]
 
 # The files, what follows the output in the first command, and what its brackets say.
 FIRST = {
@@ -121,6 +122,45 @@ FIRST = {
         "--image-columns depth=Depth:values --mask-column SemSeg",
         "stores 2 in train; 2 with masks; 2 with other images; loses nothing",
     ),
+    "a scale after a word": (
+        [
+            {f"GT/{name}.png": scene(name, 2) for name in ("owl", "moth", "pier")},
+            {f"small/X2/{name}x2.png": scene(name) for name in ("owl", "moth", "pier")},
+        ],
+        "--layout small/X2/{id}x2.png --image-columns gt=GT/{id}.png:photo",
+        "stores 3 in train; 3 with other images; loses nothing",
+    ),
+    "a grey twin of each photo": (
+        ["day/1.png day/2.png", {f"heat/{n}.png": scene(f"heat{n}")[:, :, 0] for n in (1, 2)}],
+        "--image-columns heat=heat:photo",
+        "stores 2 in train; 2 with other images; loses nothing",
+    ),
+    "pairs inside classes": (
+        ["mug/rgb/1.jpg can/rgb/2.jpg", {"mug/depth/1.png can/depth/2.png": RANGES}],
+        "--image-columns depth=depth:values --layout {label}/**",
+        'stores 2 in train; 2 with labels "can", "mug"; 2 with other images; loses nothing',
+    ),
+    "pairs that a table lists": (
+        [*PAIRS, {"t.csv": "image,depth,label\nrgb/a.jpg,depth/a.png,x\nrgb/b.jpg,depth/b.png,y"}],
+        "--image-columns depth=depth:values",
+        'stores 2 in train; 2 with labels "x", "y"; 2 with other images; loses nothing',
+    ),
+    "a label among columns that are none": (
+        [
+            "a.jpg b.jpg c.jpg",
+            {
+                "t.csv": "file,rater,made,took,mood\n"
+                "a.jpg,1,mon,1.5,sad\nb.jpg,1,tue,2.5,sad\nc.jpg,1,wed,3.5,glad"
+            },
+        ],
+        "--label-column mood",
+        'stores 3 in train; 3 with labels "glad", "sad"; loses nothing',
+    ),
+    "boxes beside a table of something else": (
+        ["a.jpg b.jpg", {"x.xml": CVAT, "t.csv": "file,site\na.jpg,north\nb.jpg,south"}],
+        "--ignore-files t.csv",
+        "stores 2 in train; 1 with boxes; loses what is in t.csv",
+    ),
     "a stereo pair": (
         ["left/1.png right/1.png", {"disparity/1.png": RANGES}],
         "--image-columns disparity=disparity:disparity,right=right:photo",
@@ -149,6 +189,24 @@ def test_the_first_command(tmp_path, name):
     description, words = commands_in(message)[0]
     assert (" ".join(words[3:]), f"({result}" in description) == (flags, True), message
     run_each_command(message, tmp_path)
+
+
+@pytest.mark.parametrize("form", ["{}", "{}.jpg", "rgb/{}.jpg"])
+def test_pairs_keep_the_labels_of_a_table(tmp_path, form):
+    table = f"id,label\n{form.format('a')},x\n{form.format('b')},y"
+    message = refusal(draw(tmp_path / "set", *PAIRS, {"labels.csv": table}))
+    run_each_command(message, tmp_path)
+    stored = records(tmp_path / "0")
+    assert {key: (record["label_text"], "depth" in record) for key, record in stored.items()} == {
+        "rgb/a.jpg": ("x", True),
+        "rgb/b.jpg": ("y", True),
+    }
+
+
+def test_grey_pictures_with_other_names_are_a_class(tmp_path):
+    greys = {f"xray/{n}.png": scene(f"xray{n}")[:, :, 0] for n in (1, 2, 4)}
+    rows = read_as([str(draw(tmp_path, "skin/1.png skin/2.png skin/3.png", greys))])
+    assert sorted(row.label for row in rows) == ["skin"] * 3 + ["xray"] * 3
 
 
 def test_masks_that_are_stored_are_not_called_unread(tmp_path):

@@ -43,6 +43,7 @@ class ClassTree:
         """The class of each folder that has one."""
         classes = set(self.labels.values())
         self.is_labelled = len(classes) > 1
+        self.has_numbers = any(map(_has_digit, classes))
         for wrapper in self._wrappers:
             if wrapper.name in classes and wrapper.folders:
                 why = (
@@ -54,8 +55,7 @@ class ClassTree:
         """For images that are annotated already: folders such as patient_7 are no classes."""
         is_plain = self.is_labelled and not self.label_doubts and not self.split_doubts
         is_wanted = self._survey.options.columns.label_column != "none"
-        has_numbers = any(re.search(r"\d", name) for name in set(self.labels.values()))
-        return self.labels if is_plain and is_wanted and not has_numbers else {}
+        return self.labels if is_plain and is_wanted and not self.has_numbers else {}
 
     def sorts_images(self) -> bool:
         """Whether its folders are classes even though a tree of masks mirrors them.

@@ -28,7 +28,10 @@ _SMALL_FAMILY = 8
 _PAIRS_LOOKED_AT = 3
 _MOST_FRUITLESS_RELATIONS = 8
 _PREFIX = re.compile(r"[A-Za-z]+(?:[_\-. ]+|(?=\d))")
-_SUFFIX_START = re.compile(r"[_\-. ]+(?=[A-Za-z]|\d+(?:st|nd|rd|th))|(?<=\d)(?=[A-Za-z]{1,12}\d?$)")
+_SUFFIX_START = re.compile(
+    r"[_\-. ]+(?=[A-Za-z]|\d+(?:st|nd|rd|th))|(?<=\d)(?=[A-Za-z]{1,12}\d?$)"
+    r"|(?<=[A-Za-z])(?=[xX]\d$)"
+)
 _OTHER_KINDS = {"depth", "depths", "disparity", "disp", "flow", "lr", "hr", "normals"}
 _SCALE = re.compile(r"[_.-]?[xX]\d")
 _OF_THE_PHOTO = {"rgb", "color", "colour", "lr", "hr"}
@@ -276,6 +279,15 @@ class _Evidence(NamedTuple):
         siblings = [it for it in parent.folders if it.images] if parent else []
         return len(siblings) > 2 and self.pairs[0][0].folder in siblings
 
+    @property
+    def are_twin_folders(self) -> bool:
+        """Two folders, with no third beside them, have as many images under the same stems."""
+        photo, mirror = self.pairs[0]
+        ours, theirs = photo.folder.images, mirror.folder.images
+        if photo.folder is mirror.folder or self.has_rivals or len(ours) != len(theirs):
+            return False
+        return all(stem_of(one) == stem_of(other) for one, other in zip(ours, theirs, strict=True))
+
 
 def _are_masks(it: _Evidence) -> str | None:
     photo, mirror = it.photo, it.mirror
@@ -318,7 +330,8 @@ def _are_other_pictures(it: _Evidence) -> str | None:
         map(names.says_nothing, mirror.folders)
     )
     is_resized = it.are_scaled and _SCALE.fullmatch(mirror.suffix)
-    if is_named or is_deeper or is_resized or (is_greyer and is_in_images):
+    is_another_band = is_greyer and (is_in_images or it.are_twin_folders)
+    if is_named or is_deeper or is_resized or is_another_band:
         return OTHER_VALUES
     return SCENES if _show_the_same(it) else None
 

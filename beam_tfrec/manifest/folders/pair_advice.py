@@ -148,6 +148,8 @@ def _by_folders(main: _Side, others: list[_Side], core: str) -> list[str] | None
         own = [name for name in side.folder.parts if name not in main.folder.parts]
         if len(own) != 1 or split_in(own[0]) or set(own[0]) & set(",:{}=") or own[0][0] == "-":
             return None
+        if len(main.folder.parts) > len(side.folder.parts):
+            return None
         if side.kind == _MASK:
             flags = ["--mask-column", own[0]]
         else:

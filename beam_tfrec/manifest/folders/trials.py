@@ -143,6 +143,7 @@ class _Trials:
         options = with_flags(self._survey.options, advice.words)
         found = self._read(self._survey.manifest, advice.manifests, options)
         firsts: dict[str, Row] = {}
+        kinds: set[bool] = set()
         for row in self._rows(found, options, outcome):
             files = [ref.path for ref in row.inputs.files() if ref.source == "file"]
             outcome.files.update(files)
@@ -151,9 +152,12 @@ class _Trials:
                 outcome.rejected.update(files)
             else:
                 _refuse_a_disagreeing_repeat(firsts.setdefault(row.key, row), row, options)
+                kinds.add(row.inputs.annotations is not None)
                 outcome.add(row, keeps_columns="--keep-columns" in advice.flags)
         if not (outcome.splits or outcome.shards):
             raise UsageError("No image would be stored.")
+        if len(kinds) > 1:
+            raise UsageError("Some rows have boxes, and others are of a kind that has none.")
         outcome.forget_a_lone_folder()
         used = sum(1 for path in outcome.files if self._survey.index.at(path))
         outcome.left_out = max(self._survey.root.images_below - used, 0)

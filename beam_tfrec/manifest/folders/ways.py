@@ -7,6 +7,7 @@ from beam_tfrec.errors import Advice, UsageError
 from beam_tfrec.manifest import names
 from beam_tfrec.manifest.folders.evidence import AS_DATA, BY_CONTENT, Evidence
 from beam_tfrec.manifest.folders.globs import globs_for
+from beam_tfrec.manifest.folders.join_advice import for_unread_tables
 from beam_tfrec.manifest.folders.label_maps import with_ids_of_a_map
 from beam_tfrec.manifest.folders.losses import Losses
 from beam_tfrec.manifest.folders.masks import masks_of
@@ -213,7 +214,7 @@ def _answers(survey: Survey, candidate: Candidate) -> Iterator[Way]:
         others = globs_for(survey, unasked, [*alike, *reading.claims])
         for advice in doubt.advice:
             yield _answer(advice.together_with(Advice("", ignores=others)), doubt)
-    for advice in for_unread_files(survey, left):
+    for advice in (*for_unread_files(survey, left), *for_unread_tables(survey, left)):
         yield Way(advice)
     for path, evidence in left.items() if survey.options.tables.join else ():
         if evidence.kind == BY_CONTENT:
@@ -231,6 +232,9 @@ def _ways_of_a_reading(survey: Survey, candidate: Candidate, ledger: Ledger) -> 
     settling = settling.together_with(Advice("", ignores=globs_for(survey, left, reading.claims)))
     if doubts := reading.doubts + ledger.doubts:
         for advice in doubts[0].advice:
+            if left and "--image-columns" in advice.flags:
+                # A table that could not be read may list the pairs, or give them labels.
+                yield _answer(advice, doubts[0])
             yield _answer(advice if advice.manifests else advice.together_with(settling), doubts[0])
     elif not reading.is_empty and (survey.root.images_below or reading.claims):
         advice = settling._replace(purpose=f"To read it as {reading.description}")

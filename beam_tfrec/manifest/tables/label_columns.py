@@ -177,9 +177,15 @@ class LabelChooser:
 
     def _each_as_the_label(self, indexes: list[int]) -> list[Advice]:
         table = self._table
+
+        def unlikeness(index: int) -> tuple[bool, bool]:
+            """Labels differ, as one author's name does not, and classes repeat, as no time does."""
+            values = set(map(repr, table.cells(index)))
+            return len(values) == 1, len(values) == len(table.rows)
+
         return [
             Advice(f"If {table.describe(it)} is the label", ["--label-column", table.spelled(it)])
-            for it in indexes[:3]
+            for it in sorted(indexes, key=unlikeness)[:3]
         ]
 
     def _among_nameless(self, free: list[int]) -> list[int]:

@@ -18,7 +18,7 @@ from isal import isal_zlib
 
 from beam_tfrec.errors import Advice, quoted
 from beam_tfrec.manifest import names
-from beam_tfrec.manifest.cells import Cell, normal
+from beam_tfrec.manifest.cells import Cell, folded, normal
 from beam_tfrec.manifest.folders import class_lists, mirrors, pair_advice
 from beam_tfrec.manifest.folders.classes import ClassTree
 from beam_tfrec.manifest.folders.evidence import Judge
@@ -93,7 +93,7 @@ def read(survey: Survey, judge: Judge) -> Reading:
     options = survey.options
     claims: dict[str, str] = {}
     layout = options.tables.layout
-    if folders := _named_folders(options):
+    if folders := _named_folders(survey):
         table, doubts = _with_mirrors(survey, folders, claims), list[Doubt]()
     elif layout:
         table, doubts = _by_layout(survey, layout), list[Doubt]()
@@ -140,10 +140,15 @@ def _by_layout(survey: Survey, layout: Layout) -> _Table:
     return _Table("the paths of --layout", rows, columns, "split" in layout.columns, has_labels)
 
 
-def _named_folders(options: Options) -> list[str]:
-    """Those that --image-columns names. With --join, it names that table's columns."""
+def _named_folders(survey: Survey) -> list[str]:
+    """Those that --image-columns names, unless it names the columns of a joined table."""
+    options = survey.options
     wanted = [it.column for it in options.kinds.image_columns if "{" not in it.column]
-    if not wanted or options.tables.join:
+    joined = {folded(name) for table in survey.manifest.joined for name in table.names}
+    are_folders = all(
+        folded(name) not in joined and name in survey.index.folder_names for name in wanted
+    )
+    if not wanted or (options.tables.join and not are_folders):
         return []
     mask = options.kinds.mask_column
     return list(dict.fromkeys([*wanted, *([mask] if mask and mask != "none" else [])]))
@@ -308,6 +313,7 @@ def _on_mirrors(survey: Survey, tree: ClassTree) -> Iterator[Doubt]:
         else:
             labels = tree.plain_labels() if is_beside else {}
             advice = list(pair_advice.for_relations(survey, relations, labels))
+            advice = [*_with_classes(survey, tree, example, advice), *advice]
             if not advice:
                 why += " To store both, list the pairs in a table, and give --path-column A,B."
         globs = sorted({glob_of(other.mirror) for other in relations if other.kind == kind})
@@ -321,6 +327,21 @@ def _on_mirrors(survey: Survey, tree: ClassTree) -> Iterator[Doubt]:
             pattern = tree.as_a_class(folder, mirror.folders[:1])
             why += f" If the folders are classes, give --layout {shlex.quote(pattern)}."
         yield Doubt(why, advice, is_of_labels=False)
+
+
+def _with_classes(
+    survey: Survey, tree: ClassTree, pair: tuple[str, str], advice: list[Advice]
+) -> Iterator[Advice]:
+    """For pairs that lie inside a class, as mug/rgb/1.jpg and mug/depth/1.png do."""
+    ours, theirs = (survey.folder_at(paths.parent(path)) for path in pair)
+    label = tree.labels.get(ours) if ours else None
+    if not (ours and theirs and label in ours.parts and label == tree.labels.get(theirs)):
+        return
+    if label and tree.is_labelled and not tree.has_numbers:
+        layout = ["--layout", tree.as_a_class(ours, (label,))]
+        for storing in advice:
+            if "--layout" not in storing.flags:
+                yield storing.followed_by(Advice(f"If {quoted(label)} is a class", layout))
 
 
 def _on_loose_images(survey: Survey, tree: ClassTree) -> ManifestNotes:
