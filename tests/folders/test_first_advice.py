@@ -209,6 +209,13 @@ def test_grey_pictures_with_other_names_are_a_class(tmp_path):
     assert sorted(row.label for row in rows) == ["skin"] * 3 + ["xray"] * 3
 
 
+def test_no_command_throws_the_labels_of_one_split_away(tmp_path):
+    labels = {"val.json": {"v1.jpg": "cat", "v2.jpg": "dog"}}
+    draw(tmp_path, "train/cat/1.jpg train/dog/2.jpg val/v1.jpg val/v2.jpg", labels)
+    assert not commands_in(message := refusal(tmp_path))
+    assert way_without_labels(message) == ["--ignore-files", "val.json"]
+
+
 def test_masks_that_are_stored_are_not_called_unread(tmp_path):
     pairs = "/far/train/s_1.png /far/trainannot/s_1.png"
     masks = {"trainannot/s_1.png valannot/s_2.png": MASK, "train.txt": pairs}

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from beam_tfrec.errors import quoted
 from beam_tfrec.model import Row
+from beam_tfrec.model.splits import usual_name
 from beam_tfrec.model.text import counted
 from beam_tfrec.storage import paths
 
@@ -65,6 +66,13 @@ class Outcome:
         """All that it knows of the images is the names of their folders."""
         has_more = any(images for kind, images in self.having.items() if kind != LABELS)
         return not (has_more or self.shards) and self._are_labels_folders()
+
+    @property
+    def leaves_a_split_bare(self) -> bool:
+        """Folders label some splits, and nothing labels another. A test split often comes so."""
+        labelled = {self.splits[image] for image in self.having[LABELS]}
+        bare = set(map(usual_name, set(self.splits.values()) - labelled)) - {"test"}
+        return bool(labelled and bare) and self.has_only_folders
 
     def _are_labels_folders(self) -> bool:
         folders = set(map(paths.parent, self.having[LABELS]))

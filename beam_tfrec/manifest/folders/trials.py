@@ -52,6 +52,8 @@ class _Tried(NamedTuple):
 
     @property
     def throws_labels_away(self) -> bool:
+        if self.outcome.unread and self.outcome.leaves_a_split_bare:
+            return True
         return self.outcome.is_bare and (self.way.settles_labels or bool(self.outcome.unread))
 
 
