@@ -17,15 +17,22 @@ NAMES = (layout.CLASSES, layout.LABEL_MAP, layout.TFDS_INFO, layout.TFDS_LABELS)
 
 
 def side_files(metadata: Metadata) -> dict[str, bytes]:
-    parts = [it.side_files(metadata) for it in all_accounts(Setup.of(metadata))]
+    parts = [field.side_files(metadata) for field in all_accounts(Setup.of(metadata))]
     return {name: data for files in (tfds.files(metadata), *parts) for name, data in files.items()}
 
 
 def problems(version: Version) -> Iterator[Problem]:
-    """No file is made again to compare with, so a later release may write them otherwise."""
+    """Yields the side files that are missing or changed.
+
+    No file is made again to compare with, so a later release may write them in another way.
+    """
     metadata = version.metadata
-    needed = {*metadata.side_digests, *[layout.CLASSES] * bool(metadata.classes)}
-    for name in sorted(needed | ({layout.TFDS_INFO} if metadata.compression == "none" else set())):
+    needed = set(metadata.side_digests)
+    if metadata.classes:
+        needed.add(layout.CLASSES)
+    if metadata.compression == "none":
+        needed.add(layout.TFDS_INFO)
+    for name in sorted(needed):
         try:
             data = storage.read(version.path(name))
         except FileNotFoundError:

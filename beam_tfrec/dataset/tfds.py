@@ -10,7 +10,7 @@ from beam_tfrec.fields.setup import Setup
 
 def files(metadata: Metadata) -> dict[str, bytes]:
     fields = stored_fields(Setup.of(metadata))
-    is_sequence = any(it.is_steps for field in fields for it in field.features().values())
+    is_sequence = any(spec.is_steps for field in fields for spec in field.features().values())
     if metadata.compression != "none" or is_sequence:
         return {}
     names = {layout.TFDS_LABELS: _names_text(metadata.classes)} if metadata.classes else {}
@@ -31,7 +31,9 @@ def splits(metadata: Metadata) -> list[dict[str, object]]:
 
 def _dataset_info(metadata: Metadata) -> bytes:
     fields = stored_fields(setup := Setup.of(metadata))
-    features = {name: it for field in fields for name, it in field.tfds_features().items()}
+    features = {
+        name: feature for field in fields for name, feature in field.tfds_features().items()
+    }
     features |= {
         f"meta/{name}": tfds_types.optional(column.type)
         for name, column in metadata.schema.meta.items()

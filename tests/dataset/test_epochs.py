@@ -124,7 +124,7 @@ def heavy(request, tmp_path_factory):
 
 def test_workers_read_their_own_long_runs(heavy, monkeypatch):
     monkeypatch.setattr(order, "WINDOW_BYTES", 20 << 20)
-    monkeypatch.setattr(order, "_LANES", (16, 8))
+    monkeypatch.setattr(order, "_STREAMS", (16, 8))
     monkeypatch.setattr(shard, "_ON_A_DISK", shard._IN_A_BUCKET._replace(gap_bytes=0))
     sizes = watch_reads(monkeypatch)
     keys = {it["key"] for worker in range(4) for it in heavy.stream(worker, 4, shuffle=True)}
@@ -162,7 +162,7 @@ def test_memory_is_bounded_by_bytes_where_sizes_are_mixed(lopsided, monkeypatch,
     """Windows of the mean record's size would hold most of the large ones at once."""
     monkeypatch.setattr(feed, "_AHEAD_BYTES", 1 << 20)
     monkeypatch.setattr(order, "WINDOW_BYTES", 1 << 20)
-    monkeypatch.setattr(order, "_LANES", (1,))
+    monkeypatch.setattr(order, "_STREAMS", (1,))
     # Each place in a compressed shard has buffers, whose bound is for far more data than this.
     monkeypatch.setattr(reads, "_MOST_CURSORS", 1)
     tracemalloc.start()

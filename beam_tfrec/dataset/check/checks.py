@@ -21,6 +21,8 @@ _KEY_NAMES = ("key", "image/filename", "image/source_id", "filename", "id")
 
 
 class Examiner(Protocol):
+    """Checks the contents of one record after another."""
+
     notes: set[str]
 
     def shapes(self, payload: bytes) -> Shapes:
@@ -69,7 +71,7 @@ def _extents(records: Counter[Shapes]) -> dict[str, Extent]:
         for name, dtype, shape in arrays:
             by_name[name][dtype, shape] += count
     return {
-        name: Extent.of(kinds.total(), [it[0] for it in kinds], [it[1] for it in kinds])
+        name: Extent.of(kinds.total(), [dtype for dtype, _ in kinds], [shape for _, shape in kinds])
         for name, kinds in by_name.items()
     }
 
@@ -81,7 +83,7 @@ def check_file(
     expected: Shard | None = None,
     is_progress: bool = True,
 ) -> tuple[FileCheck, list[int]]:
-    """What was found, and each record's length with its framing.
+    """Returns what was found in a file, and each record's length with its framing.
 
     Only `expected` can reveal a file that was cut between two records.
     """

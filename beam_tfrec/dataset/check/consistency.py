@@ -1,4 +1,4 @@
-"""Holds all that a version says of itself to its records, and to its other files."""
+"""Checks all that a version's dataset.json says against its records and its other files."""
 
 import functools
 import json
@@ -27,10 +27,12 @@ MOST_COUNTED_CLASSES = 100_000
 
 
 def of_description(version: Version) -> Iterator[Problem]:
-    """What shows without opening a shard."""
+    """Yields the problems that show without opening a shard."""
     metadata = version.metadata
     yield from strays(version.folder, [shard.file for shard in metadata.shards])
-    yield from (Problem(shard=layout.METADATA, message=it) for it in _miscounts(metadata))
+    yield from (
+        Problem(shard=layout.METADATA, message=miscount) for miscount in _miscounts(metadata)
+    )
     yield from side_files.problems(version)
     if message := _why_rejects_differ(version):
         yield Problem(shard=layout.REJECTS, message=message)
@@ -65,7 +67,7 @@ def _miscounts(metadata: Metadata) -> Iterator[str]:
         yield f"counts has {counts['records']} records, but the shards have {metadata.records}."
     if counts["rows"] != outcomes or min(counts.values()) < 0:
         yield f"counts has {counts['rows']} rows, but their outcomes add up to {outcomes}."
-    if (counts["written"] < metadata.records and not _has_parts(metadata)) or (
+    if (counts["written"] < metadata.records and not _has_derived_records(metadata)) or (
         counts["written"] > metadata.records and not _may_join_rows(metadata)
     ):
         yield f"counts has {counts['written']} rows written, in {metadata.records} records."
@@ -74,17 +76,17 @@ def _miscounts(metadata: Metadata) -> Iterator[str]:
 
 
 def _suffix(metadata: Metadata) -> str:
-    """A compression that is not one is reported with each shard."""
+    """Returns the compression that shards' names show. An unknown one is reported elsewhere."""
     return metadata.compression if metadata.compression in ("gzip", "zlib") else "none"
 
 
-def _has_parts(metadata: Metadata) -> bool:
+def _has_derived_records(metadata: Metadata) -> bool:
     return "source" in metadata.schema.of_fields
 
 
 def _may_join_rows(metadata: Metadata) -> bool:
     joins = {"duplicates", "group_by", "combine", "transform"} & metadata.options.keys()
-    return bool(joins or any(it.joins_rows for it in stored_fields(Setup.of(metadata))))
+    return bool(joins or any(field.joins_rows for field in stored_fields(Setup.of(metadata))))
 
 
 def _why_rejects_differ(version: Version) -> str | None:
@@ -108,55 +110,61 @@ def reject_lines(version: Version) -> Iterator[Mapping[str, str]]:
 
 
 def of_records(version: Version, checks: Mapping[str, FileCheck]) -> Iterator[Problem]:
-    """`checks` are those of all its shards, which are sound."""
+    """Yields where dataset.json and the records disagree. `checks` are of all shards."""
     metadata = version.metadata
-    contents = [it.contents for it in checks.values() if it.contents]
+    contents = [check.contents for check in checks.values() if check.contents]
     messages = [*_wrong_classes(metadata.classes, contents), *_wrong_totals(metadata, contents)]
     for name, split in metadata.splits.items():
         own = [checks[shard.file] for shard in split.shards]
-        messages += (f"{name}: {it}" for it in _wrong_in_split(metadata, split, own))
+        messages += (f"{name}: {wrong}" for wrong in _wrong_in_split(metadata, split, own))
     yield from (Problem(shard=layout.METADATA, message=message) for message in messages)
     if not _why_rejects_differ(version) and (key := _wrongly_listed(version, contents)):
         yield Problem(shard=layout.REJECTS, message=f"it is not what the build found of {key}.")
 
 
 def _wrong_classes(classes: list[str], contents: list[ShardContents]) -> Iterator[str]:
-    for number, name in misnamed(classes, {it for of in contents for it in of.named_labels})[:5]:
+    for number, name in misnamed(
+        classes, {pair for shard in contents for pair in shard.named_labels}
+    )[:5]:
         listed = quoted(classes[number]) if number < len(classes) else "no such id"
         yield f"records call label {number} {quoted(text(name))}, but classes has {listed}."
 
 
 def _wrong_totals(metadata: Metadata, contents: list[ShardContents]) -> Iterator[str]:
-    conversions, counts = sum((it.conversions for it in contents), Counter()), metadata.counts
+    conversions, counts = sum((shard.conversions for shard in contents), Counter()), metadata.counts
     if conversions != Counter(metadata.conversions):
         yield f"conversions should be {dict(conversions)}."
-    unlabelled = sum(it.unlabelled for it in contents) if metadata.schema.label_type else 0
-    # It counts rows. Several may have gone into a record, and one may have given several.
+    unlabelled = sum(shard.unlabelled for shard in contents) if metadata.schema.label_type else 0
+    # `counts` is of rows. Several may have gone into a record, and one may have given several.
     fewest, most = unlabelled, unlabelled + counts["written"] - counts["records"]
-    if _has_parts(metadata):
-        fewest, most = min(unlabelled, 1), counts["written"] * bool(unlabelled)
+    if _has_derived_records(metadata):
+        fewest, most = (1, counts["written"]) if unlabelled else (0, 0)
     if not fewest <= counts["unlabelled"] <= most:
         yield f"counts has {counts['unlabelled']} rows with no label, in {unlabelled} records."
 
 
 def _wrong_in_split(metadata: Metadata, split: SplitInfo, checks: list[FileCheck]) -> Iterator[str]:
-    if (arrays := merge_extents(it.extents for it in checks)) != split.arrays:
-        name = min(it for it in {*arrays, *split.arrays} if arrays.get(it) != split.arrays.get(it))
+    if (arrays := merge_extents(check.extents for check in checks)) != split.arrays:
+        name = min(
+            array
+            for array in {*arrays, *split.arrays}
+            if arrays.get(array) != split.arrays.get(array)
+        )
         yield f"arrays has {split.arrays.get(name)} for {name}, but the records {arrays.get(name)}."
     labels: Counter[str] = Counter()
-    for it in checks:
-        labels.update(it.contents.labels if it.contents else {})
-    has_none = not any(it.class_counts for it in metadata.splits.values())
+    for check in checks:
+        labels.update(check.contents.labels if check.contents else {})
+    has_none = not any(other.class_counts for other in metadata.splits.values())
     if not (has_none and metadata.records > MOST_COUNTED_CLASSES):
         yield from differing_counts("class_counts", split.class_counts, labels)
-    found = functools.reduce(combined, (it.census for it in checks), Census())
+    found = functools.reduce(combined, (check.census for check in checks), Census())
     for accounts in all_accounts(Setup.of(metadata)):
         yield from accounts.miscounts(split, found)
 
 
 def _wrongly_listed(version: Version, contents: list[ShardContents]) -> str | None:
-    """A key of which rejects.jsonl and the row tables tell different things."""
-    details = {key: detail for it in contents for key, detail in it.rejects.items()}
+    """Returns a key of which rejects.jsonl and the row tables say different things."""
+    details = {key: detail for shard in contents for key, detail in shard.rejects.items()}
     for shard in version.metadata.rejected_shards:
         path = version.path(layout.table_name(shard.file))
         try:
@@ -174,4 +182,8 @@ def _wrongly_listed(version: Version, contents: list[ShardContents]) -> str | No
 
 
 def rejects_in(entries: Iterable[table.Entry]) -> dict[str, str]:
-    return {it.key: it.reject.detail for it in entries if it.reject and it.reject.reason != SKIPPED}
+    return {
+        entry.key: entry.reject.detail
+        for entry in entries
+        if entry.reject and entry.reject.reason != SKIPPED
+    }

@@ -25,14 +25,18 @@ class _Sound(NamedTuple):
 
 @functools.lru_cache(maxsize=1)
 def _sound_records(schema: str) -> dict[tuple[object, ...], _Sound]:
-    """By what is left of each without its pixels and key. All the shards of a version share it."""
+    """Returns the sound records seen so far, by their bytes without pixels and key.
+
+    All the shards of a version share the result.
+    """
     return {}
 
 
 class OwnRecords:
-    """Holds a record to the schema of its dataset.
+    """Checks records against the schema of their dataset.
 
-    Raw pixels are not copied for that, and what was found sound once is not parsed again.
+    Raw pixels are not copied for that, and a record that differs from a sound one only in its
+    pixels and key is not parsed again.
     """
 
     def __init__(self, schema: Schema, deep: bool) -> None:
@@ -66,6 +70,6 @@ class OwnRecords:
 
     def _check(self, features: Features) -> _Sound:
         arrays = self._reader.check(features, self._deep)
-        counted = [it for accounts in self._accounts for it in accounts.count_record(features)]
+        counted = [name for accounts in self._accounts for name in accounts.count_record(features)]
         named = zip(features.get("label", ()), features.get("label_text", ()), strict=False)
         return _Sound(shapes_of(arrays), tuple(named), counted)

@@ -17,6 +17,8 @@ _NUMBERED = re.compile(r"(\w+?)(?:\.\w+)*-\d+-of-\d+\b.*")
 
 
 class Target(NamedTuple):
+    """The version or the files that a command was pointed at."""
+
     path: str
     version: Version | None
     files: list[str]
@@ -24,11 +26,11 @@ class Target(NamedTuple):
 
 
 def find_target(patterns: Sequence[paths.PathLike]) -> Target:
-    given = (path for it in patterns for path in validation.expand(paths.absolute(it)))
+    given = (path for pattern in patterns for path in validation.expand(paths.absolute(pattern)))
     found = list(dict.fromkeys(given))
     if len(found) == 1 and not storage.stat(found[0]) and (version := find_version(found[0])):
         return Target(version.folder, version, [])
-    files = [it for path in found for it in _files_at(path)]
+    files = [file for path in found for file in _files_at(path)]
     folder = found[0] if len(found) == 1 else paths.common_folder(found)
     return Target(folder, None, list(dict.fromkeys(files)))
 
@@ -49,9 +51,14 @@ def splits_by_name(files: list[str]) -> dict[str, str]:
     """
     folder = paths.common_folder([paths.parent(file) for file in files])
     named = {file: _USUAL_SPLIT.findall(paths.relative(file, folder).lower()) for file in files}
-    while all(it[1:] for it in named.values()) and len({it[-1] for it in named.values()}) == 1:
+    while _all_end_alike(list(named.values())):
         named = {file: names[:-1] for file, names in named.items()}
     return {file: names[-1] if names else _series(file) for file, names in named.items()}
+
+
+def _all_end_alike(named: list[list[str]]) -> bool:
+    """Whether every file names several splits, and the last of them is the same for all."""
+    return all(len(names) > 1 for names in named) and len({names[-1] for names in named}) == 1
 
 
 def _series(file: str) -> str:

@@ -55,7 +55,8 @@ def plan(patterns: Sequence[str]) -> Iterator[FileToCheck | FileCheck]:
             if storage.stat(path):
                 ours = tasks_beside(paths.parent(path)).get(paths.name(path))
                 yield ours or FileToCheck(path)
-                foreign += [] if ours else [path]
+                if not ours:
+                    foreign.append(path)
             elif version := find_version(path):
                 yield from version_tasks(version)
                 yield as_check(version.folder, consistency.of_description(version))
@@ -135,13 +136,15 @@ def check(task: FileToCheck, deep: bool = False) -> FileCheck:
 
 
 def _add_from_table(task: FileToCheck, checked: FileCheck) -> None:
-    """The table was made with the records, and has its digest."""
+    """Adds the counts in a shard's row table, which was made together with the records."""
     assert task.shard and task.schema and checked.contents
     contents, shard = checked.contents, task.shard
     path = paths.join(contents.folder, layout.table_name(shard.file))
     entries = list(table.read_table(path, shard.table_digest, with_sources=False))
     contents.rejects = consistency.rejects_in(entries)
-    for entry in (it for it in entries if not it.reject):
+    for entry in entries:
+        if entry.reject:
+            continue
         contents.conversions.update(entry.notes)
         if entry.label is None:
             contents.unlabelled += 1
@@ -155,7 +158,7 @@ def _add_from_table(task: FileToCheck, checked: FileCheck) -> None:
 
 
 def check_own(task: FileToCheck, deep: bool = False) -> tuple[FileCheck, list[int]]:
-    """A shard of ours and its row table."""
+    """Checks a shard of ours and its row table."""
     assert task.shard and task.schema
     examiner = OwnRecords(task.schema, deep)
     checked, lengths = check_file(task.path, task.shard.file, examiner, task.shard)
@@ -191,10 +194,11 @@ def with_whole_versions(checks: Iterable[FileCheck]) -> Iterator[FileCheck]:
 
 def summarise(many: Iterable[FileCheck]) -> ValidationReport:
     checked = sorted(many, key=lambda found: found.name)
+    problems = [problem for found in checked for problem in found.problems]
     return ValidationReport(
         records=sum(found.records for found in checked),
         shards=sum(found.is_shard for found in checked),
-        problems=[it for found in checked for it in found.problems][:_MAX_REPORTED_PROBLEMS],
+        problems=problems[:_MAX_REPORTED_PROBLEMS],
         problem_count=sum(found.problem_count for found in checked),
         compared=sum(found.compared for found in checked),
         notes=sorted({note for found in checked for note in found.notes}),

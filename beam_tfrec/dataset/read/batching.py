@@ -20,6 +20,8 @@ IMAGE_SIZE = "image_size"
 
 @dataclass(frozen=True)
 class Batching:
+    """The arguments that say how a loader turns records into batches."""
+
     setup: Setup
     size: int | None
     fit: Fit | None
@@ -38,7 +40,7 @@ class Batching:
             )
 
     def count(self, records: int) -> int:
-        """The batches that so many records make."""
+        """Returns how many batches this many records make."""
         size = self.size or 1
         return records // size if self.drop_remainder else -(-records // size)
 
@@ -61,9 +63,9 @@ class Batching:
 
     @property
     def padding(self) -> dict[str, int]:
-        """By a value's name, where it is not zeros."""
+        """The fill value of each array that is not padded with zeros, by the array's name."""
         fields = stored_fields(self.setup)
-        return {name: it for field in fields for name, it in field.batch_padding().items()}
+        return {name: fill for field in fields for name, fill in field.batch_padding().items()}
 
     def pads(self, name: str) -> bool:
         """Whether values of several shapes are padded to the largest, and not left ragged."""

@@ -41,6 +41,8 @@ _CHECKED = "checked"
 
 
 class Cache:
+    """A folder of blocks of shards, which all the processes of a host share."""
+
     def __init__(self, folder: paths.PathLike, limit_bytes: int | None = None) -> None:
         """The default limit is half of the room that the disk has for it."""
         if paths.scheme(place := paths.absolute(folder)):
@@ -65,20 +67,20 @@ class Cache:
     def read(self, path: str, shard: Shard, offset: int, length: int) -> Buffer:
         """Some bytes of the shard at `path`. Raises Damage if that is not what `shard` says."""
         stop = min(offset + length, shard.size)
-        pieces, is_news = [], shard.digest not in self._seen
+        buffers, may_be_complete = [], shard.digest not in self._seen
         for number in range(offset // BLOCK_BYTES, -(-stop // BLOCK_BYTES)):
             start, file = number * BLOCK_BYTES, self._folder_of(shard) / str(number)
             if (block := _load(file)) is None:
                 download = partial(_download, path, start, min(BLOCK_BYTES, shard.size - start))
-                block, is_news = self._fill(file, download), True
-            pieces.append(block[max(offset - start, 0) : stop - start])
-        if is_news:
+                block, may_be_complete = self._fill(file, download), True
+            buffers.append(block[max(offset - start, 0) : stop - start])
+        if may_be_complete:
             self._check_if_whole(shard)
             self._seen.add(shard.digest)
-        return pieces[0] if len(pieces) == 1 else b"".join(pieces)
+        return buffers[0] if len(buffers) == 1 else b"".join(buffers)
 
     def listing(self, shard: Shard, load: Callable[[], bytes]) -> bytes:
-        """The shard's `packed_listing`, which `load` gives if it is not here."""
+        """Returns the shard's `packed_listing`, and calls `load` if the cache lacks it."""
         file = self._folder_of(shard) / "listing"
         return bytes(_load(file) or self._fill(file, load))
 
@@ -86,7 +88,7 @@ class Cache:
         shutil.rmtree(self._folder_of(shard), ignore_errors=True)
 
     def _folder_of(self, shard: Shard) -> Path:
-        """By its content, so that versions and copies of a dataset share it."""
+        """Names a shard's folder by its digest, so that versions and copies share the folder."""
         return self._folder / re.sub(r"\W", "-", shard.digest)
 
     def _fill(self, file: Path, download: Callable[[], bytes]) -> memoryview:
@@ -122,7 +124,7 @@ class Cache:
                 used = self._evict(int(self._limit * _LEFT_AFTER_EVICTION) - size)
             # Counted first: a kill then leaves the count too high, which the next eviction mends.
             os.pwrite(counter, b"%20d" % (used + size), 0)
-            # At its full size it counts in any eviction, so others need not wait for the writing.
+            # Any eviction now counts the file in full, so others need not wait for the writing.
             os.truncate(scratch, size)
         with open(scratch, "r+b") as written:
             written.writelines((data, digest))
@@ -140,7 +142,7 @@ class Cache:
         for _, size, name in sorted(files):
             if used <= room_bytes:
                 break
-            # An empty one is being downloaded.
+            # An empty scratch file is a block that is being downloaded.
             if size or not name.endswith(".part"):
                 used -= size
                 Path(name).unlink(missing_ok=True)
@@ -193,7 +195,10 @@ def _number_in(descriptor: int) -> int | None:
 
 @contextmanager
 def _locked(file: Path) -> Iterator[int | None]:
-    """The open file, or None if its lock did not come in time. A killed holder's is freed."""
+    """Yields the open file, or None if its lock did not come in time.
+
+    The kernel frees the lock of a process that is killed.
+    """
     file.parent.mkdir(parents=True, exist_ok=True)
     descriptor = os.open(file, os.O_RDWR | os.O_CREAT, 0o666)
     try:

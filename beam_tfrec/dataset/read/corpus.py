@@ -19,15 +19,15 @@ from beam_tfrec.model import Schema, Values, merge_extents
 
 @dataclass(frozen=True)
 class Part:
-    """One stored split."""
+    """One stored split, as a component of a corpus. A mix has several."""
 
     version: Version
     name: str
     cache: Cache | None = None
     weight: float | None = None
-    """Its share of a shuffled epoch, if that does not follow from its length."""
+    """The component's share of a shuffled epoch. None if the share follows from its length."""
     new_ids: Mapping[str, Mapping[int, int]] = field(default_factory=dict)
-    """By a value's name, the class ids that are others in a mix."""
+    """For each value's name, the class ids that a mix changes, from old to new."""
 
     @property
     def info(self) -> SplitInfo:
@@ -38,6 +38,8 @@ class Part:
 
 
 class Corpus:
+    """The shards of one or more stored splits, whose records are numbered as one sequence."""
+
     def __init__(
         self,
         parts: Sequence[Part],
@@ -54,7 +56,7 @@ class Corpus:
             for shard in part.info.shards
         ]
         self.part_of_shard = [n for n, part in enumerate(parts) for _ in part.info.shards]
-        self.starts = np.cumsum([0, *(it.shard.records for it in self.shards)])
+        self.starts = np.cumsum([0, *(reader.shard.records for reader in self.shards)])
         """The number of each shard's first record, and then the length."""
         arrays = merge_extents(part.info.arrays for part in parts)
         first = Setup.of(parts[0].version.metadata)
@@ -68,8 +70,10 @@ class Corpus:
         return int(self.starts[-1])
 
     def with_cache(self, cache: Cache) -> "Corpus":
-        """For the parts that lie in a bucket and have none."""
-        remote = {n for n, it in zip(self.part_of_shard, self.shards, strict=True) if it.is_remote}
+        """Returns a copy in which each remote component that had no cache uses this one."""
+        remote = {
+            n for n, reader in zip(self.part_of_shard, self.shards, strict=True) if reader.is_remote
+        }
         parts = [
             replace(part, cache=part.cache or cache) if number in remote else part
             for number, part in enumerate(self.parts)
@@ -77,16 +81,18 @@ class Corpus:
         return Corpus(parts, self.setup.schema, self.classes, self.categories)
 
     def setup_of(self, part: Part) -> Setup:
-        """To decode one part's records into values like those of all the others."""
+        """Returns what decodes one component's records into values like those of the others."""
         own = part.version.metadata.schema
         schema = replace(self.setup.schema, name=own.name, image_encoding=own.image_encoding)
         return replace(self.setup, schema=schema)
 
     def shards_of(self, part: int) -> list[ShardReader]:
-        return list(itertools.compress(self.shards, (it == part for it in self.part_of_shard)))
+        return list(
+            itertools.compress(self.shards, (owner == part for owner in self.part_of_shard))
+        )
 
     def by_shard(self, numbers: Array) -> list[tuple[int, Array]]:
-        """For each shard that has some of these records: its number, and where in `numbers`."""
+        """Returns each shard that has some of these records, with their indices in `numbers`."""
         shards = np.searchsorted(self.starts, numbers, "right") - 1
         places = np.argsort(shards, kind="stable")
         groups = np.split(places, np.flatnonzero(np.diff(shards[places])) + 1)
@@ -101,7 +107,7 @@ class Corpus:
 
     @functools.cached_property
     def id_tables(self) -> list[dict[str, Array]]:
-        """For each part, by a value's name: the new id at each old one."""
+        """For each component and each value's name, an array of the new id at each old id."""
         return [
             {
                 name: np.array([ids.get(old, old) for old in range(max(ids) + 1)])
@@ -111,7 +117,7 @@ class Corpus:
         ]
 
     def unlabelled(self) -> Array:
-        """The numbers of the records whose label is -1 or NaN, as a manifest may also have said."""
+        """Returns the numbers of the records whose label is blank, -1 or NaN."""
         found: list[int] = []
         for shard, number, start in zip(self.shards, self.part_of_shard, self.starts, strict=False):
             part = self.parts[number]
@@ -123,7 +129,7 @@ class Corpus:
         return np.array(found, np.int64)
 
     def class_counts(self) -> dict[int, float]:
-        """By id, as a shuffled epoch has them on average."""
+        """Returns the mean count of each class id in a shuffled epoch."""
         ids = {name: number for number, name in enumerate(self.classes)}
         counts = defaultdict[int, float](float)
         for part in self.parts:
@@ -135,5 +141,6 @@ class Corpus:
 
 def _renumbered(ids: Array, table: Array) -> Array:
     is_listed = (ids >= 0) & (ids < len(table))
-    # The index gives a single number back as one, where `where` makes an array.
-    return np.where(is_listed, table[ids * is_listed], ids).astype(ids.dtype)[()]
+    listed = table[np.where(is_listed, ids, 0)]
+    # `where` turns a scalar into an array, and the index `[()]` turns it back.
+    return np.where(is_listed, listed, ids).astype(ids.dtype)[()]

@@ -1,4 +1,4 @@
-"""One worker's share of an epoch, read a window ahead. Every loader draws on this."""
+"""One worker's share of an epoch, read a window ahead. Every loader uses this."""
 
 import itertools
 import operator
@@ -25,13 +25,13 @@ _AHEAD_BYTES, _AHEAD_RECORDS = 16 << 20, 4096
 _SLACK, _SLACK_IF_COMPRESSED = 1.25, 2
 """How much more than its share of WINDOW_BYTES a worker's part of a shuffled window may have.
 
-Past that it is read in pieces, with shorter reads, and compressed shards are inflated again.
+A larger one is read in slices, with shorter reads, and compressed shards are inflated again.
 """
 
 
 @dataclass(frozen=True)
 class Share:
-    """Of an epoch's order, from `start` on: every `workers`-th record, from the `worker`-th."""
+    """One worker's part of an epoch: from `start` on, every `workers`-th record."""
 
     epoch: int = 0
     start: int = 0
@@ -57,13 +57,17 @@ class Turns(NamedTuple):
 
 
 class Drawn(NamedTuple):
+    """A record that has been read, and is not yet decoded."""
+
     part: int
     payload: bytes
     draw: tuple[int, int]
-    """Two random numbers for its crop, which follow from its place in the epoch."""
+    """Two random numbers for the record's crop, which follow from its position in the epoch."""
 
 
 class Feed:
+    """Reads the records of a corpus in an epoch's order, some way ahead of their use."""
+
     def __init__(
         self, corpus: Corpus, shuffle: bool, seed: int | None, left_out: Array | None = None
     ) -> None:
@@ -77,16 +81,17 @@ class Feed:
         return len(self.corpus) - len(self.left_out)
 
     def fingerprint(self) -> str:
-        """Equal for feeds in which an epoch and a start mean the same records."""
-        digests = [it.shard.digest for it in self.corpus.shards]
+        """Returns a hash that is equal for feeds in which a checkpoint means the same records."""
+        digests = [reader.shard.digest for reader in self.corpus.shards]
         weights = [part.weight for part in self.corpus.parts]
         facts = [order.REVISION, self.shuffle, self.seed, len(self), digests, weights]
         return xxh3_64_hexdigest(repr(facts).encode())
 
     def count(self, share: Share) -> int:
-        """Synchronous training hangs if one host has a batch more than another.
+        """Returns how many records the share has.
 
-        So shuffled shares are all as long as the longest, and go on into the epoch's first records.
+        Synchronous training hangs if one host has a batch more than another. So shuffled shares are
+        all as long as the longest, and a short one repeats one of the epoch's first records.
         """
         if share.start > len(self):
             raise UsageError(
@@ -97,37 +102,41 @@ class Feed:
         return len(range(first, len(self), share.workers))
 
     def first_record(self) -> Drawn:
-        """In the stored order."""
+        """Returns the first record of the stored order."""
         payload = self.corpus.shards[0].read(np.zeros(1, np.int64))[0]
         return Drawn(self.corpus.part_of_shard[0], payload, (0, 0))
 
     def records(self, share: Share, turns: Turns = Turns()) -> Iterator[Drawn]:  # noqa: B008
-        is_remote = any(it.is_remote for it in self.corpus.shards)
+        is_remote = any(reader.is_remote for reader in self.corpus.shards)
         # Processes that take turns share their downloads.
         requests = max(FETCH_THREADS // turns.processes, _FEWEST_REQUESTS)
         pool = ThreadPoolExecutor(requests if is_remote else _DISK_THREADS)
         reads = Reads(self.corpus, pool)
         most_bytes = self._window_bytes(share.workers * turns.processes)
         windows = (
-            (reads.start(numbers[piece]), self._draws(share.epoch, positions[piece]))
+            (reads.start(numbers[span]), self._draws(share.epoch, positions[span]))
             for positions, numbers in self._windows(share, turns)
-            for piece in _pieces(reads.lengths(numbers), most_bytes)
+            for span in _slices(reads.lengths(numbers), most_bytes)
         )
         try:
             coming = next(windows, None)
             while coming:
                 window, draws = coming
-                drawn = map(Drawn, window.parts, window.payloads(), draws)
+                loaded = map(Drawn, window.parts, window.payloads(), draws)
                 # Half a window on, half of its memory is free, and there is still time to read.
-                yield from itertools.islice(drawn, len(draws) // 2)
+                yield from itertools.islice(loaded, len(draws) // 2)
                 wait(window.reads)
                 coming = next(windows, None)
-                yield from drawn
+                yield from loaded
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
 
     def _window_bytes(self, readers: int) -> int:
-        """Windows are planned by the mean record. This holds where records are far from it."""
+        """Returns the most bytes to read ahead.
+
+        Windows are planned by the mean size of a record. This bound is for records far larger than
+        that.
+        """
         if not self.shuffle:
             return _AHEAD_BYTES
         is_compressed = any(shard.is_compressed for shard in self.corpus.shards)
@@ -135,7 +144,7 @@ class Feed:
         return max(int(slack * order.WINDOW_BYTES / readers), _AHEAD_BYTES)
 
     def _windows(self, share: Share, turns: Turns) -> Iterator[tuple[Array, Array]]:
-        """The share's positions in each window, and the numbers of the records there."""
+        """Yields the share's positions in each window, and the numbers of the records there."""
         count, length = self.count(share), len(self)
         if turns.drop_remainder:
             count -= count % turns.batch_size
@@ -159,7 +168,7 @@ class Feed:
     def _order(self, share: Share, turns: Turns) -> Order:
         if self.shuffle:
             return ShuffledOrder(self._stocks, self.seed, share.epoch)
-        own = min(_AHEAD_RECORDS, _AHEAD_BYTES // max(it.record_bytes for it in self._stocks))
+        own = min(_AHEAD_RECORDS, _AHEAD_BYTES // max(stock.record_bytes for stock in self._stocks))
         return StoredOrder(max(own, 1) * share.workers * turns.processes)
 
     @cached_property
@@ -183,12 +192,12 @@ class Feed:
     def _record_bytes(self, part: int) -> int:
         if not (shards := self.corpus.shards_of(part)):
             return 1
-        size = sum(it.shard.size for it in shards)
+        size = sum(reader.shard.size for reader in shards)
         if shards[0].is_compressed:
             # Only row tables have the size before compression. One stands for all.
-            largest = max(shards, key=lambda it: it.shard.size)
+            largest = max(shards, key=lambda reader: reader.shard.size)
             size = size * int(largest.listing.offsets[-1]) // largest.shard.size
-        return max(1, size // sum(it.shard.records for it in shards))
+        return max(1, size // sum(reader.shard.records for reader in shards))
 
     def _draws(self, epoch: int, positions: Array) -> list[tuple[int, int]]:
         bits = order.random_bits(positions, self.seed, epoch, "crop")
@@ -196,8 +205,8 @@ class Feed:
         return list(zip(down.tolist(), across.tolist(), strict=True))
 
 
-def _pieces(lengths: Array, most_bytes: int) -> Iterator[slice]:
-    """Stretches of records that have at most `most_bytes`, or else a single record."""
+def _slices(lengths: Array, most_bytes: int) -> Iterator[slice]:
+    """Yields slices of records that have at most `most_bytes`, or else a single record."""
     ends, first = np.cumsum(lengths), 0
     while first < len(lengths):
         limit = ends[first] - lengths[first] + most_bytes

@@ -22,14 +22,16 @@ from beam_tfrec.records.files import payloads
 
 
 class Listing(NamedTuple):
+    """The offset and the CRC of each record of one shard."""
+
     offsets: Array
     """Where each record starts, and where the last one ends, before any compression."""
     crcs: Array
-    """Masked, as each record's last four bytes have it."""
+    """The CRCs are masked, as in the last four bytes of each record."""
 
     @classmethod
     def of(cls, packed: bytes) -> "Listing":
-        """From the result of `packed_listing`."""
+        """Unpacks the result of `packed_listing`."""
         lengths, crcs = np.frombuffer(packed, "<u4").reshape(-1, 2).T
         offsets = np.append(0, np.cumsum(lengths, dtype=np.int64))
         return cls(offsets.astype(np.min_scalar_type(offsets[-1])), crcs.copy())
@@ -48,7 +50,7 @@ class _StartOfEntry(msgspec.Struct, array_like=True, gc=False):
 
 
 def packed_listing(version: Version, shard: Shard) -> bytes:
-    """The length and the CRC of each record, in a form that the cache can keep."""
+    """Returns the length and the CRC of each record, in a form that the cache can keep."""
     table = version.path(layout.table_name(shard.file))
     try:
         return _packed(_in_table(table, shard.table_digest))

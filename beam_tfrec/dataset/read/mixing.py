@@ -25,7 +25,7 @@ def mixed(corpora: Sequence[Corpus], weights: Sequence[float] | None) -> Corpus:
     for part in parts[1:]:
         _check_alike(parts[0], part)
     schema = replace(parts[0].version.metadata.schema, meta=_columns(parts))
-    classes = list(dict.fromkeys(name for it in parts for name in it.version.metadata.classes))
+    classes = list(dict.fromkeys(name for part in parts for name in part.version.metadata.classes))
     categories = _categories(parts, schema)
     _check_colors(parts)
     parts = [replace(part, new_ids=_new_ids(part, classes, categories)) for part in parts]
@@ -37,7 +37,9 @@ def _weighted(corpora: Sequence[Corpus], weights: Sequence[float] | None) -> lis
         if not any(part.weight for corpus in corpora for part in corpus.parts):
             return [part for corpus in corpora for part in corpus.parts]
         weights = list(map(len, corpora))
-    are_sound = all(isinstance(it, numbers.Real) and 0 < it < math.inf for it in weights)
+    are_sound = all(
+        isinstance(weight, numbers.Real) and 0 < weight < math.inf for weight in weights
+    )
     if len(weights) != len(corpora) or not are_sound:
         raise UsageError(
             f"weights must have a number above 0 for each of the {len(corpora)} splits, "
@@ -47,22 +49,22 @@ def _weighted(corpora: Sequence[Corpus], weights: Sequence[float] | None) -> lis
     for corpus, weight in zip(corpora, map(float, weights), strict=True):
         if not len(corpus):
             raise UsageError(f"{corpus.parts[0]} has no records. Take it out of the mix.")
-        for part in (it for it in corpus.parts if it.info.records):
+        for part in (component for component in corpus.parts if component.info.records):
             own_share = part.weight or part.info.records / len(corpus)
             parts.append(replace(part, weight=own_share * weight / math.fsum(weights)))
     return parts
 
 
 def _facts(part: Part) -> dict[str, object]:
-    """What must be alike for records to share a batch, and for their numbers to mean one thing."""
+    """Returns what must be alike for records to share a batch, and their ids one meaning."""
     metadata = part.version.metadata
     facts = {
-        name: it
-        for name, it in dataclasses.asdict(metadata.schema).items()
+        name: value
+        for name, value in dataclasses.asdict(metadata.schema).items()
         if name not in _MAY_DIFFER
     }
     # The colours that masks were drawn in say nothing of their stored ids.
-    facts |= {name: it for name, it in metadata.schema.of_fields.items() if name != "mask"}
+    facts |= {name: value for name, value in metadata.schema.of_fields.items() if name != "mask"}
     return facts | {"arrays": sorted(part.info.arrays), "has_categories": bool(metadata.categories)}
 
 
@@ -77,14 +79,14 @@ def _check_alike(one: Part, other: Part) -> None:
 
 
 def _masks_can_follow(part: Part) -> bool:
-    """Whether its masks are to get the ids that its categories have in the mix."""
+    """Whether a component's masks are to get the ids that its categories have in the mix."""
     readers = (ShardReader(part.version, shard, None) for shard in part.info.shards)
     entries = (entry for reader in readers for entry in reader.entries())
     return masks_hold_categories(part.version.metadata, entries)
 
 
 def _check_colors(parts: Sequence[Part]) -> None:
-    """Masks that are numbered by colours, where the categories are others, keep their numbers."""
+    """Refuses masks that number their colours differently, and that cannot be renumbered."""
     numbers: dict[str, int] = {}
     names: dict[int, str] = {}
     if all(_masks_can_follow(part) for part in parts if color_names(part.version.metadata)):
@@ -99,32 +101,39 @@ def _check_colors(parts: Sequence[Part]) -> None:
 
 
 def _columns(parts: Sequence[Part]) -> dict[str, MetaColumn]:
-    """A column that only some parts have is blank in the others."""
+    """Returns the kept columns. One that only some components have is blank in the others."""
     kept = [part.version.metadata.schema.meta for part in parts]
     columns = {}
     for name in sorted({name for own in kept for name in own}):
         found = [own[name] for own in kept if name in own]
-        if len({(it.type, it.is_list) for it in found}) > 1:
-            kinds = sorted({f"{it.type}{' lists' * it.is_list}" for it in found})
+        if len({(column.type, column.is_list) for column in found}) > 1:
+            kinds = sorted(
+                {f"{column.type} lists" if column.is_list else column.type for column in found}
+            )
             raise UsageError(
                 f"The kept column {quoted(name)} holds {' and '.join(kinds)} in the splits to mix. "
                 f"Build them with one type, as in --keep-columns {name}:text."
             )
-        has_blanks = len(found) < len(parts) or any(it.has_blanks for it in found)
+        has_blanks = len(found) < len(parts) or any(column.has_blanks for column in found)
         columns[name] = replace(found[0], has_blanks=has_blanks)
     return columns
 
 
 def _categories(parts: Sequence[Part], schema: Schema) -> dict[int, str]:
-    """The first part keeps its ids, and so does any later class whose id is free."""
+    """Returns the mix's categories by id.
+
+    The first component keeps its ids, and so does any later class whose id is free.
+    """
     tables = [part.version.metadata.category_names for part in parts]
     names = dict(tables[0])
     unused = max((number for table in tables for number in table), default=0) + 1
     for number, name in (item for table in tables[1:] for item in table.items()):
         if name not in names.values():
             if number in names:
-                number = unused + (unused == schema.ignore_index)
-                unused = number + 1
+                if unused == schema.ignore_index:
+                    unused += 1
+                number = unused
+                unused += 1
             names[number] = name
     return dict(sorted(names.items()))
 
@@ -135,7 +144,8 @@ def _new_ids(
     metadata = part.version.metadata
     new_ids = {"label": _moves(dict(enumerate(metadata.classes)), dict(enumerate(classes)))}
     moves = _moves(metadata.category_names, categories)
-    for field in stored_fields(Setup.of(metadata, part.name)) if moves else ():
+    fields = stored_fields(Setup.of(metadata, part.name)) if moves else []
+    for field in fields:
         for name in field.with_categories:
             if name == "mask" and not _masks_can_follow(part):
                 warnings.warn(
@@ -168,4 +178,4 @@ def _can_move(part: Part, name: str, moves: Mapping[int, int]) -> bool:
     is_painted = name not in part.version.metadata.schema.of_fields
     if is_painted and 0 in (*moves, *moves.values()):
         return False
-    return all(0 <= new <= np.iinfo(it).max for it in extent.dtypes for new in moves.values())
+    return all(0 <= new <= np.iinfo(dtype).max for dtype in extent.dtypes for new in moves.values())

@@ -14,6 +14,8 @@ T = TypeVar("T")
 
 
 class Pairs:
+    """Picks a model's input and its target out of a record."""
+
     def __init__(self, corpus: Corpus, target: str | None) -> None:
         setup = corpus.setup
         if (target := target or setup.model_target) is None:
@@ -23,7 +25,7 @@ class Pairs:
                 "takes."
             )
         self.target = target
-        self._inputs = [it for it in setup.model_inputs if it != target] or setup.model_inputs
+        self._inputs = [name for name in setup.model_inputs if name != target] or setup.model_inputs
         self.names = [*self._inputs, target]
         self.classes = None
         """For several labels, the length of the vector of ones and zeros that they become."""
@@ -37,7 +39,10 @@ class Pairs:
             self.classes = len(ids)
 
     def left_out(self, corpus: Corpus) -> Array | None:
-        """A loss takes neither -1 nor NaN. An empty list of classes is a target, though."""
+        """Returns the numbers of the records that have no target.
+
+        A loss takes neither -1 nor NaN. An empty list of classes is a target, though.
+        """
         if self.target not in ("label", "label_text") or corpus.setup.schema.multi_label:
             return None
         if len(unlabelled := corpus.unlabelled()):
@@ -48,7 +53,7 @@ class Pairs:
         return unlabelled
 
     def narrow(self, record: Mapping[str, T]) -> dict[str, T]:
-        """Before batching, so that no other value has to fit a batch."""
+        """Drops the other values. Call it before batching, so that they need not fit a batch."""
         if self.target not in record:
             hint = suggest(self.target, record, fold=lambda name: name.removeprefix("meta/"))
             raise UsageError(

@@ -12,23 +12,27 @@ MOST_LOOKS = 4
 
 
 class Place(NamedTuple):
+    """A position in the order of the epochs, as a checkpoint saves it."""
+
     epoch: int
     start: int
-    """How many of its records all ranks together have used."""
+    """How many of the epoch's records all ranks together have used."""
 
 
 class Pass(Protocol):
+    """One iteration over a loader."""
+
     @property
     def place(self) -> Place:
-        """Where it began."""
+        """Where the pass began."""
 
     @property
     def length(self) -> int | None:
-        """Its batches. None if the trainer is handed other things than the loader's batches."""
+        """How many batches it has. None if the trainer is handed other things than those."""
 
     @property
     def taken(self) -> int:
-        """How many the trainer has been handed."""
+        """How many batches the trainer has been handed."""
 
     @property
     def has_ended(self) -> bool:
@@ -51,6 +55,8 @@ class CountedPass:
 
 
 class Passes:
+    """Follows the passes over one loader, and says where the next begins."""
+
     def __init__(self, first: Place, batches_in_a_look: int = 1) -> None:
         self.batches_in_a_look = batches_in_a_look
         """More than one where something reads ahead of the trainer."""

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from beam_tfrec.dataset.read.corpus import Corpus
-from beam_tfrec.dataset.read.order import MOST_COMPRESSED_LANES
+from beam_tfrec.dataset.read.order import MOST_COMPRESSED_STREAMS
 from beam_tfrec.dataset.read.shard import Cursor
 from beam_tfrec.images.picture import Array
 
-_MOST_CURSORS = MOST_COMPRESSED_LANES * 3 // 2
+_MOST_CURSORS = MOST_COMPRESSED_STREAMS * 3 // 2
 
 
 class _Read(NamedTuple):
@@ -21,12 +21,14 @@ class _Read(NamedTuple):
 
 
 class Window(NamedTuple):
+    """The records of one window, and the reads that are fetching them."""
+
     reads: list[Future[list[bytes]]]
     places: list[tuple[int, int]]
     """For each record in turn: which read has it, and where."""
     parts: list[int]
     last_uses: list[bool]
-    """A mix may have a record twice in one window."""
+    """For each record, whether this is its last use. A mix may have one twice in a window."""
 
     def payloads(self) -> Iterator[bytes]:
         results: dict[int, list[bytes]] = {}
@@ -40,14 +42,16 @@ class Window(NamedTuple):
 
 
 class Reads:
+    """Plans and starts the reads of one pass, and keeps its cursors in compressed shards."""
+
     def __init__(self, corpus: Corpus, pool: ThreadPoolExecutor) -> None:
         self._corpus, self._pool = corpus, pool
         self._has_started = False
         self._cursors: list[tuple[int, Cursor]] = []
-        """Each with its shard's number. The last was used last."""
+        """Each cursor with its shard's number, from the least to the most recently used."""
 
     def lengths(self, numbers: Array) -> Array:
-        """The bytes of each of these records. The shards' listings are fetched side by side."""
+        """Returns the size of each of these records. Shards' listings are fetched side by side."""
         corpus, lengths = self._corpus, np.zeros(len(numbers), np.int64)
 
         def measure(group: tuple[int, Array]) -> None:
@@ -63,7 +67,7 @@ class Reads:
         wanted, from_end, inverse = np.unique(numbers[::-1], True, True)
         inverse = inverse[::-1]
         shards = np.searchsorted(corpus.starts, wanted, "right") - 1
-        self._cursors = [it for it in self._cursors if it[1].frames][-_MOST_CURSORS:]
+        self._cursors = [kept for kept in self._cursors if kept[1].frames][-_MOST_CURSORS:]
         planned: list[_Read] = []
         for shard, own in corpus.by_shard(wanted):
             planned += self._plan(shard, wanted[own] - corpus.starts[shard])
@@ -89,14 +93,16 @@ class Reads:
     def _plan(self, shard: int, within: Array) -> list[_Read]:
         reader = self._corpus.shards[shard]
         if not reader.is_compressed:
-            return [_Read(shard, it, None) for it in np.split(within, reader.cuts(within))]
+            return [_Read(shard, run, None) for run in np.split(within, reader.cuts(within))]
         # Each record is read by the nearest cursor that has not passed it.
         cursors = [Cursor(), *(cursor for number, cursor in self._cursors if number == shard)]
         cursors.sort(key=lambda cursor: cursor.next_record)
         cuts = np.searchsorted(within, [cursor.next_record for cursor in cursors[1:]])
         used = {
-            it: own for it, own in zip(cursors, np.split(within, cuts), strict=True) if len(own)
+            cursor: own
+            for cursor, own in zip(cursors, np.split(within, cuts), strict=True)
+            if len(own)
         }
-        self._cursors = [it for it in self._cursors if it[1] not in used]
+        self._cursors = [kept for kept in self._cursors if kept[1] not in used]
         self._cursors += [(shard, cursor) for cursor in used]
         return [_Read(shard, own, cursor) for cursor, own in used.items()]

@@ -24,6 +24,8 @@ class ChannelStats(NamedTuple):
 
 
 class ChannelSums:
+    """Sums pixels and their squares, for each channel."""
+
     def __init__(self) -> None:
         self._by_depth: dict[int, Array] = {}
 
@@ -50,17 +52,17 @@ class ChannelSums:
 
 
 def pictures_in(record: Values) -> list[Array]:
-    """One frame stands for a clip."""
+    """Returns a record's image or views. The middle frame stands for a clip."""
     if "clip/start/timestamp" in record and "frames" in record:
         return [record["frames"][len(record["frames"]) // 2]]
     return record.get("views") or ([record["image"]] if "image" in record else [])
 
 
 def sample(corpus: Corpus) -> Iterator[Values]:
-    """Up to SAMPLED_RECORDS, spread over the whole, which may be in the manifest's order."""
+    """Yields up to SAMPLED_RECORDS from all over the corpus, which may be stored unshuffled."""
     count = min(len(corpus), SAMPLED_RECORDS)
     numbers = np.arange(count) * len(corpus) // max(count, 1)
-    if count < len(corpus) and any(it.is_compressed for it in corpus.shards):
+    if count < len(corpus) and any(shard.is_compressed for shard in corpus.shards):
         # A few runs, since to reach a record is to inflate all before it.
         run = -(-count // _RUNS_IN_COMPRESSED)
         numbers = numbers[np.arange(count) // run * run] + np.arange(count) % run
@@ -68,8 +70,8 @@ def sample(corpus: Corpus) -> Iterator[Values]:
     for shard in np.unique(shards).tolist():
         reader, within = corpus.shards[shard], numbers[shards == shard] - corpus.starts[shard]
         reads = [within] if reader.is_compressed else np.split(within, reader.cuts(within))
-        for payloads in fetch_ahead(reader.read, reads, lambda it: sum(map(len, it))):
-            yield from (corpus.decode(corpus.part_of_shard[shard], it) for it in payloads)
+        for payloads in fetch_ahead(reader.read, reads, lambda read: sum(map(len, read))):
+            yield from (corpus.decode(corpus.part_of_shard[shard], payload) for payload in payloads)
 
 
 def channel_stats(corpus: Corpus) -> ChannelStats:
@@ -83,12 +85,13 @@ def channel_stats(corpus: Corpus) -> ChannelStats:
 
 
 def class_ids(corpus: Corpus) -> range | None:
-    """All that a model must have outputs for, if they are numbers from 0 that are not too large."""
+    """Returns the ids that a model needs outputs for, or None unless all are small and from 0."""
     if corpus.classes:
         return range(len(corpus.classes))
-    splits = (it for part in corpus.parts for it in part.version.metadata.splits.values())
+    splits = (split for part in corpus.parts for split in part.version.metadata.splits.values())
     ids = {int(name) for split in splits for name in split.class_counts}
-    ids -= set() if corpus.setup.schema.multi_label else {-1}
+    if not corpus.setup.schema.multi_label:
+        ids.discard(-1)
     return range(max(ids) + 1) if ids and min(ids) >= 0 and max(ids) < MOST_CLASSES else None
 
 

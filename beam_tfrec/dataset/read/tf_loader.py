@@ -54,9 +54,9 @@ def _read(feed: Feed, passes: TfPasses) -> tf.data.Dataset:
         records = feed.records(passes.begin())
         while True:
             chunk, size = [], 0
-            for drawn in itertools.islice(records, _CHUNK_RECORDS):
-                chunk.append(drawn)
-                if (size := size + len(drawn.payload)) > _CHUNK_BYTES:
+            for loaded in itertools.islice(records, _CHUNK_RECORDS):
+                chunk.append(loaded)
+                if (size := size + len(loaded.payload)) > _CHUNK_BYTES:
                     break
             if not chunk:
                 return
@@ -69,10 +69,10 @@ def _read(feed: Feed, passes: TfPasses) -> tf.data.Dataset:
 
 
 def _parse(payload: Tensor, fields: list[Field]) -> Tensors:
-    specs = {name: it for field in fields for name, it in field.features().items()}
-    features = {name: parser_of(it) for name, it in specs.items() if not it.is_steps}
+    specs = {name: spec for field in fields for name, spec in field.features().items()}
+    features = {name: parser_of(spec) for name, spec in specs.items() if not spec.is_steps}
     parsed: Tensors = tf.io.parse_single_example(payload, features)
-    if steps := {name: parser_of(it) for name, it in specs.items() if it.is_steps}:
+    if steps := {name: parser_of(spec) for name, spec in specs.items() if spec.is_steps}:
         # A SequenceExample parses as an Example of its context, whose lists this op would refuse.
         parsed |= tf.io.parse_single_sequence_example(payload, sequence_features=steps)[1]
     return parsed
@@ -102,7 +102,7 @@ def _decode(
             record[name] = _renumbered(record[name], table)
         return _narrowed(record, batching.pairs) if batching.pairs else record
 
-    if all(it.version == corpus.parts[0].version for it in corpus.parts):
+    if all(component.version == corpus.parts[0].version for component in corpus.parts):
         return of_part(0)
     branches = [functools.partial(of_part, number) for number in range(len(corpus.parts))]
     chosen: Tensors = tf.switch_case(part, branches)
@@ -110,7 +110,7 @@ def _decode(
 
 
 def _true_size(corpus: Corpus, picture: str, parsed: Tensors, fit: Fit | None) -> Tensor:
-    """Views have a size each."""
+    """Returns the height and width without padding. Views have a size each."""
     if picture == "frames":
         size = tf.ensure_shape(parsed[CLIP_SHAPE][1:3], [2])
     else:
@@ -124,7 +124,7 @@ def _true_size(corpus: Corpus, picture: str, parsed: Tensors, fit: Fit | None) -
 def _renumbered(ids: Tensor, table: Array) -> Tensor:
     wide = tf.cast(ids, tf.int64)
     is_listed = (wide >= 0) & (wide < len(table))
-    listed = tf.gather(table, wide * tf.cast(is_listed, tf.int64))
+    listed = tf.gather(table, tf.where(is_listed, wide, tf.zeros_like(wide)))
     return tf.ensure_shape(tf.cast(tf.where(is_listed, listed, wide), ids.dtype), ids.shape)
 
 
@@ -140,7 +140,7 @@ def _batch(records: tf.data.Dataset, batching: Batching) -> tf.data.Dataset:
     if batching.size is None:
         return records
     specs = records.element_spec.values()
-    if all(isinstance(it, tf.TensorSpec) and it.shape.is_fully_defined() for it in specs):
+    if all(isinstance(spec, tf.TensorSpec) and spec.shape.is_fully_defined() for spec in specs):
         return records.batch(batching.size, batching.drop_remainder)
     fills = batching.padding
 

@@ -10,7 +10,7 @@ from beam_tfrec.fields.tensors import Tensor
 from beam_tfrec.records.compression import TENSORFLOW_NAMES
 
 MOST_SHARD_BYTES = 256 << 20
-"""Before any compression. A shard is in memory while it is checked."""
+"""The size before any compression. A shard is in memory while it is checked."""
 _CRC_BYTES = 4
 
 
@@ -19,13 +19,13 @@ def can_read(feed: Feed) -> bool:
     if feed.shuffle or len(feed.left_out) or feed.corpus.parts[1:]:
         return False
     shards = feed.corpus.shards
-    if any(it.is_remote or it.cache or storage.is_in_archive(it.path) for it in shards):
+    if any(shard.is_remote or shard.cache or storage.is_in_archive(shard.path) for shard in shards):
         return False
     return all(shard.listing.offsets[-1] <= MOST_SHARD_BYTES for shard in shards)
 
 
 def read(feed: Feed, share: Share) -> tf.data.Dataset:
-    """Each record's payload, its part and its draw, as `tf_loader` takes them."""
+    """Returns each record's payload, component and random numbers, as `tf_loader` takes them."""
     compression = TENSORFLOW_NAMES[feed.corpus.parts[0].version.metadata.compression]
     shards = feed.corpus.shards
 
@@ -38,7 +38,9 @@ def read(feed: Feed, share: Share) -> tf.data.Dataset:
         list(map(_ends, shards)),
         [shard.listing.crcs.tobytes() for shard in shards],
     )
-    files = tf.data.Dataset.from_tensor_slices(tuple(tf.constant(it, tf.string) for it in columns))
+    files = tf.data.Dataset.from_tensor_slices(
+        tuple(tf.constant(column, tf.string) for column in columns)
+    )
     records = files.flat_map(tf.autograph.experimental.do_not_convert(checked))
     records = records.apply(tf.data.experimental.assert_cardinality(len(feed)))
     # Not `shard`, which fails where there are more workers than records.
@@ -51,7 +53,10 @@ def _ends(shard: ShardReader) -> bytes:
 
 
 def _check(path: Tensor, compression: str, ends: Tensor, crcs: Tensor) -> tf.Operation:
-    """TensorFlow holds each record to the CRC at its end. This holds those to the row table's."""
+    """Compares the CRC at the end of each record with that in the row table.
+
+    TensorFlow itself checks each record against the CRC at its end.
+    """
     content = tf.io.read_file(path)
     if compression:
         content = tf.io.decode_compressed(content, compression)

@@ -17,6 +17,8 @@ BATCHES_IN_A_LOOK = 6
 
 
 class TfPasses:
+    """Follows the passes over one result of `to_tf`."""
+
     def __init__(self, feed: Feed, first: Share, batching: Batching) -> None:
         self._feed, self._first, self._batching = feed, first, batching
         # How far a look has read ahead is a matter of timing, on which hosts could disagree.
@@ -24,7 +26,7 @@ class TfPasses:
         self._passes = Passes(Place(first.epoch, first.start), batches_in_a_look)
 
     def begin(self) -> Share:
-        """The share of the pass that is starting."""
+        """Returns the share of the pass that is starting."""
         place = self._passes.upcoming
         share = replace(self._first, epoch=place.epoch, start=place.start)
         self._passes.begin(CountedPass(place, self._batching.count(self._feed.count(share))))

@@ -25,6 +25,8 @@ Batch = Any
 
 
 class Batcher:
+    """Makes one batch from records that have been read."""
+
     def __init__(self, corpus: Corpus, batching: Batching) -> None:
         self._corpus, self._batching = corpus, batching
         self._fields = stored_fields(corpus.setup)
@@ -32,32 +34,36 @@ class Batcher:
         self._padding = batching.padding
         self._arrays = corpus.setup.arrays
         self._common_types = {
-            name: np.result_type(*it.dtypes) for name, it in self._arrays.items() if it.dtypes[1:]
+            name: np.result_type(*extent.dtypes)
+            for name, extent in self._arrays.items()
+            if extent.dtypes[1:]
         }
         self._fitted: set[str] = set()
         """The arrays that the fields have been seen to bring to the size."""
         transform = batching.transform
         self._transformer = Transformer(transform, corpus.setup) if transform else None
 
-    def __call__(self, drawn: Sequence[Drawn]) -> Batch:
+    def __call__(self, loaded: Sequence[Drawn]) -> Batch:
         if self._transformer:
-            batch = self._transformed_batch(self._transformer, drawn)
+            batch = self._transformed_batch(self._transformer, loaded)
         elif self._batching.size is None:
-            batch = {name: self._alone(name, it) for name, it in self._record(drawn[0]).items()}
+            batch = {
+                name: self._alone(name, value) for name, value in self._record(loaded[0]).items()
+            }
         else:
-            batch = self._batch(drawn)
+            batch = self._batch(loaded)
         return self._batching.pairs.pair(batch) if self._batching.pairs else batch
 
-    def _batch(self, drawn: Sequence[Drawn]) -> dict[str, Any]:
+    def _batch(self, loaded: Sequence[Drawn]) -> dict[str, Any]:
         """Arrays of one shape go into the batch at once, so that their memory is used again."""
-        first = self._record(drawn[0])
+        first = self._record(loaded[0])
         spaces = {
-            name: self._memory.space((len(drawn), *value.shape), value.dtype)
+            name: self._memory.space((len(loaded), *value.shape), value.dtype)
             for name, value in first.items()
             if isinstance(value, np.ndarray) and self._has_one_shape(name)
         }
         others: dict[str, list[Any]] = {name: [] for name in first if name not in spaces}
-        for number, record in enumerate(itertools.chain([first], map(self._record, drawn[1:]))):
+        for number, record in enumerate(itertools.chain([first], map(self._record, loaded[1:]))):
             for name, space in spaces.items():
                 space.array[number] = record[name]
             for name, values in others.items():
@@ -67,15 +73,15 @@ class Batcher:
             for name in first
         }
 
-    def _record(self, drawn: Drawn) -> Values:
-        stored, fit = self._corpus.decode(drawn.part, drawn.payload), self._fit_of(drawn)
+    def _record(self, loaded: Drawn) -> Values:
+        stored, fit = self._corpus.decode(loaded.part, loaded.payload), self._fit_of(loaded)
         return self._narrowed(self._completed(stored, fit) | self._true_size(stored, fit))
 
-    def _fit_of(self, drawn: Drawn) -> Fit | None:
-        return self._batching.fit and replace(self._batching.fit, draw=drawn.draw)
+    def _fit_of(self, loaded: Drawn) -> Fit | None:
+        return self._batching.fit and replace(self._batching.fit, draw=loaded.draw)
 
     def _completed(self, stored: Values, fit: Fit | None) -> Values:
-        """Fitted, and with the same entries and types as every other record of the split."""
+        """Returns a record that is fitted, with the same entries and types as all the others."""
         pairs = self._batching.pairs
         changed: Values = {}
         for field in self._fields:
@@ -94,7 +100,7 @@ class Batcher:
         return record
 
     def _true_size(self, unfitted: Values, fit: Fit | None) -> Values:
-        """Nothing unless the picture may get padding. Views have a size each."""
+        """Returns IMAGE_SIZE if the picture may get padding. Views have a size each."""
         picture = unfitted.get(self._batching.padded_picture or "")
         views = picture if isinstance(picture, list) else [picture]
         if IMAGE_SIZE in unfitted or not all(getattr(view, "ndim", 0) >= 2 for view in views):
@@ -111,11 +117,11 @@ class Batcher:
             record["label"] = (np.bincount(ids, minlength=pairs.classes) > 0).astype(np.float32)
         return record
 
-    def _transformed_batch(self, transformer: Transformer, drawn: Sequence[Drawn]) -> Values:
+    def _transformed_batch(self, transformer: Transformer, loaded: Sequence[Drawn]) -> Values:
         results: list[Values] = []
         changed: set[str] = set()
         with own_randomness():
-            for one in drawn:
+            for one in loaded:
                 record = self._completed(self._corpus.decode(one.part, one.payload), None)
                 fit = self._fit_of(one)
                 result = transformer(record, one.draw, fit)
@@ -142,7 +148,7 @@ class Batcher:
         return batch
 
     def _joined_as_returned(self, name: str, values: list[Any], has_rows: bool = False) -> Any:
-        """For what a transform has made, of which the split's shapes say nothing."""
+        """Batches values that a transform has made, of which the split's shapes say nothing."""
         if all(isinstance(value, int | float | np.number | np.bool_) for value in values):
             return torch.from_numpy(np.array(values))
         if name == "views" and all(isinstance(views, list) for views in values):
@@ -162,17 +168,17 @@ class Batcher:
             return torch.from_numpy(np.array(value, order="C"))
         if not isinstance(value, list) or name not in self._arrays:
             return value
-        views = [self._alone(name, it) for it in value]
+        views = [self._alone(name, view) for view in value]
         return torch.stack(views) if self._has_one_shape(name) else views
 
     def _joined(self, name: str, values: list[Any]) -> Any:
         is_views = isinstance(values[0], list) and name in self._arrays
         if not is_views and not isinstance(values[0], np.ndarray | np.generic):
             return values
-        if all(isinstance(it, np.generic) for it in values):
+        if all(isinstance(value, np.generic) for value in values):
             return torch.from_numpy(np.array(values))
         if not self._batching.pads(name) and self._may_vary(name, is_views):
-            return [self._alone(name, it) for it in values]
+            return [self._alone(name, value) for value in values]
         fill = self._padding.get(name, 0)
         if is_views:
             values = [np.stack(_padded(name, views, fill)) for views in values]
@@ -180,7 +186,7 @@ class Batcher:
         return default_collate(list(map(torch.from_numpy, _padded(name, values, fill))))
 
     def _may_vary(self, name: str, is_views: bool) -> bool:
-        """In the whole split, and not in this batch, so that all batches are of one type."""
+        """Whether a shape varies anywhere in the split, so that all batches are of one type."""
         if name == IMAGE_SIZE and (picture := self._batching.padded_picture):
             return picture == "views" and not self._has_one_shape("num_views")
         if name == "label" and self._batching.pairs and self._batching.pairs.classes:
@@ -195,7 +201,7 @@ class Batcher:
 
 
 def _sides(picture: Array | torch.Tensor) -> Sequence[int]:
-    """Height and width. A tensor has its channels first, as torchvision gives them."""
+    """Returns height and width. A tensor has its channels first, as torchvision gives them."""
     if isinstance(picture, torch.Tensor) or picture.ndim == 2:
         return tuple(picture.shape[-2:])
     return picture.shape[-3:-1]
@@ -215,16 +221,18 @@ def _as_tensors(value: Any) -> Any:
 
 
 def _as_type(value: Array | list[Array], dtype: np.dtype[np.generic]) -> Array | list[Array]:
-    return [it.astype(dtype) for it in value] if isinstance(value, list) else value.astype(dtype)
+    return (
+        [view.astype(dtype) for view in value] if isinstance(value, list) else value.astype(dtype)
+    )
 
 
 def _padded(name: str, arrays: list[Array], fill: int) -> list[Array]:
-    if len(shapes := {it.shape for it in arrays}) == 1:
+    if len(shapes := {array.shape for array in arrays}) == 1:
         return arrays
     if len(set(map(len, shapes))) > 1:
         raise UsageError(f"{name} varies in its number of axes, so only ragged=True can batch it.")
     largest = np.max(list(shapes), axis=0)
     return [
-        np.pad(it, [(0, missing) for missing in largest - it.shape], constant_values=fill)
-        for it in arrays
+        np.pad(array, [(0, missing) for missing in largest - array.shape], constant_values=fill)
+        for array in arrays
     ]

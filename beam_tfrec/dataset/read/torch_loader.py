@@ -173,9 +173,11 @@ class TorchBatches(IterableDataset[Batch]):
         return Place(place.epoch, min(used, len(self._feed)))
 
     def _batches(self, own: CountedPass, process: int, processes: int) -> Iterator[Batch]:
-        """Those of one of several processes that take turns."""
+        """Yields the batches of one of several processes that take turns."""
         feed = self._feed
-        if processes > 1 and any(it.is_remote and not it.cache for it in feed.corpus.shards):
+        if processes > 1 and any(
+            shard.is_remote and not shard.cache for shard in feed.corpus.shards
+        ):
             corpus = feed.corpus.with_cache(self._spool.cache())
             feed = Feed(corpus, feed.shuffle, feed.seed, feed.left_out)
         share = Share(*self._after(own.place, own.taken * processes), *self._rank())
@@ -208,7 +210,7 @@ class TorchBatches(IterableDataset[Batch]):
             own.is_closed = True
 
     def _follow(self, watch: LoaderWatch) -> None:
-        """Before the first of a DataLoader's workers starts."""
+        """Begins to follow a DataLoader. It is called before the first worker starts."""
         self._meet_accelerate()
         self._notice = notice = Notice()
 
@@ -231,7 +233,7 @@ class TorchBatches(IterableDataset[Batch]):
         self._is_loaded = is_loaded
 
     def _latest(self) -> Pass | None:
-        for begun in [it for it in self._unconfirmed if it.notice.confirmed]:
+        for begun in [candidate for candidate in self._unconfirmed if candidate.notice.confirmed]:
             self._unconfirmed.remove(begun)
             self._passes.begin(begun)
         return self._passes.latest
@@ -277,7 +279,10 @@ class TorchBatches(IterableDataset[Batch]):
     # In a DataLoader's worker.
 
     def _posted(self) -> Place:
-        """There is no notice if a wrapper has made this dataset inside the worker."""
+        """Returns where this worker's pass is to begin.
+
+        There is no notice if a wrapper has made this dataset inside the worker.
+        """
         return self._notice.posted if self._notice else self._passes.upcoming
 
     def _send_worker_to(self, place: Place, taken: int) -> None:
@@ -319,7 +324,9 @@ def _follow_starting_loader() -> bool:
     if (watch := starting_loader()) is None:
         return False
     if not watch.is_followed and isinstance(watch.dataset, IterableDataset):
-        for batches in [watch.dataset] if isinstance(watch.dataset, TorchBatches) else [*_LIVING]:
+        # Another kind of dataset may wrap any of ours.
+        candidates = [watch.dataset] if isinstance(watch.dataset, TorchBatches) else [*_LIVING]
+        for batches in candidates:
             batches._follow(watch)
     return True
 

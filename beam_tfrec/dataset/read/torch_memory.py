@@ -30,7 +30,7 @@ class Space(NamedTuple):
 
     tensor: torch.Tensor
     array: Array
-    """Quicker to write to, since its pages are mapped already."""
+    """The array is quicker to write to, since its pages are mapped already."""
 
 
 class _Shared:
@@ -45,7 +45,7 @@ class _Shared:
             self._file.close()
 
     def claim(self) -> torch.UntypedStorage | None:
-        """None while any process has a tensor from the last claim."""
+        """Returns the memory, or None while any process has a tensor from the last claim."""
         with open(f"/proc/self/fd/{self._file.fileno()}", "r+b", 0) as file:
             try:
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -55,6 +55,8 @@ class _Shared:
 
 
 class BatchMemory:
+    """Hands out memory for batches, and uses shared memory again once the trainer has let go."""
+
     def __init__(self) -> None:
         self._kept = collections.deque[_Shared](maxlen=_MOST_KEPT)
 

@@ -31,6 +31,8 @@ def own_randomness() -> Iterator[None]:
 
 
 class Transformer:
+    """Calls a user's transform with seeded randomness, and checks what it returns."""
+
     def __init__(self, transform: Transform, setup: Setup) -> None:
         self._transform, self._setup = transform, setup
         self._fitting: list[tuple[Field, set[str]]] | None = None
@@ -61,7 +63,7 @@ class Transformer:
         return {name: _without_pillow(value) for name, value in result.items()}
 
     def fitted(self, result: Values, fit: Fit) -> Values:
-        """Those of its values that the fit changes."""
+        """Returns those values of the transform's result that the fit changes."""
         changed: Values = {}
         for field, names in self._fitting or ():
             present = sorted(names & result.keys())
@@ -92,7 +94,8 @@ def _without_pillow(value: Any) -> Any:
 
 
 def _check_can_fit(name: str, value: Any, is_picture: bool) -> None:
-    for array in value if name == "views" and isinstance(value, list) else [value]:
+    arrays = value if name == "views" and isinstance(value, list) else [value]
+    for array in arrays:
         is_array = isinstance(array, np.ndarray)
         if not is_array or (is_picture and array.ndim < 3):
             found = f"{array.ndim} axes" if is_array else f"a {type(array).__name__}"

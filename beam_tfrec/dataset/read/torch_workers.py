@@ -27,11 +27,14 @@ class Notice:
         self._numbers = torch.zeros(5, dtype=torch.int64, device="cpu").share_memory_()
 
     def post(self, place: Place) -> None:
-        """In the trainer's process, before a pass."""
+        """Announces a pass. The trainer's process calls this before the pass begins."""
         self._numbers.numpy()[:] = (self.number + 1, *place, -1, -1)
 
     def confirm(self, place: Place) -> None:
-        """In the first worker. It may have been sent elsewhere, as by torchdata's saved state."""
+        """Says where the pass did begin, which torchdata's saved state may have changed.
+
+        The first worker calls this.
+        """
         self._numbers.numpy()[3:] = place
 
     @property

@@ -115,7 +115,7 @@ def _differing(old: dict[K, V], new: dict[K, V]) -> dict[K, tuple[V, V]]:
 
 
 def changes(old_split: str, old: Entry, split: str, new: Entry) -> list[str]:
-    """How a row that both versions hold differs."""
+    """Returns the ways in which a row that both versions hold differs."""
     is_relabelled = old.label != new.label
     is_changed = old.content_hash != new.content_hash
     found = {
@@ -128,9 +128,11 @@ def changes(old_split: str, old: Entry, split: str, new: Entry) -> list[str]:
 
 def _compare(old: Version, new: Version, difference: Difference, file: BinaryIO | None) -> None:
     records = max(old.metadata.records, new.metadata.records)
-    parts = records // _ROWS_IN_MEMORY + 1
+    ranges = records // _ROWS_IN_MEMORY + 1
     with closing(RecordCursor()) as in_old, closing(RecordCursor()) as in_new:
-        for before, after in zip(_in_parts(old, parts), _in_parts(new, parts), strict=True):
+        for before, after in zip(
+            _in_key_ranges(old, ranges), _in_key_ranges(new, ranges), strict=True
+        ):
             for key in [*after, *(key for key in before if key not in after)]:
                 was, now = before.get(key), after.get(key)
                 kinds = ["added" if now else "removed"]
@@ -147,8 +149,8 @@ def _compare(old: Version, new: Version, difference: Difference, file: BinaryIO 
                     file.write(json.dumps(line | sides).encode() + b"\n")
 
 
-def _in_parts(version: Version, parts: int) -> Iterator[dict[tuple[str, int], _Stored]]:
-    """Its records by key and copy, for one range of the keys' hashes after another."""
+def _in_key_ranges(version: Version, ranges: int) -> Iterator[dict[tuple[str, int], _Stored]]:
+    """Yields a version's records by key and copy, one range of the keys' hashes at a time."""
     with tempfile.TemporaryDirectory(prefix="beam-tfrec-") as folder:
         for split, info in version.metadata.splits.items():
             for shard in info.shards:
@@ -156,14 +158,15 @@ def _in_parts(version: Version, parts: int) -> Iterator[dict[tuple[str, int], _S
                 table = version.path(layout.table_name(shard.file))
                 for entry in map(with_public_key, read_table(table, shard.table_digest)):
                     if not entry.reject:
-                        part = bucket_of(order_hash(entry.key, 0), parts)
-                        dealt[part].append(_Stored(split, shard.file, entry))
-                for part, listed in dealt.items():
-                    with open(os.path.join(folder, str(part)), "ab") as file:
+                        key_range = bucket_of(order_hash(entry.key, 0), ranges)
+                        dealt[key_range].append(_Stored(split, shard.file, entry))
+                for key_range, listed in dealt.items():
+                    with open(os.path.join(folder, str(key_range)), "ab") as file:
                         pickle.dump(listed, file)
-        for part in range(parts):
+        for key_range in range(ranges):
             yield {
-                (it.entry.key, it.entry.copy): it for it in _load(os.path.join(folder, str(part)))
+                (stored.entry.key, stored.entry.copy): stored
+                for stored in _load(os.path.join(folder, str(key_range)))
             }
 
 
@@ -176,7 +179,7 @@ def _load(path: str) -> Iterator[_Stored]:
 
 
 def _values(version: Version, cursor: RecordCursor, stored: _Stored) -> Plain:
-    """What a line says of one side. Only kept columns need the record itself."""
+    """Returns what a line of `rows` says of one version. Only kept columns need the record."""
     entry, schema = stored.entry, version.metadata.schema
     values: Plain = {
         "split": stored.split,
@@ -189,5 +192,7 @@ def _values(version: Version, cursor: RecordCursor, stored: _Stored) -> Plain:
             cursor.payload(version.path(stored.shard), entry.offset, entry.key)
         )
         kept = MetaField(Setup(schema)).decode(features).items()
-        values["meta"] = {name[len("meta/") :]: scrubbed(python_value(it)) for name, it in kept}
+        values["meta"] = {
+            name[len("meta/") :]: scrubbed(python_value(value)) for name, value in kept
+        }
     return values

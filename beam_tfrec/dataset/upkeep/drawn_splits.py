@@ -1,4 +1,4 @@
-"""The split of every key and group that was ever dealt one, for rows that leave and come back.
+"""The split of every key and group that was ever assigned one, for rows that leave and come back.
 
 A split that follows from a key's hash needs no record. The others are kept in `splits/RUN/`, which
 each build writes whole. history.json names the folder that counts, so it outlasts a rollback and a
@@ -19,6 +19,8 @@ from beam_tfrec.storage import paths
 
 
 class Drawn(NamedTuple):
+    """The split that one key or one group was assigned."""
+
     owner: str | int
     """A key, or the `stratum_hash` of a value of --split-by, which may be a patient's number.
 
@@ -27,28 +29,28 @@ class Drawn(NamedTuple):
     split: str
 
 
-def save(lock: Lock | None, name: str, drawn: Collection[Drawn]) -> None:
-    """A dry run has no lock, and saves nothing."""
-    if lock and drawn:
+def save(lock: Lock | None, name: str, assignments: Collection[Drawn]) -> None:
+    """Writes one file of a run's assignments. A dry run has no lock, and saves nothing."""
+    if lock and assignments:
         lock.confirm()
-        _write(paths.join(lock.root, layout.SPLITS, lock.run, f"{name}.json.gz"), drawn)
+        _write(paths.join(lock.root, layout.SPLITS, lock.run, f"{name}.json.gz"), assignments)
 
 
-def _write(path: str, drawn: Collection[Drawn]) -> None:
-    storage.write(path, igzip.compress(json.dumps(list(drawn)).encode(), 1, mtime=0))
+def _write(path: str, assignments: Collection[Drawn]) -> None:
+    storage.write(path, igzip.compress(json.dumps(list(assignments)).encode(), 1, mtime=0))
 
 
 def forget(root: str, file: str, is_erased: Callable[[str], bool]) -> None:
-    drawn = load(root, file)
-    kept = [one for one in drawn if isinstance(one.owner, int) or not is_erased(one.owner)]
-    if len(kept) < len(drawn):
+    assignments = load(root, file)
+    kept = [one for one in assignments if isinstance(one.owner, int) or not is_erased(one.owner)]
+    if len(kept) < len(assignments):
         _write(paths.join(root, layout.SPLITS, file), kept)
 
 
 def load(root: str, file: str) -> list[Drawn]:
     path = paths.join(root, layout.SPLITS, file)
     try:
-        return [Drawn(*it) for it in json.loads(igzip.decompress(storage.read(path)))]
+        return [Drawn(*pair) for pair in json.loads(igzip.decompress(storage.read(path)))]
     except (OSError, EOFError, ValueError, TypeError, isal_zlib.error):
         raise DataError(
             f"{path} is missing or damaged. It holds the splits of rows that have left the "
@@ -57,16 +59,16 @@ def load(root: str, file: str) -> list[Drawn]:
 
 
 def files_of(root: str, run: str) -> list[str]:
-    """As history.json names them."""
+    """Returns the files that one run wrote, as history.json names them."""
     names = (child.name for child in storage.children(paths.join(root, layout.SPLITS, run)))
     return sorted(f"{run}/{name}" for name in names if name.endswith(".json.gz"))
 
 
 def unused_files(root: str, in_use: dict[str, list[str]]) -> list[str]:
-    """Those of builds that did not publish, and those that a later build has replaced."""
+    """Returns the files of builds that did not publish, or that a later build has replaced."""
     folder, kept = (
         paths.join(root, layout.SPLITS),
-        {it for files in in_use.values() for it in files},
+        {file for files in in_use.values() for file in files},
     )
     names = {path: paths.relative(path, folder) for path in storage.walk(folder)}
     return [path for path, name in names.items() if name not in kept and layout.is_own_split(name)]

@@ -219,7 +219,8 @@ def _mentioned_by(version: Version) -> Iterator[str]:
     for line in consistency.reject_lines(version):
         yield from _NEAR_MATCH.findall(line.get("detail", ""))
     given = version.metadata.options.get("where", [])
-    for text in given if isinstance(given, list) else [given]:
+    conditions = given if isinstance(given, list) else [given]
+    for text in conditions:
         if (found := condition(str(text))).column in ("key", "path"):
             yield from (*found.values, *map(paths.absolute, filter(None, found.values)))
 

@@ -17,14 +17,16 @@ from beam_tfrec.storage import paths
 
 @dataclass(frozen=True)
 class Erased:
+    """The contents of erased.json."""
+
     hashes: frozenset[int] = frozenset()
-    """Of keys and paths. A build drops such a row as soon as it has read it."""
+    """The hashes of keys and paths. A build drops such a row as soon as it has read it."""
     contents: frozenset[int] = frozenset()
     """Row tables' hashes of files and of pixels, which know an image under any name."""
     places: frozenset[int] = frozenset()
-    """Of keys that are only a row's place in a file, and so may come to mean another row."""
+    """The hashes of keys that are only a place in a file, and so may come to mean another row."""
     versions: frozenset[str] = frozenset()
-    """Those that held such a record. One is still there only if `erase` was stopped."""
+    """The versions that held an erased record. One remains only if `erase` was stopped."""
 
     def covers(self, name: str) -> bool:
         return order_hash(name, 0) in self.hashes
@@ -55,7 +57,10 @@ class Erased:
 
 
 def contents_of(files_hash: int, image_hash: int, is_a_part: bool) -> set[int]:
-    """A tile's pixels may well be another's, as when both are blank. Its file's bytes are not."""
+    """Returns the hashes by which an erased record's image is known again.
+
+    A tile's pixels may well be another tile's, as when both are blank, so only its file counts.
+    """
     return {files_hash, 0 if is_a_part else image_hash} - {0}
 
 

@@ -15,14 +15,16 @@ from beam_tfrec.storage import paths
 
 @dataclass
 class History:
+    """The contents of history.json."""
+
     highest: int = 0
     """The number of the newest version that was ever finished."""
     classes: list[str] = field(default_factory=list)
     categories: dict[str, str] = field(default_factory=dict)
     rolled_back: dict[str, str] = field(default_factory=dict)
-    """The `contents_hash` of each, by its name."""
+    """The `contents_hash` of each version that was rolled back, by the version's name."""
     draws: dict[str, list[str]] = field(default_factory=dict)
-    """The files of `drawn_splits` for each draw. The latest comes last."""
+    """The files of split assignments for each rule of assignment. The latest rule comes last."""
 
     def add(self, metadata: Metadata) -> None:
         if (number := layout.version_number(metadata.version)) >= self.highest:
@@ -35,7 +37,7 @@ class History:
         """Adds the classes that only abandoned versions had, so that their ids go to no other."""
         goes_on = self.classes[: len(current.classes)] == current.classes
         names = set(current.categories.values())
-        retired = {number: it for number, it in self.categories.items() if it not in names}
+        retired = {number: name for number, name in self.categories.items() if name not in names}
         return replace(
             current,
             classes=self.classes if goes_on and current.classes else current.classes,
@@ -47,11 +49,13 @@ class History:
 
 
 def contents_hash(metadata: Metadata) -> str:
-    return xxh3_128_hexdigest(repr([(it.file, it.digest) for it in metadata.shards]).encode())
+    return xxh3_128_hexdigest(
+        repr([(shard.file, shard.digest) for shard in metadata.shards]).encode()
+    )
 
 
 def read_history(root: str, current: str | None) -> History:
-    """It includes versions after the current one, since CURRENT may have been edited by hand."""
+    """Reads history.json, and adds any later versions, since CURRENT may have been edited."""
     path = paths.join(root, layout.HISTORY)
     try:
         history = msgspec.convert(json.loads(storage.read(path)), History)

@@ -15,13 +15,13 @@ from beam_tfrec.manifest.key_lists import keys_in, possible_sources
 from beam_tfrec.model.secrets import without_secrets
 from beam_tfrec.storage import paths
 
-# Up to here, searching a table's text for each is quicker than cutting the text into its strings.
+# For so few names, searching a table's text for each is quicker than splitting the text.
 _FEW_NAMES = 12
 _END_OF_A_TOKEN = re.compile(rb'["#]')
 
 
 def wanted_names(given: Iterable[str] | str, file: paths.PathLike | None) -> list[str]:
-    """Those that were typed, and then those of a list, each once."""
+    """Returns the names that were typed, and then those in the file, each once."""
     typed = [given] if isinstance(given, str) else given
     names = [without_secrets(normal(str(name))) for name in typed]
     if file is not None:
@@ -34,9 +34,9 @@ def wanted_names(given: Iterable[str] | str, file: paths.PathLike | None) -> lis
 
 
 def keys_of(entry: Entry) -> set[str]:
-    """Its own key, and those of all that it was made from."""
+    """Returns an entry's own key, and the keys of all that it was made from."""
     keys = {entry.key, entry.row_key}
-    # A part that was cut before this build, as by a user's pipeline, shows that only in its key.
+    # A record that was cut before this build, as by a user's pipeline, shows that only in its key.
     if entry.part or entry.reject or "is_packed" in (entry.source or ()):
         keys.update(possible_sources(entry.key))
     if entry.part and entry.part.cut_from:
@@ -45,7 +45,7 @@ def keys_of(entry: Entry) -> set[str]:
 
 
 def files_of(entry: Entry) -> set[str]:
-    """The paths that its row named. Of a source's parts, only the first has them."""
+    """Returns the paths that an entry's row named. Only its first derived record has them."""
     source = entry.source or {}
     named = [
         *source.get("paths", ()),
@@ -74,13 +74,15 @@ class Names:
         return by_key | {self._by_path[path] for path in files_of(entry) & self._by_path.keys()}
 
     def may_be_in(self, text: bytes) -> bool:
-        """Never false for the JSON of an entry that one of them names."""
+        """A quick test, which is never false for the JSON of an entry that is asked for."""
         if len(self._tokens) <= 2 * _FEW_NAMES:
             return any(token in text for token in self._tokens)
         return not self._tokens.isdisjoint(text.replace(b"#", b'"').split(b'"'))
 
 
 class Held(NamedTuple):
+    """One entry of a row table, with the shard that it belongs to."""
+
     shard: Shard
     entry: Entry
 
@@ -90,7 +92,7 @@ class Held(NamedTuple):
 
 
 def entries_in(version: Version, may_matter: Callable[[bytes], bool] = bool) -> Iterator[Held]:
-    """Those of records and of rejects, one table at a time. Raises DataError for a damaged one."""
+    """Yields the entries of records and of rejects. Raises DataError for a damaged table."""
     for shard in (*version.metadata.shards, *version.metadata.rejected_shards):
         table = version.path(layout.table_name(shard.file))
         for entry in read_table(table, shard.table_digest, may_matter=may_matter):
@@ -98,7 +100,7 @@ def entries_in(version: Version, may_matter: Callable[[bytes], bool] = bool) -> 
 
 
 def named_in(version: Version, names: Names) -> Iterator[tuple[str, Held]]:
-    """Each entry with each name that names it. A file's path names all the parts cut from it."""
+    """Yields each entry with each name for it. A path names all the records cut from its file."""
     name_of_source: dict[str, str] = {}
     for held in entries_in(version, names.may_be_in):
         for name in sorted(names.naming(held.entry)):

@@ -19,12 +19,12 @@ from beam_tfrec.model.plain import Plain
 from beam_tfrec.storage import paths
 
 Stamps = dict[str, str]
-"""Of the files in a version, by their names there."""
+"""The stamps of the files in a version, by their names there."""
 
 
 @dataclass(frozen=True)
 class ShardFacts:
-    """What validation found in a sound shard. They hold for any file with its digest."""
+    """What validation found in a sound shard. These facts hold for any file with its digest."""
 
     extents: dict[str, Extent]
     index_digest: str
@@ -37,18 +37,20 @@ class ShardFacts:
 
 @dataclass(frozen=True)
 class LastCheck:
+    """What a build leaves for the next one, so that it can skip what has not changed."""
+
     metadata_digest: str = ""
     recipe: str = ""
-    """That of the row tables, which with `newer_tables` may not be the version's own."""
+    """The recipe of the row tables. With `newer_tables`, it may not be the version's own."""
     facts: dict[str, ShardFacts] = field(default_factory=dict)
     stamps: Stamps = field(default_factory=dict)
     newer_tables: dict[str, str] = field(default_factory=dict)
     """By shard, the digest of a table with later stamps or paths of the same records' files."""
     inputs_hash: str | None = None
-    """Of all that the build was given. The same again would give `report`."""
+    """The hash of all that the build was given. The same inputs again would give `report`."""
     report: Plain = field(default_factory=dict)
     partitions: dict[str, str] = field(default_factory=dict)
-    """For each, a hash of all that decided its shards."""
+    """For each partition, a hash of all that decided its shards."""
 
     def save(self, root: str) -> None:
         data = json.dumps(msgspec.to_builtins(self, str_keys=True), separators=(",", ":"))
@@ -74,7 +76,7 @@ def newer_table(root: str, digest: str) -> str:
 
 
 def stamps_in(folder: str) -> Stamps:
-    """Of a version's shards, tables and indexes, from three listings."""
+    """Returns the stamps of a version's shards, tables and indexes, from three listings."""
     return {
         f"{inner}{name}": storage.own_stamp(found.stamp)
         for inner in ("", "meta/rows/", "meta/index/")

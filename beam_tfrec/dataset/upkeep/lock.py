@@ -33,7 +33,7 @@ _last_kept: dict[str, float] = {}
 
 @functools.cache
 def _machine() -> str:
-    """Equal for processes that can see each other's ids."""
+    """Returns a name that is equal for processes that can see each other's ids."""
     with suppress(OSError), open("/proc/sys/kernel/random/boot_id") as boot:
         return f"{socket.gethostname()} {boot.read().strip()} {os.readlink('/proc/self/ns/pid')}"
     return socket.gethostname()
@@ -52,7 +52,7 @@ class LauncherProcess:
     pid: int
     started: float
     since_boot: float = 0
-    """A step of the clock moves `started` on Linux, and this on macOS."""
+    """Setting the clock changes `started` on Linux, and `since_boot` on macOS."""
 
     @classmethod
     def here(cls) -> "LauncherProcess":
@@ -93,6 +93,8 @@ class _Holder:
 
 @dataclass(frozen=True)
 class Lock:
+    """One run's hold on a dataset's folder."""
+
     root: str
     run: str
     has_no_rival: bool
@@ -100,7 +102,7 @@ class Lock:
 
     @classmethod
     def take(cls, root: str, launch: LauncherProcess, run: str | None = None) -> "Lock":
-        """Taking it again for the same `run` gives the same lock."""
+        """Takes the lock, or raises RunError. Taking it again for the same `run` is harmless."""
         run = run or uuid.uuid4().hex[:12]
         holder, stamp = _read(root)
         if not holder or run not in (holder.run, *holder.earlier):
@@ -131,7 +133,7 @@ class Lock:
         return bool(holder and holder.run == self.run)
 
     def keep(self) -> None:
-        """Cheap enough to call from any loop."""
+        """Confirms the lock when that is due. It is cheap enough to call from any loop."""
         if time.time() > _last_kept.setdefault(self.run, 0) + _RENEW_SECONDS:
             self.confirm()
 
@@ -166,12 +168,12 @@ def is_held(root: str) -> bool:
 
 
 def release_launch(root: str, launch: LauncherProcess) -> None:
-    """For a launcher whose job has ended, however it ended."""
+    """Releases the lock of a launcher whose job has ended, however it ended."""
     _release(root, lambda holder: holder.launch.id == launch.id)
 
 
 def let_lapse(root: str, launch: LauncherProcess) -> None:
-    """For a step that has failed. If the runner tries it again, the job renews its lease."""
+    """Ends the lease after a step has failed. If the runner retries, the job renews it."""
     _release(root, lambda holder: holder.launch.id == launch.id, expires=1)
 
 

@@ -20,6 +20,8 @@ from beam_tfrec.storage import indexes, paths, staging
 
 @dataclass
 class Pruning:
+    """What `prune` kept and removed, or would in a dry run."""
+
     dry_run: bool
     kept: list[str] = field(default_factory=list)
     removed: list[str] = field(default_factory=list)
@@ -51,19 +53,14 @@ def _prune(root: str, keep: int, pruning: Pruning, is_idle: bool) -> Pruning:
     pruning.kept = sorted(
         {*current, *others[: keep - len(current)], *pinned_versions(root) & {*finished}}
     )
-    doomed = [*work_files(root), *staged_packs(root), *dead_indexes(root)] if is_idle else []
-    for folder in (root, paths.join(root, layout.WORK)):
-        for child in storage.children(folder) if is_idle else []:
-            target = layout.scratch_target(child.name) or ""
-            if paths.relative(paths.join(folder, target), root) in layout.POINTERS_AND_REPORTS:
-                doomed.append(paths.join(folder, child.name))
     history = _history_for(root, pruning.kept, current)
-    doomed += drawn_splits.unused_files(root, history.draws) if is_idle else []
+    doomed = _abandoned_work(root, history) if is_idle else []
     pruning.work_files = len(doomed)
     for name in names:
         if name not in pruning.kept and (is_idle or name in finished):
             own, left = version_files(paths.join(root, name))
-            pruning.removed += [name] if own else []
+            if own:
+                pruning.removed.append(name)
             pruning.left += left
             doomed += own
     pruning.bytes = bytes_freed(doomed)
@@ -74,6 +71,17 @@ def _prune(root: str, keep: int, pruning: Pruning, is_idle: bool) -> Pruning:
             storage.link(paths.join(root, layout.LATEST), name)
         remove(root, doomed, [*(name for name in names if name not in pruning.kept), layout.SPLITS])
     return pruning
+
+
+def _abandoned_work(root: str, history: History) -> list[str]:
+    """Returns the files that only a running build could need."""
+    files = [*work_files(root), *staged_packs(root), *dead_indexes(root)]
+    for folder in (root, paths.join(root, layout.WORK)):
+        for child in storage.children(folder):
+            target = layout.scratch_target(child.name) or ""
+            if paths.relative(paths.join(folder, target), root) in layout.POINTERS_AND_REPORTS:
+                files.append(paths.join(folder, child.name))
+    return files + drawn_splits.unused_files(root, history.draws)
 
 
 def remove(root: str, files: list[str], folders: list[str]) -> None:
@@ -88,17 +96,17 @@ def remove(root: str, files: list[str], folders: list[str]) -> None:
 
 
 def _history_for(root: str, kept: list[str], current: list[str]) -> History:
-    """Without the draws to which no rollback can return."""
+    """Returns the history without the split assignments to which no rollback can return."""
     history = read_history(root, current[0] if current else None)
     if len(history.draws) > 1:
         with suppress(DataError):
             in_use = {read_version(paths.join(root, name)).metadata.draw for name in kept}
-            history.draws = {name: it for name, it in history.draws.items() if name in in_use}
+            history.draws = {name: files for name, files in history.draws.items() if name in in_use}
     return history
 
 
 def bytes_freed(doomed: list[str]) -> int:
-    """A file with several names counts once, and only if all of them go."""
+    """Returns the space freed. A file with several links counts once, if all of them go."""
     if any(map(paths.scheme, doomed[:1])):
         return sum(found.size for found in fetch_ahead(storage.stat, doomed) if found)
     names: dict[tuple[int, int], list[os.stat_result]] = defaultdict(list)
@@ -106,7 +114,7 @@ def bytes_freed(doomed: list[str]) -> int:
         with suppress(OSError):
             found = os.lstat(path)
             names[found.st_dev, found.st_ino].append(found)
-    return sum(it[0].st_size for it in names.values() if len(it) >= it[0].st_nlink)
+    return sum(links[0].st_size for links in names.values() if len(links) >= links[0].st_nlink)
 
 
 def version_files(folder: str) -> tuple[list[str], list[str]]:
@@ -134,7 +142,7 @@ def work_files(root: str) -> list[str]:
 
 
 def delete_all(files: Iterable[str]) -> None:
-    """Row tables go last, since they mark a version's folder as ours."""
+    """Deletes files, and row tables last, since they mark a version's folder as ours."""
     listed = list(files)
     for are_tables in (False, True):
         some = (path for path in listed if ("/meta/rows/" in path) == are_tables)
@@ -151,7 +159,7 @@ def staged_packs(root: str) -> list[str]:
 
 
 def dead_indexes(root: str) -> list[str]:
-    """Those whose source is gone or has changed."""
+    """Returns the indexes whose source is gone or has changed."""
     listed = list(storage.walk(paths.join(root, layout.WORK, staging.INDEXES)))
     return [
         path for path, is_dead in zip(listed, fetch_ahead(_is_dead, listed), strict=True) if is_dead

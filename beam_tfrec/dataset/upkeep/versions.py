@@ -129,7 +129,7 @@ def dataset_folder(path: paths.PathLike) -> str:
 
 
 def find_finished(root: str, version: str | int) -> Version:
-    """By its name, its number or its folder."""
+    """Opens a finished version by its name, its number or its folder."""
     return read_version(paths.join(root, _finished_name(root, version)))
 
 
@@ -144,7 +144,7 @@ def _finished_name(root: str, version: str | int) -> str:
 
 
 def make_current(root: str, target: Version) -> RollbackReport:
-    """Safe to repeat after a stop at any point."""
+    """Publishes an earlier version. It is safe to repeat after a stop at any point."""
     name, lock = paths.name(target.folder), Lock.take(root, LauncherProcess.here())
     try:
         if read_version(target.folder).digest != target.digest:
@@ -176,7 +176,7 @@ def _remember_abandoned(root: str, previous: str | None, target: Version) -> Non
             history.rolled_back[later] = contents_hash(abandoned)
     good = contents_hash(target.metadata)
     history.rolled_back = {
-        it: hashed for it, hashed in history.rolled_back.items() if hashed != good
+        version: hashed for version, hashed in history.rolled_back.items() if hashed != good
     }
     history.save(root)
 
