@@ -1,1 +1,1 @@
-"""Folders: one survey, the layouts that claim its files, and a verdict on what is left."""
+"""Folders: one listing, the layouts that claim its files, and a verdict on the files left over."""

@@ -15,14 +15,16 @@ _MOST_PAIRS = 100_000
 
 
 class LabelAgreement:
-    def __init__(self, survey: Survey, tree: ClassTree) -> None:
-        self._survey, self._tree = survey, tree
+    """Collects the labels that lists and class folders give, and reports where they conflict."""
+
+    def __init__(self, listing: Survey, tree: ClassTree) -> None:
+        self._listing, self._tree = listing, tree
         self._first_rows: dict[tuple[str, Label], Row] = {}
-        """By a folder's class and the label that a list gives to an image in that folder."""
+        """The first row seen for each pair of a folder's class and the label that a list gives."""
         self._listed: dict[str, Row] = {}
-        """By each label that a list gives."""
+        """The first row seen for each label that a list gives."""
         self._filled_in: dict[str, Row] = {}
-        """By class: a row that no list labels, and that its folder does."""
+        """For each class, the first row that no list labels and that took its folder's class."""
         self.column = ""
         """The lists' column of labels, as an option would name it."""
 
@@ -51,7 +53,7 @@ class LabelAgreement:
         return None
 
     def _on_two_vocabularies(self) -> str | None:
-        """One class would be stored twice: under the list's name for it, and under its folder's."""
+        """Explains a class that would be stored under two names: the list's and its folder's."""
         is_shared = not self._listed.keys().isdisjoint(self._tree.labels.values())
         if is_shared or not (self._listed and self._filled_in):
             return None
@@ -63,8 +65,11 @@ class LabelAgreement:
         )
 
     def _on_contradiction(self, differing: list[tuple[str, Label]]) -> str | None:
-        """Folders such as patients, which the labels cut across, contradict nothing."""
-        if self._survey.options.columns.label_column:
+        """Explains a label that contradicts its image's folder, if there is one.
+
+        Folders such as patients, which the labels cut across, contradict nothing.
+        """
+        if self._listing.options.columns.label_column:
             return None
         labels_in: dict[str, set[Label]] = defaultdict(set)
         for folder_class, label in self._first_rows:
@@ -86,7 +91,7 @@ class LabelAgreement:
         )
 
     def _place(self, row: Row) -> str:
-        return f"{self._survey.relative(str(row.origin.manifest))}:{row.origin.line}"
+        return f"{self._listing.relative(str(row.origin.manifest))}:{row.origin.line}"
 
 
 def _plain(name: Label) -> str:

@@ -15,12 +15,14 @@ from beam_tfrec.manifest.text import whole_text
 from beam_tfrec.storage import paths
 
 _MOST_TRIED = 20
-# As Roboflow writes it.
+# The header of the table of pixel values that Roboflow writes.
 _VALUES_HEADER = re.compile(rb"\W*pixel value\s*,\s*class", re.IGNORECASE)
 _VALUE_LINE = re.compile(r"^\s*(\d{1,5})\s*,\s*(\S.*?)\s*$", re.MULTILINE)
 
 
 class ClassLists(NamedTuple):
+    """The files that name the classes of masks, with their roles, and what those files say."""
+
     claims: dict[str, str]
     notes: ManifestNotes
 
@@ -29,18 +31,20 @@ def none() -> ClassLists:
     return ClassLists({}, ManifestNotes())
 
 
-def for_masks(survey: Survey) -> ClassLists:
+def for_masks(listing: Survey) -> ClassLists:
     found = none()
-    files = [it for it in survey.files(".csv", ".txt") if not names.is_document(paths.name(it))]
-    for path in sorted(files, key=lambda it: it.count("/"))[:_MOST_TRIED]:
-        if _VALUES_HEADER.match(start := survey.start_of(path)):
-            lines = _VALUE_LINE.findall(whole_text(path, survey.options))
+    files = [
+        file for file in listing.files(".csv", ".txt") if not names.is_document(paths.name(file))
+    ]
+    for path in sorted(files, key=lambda file: file.count("/"))[:_MOST_TRIED]:
+        if _VALUES_HEADER.match(start := listing.start_of(path)):
+            lines = _VALUE_LINE.findall(whole_text(path, listing.options))
             found.notes.categories |= {int(value): normal(name) for value, name in lines}
             found.claims[path] = CLASS_LIST
-        elif len(start) < START_BYTES and not survey.index.count(names.stem(paths.name(path))):
+        elif len(start) < START_BYTES and not listing.index.count(names.stem(paths.name(path))):
             with suppress(UsageError):
                 colors = read_colors(path)
-                if len(colors) > 1 and not any(survey.index.count(it.name) for it in colors):
+                if len(colors) > 1 and not any(listing.index.count(color.name) for color in colors):
                     found.notes.color_table = found.notes.color_table or path
                     found.claims[path] = CLASS_LIST
     return found

@@ -22,21 +22,23 @@ _NO_LABELS = Advice("To store the images with no labels", ["--label-column", "no
 
 
 class Place(NamedTuple):
+    """A folder that holds images, and the class that they belong to, if any."""
+
     folder: Folder
     label: str | None
-    """A class has all the images below its folder. A place with none has only its own."""
+    """With a label, the place covers all images below the folder. Without, only those in it."""
 
 
 class ClassTree:
-    """The survey as wrapping folders, splits and classes."""
+    """A folder's listing, interpreted as wrapping folders, splits and classes."""
 
-    def __init__(self, survey: Survey, holds_photos: Callable[[Folder], bool] | None = None):
-        self._survey = survey
+    def __init__(self, listing: Survey, holds_photos: Callable[[Folder], bool] | None = None):
+        self._listing = listing
         self._holds_photos = holds_photos or (lambda folder: folder.images_below > 0)
         self._wrappers: list[Folder] = []
         self.split_doubts: list[Doubt] = []
         self.label_doubts: list[Doubt] = []
-        self.places = list(self._below(survey.root))
+        self.places = list(self._below(listing.root))
         self.labels = {
             folder: label for top, label in self.places if label for folder in top.walk()
         }
@@ -49,29 +51,36 @@ class ClassTree:
                 why = (
                     f"{quoted(wrapper.name)} is a class in one split, and holds folders in another."
                 )
-                self.label_doubts.append(_doubt(why, self._by_depth(wrapper)))
+                self.label_doubts.append(_ambiguity(why, self._by_depth(wrapper)))
 
     def plain_labels(self) -> dict[Folder, str]:
-        """For images that are annotated already: folders such as patient_7 are no classes."""
+        """The class of each folder, for images that have annotations already.
+
+        The result is empty unless the folders are plainly classes, which patient_7 is not.
+        """
         is_plain = self.is_labelled and not self.label_doubts and not self.split_doubts
-        is_wanted = self._survey.options.columns.label_column != "none"
+        is_wanted = self._listing.options.columns.label_column != "none"
         return self.labels if is_plain and is_wanted and not self.has_numbers else {}
 
     def sorts_images(self) -> bool:
-        """Whether its folders are classes even though a tree of masks mirrors them.
+        """Whether the folders are classes even though a parallel tree holds their masks.
 
         Below leftImg8bit or JPEGImages they are cities or sequences, which no two splits share.
         """
-        places = [it for it in self.places if it.label]
-        if any(names.holds_images(name) for it in places for name in it.folder.parts[:-1]):
+        places = [place for place in self.places if place.label]
+        if any(names.holds_images(name) for place in places for name in place.folder.parts[:-1]):
             return False
-        has_splits = len({it.folder.split for it in places}) > 1
-        return not has_splits or len({it.label for it in places}) < len(places)
+        has_splits = len({place.folder.split for place in places}) > 1
+        return not has_splits or len({place.label for place in places}) < len(places)
 
     def as_a_class(self, folder: Folder, names: tuple[str, ...]) -> str:
         """The --layout which says that one of the folders on the way to this one is a class."""
         depth = folder.parts.index(names[0]) + 1 if names else len(folder.parts)
-        found = next(it for it in self._survey.folders() if it.parts == folder.parts[:depth])
+        found = next(
+            candidate
+            for candidate in self._listing.folders()
+            if candidate.parts == folder.parts[:depth]
+        )
         return self._pattern(found, "{label}/**")
 
     def _inside(self, folder: Folder) -> list[Folder]:
@@ -81,7 +90,11 @@ class ClassTree:
         if folder.images:
             yield Place(folder, None)
         inside = self._inside(folder)
-        splits = [] if self._survey.manifest.split else [it for it in inside if it.names_its_split]
+        splits = (
+            []
+            if self._listing.manifest.split
+            else [inner for inner in inside if inner.names_its_split]
+        )
         if splits:
             yield from self._in_splits(inside, splits)
         elif inside and self._only_wrap(folder, inside):
@@ -89,13 +102,13 @@ class ClassTree:
             for wrapper in inside:
                 yield from self._below(wrapper)
         else:
-            if len(inside) > 1 and (doubt := self._against_classes(inside)):
-                self.label_doubts.append(doubt)
-            yield from (Place(it, it.name) for it in inside)
+            if len(inside) > 1 and (ambiguity := self._against_classes(inside)):
+                self.label_doubts.append(ambiguity)
+            yield from (Place(inner, inner.name) for inner in inside)
 
     def _only_wrap(self, parent: Folder, inside: list[Folder]) -> bool:
         if len(inside) > 1:
-            return all(names.holds_images(it.name) for it in inside)
+            return all(names.holds_images(inner.name) for inner in inside)
         (only,) = inside
         is_namesake = bool(parent.parts) and only.name == parent.name
         is_no_class = bool(only.split and _NO_CLASS.fullmatch(only.name))
@@ -110,17 +123,17 @@ class ClassTree:
         )
 
     def _in_splits(self, inside: list[Folder], splits: list[Folder]) -> Iterator[Place]:
-        rests = {it: named.rest if (named := split_in(it.name)) else "" for it in splits}
+        rests = {inner: named.rest if (named := split_in(inner.name)) else "" for inner in splits}
         rests = {
-            it: "" if rest.lower() in (it.split or "").split("_") else rest
-            for it, rest in rests.items()
+            inner: "" if rest.lower() in (inner.split or "").split("_") else rest
+            for inner, rest in rests.items()
         }
         are_classes = len({rest.lower() for rest in rests.values() if rest}) > 1
-        if others := [it for it in inside if it not in splits]:
+        if others := [inner for inner in inside if inner not in splits]:
             self.split_doubts.append(self._not_all_splits(splits, others[0]))
         elif are_classes and any(map(self._inside, splits)):
             why = f"{_some(splits)} name a split and something else, and hold folders too."
-            self.label_doubts.append(_doubt(why, self._by_depth(splits[0])))
+            self.label_doubts.append(_ambiguity(why, self._by_depth(splits[0])))
         for folder in inside:
             if are_classes and rests.get(folder):
                 yield Place(folder, rests[folder])
@@ -128,13 +141,13 @@ class ClassTree:
                 yield from self._below(folder)
 
     def _not_all_splits(self, splits: list[Folder], other: Folder) -> Doubt:
-        named = [f"{it.split}={it.path}" for it in splits]
+        named = [f"{folder.split}={folder.path}" for folder in splits]
         advice = [Advice("To read only the splits", manifests=named)]
         if not any(map(self._inside, [*splits, other])):
             pattern = self._pattern(other, "{label}/**")
             advice.append(Advice("If they are all classes", ["--layout", pattern]))
         why = f"{quoted(splits[0].name)} looks like a split, but {quoted(other.name)} does not."
-        return _doubt(why, advice)
+        return _ambiguity(why, advice)
 
     def _against_classes(self, folders: list[Folder]) -> Doubt | None:
         if why := _named_otherwise(folders):
@@ -142,14 +155,16 @@ class ClassTree:
             apart = [folder for folder in folders if names.holds_images(folder.name)]
             advice = [_NO_LABELS]
             if apart and len(folders) - len(apart) > 1:
-                ignores = [self._survey.glob_for(folder.path) for folder in apart]
+                ignores = [self._listing.glob_for(folder.path) for folder in apart]
                 advice.insert(0, Advice("If the others are classes", ignores=ignores))
-            return _doubt(
+            return _ambiguity(
                 f"{why} If all are classes, give --layout {shlex.quote(pattern)}.", advice
             )
-        deep = {it: self._inner_names(it) for it in folders if not it.images}
+        deep = {folder: self._inner_names(folder) for folder in folders if not folder.images}
         shared = set.intersection(*deep.values()) if len(deep) == len(folders) else set()
-        wordy = [it for it, inner in deep.items() if any(not _has_digit(name) for name in inner)]
+        wordy = [
+            folder for folder, inner in deep.items() if any(not _has_digit(name) for name in inner)
+        ]
         if shared:
             why = (
                 f"{_some(folders)} all hold a folder {quoted(min(shared))}, so they may be "
@@ -160,11 +175,14 @@ class ClassTree:
         else:
             return None
         # Classes lie at one depth, so folders that differ in theirs are no set of classes.
-        depths = {len(next(it for it in top.walk() if it.images).parts) for top in folders}
-        return _doubt(why, self._by_depth(next(iter(deep)), may_be_a_class=len(depths) == 1))
+        depths = {len(next(below for below in top.walk() if below.images).parts) for top in folders}
+        return _ambiguity(why, self._by_depth(next(iter(deep)), may_be_a_class=len(depths) == 1))
 
     def _inner_names(self, folder: Folder) -> set[str]:
-        """Those that could be classes. A class may hold its splits, or a folder called images."""
+        """The names of the subfolders that could be classes.
+
+        A class may hold its own splits, or a folder called images, and those are looked through.
+        """
         found = set()
         for inner in self._inside(folder):
             if inner.names_its_split or names.holds_images(inner.name) or inner.name == folder.name:
@@ -176,7 +194,7 @@ class ClassTree:
     def _by_depth(self, folder: Folder, may_be_a_class: bool = True) -> list[Advice]:
         """The ways to say at which depth the classes are, if there are any."""
         advice = []
-        deepest = next((it for it in folder.walk() if it.images), folder)
+        deepest = next((inner for inner in folder.walk() if inner.images), folder)
         for example in dict.fromkeys([deepest, folder if may_be_a_class else deepest]):
             pattern = self._pattern(example, "{label}/**")
             advice.append(Advice(f"If {quoted(example.name)} is a class", ["--layout", pattern]))
@@ -184,25 +202,29 @@ class ClassTree:
 
     def _pattern(self, folder: Folder, end: str) -> str:
         """A --layout for the folders above this one, and then `end`."""
-        pieces, above = [], self._survey.root
+        pieces, above = [], self._listing.root
         for name in folder.parts[:-1]:
-            inner = next(it for it in above.folders if it.name == name)
+            inner = next(child for child in above.folders if child.name == name)
             piece = "*"
-            if inner.names_its_split and not self._survey.manifest.split:
-                piece = _with_split_field(name, [it.name for it in self._inside(above)])
+            if inner.names_its_split and not self._listing.manifest.split:
+                piece = _with_split_field(name, [sibling.name for sibling in self._inside(above)])
             pieces.append(piece)
             above = inner
         return "/".join([*pieces, end])
 
 
-def _doubt(why: str, advice: list[Advice]) -> Doubt:
+def _ambiguity(why: str, advice: list[Advice]) -> Doubt:
     return Doubt(why, advice, is_of_labels=False, is_of_folders=True)
 
 
 def _named_otherwise(folders: list[Folder]) -> str | None:
-    if part := next((it for it in folders if names.holds_images(it.name)), None):
-        other = next(it for it in folders if not names.holds_images(it.name))
-        return f"{quoted(part.name)} is no class, so {quoted(other.name)} may be none either."
+    if image_folder := next(
+        (folder for folder in folders if names.holds_images(folder.name)), None
+    ):
+        other = next(folder for folder in folders if not names.holds_images(folder.name))
+        return (
+            f"{quoted(image_folder.name)} is no class, so {quoted(other.name)} may be none either."
+        )
     if all(map(_is_a_numbered_part, folders)):
         return f"{_some(folders)} are named like the parts of one set, and not like classes."
     return None
@@ -215,11 +237,14 @@ def _is_a_numbered_part(folder: Folder) -> bool:
 
 
 def _with_split_field(name: str, siblings: list[str]) -> str:
-    """seg_{split} for seg_train, if its siblings are named alike. Otherwise all is the split."""
+    """The --layout field for a split's folder: seg_{split} for seg_train.
+
+    If the siblings are not named alike, the whole name is the split.
+    """
     named = split_in(name)
     start = name.lower().rfind(named.word) if named else 0
     before, after = name[:start], name[start + len(named.word) :] if named else ""
-    fits = all(it.startswith(before) and it.endswith(after) for it in siblings)
+    fits = all(sibling.startswith(before) and sibling.endswith(after) for sibling in siblings)
     return f"{before}{{split}}{after}" if fits and not set(name) & set("{}*?") else "{split}"
 
 
@@ -228,5 +253,5 @@ def _has_digit(name: str) -> bool:
 
 
 def _some(folders: list[Folder]) -> str:
-    listed = [quoted(it.name) for it in folders[:3]]
+    listed = [quoted(folder.name) for folder in folders[:3]]
     return ", ".join(listed) + " and others" if len(folders) > 3 else " and ".join(listed)

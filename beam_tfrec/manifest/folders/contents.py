@@ -18,11 +18,11 @@ _ROWS = 1_000
 _MEMBERS = 8
 
 
-def text_of(survey: Survey, path: str) -> str:
-    """Its first block, and its last, since a file may list its images after all else."""
-    start = survey.start_of(path)
+def text_of(listing: Survey, path: str) -> str:
+    """The text of a file's first and last block, since it may list its images at the end."""
+    start = listing.start_of(path)
     if start.startswith(b"PAR1"):
-        return _parquet_rows(survey, path)
+        return _parquet_rows(listing, path)
     if start.startswith(b"PK\x03\x04"):
         return _inside_a_zip(path)
     if (plain := _decompressed(start)) is not start:
@@ -33,8 +33,8 @@ def text_of(survey: Survey, path: str) -> str:
     return _decoded(start)
 
 
-def is_binary(survey: Survey, path: str) -> bool:
-    start = survey.start_of(path)
+def is_binary(listing: Survey, path: str) -> bool:
+    start = listing.start_of(path)
     if start.startswith((b"PAR1", b"PK\x03\x04")):
         return not path.lower().endswith((".xlsx", ".parquet"))
     sample = _decompressed(start)[:4096]
@@ -42,18 +42,22 @@ def is_binary(survey: Survey, path: str) -> bool:
     return not is_wide_text and any(byte < 9 for byte in sample)
 
 
-def members_of(survey: Survey, archive: str) -> list[str]:
-    """Some of their names. A tar is not listed, since that takes reading all of it."""
+def members_of(listing: Survey, archive: str) -> list[str]:
+    """A sample of the names of an archive's members.
+
+    Only the start of a tar is read, since listing it takes reading all of it.
+    """
     found: list[str] = []
     with suppress(tarfile.TarError, zipfile.BadZipFile, EOFError, ValueError, OSError):
-        if survey.start_of(archive).startswith(b"PK"):
+        if listing.start_of(archive).startswith(b"PK"):
             with storage.open_read(archive) as file:
                 found = zipfile.ZipFile(file).namelist()
         else:
             start = _decompressed(storage.read_range(archive, 0, 16 * START_BYTES), 4 << 20)
             with tarfile.open(fileobj=io.BytesIO(start), mode="r|") as tar:
                 for member in tar:
-                    found += [member.name] * member.isfile()
+                    if member.isfile():
+                        found.append(member.name)
     files = [name for name in found if not name.endswith("/") and "__MACOSX" not in name]
     return files[:: len(files) // _ROWS + 1]
 
@@ -74,25 +78,27 @@ def _decompressed(start: bytes, limit: int = START_BYTES) -> bytes:
     return start
 
 
-def _parquet_rows(survey: Survey, path: str) -> str:
-    with suppress(UsageError), open_parquet(survey.manifest._replace(path=path)) as file:
-        columns = [it.name for it in file.schema_arrow if "binary" not in str(it.type)]
+def _parquet_rows(listing: Survey, path: str) -> str:
+    with suppress(UsageError), open_parquet(listing.manifest._replace(path=path)) as file:
+        columns = [column.name for column in file.schema_arrow if "binary" not in str(column.type)]
         for batch in file.iter_batches(_ROWS, columns=columns, use_threads=False):
             return "\n".join("\t".join(map(str, row.values())) for row in batch.to_pylist())
     return ""
 
 
 def _inside_a_zip(path: str) -> str:
-    """Workbooks, NumPy's .npz and PyTorch's files are all zips."""
+    """The text inside a zip. Workbooks, NumPy's .npz and PyTorch's files are all zips."""
     with suppress(Exception), storage.open_read(path) as file:
         archive = zipfile.ZipFile(file)
         members = archive.infolist()
         if "xl/workbook.xml" in archive.namelist():
             # Only a small one is opened as a workbook, which reads all of its strings.
-            if sum(it.file_size for it in members) < 16 << 20:
+            if sum(member.file_size for member in members) < 16 << 20:
                 return _sheet_rows(file)
-            members.sort(key=lambda it: -it.file_size)
-        return "\n".join(_decoded(archive.open(it).read(START_BYTES)) for it in members[:_MEMBERS])
+            members.sort(key=lambda member: -member.file_size)
+        return "\n".join(
+            _decoded(archive.open(member).read(START_BYTES)) for member in members[:_MEMBERS]
+        )
     return ""
 
 
@@ -100,5 +106,5 @@ def _sheet_rows(file: io.BufferedReader) -> str:
     import openpyxl
 
     sheets = openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets[:_MEMBERS]
-    rows = (row for it in sheets for row in itertools.islice(it.values, _ROWS))
-    return "\n".join("\t".join(str(it) for it in row[:100] if it is not None) for row in rows)
+    rows = (row for sheet in sheets for row in itertools.islice(sheet.values, _ROWS))
+    return "\n".join("\t".join(str(cell) for cell in row[:100] if cell is not None) for row in rows)

@@ -34,11 +34,13 @@ from beam_tfrec.options import Options
 
 
 class Layout(Protocol):
-    def read(self, survey: Survey, judge: Judge) -> Reading | None:
-        """What it makes of the folder, or None if nothing there is of its kind."""
+    """One way in which a folder can be laid out. Each module in layouts/ is one."""
+
+    def read(self, listing: Survey, classifier: Judge) -> Reading | None:
+        """The layout's match for the folder, or None if nothing there is of its kind."""
 
 
-# The reading that leaves the fewest files wins. Of two that leave none, it is the earlier.
+# The layout match that leaves the fewest files wins. Of two that leave none, the earlier wins.
 LAYOUTS: dict[str, Layout] = {
     "shards": shards,
     "voc": voc,
@@ -53,76 +55,82 @@ LAYOUTS: dict[str, Layout] = {
 
 
 def explain(manifest: Manifest, options: Options) -> Iterator[Part | Manifest]:
-    """The parts of a folder, or the files in it that hold its rows.
+    """Yields the chunks of a folder, or the files in it that hold its rows.
 
-    Raises UsageError. One that is `Unexplained` has ways out, which are yet to be tried.
+    Raises UsageError. An `Unexplained` error carries ways out, which are yet to be tried.
     """
-    survey = Survey(manifest._replace(folder=manifest.path), options)
-    if not survey.root.images_below:
-        survey.open_archives(shards.other_archives(survey))
-    if not survey.root.images_below:
-        refuse_files_of_lake_tables(survey.files())
-    candidates = sorted(_candidates(survey), key=lambda it: (it.reading.is_empty, len(it.left)))
-    reading, left = candidates[0]
-    if survey.root.images_below:
-        refuse_files_of_lake_tables([*reading.claims, *left])
-    elif not reading.claims:
-        _refuse_the_other_medium(survey)
-    if left or reading.doubts or _takes_the_projects_files(survey, reading):
-        raise unexplained(survey, _all_candidates(survey, reading))
-    ledger, is_refused = Ledger(survey), False
+    listing = Survey(manifest._replace(folder=manifest.path), options)
+    if not listing.root.images_below:
+        listing.open_archives(shards.other_archives(listing))
+    if not listing.root.images_below:
+        refuse_files_of_lake_tables(listing.files())
+    candidates = sorted(
+        _candidates(listing),
+        key=lambda candidate: (candidate.reading.is_empty, len(candidate.left)),
+    )
+    layout_match, left = candidates[0]
+    if listing.root.images_below:
+        refuse_files_of_lake_tables([*layout_match.claims, *left])
+    elif not layout_match.claims:
+        _refuse_the_other_medium(listing)
+    if left or layout_match.doubts or _takes_the_projects_files(listing, layout_match):
+        raise unexplained(listing, _all_candidates(listing, layout_match))
+    ledger, is_refused = Ledger(listing), False
     try:
-        yield from with_ids_of_a_map(survey, reading.parts(ledger), ledger)
+        yield from with_ids_of_a_map(listing, layout_match.parts(ledger), ledger)
     except UsageError as error:
-        if not reading.claims or isinstance(error, storage.DamagedMember):
+        if not layout_match.claims or isinstance(error, storage.DamagedMember):
             raise
         is_refused = True
-    losses = Losses(survey, ledger)
+    losses = Losses(listing, ledger)
     is_refused |= bool(losses.count and not options.guards.max_rejects.amount)
     if is_refused or ledger.doubts or losses.folders:
-        raise unexplained(survey, _all_candidates(survey, reading))
+        raise unexplained(listing, _all_candidates(listing, layout_match))
     yield from losses.as_rejects()
-    yield Batch([], _account(survey, reading, ledger, losses))
+    yield Batch([], _account(listing, layout_match, ledger, losses))
 
 
-def _refuse_the_other_medium(survey: Survey) -> None:
-    """For a folder of videos that was asked for images, and the other way round."""
-    wants_videos = bool(survey.options.cuts.clip_frames)
-    found = next(filter(is_image_name if wants_videos else is_video_name, survey.files()), None)
+def _refuse_the_other_medium(listing: Survey) -> None:
+    """Raises if the folder holds videos where images were asked for, or the other way round."""
+    wants_videos = bool(listing.options.cuts.clip_frames)
+    found = next(filter(is_image_name if wants_videos else is_video_name, listing.files()), None)
     if found and wants_videos:
-        raise survey.manifest.error(
+        raise listing.manifest.error(
             None,
             f"--clip-frames needs video files, and it holds images, such as "
-            f"{survey.relative(found)}. To store each folder of frames as one record, leave that "
+            f"{listing.relative(found)}. To store each folder of frames as one record, leave that "
             "option out, and give --layout '{label}/{clip}/*' --group-by clip.",
         )
     if found:
-        raise survey.manifest.error(
+        raise listing.manifest.error(
             None,
-            f"it holds videos, such as {survey.relative(found)}. Say how many frames a clip has, "
+            f"it holds videos, such as {listing.relative(found)}. Say how many frames a clip has, "
             "as in --clip-frames 16.",
         )
 
 
-def _takes_the_projects_files(survey: Survey, reading: Reading) -> bool:
-    """Any other picture of a project is one that nothing lists, which is refused later."""
-    project = project_of(survey)
+def _takes_the_projects_files(listing: Survey, layout_match: Reading) -> bool:
+    """Whether the match would store a project's own plots or training output.
+
+    A project's other pictures are ones that nothing lists, and are refused later.
+    """
+    project = project_of(listing)
     if not (project.folders or project.pictures):
         return False
     has_pictures = project.pictures or any(folder.images_below for folder in project.folders)
-    if reading.takes_every_image and has_pictures:
+    if layout_match.takes_every_image and has_pictures:
         return True
-    used = (path for path, role in reading.claims.items() if role != PASSED_OVER)
+    used = (path for path, role in layout_match.claims.items() if role != PASSED_OVER)
     return any(map(project.was_trained_into, used))
 
 
-def _all_candidates(survey: Survey, best: Reading) -> list[Candidate]:
-    found = _candidates(survey, are_all_wanted=True)
-    return sorted(found, key=lambda it: it.reading.description != best.description)
+def _all_candidates(listing: Survey, best: Reading) -> list[Candidate]:
+    found = _candidates(listing, are_all_wanted=True)
+    return sorted(found, key=lambda candidate: candidate.reading.description != best.description)
 
 
 def _layouts_for(options: Options) -> list[Layout]:
-    """--layout says what the paths mean. With no label or split, it may only add columns."""
+    """The layouts to try. A --layout with no label or split may only add columns to another."""
     pattern, usual = options.tables.layout, list(LAYOUTS.values())
     if not pattern:
         return usual
@@ -131,40 +139,52 @@ def _layouts_for(options: Options) -> list[Layout]:
     return [images]
 
 
-def _candidates(survey: Survey, are_all_wanted: bool = False) -> Iterator[Candidate]:
-    """What an earlier layout claims speaks of the images, whatever the judge says of it."""
-    options, judge = survey.options, Judge(survey)
+def _candidates(listing: Survey, are_all_wanted: bool = False) -> Iterator[Candidate]:
+    """Yields each layout's match, with the files that it leaves unread.
+
+    A file that an earlier layout claims speaks of the images, whatever the classifier says.
+    """
+    options, classifier = listing.options, Judge(listing)
     excused = {*options.tables.join, options.labels.classes, options.objects.mask_colors}
     claimed: dict[str, Evidence] = {}
     for layout in _layouts_for(options):
-        if not (reading := layout.read(survey, judge)):
+        if not (layout_match := layout.read(listing, classifier)):
             continue
-        if options.tables.layout and layout is not images and not reading.has_objects:
+        if options.tables.layout and layout is not images and not layout_match.has_objects:
             continue
-        if reading.has_objects and not options.objects.stored:
-            excused |= reading.claims.keys()
+        if layout_match.has_objects and not options.objects.stored:
+            excused |= layout_match.claims.keys()
             continue
-        explained = {path for path in (*reading.claims, *excused) if path}
-        left = judge.speaking(explained, reading.has_labels)
+        explained = {path for path in (*layout_match.claims, *excused) if path}
+        left = classifier.speaking(explained, layout_match.has_labels)
         if not options.objects.stored:
-            left = {path: it for path, it in left.items() if it.kind != BY_STEM}
-        left |= {path: it for path, it in claimed.items() if path not in explained}
-        for path in reading.unreadable.keys() - excused:
-            left[path] = claimed[path] = Evidence(TABLE, reading.unreadable[path].why)
-        yield Candidate(reading, left)
-        if not (left or reading.doubts or are_all_wanted):
+            left = {path: verdict for path, verdict in left.items() if verdict.kind != BY_STEM}
+        left |= {path: verdict for path, verdict in claimed.items() if path not in explained}
+        for path in layout_match.unreadable.keys() - excused:
+            left[path] = claimed[path] = Evidence(TABLE, layout_match.unreadable[path].why)
+        yield Candidate(layout_match, left)
+        if not (left or layout_match.doubts or are_all_wanted):
             return
-        evidence = Evidence(TABLE, f"is part of {reading.description}")
-        claimed |= {it: evidence for it, role in reading.claims.items() if role != PASSED_OVER}
+        evidence = Evidence(TABLE, f"is part of {layout_match.description}")
+        claimed |= {
+            file: evidence for file, role in layout_match.claims.items() if role != PASSED_OVER
+        }
 
 
-def _account(survey: Survey, reading: Reading, ledger: Ledger, losses: Losses) -> ManifestNotes:
-    """Every file of the survey, by what it was taken for."""
-    files = Counter({PASSED_OVER: survey.passed_over + len(losses.hidden) - losses.replaced_images})
+def _account(
+    listing: Survey, layout_match: Reading, ledger: Ledger, losses: Losses
+) -> ManifestNotes:
+    """Counts every file of the listing by the role that it was given."""
+    files = Counter(
+        {PASSED_OVER: listing.passed_over + len(losses.hidden) - losses.replaced_images}
+    )
     files["image"] = losses.replaced_images
-    joined = dict.fromkeys(survey.options.tables.join, TABLE)
-    for folder in survey.folders():
+    joined = dict.fromkeys(listing.options.tables.join, TABLE)
+    for folder in listing.folders():
         for role, count in ledger.roles_in(folder).items():
             files[role or "image"] += count
-        files.update(reading.claims.get(it) or joined.get(it, PASSED_OVER) for it in folder.files())
+        files.update(
+            layout_match.claims.get(path) or joined.get(path, PASSED_OVER)
+            for path in folder.files()
+        )
     return ManifestNotes(files=+files)

@@ -21,9 +21,9 @@ _PART_OF_AN_EXPORT = re.compile(
 _MOST_WRAPPERS = 3
 
 
-def with_key_root(survey: Survey, files: Collection[str]) -> Manifest:
-    """Keys start at the export, however many lone folders wrap it."""
-    manifest, folder = survey.manifest, survey.root
+def with_key_root(listing: Survey, files: Collection[str]) -> Manifest:
+    """The manifest with its keys starting at the export, however many lone folders wrap it."""
+    manifest, folder = listing.manifest, listing.root
     homes = set(map(paths.parent, files))
     for _ in range(_MOST_WRAPPERS if manifest.key_root == manifest.path else 0):
         if len(folder.folders) != 1 or folder.images or folder.path in homes:
@@ -35,7 +35,7 @@ def with_key_root(survey: Survey, files: Collection[str]) -> Manifest:
     return manifest
 
 
-def split_lists(survey: Survey, prefers_masks: bool) -> tuple[dict[str, str], dict[str, str]]:
+def split_lists(listing: Survey, prefers_masks: bool) -> tuple[dict[str, str], dict[str, str]]:
     """The file that lists each split, such as ImageSets/Main/val.txt, and the role of every list.
 
     A list such as cat_train.txt has every image of its split, and so tells nothing new.
@@ -43,17 +43,17 @@ def split_lists(survey: Survey, prefers_masks: bool) -> tuple[dict[str, str], di
     claims: dict[str, str] = {}
     choices: list[tuple[int, str, dict[str, str]]] = []
     order = ["segmentation", "main"] if prefers_masks else ["main", "imagesets"]
-    for folder in survey.folders():
+    for folder in listing.folders():
         is_in_sets = any(name.lower() == "imagesets" for name in folder.parts)
         if not is_in_sets and (folder.images or len(folder.others.get(".txt", ())) > 20):
             continue
-        stems = {names.stem(paths.name(it)).lower(): it for it in folder.files(".txt")}
+        stems = {names.stem(paths.name(path)).lower(): path for path in folder.files(".txt")}
         lists = {
             (stem if is_split_word(stem) or stem == BOTH else split_of_folder(stem)): path
             for stem, path in stems.items()
-            if not survey.index.count(names.stem(paths.name(path)))
+            if not listing.index.count(names.stem(paths.name(path)))
         }
-        named = {split: path for split, path in lists.items() if split and survey.start_of(path)}
+        named = {split: path for split, path in lists.items() if split and listing.start_of(path)}
         claims |= dict.fromkeys(stems.values(), PASSED_OVER) if is_in_sets else {}
         name = folder.name.lower()
         if named and (name != "segmentation" or prefers_masks or not choices):
@@ -62,8 +62,8 @@ def split_lists(survey: Survey, prefers_masks: bool) -> tuple[dict[str, str], di
     return chosen, claims | dict.fromkeys(chosen.values(), TABLE)
 
 
-def on_withheld_annotations(survey: Survey, images: list[str]) -> ManifestNotes:
+def on_withheld_annotations(listing: Survey, images: list[str]) -> ManifestNotes:
     some_images = counted(len(images), "test image[s] [has|have] no annotations, and [is|are]")
     message = f"{some_images} stored with no objects. One is {images[0]}."
-    examples = list(map(survey.relative, images[:FINDING_EXAMPLES]))
+    examples = list(map(listing.relative, images[:FINDING_EXAMPLES]))
     return ManifestNotes(findings=[Finding("missing_annotations", message, len(images), examples)])

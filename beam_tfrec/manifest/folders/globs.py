@@ -11,15 +11,15 @@ from beam_tfrec.manifest.folders.tree import extension_of
 from beam_tfrec.storage import paths
 
 
-def globs_for(survey: Survey, files: Collection[str], kept: Collection[str]) -> list[str]:
+def globs_for(listing: Survey, files: Collection[str], kept: Collection[str]) -> list[str]:
     """Few patterns for --ignore-files that name all of `files`, and none that is `kept`."""
     by_extension: dict[str, list[str]] = defaultdict(list)
     for path in sorted(files):
-        by_extension[extension_of(paths.name(path))].append(survey.relative(path))
-    spared = [survey.relative(it) for it in kept]
+        by_extension[extension_of(paths.name(path))].append(listing.relative(path))
+    spared = [listing.relative(file) for file in kept]
     spared += [
-        survey.relative(folder.file(name))
-        for folder in survey.index.folders[:1000]
+        listing.relative(folder.file(name))
+        for folder in listing.index.folders[:1000]
         for name in folder.images.spread(3)
     ]
 
@@ -29,13 +29,16 @@ def globs_for(survey: Survey, files: Collection[str], kept: Collection[str]) -> 
 
     found: list[str] = []
     for extension, listed in by_extension.items():
-        ending = glob.escape(os.path.commonprefix([paths.name(it)[::-1] for it in listed])[::-1])
-        folders = Counter(it.rpartition("/")[0] for it in listed)
-        in_folders = [f"{glob.escape(it)}/*{ending}".lstrip("/") for it in folders]
-        by_name = {f"*{glob.escape(paths.name(it))}/*{ending}" for it in folders}
-        choices = [[f"*{extension}"] * ending.endswith(extension) * bool(extension), in_folders]
+        ending = glob.escape(
+            os.path.commonprefix([paths.name(file)[::-1] for file in listed])[::-1]
+        )
+        folders = Counter(file.rpartition("/")[0] for file in listed)
+        in_folders = [f"{glob.escape(parent)}/*{ending}".lstrip("/") for parent in folders]
+        by_name = {f"*{glob.escape(paths.name(parent))}/*{ending}" for parent in folders}
+        by_ending = [f"*{extension}"] if extension and ending.endswith(extension) else []
+        choices = [by_ending, in_folders]
         choices += [sorted(by_name), [f"*{ending}"]]
-        safe = [it for it in choices if 0 < len(it) <= 6 and all(map(is_safe, it))]
-        each = (survey.glob_for(survey.root.file(it)) for it in listed)
+        safe = [choice for choice in choices if 0 < len(choice) <= 6 and all(map(is_safe, choice))]
+        each = (listing.glob_for(listing.root.file(file)) for file in listed)
         found += safe[0] if safe and len(listed) > 2 else each
     return found

@@ -1,4 +1,4 @@
-"""Finds the images of a survey by their stems, in 14 bytes for each."""
+"""Finds the images of a listing by their stems, in 14 bytes for each image."""
 
 import bisect
 import functools
@@ -20,8 +20,10 @@ _FEW = 8
 
 
 class Image(NamedTuple):
+    """One image of a listing: its number, its folder and its file name."""
+
     number: int
-    """Its place among all the images of the survey."""
+    """The image's position among all the images of the listing."""
     folder: Folder
     name: str
 
@@ -35,12 +37,16 @@ class Image(NamedTuple):
 
 
 def stem_of(name: str) -> str:
-    """Of an image's name, which may have no extension."""
+    """The stem of an image's name, which may have no extension."""
     return normal(name.rpartition(".")[0] if is_media_name(name) else name)
 
 
 class ImageIndex:
-    """It keeps a hash of each stem and the ending. The stem that is asked for gives the rest."""
+    """Looks up a listing's images by stem or by path.
+
+    It keeps only a hash of each stem and the name's ending. The stem that is asked for gives the
+    rest of the name.
+    """
 
     def __init__(self, folders: Iterable[Folder]) -> None:
         self.folders = [folder for folder in folders if folder.images]
@@ -64,7 +70,7 @@ class ImageIndex:
         self._by_path = {folder.path: folder for folder in self.folders}
 
     def _cut(self, block: list[str], first: int) -> tuple[list[str], list[str]]:
-        """The stems and the endings. Most blocks are plain names that all end alike."""
+        """Splits names into stems and endings. Most blocks are plain names that end alike."""
         ending, joined = block[0][len(stem_of(block[0])) :], "/".join(block) + "/"
         if is_media_name(ending) and joined.isascii() and joined.count(f"{ending}/") == len(block):
             return joined.split(f"{ending}/")[:-1], [ending] * len(block)
@@ -95,7 +101,7 @@ class ImageIndex:
             numbers = self.numbers_in(folder)
             ends = (numbers.start, numbers.stop)
             places = range(
-                *(bisect.bisect_left(self._numbers, it, places.start, places.stop) for it in ends)
+                *(bisect.bisect_left(self._numbers, end, places.start, places.stop) for end in ends)
             )
         return [self._image(self._numbers[place], stem) for place in places]
 
@@ -103,7 +109,7 @@ class ImageIndex:
         above, _, name = path.rpartition("/")
         folder = self._by_path.get(above or "/")
         found = self.with_stem(stem_of(name), folder) if folder else []
-        return next((it for it in found if normal(it.name) == normal(name)), None)
+        return next((image for image in found if normal(image.name) == normal(name)), None)
 
     def nearest(self, stem: str, near: Folder, is_allowed: Callable[[Image], bool]) -> list[Image]:
         """The images of this stem that a file in `near` most likely goes with.
@@ -115,32 +121,41 @@ class ImageIndex:
             return beside
         found: list[Image] = []
         if self.count(stem) > _FEW:
-            twins = (it for key in _with_one_gap(near.parts) for it in self._twins.get(key, ()))
-            found = [it for twin in twins for it in self.with_stem(stem, twin) if is_allowed(it)]
+            twins = (twin for key in _with_one_gap(near.parts) for twin in self._twins.get(key, ()))
+            found = [
+                image for twin in twins for image in self.with_stem(stem, twin) if is_allowed(image)
+            ]
         found = found or list(filter(is_allowed, self.with_stem(stem)))
-        scores = [self._closeness(near, it.folder) for it in found]
+        scores = [self._closeness(near, image.folder) for image in found]
         best = max(scores, default=0)
-        return [it for it, score in zip(found, scores, strict=True) if score == best > 0]
+        return [image for image, score in zip(found, scores, strict=True) if score == best > 0]
 
     @functools.cached_property
     def folder_names(self) -> Counter[str]:
-        """Of the folders that hold photos, at any depth."""
-        holders = (it.parts for it in self.folders if not any(map(names.mentions_masks, it.parts)))
+        """Counts the names of the folders that hold photos, at any depth."""
+        holders = (
+            folder.parts
+            for folder in self.folders
+            if not any(map(names.mentions_masks, folder.parts))
+        )
         found = {parts[:end] for parts in holders for end in range(1, len(parts) + 1)}
         return Counter(parts[-1] for parts in found)
 
     def _closeness(self, near: Folder, folder: Folder) -> int:
         splits = {usual_name(near.split), usual_name(folder.split)} - {None}
-        own = [it for it in near.parts[-1:] if it not in folder.parts and not _is_vague(it)]
+        own = [name for name in near.parts[-1:] if name not in folder.parts and not _is_vague(name)]
         # A folder of masks is among those that were counted, unless its name gives it away.
         is_counted = bool(near.images) and not any(map(names.mentions_masks, near.parts))
-        is_a_namesake = any(self.folder_names[name] > is_counted for name in own)
+        own_count = 1 if is_counted else 0
+        is_a_namesake = any(self.folder_names[name] > own_count for name in own)
         if len(splits) > 1 or is_a_namesake:
             return 0
         shared = _words_of(near.parts) & _words_of(folder.parts)
         same_folders = set(near.parts) & set(folder.parts)
-        is_for_images = any(map(names.holds_images, set(folder.parts) - same_folders))
-        return 1 + is_for_images + 2 * len(shared) + 4 * len(same_folders)
+        score = 1 + 2 * len(shared) + 4 * len(same_folders)
+        if any(map(names.holds_images, set(folder.parts) - same_folders)):
+            score += 1
+        return score
 
     @functools.cached_property
     def _twins(self) -> dict[tuple[str, ...], list[Folder]]:
@@ -171,5 +186,5 @@ def _with_one_gap(parts: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
 
 @functools.lru_cache(4096)
 def _words_of(parts: tuple[str, ...]) -> frozenset[str]:
-    digits = "".join(it if it.isdigit() else " " for it in " ".join(parts)).split()
+    digits = "".join(letter if letter.isdigit() else " " for letter in " ".join(parts)).split()
     return frozenset([*(word.lower() for name in parts for word in words_in(name)), *digits])

@@ -14,10 +14,12 @@ from beam_tfrec.manifest.parts import Batch, Manifest, ManifestNotes, Part
 
 _MOST_FILES = 20
 _MOST_BYTES = 1 << 20
-_SAMPLED_FILES, _SAMPLED_PARTS = 200, 3
+_SAMPLED_FILES, _SAMPLED_CHUNKS = 200, 3
 
 
 class LabelMap(NamedTuple):
+    """A file that gives the classes ids, and the name of each id."""
+
     path: str
     names: dict[int, str]
 
@@ -26,87 +28,96 @@ class LabelMap(NamedTuple):
         return self.path.lower().endswith(".pbtxt")
 
 
-def label_maps_in(survey: Survey) -> list[LabelMap]:
+def label_maps_in(listing: Survey) -> list[LabelMap]:
     found = []
     for extension in (".pbtxt", ".json"):
         folders = (
-            it for it in survey.folders() if len(it.others.get(extension, ())) <= _MOST_FILES
+            folder
+            for folder in listing.folders()
+            if len(folder.others.get(extension, ())) <= _MOST_FILES
         )
         files = [path for folder in folders for path in folder.files(extension)]
         for path in sorted(files, key=lambda path: path.count("/"))[:_MOST_FILES]:
-            if (names := _names_in(survey, path)) and not project_of(survey).owns(path):
+            if (names := _names_in(listing, path)) and not project_of(listing).owns(path):
                 found.append(LabelMap(path, names))
     return found
 
 
-def _names_in(survey: Survey, path: str) -> dict[int, str]:
-    start = survey.start_of(path).decode("utf-8-sig", "replace")
+def _names_in(listing: Survey, path: str) -> dict[int, str]:
+    start = listing.start_of(path).decode("utf-8-sig", "replace")
     if not label_map.is_pbtxt(start):
         return label_map.from_json(start)
     try:
         return label_map.from_pbtxt(storage.read_stamped(path, _MOST_BYTES)[0].decode("utf-8-sig"))
     except (ValueError, storage.TooLarge) as error:
-        raise survey.manifest._replace(path=path).error(
+        raise listing.manifest._replace(path=path).error(
             None,
             f"this label map cannot be read: {error}. Mend it, or give it to --ignore-files.",
-            [Advice("To number the classes without it", ignores=[survey.glob_for(path)])],
+            [Advice("To number the classes without it", ignores=[listing.glob_for(path)])],
         ) from None
 
 
 def with_ids_of_a_map(
-    survey: Survey, parts: Iterable[Part | Manifest], ledger: Ledger
+    listing: Survey, chunks: Iterable[Part | Manifest], ledger: Ledger
 ) -> Iterator[Part | Manifest]:
-    """The same parts, and then the map's ids. Any doubt goes in the ledger."""
-    maps = [] if survey.options.labels.classes else label_maps_in(survey)
-    classes = _Classes(survey)
-    for part in parts:
-        if maps and not isinstance(part, Manifest):
-            classes.look_at(part)
-        yield part
+    """Yields the same chunks, and then the label map's ids.
+
+    Any ambiguity is added to the image usage.
+    """
+    maps = [] if listing.options.labels.classes else label_maps_in(listing)
+    classes = _Classes(listing)
+    for chunk in chunks:
+        if maps and not isinstance(chunk, Manifest):
+            classes.look_at(chunk)
+        yield chunk
     fitting = [found for found in maps if classes.are_named_in(found)]
     if not fitting:
         return
     why: str | None
     if rival := next((found for found in fitting if found.names != fitting[0].names), None):
-        why = f"{survey.relative(rival.path)} gives other ids than it."
+        why = f"{listing.relative(rival.path)} gives other ids than it."
     else:
         why = classes.against(fitting[0])
     if not why:
         yield Batch([], classes.notes_for(fitting[0]))
         return
-    ignoring = [survey.glob_for(found.path) for found in fitting]
+    ignoring = [listing.glob_for(found.path) for found in fitting]
     advice = [Advice("To number the classes without it", ignores=ignoring)]
-    for found in fitting[:2] if classes.may_follow_a_file else ():
-        if label_map.in_order(found.names) and found.is_of_objects:
-            purpose = f"To take the ids of {survey.relative(found.path)}"
-            advice.insert(-1, Advice(purpose, ["--classes", found.path]))
-    why = f"{survey.relative(fitting[0].path)} gives the classes ids, but {why}"
+    if classes.may_follow_a_file:
+        for found in fitting[:2]:
+            if label_map.in_order(found.names) and found.is_of_objects:
+                purpose = f"To take the ids of {listing.relative(found.path)}"
+                advice.insert(-1, Advice(purpose, ["--classes", found.path]))
+    why = f"{listing.relative(fitting[0].path)} gives the classes ids, but {why}"
     ledger.doubts.append(Doubt(why, advice, is_of_labels=False))
 
 
 class _Classes:
-    """What the first parts of a reading show of its classes."""
+    """What the first chunks of a layout match show of its classes."""
 
-    def __init__(self, survey: Survey) -> None:
-        self._survey = survey
+    def __init__(self, listing: Survey) -> None:
+        self._listing = listing
         self._parsed = 0
         self._labels: set[str] = set()
         self._objects: set[str] = set()
         self._stated = ManifestNotes()
 
-    def look_at(self, part: Part) -> None:
-        if isinstance(part, Batch):
-            self._stated.categories |= part.notes.categories
-            self._stated.class_lists |= part.notes.class_lists
-            self._stated.class_names = self._stated.class_names or part.notes.class_names
-        if self._parsed == _SAMPLED_PARTS or (isinstance(part, Batch) and not part.rows):
+    def look_at(self, chunk: Part) -> None:
+        if isinstance(chunk, Batch):
+            self._stated.categories |= chunk.notes.categories
+            self._stated.class_lists |= chunk.notes.class_lists
+            self._stated.class_names = self._stated.class_names or chunk.notes.class_names
+        if self._parsed == _SAMPLED_CHUNKS or (isinstance(chunk, Batch) and not chunk.rows):
             return
-        if isinstance(part, SidecarPart):
-            step = len(part.sidecars) // _SAMPLED_FILES + 1
-            part = part._replace(sidecars=part.sidecars[::step])
-        for batch in part.parse(self._survey.options):
-            rows = [*batch.rows, *(it.annotated for it in batch.unjoined if it.annotated)]
-            self._parsed += 1 if rows and self._parsed < _SAMPLED_PARTS else 0
+        if isinstance(chunk, SidecarPart):
+            step = len(chunk.sidecars) // _SAMPLED_FILES + 1
+            chunk = chunk._replace(sidecars=chunk.sidecars[::step])
+        for batch in chunk.parse(self._listing.options):
+            rows = [
+                *batch.rows,
+                *(waiting.annotated for waiting in batch.unjoined if waiting.annotated),
+            ]
+            self._parsed += 1 if rows and self._parsed < _SAMPLED_CHUNKS else 0
             for row in rows:
                 self._objects |= row.inputs.classes()
                 listed = row.label if isinstance(row.label, list) else [row.label]
@@ -117,11 +128,11 @@ class _Classes:
         return bool(self._objects) and not self._stated.categories
 
     def are_named_in(self, found: LabelMap) -> bool:
-        """A map of other classes, as that of a pretrained model is, says nothing of ours."""
+        """Whether the map names our classes. A pretrained model's map names others."""
         names = set(found.names.values())
         if self._objects:
             return found.is_of_objects and not names.isdisjoint(self._objects)
-        known = self._labels | self._survey.index.folder_names.keys()
+        known = self._labels | self._listing.index.folder_names.keys()
         is_the_same_set = bool(self._labels) and self._labels <= names <= known
         return is_the_same_set and not self._stated.class_names
 
@@ -139,7 +150,10 @@ class _Classes:
         return None
 
     def notes_for(self, found: LabelMap) -> ManifestNotes:
-        """A list is preferred to ids, since a dataset that is published then keeps its own."""
+        """The notes that apply a map.
+
+        A list of classes is preferred to ids, since a published dataset then keeps its own.
+        """
         notes = ManifestNotes(detected=[f"{found.path}: the ids of the classes"])
         listed = label_map.in_order(found.names)
         if not self._objects:
@@ -147,7 +161,7 @@ class _Classes:
         elif self._stated.categories or self._stated.class_lists:
             return ManifestNotes()
         elif listed and 0 not in found.names:
-            notes.class_lists[self._survey.manifest.number] = listed
+            notes.class_lists[self._listing.manifest.number] = listed
         else:
             notes.categories = dict(found.names)
         return notes

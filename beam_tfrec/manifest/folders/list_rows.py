@@ -35,16 +35,18 @@ from beam_tfrec.storage import paths
 
 OF_OBJECTS = {"coco": "COCO", "cvat": "CVAT's XML", "label-studio": "Label Studio's JSON"}
 OF_TABLES = ("parquet", "workbook", "json-array", "json-lines", "delimited")
-# Under --splits, the training rows of other files are divided. These name their splits for good.
+# --splits divides the training rows of other files, but the splits that these files name are final.
 KEEPS_ITS_SPLIT = re.compile(r"metadata\.\w+|_annotations\..*|(instances|person_keypoints)_.*")
 
 
 class ListFile(NamedTuple):
+    """A table or an export that lists images, with its format and its split."""
+
     path: str
     format: str
     split: str | None
     options: Options
-    """With what the file's format implies."""
+    """The build's options, with those that the file's format implies."""
 
     @property
     def is_metadata(self) -> bool:
@@ -52,7 +54,7 @@ class ListFile(NamedTuple):
 
 
 class ParsedPart(NamedTuple):
-    """Rows that were made already, to see which images they name."""
+    """A chunk whose rows were parsed already, to see which images they name."""
 
     batch: bytes
 
@@ -60,26 +62,26 @@ class ParsedPart(NamedTuple):
         yield pickle.loads(isal_zlib.decompress(self.batch))
 
 
-def locator_for(survey: Survey, found: ListFile) -> SurveyLocator:
-    masks = masks_of(survey).files
-    return SurveyLocator(survey, found.path, found.split, lambda it: it.path not in masks)
+def locator_for(listing: Survey, found: ListFile) -> SurveyLocator:
+    masks = masks_of(listing).files
+    return SurveyLocator(listing, found.path, found.split, lambda image: image.path not in masks)
 
 
 def manifest_of(
     folder: Manifest,
     found: ListFile,
-    part: int,
+    chunk_number: int,
     tree: ClassTree,
-    locator: "_Ticking | SurveyLocator",
+    locator: "_RecordingLocator | SurveyLocator",
 ) -> Manifest:
-    homes = (it for it in tree.labels if it.path == paths.parent(found.path))
+    homes = (home for home in tree.labels if home.path == paths.parent(found.path))
     label = tree.labels.get(next(homes, Folder("", ()))) if tree.is_labelled else None
     # Such a table often has no labels, and is then not asked for them.
     is_a_test_table = is_for_testing(found.split) and found.format in OF_TABLES
     is_a_test_table &= not (found.is_metadata or found.options.columns.split_column)
     return folder._replace(
         path=found.path,
-        part=part,
+        part=chunk_number,
         split=folder.split or (found.split if is_a_test_table else None),
         is_alone=False,
         label=label,
@@ -93,8 +95,8 @@ def _fold_of(found: ListFile) -> str:
     return "".join(re.findall(r"\d+", paths.name(found.path)))
 
 
-class _Ticking:
-    """A locator that enters each image in the ledger, and notices one that two files list."""
+class _RecordingLocator:
+    """A locator that records each image as used, and notices an image that two files list."""
 
     def __init__(self, reader: "ListReader", found: ListFile) -> None:
         self._reader, self._found = reader, found
@@ -106,50 +108,54 @@ class _Ticking:
 
 
 class ListReader:
+    """Reads the list files of a folder, and then the images that may come without a list."""
+
     def __init__(
         self,
-        survey: Survey,
+        listing: Survey,
         tree: ClassTree,
         lists: list[ListFile],
         notes: ManifestNotes,
         ledger: Ledger,
     ) -> None:
-        self.survey, self._tree, self._lists = survey, tree, lists
+        self.survey, self._tree, self._lists = listing, tree, lists
         self._notes, self._ledger = notes, ledger
         is_export = any(
-            it.format in OF_OBJECTS or "_annotations" in paths.name(it.path) for it in lists
+            file.format in OF_OBJECTS or "_annotations" in paths.name(file.path) for file in lists
         )
-        files = [it.path for it in lists]
-        self._manifest = exports.with_key_root(survey, files) if is_export else survey.manifest
-        self._owners = array("I", bytes(4 * len(survey.index)))
+        files = [file.path for file in lists]
+        self._manifest = exports.with_key_root(listing, files) if is_export else listing.manifest
+        self._owners = array("I", bytes(4 * len(listing.index)))
         """For each image, the number of the file that lists it, from 1."""
         self._numbers = {found.path: number for number, found in enumerate(lists, 1)}
-        self._agreement = LabelAgreement(survey, tree)
+        self._agreement = LabelAgreement(listing, tree)
         self._tested_on: list[str] = []
         self._has_objects = self._has_masks = False
 
     def parts(self) -> Iterator[Part]:
         yield Batch([], self._notes)
-        for part, found in enumerate(self._lists):
-            manifest = manifest_of(self._manifest, found, part, self._tree, _Ticking(self, found))
+        for chunk_number, found in enumerate(self._lists):
+            manifest = manifest_of(
+                self._manifest, found, chunk_number, self._tree, _RecordingLocator(self, found)
+            )
             if found.format in OF_OBJECTS:
                 self._has_objects |= found.format == "coco"
-                parts = scan_file(manifest, found.options)
-                yield from (it for part in parts for it in self._of_objects(part))
+                chunks = scan_file(manifest, found.options)
+                yield from (passed for chunk in chunks for passed in self._of_objects(chunk))
             else:
                 yield from self._of_a_table(manifest, found)
         if self._has_masks:
             yield Batch([], masks_of(self.survey).account(self._ledger))
         yield from self._unlisted_folders()
-        if doubt := self._agreement.doubt():
-            self._ledger.doubts.append(doubt)
+        if ambiguity := self._agreement.doubt():
+            self._ledger.doubts.append(ambiguity)
         if tested := self._tested_on:
             message = f"A list of training images has some of a test folder, such as {tested[0]}."
             finding = Finding("suspect_splits", message, len(tested), tested[:FINDING_EXAMPLES])
             yield Batch([], ManifestNotes(findings=[finding]))
 
     def take(self, path: str, found: ListFile, located: Located) -> Located:
-        """With the split that the row gets."""
+        """Records an image as used, and returns `located` with the split that its row gets."""
         if image := self.survey.index.at(path):
             self._ledger.take(image)
             owner = self._numbers[found.path]
@@ -170,44 +176,48 @@ class ListReader:
     def _listed_twice(self, path: str, first: ListFile, second: ListFile) -> None:
         if self._ledger.doubts or "duplicates" in self.survey.options.given:
             return
-        survey = self.survey
-        rivals = [it for it in self._lists if it.split in (first.split, second.split)]
+        listing = self.survey
+        rivals = [file for file in self._lists if file.split in (first.split, second.split)]
         advice = []
         for kept in rivals[:3]:
             # trainlist01.txt goes with testlist01.txt, and not with the other folds' lists.
             fold = _fold_of(kept) if _fold_of(first) != _fold_of(second) else ""
-            others = [it for it in rivals if it is not kept]
+            others = [rival for rival in rivals if rival is not kept]
             if fold:
-                others = [it for it in self._lists if _fold_of(it) not in ("", fold)]
-            dropped = [survey.glob_for(other.path) for other in others]
-            advice.append(Advice(f"To read only {survey.relative(kept.path)}", ignores=dropped))
+                others = [file for file in self._lists if _fold_of(file) not in ("", fold)]
+            dropped = [listing.glob_for(other.path) for other in others]
+            advice.append(Advice(f"To read only {listing.relative(kept.path)}", ignores=dropped))
         why = (
-            f"{survey.relative(first.path)} and {survey.relative(second.path)} both list "
-            f"{survey.relative(path)}. To store the columns of two tables, give one as the "
+            f"{listing.relative(first.path)} and {listing.relative(second.path)} both list "
+            f"{listing.relative(path)}. To store the columns of two tables, give one as the "
             "manifest, and the other to --join."
         )
         self._ledger.doubts.append(Doubt(why, advice))
 
-    def _of_objects(self, part: Part) -> Iterator[Part]:
-        if isinstance(part, Batch):
-            self._has_objects |= any(row.inputs.annotations for row in part.rows[:1])
-        yield part
+    def _of_objects(self, chunk: Part) -> Iterator[Part]:
+        if isinstance(chunk, Batch):
+            self._has_objects |= any(row.inputs.annotations for row in chunk.rows[:1])
+        yield chunk
 
     def _of_a_table(self, manifest: Manifest, found: ListFile) -> Iterator[Part]:
-        """It is parsed here, and not by the workers, since only its rows tell what it leaves."""
+        """Yields a table's chunks, parsed here and not by the workers, since only its rows tell
+        which images it leaves.
+        """
         options, context = found.options, None
         if manifest.joined:
             split = rules.own_split(found.split, manifest, options)
             manifest = manifest._replace(locator=None, split=split)
-        for batch in (it for part in scan_file(manifest, options) for it in part.parse(options)):
+        for batch in (
+            parsed for chunk in scan_file(manifest, options) for parsed in chunk.parse(options)
+        ):
             context = context or next(iter(batch.notes.joins.values()), None)
-            for column, part in batch.notes.stored_columns.items():
-                if part == "label" and not self._agreement.column:
+            for column, role in batch.notes.stored_columns.items():
+                if role == "label" and not self._agreement.column:
                     self._agreement.column = column.removeprefix("column ")
             if batch.unjoined and context:
                 self._take_unjoined(batch, RowMaker(context.manifest, context.columns, options))
             elif manifest.locator:
-                rows = [row for row in batch.rows if self._settle(row, found, manifest)]
+                rows = [row for row in batch.rows if self._complete_row(row, found, manifest)]
                 batch.notes.skipped += len(batch.rows) - len(rows)
                 batch.rows = rows
             for path in batch.discarded:
@@ -215,7 +225,10 @@ class ListReader:
             yield ParsedPart(isal_zlib.compress(pickle.dumps(batch, pickle.HIGHEST_PROTOCOL), 1))
 
     def _take_unjoined(self, batch: Batch, maker: RowMaker) -> None:
-        """Where only the joined table has the paths, nothing can be told of them here."""
+        """Records the images of rows that await a join.
+
+        If only the joined table has the paths, every image counts as used.
+        """
         made = Batch()
         for row in batch.unjoined:
             maker.add(made, row.cells, row.origin)
@@ -225,10 +238,10 @@ class ListReader:
         if not files:
             self._ledger.take_the_rest(IMAGE)
 
-    def _settle(self, row: Row, found: ListFile, manifest: Manifest) -> bool:
-        """Adds what the folders say of a row. False for one whose image is ignored."""
+    def _complete_row(self, row: Row, found: ListFile, manifest: Manifest) -> bool:
+        """Adds what the folders say of a row. Returns False if the row's image is ignored."""
         assert manifest.locator
-        inputs, survey = row.inputs, self.survey
+        inputs, listing = row.inputs, self.survey
         located = manifest.locator.locate(row.path or "")
         if located.is_ignored:
             return False
@@ -237,16 +250,19 @@ class ListReader:
         self._has_objects |= inputs.annotations is not None
         for ref in inputs.files()[1:]:
             self._ledger.take_path(ref.path, MASK if ref is inputs.mask else IMAGE)
-        self._has_masks |= inputs.mask is not None and inputs.mask.path in masks_of(survey).files
-        if not (inputs.expects_mask or inputs.annotations or inputs.is_set) and masks_of(survey).of:
-            mask = masks_of(survey).of.get(row.path or "")
+        self._has_masks |= inputs.mask is not None and inputs.mask.path in masks_of(listing).files
+        if (
+            not (inputs.expects_mask or inputs.annotations or inputs.is_set)
+            and masks_of(listing).of
+        ):
+            mask = masks_of(listing).of.get(row.path or "")
             inputs.expects_mask, inputs.mask = True, mask and Ref(mask.path)
             self._has_masks = True
         if not inputs.annotations:
-            self._settle_label(row, found)
+            self._complete_label(row, found)
         return True
 
-    def _settle_label(self, row: Row, found: ListFile) -> None:
+    def _complete_label(self, row: Row, found: ListFile) -> None:
         folder = self.survey.folder_at(paths.parent(row.path or ""))
         named = self.survey.options.columns.label_column
         if folder is None or not self._tree.is_labelled:
@@ -267,26 +283,31 @@ class ListReader:
     def _label_of(self, folder: Folder) -> Labels:
         tree, options = self._tree, self.survey.options
         if tree.label_doubts and not (self._ledger.doubts or options.columns.label_column):
-            doubt = tree.label_doubts[0]
-            self._ledger.doubts.append(doubt._replace(advice=doubt.advice[-1:]))
+            ambiguity = tree.label_doubts[0]
+            self._ledger.doubts.append(ambiguity._replace(advice=ambiguity.advice[-1:]))
         kind = "text" if options.labels.classes else options.labels.label_type
         label = as_class_name(as_text(tree.labels[folder]), kind)
         return [label] if options.labels.multi_label else label
 
     def _unlisted_folders(self) -> Iterator[Batch]:
-        """A test split may come without labels. So may a split that has no metadata file."""
-        survey, manifest = self.survey, self._manifest
-        described = {usual_name(it.split) for it in self._lists}
-        are_metadata = all(it.is_metadata for it in self._lists)
+        """Yields rows for folders that no list covers.
+
+        A test split may come without labels, and so may a split that has no metadata file.
+        """
+        listing, manifest = self.survey, self._manifest
+        described = {usual_name(file.split) for file in self._lists}
+        are_metadata = all(file.is_metadata for file in self._lists)
         # ImageNet sorts its training images into folders, and lists only the others.
-        touched = (it for it in survey.index.folders if not self._ledger.is_untouched(it))
+        touched = (
+            folder for folder in listing.index.folders if not self._ledger.is_untouched(folder)
+        )
         unlisted = {"train", "validation"} - {usual_name(folder.split) for folder in touched}
-        homes = tuple(paths.parent(it.path) + "/" for it in self._lists)
+        homes = tuple(paths.parent(file.path) + "/" for file in self._lists)
 
         def is_free(folder: Folder) -> bool:
             if not self._ledger.is_untouched(folder) or manifest.joined:
                 return False
-            if project_of(survey).owns(folder.file("")):
+            if project_of(listing).owns(folder.file("")):
                 return False
             if is_for_testing(folder.split):
                 return "test" not in described or not folder.file("").startswith(homes)
@@ -296,28 +317,30 @@ class ListReader:
             has_a_place = folder.split or has_a_class
             return bool(are_metadata and has_a_place and not folder.file("").startswith(homes))
 
-        folders = [it for it in survey.folders() if it.images and is_free(it)]
-        images = [it for top in folders for it in survey.index.images_in(top)]
-        images = [it for it in images if it.path not in masks_of(survey).files]
+        folders = [folder for folder in listing.folders() if folder.images and is_free(folder)]
+        images = [free for top in folders for free in listing.index.images_in(top)]
+        images = [free for free in images if free.path not in masks_of(listing).files]
         for start in range(0, len(images), PART_ROWS):
             batch = Batch()
             for place, image in enumerate(images[start : start + PART_ROWS], start):
                 self._ledger.take(image)
-                mask = masks_of(survey).of.get(image.path) if self._has_masks else None
+                mask = masks_of(listing).of.get(image.path) if self._has_masks else None
                 inputs = Inputs((Ref(image.path),), expects_mask=self._has_masks)
                 inputs.mask = mask and Ref(mask.path)
                 inputs.annotations = Annotations("", 0, 0, []) if self._has_objects else None
-                split = manifest.split or rules.own_split(image.split, manifest, survey.options)
-                if survey.options.order.splits and usual_name(image.split) == "train":
+                split = manifest.split or rules.own_split(image.split, manifest, listing.options)
+                if listing.options.order.splits and usual_name(image.split) == "train":
                     split = split if are_metadata else manifest.split
                 origin = Origin(manifest.path, None, (manifest.number, len(self._lists), place))
                 batch.rows.append(Row(key_of(image.path, manifest), split, None, inputs, origin))
-                named = survey.options.columns.label_column
+                named = listing.options.columns.label_column
                 is_withheld = named and is_for_testing(image.split) and named != "folder"
                 if not (self._has_objects or is_withheld or named == "none"):
                     self._fill_in_label(batch.rows[-1], image.folder)
             if any(found.format in OF_OBJECTS for found in self._lists):
-                ImageColumns(manifest, survey.options).add_to(batch, [{}] * len(batch.rows))
+                ImageColumns(manifest, listing.options).add_to(batch, [{}] * len(batch.rows))
             yield batch
         if images and self._has_objects:
-            yield Batch([], exports.on_withheld_annotations(survey, [it.path for it in images]))
+            yield Batch(
+                [], exports.on_withheld_annotations(listing, [bare.path for bare in images])
+            )

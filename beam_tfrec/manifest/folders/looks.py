@@ -16,26 +16,28 @@ _MOST_VALUES_OF_A_MASK = 64
 
 
 class Look(NamedTuple):
+    """The traits of one decoded picture that tell a mask or a copy from a photo."""
+
     size: tuple[int, int]
     is_grey: bool
     is_deep: bool
-    """It has more than 8 bits, as a map of depths has."""
+    """The picture has more than 8 bits, as a map of depths has."""
     is_flat: bool
-    """It is a few areas of one value each, as a mask is."""
+    """The picture is a few areas of one value each, as a mask is."""
     is_busy: bool
     """Most pixels differ from their neighbours, as in a photo."""
     has_indices: bool
-    """It is flat, and so dark that it can only be meant for a program."""
+    """The picture is flat, and so dark that it can only be meant for a program."""
     thumbnail: Array
-    """Grey, with a mean of 0 and a length of 1. All zeros for a blank picture."""
+    """A small grey copy, with a mean of 0 and a length of 1. All zeros for a blank picture."""
 
     def likeness(self, other: "Look") -> float:
-        """From -1 to 1."""
+        """How alike the two pictures are, from -1 to 1."""
         return float(self.thumbnail @ other.thumbnail)
 
 
 def look_at(path: str) -> Look | None:
-    """None for a file that cannot be decoded, which the build reports in its turn."""
+    """The traits of a picture, or None if it cannot be decoded, which the build reports later."""
     try:
         data = storage.read_stamped(path, _MOST_BYTES)[0]
         header = header_of(data, format := format_of(data), _MOST_PIXELS)
@@ -52,7 +54,8 @@ def _look_of(pixels: Array, size: tuple[int, int], is_lossy: bool) -> Look:
     is_deep = pixels.itemsize > 1
     pixels = pixels[:: -(-len(pixels) // _SAMPLED_ROWS), :, : 3 if pixels.shape[2] > 2 else 1]
     pixels = np.nan_to_num(pixels.astype(np.float32), posinf=0, neginf=0)
-    is_grey = bool(np.ptp(pixels, axis=2).max() <= 8 * is_lossy)
+    tolerance = 8 if is_lossy else 0
+    is_grey = bool(np.ptp(pixels, axis=2).max() <= tolerance)
     codes = pixels @ np.array([1, 256, 65536][: pixels.shape[2]], np.float64)
     same = float((codes[:, 1:] == codes[:, :-1]).mean()) if size[1] > 1 else 0.0
     values = len(np.unique(codes))

@@ -1,4 +1,4 @@
-"""The samples that a reading of a folder would lose."""
+"""The samples that a layout match of a folder would lose."""
 
 import glob
 import itertools
@@ -17,41 +17,51 @@ from beam_tfrec.model.text import counted
 from beam_tfrec.storage import paths
 
 _MOST_REASONS = 4
-_LAST_PART = 1 << 30
+_LAST_CHUNK = 1 << 30
 
 
 class Losses:
-    def __init__(self, survey: Survey, ledger: Ledger) -> None:
-        self._survey, self._ledger = survey, ledger
-        counts = {it: ledger.roles_in(it)[None] for it in survey.folders() if it.images}
-        self.folders = list(self._untouched(survey.root))
-        """Those below which no image is read. They are left out by name, and never as rejects."""
+    """The images that a layout match leaves unused, and the archive members that are hidden."""
+
+    def __init__(self, listing: Survey, ledger: Ledger) -> None:
+        self._listing, self._ledger = listing, ledger
+        counts = {
+            folder: ledger.roles_in(folder)[None] for folder in listing.folders() if folder.images
+        }
+        self.folders = list(self._untouched(listing.root))
+        """The folders below which no image is read. They are left out by name, never as rejects."""
         whole = {inner for top in self.folders for inner in top.walk()}
-        self._partly = {it: count for it, count in counts.items() if count and it not in whole}
-        tops = (it.path for it in survey.folders() if storage.ARCHIVE_SUFFIX.search(it.path))
+        self._partly = {
+            folder: count for folder, count in counts.items() if count and folder not in whole
+        }
+        tops = (
+            folder.path
+            for folder in listing.folders()
+            if storage.ARCHIVE_SUFFIX.search(folder.path)
+        )
         archives = {storage.archive_of(path) for path in tops} - {None}
         self.hidden = [
-            it
+            member
             for archive in sorted(map(str, archives))
-            for it in storage.hidden_members(archive)
-            if survey.folder_at(paths.parent(it.path)) and not survey.is_ignored(it.path)
+            for member in storage.hidden_members(archive)
+            if listing.folder_at(paths.parent(member.path)) and not listing.is_ignored(member.path)
         ]
         """Members of archives that a later one of the same name hides."""
-        self._replaced = [it.path for it in self.hidden if it.differs]
+        self._replaced = [member.path for member in self.hidden if member.differs]
         self.unlisted = sum(self._partly.values())
         self.replaced_images = sum(map(is_image_name, self._replaced))
         self.count = self.unlisted + len(self._replaced)
 
     def _untouched(self, folder: Folder) -> Iterator[Folder]:
         for inner in folder.folders:
-            below = [it for it in inner.walk() if it.images]
+            below = [nested for nested in inner.walk() if nested.images]
             if below and all(map(self._ledger.is_untouched, below)):
-                yield from [inner] if not any(it.others for it in inner.walk()) else below
+                yield from [inner] if not any(nested.others for nested in inner.walk()) else below
             else:
                 yield from self._untouched(inner)
 
     def reasons(self) -> Iterator[str]:
-        relative = self._survey.relative
+        relative = self._listing.relative
         for folder in self.folders[:_MOST_REASONS]:
             yield f"Nothing lists or annotates the images in {relative(folder.path)}/."
         if self._partly:
@@ -66,20 +76,22 @@ class Losses:
             )
 
     def advice(self) -> Advice:
-        ignores = [self._survey.glob_for(it.path) for it in self.folders]
+        ignores = [self._listing.glob_for(folder.path) for folder in self.folders]
         if len(ignores) > 20:
-            ignores = _by_shared_name(self._survey, self.folders, self._ledger) or ignores
+            ignores = _by_shared_name(self._listing, self.folders, self._ledger) or ignores
         if self.count == self.unlisted <= _MOST_REASONS:
-            return Advice("", (), [*ignores, *map(self._survey.glob_for, self._unlisted())])
-        is_allowed = self._survey.options.guards.max_rejects.amount or not self.count
+            return Advice("", (), [*ignores, *map(self._listing.glob_for, self._unlisted())])
+        is_allowed = self._listing.options.guards.max_rejects.amount or not self.count
         return Advice("", [] if is_allowed else ["--max-rejects", str(self.count)], ignores)
 
     def _unlisted(self) -> Iterator[str]:
-        return (image.path for it in self._partly for image in self._ledger.left_in(it))
+        return (image.path for folder in self._partly for image in self._ledger.left_in(folder))
 
     def as_rejects(self) -> Iterator[Batch]:
-        """So that --max-rejects bounds them, and each has its line in rejects.jsonl."""
-        manifest = self._survey.manifest
+        """Yields the lost images as rejects, so that --max-rejects bounds them and each has its
+        line in rejects.jsonl.
+        """
+        manifest = self._listing.manifest
         unlisted = Rejection("not_listed", "nothing in its folder lists or annotates it.")
         replaced = Rejection("hidden_member", "a later member of the archive has the same name.")
         lost = itertools.chain(
@@ -95,7 +107,7 @@ class Losses:
                 manifest.split,
                 None,
                 Inputs((Ref(path),)),
-                Origin(manifest.path, None, (manifest.number, _LAST_PART, place)),
+                Origin(manifest.path, None, (manifest.number, _LAST_CHUNK, place)),
                 rejection=rejection._replace(path=path),
             )
             for place, (path, suffix, rejection) in enumerate(lost)
@@ -104,9 +116,9 @@ class Losses:
             yield Batch(some)
 
 
-def _by_shared_name(survey: Survey, folders: list[Folder], ledger: Ledger) -> list[str]:
-    """Such as "depth", for a folder of that name in each of a thousand scenes."""
-    found = {it.name for it in folders}
-    namesakes = (it for it in survey.folders() if it.name in found and it.images)
+def _by_shared_name(listing: Survey, folders: list[Folder], ledger: Ledger) -> list[str]:
+    """Patterns that name the folders by a shared name, such as "depth" in each of many scenes."""
+    found = {folder.name for folder in folders}
+    namesakes = (folder for folder in listing.folders() if folder.name in found and folder.images)
     is_safe = len(found) <= 20 and all(map(ledger.is_untouched, namesakes))
     return sorted(map(glob.escape, found)) if is_safe else []

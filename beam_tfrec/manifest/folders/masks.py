@@ -1,4 +1,4 @@
-"""Gives each photo the mask that mirrors it."""
+"""Pairs each photo with its mask."""
 
 import glob
 import re
@@ -25,67 +25,71 @@ _FOLDERS_LOOKED_AT = 8
 _NO_MASKS = Advice("To store no masks", ["--mask-column", "none"])
 
 
-def masks_of(survey: Survey) -> "Masks":
-    """Several layouts may ask, and finding them takes reading pictures."""
-    if not isinstance(found := survey.memos.get(Masks), Masks):
-        found = survey.memos[Masks] = Masks(survey)
+def masks_of(listing: Survey) -> "Masks":
+    """The listing's masks, found once: several layouts ask, and it takes reading pictures."""
+    if not isinstance(found := listing.memos.get(Masks), Masks):
+        found = listing.memos[Masks] = Masks(listing)
     return found
 
 
 class Masks:
-    """The masks of a survey, by the paths of their photos."""
+    """The masks of a listing, by the paths of their photos."""
 
-    def __init__(self, survey: Survey) -> None:
-        self._survey = survey
-        self.relations = mirrors.find_relations(survey)
+    def __init__(self, listing: Survey) -> None:
+        self._listing = listing
+        self.relations = mirrors.find_relations(listing)
         self.of: dict[str, Image] = {}
         self.files: dict[str, Image] = {}
         """Every mask, be it stored or not."""
         self.doubts: list[Doubt] = []
         self._orphans: list[str] = []
         self._unstored: dict[str, list[str]] = defaultdict(list)
-        if relations := [it for it in self.relations if it.kind == mirrors.MASKS]:
+        if relations := [relation for relation in self.relations if relation.kind == mirrors.MASKS]:
             self._choose(self._pair(relations))
-        self._doubt_unpaired_folders()
+        self._note_unpaired_folders()
 
     def holds_photos(self, top: Folder) -> bool:
         if not self.files:
             return top.images_below > 0
-        return any(it.file(name) not in self.files for it in top.walk() for name in it.images)
+        return any(
+            folder.file(name) not in self.files for folder in top.walk() for name in folder.images
+        )
 
     def companions(self) -> list[str]:
         """Files that are named as the stored masks are, such as Cityscapes' _gtFine_polygons."""
         starts = {path.rpartition("_")[0] for path in self.files if "_gt" in paths.name(path)}
-        files = self._survey.files(".json") if starts and self.of else ()
-        return [it for it in files if it.endswith("_polygons.json") and it[:-14] in starts]
+        files = self._listing.files(".json") if starts and self.of else ()
+        return [path for path in files if path.endswith("_polygons.json") and path[:-14] in starts]
 
     def account(self, ledger: Ledger) -> ManifestNotes:
         for image in self.files.values():
             ledger.take(image, PASSED_OVER)
         for image in self.of.values():
             ledger.take(image, MASK)
-        notes, root = ManifestNotes(unused_columns=set(self._unstored)), self._survey.root.path
-        if self._survey.options.kinds.mask_column:
+        notes, root = ManifestNotes(unused_columns=set(self._unstored)), self._listing.root.path
+        if self._listing.options.kinds.mask_column:
             self._unstored.clear()
         messages = {
             f"{root}: the masks called {quoted(name)} are not stored. --mask-column chooses.": files
             for name, files in self._unstored.items()
         }
-        if self._orphans and self._survey.options.kinds.mask_column != "none":
+        if self._orphans and self._listing.options.kinds.mask_column != "none":
             message = f"{root}: some masks have no image of the same name, and are not stored."
             messages[message] = self._orphans
         for message, files in messages.items():
-            examples = list(map(self._survey.relative, sorted(files)[:FINDING_EXAMPLES]))
+            examples = list(map(self._listing.relative, sorted(files)[:FINDING_EXAMPLES]))
             notes.findings.append(Finding("unused_data", message, len(files), examples))
         return notes
 
     def _pair(self, relations: list[Relation]) -> dict[str, list[tuple[Mark, Image]]]:
-        """By the path of each photo: its masks, each with the mark that it was known by."""
-        index = self._survey.index
+        """The masks of each photo, by its path. Each comes with the mark that it was known by."""
+        index = self._listing.index
         marked: dict[Image, list[tuple[Relation, str]]] = defaultdict(list)
         for folder in index.folders:
-            own = [it for it in relations if it.mirror.covers(folder)]
-            for image in index.images_in(folder) if own else ():
+            own = [covering for covering in relations if covering.mirror.covers(folder)]
+            if not own:
+                continue
+            for image in index.images_in(folder):
                 for relation in own:
                     if (core := relation.mirror.core_of(image.name)) is not None:
                         marked[image].append((relation, core))
@@ -93,33 +97,40 @@ class Masks:
         for mask, ways in marked.items():
             for (photo, mirror, *_), core in ways:
                 stem = photo.prefix + core + photo.suffix
-                if photos := index.nearest(stem, mask.folder, lambda it: it not in marked):
-                    if len({it.folder for it in photos}) > 1 and not self.doubts:
+                if photos := index.nearest(
+                    stem, mask.folder, lambda candidate: candidate not in marked
+                ):
+                    if len({candidate.folder for candidate in photos}) > 1 and not self.doubts:
                         self.doubts.append(self._several_photos(mask, mirror, photos))
-                    for it in photos:
-                        found[it.path].append((mirror, mask))
+                    for paired in photos:
+                        found[paired.path].append((mirror, mask))
                     self.files[mask.path] = mask
                     break
             else:
-                # With only its extension to mark it, a file that mirrors nothing is a photo.
+                # A file that only its extension marks, and that is no photo's companion, is a
+                # photo.
                 if any(relation.mirror.text.strip() for relation, _ in ways):
                     self.files[mask.path] = mask
                     self._orphans.append(mask.path)
         return found
 
     def _choose(self, found: dict[str, list[tuple[Mark, Image]]]) -> None:
-        wanted = self._survey.options.kinds.mask_column
+        wanted = self._listing.options.kinds.mask_column
         if wanted == "none":
             return
         is_known = any(wanted == mark.name for rivals in found.values() for mark, _ in rivals)
         for photo, rivals in found.items():
-            chosen = [it for it in rivals if it[0].name == wanted] if is_known else _best(rivals)
+            chosen = (
+                [rival for rival in rivals if rival[0].name == wanted]
+                if is_known
+                else _best(rivals)
+            )
             if len(chosen) > 1:
                 self.doubts.append(self._several_masks(photo, chosen))
                 return
             if chosen and chosen[0][0].extension in (".jpg", ".jpeg") and not self.doubts:
                 why = (
-                    f"{self._survey.relative(chosen[0][1].path)} is a mask, and a JPEG, which "
+                    f"{self._listing.relative(chosen[0][1].path)} is a mask, and a JPEG, which "
                     "blurs class indices. To store such masks, round them and save them as PNG."
                 )
                 self.doubts.append(Doubt(why, [_NO_MASKS]))
@@ -130,15 +141,15 @@ class Masks:
                     self._unstored[mark.name].append(mask.path)
 
     def _several_photos(self, mask: Image, mark: Mark, photos: list[Image]) -> Doubt:
-        relative = self._survey.relative
-        folders = list(dict.fromkeys(relative(it.folder.path) for it in photos))
+        relative = self._listing.relative
+        folders = list(dict.fromkeys(relative(photo.folder.path) for photo in photos))
         advice = [
             Advice(
                 f"For the photos in {quoted(kept)}",
                 ignores=[
-                    self._survey.glob_for(self._survey.root.file(it))
-                    for it in folders
-                    if it != kept
+                    self._listing.glob_for(self._listing.root.file(folder))
+                    for folder in folders
+                    if folder != kept
                 ],
             )
             for kept in folders[:3]
@@ -151,7 +162,7 @@ class Masks:
         return Doubt(why, [*advice, Advice("To leave the masks out", ignores=[glob_of(mark)])])
 
     def _several_masks(self, photo: str, rivals: list[tuple[Mark, Image]]) -> Doubt:
-        relative = self._survey.relative
+        relative = self._listing.relative
         listed = " and ".join(relative(mask.path) for _, mask in rivals[:3])
         choices = [mark.name for mark, _ in rivals]
         advice = [
@@ -162,19 +173,21 @@ class Masks:
         advice.append(_NO_MASKS)
         return Doubt(f"{listed} may each be the mask of {relative(photo)}.", advice)
 
-    def _doubt_unpaired_folders(self) -> None:
-        """Masks whose names tell nothing of their photos must not be stored as photos."""
-        holders = [it for it in self._survey.folders() if it.images]
-        named = [it for it in holders if any(map(names.mentions_masks, it.parts[-2:]))]
+    def _note_unpaired_folders(self) -> None:
+        """Notes an ambiguity for masks whose names do not tell their photos, so that they are not
+        stored as photos.
+        """
+        holders = [holder for holder in self._listing.folders() if holder.images]
+        named = [holder for holder in holders if any(map(names.mentions_masks, holder.parts[-2:]))]
         if len(named) == len(holders):
             return
         for folder in named[:: len(named) // _FOLDERS_LOOKED_AT + 1]:
-            free = [it for it in map(folder.file, folder.images) if it not in self.files]
+            free = [path for path in map(folder.file, folder.images) if path not in self.files]
             looks = [look for path in free[:: len(free) // 3 + 1] if (look := look_at(path))]
-            if looks and all(it.is_flat and it.is_grey for it in looks):
+            if looks and all(seen.is_flat and seen.is_grey for seen in looks):
                 name = next(filter(names.mentions_masks, folder.parts[::-1]))
                 why = (
-                    f"{self._survey.relative(free[0])} looks like a mask, but its name does not "
+                    f"{self._listing.relative(free[0])} looks like a mask, but its name does not "
                     "tell of which image. To store such masks, list the pairs in a table with the "
                     "columns image and mask."
                 )
@@ -184,12 +197,13 @@ class Masks:
 
 
 def _best(rivals: list[tuple[Mark, Image]]) -> list[tuple[Mark, Image]]:
-    plain = [it for it in rivals if not _OTHER_FORM.search(it[0].text)]
+    plain = [rival for rival in rivals if not _OTHER_FORM.search(rival[0].text)]
     return plain if len(plain) == 1 and _OF_CLASSES.search(plain[0][0].text) else rivals
 
 
 def glob_of(mark: Mark) -> str:
     """What --ignore-files needs to name all the files that have this mark."""
     if mark.folders and not (mark.prefix or mark.suffix):
-        return "*" * (len(mark.folders) > 1) + glob.escape("/".join(mark.folders))
+        wildcard = "*" if len(mark.folders) > 1 else ""
+        return wildcard + glob.escape("/".join(mark.folders))
     return f"{glob.escape(mark.prefix)}*{glob.escape(mark.suffix)}{mark.extension}"

@@ -21,6 +21,8 @@ _HAS_A_PREFIX_OR_SPACE = re.compile(r"/[0-9a-f]{8}-| |%20")
 
 
 class Matcher:
+    """Finds images by their stems, allowing for the other ways in which a stem is spelled."""
+
     def __init__(self, index: ImageIndex) -> None:
         self._index = index
         # A name is asked for twice in a row: whether it is known, and then where.
@@ -37,7 +39,7 @@ class Matcher:
         return bool(self._index.count(stem) or self.other_spellings(stem))
 
     def _other_spellings(self, stem: str) -> list[str]:
-        """The stems of images that differ from this one only in the ways above."""
+        """The stems of images that differ from this stem only as the module's docstring allows."""
         if len(stem) > _LONGEST_NAME:
             return []
         bare = UPLOAD_PREFIX.sub("", stem)
@@ -63,7 +65,7 @@ class Matcher:
 
 
 def _unspaced(stem: str) -> str:
-    """A link writes a space as %20, and an upload as an underscore."""
+    """The stem with underscores for its spaces, which a link writes as %20."""
     return unquote(stem).strip().replace(" ", "_")
 
 

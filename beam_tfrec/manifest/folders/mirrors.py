@@ -1,4 +1,4 @@
-"""Finds the pictures that only mirror others: masks, maps of depth, the same scenes again.
+"""Finds the companions of pictures: masks, maps of depth, the same scenes again.
 
 Names give the candidates, and content decides. Two images are relatives if their stems agree but
 for a word at either end. Each way in which relatives differ, such as images/ against masks/ or
@@ -51,7 +51,7 @@ class Mark(NamedTuple):
 
     @property
     def name(self) -> str:
-        """By which --mask-column chooses it."""
+        """The name by which --mask-column chooses the files with this mark."""
         affix = (self.prefix + self.suffix).strip("_-. ")
         return affix or "/".join(self.folders) or self.extension.lstrip(".")
 
@@ -69,12 +69,14 @@ class Mark(NamedTuple):
 
 
 class Relation(NamedTuple):
+    """How a set of photos is paired with their companions, and what kind those are."""
+
     photo: Mark
     mirror: Mark
     example: tuple[str, str]
-    """The paths of a photo and of what mirrors it."""
+    """The paths of one photo and of its companion."""
     kind: str
-    """MASKS, or what else the mirror may be, in words."""
+    """MASKS, or what else the companion may be, in words."""
 
 
 MASKS, PERHAPS_MASKS = "masks", "masks, or pictures of another class"
@@ -95,49 +97,59 @@ class _Member(NamedTuple):
 _Pair = tuple[_Member, _Member]
 
 
-def find_relations(survey: Survey) -> list[Relation]:
-    families = _families(_sample(survey.root, _SAMPLED_IMAGES))
+def find_relations(listing: Survey) -> list[Relation]:
+    families = _families(_sample(listing.root, _SAMPLED_IMAGES))
     candidates = _candidates(families)
     look = functools.cache(look_at)
     found: list[Relation] = []
-    mirrors: set[str] = set()
+    companions: set[str] = set()
     fruitless = 0
     first_round = len(candidates)
     for number, (marks, pairs) in enumerate(candidates):
-        pairs = [it for it in pairs if it[0].path not in mirrors and it[1].path not in mirrors]
-        is_hinted = any(names.mentions_masks(it.text) for it in marks)
-        if not pairs or fruitless >= _MOST_FRUITLESS_RELATIONS * (1 + is_hinted):
+        pairs = [
+            pair
+            for pair in pairs
+            if pair[0].path not in companions and pair[1].path not in companions
+        ]
+        is_hinted = any(names.mentions_masks(mark.text) for mark in marks)
+        most_fruitless = _MOST_FRUITLESS_RELATIONS * (2 if is_hinted else 1)
+        if not pairs or fruitless >= most_fruitless:
             continue
         some = pairs[:: -(-len(pairs) // _PAIRS_LOOKED_AT)]
         looks = list(fetch_ahead(look, [member.path for pair in some for member in pair]))
-        if number < first_round and all(it and it.is_flat for it in looks):
+        if number < first_round and all(seen and seen.is_flat for seen in looks):
             # Both may be masks of a third picture, which another relation will show.
-            fruitless += not _stands_out(*marks)
-            candidates += [(marks, pairs)] * _stands_out(*marks)
+            if _stands_out(*marks):
+                candidates.append((marks, pairs))
+            else:
+                fruitless += 1
             continue
-        relation = _judge(survey, marks, pairs, some[0], (looks[::2], looks[1::2]))
+        relation = _classify(listing, marks, pairs, some[0], (looks[::2], looks[1::2]))
         if not relation:
             fruitless += 1
             continue
         found.append(relation)
-        mirrors.update(_mirrors_among(families, relation))
+        companions.update(_companions_among(families, relation))
     return found
 
 
 def _sample(folder: Folder, budget: int) -> Iterator[tuple[Folder, str]]:
-    """The first names of each folder, so that folders which mirror each other give the same."""
-    inside = [it for it in folder.folders if it.images_below]
-    share = max(_FEWEST_FROM_A_FOLDER, budget // (len(inside) + bool(folder.images) or 1))
+    """Yields the first names of each folder, so that parallel folders give the same names."""
+    inside = [child for child in folder.folders if child.images_below]
+    holders = len(inside) + (1 if folder.images else 0)
+    share = max(_FEWEST_FROM_A_FOLDER, budget // (holders or 1))
     taken = defaultdict[str, int](int)
-    # Those of image_1 and mask_1 lie far apart, so each first letter has a share of its own.
-    for letter, listed in itertools.groupby(folder.images, lambda it: it[0].isalpha() and it[0]):
+    # Names such as image_1 and mask_1 sort far apart, so each first letter has a share of its own.
+    for letter, listed in itertools.groupby(
+        folder.images, lambda name: name[0].isalpha() and name[0]
+    ):
         wanted = min(share, 100) // (1 + len(taken) // 4) + 1
         taken[str(letter)] += 1
         yield from ((folder, name) for name in itertools.islice(listed, wanted))
         if len(taken) == 8:
             break
     most = max(2, budget // share)
-    hinted = [it for it in inside[most:] if names.holds_masks(it.name)]
+    hinted = [child for child in inside[most:] if names.holds_masks(child.name)]
     for inner in inside[:most] + hinted:
         yield from _sample(inner, share)
 
@@ -150,7 +162,7 @@ def _families(sample: Iterator[tuple[Folder, str]]) -> dict[object, list[_Member
         starts = [0]
         while len(starts) < 3 and (word := _PREFIX.match(stem, starts[-1])):
             starts.append(word.end())
-        ends = [len(stem), *[it.start() for it in _SUFFIX_START.finditer(stem)][-3:]]
+        ends = [len(stem), *[match.start() for match in _SUFFIX_START.finditer(stem)][-3:]]
         for start, end in itertools.product(starts, ends):
             if start < end:
                 families[stem[start:end]].append(_Member(folder, name, stem[:start], stem[end:]))
@@ -180,12 +192,12 @@ def _candidates(
                 pairs[marks[1], marks[0]][other, one] = None
 
     def rank(marks: tuple[Mark, Mark]) -> tuple[int, int, int, tuple[Mark, Mark]]:
-        affixes = [{*words_in(it.prefix), *words_in(it.suffix)} for it in marks]
-        folders = sum(len(it.folders) for it in marks)
+        affixes = [{*words_in(mark.prefix), *words_in(mark.suffix)} for mark in marks]
+        folders = sum(len(mark.folders) for mark in marks)
         return len(affixes[0] ^ affixes[1]), folders, -len(pairs[marks]), marks
 
     # Folders of one kind of file under one name, such as two classes, are the least likely.
-    ranked = sorted(sorted(pairs, key=rank), key=lambda it: not _stands_out(*it))
+    ranked = sorted(sorted(pairs, key=rank), key=lambda sides: not _stands_out(*sides))
     return [(marks, list(pairs[marks])) for marks in ranked]
 
 
@@ -199,7 +211,7 @@ def _pairs_in(family: list[_Member]) -> Iterator[_Pair]:
         yield from itertools.combinations(family, 2)
         return
     for step in (1, -1):
-        ordered = sorted(family, key=lambda it: (it.folder.parts[::step], it.name))
+        ordered = sorted(family, key=lambda member: (member.folder.parts[::step], member.name))
         yield from itertools.pairwise(ordered)
 
 
@@ -215,33 +227,36 @@ def _marks_of(one: _Member, other: _Member) -> tuple[Mark, Mark]:
     )
 
 
-def _mirrors_among(families: dict[object, list[_Member]], relation: Relation) -> Iterator[str]:
-    photo, mirror = relation.photo, relation.mirror
+def _companions_among(families: dict[object, list[_Member]], relation: Relation) -> Iterator[str]:
+    photo, companion = relation.photo, relation.mirror
     for family in families.values():
         marked = [
-            it
-            for it in family
-            if it[2:] == mirror[1:3]
-            and extension_of(it.name) == mirror.extension
-            and mirror.covers(it.folder)
+            member
+            for member in family
+            if member[2:] == companion[1:3]
+            and extension_of(member.name) == companion.extension
+            and companion.covers(member.folder)
         ]
-        if marked and any(it[2:] == photo[1:3] and it not in marked for it in family):
-            yield from (it.path for it in marked)
+        if marked and any(member[2:] == photo[1:3] and member not in marked for member in family):
+            yield from (member.path for member in marked)
 
 
-def _judge(
-    survey: Survey,
+def _classify(
+    listing: Survey,
     marks: tuple[Mark, Mark],
     pairs: list[_Pair],
     example: _Pair,
     looks: tuple[list[Look | None], list[Look | None]],
 ) -> Relation | None:
-    """Either side may be the mirror. Masks are the firmest finding, so they are tried first."""
+    """The relation that the pairs show, if any.
+
+    Either side may be the companion. Masks are the firmest finding, so they are tried first.
+    """
     for test in (_are_masks, _are_other_pictures):
         for ours, theirs in ((0, 1), (1, 0)):
             seen = [(a, b) for a, b in zip(looks[ours], looks[theirs], strict=True) if a and b]
-            sides = [(it[ours], it[theirs]) for it in pairs]
-            if kind := test(_Evidence(survey, marks[ours], marks[theirs], sides, seen)):
+            sides = [(pair[ours], pair[theirs]) for pair in pairs]
+            if kind := test(_Evidence(listing, marks[ours], marks[theirs], sides, seen)):
                 shown = (example[ours].path, example[theirs].path)
                 return Relation(marks[ours], marks[theirs], shown, kind)
     return None
@@ -253,7 +268,7 @@ class _Evidence(NamedTuple):
     mirror: Mark
     pairs: list[_Pair]
     looks: list[tuple[Look, Look]]
-    """Of a photo and its mirror, for the pairs that could be decoded."""
+    """The traits of each photo and its companion, for the pairs that could be decoded."""
 
     @property
     def fits(self) -> bool:
@@ -267,7 +282,7 @@ class _Evidence(NamedTuple):
 
     @property
     def may_be_classes(self) -> bool:
-        """They differ only by their folders, or by the words that their names start with."""
+        """Whether the sides differ only by their folders, or by the first words of their names."""
         return self.photo.suffix == self.mirror.suffix and (
             self.photo.folders != self.mirror.folders or self.photo.prefix != self.mirror.prefix
         )
@@ -276,75 +291,83 @@ class _Evidence(NamedTuple):
     def has_rivals(self) -> bool:
         """A third folder beside the two has images, as in a set of classes."""
         parent = self.survey.folder_at(self.pairs[0][1].folder.path.rpartition("/")[0])
-        siblings = [it for it in parent.folders if it.images] if parent else []
+        siblings = [folder for folder in parent.folders if folder.images] if parent else []
         return len(siblings) > 2 and self.pairs[0][0].folder in siblings
 
     @property
     def are_twin_folders(self) -> bool:
         """Two folders, with no third beside them, have as many images under the same stems."""
-        photo, mirror = self.pairs[0]
-        ours, theirs = photo.folder.images, mirror.folder.images
-        if photo.folder is mirror.folder or self.has_rivals or len(ours) != len(theirs):
+        photo, companion = self.pairs[0]
+        ours, theirs = photo.folder.images, companion.folder.images
+        if photo.folder is companion.folder or self.has_rivals or len(ours) != len(theirs):
             return False
         return all(stem_of(one) == stem_of(other) for one, other in zip(ours, theirs, strict=True))
 
 
-def _are_masks(it: _Evidence) -> str | None:
-    photo, mirror = it.photo, it.mirror
-    if it.survey.options.kinds.mask_column == mirror.name:
+def _are_masks(evidence: _Evidence) -> str | None:
+    photo, companion = evidence.photo, evidence.mirror
+    if evidence.survey.options.kinds.mask_column == companion.name:
         return MASKS
-    is_hinted = names.mentions_masks(mirror.text) and not names.mentions_masks(photo.text)
-    is_flat = any(b.is_flat for _, b in it.looks) and not any(b.is_busy for _, b in it.looks)
-    is_photo = all(a.is_busy for a, _ in it.looks)
-    is_greyer = bool(it.looks) and all(b.is_grey and not a.is_grey for a, b in it.looks)
+    is_hinted = names.mentions_masks(companion.text) and not names.mentions_masks(photo.text)
+    is_flat = any(b.is_flat for _, b in evidence.looks) and not any(
+        b.is_busy for _, b in evidence.looks
+    )
+    is_photo = all(a.is_busy for a, _ in evidence.looks)
+    is_greyer = bool(evidence.looks) and all(b.is_grey and not a.is_grey for a, b in evidence.looks)
     if is_hinted:
-        is_named_outright = names.mentions_masks(mirror.suffix) or (
-            any(map(names.holds_masks, mirror.folders))
+        is_named_outright = names.mentions_masks(companion.suffix) or (
+            any(map(names.holds_masks, companion.folders))
             and any(map(names.holds_images, photo.folders))
         )
-        is_unlike = is_photo or is_greyer or not any(a.is_flat for a, _ in it.looks)
-        if (is_flat and is_unlike) or (is_greyer and it.fits):
+        is_unlike = is_photo or is_greyer or not any(a.is_flat for a, _ in evidence.looks)
+        if (is_flat and is_unlike) or (is_greyer and evidence.fits):
             return MASKS
-        return MASKS if is_named_outright and (is_flat or not _show_the_same(it)) else None
-    if not (is_flat and it.fits):
+        return MASKS if is_named_outright and (is_flat or not _show_the_same(evidence)) else None
+    if not (is_flat and evidence.fits):
         return None
-    if any(b.has_indices for _, b in it.looks) and not any(a.has_indices for a, _ in it.looks):
-        is_clear = is_photo or is_greyer or not it.has_rivals
+    if any(b.has_indices for _, b in evidence.looks) and not any(
+        a.has_indices for a, _ in evidence.looks
+    ):
+        is_clear = is_photo or is_greyer or not evidence.has_rivals
         return MASKS if is_clear else None
-    if not is_photo or (it.has_rivals and it.may_be_classes):
+    if not is_photo or (evidence.has_rivals and evidence.may_be_classes):
         return None
-    return PERHAPS_MASKS if it.may_be_classes else MASKS
+    return PERHAPS_MASKS if evidence.may_be_classes else MASKS
 
 
-def _are_other_pictures(it: _Evidence) -> str | None:
-    photo, mirror = it.photo, it.mirror
-    if mirror.extension == ".npy" != photo.extension and not it.has_rivals:
+def _are_other_pictures(evidence: _Evidence) -> str | None:
+    photo, companion = evidence.photo, evidence.mirror
+    if companion.extension == ".npy" != photo.extension and not evidence.has_rivals:
         return OTHER_VALUES
-    words = [{word.lower() for word in words_in(side.text)} for side in (photo, mirror)]
-    is_deeper = it.fits and all(b.is_deep and b.is_grey and not a.is_deep for a, b in it.looks)
-    is_greyer = it.fits and all(b.is_grey and not a.is_grey for a, b in it.looks)
-    # Among other folders, a name such as depth may be a class's, and so needs a second sign.
-    is_unlike = is_deeper or is_greyer or it.are_scaled or bool(words[0] & _OF_THE_PHOTO)
-    is_named = bool(words[1] & _OTHER_KINDS) and (is_unlike or not it.has_rivals)
-    is_in_images = any(map(names.says_nothing, photo.folders)) and not any(
-        map(names.says_nothing, mirror.folders)
+    words = [{word.lower() for word in words_in(side.text)} for side in (photo, companion)]
+    is_deeper = evidence.fits and all(
+        b.is_deep and b.is_grey and not a.is_deep for a, b in evidence.looks
     )
-    is_resized = it.are_scaled and _SCALE.fullmatch(mirror.suffix)
-    is_another_band = is_greyer and (is_in_images or it.are_twin_folders)
+    is_greyer = evidence.fits and all(b.is_grey and not a.is_grey for a, b in evidence.looks)
+    # Among other folders, a name such as depth may be a class's, and so needs a second sign.
+    is_unlike = is_deeper or is_greyer or evidence.are_scaled or bool(words[0] & _OF_THE_PHOTO)
+    is_named = bool(words[1] & _OTHER_KINDS) and (is_unlike or not evidence.has_rivals)
+    is_in_images = any(map(names.says_nothing, photo.folders)) and not any(
+        map(names.says_nothing, companion.folders)
+    )
+    is_resized = evidence.are_scaled and _SCALE.fullmatch(companion.suffix)
+    is_another_band = is_greyer and (is_in_images or evidence.are_twin_folders)
     if is_named or is_deeper or is_resized or is_another_band:
         return OTHER_VALUES
-    return SCENES if _show_the_same(it) else None
+    return SCENES if _show_the_same(evidence) else None
 
 
-def _show_the_same(it: _Evidence) -> bool:
-    """Each pair is far more alike than its two pictures are like the other pairs.
+def _show_the_same(evidence: _Evidence) -> bool:
+    """Whether each pair is far more alike than its two pictures are like the other pairs.
 
     Exact copies are not meant: one image in two classes is for an audit to report.
     """
-    if len(it.looks) < 2 or all(a.size == b.size and a.likeness(b) > 1 - 1e-9 for a, b in it.looks):
+    if len(evidence.looks) < 2 or all(
+        a.size == b.size and a.likeness(b) > 1 - 1e-9 for a, b in evidence.looks
+    ):
         return False
-    if all(a.is_flat and b.is_flat for a, b in it.looks):
+    if all(a.is_flat and b.is_flat for a, b in evidence.looks):
         return False
-    paired = min(a.likeness(b) for a, b in it.looks)
-    crossed = max(a.likeness(b) for (a, _), (_, b) in itertools.permutations(it.looks, 2))
+    paired = min(a.likeness(b) for a, b in evidence.looks)
+    crossed = max(a.likeness(b) for (a, _), (_, b) in itertools.permutations(evidence.looks, 2))
     return paired > 0.8 and 1 - paired < (1 - crossed) / 3

@@ -19,14 +19,16 @@ _MOST_SHOWN = 3
 
 @dataclass
 class Outcome:
+    """The result of a trial: the images and annotations that one way out would store and lose."""
+
     splits: dict[str, str] = field(default_factory=dict)
-    """By each stored image. One that has no file of its own goes by its key."""
+    """The split of each stored image, by its path, or by its key if it has no file of its own."""
     having: dict[str, set[str]] = field(default_factory=lambda: {kind: set() for kind in KINDS})
     labels: set[str] = field(default_factory=set)
     files: set[str] = field(default_factory=set)
     """Every file that a row names, be it stored or rejected."""
     objects: int = 0
-    """A wrong format of boxes makes many of them empty, and those are not stored."""
+    """How many objects are stored. A wrong format of boxes makes many empty, which are not."""
     rejects: int = 0
     rejected: set[str] = field(default_factory=set)
     left_out: int = 0
@@ -34,7 +36,7 @@ class Outcome:
     unread: list[str] = field(default_factory=list)
     """Files and columns that speak of the images, as the user would name them."""
     shards: Counter[str] = field(default_factory=Counter)
-    """By split: the files that hold their own images, which are not read to see."""
+    """For each split, the number of files with embedded images. A trial does not read them."""
     content: int = 0
     """A hash of all that is stored."""
 
@@ -57,19 +59,21 @@ class Outcome:
         self.content += hash(repr(stored))
 
     def forget_a_lone_folder(self) -> None:
-        """The name of the one folder that holds every image tells nothing of any of them."""
+        """Drops the labels if they are only the name of the one folder that holds every image."""
         if len(self.labels) == 1 and self._are_labels_folders():
             self.having[LABELS].clear()
 
     @property
     def has_only_folders(self) -> bool:
-        """All that it knows of the images is the names of their folders."""
+        """Whether all that is known of the images is the names of their folders."""
         has_more = any(images for kind, images in self.having.items() if kind != LABELS)
         return not (has_more or self.shards) and self._are_labels_folders()
 
     @property
     def leaves_a_split_bare(self) -> bool:
-        """Folders label some splits, and nothing labels another. A test split often comes so."""
+        """Whether folders label some splits and nothing labels another, apart from the test
+        split.
+        """
         labelled = {self.splits[image] for image in self.having[LABELS]}
         bare = set(map(usual_name, set(self.splits.values()) - labelled)) - {"test"}
         return bool(labelled and bare) and self.has_only_folders
@@ -88,13 +92,16 @@ class Outcome:
 
     @property
     def fullness(self) -> tuple[int, ...]:
-        """The greater keeps more."""
+        """A sort key, which is greater for the result that keeps more."""
         kinds = sum(map(len, self.having.values()))
         rest = (-len(self.unread), self.objects, len(self.splits), -self.rejects)
         return bool(self.shards), self.annotated, kinds, *rest
 
     def in_words(self, best: Mapping[str, set[str]]) -> str:
-        """`best` has, for each kind, the images that have it by any of the ways."""
+        """Says what is stored and lost.
+
+        `best` has, for each kind, the images that have it by any of the ways.
+        """
         return f"stores {self._stored()}; {self._lost(best)}"
 
     def _stored(self) -> str:
@@ -102,32 +109,32 @@ class Outcome:
             sizes = (f"{counted(n, 'file')} in {split}" for split, n in self.shards.most_common())
             return f"the images of {_some(sizes)}"
         by_size = Counter(self.splits.values()).most_common()
-        parts = [_some(f"{count:,} in {split}" for split, count in by_size)]
+        phrases = [_some(f"{count:,} in {split}" for split, count in by_size)]
         for kind, images in self.having.items():
             shown = f" {_some(map(quoted, sorted(self.labels)))}" if kind == LABELS else ""
             if images:
-                parts.append(f"{len(images):,} with {kind}{shown}")
+                phrases.append(f"{len(images):,} with {kind}{shown}")
         if self.is_bare:
-            parts.append(
+            phrases.append(
                 f"all of the one class {quoted(*self.labels)}" if self.labels else "no labels"
             )
-        return "; ".join(parts)
+        return "; ".join(phrases)
 
     def _lost(self, best: Mapping[str, set[str]]) -> str:
         # An image that is another's mask or second photo here has lost nothing.
         beside = self.files - self.splits.keys() - self.rejected
-        parts = [
+        phrases = [
             f"the {kind} of {counted(len(lost), 'image')}"
             for kind in KINDS
             if (lost := best[kind] - self.having[kind] - beside)
         ]
         if self.unread:
-            parts.append(f"what is in {_some(self.unread)}")
+            phrases.append(f"what is in {_some(self.unread)}")
         if self.left_out:
-            parts.append(counted(self.left_out, "image[s] that [is|are] left out"))
+            phrases.append(counted(self.left_out, "image[s] that [is|are] left out"))
         if self.rejects:
-            parts.append(counted(self.rejects, "reject"))
-        return "loses " + ("; ".join(parts) or "nothing")
+            phrases.append(counted(self.rejects, "reject"))
+        return "loses " + ("; ".join(phrases) or "nothing")
 
 
 def best_of(outcomes: Iterable[Outcome]) -> dict[str, set[str]]:

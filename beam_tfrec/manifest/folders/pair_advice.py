@@ -1,4 +1,4 @@
-"""The --image-columns that would store a picture's mirrors with it: depth, flow, a second photo."""
+"""The --image-columns that would store a picture with its companions, such as depth or flow."""
 
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -38,64 +38,78 @@ class _Side(NamedTuple):
 
 
 def for_relations(
-    survey: Survey, relations: Sequence[Relation], labels: Mapping[Folder, str]
+    listing: Survey, relations: Sequence[Relation], labels: Mapping[Folder, str]
 ) -> Iterator[Advice]:
-    """`labels` are the folders that are classes."""
+    """Yields the options that store related pictures together.
+
+    `labels` has the class of each folder that is one.
+    """
     first = next(relation for relation in relations if relation.kind != mirrors.MASKS)
-    photo, mirror = (survey.index.at(path) for path in first.example)
-    if not (photo and mirror):
+    photo, companion = (listing.index.at(path) for path in first.example)
+    if not (photo and companion):
         return
     marks = [mark for relation in relations for mark in (relation.photo, relation.mirror)]
     core = first.photo.core_of(photo.name) or ""
     masks = [relation.mirror for relation in relations if relation.kind == mirrors.MASKS]
-    family = dict.fromkeys([photo, mirror])
+    family = dict.fromkeys([photo, companion])
     for mark in marks:
-        namesakes = survey.index.with_stem(mark.prefix + core + mark.suffix)
-        fitting = [it for it in namesakes if mark.covers(it.folder) and _is_near(it, photo, mark)]
+        namesakes = listing.index.with_stem(mark.prefix + core + mark.suffix)
+        fitting = [
+            namesake
+            for namesake in namesakes
+            if mark.covers(namesake.folder) and _is_near(namesake, photo, mark)
+        ]
         family |= dict.fromkeys(fitting[:1])
-    family |= dict.fromkeys(namesakes_beside(survey, first))
+    family |= dict.fromkeys(namesakes_beside(listing, first))
     sides = []
     for image in list(family)[:_MOST_SIDES]:
-        is_a_mask = any(it.covers(image.folder) and it.core_of(image.name) == core for it in masks)
+        is_a_mask = any(
+            mask.covers(image.folder) and mask.core_of(image.name) == core for mask in masks
+        )
         sides.append(_side(image.folder, image.name, core, is_a_mask and image != photo))
-    yield from _advice(survey, sides, core, labels)
+    yield from _advice(listing, sides, core, labels)
 
 
-def namesakes_beside(survey: Survey, relation: Relation) -> list[Image]:
-    """Beside RGB/1.png and its mirror Depth/1.png, Normals/1.png is a third view and no class."""
-    photo, mirror = (survey.index.at(path) for path in relation.example)
-    if not (photo and mirror) or photo.folder is mirror.folder:
+def namesakes_beside(listing: Survey, relation: Relation) -> list[Image]:
+    """The further companions in sibling folders.
+
+    Beside RGB/1.png and Depth/1.png, Normals/1.png is a third view and no class.
+    """
+    photo, companion = (listing.index.at(path) for path in relation.example)
+    if not (photo and companion) or photo.folder is companion.folder:
         return []
-    if photo.folder.parts[:-1] != mirror.folder.parts[:-1]:
+    if photo.folder.parts[:-1] != companion.folder.parts[:-1]:
         return []
     return [
         image
-        for image in survey.index.with_stem(stem_of(photo.name))
+        for image in listing.index.with_stem(stem_of(photo.name))
         if image.folder.parts[:-1] == photo.folder.parts[:-1] and image.split == photo.split
-        if image not in (photo, mirror)
+        if image not in (photo, companion)
     ]
 
 
 def _is_near(image: Image, photo: Image, mark: mirrors.Mark) -> bool:
-    """Apart from the folders that mark it, it lies where the photo does."""
+    """Whether the image lies where the photo does, apart from the folders that mark it."""
     others = [name for name in image.folder.parts if name not in mark.folders]
     return image.split == photo.split and set(others) <= set(photo.folder.parts)
 
 
-def for_unread_files(survey: Survey, files: Collection[str]) -> Iterator[Advice]:
-    """For flow and disparity in formats of their own, which no survey takes for images."""
-    path = min((it for it in files if it.lower().endswith(named.EXTENSIONS)), default=None)
-    if not path or not (folder := survey.folder_at(paths.parent(path))):
+def for_unread_files(listing: Survey, files: Collection[str]) -> Iterator[Advice]:
+    """Yields options for flow and disparity files, which are not listed as images."""
+    path = min((file for file in files if file.lower().endswith(named.EXTENSIONS)), default=None)
+    if not path or not (folder := listing.folder_at(paths.parent(path))):
         return
     name = paths.name(path)
     core = name.rpartition(".")[0]
-    images = survey.index.nearest(core, folder, lambda image: True)
+    images = listing.index.nearest(core, folder, lambda image: True)
     if not images and (word := _LAST_WORD.fullmatch(core)):
         core = word[1]
         starts = tuple(core + mark for mark in "_.-")
-        images = [it for it in survey.index.images_in(folder) if it.name.startswith(starts)]
+        images = [
+            image for image in listing.index.images_in(folder) if image.name.startswith(starts)
+        ]
     sides = [_side(image.folder, image.name, core) for image in images[:_MOST_SIDES]]
-    yield from _advice(survey, [*sides, _side(folder, name, core)], core, {})
+    yield from _advice(listing, [*sides, _side(folder, name, core)], core, {})
 
 
 def _side(folder: Folder, name: str, core: str, is_a_mask: bool = False) -> _Side:
@@ -117,9 +131,12 @@ def _side(folder: Folder, name: str, core: str, is_a_mask: bool = False) -> _Sid
 
 
 def _advice(
-    survey: Survey, sides: list[_Side], core: str, labels: Mapping[Folder, str]
+    listing: Survey, sides: list[_Side], core: str, labels: Mapping[Folder, str]
 ) -> Iterator[Advice]:
-    """The smallest photo is the record's image, since the others must be whole multiples of it."""
+    """Yields the options that store the sides in one record.
+
+    The smallest photo is the record's image, since the others must be whole multiples of it.
+    """
     photos = [side for side in sides if side.kind == _PHOTO and side.look]
     if not photos or not core:
         return
@@ -131,7 +148,7 @@ def _advice(
     if not dropped and (flags := _by_folders(main, others, core)):
         yield Advice(_PURPOSE, flags)
     else:
-        yield Advice(_PURPOSE, _by_templates(survey, main, others, core, labels))
+        yield Advice(_PURPOSE, _by_templates(listing, main, others, core, labels))
 
 
 def _can_follow(side: _Side, main: _Side) -> bool:
@@ -142,7 +159,7 @@ def _can_follow(side: _Side, main: _Side) -> bool:
 
 
 def _by_folders(main: _Side, others: list[_Side], core: str) -> list[str] | None:
-    """Where each lies in a folder of its own, whose name holds in every split."""
+    """The flags for sides that each have a folder of their own, named alike in every split."""
     flags, columns = list[str](), dict[str, str]()
     for side in others:
         own = [name for name in side.folder.parts if name not in main.folder.parts]
@@ -158,9 +175,9 @@ def _by_folders(main: _Side, others: list[_Side], core: str) -> list[str] | None
 
 
 def _by_templates(
-    survey: Survey, main: _Side, others: list[_Side], core: str, labels: Mapping[Folder, str]
+    listing: Survey, main: _Side, others: list[_Side], core: str, labels: Mapping[Folder, str]
 ) -> list[str]:
-    fields = _fields_of(survey, main, others, labels)
+    fields = _fields_of(listing, main, others, labels)
 
     def template(side: _Side) -> str:
         folders = [fields.get(name) or _with_split(name, side.folder) for name in side.folder.parts]
@@ -176,11 +193,11 @@ def _by_templates(
 
 
 def _fields_of(
-    survey: Survey, main: _Side, others: list[_Side], labels: Mapping[Folder, str]
+    listing: Survey, main: _Side, others: list[_Side], labels: Mapping[Folder, str]
 ) -> dict[str, str]:
     """A field of --layout for each folder that all sides share, and that has a sibling."""
     fields: dict[str, str] = {}
-    folder = survey.root
+    folder = listing.root
     for name in main.folder.parts:
         has_siblings = sum(1 for inner in folder.folders if inner.images_below) > 1
         folder = next(inner for inner in folder.folders if inner.name == name)
@@ -198,7 +215,7 @@ def _with_split(name: str, folder: Folder) -> str:
 
 
 def _name_for(side: _Side, main: _Side, core: str, taken: Collection[str]) -> str:
-    """The words by which its path differs from the main image's."""
+    """A name for a side's column: the words by which its path differs from the main image's."""
 
     def words(of: _Side) -> list[str]:
         text = " ".join([*of.folder.parts, stem_of(of.name).replace(core, " ", 1)])

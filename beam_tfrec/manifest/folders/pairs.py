@@ -1,4 +1,4 @@
-"""--image-columns for a folder: the files of HR/ or depth/ go with the images that they mirror."""
+"""--image-columns for a folder: pairs the companions in HR/ or depth/ with their images."""
 
 import os
 import re
@@ -14,31 +14,34 @@ from beam_tfrec.storage import paths
 _ENDING = re.compile(r"[_. -]?[A-Za-z].*")
 _START = re.compile(r"[A-Za-z][A-Za-z_. -]*(?=\d|$)")
 Stems = dict[str, str]
-"""By a file."""
+"""The stem of each file, by the file's name or path."""
 
 
 class Mirror:
-    """The files in every folder of one name. Each goes with the image that has its stem, and whose
-    path differs from its own in that name alone."""
+    """The companions in every folder of one name.
 
-    def __init__(self, survey: Survey, name: str) -> None:
-        self.folders = {it for it in survey.folders() if name in it.parts}
+    Each goes with the image that has its stem, and whose path differs from its own in that name
+    alone.
+    """
+
+    def __init__(self, listing: Survey, name: str) -> None:
+        self.folders = {inner for inner in listing.folders() if name in inner.parts}
         if not self.folders:
-            known = sorted({it.name for it in survey.folders() if it.parts})
-            raise survey.manifest.error(
+            known = sorted({inner.name for inner in listing.folders() if inner.parts})
+            raise listing.manifest.error(
                 None,
                 f"--image-columns: it has no folder {quoted(name)}.{suggest(name, known[:5000])}",
             )
         self._by_place: dict[tuple[str, ...], list[str]] = {}
         self.files: list[str] = []
-        for folder in sorted(self.folders, key=lambda it: it.parts):
+        for folder in sorted(self.folders, key=lambda inner: inner.parts):
             gap = folder.parts.index(name)
             files = [*map(folder.file, folder.images), *folder.files(*named.EXTENSIONS)]
             self._by_place[(*folder.parts[:gap], "", *folder.parts[gap + 1 :])] = files
             self.files += files
 
     def beside(self, folder: Folder) -> dict[str, list[str]]:
-        """By the name of each image in a folder: the files that may be its own."""
+        """The files that may be each image's companion, by the names of a folder's images."""
         parts = folder.parts
         places = [(*parts[:gap], "", *parts[gap + 1 :]) for gap in range(len(parts))]
         places += [(*parts[:gap], "", *parts[gap:]) for gap in range(len(parts) + 1)]
@@ -61,12 +64,12 @@ def _by_stem(files: Iterable[str], without: Callable[[Stems], Stems]) -> dict[st
 
 
 def _without_ending(stems: Stems) -> Stems:
-    """The word that all of them end in, as in 0001x2 or 07_depth."""
-    ending = _ENDING.search(os.path.commonprefix([it[::-1] for it in stems.values()])[::-1])
-    return {file: it.removesuffix(ending[0] if ending else "") for file, it in stems.items()}
+    """The stems without the word that all of them end in, as in 0001x2 or 07_depth."""
+    ending = _ENDING.search(os.path.commonprefix([stem[::-1] for stem in stems.values()])[::-1])
+    return {file: stem.removesuffix(ending[0] if ending else "") for file, stem in stems.items()}
 
 
 def _without_start(stems: Stems) -> Stems:
-    """The word that all of them start with, as in rgb_0001."""
+    """The stems without the word that all of them start with, as in rgb_0001."""
     start = _START.match(os.path.commonprefix(list(stems.values())))
-    return {file: it.removeprefix(start[0] if start else "") for file, it in stems.items()}
+    return {file: stem.removeprefix(start[0] if start else "") for file, stem in stems.items()}

@@ -28,40 +28,42 @@ _FILES_OF_A_KIND = 50
 _TITLE = re.compile(r"\D*[A-Za-z]{4}\D*|[A-Za-z\d]+(?:[_ -][A-Za-z]{3,})+")
 
 
-def project_of(survey: Survey) -> "Project":
-    if not isinstance(found := survey.memos.get(Project), Project):
-        found = survey.memos[Project] = Project(survey)
+def project_of(listing: Survey) -> "Project":
+    if not isinstance(found := listing.memos.get(Project), Project):
+        found = listing.memos[Project] = Project(listing)
     return found
 
 
 class Project:
-    def __init__(self, survey: Survey) -> None:
-        self._survey = survey
+    """The folders and pictures of a listing that belong to a project, and not to its dataset."""
+
+    def __init__(self, listing: Survey) -> None:
+        self._listing = listing
         self.folders: list[Folder] = []
-        """Those that are the project's own, and no part of its dataset."""
+        """The folders that are the project's own, and no part of its dataset."""
         self.pictures: list[str] = []
-        """The same for single images at its top."""
-        self.top = survey.root
-        """Below any folders that only wrap it."""
-        files = list(_some_files(survey.root))
+        """The single images at the project's top that are no part of its dataset."""
+        self.top = listing.root
+        """The project's top folder, below any folders that only wrap it."""
+        files = list(_some_files(listing.root))
         self._programs = [path for path in files if names.is_a_program(paths.name(path))]
         self._readmes = [path for path in files if paths.name(path).lower().startswith("readme")]
         self._output = [path for path in files if self._is_training_output(path)]
         self.is_worked_in = bool(self._programs or self._output)
-        """Many a plain dataset has a README."""
-        if (self.is_worked_in or self._readmes) and not survey.options.tables.layout:
-            self._look_from(survey.root)
+        """Whether there are programs or training output. Many a plain dataset has a README."""
+        if (self.is_worked_in or self._readmes) and not listing.options.tables.layout:
+            self._look_from(listing.root)
 
     def owns(self, path: str) -> bool:
         return path in self.pictures or _lies_in(path, self.folders)
 
     def was_trained_into(self, path: str) -> bool:
-        """Whether it lies in a folder of training output, whose labels may be a model's."""
+        """Whether a file lies in a folder of training output, whose labels may be a model's."""
         trained = [folder for folder in self.folders if self._holds(folder, self._output)]
         return _lies_in(path, trained)
 
     def why(self) -> str:
-        relative = self._survey.relative
+        relative = self._listing.relative
         own = [f"{relative(folder.path)}/" for folder in self.folders if folder.images_below]
         own = [*own, *map(relative, self.pictures)] or [relative(self.folders[0].path)]
         sign = relative(min([*self._programs, *self._output] or self._readmes, key=len))
@@ -72,7 +74,7 @@ class Project:
         )
 
     def _look_from(self, top: Folder) -> None:
-        """Goes down for as long as one folder holds all the images."""
+        """Finds the project's own files, going down for as long as one folder holds all images."""
         self.top = top
         own = self._own_folders(top)
         rest = [inner for inner in top.folders if inner.images_below and inner not in own]
@@ -116,7 +118,10 @@ class Project:
         return 0
 
     def _signs_against(self, folder: Folder, top: Folder, others: list[Folder]) -> int:
-        """How unlike the other images its own are. Extensions cannot be the first sign."""
+        """Counts the signs that a folder's images are unlike the others.
+
+        Extensions cannot be the first sign.
+        """
         ours = _some_images(folder)
         is_suspect = self._signs_within(folder) or self._is_singled_out(folder, others)
         if not (_are_titled(ours) or is_suspect):
@@ -137,21 +142,23 @@ class Project:
         return signs.count(True) - (0 if self.is_worked_in or self._signs_within(folder) else 1)
 
     def _is_singled_out(self, folder: Folder, others: list[Folder]) -> bool:
-        """The project names it and none of the several beside it, as it would not one class."""
+        """Whether the project names this folder and none of the several beside it, as it would
+        not name one class.
+        """
         if not self.is_worked_in or len(others) < 2 or not self._is_mentioned(f"{folder.name}/"):
             return False
         return not any(self._is_mentioned(f"{other.name}/") for other in others)
 
     def _is_part_of_a_layout(self, folder: Folder) -> bool:
-        return bool(folder.split) or not masks_of(self._survey).holds_photos(folder)
+        return bool(folder.split) or not masks_of(self._listing).holds_photos(folder)
 
     def _is_a_dataset(self, folder: Folder) -> bool:
-        """It has masks of its own, or else classes and a name such as data."""
+        """Whether the folder has masks of its own, or else classes and a name such as data."""
         if not self.is_worked_in or folder.split or names.is_of_a_project(folder.name):
             return False
         if sum(1 for inner in folder.walk() if inner.images) < 2 or folder.images:
             return False
-        masks = masks_of(self._survey).of
+        masks = masks_of(self._listing).of
         # Photos come in order of name, so the first and the last stand for all.
         ends = [next(iter(masks)), next(reversed(masks))] if masks else []
         pairs = [*ends, *(masks[photo].path for photo in ends)]
@@ -159,12 +166,16 @@ class Project:
         return has_masks or (not masks and names.says_nothing(folder.name))
 
     def _has_most(self, folder: Folder, siblings: list[Folder]) -> bool:
-        """It has folders that are named like classes, and two thirds of all the images."""
-        if not self.is_worked_in or folder.split or folder.images or masks_of(self._survey).of:
+        """Whether the folder has subfolders named like classes, and two thirds of all images."""
+        if not self.is_worked_in or folder.split or folder.images or masks_of(self._listing).of:
             return False
         if 3 * folder.images_below < 2 * sum(sibling.images_below for sibling in siblings):
             return False
-        words = [it for it in folder.folders if it.images_below and not re.search(r"\d", it.name)]
+        words = [
+            inner
+            for inner in folder.folders
+            if inner.images_below and not re.search(r"\d", inner.name)
+        ]
         others = (sibling for sibling in siblings if sibling is not folder)
         return len(words) > 1 and not any(map(self._may_hold_classes, others))
 
@@ -173,7 +184,7 @@ class Project:
         return not (folder.images or is_of_a_project or self._holds(folder, self._programs))
 
     def _own_pictures(self, top: Folder, rest: list[Folder]) -> list[str]:
-        masks = masks_of(self._survey)
+        masks = masks_of(self._listing)
         stems = {names.stem(paths.name(path)) for path in _some_files(top, is_deep=False)}
         loose = [
             name
@@ -198,7 +209,7 @@ class Project:
 
     def _is_training_output(self, path: str) -> bool:
         name = paths.name(path)
-        return names.is_training_output(name) and not self._survey.index.count(names.stem(name))
+        return names.is_training_output(name) and not self._listing.index.count(names.stem(name))
 
     def _holds(self, folder: Folder, files: list[str]) -> bool:
         return any(path.startswith(folder.file("")) for path in files)
@@ -209,7 +220,7 @@ class Project:
     @functools.cached_property
     def _texts(self) -> str:
         files = sorted([*self._readmes, *self._programs], key=lambda path: path.count("/"))
-        starts = map(self._survey.start_of, files[:_MOST_TEXTS_READ])
+        starts = map(self._listing.start_of, files[:_MOST_TEXTS_READ])
         return b"\n".join(starts).decode(errors="replace")
 
 
@@ -218,24 +229,25 @@ def _lies_in(path: str, folders: list[Folder]) -> bool:
 
 
 def _some_files(top: Folder, is_deep: bool = True) -> Iterator[str]:
-    """A few of each kind from each folder, since there may be one for every image."""
-    for folder in top.walk() if is_deep else [top]:
+    """Yields a few files of each kind from each folder, since every image may have one."""
+    folders = top.walk() if is_deep else [top]
+    for folder in folders:
         for listed in folder.others.values():
             yield from map(folder.file, itertools.islice(listed, _FILES_OF_A_KIND))
 
 
 def _some_images(top: Folder) -> list[str]:
-    holders = itertools.islice((it for it in top.walk() if it.images), _FOLDERS_SAMPLED)
+    holders = itertools.islice((folder for folder in top.walk() if folder.images), _FOLDERS_SAMPLED)
     return [
         name for folder in holders for name in itertools.islice(folder.images, _NAMES_FROM_A_FOLDER)
     ]
 
 
 def _are_titled(images: list[str]) -> bool:
-    """A plot has a title, such as loss_curve, where a sample has a number."""
+    """Whether most of the images have titles, such as loss_curve, where samples have numbers."""
     titled = [name for name in images if _TITLE.fullmatch(stem_of(name))]
     return 2 * len(titled) > len(images)
 
 
 def _has_shards(top: Folder) -> bool:
-    return any(is_shard_name(it) or storage.is_archive(it) for it in _some_files(top))
+    return any(is_shard_name(path) or storage.is_archive(path) for path in _some_files(top))

@@ -24,20 +24,24 @@ _WRITE_A_TABLE = (
 
 
 def refusal(refused: Unexplained, offers: Offers) -> UsageError:
-    """It has no blank line, at which a runner's report of it would be cut."""
-    survey, (reading, left) = refused.survey, refused.best
-    roles = reading.claims | dict.fromkeys(left, _NOT_READ)
-    rows = list(_rows(survey.root, 1, roles, refused.ledger))
+    """The error for a refused folder.
+
+    Its message has no blank line, at which a runner's report of it would be cut.
+    """
+    listing, (layout_match, left) = refused.survey, refused.best
+    roles = layout_match.claims | dict.fromkeys(left, _NOT_READ)
+    rows = list(_rows(listing.root, 1, roles, refused.ledger))
     width = min(44, max(len(name) for name, _ in rows[:_MOST_LINES]))
     lines = [
-        f"{survey.root.path} cannot be read without guessing, or without losing something.",
+        f"{listing.root.path} cannot be read without guessing, or without losing something.",
         *refused.reasons,
-        f"Read as {reading.description}, it would be:",
+        f"Read as {layout_match.description}, it would be:",
         *(f"{name:{width}}  {what}".rstrip() for name, what in rows[:_MOST_LINES]),
-        *["  ..."] * (len(rows) > _MOST_LINES),
     ]
+    if len(rows) > _MOST_LINES:
+        lines.append("  ...")
     for advice, result in offers.commands:
-        lines += [f"{advice.purpose} ({result}):", f"  {_command(survey, advice)}"]
+        lines += [f"{advice.purpose} ({result}):", f"  {_command(listing, advice)}"]
     if offers.without_labels:
         advice, result = offers.without_labels
         words = shlex.join([*advice.manifests, *advice.words])
@@ -47,11 +51,13 @@ def refusal(refused: Unexplained, offers: Offers) -> UsageError:
     return UsageError("\n".join(map(one_line, lines)))
 
 
-def _command(survey: Survey, advice: Advice) -> str:
-    command = survey.manifest.command
-    others = [it for it in command.arguments if it != command.own]
+def _command(listing: Survey, advice: Advice) -> str:
+    command = listing.manifest.command
+    others = [argument for argument in command.arguments if argument != command.own]
     given = [*others, *advice.manifests] if advice.manifests else command.arguments
-    return build_command(given or [survey.root.path], command.output, survey.options, advice.words)
+    return build_command(
+        given or [listing.root.path], command.output, listing.options, advice.words
+    )
 
 
 def _rows(
@@ -69,22 +75,24 @@ def _rows(
         if len(files) > _MOST_FILES:
             yield f"{indent}  *{extension}", f"{len(files):,} files: {role.replace('_', ' ')}"
         else:
-            yield from ((f"{indent}  {paths.name(it)}", role.replace("_", " ")) for it in files)
+            yield from ((f"{indent}  {paths.name(file)}", role.replace("_", " ")) for file in files)
     unread = {paths.parent(path) for path, role in roles.items() if role == _NOT_READ}
 
     def is_at_fault(top: Folder) -> bool:
-        return any(it.path in unread or None in ledger.roles_in(it) for it in top.walk())
+        return any(below.path in unread or None in ledger.roles_in(below) for below in top.walk())
 
     shown = folder.folders
     if len(shown) > _MOST_FOLDERS + 1:
-        shown = sorted(shown, key=lambda it: not is_at_fault(it))[:_MOST_FOLDERS]
-    for inner in sorted(shown, key=lambda it: it.name):
+        shown = sorted(shown, key=lambda child: not is_at_fault(child))[:_MOST_FOLDERS]
+    for inner in sorted(shown, key=lambda child: child.name):
         yield from _rows(inner, depth + 1, roles, ledger)
     if more := len(folder.folders) - len(shown):
         yield f"{indent}  ...", f"{more:,} more folders"
 
 
 def _images(count: int, role: str | None) -> str:
-    noun = ("mask" if role == "mask" else "image") + "s" * (count != 1)
+    noun = "mask" if role == "mask" else "image"
+    if count != 1:
+        noun += "s"
     fate = {None: f" {_NOT_READ}", PASSED_OVER: " passed over"}.get(role, "")
     return f"{count:,} {noun}{fate}"

@@ -28,7 +28,7 @@ from beam_tfrec.parallel import fetch_ahead
 from beam_tfrec.storage import paths
 
 IsOurs = Callable[[bytes], object]
-"""Judges the start of a file."""
+"""Tells from the first bytes of a file whether it is of the layout's format."""
 
 _SNIFFED_FILES = 8
 _SNIFFED_FOLDERS = 30
@@ -36,6 +36,8 @@ _SNIFFED_FOLDERS = 30
 
 @dataclass
 class Pairing:
+    """The annotation file of each image, and the annotation files that have no image."""
+
     files: dict[Image, str] = field(default_factory=dict)
     orphans: list[str] = field(default_factory=list)
     """Files of the format that go with no image."""
@@ -50,51 +52,62 @@ def is_photo(image: Image) -> bool:
 
 
 def pair(
-    survey: Survey,
+    listing: Survey,
     extension: str,
     is_ours: IsOurs,
     stated_image: Callable[[str], str | None] | None = None,
 ) -> Pairing | None:
-    """None if no file is of the format.
+    """Pairs the files of a format with their images. Returns None if no file is of the format.
 
     A file goes with the image of its own name. `stated_image` reads the name that it gives itself.
     Without that, it goes with every image of its stem.
     """
 
     def says_ours(path: str) -> bool:
-        return bool(is_ours(survey.start_of(path).replace(b"\0", b"")))
+        return bool(is_ours(listing.start_of(path).replace(b"\0", b"")))
 
     def verdict(folder: Folder) -> bool | None:
-        """From all over the folder, since the first few may be notes, empty or damaged."""
+        """Whether a folder's files are of the format, or None if the sampled ones are empty.
+
+        The sample is spread over the folder, since the first few may be notes, empty or damaged.
+        """
         sample = list(map(folder.file, folder.others[extension].spread(_SNIFFED_FILES)))
         if any(map(says_ours, sample)):
             return True
-        named = [it for it in sample if survey.index.count(names.stem(paths.name(it)))]
-        return False if any(survey.start_of(it).strip() for it in named) or not named else None
+        named = [file for file in sample if listing.index.count(names.stem(paths.name(file)))]
+        return False if any(listing.start_of(file).strip() for file in named) or not named else None
 
-    folders = [it for it in survey.folders() if extension in it.others]
+    folders = [candidate for candidate in listing.folders() if extension in candidate.others]
     if not any(fetch_ahead(verdict, folders[:: len(folders) // _SNIFFED_FOLDERS + 1])):
         return None
     pairing, unpaired = Pairing(), []
     for folder, found in zip(folders, fetch_ahead(verdict, folders), strict=True):
-        for name in folder.others[extension] if found is not False else ():
-            images = survey.index.nearest(stem_of(names.stem(name)), folder, is_photo)
-            if not images or len({it.folder for it in images}) > 1 or (stated_image and images[1:]):
+        if found is False:
+            continue
+        for name in folder.others[extension]:
+            images = listing.index.nearest(stem_of(names.stem(name)), folder, is_photo)
+            if (
+                not images
+                or len({image.folder for image in images}) > 1
+                or (stated_image and images[1:])
+            ):
                 unpaired.append((folder, folder.file(name)))
             else:
-                pairing.files |= {it: folder.file(name) for it in images if it not in pairing.files}
+                pairing.files |= {
+                    image: folder.file(name) for image in images if image not in pairing.files
+                }
     verdicts = fetch_ahead(says_ours, [path for _, path in unpaired])
     for folder, path in itertools.compress(unpaired, verdicts):
         own = stem_of(names.stem(paths.name(path)))
         stated = normal(((stated_image and stated_image(path)) or "").replace("\\", "/"))
         name = stated.rpartition("/")[2]
-        images = survey.index.nearest(own, folder, is_photo)
-        images = images or survey.index.nearest(stem_of(name), folder, is_photo)
+        images = listing.index.nearest(own, folder, is_photo)
+        images = images or listing.index.nearest(stem_of(name), folder, is_photo)
         for stem in filter(None, (stem_of(name), own)):
             # An image that has a file of its very name takes none that is only named like it.
-            alike = images or survey.matcher.nearest(stem, folder, is_photo)
+            alike = images or listing.matcher.nearest(stem, folder, is_photo)
             images = images or [image for image in alike if image not in pairing.files]
-        named = [it for it in images if normal(it.name) == name] or images
+        named = [image for image in images if normal(image.name) == name] or images
         if len(named) == 1 and named[0] not in pairing.files:
             pairing.files[named[0]] = path
         elif not images:
@@ -105,41 +118,45 @@ def pair(
 class Members:
     """Which images of a pairing become rows, and of which split."""
 
-    def __init__(self, survey: Survey, pairing: Pairing, prefers_masks: bool = False) -> None:
-        self._survey, self._pairing = survey, pairing
-        self.lists, self.claims = exports.split_lists(survey, prefers_masks)
+    def __init__(self, listing: Survey, pairing: Pairing, prefers_masks: bool = False) -> None:
+        self._listing, self._pairing = listing, pairing
+        self.lists, self.claims = exports.split_lists(listing, prefers_masks)
         self.claims |= pairing.claims
-        self.manifest: Manifest = exports.with_key_root(survey, self.claims)
+        self.manifest: Manifest = exports.with_key_root(listing, self.claims)
         self.notes = ManifestNotes()
 
     def sidecars(
         self, ledger: Ledger, bare_are_empty: bool, masked: Collection[Image] = ()
     ) -> list[Sidecar]:
-        """With `bare_are_empty`, an image with no file among others that have one shows nothing.
+        """The rows to read, one for each image and split.
 
-        Those that are `masked` need no file.
+        With `bare_are_empty`, an image that has no file, among others that have one, shows no
+        object. The images in `masked` need no file.
         """
-        survey, files = self._survey, self._pairing.files
+        listing, files = self._listing, self._pairing.files
         listed, missing = self._listed()
         annotated = {image.folder for image in files}
-        labels, project = self._labels(), project_of(survey)
+        labels, project = self._labels(), project_of(listing)
         rows, withheld = [], []
-        for image in (it for top in survey.index.folders for it in survey.index.images_in(top)):
+        for image in (
+            indexed for top in listing.index.folders for indexed in listing.index.images_in(top)
+        ):
             splits = listed.get(image) or ([image.split] if image.split or not listed else [])
             if image not in files and image not in masked:
                 is_withheld = is_photo(image) and any(map(is_for_testing, splits))
                 is_empty = bare_are_empty and image.folder in annotated
                 if not (is_withheld or is_empty) or project.owns(image.path):
                     continue
-                withheld += [image.path] * (not bare_are_empty)
+                if not bare_are_empty:
+                    withheld.append(image.path)
             for split in splits:
                 ledger.take(image)
-                own = rules.own_split(split, self.manifest, survey.options)
+                own = rules.own_split(split, self.manifest, listing.options)
                 rows.append(
                     Sidecar(files.get(image), image.path, own, label=labels.get(image.folder))
                 )
         if withheld:
-            self.notes.merge(exports.on_withheld_annotations(survey, withheld))
+            self.notes.merge(exports.on_withheld_annotations(listing, withheld))
         return rows + missing
 
     def report_orphans(self) -> None:
@@ -151,24 +168,24 @@ class Members:
             )
 
     def _labels(self) -> dict[Folder, str]:
-        """Folders of classes stay so when their images have annotation files beside them."""
+        """The class of each folder, if every annotation file lies beside its image."""
         pairs = self._pairing.files.items()
         are_beside = all(paths.parent(file) == image.folder.path for image, file in pairs)
-        if not are_beside or self._survey.options.labels.classes:
+        if not are_beside or self._listing.options.labels.classes:
             return {}
-        return ClassTree(self._survey).plain_labels()
+        return ClassTree(self._listing).plain_labels()
 
     def _listed(self) -> tuple[dict[Image, list[str | None]], list[Sidecar]]:
         """The splits of each image that a list has, and rows for the names that are no image's."""
-        survey = self._survey
+        listing = self._listing
         listed: dict[Image, list[str | None]] = {}
         missing = []
-        for name, path in sorted(self.lists.items(), key=lambda it: it[0] == exports.BOTH):
+        for name, path in sorted(self.lists.items(), key=lambda item: item[0] == exports.BOTH):
             is_rest = name == exports.BOTH
             split = "train" if is_rest and "train" not in map(usual_name, self.lists) else name
-            for written, image in images_in_list(survey, path, split, is_photo):
+            for written, image in images_in_list(listing, path, split, is_photo):
                 if image is None and not (is_rest and len(self.lists) > 1):
-                    own = rules.own_split(split, self.manifest, survey.options)
+                    own = rules.own_split(split, self.manifest, listing.options)
                     missing.append(Sidecar(None, written, own))
                 elif image and not (is_rest and image in listed):
                     listed.setdefault(image, []).append(split)
@@ -176,16 +193,19 @@ class Members:
 
 
 def images_in_list(
-    survey: Survey, path: str, split: str | None, is_allowed: Callable[[Image], bool]
+    listing: Survey, path: str, split: str | None, is_allowed: Callable[[Image], bool]
 ) -> Iterator[tuple[str, Image | None]]:
-    """For each line its image, or else the path at which there is none."""
-    locator = SurveyLocator(survey, path, split, is_allowed)
-    prefixes = survey.options.tables.replace_prefix
-    usual = next((it for it in survey.index.folders if names.holds_images(it.name)), survey.root)
-    for line in filter(None, map(str.strip, lines_of(whole_text(path, survey.options)))):
+    """Yields each line's path with its image, or with None if there is no such image."""
+    locator = SurveyLocator(listing, path, split, is_allowed)
+    prefixes = listing.options.tables.replace_prefix
+    usual = next(
+        (folder for folder in listing.index.folders if names.holds_images(folder.name)),
+        listing.root,
+    )
+    for line in filter(None, map(str.strip, lines_of(whole_text(path, listing.options)))):
         is_path = is_image_name(line) and "/" in line.replace("\\", "/")
         resolved = resolve_path(line, paths.parent(path) if is_path else usual.path, prefixes)
         found = locator.find(line, resolved if is_path else f"{resolved}?")
-        if not survey.is_ignored(resolved):
-            image = survey.index.at(found)
+        if not listing.is_ignored(resolved):
+            image = listing.index.at(found)
             yield resolved if is_image_name(resolved) else f"{resolved}.jpg", image

@@ -29,7 +29,7 @@ def mark_splits(folder: Folder) -> None:
 
 
 def is_for_testing(split: str | None) -> bool:
-    """Such a split often comes without its labels."""
+    """Whether a split is for testing or predicting, and so often comes without its labels."""
     return usual_name(split) == "test" or bool(_UNLABELLED.fullmatch(split or ""))
 
 
@@ -41,15 +41,20 @@ def _has_splits_in_names(folder: Folder) -> bool:
 
 
 def _abbreviated(siblings: list[Folder]) -> dict[Folder, str]:
-    """Such as DUTS-TR and DUTS-TE, or imagesTr and imagesTs. Alone, TR could be Turkey."""
+    """The splits of folders such as DUTS-TR and DUTS-TE, or imagesTr and imagesTs.
+
+    It takes both, since TR alone could be Turkey.
+    """
     by_start: dict[tuple[str, ...], dict[Folder, str]] = defaultdict(dict)
     for folder in siblings:
         *start, last = [word.lower() for word in words_in(folder.name)] or [""]
         if start:
             by_start[tuple(start)][folder] = _ABBREVIATIONS.get(last, "")
-    if not any(set(it.values()) == {"train", "test"} for it in by_start.values()):
+    if not any(set(alike.values()) == {"train", "test"} for alike in by_start.values()):
         return {}
-    return {folder: it for alike in by_start.values() for folder, it in alike.items() if it}
+    return {
+        folder: split for alike in by_start.values() for folder, split in alike.items() if split
+    }
 
 
 def _splits_among(siblings: list[Folder]) -> dict[Folder, str]:
@@ -64,25 +69,26 @@ def _splits_among(siblings: list[Folder]) -> dict[Folder, str]:
         for folder, (word, rest) in named.items()
         if not rest or len(splits_by_rest[rest.lower()]) > 1
     }
-    others = [it for it in siblings if it not in splits and it.images_below]
+    others = [sibling for sibling in siblings if sibling not in splits and sibling.images_below]
     if splits and (qualified := _qualified(others)):
         return splits | qualified
-    # A train is a thing too, and a test seldom is.
+    # A folder called train may be a class of vehicles, but one called test seldom is a class.
     if list(splits.values()) == ["train"] and not next(iter(splits)).folders:
-        if any(not _is_part_of_a_layout(it.name) for it in others):
+        if any(not _is_part_of_a_layout(other.name) for other in others):
             return {}
-    for folder in others if len(splits) > 1 else ():
-        *start, last = [word.lower() for word in words_in(folder.name)] or [""]
-        if _UNLABELLED.fullmatch(last) and "_".join(start) in splits_by_rest:
-            splits[folder] = last
+    if len(splits) > 1:
+        for folder in others:
+            *start, last = [word.lower() for word in words_in(folder.name)] or [""]
+            if _UNLABELLED.fullmatch(last) and "_".join(start) in splits_by_rest:
+                splits[folder] = last
     return splits
 
 
 def _qualified(others: list[Folder]) -> dict[Folder, str]:
-    """Beside a plain split: PublicTest and test_A, or the query and gallery of a search."""
-    words = {it: [word.lower() for word in words_in(it.name)] for it in others}
-    if all(_QUALIFIED.fullmatch("_".join(sorted(it, key=len))) for it in words.values()):
-        return {folder: "_".join(it) for folder, it in words.items()}
+    """The splits of folders beside a plain split: PublicTest and test_A, or query and gallery."""
+    words = {folder: [word.lower() for word in words_in(folder.name)] for folder in others}
+    if all(_QUALIFIED.fullmatch("_".join(sorted(own, key=len))) for own in words.values()):
+        return {folder: "_".join(own) for folder, own in words.items()}
     return {}
 
 

@@ -28,7 +28,7 @@ from beam_tfrec.storage import paths
 
 START_BYTES = 1 << 16
 _IMAGE = "image"
-_IMAGE_ENDINGS = {f".{spelled}" for it in EXTENSIONS for spelled in (it, it.upper())}
+_IMAGE_ENDINGS = {f".{spelled}" for ending in EXTENSIONS for spelled in (ending, ending.upper())}
 _CHILDREN_AT_ONCE = 10_000
 # The tree is walked by recursion.
 _DEEPEST = 100
@@ -39,7 +39,7 @@ _PICKLED_BY_NUMPY = re.compile(rb"\x93NUMPY.*'descr': '\|O'", re.DOTALL)
 _EMBEDDED = re.compile(r"""!\[[^\]\n]*\]\(<?([^)\s>]+)|\bsrc=["']([^"'\n]+)""")
 
 
-class _Listing(NamedTuple):
+class _Children(NamedTuple):
     files: dict[str, Names]
     """The images, and the other files by extension."""
     folders: list[str]
@@ -47,23 +47,23 @@ class _Listing(NamedTuple):
 
 
 class Survey:
-    """The tree below one manifest, without the files that are hidden or ignored."""
+    """The listing of the tree below one manifest, without the files that are hidden or ignored."""
 
     def __init__(self, manifest: Manifest, options: Options) -> None:
         self.manifest, self.options = manifest, options
         self.root = Folder(manifest.path, ())
         self.passed_over = 0
-        """The files that are not in the tree."""
+        """The number of files that are left out of the tree."""
         self.memos: dict[type, object] = {}
-        """What has been worked out from it, by type."""
+        """What has been worked out from the listing, by type."""
         self._ignored = _any_of(options.tables.ignore_files)
         self._wants_videos = bool(options.cuts.clip_frames)
-        """They then take the place of the images, which are files like any other."""
+        """If so, videos take the place of the images, which are then files like any other."""
         self.start_of = functools.lru_cache(512)(_start_of)
         """A file's first bytes, which several layouts may ask for."""
         self._grow([self.root])
         self._set_illustrations_aside()
-        self._settle()
+        self._finish_tree()
 
     def folders(self) -> Iterator[Folder]:
         return self.root.walk()
@@ -79,15 +79,15 @@ class Survey:
         return self._by_path.get(path)
 
     def is_ignored(self, path: str) -> bool:
-        """Whether --ignore-files names it, or a folder that it lies in."""
+        """Whether --ignore-files names the path, or a folder that it lies in."""
         return _is_ignored(path, self.root.path, self._ignored)
 
     def would_ignore(self, path: str, top: str, options: Options) -> bool:
-        """The same for another command, which gives the folder `top` and these options."""
+        """Whether another command, with the folder `top` and these options, ignores the path."""
         return _is_ignored(path, top, _any_of(options.tables.ignore_files))
 
     def lacks(self, path: str) -> bool:
-        """Whether there is no such file. One outside the survey is not looked for."""
+        """Whether there is no such file. A file outside the listing is not looked for."""
         if self.index.at(path) or paths.is_url(path) or not path.startswith(self.root.file("")):
             return False
         return storage.stat(path) is None
@@ -102,17 +102,18 @@ class Survey:
         is_shared = "/" not in relative and (
             relative in self._names_below or self.index.count(stem_of(relative)) > 1
         )
-        return "./" * (is_shared or relative[:1] == "-") + glob.escape(relative)
+        prefix = "./" if is_shared or relative[:1] == "-" else ""
+        return prefix + glob.escape(relative)
 
     @functools.cached_property
     def _names_below(self) -> set[str]:
-        inner = [it for top in self.root.folders for it in top.walk()]
+        inner = [folder for top in self.root.folders for folder in top.walk()]
         files = (paths.name(path) for folder in inner for path in folder.files())
-        return {*files, *(it.name for folder in inner for it in folder.folders)}
+        return {*files, *(child.name for folder in inner for child in folder.folders)}
 
     @functools.cached_property
     def index(self) -> ImageIndex:
-        """A folder that holds only annotations has its images under --image-root."""
+        """The index of the images. A folder of annotations has its images under --image-root."""
         folders, image_root = list(self.folders()), self.options.columns.image_root
         if image_root and not self.root.images_below and image_root != self.root.path:
             self._grow([elsewhere := Folder(unwrapped(image_root), ())], counts=False)
@@ -122,7 +123,7 @@ class Survey:
         return ImageIndex(folders)
 
     def open_archives(self, archives: Iterable[str]) -> None:
-        """Makes each the folder that it would unpack to."""
+        """Replaces each archive with the folder that it would unpack to."""
         opened = {path: self._by_path[paths.parent(path)] for path in archives}
         new = []
         for path, parent in opened.items():
@@ -130,19 +131,21 @@ class Survey:
             new.append(Folder(unwrapped(path), (*parent.parts, name)))
             parent.folders.append(new[-1])
         for parent in set(opened.values()):
-            parent.folders.sort(key=lambda it: it.name)
+            parent.folders.sort(key=lambda folder: folder.name)
             for kind, listed in parent.others.items():
-                parent.others[kind] = Names(it for it in listed if parent.file(it) not in opened)
+                parent.others[kind] = Names(
+                    file for file in listed if parent.file(file) not in opened
+                )
         self._grow(new)
-        self._settle()
+        self._finish_tree()
 
-    def _settle(self) -> None:
+    def _finish_tree(self) -> None:
         _count_images(self.root)
         mark_splits(self.root)
         self._by_path = {folder.path: folder for folder in self.folders()}
 
     def _grow(self, level: list[Folder], counts: bool = True) -> None:
-        """A level at a time, so that a bucket's folders are listed side by side."""
+        """Lists the tree a level at a time, so that a bucket's folders are listed side by side."""
         while level:
             if len(level[0].parts) > _DEEPEST:
                 start = "/".join(level[0].parts[:3])
@@ -152,26 +155,27 @@ class Survey:
                     "folder further down, or leave them out with --ignore-files.",
                 )
             # On a disk the time goes to sorting names, which threads only slow down.
-            listings = (fetch_ahead if paths.scheme(level[0].path) else map)(self._list, level)
-            for folder, listing in zip(level, listings, strict=True):
-                folder.images = listing.files.pop(_IMAGE, folder.images)
-                folder.others = listing.files
+            listed = (fetch_ahead if paths.scheme(level[0].path) else map)(self._list, level)
+            for folder, children in zip(level, listed, strict=True):
+                folder.images = children.files.pop(_IMAGE, folder.images)
+                folder.others = children.files
                 folder.folders = [
-                    Folder(folder.file(name), (*folder.parts, name)) for name in listing.folders
+                    Folder(folder.file(name), (*folder.parts, name)) for name in children.folders
                 ]
-                self.passed_over += listing.passed_over * counts
+                if counts:
+                    self.passed_over += children.passed_over
             level = [inner for folder in level for inner in folder.folders]
 
-    def _list(self, folder: Folder) -> _Listing:
+    def _list(self, folder: Folder) -> _Children:
         sort = functools.partial(self._sort_children, folder)
         files, folders, left_out = storage.reduce_children(folder.path, sort)
         if folder.parts and _is_an_output(folders):
-            return _Listing({}, [], 0)
+            return _Children({}, [], 0)
         passed_over = sum(
-            _count_files(folder.file(it.name)) if it.is_folder else 1 for it in left_out
+            _count_files(folder.file(child.name)) if child.is_folder else 1 for child in left_out
         )
         files = files if self._wants_videos else _with_unnamed_images(folder, files)
-        return _Listing(files, folders, passed_over)
+        return _Children(files, folders, passed_over)
 
     def _sort_children(
         self, folder: Folder, children: Iterable[storage.Child]
@@ -197,11 +201,17 @@ class Survey:
                     sorters[_IMAGE].add([name])
                 else:
                     sorters[extension_of(name)].add([name])
-        return {kind: it.finish() for kind, it in sorters.items()}, sorted(folders), left_out
+        return (
+            {kind: sorter.finish() for kind, sorter in sorters.items()},
+            sorted(folders),
+            left_out,
+        )
 
     def _set_illustrations_aside(self) -> None:
-        """The pictures that a README shows are no samples, unless they lie among samples."""
-        readmes = [it for it in self.files(".md") if names.is_about_the_dataset(paths.name(it))]
+        """Drops the pictures that a README shows, unless they lie among samples."""
+        readmes = [
+            path for path in self.files(".md") if names.is_about_the_dataset(paths.name(path))
+        ]
         links = {
             (unquote((link or source).partition("?")[0]), paths.parent(path))
             for path in readmes[:10]
@@ -212,7 +222,9 @@ class Survey:
         for link, home in links:
             steps = link.split("/")[3:] if paths.is_url(link) else []
             shown.update(paths.join(home, *steps[start:]) for start in range(len(steps)))
-        for folder in self.folders() if shown else ():
+        if not shown:
+            return
+        for folder in self.folders():
             is_apart = names.is_of_a_project(folder.name) or (
                 folder.folders and folder.path in map(paths.parent, readmes)
             )
@@ -245,7 +257,7 @@ def _start_of(path: str, length: int = START_BYTES) -> bytes:
 
 
 def _count_files(top: str) -> int:
-    """Of a folder that is left out, however deep it is. Links are not followed."""
+    """Counts the files of a folder that is left out, at any depth. Links are not followed."""
     count, waiting = 0, [top]
     while waiting:
         folder = waiting.pop()
@@ -263,7 +275,7 @@ def _is_an_output(folders: list[str]) -> bool:
 
 
 def _with_unnamed_images(folder: Folder, files: dict[str, Names]) -> dict[str, Names]:
-    """A file with an unusual name is opened, to see whether it is an image."""
+    """Moves the files that have unusual names but turn out to be images among the images."""
 
     def is_image(name: str) -> bool:
         if names.is_document(name):
@@ -283,9 +295,11 @@ def _with_unnamed_images(folder: Folder, files: dict[str, Names]) -> dict[str, N
 
 
 def _count_images(folder: Folder) -> int:
-    """Also drops the folders that hold no file."""
+    """Sets and returns `images_below`, and drops the folders that hold no file."""
     folder.images_below = len(folder.images) + sum(map(_count_images, folder.folders))
-    folder.folders = [it for it in folder.folders if it.images or it.others or it.folders]
+    folder.folders = [
+        inner for inner in folder.folders if inner.images or inner.others or inner.folders
+    ]
     return folder.images_below
 
 

@@ -1,4 +1,4 @@
-"""A folder as the survey remembers it, in a few bytes for each file."""
+"""A folder as the listing remembers it, in a few bytes for each file."""
 
 import heapq
 import itertools
@@ -36,7 +36,7 @@ class Names:
         return map(_names_in, self._blocks)
 
     def spread(self, count: int) -> list[str]:
-        """At most `count` of them, from all over the list."""
+        """At most `count` names, from all over the list."""
         return list(itertools.islice(self, 0, None, -(-self._count // count) or 1))
 
 
@@ -64,27 +64,29 @@ class NameSorter:
 
 @dataclass(eq=False)
 class Folder:
+    """One folder of a listing: its images, its other files and its subfolders."""
+
     path: str
     parts: tuple[str, ...]
-    """The names of the folders from the top of the survey down to it."""
+    """The names of the folders from the top of the listing down to this one."""
     images: Names = field(default_factory=Names)
     others: dict[str, Names] = field(default_factory=dict)
-    """Its other files, by their extension in lower case."""
+    """The files that are no images, by their extension in lower case."""
     folders: list["Folder"] = field(default_factory=list)
     split: str | None = None
-    """By its own name, or that of a folder above it."""
+    """The split that the folder's own name gives, or that of a folder above it."""
     names_its_split: bool = False
     has_splits_in_names: bool = False
-    """Its images are called train_1.jpg and test_1.jpg."""
+    """Whether the images have names such as train_1.jpg and test_1.jpg."""
     images_below: int = 0
-    """Its own included."""
+    """The number of images in this folder and in all below it."""
 
     @property
     def name(self) -> str:
         return self.parts[-1] if self.parts else paths.name(self.path)
 
     def split_of(self, name: str) -> str | None:
-        """Of one of its images."""
+        """The split of one of the folder's images."""
         return split_of_file(name) if self.has_splits_in_names else self.split
 
     def file(self, name: str) -> str:
@@ -96,23 +98,23 @@ class Folder:
         return sorted(self.file(name) for kind in kinds for name in self.others.get(kind, ()))
 
     def walk(self) -> Iterator["Folder"]:
-        """It, and every folder below it."""
+        """Yields this folder, and every folder below it."""
         yield self
         for folder in self.folders:
             yield from folder.walk()
 
     def images_in_order(self) -> Iterator[tuple["Folder", str]]:
-        """Every image below it, with files and folders together in order of name."""
+        """Every image below this folder, with files and folders together in order of name."""
         if not self.folders:
             return zip(itertools.repeat(self), self.images)
         own = ((name, [(self, name)]) for name in self.images)
-        inner = ((it.name, it.images_in_order()) for it in self.folders)
+        inner = ((folder.name, folder.images_in_order()) for folder in self.folders)
         runs: Iterable[tuple[str, Iterable[tuple[Folder, str]]]]
         runs = heapq.merge(own, inner, key=lambda run: run[0])
         return itertools.chain.from_iterable(run for _, run in runs)
 
 
 def extension_of(name: str) -> str:
-    """In lower case. The end of a name such as 1.2.840.113 or train-00000-of-00002 is none."""
+    """A name's extension, in lower case. 1.2.840.113 and train-00000-of-00002 have none."""
     _, dot, tail = name.rpartition(".")
     return f".{tail.lower()}" if dot and len(tail) <= 10 and tail[:1].isalpha() else ""

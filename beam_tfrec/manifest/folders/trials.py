@@ -32,14 +32,18 @@ _UNTRIED = "not tried, since that would take long"
 
 
 class Offer(NamedTuple):
+    """One command that a refusal suggests, with its result."""
+
     advice: Advice
     result: str
-    """What it stores and loses, in words."""
+    """What the command stores and loses, in words."""
 
 
 class Offers(NamedTuple):
+    """All that a refusal can suggest, once the ways out have been tried."""
+
     commands: list[Offer]
-    """The fullest first."""
+    """The commands that work, starting with the one that keeps the most."""
     without_labels: Offer | None = None
     """Where no command keeps any labels, the way to do without them."""
     obstacle: str = ""
@@ -70,7 +74,11 @@ def offers_for(refused: Unexplained, read: Reader) -> Offers:
     if ranked and not ranked[0].outcome.is_bare:
         # Fewer images, and no labels either, are of use to nobody.
         most = len(ranked[0].outcome.splits)
-        ranked = [it for it in ranked if not it.outcome.is_bare or len(it.outcome.splits) >= most]
+        ranked = [
+            trial
+            for trial in ranked
+            if not trial.outcome.is_bare or len(trial.outcome.splits) >= most
+        ]
     ranked.sort(key=lambda tried: tried.throws_labels_away)
     best = best_of(tried.outcome for tried in ranked[:_MOST_COMMANDS])
     keeping, discarding = list[Offer](), list[Offer]()
@@ -85,7 +93,10 @@ def offers_for(refused: Unexplained, read: Reader) -> Offers:
 
 
 def _wins_by_its_folders(outcome: Outcome, rivals: list[_Tried]) -> bool:
-    """Any folders can be read as classes. That must not outrank annotations of half the images."""
+    """Whether a result outranks a rival only by reading folders as classes.
+
+    Any folders can be read so, and that must not outrank annotations of half the images.
+    """
     if not (outcome.unread and outcome.has_only_folders):
         return False
     return any(
@@ -97,13 +108,13 @@ def _wins_by_its_folders(outcome: Outcome, rivals: list[_Tried]) -> bool:
 
 class _Trials:
     def __init__(self, refused: Unexplained, read: Reader) -> None:
-        self._survey, self._read = refused.survey, read
+        self._listing, self._read = refused.survey, read
         self._speaking = set(refused.speaking)
-        is_too_large = self._survey.root.images_below > _MOST_IMAGES
+        is_too_large = self._listing.root.images_below > _MOST_IMAGES
         self._deadline = 0 if is_too_large else time.monotonic() + _MOST_SECONDS
         self._seen: set[frozenset[str]] = set()
         self.tried: dict[int, _Tried] = {}
-        """By what they store, so that of two ways to one dataset only the better is kept."""
+        """The ways that work, by a hash of what they store. Of two alike, the better is kept."""
         self.untried: list[Way] = []
         self.obstacle = ""
 
@@ -139,17 +150,17 @@ class _Trials:
             self.tried[new.outcome.content] = new
 
     def _try(self, way: Way) -> _Tried:
-        """Raises UsageError where the build would be refused for what its input says."""
+        """Runs one way. Raises UsageError where the build would be refused for its input."""
         self._check_the_time()
         advice, outcome = way.advice, Outcome()
-        options = with_flags(self._survey.options, advice.words)
-        found = self._read(self._survey.manifest, advice.manifests, options)
+        options = with_flags(self._listing.options, advice.words)
+        found = self._read(self._listing.manifest, advice.manifests, options)
         firsts: dict[str, Row] = {}
         kinds: set[bool] = set()
         for row in self._rows(found, options, outcome):
             files = [ref.path for ref in row.inputs.files() if ref.source == "file"]
             outcome.files.update(files)
-            if row.rejection or any(map(self._survey.lacks, files)):
+            if row.rejection or any(map(self._listing.lacks, files)):
                 outcome.rejects += 1
                 outcome.rejected.update(files)
             else:
@@ -161,8 +172,8 @@ class _Trials:
         if len(kinds) > 1:
             raise UsageError("Some rows have boxes, and others are of a kind that has none.")
         outcome.forget_a_lone_folder()
-        used = sum(1 for path in outcome.files if self._survey.index.at(path))
-        outcome.left_out = max(self._survey.root.images_below - used, 0)
+        used = sum(1 for path in outcome.files if self._listing.index.at(path))
+        outcome.left_out = max(self._listing.root.images_below - used, 0)
         outcome.unread = self._unread(advice, options, outcome)
         if outcome.rejects > options.guards.max_rejects.of(len(firsts) + outcome.rejects):
             allowing = Advice("", ["--max-rejects", str(outcome.rejects)])
@@ -188,20 +199,22 @@ class _Trials:
             yield from joins.joined_in_memory(unjoined.unjoined, notes.joins, options).rows
 
     def _unread(self, advice: Advice, options: Options, outcome: Outcome) -> list[str]:
-        survey = self._survey
+        listing = self._listing
         given = [parse_argument(text).pattern for text in advice.manifests]
-        tops = [path for path in given if survey.folder_at(path)] or [survey.root.path]
+        tops = [path for path in given if listing.folder_at(path)] or [listing.root.path]
 
         def is_read(path: str) -> bool:
             homes = [top for top in tops if path.startswith(f"{top.rstrip('/')}/")]
-            return any(not survey.would_ignore(path, top, options) for top in homes)
+            return any(not listing.would_ignore(path, top, options) for top in homes)
 
         files = [path for path in sorted(self._speaking) if not is_read(path)]
-        columns = set(options.tables.ignore_columns) - set(survey.options.tables.ignore_columns)
-        named = [f"the column {it}" if it.isdecimal() else quoted(it) for it in sorted(columns)]
-        if options.objects.box_columns == ("none",) != survey.options.objects.box_columns:
+        columns = set(options.tables.ignore_columns) - set(listing.options.tables.ignore_columns)
+        named = [
+            f"the column {name}" if name.isdecimal() else quoted(name) for name in sorted(columns)
+        ]
+        if options.objects.box_columns == ("none",) != listing.options.objects.box_columns:
             named.append("the columns of numbers")
-        return [*(paths.relative(path, survey.root.path) for path in files), *named]
+        return [*(paths.relative(path, listing.root.path) for path in files), *named]
 
     def _check_the_time(self) -> None:
         if time.monotonic() > self._deadline:
@@ -217,7 +230,7 @@ def _settings(advice: Advice) -> Iterator[str]:
 
 
 def _refuse_a_disagreeing_repeat(first: Row, row: Row, options: Options) -> None:
-    """The build would notice only once its rows are sorted."""
+    """Raises if two rows of one key disagree. The build would notice only after sorting."""
     if first is row or "duplicates" in options.given or row.inputs.part:
         return
     if (first.split, first.label, first.meta) != (row.split, row.label, row.meta):

@@ -1,4 +1,4 @@
-"""A folder whose paths say all that there is: splits, classes, and masks that mirror the images.
+"""A folder whose paths say all that there is: splits, classes, and the images' masks.
 
 It is read as a table with a row for each image, so that options and joins can name its columns.
 """
@@ -42,7 +42,7 @@ from beam_tfrec.storage import paths
 
 _OWN_COLUMNS = ["path", "label", "split", "name", "stem", "folder"]
 _WRITTEN_SPLIT = "split as written"
-_IMAGES_IN_A_PART = 2_500
+_IMAGES_IN_A_CHUNK = 2_500
 _WORD_AND_NUMBER = re.compile(r"([A-Za-z][A-Za-z_ -]*?)[._ -]+\(?\d+\)?\.\w+")
 _OF_A_CAMERA = re.compile(
     r"(?i)img|image|dsc\w?|pxl|photo|pic|frame|scan|screenshot|train|test|val"
@@ -53,11 +53,13 @@ _Listed = tuple[str | None, ...]
 
 
 class ImagesPart(NamedTuple):
+    """A chunk of a folder's images, as the rows of a table."""
+
     manifest: Manifest
     columns: ColumnMap
     number: int
     listed: bytes
-    """Compressed, since a runner may hold all the parts of a folder at once."""
+    """The rows, compressed, since a runner may hold all the chunks of a folder at once."""
     exact: int
     """How many of the last columns are paths from the listing."""
 
@@ -74,7 +76,7 @@ def _cells_of(listed: _Listed, exact: int) -> list[Cell]:
     path, label, split, folder, *more = listed
     name = paths.name(path or "")
     if exact:
-        more[-exact:] = [it and ExactPath(it) for it in more[-exact:]]
+        more[-exact:] = [cell and ExactPath(cell) for cell in more[-exact:]]
     return [ExactPath(path), label, split, name, name.rpartition(".")[0] or name, folder, *more]
 
 
@@ -86,41 +88,41 @@ class _Table(NamedTuple):
     has_labels: bool = False
     has_masks: bool = False
     notes: Callable[[Ledger], ManifestNotes] = lambda _: ManifestNotes()
-    mirrors: int = 0
+    companions: int = 0
 
 
-def read(survey: Survey, judge: Judge) -> Reading:
-    options = survey.options
+def read(listing: Survey, classifier: Judge) -> Reading:
+    options = listing.options
     claims: dict[str, str] = {}
     layout = options.tables.layout
-    if folders := _named_folders(survey):
-        table, doubts = _with_mirrors(survey, folders, claims), list[Doubt]()
+    if folders := _named_folders(listing):
+        table, doubts = _with_companions(listing, folders, claims), list[Doubt]()
     elif layout:
-        table, doubts = _by_layout(survey, layout), list[Doubt]()
-    elif masks_of(survey).files and not options.tables.mask_template:
-        table, doubts = _with_masks(survey, masks_of(survey), claims)
+        table, doubts = _by_layout(listing, layout), list[Doubt]()
+    elif masks_of(listing).files and not options.tables.mask_template:
+        table, doubts = _with_masks(listing, masks_of(listing), claims)
     else:
-        table, doubts = _by_classes(survey)
+        table, doubts = _by_classes(listing)
     is_given = options.tables.join or options.tables.label_pattern or _has_templates(options)
     has_labels = table.has_labels or table.has_masks or bool(is_given)
-    has_labels |= options.columns.label_column is not None or not survey.root.images_below
+    has_labels |= options.columns.label_column is not None or not listing.root.images_below
     if not doubts and _has_templates(options) and options.kinds.image_columns:
-        files = _templated_files(survey, table)[1]
-        claims |= {path: role for path, role in files.items() if not survey.index.at(path)}
-    parts = functools.partial(_parts, survey, table)
-    return Reading(table.form, claims, parts, doubts, has_labels, takes_every_image=True)
+        files = _templated_files(listing, table)[1]
+        claims |= {path: role for path, role in files.items() if not listing.index.at(path)}
+    chunks = functools.partial(_chunks, listing, table)
+    return Reading(table.form, claims, chunks, doubts, has_labels, takes_every_image=True)
 
 
-def _by_layout(survey: Survey, layout: Layout) -> _Table:
+def _by_layout(listing: Survey, layout: Layout) -> _Table:
     own = ("label", "split", "folder")
     more = tuple(name for name in layout.columns if name not in own)
     # A template needs "training" as the folder spells it, where the split is called train.
-    has_own_split = "split" in layout.columns and _has_templates(survey.options)
+    has_own_split = "split" in layout.columns and _has_templates(listing.options)
 
     def rows(ledger: Ledger) -> Iterator[_Listed]:
         ledger.take_the_rest(PASSED_OVER)
         first, count = None, 0
-        for folder, name in survey.root.images_in_order():
+        for folder, name in listing.root.images_in_order():
             relative = "/".join([*folder.parts, name])
             first = first or relative
             if found := layout.pattern.fullmatch(normal(relative)):
@@ -129,9 +131,16 @@ def _by_layout(survey: Survey, layout: Layout) -> _Table:
                 split = cells.get("split") and short_name(cells["split"])
                 written = [cells["split"]] if has_own_split else []
                 place = cells.get("folder", folder.name)
-                yield path, cells.get("label"), split, place, *(cells[it] for it in more), *written
+                yield (
+                    path,
+                    cells.get("label"),
+                    split,
+                    place,
+                    *(cells[column] for column in more),
+                    *written,
+                )
         if first and not count:
-            raise survey.manifest.error(
+            raise listing.manifest.error(
                 None, f"--layout {quoted(layout.text)} matches no image. One is {quoted(first)}."
             )
 
@@ -140,13 +149,13 @@ def _by_layout(survey: Survey, layout: Layout) -> _Table:
     return _Table("the paths of --layout", rows, columns, "split" in layout.columns, has_labels)
 
 
-def _named_folders(survey: Survey) -> list[str]:
-    """Those that --image-columns names, unless it names the columns of a joined table."""
-    options = survey.options
-    wanted = [it.column for it in options.kinds.image_columns if "{" not in it.column]
-    joined = {folded(name) for table in survey.manifest.joined for name in table.names}
+def _named_folders(listing: Survey) -> list[str]:
+    """The folders that --image-columns names, unless it names the columns of a joined table."""
+    options = listing.options
+    wanted = [image.column for image in options.kinds.image_columns if "{" not in image.column]
+    joined = {folded(name) for table in listing.manifest.joined for name in table.names}
     are_folders = all(
-        folded(name) not in joined and name in survey.index.folder_names for name in wanted
+        folded(name) not in joined and name in listing.index.folder_names for name in wanted
     )
     if not wanted or (options.tables.join and not are_folders):
         return []
@@ -154,49 +163,52 @@ def _named_folders(survey: Survey) -> list[str]:
     return list(dict.fromkeys([*wanted, *([mask] if mask and mask != "none" else [])]))
 
 
-def _with_mirrors(survey: Survey, folders: list[str], claims: dict[str, str]) -> _Table:
-    """Each folder is a column. The images outside them are the main ones."""
-    layout, mirrors = survey.options.tables.layout, [Mirror(survey, name) for name in folders]
-    taken = {folder for mirror in mirrors for folder in mirror.folders}
+def _with_companions(listing: Survey, folders: list[str], claims: dict[str, str]) -> _Table:
+    """A table with a column for each folder of companions. Images elsewhere are the main ones."""
+    layout, companions = listing.options.tables.layout, [Mirror(listing, name) for name in folders]
+    taken = {folder for companion in companions for folder in companion.folders}
     claims |= {
-        file: IMAGE for mirror in mirrors for file in mirror.files if not survey.index.at(file)
+        file: IMAGE
+        for companion in companions
+        for file in companion.files
+        if not listing.index.at(file)
     }
     places: set[tuple[str | None, str]] = set()
 
     def plain_rows(ledger: Ledger) -> Iterator[_Listed]:
-        for folder, name in survey.root.images_in_order():
+        for folder, name in listing.root.images_in_order():
             if folder not in taken:
                 ledger.take_path(folder.file(name))
-                split = None if survey.manifest.split else folder.split_of(name)
+                split = None if listing.manifest.split else folder.split_of(name)
                 places.add((split, folder.name))
                 yield folder.file(name), None, split, folder.name
 
-    table = _by_layout(survey, layout) if layout else _Table("", plain_rows, has_splits=True)
+    table = _by_layout(listing, layout) if layout else _Table("", plain_rows, has_splits=True)
 
     @functools.lru_cache(64)
     def beside(folder: Folder) -> list[dict[str, list[str]]]:
-        return [mirror.beside(folder) for mirror in mirrors]
+        return [companion.beside(folder) for companion in companions]
 
     def rows(ledger: Ledger) -> Iterator[_Listed]:
-        unpaired = {file for mirror in mirrors for file in mirror.files}
+        unpaired = {file for companion in companions for file in companion.files}
         owners: dict[str, str] = {}
         for row in table.rows(ledger):
             path = row[0] or ""
-            if (folder := survey.folder_at(paths.parent(path))) is None or folder in taken:
+            if (folder := listing.folder_at(paths.parent(path))) is None or folder in taken:
                 continue
             files = [found.get(paths.name(path), []) for found in beside(folder)]
             for own in filter(None, files):
                 if own[1:] or owners.setdefault(own[0], path) != path:
                     rivals = (path, *own[:2]) if own[1:] else (own[0], owners[own[0]], path)
-                    one, first, second = map(survey.relative, rivals)
+                    one, first, second = map(listing.relative, rivals)
                     why = f"{one} may go with {first} or {second}. Give one to --ignore-files."
-                    raise survey.manifest.error(None, why)
+                    raise listing.manifest.error(None, why)
                 ledger.take_path(own[0])
                 unpaired.discard(own[0])
             yield *row, *(own[0] if own else None for own in files)
         if unpaired:
-            example = survey.relative(min(unpaired))
-            raise survey.manifest.error(
+            example = listing.relative(min(unpaired))
+            raise listing.manifest.error(
                 None,
                 f"{counted(len(unpaired), 'file[s] [goes|go]')} with no image, such as {example}. "
                 "A pair has one stem, and its paths differ in one folder. For other pairs give a "
@@ -205,10 +217,10 @@ def _with_mirrors(survey: Survey, folders: list[str], claims: dict[str, str]) ->
 
     def notes(_: Ledger) -> ManifestNotes:
         by_split = Counter(split for split, _ in places)
-        if max(by_split.values(), default=0) < 2 or survey.options.columns.label_column:
+        if max(by_split.values(), default=0) < 2 or listing.options.columns.label_column:
             return ManifestNotes()
         message = (
-            f"{survey.root.path}: the images lie in several folders. If those are classes, give "
+            f"{listing.root.path}: the images lie in several folders. If those are classes, give "
             "--label-column folder. If not, give --label-column none."
         )
         examples = sorted({name for _, name in places})[:FINDING_EXAMPLES]
@@ -218,10 +230,10 @@ def _with_mirrors(survey: Survey, folders: list[str], claims: dict[str, str]) ->
     return _Table(form, rows, columns, table.has_splits, True, False, notes, len(folders))
 
 
-def _by_classes(survey: Survey) -> tuple[_Table, list[Doubt]]:
-    options, masks = survey.options, masks_of(survey)
-    tree = ClassTree(survey, masks.holds_photos)
-    keeps_splits = not survey.manifest.split
+def _by_classes(listing: Survey) -> tuple[_Table, list[Doubt]]:
+    options, masks = listing.options, masks_of(listing)
+    tree = ClassTree(listing, masks.holds_photos)
+    keeps_splits = not listing.manifest.split
 
     def rows(ledger: Ledger) -> Iterator[_Listed]:
         ledger.take_the_rest(IMAGE)
@@ -234,52 +246,58 @@ def _by_classes(survey: Survey) -> tuple[_Table, list[Doubt]]:
     is_given = options.tables.join or options.tables.label_pattern or options.columns.label_column
     doubts = tree.split_doubts + ([] if is_given else tree.label_doubts)
     if not options.tables.mask_template:
-        doubts = [*_on_mirrors(survey, tree), *masks.doubts, *doubts]
-    has_splits = keeps_splits and any(it.split or it.has_splits_in_names for it in survey.folders())
-    form = "folders of " + ("splits and " * has_splits) + ("classes" if tree.labels else "images")
+        doubts = [*_on_companions(listing, tree), *masks.doubts, *doubts]
+    has_splits = keeps_splits and any(
+        folder.split or folder.has_splits_in_names for folder in listing.folders()
+    )
+    form = "classes" if tree.labels else "images"
+    form = f"folders of splits and {form}" if has_splits else f"folders of {form}"
 
     def notes(_: Ledger) -> ManifestNotes:
         if is_given:
             return ManifestNotes()
-        return _on_loose_images(survey, tree) if tree.is_labelled else _on_labels_in_names(survey)
+        return _on_loose_images(listing, tree) if tree.is_labelled else _on_labels_in_names(listing)
 
     return _Table(form, rows, (), has_splits, tree.is_labelled, notes=notes), doubts
 
 
-def _with_masks(survey: Survey, masks: Masks, claims: dict[str, str]) -> tuple[_Table, list[Doubt]]:
-    tree = ClassTree(survey, masks.holds_photos)
+def _with_masks(
+    listing: Survey, masks: Masks, claims: dict[str, str]
+) -> tuple[_Table, list[Doubt]]:
+    tree = ClassTree(listing, masks.holds_photos)
     lie_beside = any(paths.parent(photo) == mask.folder.path for photo, mask in masks.of.items())
-    is_unmasked = not masks.of and not any(it.mirror.folders for it in masks.relations)
+    is_unmasked = not masks.of and not any(relation.mirror.folders for relation in masks.relations)
     labels = tree.plain_labels() if lie_beside or is_unmasked or tree.sorts_images() else {}
-    if all(it.images_below <= 2 for it in labels) and any(
-        it.photo.prefix for it in masks.relations
+    if all(folder.images_below <= 2 for folder in labels) and any(
+        relation.photo.prefix for relation in masks.relations
     ):
         labels = {}
     masked = {paths.parent(photo) for photo in masks.of}
-    listed = class_lists.for_masks(survey)
+    listed = class_lists.for_masks(listing)
     claims |= listed.claims | dict.fromkeys(masks.companions(), PASSED_OVER)
     lacking: list[str] = []
 
     def is_read(folder: Folder) -> bool:
-        """A folder with no mask at all is a split or a class, or else something other."""
+        """Whether a folder's images are rows. One with no masks must be a split or a class."""
         if folder.path in masked or not masked:
             return True
-        parent = survey.folder_at(paths.parent(folder.path))
+        parent = listing.folder_at(paths.parent(folder.path))
         is_beside_photos = parent and any(
-            it.path in masked and names.holds_images(it.name) for it in parent.folders
+            sibling.path in masked and names.holds_images(sibling.name)
+            for sibling in parent.folders
         )
         return bool(folder.split or folder in labels) and not is_beside_photos
 
     def rows(ledger: Ledger) -> Iterator[_Listed]:
         lacking.clear()
-        read = {it for it in survey.folders() if it.images and is_read(it)}
-        for folder, name in survey.root.images_in_order():
+        read = {holder for holder in listing.folders() if holder.images and is_read(holder)}
+        for folder, name in listing.root.images_in_order():
             if folder in read and (path := folder.file(name)) not in masks.files:
                 ledger.take_path(path)
                 mask = masks.of.get(path)
                 if masks.of and not mask and (folder.path in masked or not folder.split):
                     lacking.append(path)
-                split = None if survey.manifest.split else folder.split_of(name)
+                split = None if listing.manifest.split else folder.split_of(name)
                 yield path, labels.get(folder), split, folder.name, mask and mask.path
 
     def notes(ledger: Ledger) -> ManifestNotes:
@@ -287,53 +305,56 @@ def _with_masks(survey: Survey, masks: Masks, claims: dict[str, str]) -> tuple[_
         found.merge(listed.notes)
         found.unused_columns |= {"polygons"} if PASSED_OVER in claims.values() else set()
         if lacking:
-            message = f"{survey.root.path}: some images have no mask of the same name."
-            examples = list(map(survey.relative, lacking[:FINDING_EXAMPLES]))
+            message = f"{listing.root.path}: some images have no mask of the same name."
+            examples = list(map(listing.relative, lacking[:FINDING_EXAMPLES]))
             found.findings.append(Finding("unused_data", message, len(lacking), examples))
         return found
 
-    doubts = [*_on_mirrors(survey, tree), *masks.doubts, *tree.split_doubts]
+    doubts = [*_on_companions(listing, tree), *masks.doubts, *tree.split_doubts]
     return _Table("images and their masks", rows, ("mask",), True, False, True, notes), doubts
 
 
-def _on_mirrors(survey: Survey, tree: ClassTree) -> Iterator[Doubt]:
-    """Within a class, a copy beside each photo is only one more photo of the class."""
-    relations = masks_of(survey).relations
-    if _has_templates(survey.options) and survey.options.kinds.image_columns:
+def _on_companions(listing: Survey, tree: ClassTree) -> Iterator[Doubt]:
+    """Yields an ambiguity for each set of companions that are not plainly masks.
+
+    Within a class, a copy beside each photo is only one more photo of the class.
+    """
+    relations = masks_of(listing).relations
+    if _has_templates(listing.options) and listing.options.kinds.image_columns:
         return
     for relation in relations:
-        photo, mirror, example, kind = relation
-        is_beside = photo.folders == mirror.folders
+        photo, companion, example, kind = relation
+        is_beside = photo.folders == companion.folders
         if kind == mirrors.MASKS or (kind == mirrors.SCENES and is_beside and tree.is_labelled):
             continue
-        ours, theirs = map(survey.relative, example)
+        ours, theirs = map(listing.relative, example)
         why = f"{theirs} goes with {ours}, and others likewise. They seem to be {kind}."
         if kind == mirrors.PERHAPS_MASKS:
-            advice = [Advice("If they are masks", ["--mask-column", mirror.name])]
+            advice = [Advice("If they are masks", ["--mask-column", companion.name])]
         else:
             labels = tree.plain_labels() if is_beside else {}
-            advice = list(pair_advice.for_relations(survey, relations, labels))
-            advice = [*_with_classes(survey, tree, example, advice), *advice]
+            advice = list(pair_advice.for_relations(listing, relations, labels))
+            advice = [*_with_classes(listing, tree, example, advice), *advice]
             if not advice:
                 why += " To store both, list the pairs in a table, and give --path-column A,B."
         globs = sorted({glob_of(other.mirror) for other in relations if other.kind == kind})
-        for image in pair_advice.namesakes_beside(survey, relation):
-            if kind == mirrors.OTHER_VALUES and image.path not in masks_of(survey).files:
+        for image in pair_advice.namesakes_beside(listing, relation):
+            if kind == mirrors.OTHER_VALUES and image.path not in masks_of(listing).files:
                 globs.append(glob.escape(image.folder.name))
         advice.append(Advice(f"To leave out those like {theirs}", ignores=globs))
         if kind == mirrors.SCENES and photo.text.strip():
             advice.append(Advice(f"To leave out those like {ours}", ignores=[glob_of(photo)]))
-        if not is_beside and (folder := survey.folder_at(paths.parent(example[1]))):
-            pattern = tree.as_a_class(folder, mirror.folders[:1])
+        if not is_beside and (folder := listing.folder_at(paths.parent(example[1]))):
+            pattern = tree.as_a_class(folder, companion.folders[:1])
             why += f" If the folders are classes, give --layout {shlex.quote(pattern)}."
         yield Doubt(why, advice, is_of_labels=False)
 
 
 def _with_classes(
-    survey: Survey, tree: ClassTree, pair: tuple[str, str], advice: list[Advice]
+    listing: Survey, tree: ClassTree, pair: tuple[str, str], advice: list[Advice]
 ) -> Iterator[Advice]:
-    """For pairs that lie inside a class, as mug/rgb/1.jpg and mug/depth/1.png do."""
-    ours, theirs = (survey.folder_at(paths.parent(path)) for path in pair)
+    """Adds a --layout to the advice for pairs inside a class: mug/rgb/1.jpg and mug/depth/1.png."""
+    ours, theirs = (listing.folder_at(paths.parent(path)) for path in pair)
     label = tree.labels.get(ours) if ours else None
     if not (ours and theirs and label in ours.parts and label == tree.labels.get(theirs)):
         return
@@ -344,30 +365,33 @@ def _with_classes(
                 yield storing.followed_by(Advice(f"If {quoted(label)} is a class", layout))
 
 
-def _on_loose_images(survey: Survey, tree: ClassTree) -> ManifestNotes:
-    """Those beside the folders of classes, where a plot or a cover picture would lie."""
+def _on_loose_images(listing: Survey, tree: ClassTree) -> ManifestNotes:
+    """Reports the images beside the folders of classes, where a plot or a cover would lie."""
     bare = [folder for folder, label in tree.places if label is None]
     loose = [folder for folder in bare if any(inner in tree.labels for inner in folder.folders)]
     if not loose:
         return ManifestNotes()
-    example = survey.relative(loose[0].file(next(iter(loose[0].images))))
+    example = listing.relative(loose[0].file(next(iter(loose[0].images))))
     message = (
-        f"{survey.root.path}: some images lie in no class's folder, and are stored with no label, "
+        f"{listing.root.path}: some images lie in no class's folder, and are stored with no label, "
         f"such as {example}. If they are no samples, give them to --ignore-files."
     )
     count = sum(len(folder.images) for folder in loose)
     return ManifestNotes(findings=[Finding("suspect_labels", message, count, [example])])
 
 
-def _on_labels_in_names(survey: Survey) -> ManifestNotes:
-    """As in cat.1.jpg and dog.1.jpg. Holiday photos are named so too, so it is only a finding."""
-    for folder in itertools.islice(survey.folders(), 20):
+def _on_labels_in_names(listing: Survey) -> ManifestNotes:
+    """Reports names that may hold labels, such as cat.1.jpg and dog.1.jpg.
+
+    Holiday photos are named so too, so this is only a finding.
+    """
+    for folder in itertools.islice(listing.folders(), 20):
         sample = folder.images.spread(200)
         found = filter(None, map(_WORD_AND_NUMBER.fullmatch, sample))
-        words = Counter(it[1] for it in found if not _OF_A_CAMERA.fullmatch(it[1]))
+        words = Counter(match[1] for match in found if not _OF_A_CAMERA.fullmatch(match[1]))
         if len(words) > 1 and words.total() >= max(0.9 * len(sample), 2 * len(words)):
             message = (
-                f"{survey.root.path}: names such as {quoted(sample[0])} may hold labels. To store "
+                f"{listing.root.path}: names such as {quoted(sample[0])} may hold labels. To store "
                 r"them, give --label-pattern '([^/]+?)[._ -]+\(?\d+\)?\.\w+$'. If there are none, "
                 "give --label-column none."
             )
@@ -376,30 +400,31 @@ def _on_labels_in_names(survey: Survey) -> ManifestNotes:
     return ManifestNotes()
 
 
-def _parts(survey: Survey, table: _Table, ledger: Ledger) -> Iterator[Part]:
-    manifest, columns, _, notes = _choose_columns(survey, table)
+def _chunks(listing: Survey, table: _Table, ledger: Ledger) -> Iterator[Part]:
+    manifest, columns, _, notes = _choose_columns(listing, table)
     rows = table.rows(ledger)
-    if _has_templates(survey.options):
+    if _has_templates(listing.options):
         # The files that a template names are no samples.
-        base, files = _templated_files(survey, table)
+        base, files = _templated_files(listing, table)
         listed_rows = [row for row in rows if row[0] not in files]
         for path, role in files.items():
             ledger.take_path(path, role)
         manifest, rows = manifest._replace(base=base), iter(listed_rows)
     yield Batch([], notes)
     for number in itertools.count():
-        if not (some := list(itertools.islice(rows, _IMAGES_IN_A_PART))):
+        if not (some := list(itertools.islice(rows, _IMAGES_IN_A_CHUNK))):
             break
         listed = isal_zlib.compress(pickle.dumps(some), 1)
-        yield ImagesPart(manifest, columns, number, listed, table.mirrors or table.has_masks)
+        exact = table.companions or (1 if table.has_masks else 0)
+        yield ImagesPart(manifest, columns, number, listed, exact)
     yield Batch([], table.notes(ledger))
 
 
 def _choose_columns(
-    survey: Survey, table: _Table
+    listing: Survey, table: _Table
 ) -> tuple[Manifest, ColumnMap, ColumnMap, ManifestNotes]:
-    """What is read of each row, and what that means after any join."""
-    manifest, options = survey.manifest, survey.options
+    """The manifest, the columns read of each row, the columns after any join, and the notes."""
+    manifest, options = listing.manifest, listing.options
     # A column of --layout takes the place of ours of the same name.
     own = ["" if name in table.more_columns else name for name in _OWN_COLUMNS]
     if manifest.joined:
@@ -419,7 +444,8 @@ def _choose_columns(
         split, written = _OWN_COLUMNS.index("split"), listed.index(_WRITTEN_SPLIT)
         for template in (columns.mask_template, *columns.array_templates.values()):
             template[:] = [
-                it._replace(column=written) if it.column == split else it for it in template
+                segment._replace(column=written) if segment.column == split else segment
+                for segment in template
             ]
     joined = chooser.notes.joins.get((manifest.path, manifest.number))
     return manifest, columns, joined.columns if joined else columns, chooser.notes
@@ -430,21 +456,26 @@ def _has_templates(options: Options) -> bool:
     return bool(options.tables.mask_template) or of_images
 
 
-def _templated_files(survey: Survey, table: _Table) -> tuple[str | None, dict[str, str]]:
+def _templated_files(listing: Survey, table: _Table) -> tuple[str | None, dict[str, str]]:
     """Where the templates start, which may be above the folder, and each file's role."""
-    _, columns, meaning, _ = _choose_columns(survey, table)
+    _, columns, meaning, _ = _choose_columns(listing, table)
     if columns.awaits_join:
         return None, {}
     templates = [(template, IMAGE) for template in meaning.array_templates.values()]
     templates += [(meaning.mask_template, MASK)] if meaning.mask_template else []
-    records = [_cells_of(row, 0) for row in table.rows(Ledger(survey))]
-    texts = {fill(it, record, None): role for it, role in templates for record in records}
-    root, image_root = survey.root.path, survey.options.columns.image_root
-    others = set(survey.files())
+    records = [_cells_of(row, 0) for row in table.rows(Ledger(listing))]
+    texts = {
+        fill(template, record, None): role for template, role in templates for record in records
+    }
+    root, image_root = listing.root.path, listing.options.columns.image_root
+    others = set(listing.files())
     best: tuple[str | None, dict[str, str]] = (None, {})
-    for base in [image_root] if image_root else [root, paths.parent(root)]:
+    bases = [image_root] if image_root else [root, paths.parent(root)]
+    for base in bases:
         files = {resolve_path(text, base): role for text, role in texts.items()}
-        found = {it: role for it, role in files.items() if it in others or survey.index.at(it)}
+        found = {
+            path: role for path, role in files.items() if path in others or listing.index.at(path)
+        }
         if len(found) > len(best[1]):
             best = (base, found)
     return best

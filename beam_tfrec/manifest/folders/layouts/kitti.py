@@ -28,6 +28,8 @@ _NO_OBJECT = "dontcare"
 
 
 class KittiReader:
+    """Reads the objects of one image from its KITTI label file."""
+
     def nothing(self) -> Annotations:
         return Annotations("", 0, 0, [])
 
@@ -50,17 +52,22 @@ class KittiReader:
         return {}
 
 
-def read(survey: Survey, judge: Judge) -> Reading | None:
-    if not (pairing := sidecar_files.pair(survey, ".txt", _LINE.match)):
+def read(listing: Survey, classifier: Judge) -> Reading | None:
+    if not (pairing := sidecar_files.pair(listing, ".txt", _LINE.match)):
         return None
-    members = sidecar_files.Members(survey, pairing)
-    cameras = [path for it in survey.folders() if it.name == "calib" for path in it.files(".txt")]
+    members = sidecar_files.Members(listing, pairing)
+    cameras = [
+        path
+        for folder in listing.folders()
+        if folder.name == "calib"
+        for path in folder.files(".txt")
+    ]
 
     def parts(ledger: Ledger) -> Iterator[Part]:
-        rules.check_options(members.manifest, survey.options, "KITTI")
+        rules.check_options(members.manifest, listing.options, "KITTI")
         sidecars = members.sidecars(ledger, bare_are_empty=False)
         members.report_orphans()
-        members.notes.detected = [f"{survey.root.path}: KITTI"]
+        members.notes.detected = [f"{listing.root.path}: KITTI"]
         members.notes.unused_columns |= {"calib"} if cameras else set()
         yield Batch([], members.notes)
         yield from parts_of(members.manifest, KittiReader(), sidecars)

@@ -18,18 +18,18 @@ from beam_tfrec.storage import paths
 _IMAGE_PATH = re.compile(rb'"imagePath"\s*:\s*("(?:[^"\\]|\\.)*")')
 
 
-def read(survey: Survey, judge: Judge) -> Reading | None:
-    if not (pairing := sidecar_files.pair(survey, ".json", labelme.is_ours, _stated_image)):
+def read(listing: Survey, classifier: Judge) -> Reading | None:
+    if not (pairing := sidecar_files.pair(listing, ".json", labelme.is_ours, _stated_image)):
         return None
-    members = sidecar_files.Members(survey, pairing)
-    manifest, options = members.manifest, survey.options
+    members = sidecar_files.Members(listing, pairing)
+    manifest, options = members.manifest, listing.options
 
     def parts(ledger: Ledger) -> Iterator[Part]:
         rules.check_options(manifest, options, "LabelMe")
         sidecars = members.sidecars(ledger, bare_are_empty=False)
-        # Such a file may hold its image itself.
+        # A LabelMe file that has no image beside it may have its image embedded.
         for path in pairing.orphans:
-            folder = survey.folder_at(paths.parent(path)) or survey.root
+            folder = listing.folder_at(paths.parent(path)) or listing.root
             sidecars.append(Sidecar(path, None, rules.own_split(folder.split, manifest, options)))
         members.notes.detected = [f"{manifest.path}: LabelMe files"]
         yield Batch([], members.notes)

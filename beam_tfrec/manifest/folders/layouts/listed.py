@@ -45,7 +45,7 @@ _MOST_IN_A_SERIES = 5_000
 _SAMPLED_ROWS = 200
 _NO_TABLE = Doubt("names some images, but not in a table that is understood")
 _WORD_LIST = re.compile("lists?", re.IGNORECASE)
-"""As in trainlist01.txt."""
+"""The word "list" in a name such as trainlist01.txt."""
 _ONE_HOT_FILE = "_classes.csv"
 _COCO_MARKS = (
     re.compile(r'"(?:images|annotations)"\s*:\s*\[\s*\{'),
@@ -56,54 +56,59 @@ _COCO_TASK = re.compile(r"(instances|person_keypoints|captions|panoptic|stuff|im
 _NO_LABEL = re.compile(r"^[^\w(<>+-]|[=|{}\[\]]|(?:(?<![A-Za-z\d.])\d[\d.]*\W+.*?){3}\d", re.DOTALL)
 
 
-def read(survey: Survey, judge: Judge) -> Reading | None:
-    tree = ClassTree(survey, masks_of(survey).holds_photos)
+def read(listing: Survey, classifier: Judge) -> Reading | None:
+    tree = ClassTree(listing, masks_of(listing).holds_photos)
     claims, notes = dict[str, str](), ManifestNotes()
     lists, unreadable = list[ListFile](), dict[str, Doubt]()
-    for path, may_be_a_table in _candidates(survey, judge, tree):
-        if isinstance(found := _try(survey, path, may_be_a_table, tree), ListFile):
+    for path, may_be_a_table in _candidates(listing, classifier, tree):
+        if isinstance(found := _try(listing, path, may_be_a_table, tree), ListFile):
             lists.append(found)
         elif found:
             unreadable[path] = found
-    lists = _of_one_coco_task(survey, _with_several_labels(survey, lists), claims, notes)
+    lists = _of_one_coco_task(listing, _with_several_labels(listing, lists), claims, notes)
     if not (lists or unreadable):
         return None
-    formats = sorted({OF_OBJECTS[it.format] for it in lists if it.format in OF_OBJECTS})
-    if formats and not survey.options.objects.stored:
-        lists = [it for it in lists if it.format in OF_OBJECTS]
-    claims |= {it.path: ANNOTATION if it.format in OF_OBJECTS else TABLE for it in lists}
-    if not formats and lists and masks_of(survey).of:
-        listed = class_lists.for_masks(survey)
+    formats = sorted({OF_OBJECTS[file.format] for file in lists if file.format in OF_OBJECTS})
+    if formats and not listing.options.objects.stored:
+        lists = [file for file in lists if file.format in OF_OBJECTS]
+    claims |= {file.path: ANNOTATION if file.format in OF_OBJECTS else TABLE for file in lists}
+    if not formats and lists and masks_of(listing).of:
+        listed = class_lists.for_masks(listing)
         claims |= listed.claims
         notes.merge(listed.notes)
-    shown = [survey.relative(it.path) for it in lists[:3]] + ["others"] * (len(lists) > 3)
+    shown = [listing.relative(file.path) for file in lists[:3]]
+    if len(lists) > 3:
+        shown.append("others")
     description = f"the {' and '.join(formats) or 'rows'} in {' and '.join(shown) or 'no table'}"
     return Reading(
         description,
         claims,
-        lambda ledger: ListReader(survey, tree, lists, notes, ledger).parts(),
+        lambda ledger: ListReader(listing, tree, lists, notes, ledger).parts(),
         has_objects=bool(formats),
         unreadable=unreadable,
         is_empty=not lists,
     )
 
 
-def _candidates(survey: Survey, judge: Judge, tree: ClassTree) -> Iterator[tuple[str, bool]]:
-    """Each with whether it may be a table. An export is known even if its images are missing."""
-    joined = survey.options.tables.join
-    for folder in survey.folders():
+def _candidates(listing: Survey, classifier: Judge, tree: ClassTree) -> Iterator[tuple[str, bool]]:
+    """Yields each file that is worth trying, with whether it may be a table.
+
+    An export is known even if its images are missing.
+    """
+    joined = listing.options.tables.join
+    for folder in listing.folders():
         for extension in sorted(folder.others):
             files = [path for path in folder.files(extension) if path not in joined]
             if len(folder.others[extension]) <= _MOST_IN_A_FOLDER:
                 for path in files:
-                    if (role := _worth_trying(survey, judge, path, tree)) is not None:
+                    if (role := _worth_trying(listing, classifier, path, tree)) is not None:
                         yield path, role
                 continue
             yield from ((path, True) for path in files if _speaks_for_its_folder(path))
             files = [path for path in files if not _speaks_for_its_folder(path)]
             if extension in _EXTENSIONS and 0 < len(files) <= _MOST_IN_A_SERIES:
-                may_be_a_table = _worth_trying(survey, judge, files[0], tree)
-                first = _try(survey, files[0], True, tree) if may_be_a_table else None
+                may_be_a_table = _worth_trying(listing, classifier, files[0], tree)
+                first = _try(listing, files[0], True, tree) if may_be_a_table else None
                 if isinstance(first, ListFile) or (first and first.advice):
                     yield from ((path, True) for path in files)
 
@@ -114,66 +119,76 @@ def _speaks_for_its_folder(path: str) -> bool:
     return bool(is_known) and extension_of(name) in _EXTENSIONS
 
 
-def _worth_trying(survey: Survey, judge: Judge, path: str, tree: ClassTree) -> bool | None:
-    """True if it may be a table, and False if only an export. Its content decides, not its name."""
+def _worth_trying(listing: Survey, classifier: Judge, path: str, tree: ClassTree) -> bool | None:
+    """True if a file may be a table, False if only an export, and None if neither.
+
+    Its content decides, not its name.
+    """
     name = paths.name(path)
-    extension, may_be_a_table = extension_of(name), not survey.options.tables.join
+    extension, may_be_a_table = extension_of(name), not listing.options.tables.join
     if _speaks_for_its_folder(path):
         return True
     if names.is_document(name):
-        return True if may_be_a_table and _is_a_table_of_labels(survey, path, tree) else None
-    evidence = judge.about(path, tree.is_labelled)
+        return True if may_be_a_table and _is_a_table_of_labels(listing, path, tree) else None
+    evidence = classifier.about(path, tree.is_labelled)
     if evidence and evidence.kind == BY_STEM:
         # A row of numbers may well start with that of an image, so it takes a whole name.
-        is_wanted = survey.options.objects.stored and extension in _EXTENSIONS
-        return may_be_a_table if is_wanted and judge.has_the_name_of_an_image(path) else None
+        is_wanted = listing.options.objects.stored and extension in _EXTENSIONS
+        return may_be_a_table if is_wanted and classifier.has_the_name_of_an_image(path) else None
     if evidence and evidence.kind == BY_CONTENT and may_be_a_table:
-        return True if extension in _EXTENSIONS or not contents.is_binary(survey, path) else None
+        return True if extension in _EXTENSIONS or not contents.is_binary(listing, path) else None
     return False if extension in (".json", ".xml") else None
 
 
-def _is_a_table_of_labels(survey: Survey, path: str, tree: ClassTree) -> bool:
-    """license-plates.csv is no licence. A table of credits has no column for labels or boxes."""
+def _is_a_table_of_labels(listing: Survey, path: str, tree: ClassTree) -> bool:
+    """Whether a file that is named like a document is a table of labels. license-plates.csv is no
+    licence, and a table of credits has no column for labels or boxes.
+    """
     if extension_of(paths.name(path)) not in (".csv", ".tsv"):
         return False
-    header = survey.start_of(path).decode("utf-8-sig", "replace").partition("\n")[0]
+    header = listing.start_of(path).decode("utf-8-sig", "replace").partition("\n")[0]
     columns = {folded(name.strip('"\r')) for name in re.split(r"[,;\t]", header)}
     return not tree.is_labelled and not columns.isdisjoint([*USUAL_NAMES["label"], "xmin", "bbox"])
 
 
 def _try(
-    survey: Survey, path: str, may_be_a_table: bool, tree: ClassTree
+    listing: Survey, path: str, may_be_a_table: bool, tree: ClassTree
 ) -> ListFile | Doubt | None:
     """Reads the first rows of a file. None if it is nothing like a list that we know."""
     try:
         with OpenManifest(
-            survey.manifest._replace(path=path, is_alone=True), survey.options
+            listing.manifest._replace(path=path, is_alone=True), listing.options
         ) as opened:
             format = format_of(opened)
-            if format == "coco" and not all(it.search(opened.first_text) for it in _COCO_MARKS):
+            if format == "coco" and not all(mark.search(opened.first_text) for mark in _COCO_MARKS):
                 return None
     except UsageError:
         format = "delimited"
         may_be_a_table = paths.name(path) in names.METADATA_FILES
-    found = ListFile(path, format, _split_of(survey, path), _options_for(survey, path))
+    found = ListFile(path, format, _split_of(listing, path), _options_for(listing, path))
     if found.is_metadata or format in OF_OBJECTS:
         return found
     if not may_be_a_table or format not in OF_TABLES or path.lower().endswith(".xml"):
         return None
-    doubt = _against(survey, found, tree)
-    if doubt is _NO_TABLE and _starts_with_an_id(survey, path):
+    ambiguity = _against(listing, found, tree)
+    if ambiguity is _NO_TABLE and _starts_with_an_id(listing, path):
         spaces = Advice("If spaces part its columns", ["--delimiter", "whitespace"])
-        return doubt if survey.options.columns.delimiter else doubt._replace(advice=[spaces])
-    return doubt or found
+        return (
+            ambiguity if listing.options.columns.delimiter else ambiguity._replace(advice=[spaces])
+        )
+    return ambiguity or found
 
 
-def _against(survey: Survey, found: ListFile, tree: ClassTree) -> Doubt | None:
-    """Any text can be read as a table, so one that nobody named must prove to be one."""
+def _against(listing: Survey, found: ListFile, tree: ClassTree) -> Doubt | None:
+    """Why a file is no table of the images, if it is not.
+
+    Any text can be read as a table, so a file that nobody named must prove to be one.
+    """
     if paths.name(found.path) == _ONE_HOT_FILE and found.options.tables.one_hot_columns:
         # Whether some image has several classes is settled later.
         found = found._replace(options=_multi(found.options))
     try:
-        return _against_its_rows(survey, found, tree)
+        return _against_its_rows(listing, found, tree)
     except UsageError as error:
         if "no column of image paths" in str(error):
             return _NO_TABLE
@@ -181,35 +196,38 @@ def _against(survey: Survey, found: ListFile, tree: ClassTree) -> Doubt | None:
         return Doubt(f"as a table it leaves a question: {why}", error.advice)
 
 
-def _against_its_rows(survey: Survey, found: ListFile, tree: ClassTree) -> Doubt | None:
-    locator = locator_for(survey, found)
-    manifest = manifest_of(survey.manifest, found, 0, tree, locator)
+def _against_its_rows(listing: Survey, found: ListFile, tree: ClassTree) -> Doubt | None:
+    locator = locator_for(listing, found)
+    manifest = manifest_of(listing.manifest, found, 0, tree, locator)
     notes, rows = ManifestNotes(), list[Row]()
     for batch in (
-        it for part in scan_file(manifest, found.options) for it in part.parse(found.options)
+        parsed
+        for chunk in scan_file(manifest, found.options)
+        for parsed in chunk.parse(found.options)
     ):
         notes.merge(batch.notes)
         if rows := batch.rows[:_SAMPLED_ROWS]:
             break
     if locator.ambiguous:
-        one, other = (survey.relative(it.path) for it in locator.ambiguous[:2])
-        folders = dict.fromkeys(it.folder.path for it in locator.ambiguous)
+        one, other = (listing.relative(image.path) for image in locator.ambiguous[:2])
+        folders = dict.fromkeys(image.folder.path for image in locator.ambiguous)
         advice = [
             Advice(
-                f"For the images in {survey.relative(kept)}",
-                ignores=[survey.glob_for(it) for it in folders if it != kept],
+                f"For the images in {listing.relative(kept)}",
+                ignores=[listing.glob_for(folder) for folder in folders if folder != kept],
             )
             for kept in list(folders)[:3]
-            if len(folders) > 1 and survey.root.path not in folders
+            if len(folders) > 1 and listing.root.path not in folders
         ]
         return Doubt(f"has a name that may stand for {one} or for {other}", advice)
-    located = [it for it in rows if it.path and _is_known(locator.locate(it.path))]
+    located = [row for row in rows if row.path and _is_known(locator.locate(row.path))]
     if 2 * len(located) <= len(rows):
         return _NO_TABLE
     options = found.options
     if not (options.columns.label_column or options.labels.label_type != "auto"):
         if odd := next(
-            (it for it in rows if isinstance(it.label, str) and _NO_LABEL.search(it.label)), None
+            (row for row in rows if isinstance(row.label, str) and _NO_LABEL.search(row.label)),
+            None,
         ):
             why = f"has lines whose rest, such as {quoted(odd.label)}, is no label"
             return Doubt(f"{why}. If it is one, give --label-type text")
@@ -220,28 +238,28 @@ def _is_known(located: Located) -> bool:
     return located.is_there or located.is_ignored
 
 
-def _split_of(survey: Survey, path: str) -> str | None:
-    """That of its name, as its folder spells it if they agree."""
-    folder = survey.folder_at(paths.parent(path)) or survey.root
+def _split_of(listing: Survey, path: str) -> str | None:
+    """The split that a file's name gives, spelled as its folder spells it if they agree."""
+    folder = listing.folder_at(paths.parent(path)) or listing.root
     name = paths.name(path)
     stem = names.stem(name.removesuffix(".gz"))
     is_of_all = name in names.METADATA_FILES or "partition" in name.lower()
-    is_of_an_image = survey.index.count(normal(stem)) > 0
+    is_of_an_image = listing.index.count(normal(stem)) > 0
     named = None if is_of_all or is_of_an_image else split_in(_WORD_LIST.sub(" ", stem))
     if not named or usual_name(named.word) == usual_name(folder.split):
         return folder.split
     return named.word if name.startswith(("instances", "person")) else short_name(named.word)
 
 
-def _options_for(survey: Survey, path: str) -> Options:
-    """What the folder shows of a table, and the table alone would not."""
-    options = survey.options
-    if place := _column_of_masks(survey, path):
+def _options_for(listing: Survey, path: str) -> Options:
+    """The options for a table, with what the folder shows and the table alone would not."""
+    options = listing.options
+    if place := _column_of_masks(listing, path):
         return options.changed(mask_column=str(place))
-    if options.columns.header is None and _starts_with_an_id(survey, path):
+    if options.columns.header is None and _starts_with_an_id(listing, path):
         columns = dataclasses.replace(options.columns, header=False)
         return dataclasses.replace(options, columns=columns)
-    # Roboflow's has a column of 0 and 1 for each class.
+    # Roboflow's _classes.csv has a column of 0 and 1 for each class.
     is_given = options.columns.label_column or options.tables.one_hot_columns
     if paths.name(path) != _ONE_HOT_FILE or is_given:
         return options
@@ -254,26 +272,26 @@ def _options_for(survey: Survey, path: str) -> Options:
     return dataclasses.replace(options, tables=tables)
 
 
-def _column_of_masks(survey: Survey, path: str) -> int | None:
+def _column_of_masks(listing: Survey, path: str) -> int | None:
     """In a list with no header: the number of the column that names the masks of the folder."""
-    masks, options = masks_of(survey).files, survey.options
+    masks, options = masks_of(listing).files, listing.options
     if not masks or options.kinds.mask_column or options.columns.label_column:
         return None
-    line = survey.start_of(path)[:2000].decode("utf-8-sig", "replace").lstrip().partition("\n")[0]
+    line = listing.start_of(path)[:2000].decode("utf-8-sig", "replace").lstrip().partition("\n")[0]
     first, *others = re.split(r"[\s,;]+", line.strip())
     if len(others) != 1 or not (is_media_name(first) and is_media_name(others[0])):
         return None
-    locator = SurveyLocator(survey, path, None, lambda image: True)
+    locator = SurveyLocator(listing, path, None, lambda image: True)
     resolved = resolve_path(others[0], paths.parent(path))
     return 2 if locator.find(others[0], resolved, is_main=False) in masks else None
 
 
-def _starts_with_an_id(survey: Survey, path: str) -> bool:
-    """A first line that has no extension and no number would pass for a header."""
-    start = survey.start_of(path)[:1000].decode("utf-8-sig", "replace")
+def _starts_with_an_id(listing: Survey, path: str) -> bool:
+    """Whether the first line starts with an image's stem, which would pass for a header."""
+    start = listing.start_of(path)[:1000].decode("utf-8-sig", "replace")
     first = re.split(r"[\s,;|]", start.lstrip(), maxsplit=1)[0].strip('"')
     is_plain_to_see = is_media_name(first) or first.isdecimal()
-    return not is_plain_to_see and survey.index.count(normal(paths.name(first))) > 0
+    return not is_plain_to_see and listing.index.count(normal(paths.name(first))) > 0
 
 
 def _multi(options: Options) -> Options:
@@ -281,27 +299,29 @@ def _multi(options: Options) -> Options:
     return dataclasses.replace(options, labels=labels)
 
 
-def _with_several_labels(survey: Survey, lists: list[ListFile]) -> list[ListFile]:
+def _with_several_labels(listing: Survey, lists: list[ListFile]) -> list[ListFile]:
     """If any row of a _classes.csv has two classes, every row has a list."""
-    own = [it for it in lists if it.options.tables is not survey.options.tables]
-    lines = (line for it in own for line in whole_text(it.path, it.options).splitlines()[1:])
+    own = [file for file in lists if file.options.tables is not listing.options.tables]
+    lines = (line for file in own for line in whole_text(file.path, file.options).splitlines()[1:])
     rows = csv.reader(lines, skipinitialspace=True)
     if not any([cell.strip() for cell in row[1:]].count("1") > 1 for row in rows):
         return lists
-    return [it._replace(options=_multi(it.options)) if it in own else it for it in lists]
+    return [file._replace(options=_multi(file.options)) if file in own else file for file in lists]
 
 
 def _of_one_coco_task(
-    survey: Survey, lists: list[ListFile], claims: dict[str, str], notes: ManifestNotes
+    listing: Survey, lists: list[ListFile], claims: dict[str, str], notes: ManifestNotes
 ) -> list[ListFile]:
-    """COCO itself has a file for each task and split. --annotations chooses the task."""
-    wanted = "person_keypoints" if "keypoints" in survey.options.objects.stored else "instances"
+    """Keeps the files of the task that --annotations chooses. COCO has a file for each task."""
+    wanted = "person_keypoints" if "keypoints" in listing.options.objects.stored else "instances"
     tasks = {
-        it.path: found[1] for it in lists if (found := _COCO_TASK.fullmatch(paths.name(it.path)))
+        file.path: found[1]
+        for file in lists
+        if (found := _COCO_TASK.fullmatch(paths.name(file.path)))
     }
     if wanted not in tasks.values():
         return lists
-    for path in (it for it, task in tasks.items() if task != wanted):
+    for path in (file for file, task in tasks.items() if task != wanted):
         claims[path] = PASSED_OVER
         if tasks[path] != "image_info":
             how = {
@@ -310,4 +330,4 @@ def _of_one_coco_task(
             }.get(tasks[path], f"COCO's {tasks[path]} cannot be stored.")
             message = f"{path} is not read. {how}"
             notes.findings.append(Finding("unused_data", message, 1, [paths.name(path)]))
-    return [it for it in lists if it.path not in claims]
+    return [file for file in lists if file.path not in claims]

@@ -1,4 +1,4 @@
-"""Files that hold their own images: Parquet, TFRecords, WebDataset's tars and IDX."""
+"""Files with embedded images: Parquet, TFRecords, WebDataset's tars and IDX."""
 
 import functools
 import glob
@@ -46,7 +46,7 @@ _MOST_UNNAMED_KINDS = 20
 
 
 class Packed(NamedTuple):
-    """The files that turned out to hold images."""
+    """The files that turned out to have embedded images, and their formats."""
 
     formats: dict[str, str]
     have_objects: bool
@@ -56,7 +56,10 @@ class Packed(NamedTuple):
     def splits(
         self, files: list[str], options: Options, root: str | None = None
     ) -> dict[str, str | None]:
-        """Training rows get none, so that they go to train, or are divided by --splits."""
+        """The split of each file.
+
+        Training files get none, so that their rows go to train, or are divided by --splits.
+        """
         named = self.named_splits(files, root) if not options.columns.split_column else {}
         return {path: _unless_training(named.get(path)) for path in files}
 
@@ -67,7 +70,10 @@ class Packed(NamedTuple):
 
 
 def among(files: Sequence[str], options: Options, by_any_name: bool = False) -> Packed:
-    """Of the files whose names differ only by their numbers, one is opened to see."""
+    """Finds the files with embedded images.
+
+    Of the files whose names differ only by their numbers, one is opened to see.
+    """
     models = {re.sub(r"\d+", "", path): path for path in reversed(files)}
     traits: set[str] = set()
 
@@ -77,7 +83,7 @@ def among(files: Sequence[str], options: Options, by_any_name: bool = False) -> 
         if storage.is_archive(path):
             return "webdataset" if webdataset.is_one(Survey(manifest, options)) else None
         with OpenManifest(manifest, options) as opened:
-            if opened.is_folder or not (format := _packed_format(opened)):
+            if opened.is_folder or not (format := _embedded_format(opened)):
                 return None
             if format == "tfrecords" and tfrecords.has_objects(manifest):
                 traits.add("objects")
@@ -85,15 +91,15 @@ def among(files: Sequence[str], options: Options, by_any_name: bool = False) -> 
                 traits.add("hugging face")
             return format
 
-    named = [it for it in files if by_any_name or shard_names.is_shard_name(it)]
-    kinds = {it: kind_of(models[re.sub(r"\d+", "", it)]) for it in named}
+    named = [path for path in files if by_any_name or shard_names.is_shard_name(path)]
+    kinds = {path: kind_of(models[re.sub(r"\d+", "", path)]) for path in named}
     formats = (
-        {} if options.kinds.binary_record else {it: kind for it, kind in kinds.items() if kind}
+        {} if options.kinds.binary_record else {path: kind for path, kind in kinds.items() if kind}
     )
     return Packed(formats, "objects" in traits, "hugging face" in traits)
 
 
-def _packed_format(opened: OpenManifest) -> str | None:
+def _embedded_format(opened: OpenManifest) -> str | None:
     try:
         format = format_of(opened)
     except UsageError:
@@ -105,61 +111,64 @@ def _packed_format(opened: OpenManifest) -> str | None:
     return format if format in ("tfrecords", "parquet-images", "idx") else None
 
 
-def other_archives(survey: Survey) -> list[str]:
-    """Those that are neither shards, nor unpacked already."""
-    archives = [it for it in survey.files() if storage.ARCHIVE_SUFFIX.search(paths.name(it))]
-    shards = among(archives, survey.options).formats
-    unpacked = (storage.ARCHIVE_SUFFIX.split(paths.name(it))[0] for it in archives)
+def other_archives(listing: Survey) -> list[str]:
+    """The archives that are neither shards, nor unpacked already."""
+    archives = [path for path in listing.files() if storage.ARCHIVE_SUFFIX.search(paths.name(path))]
+    shards = among(archives, listing.options).formats
+    unpacked = (storage.ARCHIVE_SUFFIX.split(paths.name(path))[0] for path in archives)
     return [
         path
         for path, name in zip(archives, unpacked, strict=True)
-        if path not in shards and not survey.folder_at(paths.join(paths.parent(path), name))
+        if path not in shards and not listing.folder_at(paths.join(paths.parent(path), name))
     ]
 
 
-def read(survey: Survey, judge: Judge) -> Reading | None:
-    packed = among(_likely_files(survey), survey.options, by_any_name=True)
-    if not packed.formats:
+def read(listing: Survey, classifier: Judge) -> Reading | None:
+    embedded = among(_likely_files(listing), listing.options, by_any_name=True)
+    if not embedded.formats:
         return None
-    readme = survey.root.file("README.md")
-    has_card = readme in survey.root.files(".md")
-    if has_card and "parquet-images" in packed.formats.values():
-        packed = packed._replace(are_hugging_faces=True)
-    claims = dict.fromkeys(packed.formats, SHARD) | _companions(survey, packed)
+    readme = listing.root.file("README.md")
+    has_card = readme in listing.root.files(".md")
+    if has_card and "parquet-images" in embedded.formats.values():
+        embedded = embedded._replace(are_hugging_faces=True)
+    claims = dict.fromkeys(embedded.formats, SHARD) | _accompanying_files(listing, embedded)
     files = [path for path, role in claims.items() if role == SHARD]
     notes, doubts = ManifestNotes(), list[Doubt]()
-    listed = _configurations(survey, readme, files) if has_card else []
+    listed = _configurations(listing, readme, files) if has_card else []
     if listed:
-        named = _by_the_card(survey, listed, files, packed, notes, doubts)
+        named = _by_the_card(listing, listed, files, embedded, notes, doubts)
         claims |= {path: PASSED_OVER for path in files if path not in named}
     else:
-        named = packed.named_splits(files, survey.root.path)
-        doubts += _on_several_datasets(survey, named, packed)
-        doubts += _on_files_with_no_split(survey, named)
-    unreadable = _tables_beside(survey, claims, notes)
-    parts = functools.partial(_parts, survey, named, packed, notes)
+        named = embedded.named_splits(files, listing.root.path)
+        doubts += _on_several_datasets(listing, named, embedded)
+        doubts += _on_files_with_no_split(listing, named)
+    unreadable = _tables_beside(listing, claims, notes)
+    chunks = functools.partial(_chunks, listing, named, embedded, notes)
     description = f"{counted(len(named), 'file[s] that [holds|hold]')} images"
-    return Reading(description, claims, parts, doubts, unreadable=unreadable)
+    return Reading(description, claims, chunks, doubts, unreadable=unreadable)
 
 
-def _likely_files(survey: Survey) -> list[str]:
-    """Opening a tar takes reading it, which a folder of loose images should not pay for."""
-    is_full = survey.root.images_below > _MOST_ILLUSTRATIONS
+def _likely_files(listing: Survey) -> list[str]:
+    """The files that may be shards.
+
+    Opening a tar takes reading it, which a folder of loose images should not pay for.
+    """
+    is_full = listing.root.images_below > _MOST_ILLUSTRATIONS
     named = [
         path
-        for path in survey.files()
+        for path in listing.files()
         if shard_names.is_shard_name(path) and not (is_full and storage.is_archive(path))
     ]
-    unnamed = [] if is_full else [it for it in survey.files("") if it not in named]
-    unnamed = [it for it in unnamed if not names.is_document(paths.name(it))]
+    unnamed = [] if is_full else [path for path in listing.files("") if path not in named]
+    unnamed = [path for path in unnamed if not names.is_document(paths.name(path))]
     kinds = {re.sub(r"\d+", "", path) for path in unnamed}
     return sorted(named + (unnamed if len(kinds) <= _MOST_UNNAMED_KINDS else []))
 
 
-def _companions(survey: Survey, packed: Packed) -> dict[str, str]:
+def _accompanying_files(listing: Survey, embedded: Packed) -> dict[str, str]:
     claims = {}
-    present, has_tars = set(survey.files()), "webdataset" in packed.formats.values()
-    for path in sorted(present - packed.formats.keys()):
+    present, has_tars = set(listing.files()), "webdataset" in embedded.formats.values()
+    for path in sorted(present - embedded.formats.keys()):
         name = paths.name(path)
         if name.endswith(".labels.txt"):
             claims[path] = CLASS_LIST
@@ -167,67 +176,71 @@ def _companions(survey: Survey, packed: Packed) -> dict[str, str]:
             claims[path] = PASSED_OVER
     # torchvision keeps each file twice, compressed and not.
     seen = set()
-    for path in sorted(it for it, format in packed.formats.items() if format == "idx"):
+    for path in sorted(
+        idx_file for idx_file, format in embedded.formats.items() if format == "idx"
+    ):
         is_copy = (name := re.sub(r"\W|gz$", "", paths.name(path))) in seen
         seen.add(name)
         claims |= {path: PASSED_OVER} if is_copy else {}
-        labels = [it for it in idx.label_files_of(path) if it in present]
+        labels = [label_file for label_file in idx.label_files_of(path) if label_file in present]
         for index, file in enumerate(labels):
             claims.setdefault(file, PASSED_OVER if index or is_copy else TABLE)
     return claims
 
 
-def _configurations(survey: Survey, readme: str, files: list[str]) -> list[Configuration]:
-    """Those of which some file is here, since people download only the one that they need."""
+def _configurations(listing: Survey, readme: str, files: list[str]) -> list[Configuration]:
+    """The card's configurations of which some file is here, since people download only one."""
     try:
         listed = configurations_in(storage.read(readme).decode("utf-8-sig", "replace"))
     except ValueError as error:
         raise UsageError(f"{readme}: its configs cannot be understood: {error}.") from None
-    return [it for it in listed if any(it.has(survey.relative(path)) for path in files)]
+    return [
+        config for config in listed if any(config.has(listing.relative(path)) for path in files)
+    ]
 
 
 def _splits_in(
-    survey: Survey, chosen: Configuration, files: list[str], packed: Packed
+    listing: Survey, chosen: Configuration, files: list[str], embedded: Packed
 ) -> list[tuple[str, str | None]]:
-    own = [path for path in files if chosen.has(survey.relative(path))]
+    own = [path for path in files if chosen.has(listing.relative(path))]
     if not chosen.globs:
-        return list(packed.named_splits(own, survey.root.file(chosen.folder)).items())
-    return [(path, split) for path in own for split in chosen.splits_of(survey.relative(path))]
+        return list(embedded.named_splits(own, listing.root.file(chosen.folder)).items())
+    return [(path, split) for path in own for split in chosen.splits_of(listing.relative(path))]
 
 
 def _by_the_card(
-    survey: Survey,
+    listing: Survey,
     listed: list[Configuration],
     files: list[str],
-    packed: Packed,
+    embedded: Packed,
     notes: ManifestNotes,
     doubts: list[Doubt],
 ) -> dict[str, str | None]:
-    chosen = next((it for it in listed if it.is_default), listed[0])
+    chosen = next((config for config in listed if config.is_default), listed[0])
     if len(listed) > 1 and not chosen.is_default:
         advice = [
             Advice(
-                f"For {quoted(it.name)}",
-                manifests=_as_arguments(_splits_in(survey, it, files, packed), files),
+                f"For {quoted(config.name)}",
+                manifests=_as_arguments(_splits_in(listing, config, files, embedded), files),
             )
-            for it in listed[:10]
+            for config in listed[:10]
         ]
-        known = ", ".join(quoted(it.name) for it in listed[:10])
+        known = ", ".join(quoted(config.name) for config in listed[:10])
         doubts.append(
             Doubt(f"README.md lists several configurations: {known}. Choose one.", advice)
         )
-    pairs = _splits_in(survey, chosen, files, packed)
+    pairs = _splits_in(listing, chosen, files, embedded)
     named = dict(pairs)
     if len(named) < len(pairs):
         twice = next(path for path, split in pairs if named[path] != split)
         apart = Advice(
             "To read each file once", manifests=_as_arguments(dict(pairs[::-1]).items(), files)
         )
-        doubts.append(Doubt(f"README.md puts {survey.relative(twice)} in two splits.", [apart]))
-    notes.detected.append(f"{survey.root.path}: the configuration {quoted(chosen.name)}")
-    if others := [survey.relative(path) for path in files if path not in named]:
+        doubts.append(Doubt(f"README.md puts {listing.relative(twice)} in two splits.", [apart]))
+    notes.detected.append(f"{listing.root.path}: the configuration {quoted(chosen.name)}")
+    if others := [listing.relative(path) for path in files if path not in named]:
         message = (
-            f"{survey.root.path}: some shards are not in the configuration {quoted(chosen.name)}, "
+            f"{listing.root.path}: some shards are not in the configuration {quoted(chosen.name)}, "
             "and are not read. To read another, give its files, as in train='en/train-*'."
         )
         notes.findings.append(
@@ -244,23 +257,25 @@ def _as_arguments(pairs: Iterable[tuple[str, str | None]], files: list[str]) -> 
     arguments = []
     for split, own in by_split.items():
         start = os.path.commonprefix(own)
-        is_exact = own == sorted(it for it in files if it.startswith(start))
-        is_flat = all("/" not in it[len(start) :] for it in own)
+        is_exact = own == sorted(file for file in files if file.startswith(start))
+        is_flat = all("/" not in file[len(start) :] for file in own)
         pattern = f"{glob.escape(start)}*{extension_of(paths.name(own[0]))}"
-        arguments += [
-            f"{split}={it}" for it in ([pattern] if is_exact and is_flat and own[1:] else own)
-        ]
+        patterns = [pattern] if is_exact and is_flat and own[1:] else own
+        arguments += [f"{split}={text}" for text in patterns]
     return arguments
 
 
 def _on_several_datasets(
-    survey: Survey, named: dict[str, str | None], packed: Packed
+    listing: Survey, named: dict[str, str | None], embedded: Packed
 ) -> list[Doubt]:
-    """EMNIST keeps six datasets in one folder, and each numbers its classes in its own way."""
+    """An ambiguity if the IDX files are of several datasets.
+
+    EMNIST keeps six in one folder, and each numbers its classes in its own way.
+    """
     datasets: dict[str, list[str]] = {}
     for path in sorted(named):
-        if packed.formats[path] == "idx":
-            datasets.setdefault(idx.dataset_of(path, survey.root.path), []).append(path)
+        if embedded.formats[path] == "idx":
+            datasets.setdefault(idx.dataset_of(path, listing.root.path), []).append(path)
     if len(datasets) < 2:
         return []
     advice = []
@@ -272,37 +287,42 @@ def _on_several_datasets(
     return [Doubt(why, advice)]
 
 
-def _on_files_with_no_split(survey: Survey, named: dict[str, str | None]) -> list[Doubt]:
+def _on_files_with_no_split(listing: Survey, named: dict[str, str | None]) -> list[Doubt]:
     unnamed = [path for path, split in named.items() if split is None]
-    is_settled = survey.manifest.split or survey.options.columns.split_column
+    is_settled = listing.manifest.split or listing.options.columns.split_column
     if is_settled or not unnamed or not any(map(_unless_training, named.values())):
         return []
-    why = f"The name of {survey.relative(unnamed[0])} gives no split, though others' names do."
+    why = f"The name of {listing.relative(unnamed[0])} gives no split, though others' names do."
     as_training = _as_arguments(named.items(), list(named))
     advice = [
         Advice("To train on such files", manifests=as_training),
-        Advice("To leave them out on purpose", ignores=list(map(survey.glob_for, unnamed))),
+        Advice("To leave them out on purpose", ignores=list(map(listing.glob_for, unnamed))),
     ]
     return [Doubt(why, advice)]
 
 
 def _tables_beside(
-    survey: Survey, claims: dict[str, str], notes: ManifestNotes
+    listing: Survey, claims: dict[str, str], notes: ManifestNotes
 ) -> dict[str, Doubt]:
-    """Only reading every shard would show whether a table speaks of the images inside."""
+    """The tables beside the shards that may hold labels, as far as names and text suggest.
+
+    Only reading every shard would show whether a table speaks of the images inside.
+    """
     tables = [
-        it for it in survey.files(*_TABLES) if it not in (*claims, *survey.options.tables.join)
+        path
+        for path in listing.files(*_TABLES)
+        if path not in (*claims, *listing.options.tables.join)
     ]
-    tables = [it for it in tables if not names.is_an_example(paths.name(it))]
+    tables = [path for path in tables if not names.is_an_example(paths.name(path))]
     likely = [
         path
         for path in tables
         if names.mentions_annotations(paths.name(path))
         or split_in(paths.name(path))
-        or re.search(r"\w\.(?:jpe?g|png)\b", contents.text_of(survey, path))
+        or re.search(r"\w\.(?:jpe?g|png)\b", contents.text_of(listing, path))
     ]
-    if strays := [survey.relative(it) for it in tables if it not in likely]:
-        message = f"{survey.root.path}: {strays[0]} is not read. If it has labels, give --join."
+    if strays := [listing.relative(path) for path in tables if path not in likely]:
+        message = f"{listing.root.path}: {strays[0]} is not read. If it has labels, give --join."
         notes.findings.append(
             Finding("unused_data", message, len(strays), strays[:FINDING_EXAMPLES])
         )
@@ -310,17 +330,17 @@ def _tables_beside(
     return dict.fromkeys(likely, Doubt(why))
 
 
-def _parts(
-    survey: Survey,
+def _chunks(
+    listing: Survey,
     named: dict[str, str | None],
-    packed: Packed,
+    embedded: Packed,
     notes: ManifestNotes,
     ledger: Ledger,
 ) -> Iterator[Part | Manifest]:
-    manifest, options, root = survey.manifest, survey.options, survey.root
+    manifest, options, root = listing.manifest, listing.options, listing.root
     if 0 < root.images_below <= _MOST_ILLUSTRATIONS:
         ledger.take_the_rest(PASSED_OVER)
-        loose = [survey.relative(it.file(name)) for it, name in root.images_in_order()]
+        loose = [listing.relative(folder.file(name)) for folder, name in root.images_in_order()]
         message = f"{root.path}: a few loose images lie beside the shards, and are not stored."
         yield Batch(
             [],
@@ -330,18 +350,18 @@ def _parts(
         )
     yield Batch([], notes)
     if manifest.is_alone and not options.columns.image_root:
-        folders = [it if storage.is_archive(it) else paths.parent(it) for it in named]
+        folders = [file if storage.is_archive(file) else paths.parent(file) for file in named]
         key_root = unwrapped(folders[0]) if len(folders) == 1 else paths.common_folder(folders)
         manifest = manifest._replace(key_root=key_root)
-    for part, (path, split) in enumerate(sorted(named.items())):
+    for chunk_number, (path, split) in enumerate(sorted(named.items())):
         has_a_column = options.columns.split_column or implied.has_a_split(path, root.path)
         own = None if has_a_column else _unless_training(split)
         yield manifest._replace(
             path=path,
-            part=part,
+            part=chunk_number,
             split=manifest.split or (own and _as_split_name(own)),
             is_alone=manifest.is_alone and len(named) == 1,
-            has_objects=manifest.has_objects or packed.have_objects,
+            has_objects=manifest.has_objects or embedded.have_objects,
             is_found=True,
         )
 
@@ -351,7 +371,7 @@ def _unless_training(split: str | None) -> str | None:
 
 
 def _as_split_name(split: str) -> str:
-    """Hugging Face allows dots too."""
+    """The split as a valid name. Hugging Face allows dots, which become underscores."""
     try:
         return values.split_name(split.replace(".", "_"))
     except ValueError as error:

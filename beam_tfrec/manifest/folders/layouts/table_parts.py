@@ -21,59 +21,59 @@ _NUMBERED_PART = re.compile(r"part[-_.]?\d.*|.*\d{12}\.[a-z.]+|.*\d-of-\d.*|.*\.
 _BARE_PART = re.compile(r"(?:part-(?:[mr]-)?\d{5}|(?:[^.]*\D)?\d{12})(?:\.gz)?")
 
 
-def read(survey: Survey, judge: Judge) -> Reading | None:
-    if survey.root.images_below:
+def read(listing: Survey, classifier: Judge) -> Reading | None:
+    if listing.root.images_below:
         return None
     # As in Hadoop, names such as _SUCCESS and _temporary/ are the writer's own.
-    marks = {path for path in survey.files() if re.search(r"(^|/)_", survey.relative(path))}
-    others = marks | set(survey.options.tables.join)
-    files = [path for path in survey.files() if path not in others and _is_a_part(survey, path)]
+    marks = {path for path in listing.files() if re.search(r"(^|/)_", listing.relative(path))}
+    others = marks | set(listing.options.tables.join)
+    files = [path for path in listing.files() if path not in others and _is_a_part(listing, path)]
     if not files:
         return None
 
     def parts(ledger: Ledger) -> Iterator[Manifest]:
         manifests = [
-            survey.manifest._replace(
+            listing.manifest._replace(
                 path=path,
-                part=part,
-                split=survey.manifest.split or _split_of(survey, path),
-                is_alone=survey.manifest.is_alone and len(files) == 1,
+                part=chunk_number,
+                split=listing.manifest.split or _split_of(listing, path),
+                is_alone=listing.manifest.is_alone and len(files) == 1,
             )
-            for part, path in enumerate(files)
+            for chunk_number, path in enumerate(files)
         ]
-        return iter(with_base(manifests, survey.root.path, survey.options))
+        return iter(with_base(manifests, listing.root.path, listing.options))
 
     claims = dict.fromkeys(marks, PASSED_OVER) | dict.fromkeys(files, TABLE)
     description = f"one table in {counted(len(files), 'file')}"
-    return Reading(description, claims, parts, _on_several_tables(survey, files))
+    return Reading(description, claims, parts, _on_several_tables(listing, files))
 
 
-def _is_a_part(survey: Survey, path: str) -> bool:
+def _is_a_part(listing: Survey, path: str) -> bool:
     name = paths.name(path)
     if _BARE_PART.fullmatch(name):
         # Only a file that is named as a table gets its partitions as columns.
-        return not implied.folder_cells(path, survey.root.path)
+        return not implied.folder_cells(path, listing.root.path)
     if names.is_document(name) or not _TABLE_FILE.fullmatch(name):
         return False
-    return bool(_NUMBERED_PART.fullmatch(name) or implied.folder_cells(path, survey.root.path))
+    return bool(_NUMBERED_PART.fullmatch(name) or implied.folder_cells(path, listing.root.path))
 
 
-def _split_of(survey: Survey, path: str) -> str | None:
-    """As for shards, training rows get none, so that --splits divides them."""
-    if survey.options.columns.split_column or implied.has_a_split(path, survey.root.path):
+def _split_of(listing: Survey, path: str) -> str | None:
+    """The split of a file. Training files get none, so that --splits divides their rows."""
+    if listing.options.columns.split_column or implied.has_a_split(path, listing.root.path):
         return None
     named = split_in(names.stem(paths.name(path)))
-    folder = survey.folder_at(paths.parent(path)) or survey.root
+    folder = listing.folder_at(paths.parent(path)) or listing.root
     split = short_name(named.word) if named else folder.split
     return None if usual_name(split) == "train" else split
 
 
-def _on_several_tables(survey: Survey, files: list[str]) -> list[Doubt]:
-    """The files of one table lie in one folder, but for its partitions and splits."""
+def _on_several_tables(listing: Survey, files: list[str]) -> list[Doubt]:
+    """An ambiguity unless the files lie in one folder, but for partitions and splits."""
     homes: dict[tuple[str, ...], str] = {}
-    for folder in filter(None, map(survey.folder_at, map(paths.parent, files))):
+    for folder in filter(None, map(listing.folder_at, map(paths.parent, files))):
         own = tuple(name for name in folder.parts if "=" not in name and not split_in(name))
-        homes.setdefault(own, survey.relative(folder.path) or ".")
+        homes.setdefault(own, listing.relative(folder.path) or ".")
     if len(homes) < 2:
         return []
     first, second, *_ = homes.values()
@@ -82,7 +82,10 @@ def _on_several_tables(survey: Survey, files: list[str]) -> list[Doubt]:
 
 
 def with_base(files: list[Manifest], top: str, options: Options) -> list[Manifest]:
-    """A relative path may start beside its file, at the top of the table, or beside the table."""
+    """The files, with the folder at which their relative paths start.
+
+    That may be beside each file, at the top of the table, or beside the table.
+    """
     if options.columns.image_root or options.tables.join:
         return files
     for base in (None, top, paths.parent(top)):
@@ -93,14 +96,17 @@ def with_base(files: list[Manifest], top: str, options: Options) -> list[Manifes
 
 
 def _starting_at(file: Manifest, base: str) -> Manifest:
-    """Keys start there too, or they would change when the project moves."""
+    """The file with its paths starting at `base`.
+
+    Keys start there too, or they would change when the project moves.
+    """
     return file._replace(base=base, key_root=paths.common_folder([file.key_root, base]))
 
 
 def _first_image(files: Iterator[Manifest], options: Options) -> str | None:
     for file in files:
-        for part in scan_file(file, options):
-            for batch in part.parse(options):
+        for chunk in scan_file(file, options):
+            for batch in chunk.parse(options):
                 if batch.rows:
                     return batch.rows[0].path
     return None

@@ -42,7 +42,7 @@ def recognises(opened: OpenManifest) -> bool:
         return bool(options.objects.stored) and not (is_a_table or rules.table_options(options))
     if not manifest.path.lower().endswith(".xml"):
         return False
-    # Among many, a damaged one must become a reject, and not stop the build.
+    # Among many XML files, a damaged one must become a reject, and not stop the build.
     return not manifest.is_alone or bool(_START.search(opened.first_text.encode()))
 
 
@@ -58,28 +58,37 @@ def scan(opened: OpenManifest) -> Iterator[Part]:
     yield from parts_of(manifest, reader, [Sidecar(manifest.path, None, manifest.split)])
 
 
-def read(survey: Survey, judge: Judge) -> Reading | None:
-    if not (export := _Export.of(survey)):
+def read(listing: Survey, classifier: Judge) -> Reading | None:
+    if not (export := _Export.of(listing)):
         return None
     doubts = []
-    if len(years := [it for it in survey.folders() if _YEAR.fullmatch(it.name) and it.parts]) > 1:
-        advice = [Advice(f"For {it.name}", manifests=[it.path]) for it in years]
+    if (
+        len(
+            years := [
+                folder
+                for folder in listing.folders()
+                if _YEAR.fullmatch(folder.name) and folder.parts
+            ]
+        )
+        > 1
+    ):
+        advice = [Advice(f"For {year.name}", manifests=[year.path]) for year in years]
         doubts.append(Doubt("It holds several years of Pascal VOC. Give one, or each.", advice))
     claims = export.members.claims | export.class_lists.claims
     return Reading("Pascal VOC", claims, export.parts, doubts, has_objects=True)
 
 
-def _of_one_list(opened: OpenManifest, survey: Survey) -> Iterator[Part]:
+def _of_one_list(opened: OpenManifest, listing: Survey) -> Iterator[Part]:
     manifest = opened.manifest
     lines = opened.first_text.splitlines()[:100]
-    if lines and all(re.search(r"\s(?:-1|0|1)$", it.strip()) for it in lines if it.strip()):
+    if lines and all(re.search(r"\s(?:-1|0|1)$", line.strip()) for line in lines if line.strip()):
         raise manifest.error(
             None, "this list says which images show one class. Give train.txt or val.txt."
         )
-    if not (export := _Export.of(survey)):
-        raise manifest.error(None, f"{survey.root.path} has no XML files and no class masks.")
+    if not (export := _Export.of(listing)):
+        raise manifest.error(None, f"{listing.root.path} has no XML files and no class masks.")
     found = sidecar_files.images_in_list(
-        survey, manifest.path, manifest.split, sidecar_files.is_photo
+        listing, manifest.path, manifest.split, sidecar_files.is_photo
     )
     files = export.pairing.files
     sidecars, bare = [], []
@@ -87,7 +96,8 @@ def _of_one_list(opened: OpenManifest, survey: Survey) -> Iterator[Part]:
         sidecars.append(
             Sidecar(image and files.get(image), image.path if image else path, manifest.split)
         )
-        bare += [image.path] if image and export.needs_files and image not in files else []
+        if image and export.needs_files and image not in files:
+            bare.append(image.path)
     if bare and not is_for_testing(
         manifest.split or split_of_folder(names.stem(paths.name(manifest.path)))
     ):
@@ -95,68 +105,71 @@ def _of_one_list(opened: OpenManifest, survey: Survey) -> Iterator[Part]:
             None, f"{len(bare):,} of its images have no XML file, such as {bare[0]}."
         )
     if bare:
-        export.members.notes.merge(exports.on_withheld_annotations(survey, bare))
+        export.members.notes.merge(exports.on_withheld_annotations(listing, bare))
     export.members.manifest = manifest
-    yield from export.parts_for(sidecars, Ledger(survey))
+    yield from export.parts_for(sidecars, Ledger(listing))
 
 
 class _Export:
-    def __init__(self, survey: Survey, pairing: Pairing | None, masks: list[Folder]) -> None:
-        self._survey, self._mask_folders = survey, masks
+    def __init__(self, listing: Survey, pairing: Pairing | None, masks: list[Folder]) -> None:
+        self._listing, self._mask_folders = listing, masks
         self._has_boxes = pairing is not None
         # With no XML there are no boxes, so the class masks are what is meant.
         self._wants_masks = bool(masks) and (
-            "semantic" in survey.options.objects.stored or not self._has_boxes
+            "semantic" in listing.options.objects.stored or not self._has_boxes
         )
-        self.needs_files = self._has_boxes and "boxes" in survey.options.objects.stored
+        self.needs_files = self._has_boxes and "boxes" in listing.options.objects.stored
         self.pairing = pairing or Pairing()
-        self.members = Members(survey, self.pairing, self._wants_masks)
-        self.class_lists = class_lists.for_masks(survey) if masks else class_lists.none()
+        self.members = Members(listing, self.pairing, self._wants_masks)
+        self.class_lists = class_lists.for_masks(listing) if masks else class_lists.none()
 
     @classmethod
-    def of(cls, survey: Survey) -> "_Export | None":
-        stated = functools.partial(_stated_image, survey)
-        pairing = sidecar_files.pair(survey, ".xml", _START.search, stated)
-        named = {it: it.name.lower() for it in survey.folders()}
-        masks = [it for it, name in named.items() if name in _CLASS_MASKS and it.images_below]
+    def of(cls, listing: Survey) -> "_Export | None":
+        stated = functools.partial(_stated_image, listing)
+        pairing = sidecar_files.pair(listing, ".xml", _START.search, stated)
+        named = {folder: folder.name.lower() for folder in listing.folders()}
+        masks = [
+            folder for folder, name in named.items() if name in _CLASS_MASKS and folder.images_below
+        ]
         if pairing or (masks and "jpegimages" in named.values()):
-            return cls(survey, pairing, masks[:1])
+            return cls(listing, pairing, masks[:1])
         return None
 
     def parts(self, ledger: Ledger) -> Iterator[Part]:
         masks = self._masks() if self._wants_masks else {}
         sidecars = self.members.sidecars(ledger, False, () if self.needs_files else masks.keys())
         manifest = self.members.manifest
-        for path in [] if self.members.lists else self.pairing.orphans:
-            folder = self._survey.folder_at(paths.parent(path)) or self._survey.root
-            split = rules.own_split(folder.split, manifest, self._survey.options)
-            sidecars.append(Sidecar(path, None, split))
+        if not self.members.lists:
+            for path in self.pairing.orphans:
+                folder = self._listing.folder_at(paths.parent(path)) or self._listing.root
+                split = rules.own_split(folder.split, manifest, self._listing.options)
+                sidecars.append(Sidecar(path, None, split))
         if masks:
             self._pass_over_photos_with_no_mask(masks, ledger)
         yield from self.parts_for(sidecars, ledger)
 
     def parts_for(self, sidecars: list[Sidecar], ledger: Ledger) -> Iterator[Part]:
-        survey, manifest, notes = self._survey, self.members.manifest, self.members.notes
-        rules.check_options(manifest, survey.options, "Pascal VOC")
+        listing, manifest, notes = self._listing, self.members.manifest, self.members.notes
+        rules.check_options(manifest, listing.options, "Pascal VOC")
         notes.detected = [f"{manifest.path}: Pascal VOC"]
         self._pass_over_masks(ledger, notes)
         if self._wants_masks:
             masks = {photo.path: mask for photo, mask in self._masks().items()}
-            found = [masks.get(it.image or "") for it in sidecars]
+            found = [masks.get(sidecar.image or "") for sidecar in sidecars]
             for mask in filter(None, found):
                 ledger.take(mask, MASK)
             sidecars = [
-                it._replace(mask=mask and mask.path)
-                for it, mask in zip(sidecars, found, strict=True)
+                sidecar._replace(mask=mask and mask.path)
+                for sidecar, mask in zip(sidecars, found, strict=True)
             ]
             notes.color_table = self.class_lists.notes.color_table
         yield Batch([], notes)
-        folders = [it.path for it in survey.index.folders[:3]]
-        reader = VocReader(manifest, folders or [survey.root.path]) if self._has_boxes else None
+        folders = [folder.path for folder in listing.index.folders[:3]]
+        reader = VocReader(manifest, folders or [listing.root.path]) if self._has_boxes else None
         yield from parts_of(manifest, reader, sidecars, self._wants_masks)
 
     def _masks(self) -> dict[Image, Image]:
-        index = self._survey.index
+        index = self._listing.index
         return {
             photo: mask
             for folder in self._mask_folders[0].walk()
@@ -167,25 +180,31 @@ class _Export:
     def _pass_over_photos_with_no_mask(self, masks: dict[Image, Image], ledger: Ledger) -> None:
         """Pascal VOC has masks for a sixth of its photos, and only those serve for segmenting."""
         folders = {photo.folder for photo in masks}
-        left = [it for folder in folders for it in ledger.left_in(folder) if it not in masks]
+        left = [
+            photo for folder in folders for photo in ledger.left_in(folder) if photo not in masks
+        ]
         for image in left:
             ledger.take(image, PASSED_OVER)
         if left:
-            examples = sorted(self._survey.relative(it.path) for it in left)[:FINDING_EXAMPLES]
+            examples = sorted(self._listing.relative(photo.path) for photo in left)[
+                :FINDING_EXAMPLES
+            ]
             some_images = counted(len(left), "image[s] [has|have] no mask, and [is|are]")
             message = f"{some_images} left out. One is {examples[0]}."
             self.members.notes.findings.append(Finding("unused_data", message, len(left), examples))
 
     def _pass_over_masks(self, ledger: Ledger, notes: ManifestNotes) -> None:
-        survey = self._survey
-        for top in survey.folders():
+        listing = self._listing
+        for top in listing.folders():
             if top.name.lower() == _INSTANCE_MASKS:
                 advice = "For a mask of each object, export to COCO."
             elif top in self._mask_folders:
                 advice = "" if self._wants_masks else "Add --annotations boxes,semantic."
             else:
                 continue
-            for image in (it for folder in top.walk() for it in survey.index.images_in(folder)):
+            for image in (
+                mask for folder in top.walk() for mask in listing.index.images_in(folder)
+            ):
                 ledger.take(image, PASSED_OVER)
             if advice:
                 notes.unused_columns.add(top.name)
@@ -193,6 +212,6 @@ class _Export:
                 notes.findings.append(Finding("unused_data", message, 1, [top.name]))
 
 
-def _stated_image(survey: Survey, path: str) -> str | None:
-    found = _FILENAME.search(survey.start_of(path).replace(b"\0", b""))
+def _stated_image(listing: Survey, path: str) -> str | None:
+    found = _FILENAME.search(listing.start_of(path).replace(b"\0", b""))
     return found[1].decode(errors="replace") if found else None

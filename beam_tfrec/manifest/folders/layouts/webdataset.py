@@ -33,18 +33,22 @@ _TAR = re.compile(r"\.(?:tgz|tar(?:\.\w+)?)(?:/|$)", re.IGNORECASE)
 _SIDECARS = ("cls", "txt", "json")
 _SAMPLED = 50
 _BOX = re.compile(rb"(?<![\d.])(?:-?[\d.]{1,30}[\s,;|:]{1,9}){3}-?\d")
-# Each has up to three members to fetch.
-_SAMPLES_IN_A_PART = 2_000
+# Each sample has up to three members to fetch.
+_SAMPLES_IN_A_CHUNK = 2_000
 
 
 class Sample(NamedTuple):
+    """The members of a tar that share a stem, and so make one row."""
+
     line: int
     stem: str
     members: dict[str, str]
-    """Their paths, by what follows the first dot."""
+    """The members' paths, by what follows the first dot of their names."""
 
 
 class Samples(NamedTuple):
+    """A chunk of a WebDataset shard's samples."""
+
     manifest: Manifest
     columns: ColumnMap
     samples: list[Sample]
@@ -74,7 +78,7 @@ def _read(sample: Sample) -> tuple[JsonRow, Rejection | None]:
         except (ValueError, RecursionError, FileNotFoundError, storage.TooLarge) as error:
             fault = Rejection("damaged", f"it cannot be read: {str(error)[:200]}", path)
     cells |= {
-        f"json.{name}" if name in (*cells, "image") else name: it for name, it in fields.items()
+        f"json.{name}" if name in (*cells, "image") else name: cell for name, cell in fields.items()
     }
     return JsonRow(cells, sample.line, sample.line), fault
 
@@ -84,60 +88,71 @@ def _text(path: str) -> str:
 
 
 def _image_of(sample: Sample) -> str | None:
-    """A JPEG before a PNG, which beside one is likely its mask."""
+    """The name of a sample's image.
+
+    A JPEG comes before a PNG, which beside one is likely a mask.
+    """
     return next((name for name in EXTENSIONS if name in sample.members), None)
 
 
-def _samples(survey: Survey) -> Iterator[Sample]:
+def _samples(listing: Survey) -> Iterator[Sample]:
     lines = itertools.count(1)
-    for folder in survey.folders():
+    for folder in listing.folders():
         listed = heapq.merge(folder.images, *folder.others.values())
         for stem, together in itertools.groupby(listed, lambda name: name.partition(".")[0]):
             members = {
-                it[len(stem) + 1 :].lower(): folder.file(it) for it in together if it != stem
+                name[len(stem) + 1 :].lower(): folder.file(name)
+                for name in together
+                if name != stem
             }
             has_image = any(map(is_image_name, members.values()))
             if (has_image or members.keys() & {"cls", "json"}) and not stem.startswith("__"):
                 yield Sample(next(lines), folder.file(stem), members)
 
 
-def is_one(survey: Survey) -> bool:
-    """Folders of classes may have captions beside their images too, but no .cls."""
-    folder = survey.root.path
+def is_one(listing: Survey) -> bool:
+    """Whether the listing is of a WebDataset shard.
+
+    Folders of classes may have captions beside their images too, but no .cls.
+    """
+    folder = listing.root.path
     if not (_TAR.search(folder) and storage.is_in_archive(f"{folder}/")):
         return False
-    first = list(itertools.islice(_samples(survey), _SAMPLED))
-    whole = [it.members for it in first if any(map(is_image_name, it.members.values()))]
+    first = list(itertools.islice(_samples(listing), _SAMPLED))
+    whole = [sample.members for sample in first if any(map(is_image_name, sample.members.values()))]
     fields = {name for members in whole for name in members}
-    return "cls" in fields or bool(fields & {*_SIDECARS} and not survey.root.folders)
+    return "cls" in fields or bool(fields & {*_SIDECARS} and not listing.root.folders)
 
 
-def read(survey: Survey, judge: Judge) -> Reading | None:
-    if not is_one(survey):
+def read(listing: Survey, classifier: Judge) -> Reading | None:
+    if not is_one(listing):
         return None
     named = {
-        folded(it) for it in (*named_columns(survey.options), *survey.options.tables.ignore_columns)
+        folded(column)
+        for column in (*named_columns(listing.options), *listing.options.tables.ignore_columns)
     }
-    texts = (it.members["txt"] for it in _samples(survey) if "txt" in it.members)
-    has_captions = not any(_BOX.search(survey.start_of(it)) for it in itertools.islice(texts, 5))
-    known = {"cls", "json", *["txt"] * has_captions}
+    texts = (sample.members["txt"] for sample in _samples(listing) if "txt" in sample.members)
+    has_captions = not any(
+        _BOX.search(listing.start_of(path)) for path in itertools.islice(texts, 5)
+    )
+    known = {"cls", "json", "txt"} if has_captions else {"cls", "json"}
     claims = {
         path: ANNOTATION
-        for sample in _samples(survey)
+        for sample in _samples(listing)
         for name, path in sample.members.items()
         if name.rpartition(".")[2] in known or folded(name) in named
     }
-    return Reading("WebDataset", claims, functools.partial(_parts, survey))
+    return Reading("WebDataset", claims, functools.partial(_chunks, listing))
 
 
-def _parts(survey: Survey, ledger: Ledger) -> Iterator[Part]:
-    manifest, samples = survey.manifest._replace(is_found=True), _samples(survey)
+def _chunks(listing: Survey, ledger: Ledger) -> Iterator[Part]:
+    manifest, samples = listing.manifest._replace(is_found=True), _samples(listing)
     ledger.take_the_rest(IMAGE)
     first = list(itertools.islice(samples, _SAMPLED))
     rows = [row for row, _ in fetch_ahead(_read, first)]
     fields = {name for sample in first for name in sample.members}
     options = as_table.with_columns(
-        survey.options,
+        listing.options,
         path_column="image" if any(map(_image_of, first)) else None,
         label_column="cls" if "cls" in fields else None,
     )
@@ -145,9 +160,9 @@ def _parts(survey: Survey, ledger: Ledger) -> Iterator[Part]:
     columns, notes = json_rows.choose_columns(manifest, options, rows, "WebDataset")
     notes.unused_columns.discard("sample")
     as_table.account_for_images(
-        manifest, (it for it in fields if is_image_name(f".{it}")), options, notes
+        manifest, (name for name in fields if is_image_name(f".{name}")), options, notes
     )
     yield Batch([], notes)
     samples = itertools.chain(first, samples)
-    while some := list(itertools.islice(samples, _SAMPLES_IN_A_PART)):
+    while some := list(itertools.islice(samples, _SAMPLES_IN_A_CHUNK)):
         yield Samples(manifest, columns, some)

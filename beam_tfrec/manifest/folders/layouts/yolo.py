@@ -40,8 +40,8 @@ from beam_tfrec.storage import paths
 
 _YAML = (".yaml", ".yml")
 _KEYS = [
-    re.compile(rf"""(?:^|[\r{{,])\s*["']?(?:{it})["']?\s*:""", re.M | re.I)
-    for it in ("train|val(?:id(?:ation)?)?|test", "names|nc")
+    re.compile(rf"""(?:^|[\r{{,])\s*["']?(?:{key})["']?\s*:""", re.M | re.I)
+    for key in ("train|val(?:id(?:ation)?)?|test", "names|nc")
 ]
 _ROW = re.compile(
     rb"(?:\xef\xbb\xbf|\xff\xfe)?\s*\d+(?:\.0*)?"
@@ -56,16 +56,19 @@ def recognises(opened: OpenManifest) -> bool:
 
 
 def scan(opened: OpenManifest) -> Iterator[Part]:
-    """A description that is given says outright what is meant, so nothing is judged beside it."""
+    """Yields the chunks of a data.yaml that was given.
+
+    It says outright what is meant, so the files beside it are not classified.
+    """
     manifest, options = opened.manifest, opened.options
     described = _Described(manifest, manifest.path, options)
     sources = [path for found in described.sources.values() for path in found]
-    survey = Survey(manifest._replace(path=_root_of(sources, options)), options)
-    yield from described.parts(survey, described.pair(survey), Ledger(survey))
+    listing = Survey(manifest._replace(path=_root_of(sources, options)), options)
+    yield from described.parts(listing, described.pair(listing), Ledger(listing))
 
 
 def _root_of(sources: list[str], options: Options) -> str:
-    """The folder that holds all of their images and labels."""
+    """The folder that holds all the images and labels of these sources."""
     folders = []
     for source in sources:
         if storage.stat(source) and not storage.is_archive(source):
@@ -75,50 +78,54 @@ def _root_of(sources: list[str], options: Options) -> str:
             folders += list(filter(storage.is_folder, named)) or [home]
         else:
             folders.append(source)
-    above = [f"{it}/".rpartition("/images/")[0] or it for it in folders]
+    above = [f"{folder}/".rpartition("/images/")[0] or folder for folder in folders]
     return paths.common_folder(above) or above[0]
 
 
-def read(survey: Survey, judge: Judge) -> Reading | None:
-    files = [it for it in list(survey.files(*_YAML))[:_MOST_YAML_FILES] if _describes(survey, it)]
-    files = [path for path in files if not project_of(survey).owns(path)] or files
-    pairing = sidecar_files.pair(survey, ".txt", _ROW.match)
-    has_folders = any(it.name.lower() in ("images", "labels") for it in survey.folders())
+def read(listing: Survey, classifier: Judge) -> Reading | None:
+    files = [
+        path for path in list(listing.files(*_YAML))[:_MOST_YAML_FILES] if _describes(listing, path)
+    ]
+    files = [path for path in files if not project_of(listing).owns(path)] or files
+    pairing = sidecar_files.pair(listing, ".txt", _ROW.match)
+    has_folders = any(folder.name.lower() in ("images", "labels") for folder in listing.folders())
     # A classifier's folders of splits and classes may come with a data.yaml too.
     if not pairing and not (files and has_folders):
         return None
-    caches = dict.fromkeys(survey.files(".cache"), PASSED_OVER)
+    caches = dict.fromkeys(listing.files(".cache"), PASSED_OVER)
     if pairing and not files:
-        return _undescribed(survey, pairing, caches)
+        return _undescribed(listing, pairing, caches)
     doubts = []
     if len(files) > 1:
-        advice = [Advice(f"For {survey.relative(it)}", manifests=[it]) for it in files[:5]]
+        advice = [Advice(f"For {listing.relative(file)}", manifests=[file]) for file in files[:5]]
         doubts.append(Doubt("Several YAML files describe it. Give one of them.", advice))
     claims = caches | dict.fromkeys(files, CLASS_LIST) | (pairing.claims if pairing else {})
-    if doubts or not survey.options.objects.stored:
+    if doubts or not listing.options.objects.stored:
         return Reading("YOLO", claims, lambda _: iter(()), doubts, has_objects=True)
-    described = _Described(exports.with_key_root(survey, files), files[0], survey.options)
-    sidecars = described.pair(survey)
-    claims |= {it.file: ANNOTATION for it in sidecars if it.file}
-    claims |= {it: TABLE for found in described.sources.values() for it in found}
-    parts = functools.partial(described.parts, survey, sidecars)
-    return Reading("YOLO", claims, parts, has_objects=True)
+    described = _Described(exports.with_key_root(listing, files), files[0], listing.options)
+    sidecars = described.pair(listing)
+    claims |= {sidecar.file: ANNOTATION for sidecar in sidecars if sidecar.file}
+    claims |= {source: TABLE for found in described.sources.values() for source in found}
+    chunks = functools.partial(described.parts, listing, sidecars)
+    return Reading("YOLO", claims, chunks, has_objects=True)
 
 
-def _describes(survey: Survey, path: str) -> bool:
+def _describes(listing: Survey, path: str) -> bool:
     start = storage.read_range(path, 0, 1 << 20).replace(b"\0", b"").decode("ascii", "ignore")
     return all(key.search(start) for key in _KEYS)
 
 
-def _undescribed(survey: Survey, pairing: sidecar_files.Pairing, claims: dict[str, str]) -> Reading:
-    members, options = sidecar_files.Members(survey, pairing), survey.options
-    listed = [it for it in survey.files() if paths.name(it) in _NAME_FILES]
-    listed.sort(key=lambda it: (it.count("/"), _NAME_FILES.index(paths.name(it))))
+def _undescribed(
+    listing: Survey, pairing: sidecar_files.Pairing, claims: dict[str, str]
+) -> Reading:
+    members, options = sidecar_files.Members(listing, pairing), listing.options
+    listed = [path for path in listing.files() if paths.name(path) in _NAME_FILES]
+    listed.sort(key=lambda path: (path.count("/"), _NAME_FILES.index(paths.name(path))))
 
     def parts(ledger: Ledger) -> Iterator[Part]:
         # The export's own file says what its numbers mean. --classes then only orders the names.
         if not (file := next(iter(listed), options.labels.classes)):
-            raise survey.manifest.error(
+            raise listing.manifest.error(
                 None,
                 "these are YOLO's label files, but no data.yaml or classes.txt names their "
                 "classes. List the names in a file for --classes, or give --annotations none.",
@@ -126,12 +133,12 @@ def _undescribed(survey: Survey, pairing: sidecar_files.Pairing, claims: dict[st
         classes = _names_in(members.manifest, file, options)
         for other in listed[1:]:
             if _names_in(members.manifest, other, options) != classes:
-                raise survey.manifest.error(None, f"{file} and {other} list different classes.")
+                raise listing.manifest.error(None, f"{file} and {other} list different classes.")
         sidecars = members.sidecars(ledger, bare_are_empty=True)
         members.report_orphans()
         shape = KeypointShape(0, 0) if options.objects.needs_outlines else None
         reader = YoloReader(members.manifest, classes, options.objects.keypoint_shape or shape)
-        yield from _parts(survey.root.path, reader, sidecars, members.notes, options)
+        yield from _chunks(listing.root.path, reader, sidecars, members.notes, options)
 
     claims |= members.claims | dict.fromkeys(listed, CLASS_LIST)
     return Reading("YOLO", claims, parts, has_objects=True)
@@ -148,15 +155,15 @@ class _Described:
         )
         self._notes = ManifestNotes(unused_columns=set(self._description.unread))
         self.sources = {
-            split: [path for it in listed if (path := self._locate(split, it))]
+            split: [path for source in listed if (path := self._locate(split, source))]
             for split, listed in self._description.sources.items()
         }
         """For each split, the folders and lists of images that are there."""
 
-    def pair(self, survey: Survey) -> list[Sidecar]:
-        labels, splits, sidecars = _LabelFiles(survey), dict[str, str](), []
+    def pair(self, listing: Survey) -> list[Sidecar]:
+        labels, splits, sidecars = _LabelFiles(listing), dict[str, str](), []
         for split, sources in self.sources.items():
-            listed = [it for source in sources for it in _images_in(survey, source, split)]
+            listed = [image for source in sources for image in _images_in(listing, source, split)]
             if listed and splits.keys() >= set(listed):
                 message = (
                     f"{self._file}: {split} has only images of {splits[listed[0]]}, so it is left "
@@ -176,7 +183,7 @@ class _Described:
             )
         return sidecars
 
-    def parts(self, survey: Survey, sidecars: list[Sidecar], ledger: Ledger) -> Iterator[Part]:
+    def parts(self, listing: Survey, sidecars: list[Sidecar], ledger: Ledger) -> Iterator[Part]:
         manifest, options, description = self._manifest, self._options, self._description
         for sidecar in sidecars:
             ledger.take_path(sidecar.image or "")
@@ -188,18 +195,25 @@ class _Described:
             classes = _names_in(manifest, path, options)
         shape = options.objects.keypoint_shape or description.shape
         reader = YoloReader(manifest, classes, shape, description.channels)
-        yield from _parts(self._file, reader, sidecars, self._notes, options)
+        yield from _chunks(self._file, reader, sidecars, self._notes, options)
 
     def _locate(self, split: str, source: str) -> str | None:
-        """`path` is often another machine's, and Roboflow's sources start with a ../ too many."""
+        """Where a split's source really is, or None if it is missing.
+
+        `path` is often another machine's, and Roboflow's sources start with a ../ too many.
+        """
         file, stated = self._file, self._description.path
         home, image_root = paths.parent(file), self._options.columns.image_root
         prefixes = self._options.tables.replace_prefix
         roots = [image_root] if image_root else [resolve_path(stated, home, prefixes), home]
         if stated and not image_root:
-            roots += [paths.join(it, paths.name(roots[0])) for it in (home, paths.parent(home))]
+            roots += [
+                paths.join(parent, paths.name(roots[0])) for parent in (home, paths.parent(home))
+            ]
         inside = re.sub(r"^(?:\.\.[/\\])+", "", source)
-        candidates = [resolve_path(it, root, prefixes) for root in roots for it in (source, inside)]
+        candidates = [
+            resolve_path(spelled, root, prefixes) for root in roots for spelled in (source, inside)
+        ]
         # Beside another export, ../train/images exists too, and is not the one that is meant.
         if source != inside and not stated:
             candidates.reverse()
@@ -226,9 +240,11 @@ def _respelled(source: str, split: str, home: str) -> Iterator[str]:
     *above, last = source.replace("\\", "/").rstrip("/").split("/")
     spellings = ["val", "valid", "validation"] if usual_name(split) == "validation" else []
     for ending in ([*above[-1:], last], [last]):
-        named = [it for it in ending if split_of_folder(names.stem(it))]
-        for spelling in [*named[:1], *spellings] if named else ():
-            yield paths.join(home, *(spelling if it == named[0] else it for it in ending))
+        named = [name for name in ending if split_of_folder(names.stem(name))]
+        if not named:
+            continue
+        for spelling in [*named[:1], *spellings]:
+            yield paths.join(home, *(spelling if name == named[0] else name for name in ending))
 
 
 def _from_another_root(source: str, home: str, manifest: Manifest) -> Iterator[str]:
@@ -244,29 +260,32 @@ def _from_another_root(source: str, home: str, manifest: Manifest) -> Iterator[s
         yield from (paths.join(root, *steps[start:]) for root in roots)
 
 
-def _images_in(survey: Survey, source: str, split: str) -> list[str]:
-    if folder := survey.folder_at(source):
-        return [it.file(name) for it, name in folder.images_in_order()]
-    if survey.is_ignored(source):
+def _images_in(listing: Survey, source: str, split: str) -> list[str]:
+    if folder := listing.folder_at(source):
+        return [inner.file(name) for inner, name in folder.images_in_order()]
+    if listing.is_ignored(source):
         return []
     if storage.is_folder(source):
-        elsewhere = Survey(survey.manifest._replace(path=source), survey.options)
+        elsewhere = Survey(listing.manifest._replace(path=source), listing.options)
         return _images_in(elsewhere, source, split)
-    found = sidecar_files.images_in_list(survey, source, split, sidecar_files.is_photo)
+    found = sidecar_files.images_in_list(listing, source, split, sidecar_files.is_photo)
     return [image.path if image else path for path, image in found]
 
 
 class _LabelFiles:
-    """Ultralytics' rule: the last images/ becomes labels/, or else the file lies beside."""
+    """Finds label files by Ultralytics' rule: the last images/ becomes labels/, or else the file
+    lies beside its image.
+    """
 
-    def __init__(self, survey: Survey) -> None:
-        self._survey = survey
+    def __init__(self, listing: Survey) -> None:
+        self._listing = listing
         self._folders: dict[str, dict[str, str]] = {}
         self._taken: set[str | None] = set()
 
     def take(self, image: str) -> str | None:
         before, images, after = image.rpartition("/images/")
-        for path in (f"{before}/labels/{after}", image) if images else (image,):
+        places = (f"{before}/labels/{after}", image) if images else (image,)
+        for path in places:
             if (folder := paths.parent(path)) not in self._folders:
                 self._folders[folder] = self._by_image(folder)
             if found := self._folders[folder].get(normal(names.stem(path))):
@@ -275,29 +294,36 @@ class _LabelFiles:
         return found
 
     def _by_image(self, folder: str) -> dict[str, str]:
-        """By the path, without an extension, that an image would have if it lay in the folder."""
+        """A folder's label files, by the path that each one's image would have there, without an
+        extension.
+        """
         files = {normal(names.stem(path)): path for path in self._in(folder)}
         for own, path in list(files.items()):
-            if not self._survey.index.count(paths.name(own)):
-                for stem in self._survey.matcher.other_spellings(paths.name(own)):
+            if not self._listing.index.count(paths.name(own)):
+                for stem in self._listing.matcher.other_spellings(paths.name(own)):
                     files.setdefault(normal(paths.join(folder, stem)), path)
         return files
 
     def left(self) -> list[str]:
-        """A few are notes or lists. Many are not worth opening to see."""
-        files = [it for known in self._folders.values() for it in known.values()]
+        """The label files that no image took.
+
+        If there are only a few, they are opened to see that they are no notes or lists.
+        """
+        files = [file for known in self._folders.values() for file in known.values()]
         left = sorted(set(files) - self._taken)
-        return [it for it in left if len(left) > 100 or _ROW.match(self._survey.start_of(it))]
+        return [
+            file for file in left if len(left) > 100 or _ROW.match(self._listing.start_of(file))
+        ]
 
     def _in(self, path: str) -> list[str]:
-        survey = self._survey
-        if not f"{path}/".startswith(survey.root.file("")):
-            survey = Survey(survey.manifest._replace(path=path), survey.options)
-        folder = survey.folder_at(path)
+        listing = self._listing
+        if not f"{path}/".startswith(listing.root.file("")):
+            listing = Survey(listing.manifest._replace(path=path), listing.options)
+        folder = listing.folder_at(path)
         return folder.files(".txt") if folder else []
 
 
-def _parts(
+def _chunks(
     place: str, reader: YoloReader, sidecars: list[Sidecar], notes: ManifestNotes, options: Options
 ) -> Iterator[Part]:
     manifest, shape = reader.manifest, reader.shape
@@ -330,7 +356,7 @@ def _names_in(manifest: Manifest, path: str, options: Options) -> list[str]:
 
 
 def _name_missing_files(manifest: Manifest, sidecars: list[Sidecar], notes: ManifestNotes) -> None:
-    missing = [str(it.image) for it in sidecars if not it.file]
+    missing = [str(sidecar.image) for sidecar in sidecars if not sidecar.file]
     if missing and len(missing) == len(sidecars):
         raise manifest.error(
             None,
@@ -342,5 +368,5 @@ def _name_missing_files(manifest: Manifest, sidecars: list[Sidecar], notes: Mani
             f"{len(missing):,} of {len(sidecars):,} images have no label file, and are stored with "
             f"no objects. One is {missing[0]}. An empty file says that this is meant."
         )
-        examples = [rules.image_key(it, manifest) for it in missing[:FINDING_EXAMPLES]]
+        examples = [rules.image_key(image, manifest) for image in missing[:FINDING_EXAMPLES]]
         notes.findings.append(Finding("missing_annotations", message, len(missing), examples))
