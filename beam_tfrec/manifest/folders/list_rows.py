@@ -70,7 +70,7 @@ def locator_for(listing: Survey, found: ListFile) -> SurveyLocator:
 def manifest_of(
     folder: Manifest,
     found: ListFile,
-    chunk_number: int,
+    file_number: int,
     tree: ClassTree,
     locator: "_RecordingLocator | SurveyLocator",
 ) -> Manifest:
@@ -81,7 +81,7 @@ def manifest_of(
     is_a_test_table &= not (found.is_metadata or found.options.columns.split_column)
     return folder._replace(
         path=found.path,
-        part=chunk_number,
+        part=file_number,
         split=folder.split or (found.split if is_a_test_table else None),
         is_alone=False,
         label=label,
@@ -134,9 +134,9 @@ class ListReader:
 
     def parts(self) -> Iterator[Part]:
         yield Batch([], self._notes)
-        for chunk_number, found in enumerate(self._lists):
+        for file_number, found in enumerate(self._lists):
             manifest = manifest_of(
-                self._manifest, found, chunk_number, self._tree, _RecordingLocator(self, found)
+                self._manifest, found, file_number, self._tree, _RecordingLocator(self, found)
             )
             if found.format in OF_OBJECTS:
                 self._has_objects |= found.format == "coco"

@@ -185,7 +185,7 @@ def _against(listing: Survey, found: ListFile, tree: ClassTree) -> Doubt | None:
     Any text can be read as a table, so a file that nobody named must prove to be one.
     """
     if paths.name(found.path) == _ONE_HOT_FILE and found.options.tables.one_hot_columns:
-        # Whether some image has several classes is settled later.
+        # Whether some image has several classes is decided later.
         found = found._replace(options=_multi(found.options))
     try:
         return _against_its_rows(listing, found, tree)

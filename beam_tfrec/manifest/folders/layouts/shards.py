@@ -353,12 +353,12 @@ def _chunks(
         folders = [file if storage.is_archive(file) else paths.parent(file) for file in named]
         key_root = unwrapped(folders[0]) if len(folders) == 1 else paths.common_folder(folders)
         manifest = manifest._replace(key_root=key_root)
-    for chunk_number, (path, split) in enumerate(sorted(named.items())):
+    for file_number, (path, split) in enumerate(sorted(named.items())):
         has_a_column = options.columns.split_column or implied.has_a_split(path, root.path)
         own = None if has_a_column else _unless_training(split)
         yield manifest._replace(
             path=path,
-            part=chunk_number,
+            part=file_number,
             split=manifest.split or (own and _as_split_name(own)),
             is_alone=manifest.is_alone and len(named) == 1,
             has_objects=manifest.has_objects or embedded.have_objects,

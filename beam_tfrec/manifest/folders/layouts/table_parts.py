@@ -35,11 +35,11 @@ def read(listing: Survey, classifier: Judge) -> Reading | None:
         manifests = [
             listing.manifest._replace(
                 path=path,
-                part=chunk_number,
+                part=file_number,
                 split=listing.manifest.split or _split_of(listing, path),
                 is_alone=listing.manifest.is_alone and len(files) == 1,
             )
-            for chunk_number, path in enumerate(files)
+            for file_number, path in enumerate(files)
         ]
         return iter(with_base(manifests, listing.root.path, listing.options))
 
