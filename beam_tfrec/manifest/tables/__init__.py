@@ -1,1 +1,1 @@
-"""Tables: their formats, which column plays which part, and cells to rows."""
+"""Tables: their formats, which column has which role, and how cells become rows."""

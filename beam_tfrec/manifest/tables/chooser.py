@@ -1,4 +1,4 @@
-"""Decides which column plays which part, from the options, the usual names and the first rows."""
+"""Decides which column has which role, from the options, the usual names and the first rows."""
 
 import dataclasses
 import math
@@ -62,9 +62,10 @@ class ColumnChooser:
     def choose(
         self, form: str, may_lack_columns: bool = False, must_ask: bool = False
     ) -> ColumnMap:
-        """With `may_lack_columns`, a row that has no such column has a blank there.
+        """Gives each column its role, and returns the map.
 
-        With `must_ask`, a table whose label has no usual name is refused, not built without one.
+        With `may_lack_columns`, a row that lacks a column has a blank there. With `must_ask`, a
+        table whose label has no usual name is refused, not built without one.
         """
         columns, options, manifest = self._columns, self._options, self._manifest
         if manifest.is_joined:
@@ -74,9 +75,9 @@ class ColumnChooser:
         self._take_named()
         choose_objects(self._table, columns, options)
         self._find_content()
-        for part in ("split", "key"):
-            if getattr(options.columns, f"{part}_column") is None:
-                self._find_by_name(part)
+        for role in ("split", "key"):
+            if getattr(options.columns, f"{role}_column") is None:
+                self._find_by_name(role)
         if "split" not in columns.single and options.columns.split_column is None:
             self._find_split_by_content()
         LabelChooser(self._table, columns, options, self.notes).choose(
@@ -97,21 +98,21 @@ class ColumnChooser:
         return self._deferred(columns) if columns.joins else columns
 
     def _deferred(self, columns: ColumnMap) -> ColumnMap:
-        """The format reads its own columns as they are. What they mean waits in the notes."""
+        """The map for reading the cells as they are. Their roles wait in the notes for the join."""
         manifest, given = self._manifest, self._given
         self.notes.joins[manifest.path, manifest.number] = JoinContext(manifest, columns)
         return dataclasses.replace(given, awaits_join=True)
 
     def _describe(self, form: str) -> None:
         columns, table = self._columns, self._table
-        parts = [*columns.single.items(), *(("label", index) for index in columns.labels[:3])]
-        # We name a folder's columns after their parts, as "mask" for mask_path, or not at all.
-        # Those would tell nobody anything.
+        roles = [*columns.single.items(), *(("label", index) for index in columns.labels[:3])]
+        # A folder's made-up columns are named after their roles, as "mask" for mask_path, or not at
+        # all. Reporting them would tell nobody anything.
         made_up = table.names[: self._manifest.made_up_columns]
         found = [
-            f"{part} from {table.describe(i)}"
-            for part, i in parts
-            if i < len(table.names) and not (i < len(made_up) and part.startswith(made_up[i]))
+            f"{role} from {table.describe(i)}"
+            for role, i in roles
+            if i < len(table.names) and not (i < len(made_up) and role.startswith(made_up[i]))
         ]
         if columns.objects and columns.objects.box:
             units = "fractions" if columns.objects.is_relative else "pixels"
@@ -121,7 +122,10 @@ class ColumnChooser:
         self.notes.detected.append(f"{self._manifest.path}: {form}{used}")
 
     def _lookup(self, option: str, name: str, is_optional: bool = False) -> int | None:
-        """An optional column need only be in one manifest, as a test table has no labels."""
+        """The index of the column that an option names.
+
+        An optional column need only be in one manifest, as a test table has no labels.
+        """
         if (index := self._table.find(name)) is not None:
             self.notes.columns[folded(name)] = ""
             return index
@@ -136,14 +140,14 @@ class ColumnChooser:
         return self._lookup(option, name) or 0
 
     def _several(self, option: str, listed: str | None) -> list[int]:
-        """One column, or several with commas between them. A name may have a comma of its own."""
+        """The columns of a comma-separated list of names. A name may have a comma of its own."""
         if not listed or listed == "none":
             return []
         names = [listed] if self._table.find(listed) is not None else listed.split(",")
         return [self._required(option, name.strip()) for name in names]
 
     def _gather(self, option: str) -> list[int]:
-        """For an option that takes names, patterns such as f*, and ranges such as a..c."""
+        """The columns of an option that takes names, patterns such as f*, and ranges as a..c."""
         group = self._options.kinds if option == "feature_columns" else self._options.tables
         found: list[int] = []
         for pattern in getattr(group, option):
@@ -162,9 +166,10 @@ class ColumnChooser:
             is_line = name == "line" and self._table.find(name) is None
             return LINE if is_line else self._required(option, name)
 
-        parts = template_parts(option, spelled)
+        segments = template_parts(option, spelled)
         return [
-            TemplatePart(text, column(name) if name else None, spec) for text, name, spec in parts
+            TemplatePart(text, column(name) if name else None, spec)
+            for text, name, spec in segments
         ]
 
     def _take_named(self) -> None:
@@ -173,12 +178,12 @@ class ColumnChooser:
             columns.views = named
         elif named:
             columns.single["path"] = named[0]
-        for part, (option, name) in single_options(options).items():
+        for role, (option, name) in single_options(options).items():
             if name and name != "none":
                 if (
-                    index := self._lookup(option, name, part in ("mask_path", "split"))
+                    index := self._lookup(option, name, role in ("mask_path", "split"))
                 ) is not None:
-                    columns.single[part] = index
+                    columns.single[role] = index
         columns.split_by = self._several("split_by", options.order.split_by)
         if (name := options.columns.label_column) and name != "none":
             index = self._lookup("label_column", name, is_optional=True)
@@ -202,23 +207,26 @@ class ColumnChooser:
         columns.features = self._gather("feature_columns")
 
     def _times(self) -> dict[str, int]:
-        """By their names. With no header they are the last two, after the label, as Vertex AI's."""
+        """The columns of a clip's start and end, found by their names.
+
+        With no header they are the last two, after the label, as in Vertex AI's tables.
+        """
         table, width = self._table, len(self._table.names)
         if width > 3 and {width - 2, width - 1} <= table.nameless:
-            texts = (it for index in (width - 2, width - 1) for it in table.texts(index))
-            if all(cells.is_number(it) or it == "inf" for it in texts):
+            texts = (text for index in (width - 2, width - 1) for text in table.texts(index))
+            if all(cells.is_number(text) or text == "inf" for text in texts):
                 table.nameless -= {width - 2, width - 1}
                 return {"start": width - 2, "end": width - 1}
         found = {side: map(table.find, names) for side, names in USUAL_TIMES.items()}
         return {side: index for side, some in found.items() for index in some if index is not None}
 
     def _refuse_other_times(self) -> None:
-        """Were a row's bounds passed over, its clip would come from outside them."""
+        """Raises if an unused column seems to bound a clip, which would then ignore the bounds."""
         table, taken = self._table, {*self._columns.used(), *self._gather("ignore_columns")}
-        for index in (it for it in range(len(table.names)) if it not in taken):
+        for index in (column for column in range(len(table.names)) if column not in taken):
             name, texts = folded(table.names[index]), table.texts(index)
             is_length = self._columns.times and name.startswith(("duration", "length"))
-            are_times = texts and all(cells.is_number(it.replace(":", "")) for it in texts)
+            are_times = texts and all(cells.is_number(text.replace(":", "")) for text in texts)
             if (is_length or _BOUND.search(name)) and are_times:
                 raise self._manifest.error(
                     None,
@@ -228,21 +236,24 @@ class ColumnChooser:
                 )
 
     def _has_one_hot_columns(self) -> bool:
-        """Like a label column, they need only be in one manifest."""
+        """Whether this table has the one-hot columns, which need only be in one manifest."""
         first = "".join(self._options.tables.one_hot_columns[:1]).partition("..")[0]
         if not first or self._table.matching(first, ()):
             return bool(first)
         return self._lookup("one_hot_columns", first, is_optional=True) is not None
 
-    def _usual(self, part: str) -> list[int]:
+    def _usual(self, role: str) -> list[int]:
         columns = self._columns
         taken = {*columns.features, *columns.arrays.values(), *columns.labels, *columns.one_hot}
-        taken |= {*columns.views, *(columns.single.get(it, -1) for it in ("path", "mask_path"))}
+        taken |= {
+            *columns.views,
+            *(columns.single.get(single_role, -1) for single_role in ("path", "mask_path")),
+        }
         taken |= columns.of_path.keys()
-        return [index for index in self._table.usual(part) if index not in taken]
+        return [index for index in self._table.usual(role) if index not in taken]
 
     def _find_content(self) -> None:
-        """Every row needs an image or an array."""
+        """Finds the column of images or of numbers, since every row needs an image or an array."""
         columns, options = self._columns, self._options
         if shape := options.kinds.image_shape:
             columns.features = columns.features or self._pixel_columns(math.prod(shape))
@@ -257,12 +268,14 @@ class ColumnChooser:
             self._find_path(required=not has_numbers)
 
     def _pixel_columns(self, count: int) -> list[int]:
-        """One column with all the numbers in a cell, or else a column for each."""
+        """The columns of pixels: one with all the numbers in a cell, or else one for each."""
         table, taken = self._table, {*self._columns.used()}
-        taken |= {index for part in ("label", "split", "key") for index in table.usual(part)}
+        taken |= {index for role in ("label", "split", "key") for index in table.usual(role)}
         free = sorted(self._columns.in_file(range(len(table.names))) - taken)
         whole = [
-            i for i in free if any(len(cells.numbers_in(it)) == count for it in table.cells(i)[:5])
+            i
+            for i in free
+            if any(len(cells.numbers_in(cell)) == count for cell in table.cells(i)[:5])
         ]
         if len(whole) == 1 or len(free) == count:
             return whole if len(whole) == 1 else free
@@ -305,7 +318,7 @@ class ColumnChooser:
             )
 
     def _as_image_and_mask(self, indexes: list[int]) -> Advice:
-        image, other = (self._table.spelled(it) for it in indexes[:2])
+        image, other = (self._table.spelled(index) for index in indexes[:2])
         flags = ["--path-column", image, "--mask-column", other]
         return Advice(f"If {quoted(other)} names masks", flags)
 
@@ -324,14 +337,17 @@ class ColumnChooser:
                     hits[text] = path
             if 2 * sum(text in hits for text in texts) > len(texts):
                 is_exact = all(
-                    paths.name(path).startswith(paths.name(it)) for it, path in hits.items()
+                    paths.name(path).startswith(paths.name(written))
+                    for written, path in hits.items()
                 )
                 counts[index] = (len(set(hits.values())), is_exact)
                 if unused.is_an_index(table.names[index]) and table.counts_rows(index):
                     row_numbers.add(index)
         # The numbers of the rows, as pandas writes them, fit any images that are numbered.
         rivals = [index for index in counts if index not in row_numbers] or list(counts)
-        if len(rivals) < len(counts) and max(counts[it][0] for it in rivals) * 2 < len(table.rows):
+        if len(rivals) < len(counts) and max(counts[rival][0] for rival in rivals) * 2 < len(
+            table.rows
+        ):
             rivals = list(counts)
         return [max(rivals, key=counts.__getitem__)] if rivals else []
 
@@ -340,11 +356,11 @@ class ColumnChooser:
         ids = [name for name in names if folded(name).endswith("id")]
         return f"{{{next(filter(None, ids + names), '1')[:60]}}}"
 
-    def _find_by_name(self, part: str) -> None:
-        for index in self._usual(part):
+    def _find_by_name(self, role: str) -> None:
+        for index in self._usual(role):
             is_vague = folded(self._table.names[index]) in VAGUE_SPLIT_NAMES
             if not is_vague or self._table.split_likeness(index):
-                self._columns.single[part] = index
+                self._columns.single[role] = index
                 return
 
     def _find_split_by_content(self) -> None:

@@ -1,4 +1,4 @@
-"""The parts that columns play, and the names by which they are known."""
+"""The roles that columns can have, and the names by which they are known."""
 
 import string
 from collections.abc import Iterable, Iterator, Sequence
@@ -20,7 +20,7 @@ USUAL_NAMES = {
     "key": ["key"],
 }
 VAGUE_SPLIT_NAMES = ("set", "subset", "partition")
-"""They have other meanings too, so their values must look like splits."""
+"""These names have other meanings too, so their columns' values must look like splits."""
 USUAL_TIMES = {
     side: [
         form.format(word)
@@ -34,7 +34,7 @@ LINE = -1
 
 
 class TemplatePart(NamedTuple):
-    """Some text, and then a cell in a format."""
+    """One segment of a path template: some text, and then a cell in a format."""
 
     text: str
     column: int | None
@@ -42,6 +42,8 @@ class TemplatePart(NamedTuple):
 
 
 class Join(NamedTuple):
+    """How one joined table attaches to a manifest's rows."""
+
     key: int
     """The column whose cell finds a row's partner."""
     width: int
@@ -50,7 +52,7 @@ class Join(NamedTuple):
 
 @dataclass
 class ObjectColumns:
-    """Those of a table that has a row for each object, or a cell for those of each image."""
+    """The columns that describe objects, with a row for each object or a cell for each image."""
 
     box: list[int] = field(default_factory=list)
     """Four columns, or one that lists four numbers."""
@@ -58,11 +60,11 @@ class ObjectColumns:
     is_relative: bool = False
     runs: int | None = None
     other_corners: list[int] = field(default_factory=list)
-    """They only repeat the box's numbers."""
+    """The columns of the other two corners, which only repeat the box's numbers."""
     others: dict[str, int] = field(default_factory=dict)
-    """By the part: the image's height and width, is_crowd, difficult."""
+    """The other columns by role: the image's height and width, is_crowd, difficult."""
     likely_class: int | None = None
-    """Where no column has a usual name for labels."""
+    """The column that likely holds the class, where none has a usual name for labels."""
     is_nested: bool = False
     """A row is an image, and one cell lists all of its objects."""
     is_format_assumed: bool = False
@@ -70,44 +72,44 @@ class ObjectColumns:
     def parts(self) -> Iterator[tuple[int, str]]:
         yield from ((i, "box") for i in (*self.box, *self.other_corners))
         yield from ((i, "run lengths") for i in (self.runs,) if i is not None)
-        yield from ((i, _PART_NAMES.get(part, part)) for part, i in self.others.items())
+        yield from ((i, _ROLE_NAMES.get(role, role)) for role, i in self.others.items())
 
 
 @dataclass
 class ColumnMap:
-    """Which column plays which part, as indexes into a row's cells."""
+    """Which column has which role, as indexes into a row's cells."""
 
     names: list[str]
     has_header: bool
     delimiter: str = ""
     single: dict[str, int] = field(default_factory=dict)
-    """By the part: path, key, split, checksum, mask_path, group."""
+    """The column of each role that takes one: path, key, split, checksum, mask_path, group."""
     views: list[int] = field(default_factory=list)
     """The paths, where a row has several."""
     split_by: list[int] = field(default_factory=list)
     labels: list[int] = field(default_factory=list)
     one_hot: dict[int, str] = field(default_factory=dict)
-    """With the class that each stands for."""
+    """The class that each one-hot column stands for."""
     label_separator: str | None = None
     template: list[TemplatePart] = field(default_factory=list)
     mask_template: list[TemplatePart] = field(default_factory=list)
     kept: dict[str, int] = field(default_factory=dict)
     features: list[int] = field(default_factory=list)
     arrays: dict[str, int] = field(default_factory=dict)
-    """Also named images, as NAME:KIND."""
+    """The column of each named array, and of each named image as NAME:KIND."""
     array_templates: dict[str, list[TemplatePart]] = field(default_factory=dict)
     times: dict[str, int] = field(default_factory=dict)
     """The start and the end of a video's row."""
     asked: dict[str, int] = field(default_factory=dict)
-    """Those that --where names. That gives them no part, so it changes no guess at the others."""
+    """The columns that --where names. That gives them no role, so it changes no other guess."""
     objects: ObjectColumns | None = None
     joins: list[Join] = field(default_factory=list)
     rivals: list[tuple[str, int, int]] = field(default_factory=list)
     """An option, the column that was taken for it, and a joined one that has the same name."""
     unstored: list[int] = field(default_factory=list)
-    """Columns that play no part, and in which rows that collapse into one should not differ."""
+    """Columns that have no role, and in which rows that collapse into one should not differ."""
     unjudged: list[int] = field(default_factory=list)
-    """Those of them that are blank in all the first rows."""
+    """The unstored columns that are blank in all the first rows."""
     awaits_join: bool = False
     """The cells are passed on as they are, and become rows after the join."""
     of_folders: dict[int, str | None] = field(default_factory=dict)
@@ -122,8 +124,8 @@ class ColumnMap:
         return [self.of_folders.get(index, cell) for index, cell in enumerate(record)]
 
     def parts(self) -> Iterator[tuple[int, str]]:
-        """Each column that plays a part, and what it becomes."""
-        yield from ((i, _PART_NAMES.get(part, part)) for part, i in self.single.items())
+        """Yields the index of each column that has a role, and what the column becomes."""
+        yield from ((i, _ROLE_NAMES.get(role, role)) for role, i in self.single.items())
         yield from ((i, "label") for i in (*self.labels, *self.one_hot))
         yield from ((i, "view") for i in self.views)
         yield from ((i, "split-by") for i in self.split_by)
@@ -131,9 +133,12 @@ class ColumnMap:
         yield from ((i, f"meta/{name}") for name, i in self.kept.items())
         yield from ((i, name.partition(":")[0]) for name, i in self.arrays.items())
         yield from ((i, f"clip {name}") for name, i in self.times.items())
-        yield from self.objects.parts() if self.objects else ()
+        if self.objects:
+            yield from self.objects.parts()
         yield from ((join.key, "join") for join in self.joins)
-        named = ((name.partition(":")[0], it) for name, it in self.array_templates.items())
+        named = (
+            (name.partition(":")[0], segments) for name, segments in self.array_templates.items()
+        )
         for name, template in (("path", self.template), ("mask", self.mask_template), *named):
             yield from ((i, name) for _, i, _ in template if i is not None and i != LINE)
 
@@ -143,7 +148,7 @@ class ColumnMap:
         return {index for index, _ in self.parts()} | {*self.asked.values()}
 
 
-_PART_NAMES = {"mask_path": "mask", "height": "image size", "width": "image size"}
+_ROLE_NAMES = {"mask_path": "mask", "height": "image size", "width": "image size"}
 
 
 def single_options(options: Options) -> dict[str, tuple[str, str | None]]:
@@ -159,17 +164,17 @@ def single_options(options: Options) -> dict[str, tuple[str, str | None]]:
 
 
 def template_parts(option: str, spelled: str | None) -> list[tuple[str, str | None, str]]:
-    """Its pieces of text, each with the name and the format of the column that follows."""
+    """A template's segments: each text, with the name and format of the column that follows."""
     try:
         parsed = string.Formatter().parse(spelled or "")
-        parts = [(text, name, spec or "") for text, name, spec, _ in parsed]
-        for _, _, spec in parts:
+        segments = [(text, name, spec or "") for text, name, spec, _ in parsed]
+        for _, _, spec in segments:
             format(0 if spec.endswith("d") else "", spec)
     except ValueError as error:
         raise UsageError(f"{flag(option)} {quoted(spelled)}: {error}.") from None
-    if spelled and not any(name for _, name, _ in parts):
+    if spelled and not any(name for _, name, _ in segments):
         raise UsageError(f"{flag(option)} {quoted(spelled)} names no column, as {{id}}.jpg does.")
-    return parts
+    return segments
 
 
 def named_columns(options: Options) -> Iterator[str]:
@@ -185,10 +190,12 @@ def named_columns(options: Options) -> Iterator[str]:
         named += [name for _, name, _ in template_parts(option, spelled)]
     named += [column.name for column in columns.keep_columns]
     named += [column for _, column in options.kinds.array_columns]
-    for column in (it.column for it in options.kinds.image_columns):
+    for column in (image.column for image in options.kinds.image_columns):
         is_template = "{" in column
         named += (
-            [it[1] for it in template_parts("image_columns", column)] if is_template else [column]
+            [segment[1] for segment in template_parts("image_columns", column)]
+            if is_template
+            else [column]
         )
     named += [*USUAL_TIMES["start"], *USUAL_TIMES["end"]] if options.cuts.clip_frames else []
     named += [*options.objects.box_columns, options.objects.rle_column]

@@ -29,7 +29,7 @@ _FORMS = {
     _CAFFE: "a list of paths and labels",
     _WHOLE_LINE: "a list of paths",
 }
-# Further down there are parts enough for every worker, and large ones shuffle more cheaply.
+# Further down there are chunks enough for every worker, and large ones shuffle more cheaply.
 _LINES_TO_SHARE_OUT = 200_000
 _SEP_LINE = re.compile(r'"?sep=(.)"?[,;\t]*(?:\r\n|\r|\n)', re.IGNORECASE)
 _CAFFE_LINE = re.compile(rf'"?(.*\.(?:{MEDIA_EXTENSIONS}))"?\s+(.*)|(.*\S)\s+(-?[\d.]+)', re.I)
@@ -47,6 +47,8 @@ class _OpenQuote(Exception):
 
 
 class TextPart(NamedTuple):
+    """A chunk of a delimited table: whole records as text, and the number of the first line."""
+
     manifest: Manifest
     columns: ColumnMap
     line: int
@@ -58,7 +60,7 @@ class TextPart(NamedTuple):
 
 
 def recognises(opened: OpenManifest) -> bool:
-    """Any text can be read as a table, so this format comes last."""
+    """Always true, since any text can be read as a table. So this format comes last."""
     return True
 
 
@@ -78,14 +80,16 @@ def scan(opened: OpenManifest) -> Iterator[Part]:
     columns, notes = choose_columns(manifest, options, sample, start, form, delimiter)
     yield Batch([], notes)
     first = sample[start.first_row][0]
-    rest = [(max(line, first), "".join(lines_of(it)[max(0, first - line) :])) for line, it in head]
+    rest = [
+        (max(line, first), "".join(lines_of(piece)[max(0, first - line) :])) for line, piece in head
+    ]
     for block in _whole_records(manifest, itertools.chain(rest, blocks), delimiter):
         for line, text in _in_even_runs(*block):
             yield TextPart(manifest, columns, line, text)
 
 
 def _in_even_runs(line: int, text: str) -> Iterator[tuple[int, str]]:
-    """A block of short lines is too much for one part. It is safe to cut if it has no quote."""
+    """Cuts a block of many short lines into chunks, which is safe only if it has no quote."""
     runs = -(-count_lines(text) // PART_ROWS)
     if runs < 2 or line > _LINES_TO_SHARE_OUT or '"' in text:
         yield line, text
@@ -107,7 +111,7 @@ def _without_gaps(blocks: Iterator[tuple[int, str]]) -> Iterator[tuple[int, str]
 
 
 def _first_pieces(blocks: Iterator[tuple[int, str]]) -> list[tuple[int, str]]:
-    """Two blocks, as one unless a gap parts them, since a quoted cell may span both."""
+    """The first two blocks, joined unless a gap parts them, since a quoted cell may span both."""
     pieces = list(itertools.islice(blocks, 2))
     if len(pieces) == 2 and pieces[0][0] + count_lines(pieces[0][1]) == pieces[1][0]:
         return [(pieces[0][0], pieces[0][1] + pieces[1][1])]
@@ -117,9 +121,12 @@ def _first_pieces(blocks: Iterator[tuple[int, str]]) -> list[tuple[int, str]]:
 def _refuse_hidden_rows(
     manifest: Manifest, blocks: Iterator[tuple[int, str]], delimiter: str, sampled: int
 ) -> None:
-    """The sample held no row. A stray quote may hide them, or they may start further down."""
-    parts = _whole_records(manifest, blocks, delimiter)
-    records = (record for part in parts for record in _records(manifest, *part, delimiter))
+    """Raises if there are rows although the sample held none.
+
+    A stray quote may hide them, or they may start further down.
+    """
+    chunks = _whole_records(manifest, blocks, delimiter)
+    records = (record for chunk in chunks for record in _records(manifest, *chunk, delimiter))
     if found := next(itertools.islice(records, sampled, None), None):
         raise manifest.error(found[0], "the rows start too far down. Remove the lines above them.")
 
@@ -131,7 +138,9 @@ def _detect(
 
     def read_with(delimiter: str) -> tuple[str, Records, Start]:
         texts = ((line, _with_loose_quotes_kept(text, delimiter)) for line, text in heads)
-        records = (it for head in texts for it in _records(manifest, *head, delimiter, False))
+        records = (
+            record for head in texts for record in _records(manifest, *head, delimiter, False)
+        )
         sample = list(itertools.islice(records, SAMPLE_RECORDS))
         return delimiter, sample, find_start(sample, options)
 
@@ -163,7 +172,8 @@ def _is_spaced_table(sample: Records, start: Start, options: Options, is_joined:
         # "1 birds/a.jpg", where a file called "1 a.jpg" would have no folder after the space.
         return image == 1 and all(row[0].isdecimal() and "/" in row[1] for row in rows)
     has_own_kind = any(
-        all(is_number(it) or is_split_word(it.lower()) for it in cells) for cells in columns[1:]
+        all(is_number(cell) or is_split_word(cell.lower()) for cell in cells)
+        for cells in columns[1:]
     )
     labels = options.labels
     return (
@@ -174,8 +184,9 @@ def _is_spaced_table(sample: Records, start: Start, options: Options, is_joined:
 
 
 def _plausibility(delimiter: str, sample: Records, start: Start) -> tuple[int, ...]:
-    table = [record for _, record in sample[start.first_row - bool(start.header) :]]
-    rows = table[bool(start.header) :]
+    header_rows = 1 if start.header else 0
+    table = [record for _, record in sample[start.first_row - header_rows :]]
+    rows = table[header_rows:]
     cuts = len(table[0]) > 1 if start.header else 2 * sum(len(row) > 1 for row in rows) > len(rows)
     return (
         # A delimiter that cuts nothing would only cut the paths that happen to hold it.
@@ -199,7 +210,10 @@ def _records(
                 yield line, [part for part in found.groups() if part] if found else [content]
         return
     if delimiter == WHITESPACE:
-        text, delimiter = "\n".join(it.strip().replace("\t", " ") for it in lines_of(text)), " "
+        text, delimiter = (
+            "\n".join(raw_line.strip().replace("\t", " ") for raw_line in lines_of(text)),
+            " ",
+        )
     csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_LINE_CHARACTERS))
     if '" ' in text:
         text = _without_padding(text, delimiter)
@@ -220,8 +234,10 @@ def _records(
 
 
 def _with_loose_quotes_kept(text: str, delimiter: str, is_the_end: bool = False) -> str:
-    """Tab-separated lists are often written with no quoting. A cell that only starts with a quote
-    is put in quotes, so that the reader keeps it as it stands."""
+    """Quotes each tab-separated cell that only starts with a quote, so that it is kept as it is.
+
+    Tab-separated lists are often written with no quoting.
+    """
     if delimiter != "\t" or '"' not in text:
         return text
     pieces, done = [], 0
@@ -251,7 +267,7 @@ def _without_padding(text: str, delimiter: str) -> str:
 
 
 def _refuse_swallowed_rows(manifest: Manifest, line: int, record: list[str], mark: str) -> None:
-    """Two stray quotes pair up into one valid cell that holds the rows between them."""
+    """Raises if two stray quotes have paired up into one cell that holds the rows between them."""
     for cell in record:
         lines = [text.split(mark) for text in cell.splitlines()]
         if len(lines) > 1:

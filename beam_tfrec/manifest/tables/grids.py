@@ -20,8 +20,9 @@ def choose_columns(
     if names and names[0].startswith("#"):
         names[0] = names[0].lstrip("# ")
     form += ", with a header" if start.header else ", with no header"
-    form += " that is one name short" * start.is_one_name_short
-    titles = start.first_row - bool(start.header)
+    if start.is_one_name_short:
+        form += " that is one name short"
+    titles = start.first_row - 1 if start.header else start.first_row
     if titles:
         form += f", starting at line {records[titles][0]}"
     columns = ColumnMap(names, start.header is not None, delimiter)

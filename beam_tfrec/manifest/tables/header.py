@@ -10,16 +10,18 @@ from beam_tfrec.options import Options
 from beam_tfrec.storage import paths
 
 Records = list[tuple[int, list[str]]]
-"""Line numbers and cells."""
+"""The records of a table, each as its line number and its cells."""
 
 SAMPLE_RECORDS = 200
 _NAMES_A_FILE = re.compile(r"photo|pic|img|imag|bild|foto|file|path|name|frame|scan|sample|id$")
 
 
 class Start(NamedTuple):
+    """Where a table's rows start, and its header if it has one."""
+
     header: list[str] | None
     first_row: int
-    """An index into the records."""
+    """The index of the first record that is a row."""
     names_known: int = 0
     """How much of the header we recognise: evidence for choosing between delimiters."""
     is_one_name_short: bool = False
@@ -43,7 +45,7 @@ def find_start(records: Records, options: Options) -> Start:
 
 
 def _lacks_first_name(names: list[str], rows: list[list[str]], options: Options) -> bool:
-    """Every row has one cell more than the header, and the names fit better one place on.
+    """Whether every row has one cell more than the header, and the names fit one place on.
 
     Otherwise the extra cell may as well come from a delimiter inside the last one.
     """
@@ -83,7 +85,7 @@ def _find_start(rows: list[list[str]], options: Options) -> Start:
 
 
 def _start_above_images(rows: list[list[str]], first_image: int, has_header: bool) -> Start:
-    """What stands above the first image may be titles, a header, or rows with odd paths."""
+    """Finds the start among the lines above the first image: titles, a header, or odd paths."""
     model = rows[first_image]
     first = first_image
     while first and (
@@ -117,7 +119,7 @@ def _score(cells: list[str], required: set[str]) -> int:
 
 
 def _reads_as_header(cells: list[str], below: list[list[str]]) -> bool:
-    """For a record with no name that we know: it is unlike the rows below it."""
+    """Whether a record with no name that we know is unlike the rows below it, as a header is."""
     texts = [cell.strip() for cell in cells]
     path = list(map(is_media_name, below[0])).index(True)
     if path >= len(texts) or not texts[path] or re.search(r"[/\\.]|\d\d", texts[path]):

@@ -1,4 +1,4 @@
-"""The columns that a table has without writing them: its `name=value` folders, and its paths'."""
+"""The columns that a table has without writing them: from `name=value` folders, and from paths."""
 
 import re
 from collections.abc import Sequence
@@ -21,7 +21,7 @@ _HIVES_BLANK = "__HIVE_DEFAULT_PARTITION__"
 
 
 def folder_cells(path: str, root: str) -> dict[str, str | None]:
-    """Of the folders such as split=train that lie below `root`, or right above the file."""
+    """The values of the folders such as split=train below `root`, or right above the file."""
     found: dict[str, str | None] = {}
     folder = paths.parent(path)
     while folder != paths.parent(folder):
@@ -41,12 +41,18 @@ def has_a_split(path: str, root: str) -> bool:
 
 
 def is_named_as_a_table(path: str) -> bool:
-    """A JSON file may as well be an export of objects, unless it is one of numbered parts."""
+    """Whether a file's name is surely a table's.
+
+    A JSON file may as well be an export of objects, unless it is one of numbered parts.
+    """
     return _TABLE.fullmatch(paths.name(path)) is not None
 
 
 def path_cell(column: str, path: str, key: str) -> str:
-    """The column `path` holds the key, which stays the same wherever the project lies."""
+    """The value of one of PATH_COLUMNS for an image.
+
+    The column `path` holds the key, which stays the same wherever the project lies.
+    """
     name = paths.name(path)
     if column == "folder":
         return paths.name(paths.parent(path)) if "/" in path else ""

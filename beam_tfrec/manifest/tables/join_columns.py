@@ -14,7 +14,7 @@ def stem_of(path: str) -> str:
 
 
 def keyed(table: TableSample, columns: ColumnMap, options: Options) -> ColumnMap:
-    """For a joined table: all that matters yet is which column its rows are found by."""
+    """Sets a joined table's key column, which is the only role that matters before the join."""
     columns.single["key"] = table.require("join_on", str(options.columns.key_column))
     return columns
 
@@ -39,7 +39,8 @@ def extend(table: TableSample) -> list[Join]:
                 table.nameless.add(index)
         # Only what each column looks like matters here, so the rows need not be partners.
         partners = (
-            [None if i == joined.key else it for i, it in enumerate(row)] for row in joined.sample
+            [None if i == joined.key else cell for i, cell in enumerate(row)]
+            for row in joined.sample
         )
         table.rows = [
             [*own[:width], *[None] * (width - len(own)), *added]
@@ -50,7 +51,7 @@ def extend(table: TableSample) -> list[Join]:
 
 
 def rivals(table: TableSample, columns: ColumnMap, options: Options) -> list[tuple[str, int, int]]:
-    """Where no option has chosen between two tables, they must agree."""
+    """The guessed label and split columns that a joined table has too, and must agree on."""
     guessed = {
         "label_column": columns.labels[:1],
         "split_column": [columns.single.get("split", -1)],

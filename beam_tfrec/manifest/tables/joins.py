@@ -1,4 +1,4 @@
-"""--join: matches a manifest's rows with another table's, a bucket of keys at a time."""
+"""--join: matches a manifest's rows with another table's, one key range at a time."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -59,7 +59,7 @@ def joined_tables(options: Options) -> tuple[JoinedTable, ...]:
 
 def _look_at(options: Options, number: int) -> JoinedTable:
     (manifest, own), notes = table_to_join(options, number), ManifestNotes()
-    for batch in (batch for part in scan_file(manifest, own) for batch in part.parse(own)):
+    for batch in (batch for chunk in scan_file(manifest, own) for batch in chunk.parse(own)):
         notes.merge(batch.notes)
         if batch.unjoined:
             columns, sample = (
@@ -73,7 +73,7 @@ def _look_at(options: Options, number: int) -> JoinedTable:
                 key,
                 columns.names,
                 columns.has_header,
-                [it.cells for it in sample],
+                [row.cells for row in sample],
             )
     raise manifest.error(None, "--join needs a table with some rows, and this is not one.")
 
@@ -85,7 +85,7 @@ def _context(contexts: Contexts, origin: Origin) -> JoinContext:
 def keyed(
     rows: Iterable[Unjoined], contexts: Contexts, number: int | None
 ) -> Iterator[tuple[str, Unjoined]]:
-    """By the key of the join with this number, or with None by the key of a joined table."""
+    """Yields each row with its key for the join `number`. Give None for a joined table's rows."""
     for row in rows:
         manifest, columns = _context(contexts, row.origin)
         cell = row.cells[columns.single["key"] if number is None else columns.joins[number].key]
@@ -111,7 +111,7 @@ def _path_cell(row: Unjoined, context: JoinContext, index: int) -> str:
 
 
 class Matcher:
-    """Holds one bucket of the joined table, while the manifests' rows stream past."""
+    """Holds one key range of the joined table, while the manifests' rows stream past."""
 
     def __init__(
         self, partners: Iterable[tuple[str, Unjoined]], options: Options, number: int
@@ -120,8 +120,8 @@ class Matcher:
         self._merges = options.guards.duplicates == "merge"
         self._partners: dict[str, list[Unjoined]] = defaultdict(list)
         seen = set()
-        for key, row in sorted(partners, key=lambda it: it[1].origin.position):
-            # A row that is simply repeated leaves no doubt.
+        for key, row in sorted(partners, key=lambda partner: partner[1].origin.position):
+            # A row that is simply repeated is not ambiguous.
             if (key, spelled := repr(row.cells)) not in seen:
                 seen.add((key, spelled))
                 self._partners[key].append(row)
@@ -133,7 +133,7 @@ class Matcher:
             if partners:
                 self._unmatched.discard(key)
             if len(partners) == 1 or (partners and self._merges):
-                yield from (replace(row, cells=row.cells + it.cells) for it in partners)
+                yield from (replace(row, cells=row.cells + partner.cells) for partner in partners)
             else:
                 blanks: list[Cell] = [None] * _context(contexts, row.origin).columns.joins[
                     self._number
@@ -146,7 +146,7 @@ class Matcher:
             return Rejection(
                 "no_partner", f"no row of {self._path} has {quoted(key)}. Check --join-on."
             )
-        lines = ", ".join(str(it.origin.line) for it in partners[:FINDING_EXAMPLES])
+        lines = ", ".join(str(partner.origin.line) for partner in partners[:FINDING_EXAMPLES])
         return Rejection(
             "several_partners",
             f"{len(partners):,} different rows of {self._path} have {quoted(key)}, "
@@ -154,7 +154,7 @@ class Matcher:
         )
 
     def notes(self) -> ManifestNotes:
-        """Once all rows have been matched."""
+        """Reports the joined rows that matched nothing. Call it once all rows have been matched."""
         if not self._unmatched:
             return ManifestNotes()
         count = sum(len(self._partners[key]) for key in self._unmatched)
@@ -164,11 +164,11 @@ class Matcher:
 
 
 def joined_in_memory(rows: Iterable[Unjoined], contexts: Contexts, options: Options) -> Batch:
-    """What the job's shuffles do, for a trial of a small folder."""
+    """Joins in memory, as the job's shuffles would, for a trial of a small folder."""
     for number in range(len(options.tables.join)):
         manifest, own = table_to_join(options, number)
         partners, notes = list[Unjoined](), ManifestNotes()
-        for batch in (batch for part in scan_file(manifest, own) for batch in part.parse(own)):
+        for batch in (batch for chunk in scan_file(manifest, own) for batch in chunk.parse(own)):
             partners += batch.unjoined
             notes.merge(batch.notes)
         matcher = Matcher(keyed(partners, notes.joins, None), options, number)

@@ -17,6 +17,8 @@ _START = re.compile(r'\s*\[\s*(?:[{\["]|\]\s*$|$)')
 
 
 class ArrayPart(NamedTuple):
+    """A chunk of a JSON array: some of its objects, decoded already."""
+
     manifest: Manifest
     columns: ColumnMap
     objects: list[JsonRow]

@@ -18,6 +18,8 @@ _START = re.compile(r'\s*\{\s*["}]|(?:(?:#|//|```)[^\n]*\n)+\s*\{\s*"')
 
 
 class LinesPart(NamedTuple):
+    """A chunk of a JSON Lines file: whole lines as text, and the number of the first."""
+
     manifest: Manifest
     columns: ColumnMap
     line: int

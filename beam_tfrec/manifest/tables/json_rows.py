@@ -21,10 +21,12 @@ _SAMPLED_ROWS = 200
 
 
 class JsonRow(Struct):
+    """One JSON value that will become a row, and where it stands in its file."""
+
     value: Cell
     line: int
     place: int
-    """Orders the rows of a file."""
+    """The row's position, which orders the rows of a file."""
     earlier_on_line: int = 0
 
 
@@ -41,7 +43,10 @@ def _as_object(manifest: Manifest, row: JsonRow) -> dict[str, Cell]:
 
 
 def _table_rows(manifest: Manifest, row: JsonRow) -> list[dict[str, Cell]]:
-    """Vertex AI lists an image's boxes, and leaves out a corner of 0. Each box becomes a row."""
+    """The table rows of one JSON value: itself, or a row for each of Vertex AI's boxes.
+
+    Vertex AI leaves out a corner of 0.
+    """
     image = _as_object(manifest, row)
     boxes = image.get(_VERTEX_BOXES)
     if not isinstance(boxes, list):
@@ -51,26 +56,26 @@ def _table_rows(manifest: Manifest, row: JsonRow) -> list[dict[str, Cell]]:
     for box in boxes:
         if not isinstance(box, dict):
             raise manifest.error(row.line, f"a box should be an object, not {quoted(box)}.")
-        own = {"label" if name == "displayName" else name: it for name, it in box.items()}
+        own = {"label" if name == "displayName" else name: cell for name, cell in box.items()}
         rows.append(image | dict.fromkeys(_VERTEX_CORNERS, "0") | own)
     return rows or [image | dict.fromkeys(("label", *_VERTEX_CORNERS))]
 
 
 def _without_vertex_nesting(row: dict[str, Cell]) -> dict[str, Cell]:
-    """Vertex AI wraps each class in an object, and keeps the split among a row's labels."""
+    """Flattens a row of Vertex AI, which wraps each class and keeps the split among the labels."""
     flat = dict(row)
     for name in _VERTEX_CLASSES:
         found = row.get(name)
         listed = found if isinstance(found, list) else [found]
-        names = [it.get("displayName") for it in listed if isinstance(it, dict)]
+        names = [entry.get("displayName") for entry in listed if isinstance(entry, dict)]
         if found is not None and len(names) == len(listed) and "label" not in flat:
             flat["label"] = names
             del flat[name]
     if isinstance(labels := row.get(_VERTEX_LABELS), dict):
         del flat[_VERTEX_LABELS]
         flat |= {
-            name.rpartition("/")[2]: it
-            for name, it in labels.items()
+            name.rpartition("/")[2]: cell
+            for name, cell in labels.items()
             if name.rpartition("/")[2] not in flat
         }
     return flat
@@ -98,7 +103,9 @@ def batch_of(
     known: dict[str, int | None] = {}
     judged: set[str] = set()
     maker, batch = RowMaker(manifest, columns, options), Batch()
-    for row, value in ((it, flat) for it in objects for flat in _table_rows(manifest, it)):
+    for row, value in (
+        (source, flat) for source in objects for flat in _table_rows(manifest, source)
+    ):
         record: list[Cell] = [None] * len(columns.names)
         for name, cell in value.items():
             if name not in known:

@@ -36,6 +36,8 @@ def may_be_label(table: TableSample, index: int) -> bool:
 
 
 class LabelChooser:
+    """Chooses a table's label columns and their separator, or asks where it cannot tell."""
+
     def __init__(
         self, table: TableSample, columns: ColumnMap, options: Options, notes: ManifestNotes
     ) -> None:
@@ -73,7 +75,7 @@ class LabelChooser:
             and folded(name or str(index + 1)) not in ignored
         ]
         taken = {*columns.features, *columns.arrays.values(), *columns.views}
-        taken |= {columns.single.get(part, -1) for part in ("path", "mask_path")}
+        taken |= {columns.single.get(role, -1) for role in ("path", "mask_path")}
         named = [index for index in table.usual("label") if index not in taken]
         if len(named) > 1 and folded(table.names[named[0]]) not in ("label", "labels"):
             raise self._manifest.error(
@@ -104,11 +106,11 @@ class LabelChooser:
         return [] if columns.has_header or columns.joins or has_a_box else [len(table.names)]
 
     def _without_coordinates(self, nameless: list[int]) -> list[int]:
-        """In a table that nobody named, four numbers side by side are a box and no labels."""
+        """Drops four numeric columns side by side, which in a table that nobody named are a box."""
         table = self._table
         if not self._manifest.is_found or self._options.labels.multi_label:
             return nameless
-        numeric = [it for it in nameless if all(map(cells.is_number, table.texts(it)))]
+        numeric = [index for index in nameless if all(map(cells.is_number, table.texts(index)))]
         is_a_box = len(numeric) == 4 and numeric[-1] - numeric[0] == 3
         return [index for index in nameless if not (is_a_box and index in numeric)]
 
@@ -155,9 +157,8 @@ class LabelChooser:
             message += f" If each is a class, give --one-hot-columns {span}."
             flags = ["--one-hot-columns", "..".join(table.spelled(unknown[i]) for i in (0, -1))]
             rows = zip(*map(table.cells, unknown), strict=True)
-            flags += ["--multi-label"] * any(
-                sum(it in ("1", "1.0") for it in row) > 1 for row in rows
-            )
+            if any(sum(cell in ("1", "1.0") for cell in row) > 1 for row in rows):
+                flags.append("--multi-label")
             advice = [Advice("If each column is a class", flags)]
         has_other_use = (
             columns.kept
@@ -165,7 +166,7 @@ class LabelChooser:
             or columns.single.keys() - {"path", "split", "partition"}
         )
         is_lone = len(unknown) == 1 and not _ENDS_IN_THE_WORD_ID.fullmatch(table.names[unknown[0]])
-        must_ask |= any(_NAMES_A_LABEL.search(folded(table.names[it])) for it in unknown)
+        must_ask |= any(_NAMES_A_LABEL.search(folded(table.names[index])) for index in unknown)
         if (
             (is_lone or must_ask)
             and not has_other_use
@@ -179,13 +180,15 @@ class LabelChooser:
         table = self._table
 
         def unlikeness(index: int) -> tuple[bool, bool]:
-            """Labels differ, as one author's name does not, and classes repeat, as no time does."""
+            """A sort key that puts last the columns that are constant, or that never repeat."""
             values = set(map(repr, table.cells(index)))
             return len(values) == 1, len(values) == len(table.rows)
 
         return [
-            Advice(f"If {table.describe(it)} is the label", ["--label-column", table.spelled(it)])
-            for it in sorted(indexes, key=unlikeness)[:3]
+            Advice(
+                f"If {table.describe(index)} is the label", ["--label-column", table.spelled(index)]
+            )
+            for index in sorted(indexes, key=unlikeness)[:3]
         ]
 
     def _among_nameless(self, free: list[int]) -> list[int]:
@@ -218,15 +221,18 @@ class LabelChooser:
         return free
 
     def _outside_any_box(self, free: list[int]) -> list[int]:
-        """Of five numbers the class is the first or the last. Of more, nothing can be told."""
-        numeric = [it for it in free if all(map(cells.is_number, self._table.texts(it)))]
+        """The columns that cannot be a box's numbers.
+
+        Of five numbers the class is the first or the last. Of more, nothing can be told.
+        """
+        numeric = [index for index in free if all(map(cells.is_number, self._table.texts(index)))]
         if len(numeric) < 4:
             return free
         ends = [numeric[0], numeric[-1]] if len(numeric) == 5 else []
         return [index for index in free if index not in numeric] or ends
 
     def _separator(self) -> str | None:
-        """None where a cell holds one label, because labels come one to a column."""
+        """What separates the labels in a cell, or None where labels come one to a column."""
         if len(self._columns.labels) > 1:
             return None
         texts = [

@@ -24,7 +24,7 @@ _WRITE_A_SNAPSHOT = {
 
 
 def refuse_files_of_lake_tables(files: Iterable[str]) -> None:
-    """Raises UsageError if one of them is a data file of such a table, or a part of its log."""
+    """Raises UsageError if one of the files is a data file of such a table, or in its log."""
     homes = {paths.parent(path) for path in files if _may_be_of_a_table(path)}
     folders = sorted({above for home in homes for above in _folders_from(home)})
     for folder, kind in zip(folders, fetch_ahead(_kind_of, folders), strict=True):
@@ -43,13 +43,13 @@ def is_in_a_log(path: str) -> bool:
 
 
 def _may_be_of_a_table(path: str) -> bool:
-    """Trino gives its files no extension."""
+    """Whether a file's name fits such a table. Trino gives its files no extension."""
     name = paths.name(path).lower()
     return is_in_a_log(path) or "." not in name or name.endswith(_ENDINGS)
 
 
 def _folders_from(folder: str) -> Iterator[str]:
-    """It and those above it. A table may have any number of partitions, which do not count."""
+    """Yields a folder and a few above it. Partitions, of which there may be many, do not count."""
     counted = 0
     while counted < _MOST_FOLDERS_ABOVE and folder != "/" and not folder.endswith(":/"):
         yield folder

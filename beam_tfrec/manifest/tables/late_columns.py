@@ -1,6 +1,6 @@
 """Columns that the first rows did not have, or left blank, and that a later row fills.
 
-The first rows chose what each column is for. Such a column got no part, so it is judged when its
+The first rows chose each column's role. A late column got none, so it is classified when its
 first value comes: one that would have been the label, the split or the key stops the build.
 """
 
@@ -17,7 +17,7 @@ from beam_tfrec.model import Finding
 from beam_tfrec.options import Options
 
 # As WebDataset and TFRecords name the label of an image. Late objects have an error of their own.
-_PACKED_LABEL = re.compile(r"cls|(?!.*object/).*[/.]label")
+_EMBEDDED_LABEL = re.compile(r"cls|(?!.*object/).*[/.]label")
 
 
 def judge(
@@ -28,15 +28,19 @@ def judge(
     name: str,
     cell: Cell,
 ) -> bool:
-    """False if `cell` is blank, and so tells nothing. Raises ValueError."""
+    """Classifies a late column by its first value, and adds any finding to `notes`.
+
+    Returns False if `cell` is blank, and so tells nothing. Raises ValueError if the column would
+    have had a role.
+    """
     table = TableSample(manifest, [name], [[cell]])
     if not table.is_filled(0):
         return False
     if columns.awaits_join or folded(name) in map(folded, options.tables.ignore_columns):
         return True
-    if part := _part_it_would_have(table, columns, options):
+    if role := _role_it_would_have(table, columns, options):
         raise ValueError(
-            f"the first rows have no {quoted(name)}. Give --{part}-column {table.as_argument(0)}, "
+            f"the first rows have no {quoted(name)}. Give --{role}-column {table.as_argument(0)}, "
             f"or leave it out with --ignore-columns {table.as_argument(0)}"
         )
     findings = unused.of_a_late_column(table, options)
@@ -56,14 +60,14 @@ def _lacks_labels(columns: ColumnMap, options: Options) -> bool:
     return not has_some and options.columns.label_column is None
 
 
-def _part_it_would_have(table: TableSample, columns: ColumnMap, options: Options) -> str | None:
+def _role_it_would_have(table: TableSample, columns: ColumnMap, options: Options) -> str | None:
     name = folded(table.names[0])
-    is_label = name in USUAL_NAMES["label"] or _PACKED_LABEL.fullmatch(name)
+    is_label = name in USUAL_NAMES["label"] or _EMBEDDED_LABEL.fullmatch(name)
     if is_label and _lacks_labels(columns, options):
         return "label"
-    for part in ("split", "key"):
-        is_open = part not in columns.single and getattr(options.columns, f"{part}_column") is None
+    for role in ("split", "key"):
+        is_open = role not in columns.single and getattr(options.columns, f"{role}_column") is None
         is_sure = name not in VAGUE_SPLIT_NAMES or table.split_likeness(0)
-        if is_open and name in USUAL_NAMES[part] and is_sure:
-            return part
+        if is_open and name in USUAL_NAMES[role] and is_sure:
+            return role
     return None

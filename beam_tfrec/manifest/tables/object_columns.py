@@ -63,16 +63,18 @@ def choose_objects(table: TableSample, columns: ColumnMap, options: Options) -> 
         return
     ignored = map(table.find, options.tables.ignore_columns)
     taken = {*columns.used(), *found.box, *ignored}
-    for part, names in _OTHERS.items():
+    for role, names in _OTHERS.items():
         free = [index for index in map(table.find, names) if index not in (None, *taken)]
         if free and free[0] is not None:
-            found.others[part] = free[0]
+            found.others[role] = free[0]
     if _gives_the_box_its_size(table, found):
         del found.others["width"], found.others["height"]
     columns.objects = found
     if options.columns.label_column is None and not (table.usual("label") or found.is_nested):
         named = (index for index in map(table.find, _CLASS_NAMES) if index is not None)
-        found.likely_class = next((it for it in named if not table.names_images(it)), None)
+        found.likely_class = next(
+            (column for column in named if not table.names_images(column)), None
+        )
     has_path = options.columns.path_column or columns.template or table.usual("path")
     ids = table.find("ImageID")
     if ids is not None and table.find("LabelName") is not None and not has_path:
@@ -82,14 +84,14 @@ def choose_objects(table: TableSample, columns: ColumnMap, options: Options) -> 
 
 
 def _gives_the_box_its_size(table: TableSample, found: ObjectColumns) -> bool:
-    """Beside two corners, width and height are usually the image's, but may be the box's."""
+    """Whether width and height are the box's. Beside two corners they are usually the image's."""
     if found.format != "xyxy" or len(found.box) != 4 or not {"width", "height"} <= {*found.others}:
         return False
     indexes = (found.box[0], found.box[2], found.others["width"])
     rows = [
-        [float(str(it)) for it in row]
+        [float(str(cell)) for cell in row]
         for row in zip(*map(table.cells, indexes), strict=True)
-        if all(isinstance(it, str) and cells.is_number(it) for it in row)
+        if all(isinstance(cell, str) and cells.is_number(cell) for cell in row)
     ]
     is_the_boxs = all(abs(right - left - width) <= 1 for left, right, width in rows)
     return is_the_boxs and any(left > 1 for left, _, _ in rows)
@@ -111,7 +113,7 @@ def _boxes(table: TableSample, columns: ColumnMap, options: Options) -> ObjectCo
         return None
     if len(wanted.box_columns) < 2:
         ignored = {*columns.used(), *map(table.find, options.tables.ignore_columns)}
-        free = [it for it in range(len(table.names)) if it not in ignored]
+        free = [index for index in range(len(table.names)) if index not in ignored]
         named = [table.require("box_columns", name) for name in wanted.box_columns]
         if nested := nested_objects.choose(table, named or free, options):
             return nested
@@ -130,8 +132,8 @@ def _boxes(table: TableSample, columns: ColumnMap, options: Options) -> ObjectCo
             "(from its top left corner), cxcywh (from its centre) or xyxy (two corners). If it is "
             "no box, give --box-columns none.",
             [
-                Advice(f"If a box is {it}", ["--box-format", name])
-                for name, it in nested_objects.FORMATS.items()
+                Advice(f"If a box is {meaning}", ["--box-format", name])
+                for name, meaning in nested_objects.FORMATS.items()
             ],
         )
     is_relative = wanted.box_units == "relative" if wanted.box_units else _are_fractions(table, box)
@@ -144,7 +146,7 @@ def _boxes(table: TableSample, columns: ColumnMap, options: Options) -> ObjectCo
 
 
 def _is_other_kind(columns: ColumnMap, options: Options) -> bool:
-    """Unless boxes are asked for, a table that the options read in another way has none."""
+    """Whether the options read the table in another way, and do not ask for boxes."""
     asked = options.objects.box_columns or options.objects.box_format or options.objects.annotations
     other = columns.views or columns.features or columns.one_hot or options.labels.multi_label
     is_regression = options.labels.label_type == "float"
@@ -174,7 +176,7 @@ def _by_name(
 def _by_place(
     table: TableSample, columns: ColumnMap, options: Options
 ) -> tuple[list[int], str] | None:
-    """With no header: keras-retinanet's path,x1,y1,x2,y2,class, or Vertex AI's corners."""
+    """The box in a table with no header: keras-retinanet's x1,y1,x2,y2, or Vertex AI's corners."""
     own = sorted(table.nameless & set(range(min(len(table.names), 11))))
     path = next(filter(table.names_images, own), None)
     if path is None or columns.has_header:
@@ -192,7 +194,7 @@ def _by_place(
 
 
 def _is_upright(table: TableSample, first: int) -> bool:
-    """The second and fourth corners are blank, or repeat the numbers of the other two."""
+    """Whether the second and fourth corners are blank, or repeat the numbers of the other two."""
     twins = {2: 4, 3: 1, 6: 0, 7: 5}
     return all(
         cell in (None, "", twin)
@@ -202,13 +204,17 @@ def _is_upright(table: TableSample, first: int) -> bool:
 
 
 def _are_numbers(table: TableSample, indexes: Sequence[int]) -> bool:
-    return all((texts := table.texts(it)) and all(map(cells.is_number, texts)) for it in indexes)
+    return all(
+        (texts := table.texts(index)) and all(map(cells.is_number, texts)) for index in indexes
+    )
 
 
 def _are_fractions(table: TableSample, box: Sequence[int]) -> bool:
     found = (cell for index in box for cell in table.cells(index))
-    parts = found if len(box) > 1 else (it for cell in found for it in _listed(table, cell))
-    texts = (cells.with_decimal_point(it.strip(), ";") for it in parts if isinstance(it, str))
+    parts = found if len(box) > 1 else (value for cell in found for value in _listed(table, cell))
+    texts = (
+        cells.with_decimal_point(value.strip(), ";") for value in parts if isinstance(value, str)
+    )
     numbers = [float(text) for text in texts if cells.is_number(text)]
     return 0 < max(numbers, default=0) <= LARGEST_FRACTION
 

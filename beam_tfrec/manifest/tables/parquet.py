@@ -1,4 +1,4 @@
-"""Parquet manifests, a row group to a part. A row's line is its number, from 1."""
+"""Parquet manifests, with a chunk for each row group. A row's line is its number, from 1."""
 
 import math
 from collections.abc import Iterator
@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 
 class RowGroup(NamedTuple):
+    """A chunk of a Parquet manifest: one row group, and the line of its first row."""
+
     manifest: Manifest
     columns: ColumnMap
     group: int
@@ -56,7 +58,10 @@ def scan(opened: OpenManifest) -> Iterator[Part]:
 
 
 def without_bytes(indexes: list[int], file: "ParquetFile") -> list[int]:
-    """Reading bytes only to compare them would cost more than the rest of the build."""
+    """Drops the binary columns.
+
+    Reading bytes only to compare them would cost more than the rest of the build.
+    """
     types = list(map(str, file.schema_arrow.types))
     return [index for index in indexes if index >= len(types) or "binary" not in types[index]]
 

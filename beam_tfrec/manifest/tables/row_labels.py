@@ -22,7 +22,10 @@ _BOTH_NEGATIVES = (
 
 
 class LabelReader:
-    """Raises ValueError where the options do not fit the table, and Reject for one bad row."""
+    """Reads the label of each row of one table.
+
+    It raises ValueError where the options do not fit the table, and Reject for one bad row.
+    """
 
     def __init__(self, manifest: Manifest, columns: ColumnMap, options: Options) -> None:
         self._manifest = manifest
@@ -40,7 +43,7 @@ class LabelReader:
         )
 
     def __call__(self, record: Sequence[Cell], key: str, notes: ManifestNotes) -> Labels:
-        """`key` is the path that a pattern looks in."""
+        """The labels of one record. `key` is the path that a pattern looks in."""
         columns, spellings = self._columns, notes.label_spellings
         if columns.one_hot:
             return self._one_or_all(self._hot(record, notes))
@@ -117,7 +120,9 @@ class LabelReader:
         first = self._columns.labels[0]
         if not self._is_ragged:
             return self._listed(record[first])
-        listed = [it for i, it in enumerate(record) if i >= first and i not in self._other_columns]
+        listed = [
+            cell for i, cell in enumerate(record) if i >= first and i not in self._other_columns
+        ]
         return [part for cell in listed for part in self._listed(cell)]
 
     def _listed(self, cell: Cell) -> list[Cell]:

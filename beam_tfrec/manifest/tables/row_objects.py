@@ -26,6 +26,8 @@ _CLASS_WITHOUT_BOX = (
 
 
 class ObjectReader:
+    """Reads the object, or the list of objects, in each row of one table."""
+
     def __init__(self, columns: ColumnMap, options: Options) -> None:
         assert columns.objects
         self._own, self._delimiter = columns.objects, columns.delimiter
@@ -34,8 +36,8 @@ class ObjectReader:
         self._column = "".join(columns.names[index] for index in self._own.box[:1])
 
     def add(self, row: Row, record: Sequence[Cell], notes: ManifestNotes) -> None:
-        """The row's label becomes its object's class."""
-        others = {part: as_text(record[index]) for part, index in self._own.others.items()}
+        """Gives a row its annotations. The row's label becomes its object's class."""
+        others = {role: as_text(record[index]) for role, index in self._own.others.items()}
         height, width = (cells.as_whole(others.get(side, "")) or 0 for side in ("height", "width"))
         row.inputs.annotations = found = Annotations("", height, width, [], is_partial=True)
         found.is_relative, found.has_difficult = self._own.is_relative, "difficult" in others
@@ -64,8 +66,8 @@ class ObjectReader:
         if isinstance(label, int) and not self._options.labels.classes:
             new.category = label
         new.is_crowd, new.difficult = (
-            int(others.get(part, "").lower() in ("1", "1.0", "true"))
-            for part in ("is_crowd", "difficult")
+            int(others.get(role, "").lower() in ("1", "1.0", "true"))
+            for role in ("is_crowd", "difficult")
         )
         if fault_of(new, found):
             (remarks := Remarks(notes)).add(found, new, row.place)
@@ -130,7 +132,7 @@ class ObjectReader:
         return float(spelled)
 
     def _check_units(self, numbers: list[float]) -> None:
-        """The first rows chose the units, and later ones must not belie them."""
+        """Raises ValueError if a box does not fit the units that the first rows chose."""
         is_small = max(numbers) <= LARGEST_FRACTION
         if self._own.is_relative and not is_small:
             raise ValueError(

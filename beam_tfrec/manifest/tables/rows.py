@@ -1,4 +1,4 @@
-"""Cells to rows."""
+"""Makes rows from a table's cells."""
 
 import functools
 import shlex
@@ -26,6 +26,8 @@ _DISCARD = "discard"
 
 
 class RowMaker:
+    """Turns the records of one table into rows, by the role of each column."""
+
     def __init__(self, manifest: Manifest, columns: ColumnMap, options: Options) -> None:
         self._manifest = manifest
         self._columns = columns
@@ -50,7 +52,10 @@ class RowMaker:
         return batch
 
     def add(self, batch: Batch, record: Sequence[Cell], origin: Origin, suffix: str = "") -> None:
-        """A row with no file is known by its line. `suffix` tells apart rows that share one."""
+        """Adds one record's row to a batch.
+
+        A row with no file is known by its line, and `suffix` tells apart rows that share one.
+        """
         if len(record) < self._width:
             record = [*record, *[None] * (self._width - len(record))]
         if self._columns.of_folders:
@@ -77,7 +82,7 @@ class RowMaker:
         batch.rows.append(row)
 
     def judge_late(self, name: str, cell: Cell, line: int | None, notes: ManifestNotes) -> bool:
-        """For a column that had no value in the first rows. False if it has none here either."""
+        """Classifies a column that was blank in the first rows. False if it is blank here too."""
         manifest = self._manifest
         try:
             return late_columns.judge(manifest, self._columns, self._options, notes, name, cell)
@@ -124,7 +129,10 @@ class RowMaker:
         return row
 
     def _asked(self, cell: Cell) -> object:
-        """A path from a listing is left to --where, which knows it by its key too."""
+        """A cell as --where sees it.
+
+        A listing's path is None, since --where knows it by its key.
+        """
         if isinstance(cell, cells.Number):
             return cells.as_it_was_typed(cell)
         if isinstance(cell, str) and self._columns.delimiter == ";":
@@ -132,7 +140,10 @@ class RowMaker:
         return None if isinstance(cell, ExactPath) else cell
 
     def _take_times(self, row: Row, record: Sequence[Cell]) -> None:
-        """Several rows may have one video. Each has a key of its own, and all have one split."""
+        """Sets a row's span of its video.
+
+        Several rows may have one video: each has a key of its own, and all have one split.
+        """
         try:
             times = self._columns.times.items()
             given = {
@@ -154,10 +165,10 @@ class RowMaker:
 
     def _check_agreement(self, record: Sequence[Cell], option: str, own: int, other: int) -> None:
         pair = (record[own], record[other])
-        ours, theirs = (it if isinstance(it, list | dict) else id_text(it) for it in pair)
+        ours, theirs = (cell if isinstance(cell, list | dict) else id_text(cell) for cell in pair)
         if theirs and ours != theirs:
-            names = [self._columns.names[it] for it in (own, other)]
-            choices = " or ".join(f"{flag(option)} {shlex.quote(it)}" for it in names)
+            names = [self._columns.names[index] for index in (own, other)]
+            choices = " or ".join(f"{flag(option)} {shlex.quote(name)}" for name in names)
             raise ValueError(
                 f"its {quoted(names[0])} is {quoted(ours)}, but the joined {quoted(names[1])} is "
                 f"{quoted(theirs)}. Say which counts: {choices}"
@@ -173,7 +184,7 @@ class RowMaker:
                 else record[self._path or 0]
             )
             if isinstance(cell, PackedViews):
-                views = [self._file(it, row, "an image of the list") for it in cell or [None]]
+                views = [self._file(view, row, "an image of the list") for view in cell or [None]]
                 inputs.images, inputs.is_set, row.key = tuple(filter(None, views)), True, ""
             elif image := self._file(cell, row, "the image's path"):
                 inputs.images = (image,)
@@ -204,7 +215,10 @@ class RowMaker:
         return locator.find(text, path, is_main) if locator else path
 
     def _file(self, cell: Cell, row: Row, what: str) -> Ref | None:
-        """The first file of a row also gives its key."""
+        """The file that a cell names, or None for a blank.
+
+        A row's first file also gives its key.
+        """
         if isinstance(cell, PackedCell):
             return cell.ref
         if (path := self._resolved(cell, is_main=not row.key)) is None:
@@ -299,14 +313,16 @@ class RowMaker:
 
 
 def _seconds(cell: Cell, delimiter: str) -> float | None:
-    """From 83.5 or 1:23.5. A blank, or inf, is the start or the end of the video."""
+    """The seconds in 83.5 or 1:23.5. A blank or inf gives None, for the video's start or end."""
     if (text := as_text(cell)).lower() in ("", "inf"):
         return None
     *larger, seconds = cells.with_decimal_point(text, delimiter).split(":")
-    is_time = len(larger) < 3 and all(it.isdecimal() for it in larger) and cells.is_number(seconds)
+    is_time = (
+        len(larger) < 3 and all(unit.isdecimal() for unit in larger) and cells.is_number(seconds)
+    )
     if not (is_time and 0 <= float(seconds) < 1e9):
         raise ValueError(f"{quoted(text)} is no time. Write seconds, as 83.5 or 1:23.5")
-    return float(seconds) + sum(int(it) * 60**power for power, it in enumerate(larger[::-1], 1))
+    return float(seconds) + sum(int(unit) * 60**power for power, unit in enumerate(larger[::-1], 1))
 
 
 def _path_text(cell: Cell) -> str:

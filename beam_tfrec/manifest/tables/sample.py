@@ -19,6 +19,8 @@ _SPLIT_MARKERS = ("unassigned", "discard")
 
 
 class TableSample:
+    """The names and first rows of a table, from which the roles of its columns are chosen."""
+
     def __init__(
         self, manifest: Manifest, names: list[str], rows: Sequence[Sequence[Cell]]
     ) -> None:
@@ -32,7 +34,7 @@ class TableSample:
             self.add_column(name)
 
     def add_column(self, name: str, *other_names: str) -> int:
-        for spelling in {folded(it) for it in (name, *other_names) if it}:
+        for spelling in {folded(alias) for alias in (name, *other_names) if alias}:
             self._by_name[spelling].append(len(self.names))
         self.names.append(name)
         return len(self.names) - 1
@@ -50,7 +52,7 @@ class TableSample:
         return name if is_fit else str(index + 1)
 
     def as_argument(self, index: int) -> str:
-        """For pasting into a shell."""
+        """The column's name or number, quoted for pasting into a shell."""
         return shlex.quote(self.spelled(index))
 
     def listed(self, indexes: Sequence[int] | None = None) -> str:
@@ -61,12 +63,14 @@ class TableSample:
         return [row[index] if index < len(row) else None for row in self.rows]
 
     def texts(self, index: int) -> list[str]:
-        return [it.strip() for it in self.cells(index) if isinstance(it, str) and it.strip()]
+        return [
+            cell.strip() for cell in self.cells(index) if isinstance(cell, str) and cell.strip()
+        ]
 
     def is_filled(self, index: int) -> bool:
         return any(
-            it.strip() if isinstance(it, str) else it not in (None, [], {})
-            for it in self.cells(index)
+            cell.strip() if isinstance(cell, str) else cell not in (None, [], {})
+            for cell in self.cells(index)
         )
 
     def names_images(self, index: int) -> bool:
@@ -85,19 +89,21 @@ class TableSample:
     def split_likeness(self, index: int) -> float:
         """The share of the column's values that name a split."""
         texts = [text.lower() for text in self.texts(index)]
-        words = (re.sub(r"^(public|private)[ _]?", "", it) for it in texts)
-        return sum(is_split_word(it) or it in _SPLIT_MARKERS for it in words) / max(len(texts), 1)
+        words = (re.sub(r"^(public|private)[ _]?", "", text) for text in texts)
+        return sum(is_split_word(word) or word in _SPLIT_MARKERS for word in words) / max(
+            len(texts), 1
+        )
 
     def may_hold_splits(self, index: int) -> bool:
-        """By its values, or as a column of yes and no that is called is_test."""
-        name, texts = self.name(index), {it.lower() for it in self.texts(index)}
+        """Whether a column's values name splits, or are yes and no under a name like is_test."""
+        name, texts = self.name(index), {text.lower() for text in self.texts(index)}
         if splits_of_flag(name):
             return texts <= FLAGS.keys()
         is_numbered = folded(name) == "partition" and self.manifest.is_found
         return is_numbered or self.split_likeness(index) == 1
 
     def find(self, name: str) -> int | None:
-        """By its name, spelled exactly or nearly, or else by its number from 1."""
+        """A column's index, by its name, spelled exactly or nearly, or by its number from 1."""
         near = self._by_name.get(folded(name), [])
         found = [index for index in near if self.names[index] == name] or near
         if len(found) > 1:
@@ -114,15 +120,15 @@ class TableSample:
             raise self.no_such_column(option, name)
         return index
 
-    def usual(self, part: str) -> list[int]:
-        """The columns with a usual name for a part, the likeliest first."""
-        return [index for name in USUAL_NAMES[part] if (index := self.find(name)) is not None]
+    def usual(self, role: str) -> list[int]:
+        """The columns with a usual name for a role, the likeliest first."""
+        return [index for name in USUAL_NAMES[role] if (index := self.find(name)) is not None]
 
     def matching(self, pattern: str, taken: Iterable[int]) -> list[int]:
-        """The columns that a pattern such as f* names, but for those that have another part."""
+        """The columns that a pattern such as f* names, but for those that have another role."""
         if not re.search(r"[*?]", pattern):
             return []
-        left_out = {*taken, *(index for part in USUAL_NAMES for index in self.usual(part))}
+        left_out = {*taken, *(index for role in USUAL_NAMES for index in self.usual(role))}
         return [
             index
             for index, name in enumerate(self.names)

@@ -40,14 +40,14 @@ _INDEX = re.compile(r"|unnamed.*|index|id")
 
 
 def is_an_index(name: str) -> bool:
-    """As pandas and R call the column of row numbers."""
+    """Whether a name is one that pandas or R gives to the column of row numbers."""
     return folded(name) != "id" and _INDEX.fullmatch(folded(name)) is not None
 
 
 def option_for(table: TableSample, index: int) -> str | None:
     """For a column whose name says that it is surely wanted: what it holds, and how to store it."""
     name = folded(table.names[index].rpartition(".")[2])
-    advice = next((it for pattern, it in _WANTED.items() if re.fullmatch(pattern, name)), None)
+    advice = next((text for pattern, text in _WANTED.items() if re.fullmatch(pattern, name)), None)
     # A column called "mask" may say whether a face wears one.
     return (
         None
@@ -67,16 +67,16 @@ def account_for(
     options: Options,
     notes: ManifestNotes,
 ) -> None:
-    parts: dict[int, dict[str, None]] = {}
-    for index, part in columns.parts():
-        is_image = part == "features" and options.kinds.image_shape
-        parts.setdefault(index, {})["image" if is_image else part] = None
+    roles: dict[int, dict[str, None]] = {}
+    for index, role in columns.parts():
+        is_image = role == "features" and options.kinds.image_shape
+        roles.setdefault(index, {})["image" if is_image else role] = None
     wanted: dict[int, str] = {}
     for index, name in enumerate(table.names):
         if index < table.manifest.made_up_columns:
             continue
-        if index in parts:
-            notes.stored_columns[table.name(index)] = ", ".join(parts[index])
+        if index in roles:
+            notes.stored_columns[table.name(index)] = ", ".join(roles[index])
         elif name or (index in table.nameless and table.is_filled(index)):
             notes.unused_columns.add(table.name(index))
             if index in ignored:
@@ -101,7 +101,7 @@ def _like_shapes(table: TableSample, columns: ColumnMap, options: Options) -> li
         return isinstance(cell, str) and is_number(cell)
 
     def is_nested(index: int) -> bool:
-        listed = (it for it in table.cells(index) if isinstance(it, dict | list))
+        listed = (cell for cell in table.cells(index) if isinstance(cell, dict | list))
         return any(map(has_numbers, listed)) or any(map(_NUMBERS.search, table.texts(index)))
 
     def is_numeric(index: int) -> bool:
@@ -111,17 +111,17 @@ def _like_shapes(table: TableSample, columns: ColumnMap, options: Options) -> li
 
     if options.objects.box_columns == ("none",):
         return []
-    free = [it for it in columns.unstored if not columns.objects]
+    free = [] if columns.objects else list(columns.unstored)
     numeric = set(filter(is_numeric, free))
     fewest = 2 if table.manifest.needs_every_column else 4
-    runs = (range(it, it + fewest) for it in numeric)
+    runs = (range(first, first + fewest) for first in numeric)
     in_runs = {index for run in runs if numeric.issuperset(run) for index in run}
     is_a_box = len(numeric) >= 4 and table.manifest.needs_every_column
     return sorted({*filter(is_nested, free), *(numeric if is_a_box else in_runs)})
 
 
 def of_a_late_column(table: TableSample, options: Options) -> list[Finding]:
-    """`table` has that one column, and its first value."""
+    """The findings for a late column. `table` has that one column, and its first value."""
     name, advice = table.names[0], option_for(table, 0)
     if not advice and re.search(r"(^|/)(mask|segmentation)/", name):
         advice = _MASKS
@@ -131,7 +131,10 @@ def of_a_late_column(table: TableSample, options: Options) -> list[Finding]:
 
 
 def _not_stored(table: TableSample, wanted: dict[int, str], options: Options) -> list[Finding]:
-    """Raises UsageError instead, where the table was only found in a folder."""
+    """The findings for wanted columns that are not stored.
+
+    Raises UsageError instead, where the table was only found in a folder.
+    """
     manifest, findings = table.manifest, []
     for index, advice in wanted.items():
         column = table.as_argument(index)
@@ -199,15 +202,15 @@ def _advice(table: TableSample, columns: ColumnMap, index: int, options: Options
 
 
 def _has_many_pictures(options: Options) -> bool:
-    """Sets and clips, which no mask, box or second image can follow."""
+    """Whether records are sets or clips, which no mask, box or second image can follow."""
     return bool(options.kinds.group_by or options.cuts.clip_frames)
 
 
 def _says_the_same(table: TableSample, index: int, labels: list[int]) -> bool:
-    """As a column of class names does, beside one of class ids."""
+    """Whether a column only repeats the label, as class names do beside class ids."""
     if not labels:
         return False
-    ours, theirs = (list(map(repr, table.cells(it))) for it in (index, labels[0]))
+    ours, theirs = (list(map(repr, table.cells(column))) for column in (index, labels[0]))
     return len(set(ours)) == len(set(theirs)) == len(set(zip(ours, theirs, strict=True)))
 
 

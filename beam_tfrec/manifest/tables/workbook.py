@@ -29,10 +29,12 @@ _END_OF_A_STRING, _TAG = re.compile(rb"si/?>"), re.compile(rb"<")
 
 
 class _LongCell(Exception):
-    """With its line."""
+    """A cell is longer than the limit. The one argument is its line."""
 
 
 class SheetPart(NamedTuple):
+    """A chunk of a sheet: some of its records, read already."""
+
     manifest: Manifest
     columns: ColumnMap
     records: Records
@@ -76,8 +78,8 @@ def scan(opened: OpenManifest) -> Iterator[Part]:
         columns, notes = choose_columns(manifest, options, sample, start, form, "\t")
         yield Batch([], notes)
         body = itertools.chain(sample[start.first_row :], records)
-        while part := list(itertools.islice(body, PART_ROWS)):
-            yield SheetPart(manifest, columns, part)
+        while chunk := list(itertools.islice(body, PART_ROWS)):
+            yield SheetPart(manifest, columns, chunk)
     except _LongCell as cell:
         raise _too_long(manifest, cell.args[0]) from None
     except (Error, MemoryError):
@@ -95,9 +97,11 @@ def _too_long(manifest: Manifest, line: int | None) -> Error:
 
 
 def _check_sizes(opened: OpenManifest) -> None:
-    """Before openpyxl, which would hold all of a text however long it is."""
+    """Refuses a huge text or workbook before openpyxl, which would hold all of it in memory."""
     with zipfile.ZipFile(opened.stream) as workbook:
-        members = [it for it in workbook.infolist() if it.filename.endswith((".xml", ".rels"))]
+        members = [
+            entry for entry in workbook.infolist() if entry.filename.endswith((".xml", ".rels"))
+        ]
         for member in members:
             end = _END_OF_A_STRING if "sharedStrings" in member.filename else _TAG
             with workbook.open(member) as file:
@@ -105,8 +109,8 @@ def _check_sizes(opened: OpenManifest) -> None:
                 for _ in range(min(member.file_size, FREE_EXPANSION_BYTES) // MAX_CELL_BYTES):
                     if not end.search(file.read(MAX_CELL_BYTES)):
                         raise _too_long(opened.manifest, None)
-    allowed = sum(it.compress_size for it in members) * MAX_EXPANSION + FREE_EXPANSION_BYTES
-    if sum(it.file_size for it in members) > allowed:
+    allowed = sum(entry.compress_size for entry in members) * MAX_EXPANSION + FREE_EXPANSION_BYTES
+    if sum(entry.file_size for entry in members) > allowed:
         raise opened.manifest.error(
             None, f"it expands to over {MAX_EXPANSION} times its size. Save the sheet as CSV."
         )
