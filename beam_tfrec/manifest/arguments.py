@@ -9,6 +9,8 @@ from beam_tfrec.storage import paths
 
 
 class ManifestArgument(NamedTuple):
+    """One input of a build: an absolute path or glob, and the split that it was given, if any."""
+
     pattern: str
     split: str | None
 
@@ -17,7 +19,7 @@ class ManifestArgument(NamedTuple):
 
 
 def parse_argument(argument: paths.PathLike, base: str | None = None) -> ManifestArgument:
-    """Made absolute at once, since workers have another working folder."""
+    """Parses [SPLIT=]PATH. The path is made absolute, since workers have another working folder."""
     whole = paths.absolute(argument, base)
     split, equals, rest = str(argument).partition("=")
     if not equals or paths.scheme(split) or (not paths.scheme(whole) and storage.expand(whole)):

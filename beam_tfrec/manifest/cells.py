@@ -32,11 +32,11 @@ class Number(str):
 
 
 Cell = str | bool | list["Cell"] | dict[str, "Cell"] | None
-"""Tables hold only text. JSON and Parquet hold the rest too."""
+"""The value of one cell. Delimited tables hold only text. JSON and Parquet hold the rest too."""
 
 
 def as_it_was_typed(number: Number) -> Number:
-    """A float32 of 0.7 reaches us as 0.699999988079071."""
+    """The short spelling of a float32, so that 0.699999988079071 is 0.7 again."""
     if len(number) < 15 or not is_number(number) or not abs(value := float(number)) < 2**24:
         return number
     import numpy as np
@@ -45,7 +45,7 @@ def as_it_was_typed(number: Number) -> Number:
 
 
 def without_zero_fraction(text: str) -> str:
-    """pandas writes the whole number 18 as 18.0, in a column that has a blank."""
+    """Turns 18.0 back into 18. pandas writes whole numbers so in a column that has a blank."""
     return text[:-2] if _ZERO_FRACTION.fullmatch(text) else text
 
 
@@ -68,7 +68,7 @@ def is_video_name(text: str) -> bool:
 
 
 def is_media_name(text: str) -> bool:
-    """A table, or a list, names a video as it would an image."""
+    """Whether the text names an image or a video, which tables and lists name alike."""
     return is_image_name(text) or is_video_name(text)
 
 
@@ -77,12 +77,12 @@ def is_number(text: str) -> bool:
 
 
 def normal(text: str) -> str:
-    """One spelling for letters that macOS and other systems encode differently."""
+    """The text in Unicode's NFC, since macOS and other systems encode some letters differently."""
     return text if text.isascii() else unicodedata.normalize("NFC", text)
 
 
 def folded(name: str) -> str:
-    """Names of columns and folders are compared so."""
+    """A name without case, spaces, hyphens or underscores, for comparing columns and folders."""
     return re.sub(r"[\s_-]+", "", normal(name)).casefold()
 
 
@@ -129,7 +129,10 @@ def as_float(text: str, delimiter: str) -> float:
 
 
 def as_label(text: str, label_type: str, delimiter: str) -> Label:
-    """A number where the text is plainly one. Whether 007 is one depends on the other labels."""
+    """The label in a text: a number where it is plainly one, and else the text.
+
+    Whether 007 is a number depends on the other labels.
+    """
     if label_type == "text" or (label_type == "auto" and _LOOKS_LIKE_AN_ID.fullmatch(text)):
         return normal(text)
     if label_type == "auto" and delimiter not in ";\t" and _COMMA_NUMBER.fullmatch(text):
@@ -151,7 +154,7 @@ def as_label(text: str, label_type: str, delimiter: str) -> Label:
 
 
 def as_class_name(text: str, label_type: str) -> Label:
-    """A folder's name. 1.1 and 1.10 are two folders, so only plain digits are a number."""
+    """The label for a folder's name. Only plain digits are a number, since 1.1 and 1.10 differ."""
     is_a_name = label_type == "auto" and not (text.isascii() and text.isdigit())
     return as_label(text, "text" if is_a_name else label_type, ",")
 
@@ -218,6 +221,6 @@ def numbers_in(cell: Cell) -> list[Cell]:
 
 
 def id_text(cell: Cell) -> str:
-    """A column of whole numbers with a gap turns to floats in pandas: its 17.0 is the id 17."""
+    """A cell as an id. pandas turns whole numbers with a gap to floats, so 17.0 is the id 17."""
     text = as_text(cell)
     return text.removesuffix(".0") if isinstance(cell, Number) else text

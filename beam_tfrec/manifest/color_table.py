@@ -12,7 +12,7 @@ from beam_tfrec.model import MaskColor
 _MOST_COLORS = 65_536
 _GAP = r"[\s,;:]+"
 _RGB = rf"(?P<red>\d{{1,3}}){_GAP}(?P<green>\d{{1,3}}){_GAP}(?P<blue>\d{{1,3}})"
-# The second is how CamVid's class_dict.csv and CVAT's labelmap.txt have it.
+# The second form is that of CamVid's class_dict.csv and CVAT's labelmap.txt.
 _LINES = (
     re.compile(rf"{_RGB}(?:{_GAP}(?P<name>.*))?"),
     re.compile(rf"(?P<name>[^\s,;:][^,;:]{{0,200}}?){_GAP}{_RGB}(?::.*)?"),

@@ -1,4 +1,4 @@
-"""From [SPLIT=]file, glob or folder to the manifests that it names, and from those to parts."""
+"""From [SPLIT=]file, glob or folder to the manifests that it names, and from those to chunks."""
 
 import shlex
 from collections.abc import Iterator, Sequence
@@ -30,7 +30,10 @@ _MOST_REPEATED = 20
 def find(
     arguments: Sequence[ManifestArgument], options: Options, output: str = "out"
 ) -> Iterator[Manifest | Part]:
-    """Folders are explained here, so that the files in them go to workers one by one."""
+    """Yields the manifests that the arguments name, and the chunks of their folders.
+
+    Folders are explained here, so that the files in them go to workers one by one.
+    """
     for manifest in _manifests(arguments, options, output):
         # Listing a tar takes reading it, so several are left to their workers.
         is_now = manifest.is_alone or not storage.is_archive(manifest.path)
@@ -41,6 +44,7 @@ def find(
 
 
 def scan(found: Manifest | Part, options: Options) -> Iterator[Part]:
+    """Yields the chunks of one thing that `find` gave."""
     if not isinstance(found, Manifest):
         yield found
     elif _is_folder(manifest := found._replace(path=unwrapped(found.path)), options):
@@ -60,7 +64,7 @@ def _explained(folder: Manifest, options: Options) -> Iterator[Manifest | Part]:
 def _read_on_trial(
     folder: Manifest, arguments: Sequence[str], options: Options
 ) -> Iterator[Batch | Manifest]:
-    """Reading a shard would stage its images, so it is passed on as it is."""
+    """Reads the inputs for a trial. A shard is passed on unread, since reading it stages images."""
     manifests = [folder._replace(joined=joined_tables(options))]
     if arguments:
         manifests = _manifests(list(map(parse_argument, arguments)), options, "out")
@@ -81,7 +85,7 @@ def _batches_or_shards(found: Manifest | Part, options: Options) -> Iterator[Bat
 
 
 def _is_folder(manifest: Manifest, options: Options) -> bool:
-    """One of our own datasets describes itself, as a file does."""
+    """Whether a path is read as a folder. One of our own datasets is not: it describes itself."""
     path = manifest.path
     is_listed = storage.stat(path) is None or storage.is_archive(path)
     return is_listed and not options.kinds.binary_record and not is_dataset(path)
@@ -92,7 +96,7 @@ def _manifests(
 ) -> list[Manifest]:
     found = [(path, argument) for argument in arguments for path in _expand(argument.pattern)]
     given = [path for path, _ in found]
-    packed = shards.among(given, options)
+    embedded = shards.among(given, options)
     if len(found) == 1:
         found = [(unwrapped(found[0][0]), found[0][1])]
     folders = [path if storage.is_folder(path) else paths.parent(path) for path, _ in found]
@@ -106,7 +110,7 @@ def _manifests(
         for path, argument in found
         if argument.split is None and not implied.has_a_split(path, key_root)
     ]
-    by_name = packed.splits([it for it in unassigned if it in packed.formats], options)
+    by_name = embedded.splits([path for path in unassigned if path in embedded.formats], options)
     if not (options.columns.split_column or options.order.splits):
         _refuse_merging_splits([path for path in unassigned if path not in by_name], len(found))
     joined = joined_tables(options)
@@ -120,7 +124,7 @@ def _manifests(
             key_root,
             len(found) == 1,
             joined=joined,
-            has_objects=packed.have_objects,
+            has_objects=embedded.have_objects,
             command=Command(spelled or (str(argument),), str(argument), output),
             key_start=key_starts.get(path, ""),
         )
@@ -129,7 +133,7 @@ def _manifests(
     is_partitioned = all(
         implied.is_named_as_a_table(path) and implied.folder_cells(path, key_root) for path in given
     )
-    if is_partitioned and not packed.formats:
+    if is_partitioned and not embedded.formats:
         return table_parts.with_base(manifests, _above_partitions(key_root), options)
     return manifests
 
@@ -141,7 +145,9 @@ def _above_partitions(folder: str) -> str:
 
 
 def _key_starts(folders: list[str], key_root: str) -> dict[str, str]:
-    """cat/1.jpg of two datasets becomes spring/cat/1.jpg and autumn/cat/1.jpg."""
+    """The prefix for the keys of each dataset, where several share keys. cat/1.jpg of two
+    datasets becomes spring/cat/1.jpg and autumn/cat/1.jpg.
+    """
     datasets = list(dict.fromkeys(filter(is_dataset, folders))) if len(folders) > 1 else []
     if len(datasets) < 2 or not share_keys(datasets):
         return {}

@@ -17,17 +17,19 @@ from beam_tfrec.options import Options
 
 
 class ManifestFormat(Protocol):
+    """One format of manifest files. Each module in FORMATS is one."""
+
     def recognises(self, opened: OpenManifest) -> bool:
-        """Decided from the content. It may assume that no format before it has said yes."""
+        """Whether the content is of this format, given that no earlier format has said yes."""
 
     def scan(self, opened: OpenManifest) -> Iterator[Part]:
-        """Cuts the manifest into parts in one quick pass.
+        """Cuts the manifest into chunks in one quick pass.
 
         What cannot be understood raises the manifest's `error`, with the line.
         """
 
 
-# The narrower come first: binary files, then text. Any text can be read as a table.
+# The narrower formats come first: binary files, then text. Any text can be read as a table.
 FORMATS: dict[str, ManifestFormat] = {
     "binary": binary,
     "dataset": dataset,

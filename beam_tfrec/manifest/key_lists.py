@@ -1,4 +1,4 @@
-"""A list of keys, as --exclude, `find` and `erase` take it, and what a key says of its source."""
+"""A list of keys, as --exclude, `find` and `erase` take it, and what a key says of its parent."""
 
 import json
 import re
@@ -40,7 +40,7 @@ def _is_a_table(path: str) -> bool:
 
 
 def _first_cell(line: str, path: str) -> str:
-    """A table may have more, such as the reason. In a plain list a comma is part of the key."""
+    """The key in a line. A table may have more cells, but a plain list's comma is in the key."""
     if not (line.startswith('"') or _is_a_table(path)):
         return line
     found = _FIRST_CELL.match(line)
@@ -49,9 +49,11 @@ def _first_cell(line: str, path: str) -> str:
 
 
 def possible_sources(key: str) -> list[str]:
-    """What a key may be a part of: a.png and a.png#y0_x0, among others, for a.png#y0_x0_1."""
-    source, mark, part = key.rpartition("#")
+    """The keys that a derived record's parent may have: a.png, a.png#y0_x0 and others for
+    a.png#y0_x0_1.
+    """
+    parent, mark, part = key.rpartition("#")
     if not mark:
         return []
-    inner = [f"{source}#{part[:end]}" for end, letter in enumerate(part) if letter == "_"]
-    return [source, *inner[:_MOST_STEPS_IN_A_KEY]]
+    inner = [f"{parent}#{part[:end]}" for end, letter in enumerate(part) if letter == "_"]
+    return [parent, *inner[:_MOST_STEPS_IN_A_KEY]]

@@ -16,7 +16,10 @@ def is_pbtxt(text: str) -> bool:
 
 
 def from_pbtxt(text: str) -> dict[int, str]:
-    """By id. Raises ValueError. As in TensorFlow's detectors, `display_name` wins over `name`."""
+    """The name of each id in a label_map.pbtxt. Raises ValueError.
+
+    As in TensorFlow's detectors, `display_name` wins over `name`.
+    """
     items: list[dict[str, str]] = []
     depth, field = 0, None
     for token in _TOKEN.findall(text):
@@ -43,7 +46,7 @@ def from_pbtxt(text: str) -> dict[int, str]:
 
 
 def _unquoted(token: str) -> str:
-    """Protobuf writes each byte outside ASCII as three octal digits."""
+    """The text of a quoted token. Protobuf writes each byte outside ASCII as three octal digits."""
     if token[0] not in "\"'":
         return token
 
@@ -54,13 +57,15 @@ def _unquoted(token: str) -> str:
 
 
 def from_json(text: str) -> dict[int, str]:
-    """From {"0": "cat"} or {"cat": 0}. Empty for any other text."""
+    """The name of each id in {"0": "cat"} or {"cat": 0}. Empty for any other text."""
     try:
         content = json.loads(text)
     except (ValueError, RecursionError):
         return {}
+    if not isinstance(content, dict):
+        return {}
     classes: dict[int, str] = {}
-    for key, value in content.items() if isinstance(content, dict) else ():
+    for key, value in content.items():
         number, name = (value, key) if type(value) is int else (as_whole(key), value)
         if number is None or not isinstance(name, str) or number in classes:
             return {}
@@ -71,7 +76,7 @@ def from_json(text: str) -> dict[int, str]:
 
 
 def as_classes(text: str) -> list[str]:
-    """For --classes, which numbers the classes by their order. Raises ValueError."""
+    """A label map's names as the list for --classes, in order of id. Raises ValueError."""
     listed = in_order(from_pbtxt(text))
     if not listed or len(set(listed)) < len(listed):
         raise ValueError(

@@ -1,4 +1,4 @@
-"""What the name of a file or a folder suggests. Only its content can settle it."""
+"""What the name of a file or a folder suggests. Only its content can decide."""
 
 import re
 
@@ -48,12 +48,12 @@ _ANNOTATION_WORD = re.compile(
 
 
 def is_hidden(name: str) -> bool:
-    """The files that systems and tools leave in folders."""
+    """Whether a name is of a file that systems and tools leave in folders."""
     return name[0] == "." or name.lower() in _SYSTEM_FILES
 
 
 def is_about_the_dataset(name: str) -> bool:
-    """A README or a licence. It may well credit every image by name."""
+    """Whether a name is of a README or a licence, which may well credit every image by name."""
     return _ABOUT_THE_DATASET.fullmatch(name) is not None
 
 
@@ -66,27 +66,27 @@ def is_a_program(name: str) -> bool:
 
 
 def is_training_output(name: str) -> bool:
-    """A model's weights, or TensorBoard's log. PyTorch and HDF5 may hold labels too."""
+    """Whether a name is of weights or TensorBoard's log. PyTorch and HDF5 may hold labels too."""
     return _TRAINING_OUTPUT.fullmatch(name) is not None and not mentions_annotations(name)
 
 
 def is_of_a_project(name: str) -> bool:
-    """A folder such as docs or runs. Any of them could also be a class."""
+    """Whether a folder's name is one such as docs or runs. Any of those could also be a class."""
     return _OF_A_PROJECT.fullmatch(folded(name)) is not None
 
 
 def is_an_example(name: str) -> bool:
-    """Kaggle's sample_submission.csv names the test images, with labels that mean nothing."""
+    """Whether a name is like Kaggle's sample_submission.csv, whose labels mean nothing."""
     return "submission" in name.lower()
 
 
 def holds_images(name: str) -> bool:
-    """A folder such as JPEGImages or image_2, which is never a class."""
+    """Whether a folder's name is one such as JPEGImages or image_2, which is never a class."""
     return _IMAGES.fullmatch(folded(name)) is not None
 
 
 def says_nothing(name: str) -> bool:
-    """A folder such as photos or raw, which is a class only beside other classes."""
+    """Whether a folder's name is one such as photos or raw: a class only beside other classes."""
     return holds_images(name) or _ONLY_FILES.fullmatch(folded(name)) is not None
 
 
@@ -103,6 +103,6 @@ def mentions_annotations(text: str) -> bool:
 
 
 def stem(path: str) -> str:
-    """Without its last extension."""
+    """A path or name without its last extension."""
     head, dot, tail = path.rpartition(".")
     return head if dot and "/" not in tail else path

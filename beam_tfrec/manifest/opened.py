@@ -13,7 +13,7 @@ from beam_tfrec.options import Options
 
 
 class OpenManifest(ExitStack):
-    """Nothing is read until a format asks for it."""
+    """An open manifest file. Nothing is read until a format asks for it."""
 
     def __init__(self, manifest: Manifest, options: Options) -> None:
         super().__init__()
@@ -42,11 +42,11 @@ class OpenManifest(ExitStack):
 
     @cached_property
     def first_text(self) -> str:
-        """About a megabyte. Raises UsageError if the file is not text."""
+        """About the first megabyte of the text. Raises UsageError if the file is not text."""
         return "".join(itertools.islice(self._pieces, 2))
 
     def text(self) -> Iterator[str]:
-        """The whole text in pieces, once."""
+        """The whole text in pieces. It can be read only once."""
         return itertools.chain([self.first_text], self._pieces)
 
     @property

@@ -39,11 +39,13 @@ class Command(NamedTuple):
 
     arguments: tuple[str, ...] = ()
     own: str = ""
-    """The one that named this manifest."""
+    """The argument that named this manifest."""
     output: str = "out"
 
 
 class Located(NamedTuple):
+    """What a folder's listing knows of one image: whether it is there or ignored, and its split."""
+
     is_there: bool
     split: str | None
     is_ignored: bool
@@ -56,44 +58,51 @@ class Locator(Protocol):
         """The image that a name stands for. `resolved` is where it would lie, taken literally."""
 
     def locate(self, path: str) -> Located:
-        """Once for each row, with the path of its image."""
+        """What the folder knows of an image. It is called once for each row."""
 
 
 class Manifest(NamedTuple):
+    """One file or folder that gives rows, with what is known of it before it is read."""
+
     path: str
     number: int
-    """Its place among the build's manifests."""
+    """The manifest's position among the build's manifests."""
     split: str | None
     key_root: str
     is_alone: bool
     part: int = 0
-    """Its place among the manifests that speak for one folder."""
+    """The manifest's position among those that were found in one folder."""
     label: str | None = None
-    """That of the folder in which it lies, for rows that have no column of labels."""
+    """The class of the folder in which the manifest lies, for rows with no column of labels."""
     joined: tuple[JoinedTable, ...] = ()
     is_joined: bool = False
     made_up_columns: int = 0
     """A folder is read as a table of this many columns. Nobody wrote them, so none is unused."""
     label_column: int | None = None
-    """The one among those to use, unless a joined table has labels."""
+    """The made-up column that holds the label, unless a joined table has labels."""
     base: str | None = None
-    """Where its relative paths start, if not in the folder that holds it."""
+    """Where relative paths start, if not in the folder that holds the manifest."""
     locator: Locator | None = None
-    """It stays on the worker that surveyed the folder, so no part may carry it away."""
+    """Finds the folder's images. It stays on the worker that listed them: no chunk may carry it."""
     is_found: bool = False
-    """Nobody named it, so boxes or masks that it would lose are an error, and not a finding."""
+    """Nobody named the manifest, so boxes or masks that it would lose are an error, not a
+    finding.
+    """
     needs_every_column: bool = False
-    """And so are labels and captions."""
+    """Labels and captions that the manifest would lose are an error too."""
     has_objects: bool = False
     """Other files of its set have boxes, so a record with none shows no object."""
     command: Command = Command()
     key_start: str = ""
-    """For one of several datasets of ours that share keys: what goes before each of its own."""
+    """The prefix for each key, if this is one of several datasets of ours that share keys."""
     folder: str = ""
-    """The one that was given, if it was found in that."""
+    """The folder that was given, if the manifest was found in one."""
 
     def origin(self, line: int, place: int | None = None) -> Origin:
-        """`place` orders the rows where their lines do not."""
+        """The origin of a row of this manifest.
+
+        `place` orders the rows where their lines do not.
+        """
         return Origin(self.path, line, (self.number, self.part, line if place is None else place))
 
     def error(self, line: int | None, message: str, advice: Sequence[Advice] = ()) -> UsageError:
@@ -121,9 +130,9 @@ class Unjoined(Struct, gc=False):
 
 
 def _some_of_each_code(ours: list[Finding], theirs: list[Finding]) -> list[Finding]:
-    """So that many of one code never hide another from --fail-on."""
-    by_code = itertools.groupby(merge_findings(ours + theirs), lambda it: it.code)
-    return [it for _, same in by_code for it in itertools.islice(same, _MOST_MESSAGES)]
+    """Merges findings, keeping some of each code, so that none is hidden from --fail-on."""
+    by_code = itertools.groupby(merge_findings(ours + theirs), lambda finding: finding.code)
+    return [finding for _, same in by_code for finding in itertools.islice(same, _MOST_MESSAGES)]
 
 
 def _agreeing(ours: dict[int, str], theirs: dict[int, str]) -> dict[int, str]:
@@ -141,7 +150,7 @@ class ManifestNotes(Tally):
     """What is learnt from manifests besides their rows."""
 
     skipped: int = 0
-    """The rows marked DISCARD."""
+    """The number of rows that are marked DISCARD."""
     files: Counter[str] = field(default_factory=Counter)
     """Every file of the folders that were given, by what it was taken for."""
     detected: list[str] = smallest(_MOST_MESSAGES)
@@ -151,16 +160,18 @@ class ManifestNotes(Tally):
     class_lists: dict[int, list[str]] = by_key(max)
     """By a manifest's number: the classes of objects that it lists with no ids, in its order."""
     annotation_files: Counter[str] = field(default_factory=Counter)
-    """Where each image has its own: how many were read, empty, missing or damaged."""
+    """Where each image has an annotation file: how many were read, empty, missing or damaged."""
     columns: dict[str, str] = by_key(min)
     """For each column that an option names: "" if it was found, else the error to give."""
     stored_columns: dict[str, str] = by_key(min)
-    class_names: list[str] = joined_by(lambda *both: max(both, key=lambda it: (len(it), it)), list)
-    """Where a manifest lists its classes, in their order."""
+    class_names: list[str] = joined_by(
+        lambda *both: max(both, key=lambda names: (len(names), names)), list
+    )
+    """The classes in their order, where a manifest lists them."""
     joins: dict[tuple[str | None, int], JoinContext] = joined_by(ior, dict)
-    """By a manifest's path and number."""
+    """What each manifest's cells will mean after the join, by its path and number."""
     unused_columns: set[str] = field(default_factory=set)
-    """Also the kinds of annotation, such as COCO's "segmentation", that are not stored."""
+    """The columns, and kinds of annotation such as COCO's "segmentation", that are not stored."""
     color_table: str = joined_by(max, str)
     """A file that was found beside masks, and says which colour is which class."""
 
@@ -180,7 +191,7 @@ class ManifestNotes(Tally):
 
 @dataclass
 class Batch:
-    """Some rows, and what else was learnt with them. It is also a part that is parsed already."""
+    """Some rows, and what else was learnt with them. It is also a chunk that is parsed already."""
 
     rows: list[Row] = field(default_factory=list)
     notes: ManifestNotes = field(default_factory=ManifestNotes)

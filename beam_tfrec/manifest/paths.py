@@ -51,7 +51,7 @@ def key_of(path: str, manifest: Manifest) -> str:
 
 
 def fill(template: Sequence[TemplatePart], record: Sequence[Cell], line: int | None) -> str:
-    """Empty if a cell that it needs is blank."""
+    """The path that a template makes of a record. It is empty if a cell that it needs is blank."""
     parts = []
     for literal, index, spec in template:
         parts.append(literal)

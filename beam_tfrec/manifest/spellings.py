@@ -25,7 +25,7 @@ class Spellings(Tally):
         self.texts.add(cells.without_zero_fraction(text))
 
     def first_alike(self) -> tuple[str, str] | None:
-        """Two that are the same number."""
+        """The first two texts that are the same number, if there are any."""
         if len(self.texts) > _MOST_CODES:
             return None
         by_value: dict[float, str] = {}

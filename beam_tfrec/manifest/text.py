@@ -46,7 +46,7 @@ def open_bytes(manifest: Manifest) -> Iterator[io.BufferedIOBase]:
 
 
 def lines_in(path: str, option: str) -> Iterator[str]:
-    """Of a file that an option names, as they are read."""
+    """Yields the lines of a file that an option names, as they are read."""
     if storage.stat(path) is None:
         raise UsageError(f"{option}: there is no file {path}.")
     file, unfinished = Manifest(path, 0, None, "", True), ""
@@ -65,7 +65,7 @@ def count_lines(text: str) -> int:
 
 
 def lines_of(text: str) -> list[str]:
-    """Unlike str.splitlines, this breaks at CR, LF and CRLF only."""
+    """The lines of a text. Unlike str.splitlines, this breaks at CR, LF and CRLF only."""
     return io.StringIO(text, newline="").readlines()
 
 
@@ -135,7 +135,7 @@ def _encoding_of(sample: bytes, is_the_end: bool) -> str:
 
 
 def whole_text(path: str, options: Options) -> str:
-    """Of a small file, such as a list of classes."""
+    """The text of a small file, such as a list of classes."""
     file = Manifest(path, 0, None, "", True)
     with open_bytes(file) as stream:
         return "".join(Text(file, stream, options.columns.manifest_encoding).pieces())
@@ -144,7 +144,8 @@ def whole_text(path: str, options: Options) -> str:
 def without_gaps(line: int, text: str) -> Iterator[tuple[int, str]]:
     """A block in pieces that leave out its long runs of blank lines, which cost as rows do."""
     has_gaps = "\n\n" in text or "\n\r" in text or "\r\r" in text or text.isspace()
-    for piece in _GAP.split(text) if has_gaps else [text]:
+    pieces = _GAP.split(text) if has_gaps else [text]
+    for piece in pieces:
         if piece and not piece.isspace():
             yield line, piece
         line += count_lines(piece)
