@@ -22,14 +22,14 @@ from beam_tfrec.model import Finding
 
 _OBJECT = re.compile(r'\s*\{\s*["}]')
 _SECTION = re.compile(r'"(?:images|annotations|categories|licenses)"\s*:\s*\[\s*[{\]]')
-_IMAGES_IN_A_PART = 2_000
+_IMAGES_IN_A_CHUNK = 2_000
 _OF_AN_IMAGE = {"id", "file_name", "height", "width", "license", "date_captured", "extra"}
 _OF_AN_IMAGE |= {"coco_url", "flickr_url", "url"}
 _SHAPES = {"bbox", "segmentation"}
 
 
 def recognises(opened: OpenManifest) -> bool:
-    """Text that is one large object, and not the first of many lines."""
+    """Whether the text is one large JSON object, and not the first of many lines."""
     if not _OBJECT.match(start := opened.first_text):
         return False
     first_line, *rest = re.split(r"[\r\n]", start.strip(), maxsplit=1)
@@ -41,7 +41,11 @@ def recognises(opened: OpenManifest) -> bool:
 
 
 def scan(opened: OpenManifest) -> Iterator[Part]:
-    """An image's annotations may lie all over the file, so all are held, packed, until its end."""
+    """Yields chunks of a COCO file's images.
+
+    An image's annotations may lie all over the file, so all are held, in a compact form, until
+    its end.
+    """
     manifest, options = opened.manifest, opened.options
     stream = JsonStream(manifest, opened.text())
     images: dict[str, Image] = {}
@@ -92,11 +96,11 @@ def scan(opened: OpenManifest) -> Iterator[Part]:
         )
         raise manifest.error(None, why)
     listed = list(images.values())
-    files = ImageFiles(manifest, options, [_name_of(it) for it in listed], notes)
-    for start in range(0, len(listed), _IMAGES_IN_A_PART):
+    files = ImageFiles(manifest, options, [_name_of(entry) for entry in listed], notes)
+    for start in range(0, len(listed), _IMAGES_IN_A_CHUNK):
         some = [
-            (files.take(_name_of(it)), replace(it, listed=annotations.pop(it.id, [])))
-            for it in listed[start : start + _IMAGES_IN_A_PART]
+            (files.take(_name_of(entry)), replace(entry, listed=annotations.pop(entry.id, [])))
+            for entry in listed[start : start + _IMAGES_IN_A_CHUNK]
         ]
         taken = [(file, image) for file, image in some if file]
         yield CocoPart.of(
@@ -136,7 +140,7 @@ def _name_of(image: Image) -> str:
 
 
 def _kind_of(annotation: dict[str, Cell]) -> str:
-    """Of a file in which no annotation has a box or an outline."""
+    """Describes a file in which no annotation has a box or an outline, for an error."""
     if "segments_info" in annotation:
         return "this is a panoptic file, whose segments are in separate pictures"
     if "caption" in annotation:

@@ -39,26 +39,30 @@ class Listed(msgspec.Struct, array_like=True, gc=False):
 
 
 class Image(msgspec.Struct, array_like=True, gc=False):
+    """One image of a COCO file, with its annotations still encoded."""
+
     line: int
     position: int
     id: str
     file_name: bytes
-    """As bytes, since JSON can spell a name that is not valid text."""
+    """The name as bytes, since JSON can spell a name that is not valid text."""
     height: int
     width: int
     listed: list[msgspec.Raw]
     fields: bytes = b""
-    """Pickled, and only those that an option names."""
+    """The image's other fields, pickled. Only those that an option names are kept."""
 
 
 class CocoPart(NamedTuple):
+    """A chunk of a COCO file: some of its images, with their annotations and their files."""
+
     manifest: Manifest
     categories: dict[int, str]
     images: bytes
-    """Compressed, since a runner may hold all the parts of a file at once."""
+    """The images, compressed, since a runner may hold all the chunks of a file at once."""
     files: bytes
     field_names: frozenset[str]
-    """All that any image of the file has."""
+    """The names of all the fields that any image of the file has."""
 
     @classmethod
     def of(
@@ -78,7 +82,7 @@ class CocoPart(NamedTuple):
         remarks = Remarks(batch.notes)
         images = msgspec.msgpack.decode(isal_zlib.decompress(self.images), type=list[Image])
         files = pickle.loads(isal_zlib.decompress(self.files))
-        batch.rows = [self._row(*it, remarks) for it in zip(files, images, strict=True)]
+        batch.rows = [self._row(*pair, remarks) for pair in zip(files, images, strict=True)]
         remarks.finish()
         fields: list[Fields] = [
             pickle.loads(image.fields) if image.fields else {} for image in images
@@ -91,25 +95,25 @@ class CocoPart(NamedTuple):
         found = Annotations(image.id, image.height, image.width, [])
         origin = manifest.origin(image.line, image.position)
         row = Row(key, split, None, Inputs((Ref(path),), annotations=found), origin)
-        for it in (msgspec.msgpack.decode(raw, type=Listed) for raw in image.listed):
-            place, what = f"{manifest.path}:{it.line}", f"annotation {it.id} of {key}"
-            if it.has_unstored_outline:
+        for entry in (msgspec.msgpack.decode(raw, type=Listed) for raw in image.listed):
+            place, what = f"{manifest.path}:{entry.line}", f"annotation {entry.id} of {key}"
+            if entry.has_unstored_outline:
                 remarks.unstored("segmentation", rules.OUTLINES_UNSTORED, key)
-            if it.has_unstored_keypoints:
+            if entry.has_unstored_keypoints:
                 remarks.unstored("keypoints", rules.KEYPOINTS_UNSTORED, key)
-            category = as_whole(it.category)
-            if it.fault:
+            category = as_whole(entry.category)
+            if entry.fault:
                 origin.line, row.rejection = (
-                    it.line,
-                    Rejection("bad_annotation", f"annotation {it.id}: {it.fault}."),
+                    entry.line,
+                    Rejection("bad_annotation", f"annotation {entry.id}: {entry.fault}."),
                 )
             elif category is None or category not in self.categories:
-                why = f"its category {it.category} is not among the categories"
+                why = f"its category {entry.category} is not among the categories"
                 remarks.leave_out(found, place, what, why)
-            elif not it.box:
+            elif not entry.box:
                 remarks.leave_out(found, place, what, "its bbox is not four numbers")
             else:
-                left, top, width, height = it.box
+                left, top, width, height = entry.box
                 name = self.categories[category]
                 new = Annotation(
                     left,
@@ -118,18 +122,18 @@ class CocoPart(NamedTuple):
                     height,
                     category,
                     name,
-                    it.is_crowd,
+                    entry.is_crowd,
                     0,
-                    it.outlines,
-                    it.keypoints,
-                    fill=fill_of(it.area, width * height),
+                    entry.outlines,
+                    entry.keypoints,
+                    fill=fill_of(entry.area, width * height),
                 )
                 remarks.add(found, new, place, what)
         return row
 
 
 def packed(line: int, item: dict[str, Cell], options: Options) -> msgspec.Raw:
-    """In a fraction of the memory that its Python objects would take."""
+    """Encodes an annotation, in a fraction of the memory that its Python objects would take."""
     is_crowd = int(str(item.get("iscrowd")).lower() in ("1", "true"))
     listed = Listed(line, plain(item.get("id")), plain(item.get("category_id")), is_crowd)
     box = _floats(item.get("bbox")) or ()
@@ -155,7 +159,7 @@ def plain(cell: Cell) -> str:
 
 
 def _floats(cell: Cell) -> tuple[float, ...] | None:
-    if not isinstance(cell, list) or not all(isinstance(it, str) for it in cell):
+    if not isinstance(cell, list) or not all(isinstance(value, str) for value in cell):
         return None
     try:
         return tuple(map(float, cell))  # type: ignore[arg-type]
@@ -164,14 +168,18 @@ def _floats(cell: Cell) -> tuple[float, ...] | None:
 
 
 def _add_outlines(listed: Listed, shapes: Cell, lacks_box: bool) -> None:
-    """Exporters use run lengths for any object, so the JSON's type decides, and not `iscrowd`."""
+    """Sets an annotation's outlines, and its box if it has none.
+
+    Exporters use run lengths for any object, so the JSON's type decides, and not `iscrowd`.
+    """
     if isinstance(shapes, dict):
         listed.outlines = (_runs(shapes),)
         listed.box = (0, 0, 0, 0) if lacks_box else listed.box
         return
     is_nested = isinstance(shapes, list) and isinstance(shapes[0], list)
     polygons = []
-    for shape in shapes if isinstance(shapes, list) and is_nested else [shapes]:
+    each_shape = shapes if isinstance(shapes, list) and is_nested else [shapes]
+    for shape in each_shape:
         if (corners := _floats(shape)) is None:
             raise ValueError("its segmentation is neither polygons nor run lengths")
         # Fewer than three corners enclose nothing.
@@ -179,7 +187,7 @@ def _add_outlines(listed: Listed, shapes: Cell, lacks_box: bool) -> None:
             polygons.append(corners)
     listed.outlines = tuple(map(outlines.polygon, polygons))
     if lacks_box and polygons:
-        box = rules.around([it for corners in polygons for it in corners], "")
+        box = rules.around([number for corners in polygons for number in corners], "")
         listed.box = (box.left, box.top, box.width, box.height)
 
 
@@ -195,7 +203,7 @@ def _whole_numbers(cell: Cell) -> list[int]:
     numbers = _floats(cell) or ()
     return (
         list(map(int, numbers))
-        if all(it.is_integer() and 0 <= it < 2**40 for it in numbers)
+        if all(number.is_integer() and 0 <= number < 2**40 for number in numbers)
         else []
     )
 

@@ -25,7 +25,7 @@ _START = re.compile(r"<annotations[\s>].*?<(?:version>1\.|image\s[^>]*\bname\s*=
 _SHAPES = ("box", "polygon", "ellipse", "mask")
 _SHAPE = re.compile(f"<(?:{'|'.join(_SHAPES)}) ")
 _NUMBERS = ("id", "task_id", "width", "height")
-_IMAGES_IN_A_PART = 2_000
+_IMAGES_IN_A_CHUNK = 2_000
 _CORNERS_OF_AN_ELLIPSE = 64
 
 
@@ -43,7 +43,7 @@ def scan(opened: OpenManifest) -> Iterator[Part]:
     start = opened.first_text
     has_shapes = bool(options.objects.annotations or _SHAPE.search(start) or "<tag " not in start)
     images, files = _images(opened, notes), None
-    while some := list(itertools.islice(images, _IMAGES_IN_A_PART)):
+    while some := list(itertools.islice(images, _IMAGES_IN_A_CHUNK)):
         if not files:
             sought = [name for image in some[:: len(some) // 2 + 1] for name in _names_of(image)]
             files = ImageFiles(manifest, options, sought, notes)
@@ -70,15 +70,17 @@ def _images(opened: OpenManifest, notes: ManifestNotes) -> Iterator[Element]:
             if element.tag == "image":
                 yield element
             elif element.tag == "meta":
-                labels = [it for it in element.below("label") if it.text_of("type") != "tag"]
-                found = (cells.normal(it.text_of("name")) for it in labels)
+                labels = [
+                    label for label in element.below("label") if label.text_of("type") != "tag"
+                ]
+                found = (cells.normal(label.text_of("name")) for label in labels)
                 notes.class_lists[manifest.number] = list(filter(None, found))
     except Damaged as fault:
         raise manifest.error(fault.line, f"{fault.why}.") from None
 
 
 def _fields_of(image: Element) -> Fields:
-    """Its own attributes, and those of its tags."""
+    """An image's fields: its own attributes, and those of its tags."""
     fields: dict[str, Cell] = {}
     for tag in (child for child in image.children if child.tag == "tag"):
         for attribute in tag.children:
@@ -89,7 +91,10 @@ def _fields_of(image: Element) -> Fields:
 
 
 def _names_of(image: Element) -> list[str]:
-    """A name is unique only within its subset, so the subset's folder is tried first."""
+    """The names to try for an image.
+
+    A name is unique only within its subset, so the subset's folder is tried first.
+    """
     name, subset = image.attributes.get("name", ""), image.attributes.get("subset", "")
     return [f"{subset}/{name}", name] if subset else [name]
 
@@ -106,7 +111,7 @@ def _row(
         return None
     subset = image.attributes.get("subset", "")
     height, width = (
-        cells.as_whole(image.attributes.get(it, "")) or 0 for it in ("height", "width")
+        cells.as_whole(image.attributes.get(side, "")) or 0 for side in ("height", "width")
     )
     found = Annotations(image.attributes.get("id", ""), height, width, [])
     split = file.split or rules.own_split(split_of_folder(subset), manifest, options)
@@ -119,15 +124,19 @@ def _row(
         origin,
     )
     tags = [
-        cells.normal(it.attributes.get("label", "")) for it in image.children if it.tag == "tag"
+        cells.normal(child.attributes.get("label", ""))
+        for child in image.children
+        if child.tag == "tag"
     ]
     row.label = rules.label_among(tags, manifest, image.line, options)
     try:
-        shapes = sorted(image.children, key=lambda it: _number(it, "z_order", 0))
+        shapes = sorted(image.children, key=lambda child: _number(child, "z_order", 0))
         for shape in shapes:
             if shape.tag != "tag":
                 attributes = (child for child in shape.children if child.tag == "attribute")
-                remarks.notes.unused_columns |= {it.attributes.get("name", "") for it in attributes}
+                remarks.notes.unused_columns |= {
+                    attribute.attributes.get("name", "") for attribute in attributes
+                }
             if shape.tag in _SHAPES and not has_shapes:
                 raise manifest.error(shape.line, rules.LATE_OBJECTS)
             if shape.tag not in (*_SHAPES, "tag"):
@@ -147,7 +156,7 @@ def _row(
 
 
 def _groups(shapes: list[Element]) -> list[list[Element]]:
-    """Shapes with one label and one group are one object. Group 0 is no group."""
+    """Groups shapes into objects, by their label and their group. Group 0 is no group."""
     grouped: dict[object, list[Element]] = {}
     for index, shape in enumerate(shapes):
         group = shape.attributes.get("group_id", "").strip()
@@ -157,16 +166,28 @@ def _groups(shapes: list[Element]) -> list[list[Element]]:
 
 
 def _of_a_group(shapes: list[Element], image: Annotations, options: Options) -> Annotation:
-    """As in CVAT's COCO export, a box beside outlines widens the object's box and not its mask."""
-    pieces = [_object(shape, image, options) for shape in shapes]
-    if len(pieces) == 1:
-        return pieces[0]
+    """The one object that a group of shapes makes.
+
+    As in CVAT's COCO export, a box beside outlines widens the object's box and not its mask.
+    """
+    fragments = [_object(shape, image, options) for shape in shapes]
+    if len(fragments) == 1:
+        return fragments[0]
     corners: list[float] = []
-    for piece in pieces:
-        corners += [piece.left, piece.top, piece.left + piece.width, piece.top + piece.height]
-    whole = rules.around(corners, pieces[0].name)
-    outlined = [piece for piece, shape in zip(pieces, shapes, strict=True) if shape.tag != "box"]
-    whole.outlines = tuple(outline for piece in outlined or pieces for outline in piece.outlines)
+    for fragment in fragments:
+        corners += [
+            fragment.left,
+            fragment.top,
+            fragment.left + fragment.width,
+            fragment.top + fragment.height,
+        ]
+    whole = rules.around(corners, fragments[0].name)
+    outlined = [
+        fragment for fragment, shape in zip(fragments, shapes, strict=True) if shape.tag != "box"
+    ]
+    whole.outlines = tuple(
+        outline for fragment in outlined or fragments for outline in fragment.outlines
+    )
     return whole
 
 
@@ -181,11 +202,17 @@ def _object(shape: Element, image: Annotations, options: Options) -> Annotation:
             raise Damaged(shape.line, "the polygon needs three points or more")
         return rules.outlined(corners, name)
     if shape.tag == "ellipse":
-        x, y, across, down = (_number(shape, it) for it in ("cx", "cy", "rx", "ry"))
-        angles = [math.tau * it / _CORNERS_OF_AN_ELLIPSE for it in range(_CORNERS_OF_AN_ELLIPSE)]
-        corners = [it for a in angles for it in (x + across * math.cos(a), y + down * math.sin(a))]
+        x, y, across, down = (_number(shape, field) for field in ("cx", "cy", "rx", "ry"))
+        angles = [
+            math.tau * step / _CORNERS_OF_AN_ELLIPSE for step in range(_CORNERS_OF_AN_ELLIPSE)
+        ]
+        corners = [
+            number
+            for angle in angles
+            for number in (x + across * math.cos(angle), y + down * math.sin(angle))
+        ]
     else:
-        left, top, right, bottom = (_number(shape, it) for it in ("xtl", "ytl", "xbr", "ybr"))
+        left, top, right, bottom = (_number(shape, side) for side in ("xtl", "ytl", "xbr", "ybr"))
         x, y = (left + right) / 2, (top + bottom) / 2
         corners = [left, top, right, top, right, bottom, left, bottom]
     if degrees := _number(shape, "rotation", 0):
@@ -195,9 +222,9 @@ def _object(shape: Element, image: Annotations, options: Options) -> Annotation:
 
 
 def _of_a_mask(shape: Element, name: str, image: Annotations, options: Options) -> Annotation:
-    """Its runs go along the rows of its own box, and start with zeros."""
+    """The object of a <mask>, whose runs go along the rows of its own box and start with zeros."""
     left, top, width, height = (
-        int(_number(shape, it)) for it in ("left", "top", "width", "height")
+        int(_number(shape, field)) for field in ("left", "top", "width", "height")
     )
     runs = list(map(int, _numbers(shape, "rle")))
     is_inside = (
@@ -214,7 +241,7 @@ def _of_a_mask(shape: Element, name: str, image: Annotations, options: Options) 
 
 def _numbers(shape: Element, name: str) -> list[float]:
     words = re.split(r"[\s,;]+", shape.attributes.get(name, "").strip())
-    if not all(cells.is_number(it) and abs(float(it)) < 1e12 for it in words):
+    if not all(cells.is_number(word) and abs(float(word)) < 1e12 for word in words):
         found = quoted(shape.attributes.get(name, ""))
         raise Damaged(shape.line, f"{name} of the <{shape.tag}> should be numbers, not {found}")
     return list(map(float, words))

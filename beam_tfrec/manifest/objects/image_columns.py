@@ -30,13 +30,13 @@ from beam_tfrec.storage import paths
 Fields = Mapping[str, Cell]
 """What an annotation file says of one image, besides its objects."""
 
-# These find the image and place its boxes, so they are not named among the unused columns.
+# These fields find the image and place its boxes, so they are not reported as unused columns.
 _BOOKKEEPING = {"id", "filename", "width", "height", "segmented", "subset", *PATH_COLUMNS}
 _OPTION_FOR = {"split": "--split-column", "label": "--label-column"}
 
 
 def flattened(fields: Fields) -> dict[str, Cell]:
-    """The "name" inside "extra" is the column extra.name."""
+    """The fields with one level of nesting undone: "name" inside "extra" is extra.name."""
     flat: dict[str, Cell] = {}
     for name, value in fields.items():
         if isinstance(value, dict):
@@ -62,6 +62,8 @@ def named_by(options: Options) -> dict[str, str]:
 
 
 class ImageColumns:
+    """Gives annotated images the columns that options name, from their fields and paths."""
+
     def __init__(self, manifest: Manifest, options: Options, needs_label: bool = False) -> None:
         """Unless it `needs_label`, a --label-column that no image has is another manifest's."""
         self._manifest = manifest._replace(
@@ -74,9 +76,10 @@ class ImageColumns:
         self._columns = self._choose()
 
     def add_to(self, batch: Batch, fields: Sequence[Fields], names: Iterable[str] = ()) -> None:
-        """`fields` has an entry for each row. Under --join, the rows wait for their partners.
+        """Applies the columns to a batch's rows. Under --join, the rows wait for their partners.
 
-        `names` are those of any other fields, which the caller has not kept.
+        `fields` has an entry for each row. `names` are the names of any other fields, which the
+        caller has not kept.
         """
         self._account(batch.notes, set(names).union(*fields))
         if not (self._named or self._options.tables.layout):
@@ -97,7 +100,10 @@ class ImageColumns:
             batch.notes.joins[manifest.path, manifest.number] = JoinContext(manifest, self._columns)
 
     def _own_names(self) -> list[str]:
-        """An image has a blank for a field that it lacks, so any name may be one of its own."""
+        """The names of the images' own columns.
+
+        An image has a blank for a field that it lacks, so any name may be one of its own.
+        """
         layout, joined = self._options.tables.layout, self._manifest.joined
         own = {folded(name): name for name in (*PATH_COLUMNS, *(layout.columns if layout else ()))}
         for number, table in enumerate(joined):
@@ -130,7 +136,7 @@ class ImageColumns:
         return columns
 
     def _cells_of(self, row: Row, fields: Fields) -> list[Cell] | None:
-        """None for an image that --layout does not match."""
+        """The cells of one image, or None if --layout does not match it."""
         path = row.path or row.key
         found = {folded(name): cell for name, cell in fields.items()}
         found |= {name: path_cell(name, path, row.key) for name in PATH_COLUMNS}
@@ -152,10 +158,10 @@ class ImageColumns:
                 notes.columns[folded(name)] = ""
             elif option not in self._lenient:
                 notes.columns.setdefault(folded(name), str(known.no_such_column(option, name)))
-        parts = {folded(self._table.names[index]): part for index, part in self._columns.parts()}
+        roles = {folded(self._table.names[index]): role for index, role in self._columns.parts()}
         for name in present[len(PATH_COLUMNS) :]:
-            if folded(name) in parts:
-                notes.stored_columns[name] = parts[folded(name)]
+            if folded(name) in roles:
+                notes.stored_columns[name] = roles[folded(name)]
             elif folded(name) not in _BOOKKEEPING:
                 notes.unused_columns.add(name)
                 notes.findings += self._on_unused(name)
@@ -163,12 +169,12 @@ class ImageColumns:
     def _on_unused(self, name: str) -> list[Finding]:
         if name in self._options.tables.ignore_columns:
             return []
-        for part, option in _OPTION_FOR.items():
-            is_open = getattr(self._options.columns, f"{part}_column") is None
-            if is_open and folded(name) == USUAL_NAMES[part][0]:
+        for role, option in _OPTION_FOR.items():
+            is_open = getattr(self._options.columns, f"{role}_column") is None
+            if is_open and folded(name) == USUAL_NAMES[role][0]:
                 message = (
                     f"The images have a field {quoted(name)}, which is not used. Give {option} "
-                    f"{part}, or leave it out on purpose with --ignore-columns {part}."
+                    f"{role}, or leave it out on purpose with --ignore-columns {role}."
                 )
                 return [Finding("unused_data", message, 1, [name])]
         return []
@@ -205,8 +211,8 @@ def add_annotated(batch: Batch, waiting: Unjoined, maker: RowMaker, options: Opt
             "splits over, give --ignore-columns split."
         )
     row.split = made.split or row.split
-    # A test image that nothing annotates has no fields, and needs none to draw a split by.
-    needs_no_draw = row.split and options.order.split_by and not options.order.partition_by
-    if made.rejection and not (made.rejection.reason == "blank" and needs_no_draw):
+    # A test image that nothing annotates has no fields, and needs none to be assigned a split.
+    needs_no_assignment = row.split and options.order.split_by and not options.order.partition_by
+    if made.rejection and not (made.rejection.reason == "blank" and needs_no_assignment):
         row.rejection = row.rejection or made.rejection
     batch.rows[-1] = row

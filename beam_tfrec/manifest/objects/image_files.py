@@ -17,12 +17,16 @@ _SOUGHT_IMAGES = 5
 
 
 class ImageFile(NamedTuple):
+    """An image that an annotation file names: its path, its key and its split."""
+
     path: str
     key: str
     split: str | None
 
 
 class ImageFiles:
+    """Finds the images of one annotation file, by the names that the file has for them."""
+
     def __init__(
         self, manifest: Manifest, options: Options, listed: Sequence[str], notes: ManifestNotes
     ) -> None:
@@ -37,14 +41,14 @@ class ImageFiles:
         self._split = manifest.split or _split_in_its_name(manifest, options)
 
     def first_present(self, spellings: Sequence[str]) -> str:
-        """Of the names that one image may have here. If none is there, it is the last."""
+        """The first of an image's possible names that is a file, or else the last of them."""
         for name in spellings[:-1]:
             if not paths.is_url(name) and storage.stat(self._path_of(name)):
                 return name
         return spellings[-1]
 
     def take(self, name: str) -> ImageFile | None:
-        """None for one that --ignore-files leaves out."""
+        """The image that a name stands for, or None if --ignore-files leaves it out."""
         path, split = self._path_of(name), self._split
         if locator := self._manifest.locator:
             if (located := locator.locate(path)).is_ignored:
@@ -58,7 +62,7 @@ class ImageFiles:
         return locator.find(name, path) if locator else path
 
     def _folder_of(self, listed: Sequence[str], first: str, is_given: bool) -> str:
-        """Beside the file, or else where COCO itself, CVAT and FiftyOne put the images."""
+        """The images' folder: beside the file, or where COCO, CVAT and FiftyOne put them."""
         subset = names.stem(paths.name(self._manifest.path)).rpartition("_")[2]
         tops = [first]
         if not is_given and paths.name(first).lower() == "annotations":
@@ -74,7 +78,7 @@ class ImageFiles:
 
 
 def _split_in_its_name(manifest: Manifest, options: Options) -> str | None:
-    """As in instances_val2017.json, unless the options say where splits come from."""
+    """The split in a name such as instances_val2017.json, unless options give the splits."""
     named = split_in(paths.name(manifest.path).partition(".")[0])
     is_free = manifest.is_alone and not (options.order.splits or options.columns.split_column)
     return named.word if named and is_free and named.word != "training" else None

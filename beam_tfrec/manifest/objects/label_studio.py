@@ -21,16 +21,16 @@ from beam_tfrec.options import Options
 from beam_tfrec.storage import paths
 
 _MARKS = [
-    re.compile(it)
-    for it in (r"\A\s*\[\s*\{", r'"data"\s*:\s*\{', r'"(?:annotations|completions)"\s*:\s*\[')
+    re.compile(pattern)
+    for pattern in (r"\A\s*\[\s*\{", r'"data"\s*:\s*\{', r'"(?:annotations|completions)"\s*:\s*\[')
 ]
 _RESULT = re.compile(r'"result"\s*:\s*\[')
 _SHAPE = re.compile(r'"type"\s*:\s*"(?:rectangle|polygon)(?:labels)?"')
-_TASKS_IN_A_PART = 2_000
+_TASKS_IN_A_CHUNK = 2_000
 
 
 class _Value(msgspec.Struct):
-    """Places are in percent of the image's sides."""
+    """What one result marks or chooses. Places are in percent of the image's sides."""
 
     x: float = 0
     y: float = 0
@@ -48,7 +48,7 @@ class _Result(msgspec.Struct):
     type: str
     id: str | None = None
     from_name: str = ""
-    """The question that it answers."""
+    """The question that the result answers."""
     value: _Value = msgspec.field(default_factory=_Value)
     original_width: int | None = None
     original_height: int | None = None
@@ -76,9 +76,9 @@ def scan(opened: OpenManifest) -> Iterator[Part]:
     stream = JsonStream(manifest, opened.text())
     tasks, files = enumerate(stream.items()), None
     questions = _Questions(manifest, options)
-    while some := list(itertools.islice(tasks, _TASKS_IN_A_PART)):
+    while some := list(itertools.islice(tasks, _TASKS_IN_A_CHUNK)):
         spellings = [_spellings_of(manifest, line, task) for _, (line, task) in some]
-        sought = [name for it in spellings[:2] for name in it[:2]]
+        sought = [name for own in spellings[:2] for name in own[:2]]
         files = files or ImageFiles(manifest, options, sought, notes)
         reader = _TaskReader(manifest, options, has_shapes, questions, batch := Batch())
         for (place, (line, task)), names in zip(some, spellings, strict=True):
@@ -93,12 +93,14 @@ def scan(opened: OpenManifest) -> Iterator[Part]:
 
 
 def _spellings_of(manifest: Manifest, line: int, task: Cell) -> list[str]:
-    """The names that its image may have here. Label Studio puts a hash before an upload's name."""
+    """The names that a task's image may have here, with and without an upload's hash."""
     data = task.get("data") if isinstance(task, dict) else None
     texts = (
-        {k: it for k, it in data.items() if isinstance(it, str)} if isinstance(data, dict) else {}
+        {key: value for key, value in data.items() if isinstance(value, str)}
+        if isinstance(data, dict)
+        else {}
     )
-    images = [name for name, it in texts.items() if is_image_name(it.partition("?X-")[0])]
+    images = [name for name, text in texts.items() if is_image_name(text.partition("?X-")[0])]
     if len(images := images or [name for name in texts if name == "image"]) != 1:
         raise manifest.error(line, f'the "data" of a task should name one image: {quoted(data)}.')
     if not (path := served_path(written := texts[images[0]])):
@@ -121,7 +123,7 @@ class _Questions:
         self._seen: dict[str, None] = {}
 
     def labels_among(self, answers: dict[str, list[str]], line: int) -> list[str]:
-        """Takes them out of `answers`."""
+        """Takes the answers that are labels out of `answers`, and returns them."""
         self._seen |= dict.fromkeys(answers)
         if self._chosen:
             # Each question is a column, from which the label is then taken.
@@ -132,7 +134,10 @@ class _Questions:
                 line,
                 f"the tasks answer several questions: {', '.join(map(quoted, rivals))}. Name the "
                 "label with --label-column, and store any others with --keep-columns.",
-                [Advice(f"If {quoted(it)} is the label", ["--label-column", it]) for it in rivals],
+                [
+                    Advice(f"If {quoted(name)} is the label", ["--label-column", name])
+                    for name in rivals
+                ],
             )
         return answers.pop(rivals[0], []) if rivals else []
 
@@ -168,8 +173,8 @@ class _TaskReader:
 
     def _read(self, row: Row, results: list[_Result]) -> None:
         manifest, options, line = self._manifest, self._options, row.origin.line or 1
-        shapes = [it for it in results if it.type.startswith(("rectangle", "polygon"))]
-        regions = {it.id for it in shapes} - {None}
+        shapes = [entry for entry in results if entry.type.startswith(("rectangle", "polygon"))]
+        regions = {region.id for region in shapes} - {None}
         answers: dict[str, list[str]] = {}
         for result in results:
             if result.type == "choices" and result.id not in regions:
@@ -186,7 +191,7 @@ class _TaskReader:
             if options.objects.stored:
                 raise manifest.error(line, rules.LATE_OBJECTS)
             return
-        labels = {it.id: it.value.labels for it in results if it.type == "labels"}
+        labels = {entry.id: entry.value.labels for entry in results if entry.type == "labels"}
         for shape in shapes:
             assert found
             new = _object(shape, labels.get(shape.id, []), options)
@@ -201,8 +206,8 @@ def _the_annotation(listed: Cell) -> list[_Result]:
         found = msgspec.convert(_with_plain_text(listed) or [], list[_Annotation], strict=False)
     except msgspec.ValidationError as error:
         raise Damaged(None, f"this is not as Label Studio writes it: {error}") from None
-    done = [it for it in found if not it.was_cancelled]
-    done = [it for it in done if it.ground_truth] or done
+    done = [entry for entry in found if not entry.was_cancelled]
+    done = [entry for entry in done if entry.ground_truth] or done
     if not done:
         raise Damaged(None, "the task has not been annotated. Export only finished tasks")
     if len(done) > 1:
@@ -211,9 +216,9 @@ def _the_annotation(listed: Cell) -> list[_Result]:
 
 
 def _with_plain_text(cell: Cell) -> object:
-    """msgspec turns text into numbers, but not a subclass of it."""
+    """The cell with each Number as a plain str. msgspec converts text, but no subclass of it."""
     if isinstance(cell, dict):
-        return {name: _with_plain_text(it) for name, it in cell.items()}
+        return {name: _with_plain_text(value) for name, value in cell.items()}
     if isinstance(cell, list):
         return list(map(_with_plain_text, cell))
     return str.__str__(cell) if isinstance(cell, str) else cell
@@ -228,18 +233,18 @@ def _object(shape: _Result, labels: list[str], options: Options) -> Annotation:
     if shape.type.startswith("polygon"):
         if len(value.points) < 3:
             raise Damaged(None, "a polygon needs three points or more")
-        corners = [it / 100 for point in value.points for it in point]
+        corners = [percent / 100 for point in value.points for percent in point]
         return rules.outlined(corners, normal(names[0]), is_relative=True)
     left, top, right, bottom = value.x, value.y, value.x + value.width, value.y + value.height
-    corners = [it / 100 for it in (left, top, right, top, right, bottom, left, bottom)]
+    corners = [percent / 100 for percent in (left, top, right, top, right, bottom, left, bottom)]
     if value.rotation:
         if not (shape.original_width and shape.original_height):
             raise Damaged(None, "a rotated box needs original_width and original_height")
         # It turns about its first corner, and in pixels.
         sides = [shape.original_width, shape.original_height] * 4
-        pixels = [it * side for it, side in zip(corners, sides, strict=True)]
+        pixels = [fraction * side for fraction, side in zip(corners, sides, strict=True)]
         turned = rules.rotated(pixels, pixels[0], pixels[1], value.rotation)
-        corners = [it / side for it, side in zip(turned, sides, strict=True)]
+        corners = [pixel / side for pixel, side in zip(turned, sides, strict=True)]
     elif not options.objects.needs_outlines:
         return rules.around(corners, normal(names[0]))
     return rules.outlined(corners, normal(names[0]), is_relative=True)

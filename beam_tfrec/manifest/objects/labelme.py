@@ -66,6 +66,8 @@ class _File(msgspec.Struct, rename="camel"):
 
 
 class LabelMeReader(NamedTuple):
+    """Reads the objects of one image from its LabelMe file."""
+
     manifest: Manifest
     image_folders: list[str]
 
@@ -84,10 +86,11 @@ class LabelMeReader(NamedTuple):
         row.inputs.images = (Ref(path, "labelme") if file.image_data else Ref(image),)
         found = Annotations("", file.image_height or 0, file.image_width or 0, [])
         row.inputs.annotations = found
-        if any(any(it.values()) for it in (file.flags, *(it.flags for it in file.shapes)) if it):
+        all_flags = (file.flags, *(shape.flags for shape in file.shapes))
+        if any(any(flags.values()) for flags in all_flags if flags):
             remarks.unstored("flags", "LabelMe's flags are set, and are not stored.", row.key)
         for shapes in _instances(file.shapes, row.key, remarks):
-            corners = [it for shape in shapes for it in _corners(shape)]
+            corners = [number for shape in shapes for number in _corners(shape)]
             new = rules.around(corners, normal(shapes[0].label.strip()))
             if new.name in _REGIONS:
                 if "semantic" not in options.objects.stored:
@@ -108,9 +111,9 @@ def recognises(opened: OpenManifest) -> bool:
     if not manifest.path.lower().endswith(".json"):
         return False
     if not opened.first_bytes and not manifest.is_alone:
-        # One of many that was left empty must become a reject.
+        # One of many files that was left empty must become a reject.
         others = storage.expand(paths.join(glob.escape(paths.parent(manifest.path)), "*.json"))
-        return any(is_ours(storage.read_range(it, 0, 1 << 16)) for it in others[:8])
+        return any(is_ours(storage.read_range(other, 0, 1 << 16)) for other in others[:8])
     return is_ours(opened.first_text.encode(errors="replace"))
 
 
@@ -143,7 +146,7 @@ def _parse(text: str) -> tuple[_File, Fields]:
 
 
 def _instances(shapes: list[_Shape], key: str, remarks: Remarks) -> list[list[_Shape]]:
-    """Shapes with one label and one group are one object."""
+    """Groups shapes into objects. Shapes with one label and one group are one object."""
     grouped: dict[object, list[_Shape]] = {}
     for index, shape in enumerate(shapes):
         if shape.kind in _LINES_AND_POINTS:
@@ -163,18 +166,22 @@ def _instances(shapes: list[_Shape], key: str, remarks: Remarks) -> list[list[_S
 
 
 def _corners(shape: _Shape) -> list[float]:
-    """Of the polygon that it is, as x, y, x, y ..."""
+    """The corners of a shape as a polygon: x, y, x, y ..."""
     (x, y), (other_x, other_y) = shape.points[:2]
     if shape.kind == "circle":
         radius = math.hypot(other_x - x, other_y - y)
-        angles = (math.tau * it / _CORNERS_OF_A_CIRCLE for it in range(_CORNERS_OF_A_CIRCLE))
-        return [it for a in angles for it in (x + radius * math.cos(a), y + radius * math.sin(a))]
+        angles = (math.tau * step / _CORNERS_OF_A_CIRCLE for step in range(_CORNERS_OF_A_CIRCLE))
+        return [
+            number
+            for angle in angles
+            for number in (x + radius * math.cos(angle), y + radius * math.sin(angle))
+        ]
     if shape.kind == "mask":
         # These are the first and the last pixel of a small picture.
         x, y, other_x, other_y = x // 1, y // 1, other_x // 1 + 1, other_y // 1 + 1
     if len(shape.points) == 2:
         return [x, y, other_x, y, other_x, other_y, x, other_y]
-    return [it for point in shape.points for it in point]
+    return [number for point in shape.points for number in point]
 
 
 def _outline(shape: _Shape, image: Annotations, options: Options) -> Outline:

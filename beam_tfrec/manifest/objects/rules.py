@@ -68,14 +68,17 @@ class Remarks:
         return self.notes
 
 
-def fault_of(it: Annotation, image: Annotations) -> str | None:
-    if it.outlines and (it.left, it.top, it.width, it.height) == (0, 0, 0, 0):
+def fault_of(box: Annotation, image: Annotations) -> str | None:
+    if box.outlines and (box.left, box.top, box.width, box.height) == (0, 0, 0, 0):
         return None
-    if not math.isfinite(it.left + it.top + it.width + it.height) or min(it.width, it.height) <= 0:
-        return f"its box is {it.width:g} wide and {it.height:g} high"
+    if (
+        not math.isfinite(box.left + box.top + box.width + box.height)
+        or min(box.width, box.height) <= 0
+    ):
+        return f"its box is {box.width:g} wide and {box.height:g} high"
     height, width = (1, 1) if image.is_relative else (image.height, image.width)
-    is_past_the_end = it.left >= (width or math.inf) or it.top >= (height or math.inf)
-    if is_past_the_end or it.left + it.width <= 0 or it.top + it.height <= 0:
+    is_past_the_end = box.left >= (width or math.inf) or box.top >= (height or math.inf)
+    if is_past_the_end or box.left + box.width <= 0 or box.top + box.height <= 0:
         return "its box lies outside the image"
     return None
 
@@ -112,12 +115,12 @@ def outline_of_patch(patch: Array, top: int, left: int, image: Annotations) -> O
 
 
 def rotated(corners: Sequence[float], x: float, y: float, degrees: float) -> list[float]:
-    """Turned clockwise about x, y, as an image shows it."""
+    """The corners, turned clockwise about x, y, as an image shows it."""
     turn = cmath.rect(1, math.radians(degrees))
     points = (
         complex(a - x, b - y) * turn for a, b in zip(corners[::2], corners[1::2], strict=True)
     )
-    return [it for point in points for it in (x + point.real, y + point.imag)]
+    return [number for point in points for number in (x + point.real, y + point.imag)]
 
 
 def image_key(path: str, manifest: Manifest) -> str:
@@ -142,7 +145,7 @@ def own_split(split: str | None, manifest: Manifest, options: Options) -> str | 
 
 
 def table_options(options: Options) -> list[str]:
-    """Those that were given, and that only a table can serve."""
+    """The options that were given, and that only a table can serve."""
     return [name for name in _FOR_TABLES if name in options.given]
 
 
@@ -172,7 +175,7 @@ def label_among(tags: list[str], manifest: Manifest, line: int, options: Options
 def refuse_unstorable(
     manifest: Manifest, line: int, kind: str, remarks: Remarks, options: Options
 ) -> None:
-    """For a kind of annotation that no record can hold."""
+    """Raises for a kind of annotation that no record can hold, unless it is ignored."""
     remarks.notes.unused_columns.add(kind)
     if kind not in options.tables.ignore_columns:
         listed = ",".join([*options.tables.ignore_columns, kind])

@@ -18,34 +18,40 @@ from beam_tfrec.options import Options
 from beam_tfrec.parallel import fetch_ahead
 from beam_tfrec.storage import paths
 
-_FILES_IN_A_PART = 2_000
+_FILES_IN_A_CHUNK = 2_000
 _FOR_ANNOTATIONS = re.compile(r"(?:annotation|label|xml|json)s?", re.IGNORECASE)
 _DECLARED_ENCODING = re.compile(rb"""<\?xml[^>]*encoding=["']((?!utf)[\w-]{1,40})["']""", re.I)
 
 
 class Sidecar(NamedTuple):
+    """One image and its own annotation file, either of which may be missing."""
+
     file: str | None
-    """None for an image that has none, and so no objects."""
+    """The annotation file, or None for an image that has none, and so no objects."""
     image: str | None
-    """None where only the file can tell."""
+    """The image's path, or None where only the annotation file can tell."""
     split: str | None
     mask: str | None = None
     label: str | None = None
 
 
 class Reader(Protocol):
+    """Reads the annotation files of one format."""
+
     def read(self, text: str, row: Row, remarks: Remarks, options: Options) -> Fields:
         """Gives the row its annotations, and its image if it has none. Raises Damaged."""
 
     def nothing(self) -> Annotations:
-        """For an image with no file."""
+        """The annotations of an image that has no file."""
 
 
 class SidecarPart(NamedTuple):
+    """A chunk of images that each have an annotation file, which parsing fetches."""
+
     manifest: Manifest
     number: int
     reader: Reader | None
-    """None where there are only images and their masks."""
+    """The reader of the files, or None where there are only images and their masks."""
     sidecars: list[Sidecar]
     expects_masks: bool = False
 
@@ -53,7 +59,7 @@ class SidecarPart(NamedTuple):
         batch = Batch()
         remarks, fields = Remarks(batch.notes), list[Fields]()
         files = fetch_ahead(
-            _fetch, self.sidecars, lambda it: len(it) if isinstance(it, bytes) else 0
+            _fetch, self.sidecars, lambda fetched: len(fetched) if isinstance(fetched, bytes) else 0
         )
         for index, (sidecar, data) in enumerate(zip(self.sidecars, files, strict=True)):
             row = self._row(sidecar, index)
@@ -92,8 +98,8 @@ class SidecarPart(NamedTuple):
 def parts_of(
     manifest: Manifest, reader: Reader | None, sidecars: list[Sidecar], expects_masks: bool = False
 ) -> Iterator[SidecarPart]:
-    for number, start in enumerate(range(0, len(sidecars), _FILES_IN_A_PART)):
-        some = sidecars[start : start + _FILES_IN_A_PART]
+    for number, start in enumerate(range(0, len(sidecars), _FILES_IN_A_CHUNK)):
+        some = sidecars[start : start + _FILES_IN_A_CHUNK]
         yield SidecarPart(manifest, number, reader, some, expects_masks)
 
 
@@ -114,9 +120,9 @@ def find_image(file: str, stated: str, folders: Iterable[str]) -> str:
     """
     own, name = stem(file).rpartition("/")[2], re.split(r"[/\\]", stated)[-1]
     usual = (".jpg", ".png", ".jpeg", ".JPG", ".PNG", ".JPEG", ".bmp", ".tif", ".webp")
-    names = [own + it for it in (name.removeprefix(stem(name)), *usual) if it]
-    names += [name, *(name + it for it in usual)] if name else []
-    candidates = [f"{folder}/{it}" for folder in folders for it in dict.fromkeys(names)]
+    names = [own + extension for extension in (name.removeprefix(stem(name)), *usual) if extension]
+    names += [name, *(name + extension for extension in usual)] if name else []
+    candidates = [f"{folder}/{spelling}" for folder in folders for spelling in dict.fromkeys(names)]
     return next(filter(storage.stat, candidates), candidates[0])
 
 

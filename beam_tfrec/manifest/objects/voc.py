@@ -19,6 +19,8 @@ _SHAPES = {"part", "polygon", "segm", "point", "keypoints", "robndbox"}
 
 
 class VocReader(NamedTuple):
+    """Reads the objects of one image from its Pascal VOC file."""
+
     manifest: Manifest
     image_folders: list[str]
 
@@ -43,7 +45,7 @@ class VocReader(NamedTuple):
             if element.tag != "object":
                 continue
             remarks.add(found, _object(element), f"{file}:{element.line}")
-            others = {it.tag for it in element.children} - _STORED
+            others = {child.tag for child in element.children} - _STORED
             remarks.notes.unused_columns |= others
             for tag in others & _SHAPES:
                 remarks.unstored(

@@ -12,16 +12,21 @@ _DEEPEST = 100
 
 @dataclass(slots=True)
 class Element:
+    """One XML element, with its line, its text in pieces, and its children."""
+
     tag: str
-    """In lower case."""
+    """The tag, in lower case."""
     line: int
     attributes: dict[str, str] = field(default_factory=dict)
     pieces: list[str] = field(default_factory=list)
     children: list["Element"] = field(default_factory=list)
 
     def child(self, tag: str) -> "Element | None":
-        """Only a direct one: in Pascal VOC, a person's hand has a name and a box of its own."""
-        return next((it for it in self.children if it.tag == tag), None)
+        """The first direct child with a tag.
+
+        In Pascal VOC, a person's hand has a name and a box of its own.
+        """
+        return next((child for child in self.children if child.tag == tag), None)
 
     def below(self, tag: str) -> Iterator["Element"]:
         for child in self.children:
@@ -33,7 +38,7 @@ class Element:
 
 
 class _Parser:
-    """With no document type there are no entities to expand, and nothing to fetch."""
+    """Builds elements, and refuses a document type, so that no entity is expanded or fetched."""
 
     def __init__(self) -> None:
         self._expat = expat.ParserCreate()
@@ -73,19 +78,20 @@ class _Parser:
 
 
 def parse(text: str) -> Element:
-    """The root. Raises Damaged."""
+    """The root element of a document. Raises Damaged."""
     parser = _Parser()
     parser.feed(text, is_last=True)
     return parser.open[0].children[0]
 
 
 def children_of_root(pieces: Iterable[str]) -> Iterator[Element]:
-    """One at a time, so that a file may be larger than memory. Raises Damaged."""
+    """Yields the root's children one by one, so a file may exceed memory. Raises Damaged."""
     parser = _Parser()
     for text in pieces:
         parser.feed(text, is_last=False)
         for root in parser.open[0].children:
-            whole = root.children[: len(root.children) - (len(parser.open) > 2)]
+            is_last_child_open = len(parser.open) > 2
+            whole = root.children[:-1] if is_last_child_open else root.children[:]
             del root.children[: len(whole)], root.pieces[:]
             parser.held = 0 if whole else parser.held
             yield from whole

@@ -19,10 +19,12 @@ _VISIBLE = 2.0
 
 
 class YoloReader(NamedTuple):
+    """Reads the objects of one image from its YOLO label file."""
+
     manifest: Manifest
     names: list[str]
     shape: KeypointShape | None
-    """None if nothing says whether long rows are outlines or keypoints."""
+    """The keypoints' shape, or None if nothing says whether long rows are outlines or keypoints."""
     channels: int = 3
 
     def nothing(self) -> Annotations:
@@ -112,8 +114,12 @@ def _keypoints(numbers: tuple[float, ...], each: int, line: int) -> tuple[float,
     points: list[float] = []
     for start in range(0, len(numbers), each or 1):
         x, y, *stated = numbers[start : start + each]
-        # With no visibility, tools put a point that is not labelled at 0, 0 or below.
-        visibility = stated[0] if stated else _VISIBLE * (min(x, y) >= 0 and max(x, y) > 0)
+        if stated:
+            visibility = stated[0]
+        else:
+            # With no visibility, tools put a point that is not labelled at 0, 0 or below.
+            is_labelled = min(x, y) >= 0 and max(x, y) > 0
+            visibility = _VISIBLE if is_labelled else 0.0
         if visibility not in (0, 1, 2):
             raise Damaged(line, f"a keypoint's visibility is {visibility:g}, and not 0, 1 or 2")
         if visibility and max(x, y) > 2:

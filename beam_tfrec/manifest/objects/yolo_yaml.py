@@ -15,11 +15,13 @@ _LONGEST = 4 << 20
 
 
 class Description(NamedTuple):
+    """What a data.yaml says: where each split's images are, and the classes."""
+
     path: str
     sources: dict[str, list[str]]
     """For each split, its folders and lists of images."""
     names: list[str] | str
-    """Or the file that lists them."""
+    """The names of the classes, or the path of the file that lists them."""
     shape: KeypointShape
     channels: int
     unread: set[str]
@@ -61,9 +63,9 @@ def _load(file: Manifest, text: str) -> dict[str, object]:
 
 def _texts(file: Manifest, name: str, value: object) -> list[str]:
     listed = value if isinstance(value, list) else [value]
-    if not all(isinstance(it, str) for it in listed):
+    if not all(isinstance(item, str) for item in listed):
         raise file.error(None, f"{quoted(name)} should be some text, or a list of texts.")
-    return [str(it) for it in listed if it not in _BLANKS]
+    return [str(item) for item in listed if item not in _BLANKS]
 
 
 def _names(file: Manifest, entries: dict[str, object]) -> list[str] | str:
@@ -82,7 +84,9 @@ def _names(file: Manifest, entries: dict[str, object]) -> list[str] | str:
         if by_id.keys() != set(range(len(names))):
             raise file.error(None, f"the ids of names should run from 0 to {len(names) - 1}.")
         names = [by_id[number] for number in range(len(names))]
-    if not isinstance(names, list) or not all(isinstance(it, str) and it.strip() for it in names):
+    if not isinstance(names, list) or not all(
+        isinstance(name, str) and name.strip() for name in names
+    ):
         raise file.error(None, "names should give each class one name.")
     if count not in (None, len(names)):
         raise file.error(None, f"nc is {count}, but there are {len(names)} names. Correct one.")
