@@ -1,1 +1,1 @@
-"""What the formats share whose images are inside them: Parquet, TFRecords, users' own rows."""
+"""What the formats with embedded images share: Parquet, TFRecords, users' own rows."""

@@ -10,9 +10,10 @@ _LOOKED_AT = 100
 
 
 def unwrapped(path: str) -> str:
-    """Most archives hold one folder, which is then the folder that they unpack to.
+    """The path at which an archive's content starts. Any other path is returned as it is.
 
-    A lone folder stays a class, or a split, unless it is named like the archive.
+    Most archives hold one folder, which is then the folder that they unpack to. A lone folder
+    stays a class, or a split, unless it is named like the archive.
     """
     if not storage.is_archive(path):
         return path
@@ -20,7 +21,7 @@ def unwrapped(path: str) -> str:
     archive = path
     while len(inside := _visible(path)) == 1 and inside[0].is_folder:
         name, below = inside[0].name, _visible(paths.join(path, inside[0].name))
-        is_class = all(not it.is_folder and is_image_name(it.name) for it in below)
+        is_class = all(not child.is_folder and is_image_name(child.name) for child in below)
         is_there = path != archive and paths.name(path) == stem
         if name != stem and (is_there or is_class or split_of_folder(name)):
             break

@@ -1,4 +1,4 @@
-"""Fits a packed format to the table reader, which then treats it as it does any table."""
+"""Fits a format with embedded images to the table reader, which treats it as any table."""
 
 import dataclasses
 import shlex
@@ -12,24 +12,26 @@ from beam_tfrec.options import Options
 
 
 def with_columns(options: Options, **usual: str | None) -> Options:
-    """The columns that a format knows, unless an option has named others."""
+    """The options with the columns that a format knows, unless an option has named others."""
     if options.tables.one_hot_columns:
         usual.pop("label_column", None)
     if options.columns.path_template:
         usual.pop("path_column", None)
-    unset = {name: it for name, it in usual.items() if getattr(options.columns, name) is None}
+    unset = {
+        name: column for name, column in usual.items() if getattr(options.columns, name) is None
+    }
     return dataclasses.replace(options, columns=dataclasses.replace(options.columns, **unset))  # type: ignore[arg-type]
 
 
 def account_for_images(
     manifest: Manifest, images: Iterable[str], options: Options, notes: ManifestNotes
 ) -> None:
-    """Reports the columns that hold images and play no part."""
+    """Reports the columns that hold images and have no role."""
     notes.stored_columns = {
-        name: "image" if part == "path" else part for name, part in notes.stored_columns.items()
+        name: "image" if role == "path" else role for name, role in notes.stored_columns.items()
     }
     ignored = set(map(folded, options.tables.ignore_columns))
-    reported: Collection[str] = {name for it in notes.findings for name in it.examples}
+    reported: Collection[str] = {name for finding in notes.findings for name in finding.examples}
     for name in images:
         if name in notes.unused_columns and name not in reported and folded(name) not in ignored:
             column = shlex.quote(name)
@@ -44,16 +46,18 @@ def account_for_images(
 
 
 def with_rejections(batch: Batch, by_line: Mapping[int, Rejection]) -> Batch:
-    """They say more than the blank cell that the table reader saw."""
-    for row in batch.rows if by_line else ():
+    """Gives rows the format's own rejections, which say more than the table reader's "blank"."""
+    if not by_line:
+        return batch
+    for row in batch.rows:
         row.rejection = by_line.get(row.origin.line or 0, row.rejection)
-    for waiting in batch.unjoined if by_line else ():
+    for waiting in batch.unjoined:
         waiting.rejection = by_line.get(waiting.origin.line or 0, waiting.rejection)
     return batch
 
 
 def ignoring(options: Options, column: str) -> Options:
-    """A column of our own making is there for options to name, and is never guessed at."""
+    """The options with a column of our own making ignored, so that it is never guessed at."""
     ignored = (*options.tables.ignore_columns, column)
     return dataclasses.replace(
         options, tables=dataclasses.replace(options.tables, ignore_columns=ignored)

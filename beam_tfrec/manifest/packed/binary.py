@@ -23,6 +23,8 @@ _FLOATS_AS_INTS = range(0x3F800000, 0x47800001, 128)
 
 
 class Span(NamedTuple):
+    """A chunk of a binary file: a run of records, by the index of the first and their count."""
+
     manifest: Manifest
     layout: BinaryLayout
     first: int
@@ -36,9 +38,9 @@ class Span(NamedTuple):
             raise self.manifest.error(None, "the file shrank while it was being read.")
         table = np.frombuffer(data, np.uint8).reshape(self.records, size).copy()
         labels: list[Labels] = [None] * self.records
-        if part := self.layout.part("label"):
-            cells = table[:, part.offset : part.offset + part.size]
-            labels = self._labels(cells.copy().view(part.dtype), part, options)
+        if segment := self.layout.part("label"):
+            cells = table[:, segment.offset : segment.offset + segment.size]
+            labels = self._labels(cells.copy().view(segment.dtype), segment, options)
             # With its label blanked, a relabelled record is still the same record.
             cells[:] = 0
         name = key_of(self.manifest.path, self.manifest)
@@ -57,29 +59,29 @@ class Span(NamedTuple):
             batch.notes.detected.append(f"{self.manifest.path}: binary records of {size} bytes")
         yield batch
 
-    def _labels(self, values: Array, part: BinaryPart, options: Options) -> list[Labels]:
+    def _labels(self, values: Array, segment: BinaryPart, options: Options) -> list[Labels]:
         kind = options.labels.label_type
         if values.dtype.kind == "f":
             is_tiny = (values != 0) & (np.abs(values) < np.finfo(values.dtype).tiny)
             if is_tiny.any():
-                self._refuse(values, is_tiny, "an integer read as a float", "int", part)
-        elif part.dtype[1:] in ("i4", "u4") and kind == "auto":
+                self._refuse(values, is_tiny, "an integer read as a float", "int", segment)
+        elif segment.dtype[1:] in ("i4", "u4") and kind == "auto":
             is_odd = np.array([value in _FLOATS_AS_INTS for value in values.ravel().tolist()])
             if is_odd.any() and (is_odd | (values.ravel() == 0)).all():
-                self._refuse(values, is_odd, "a float read as an integer", "float", part)
+                self._refuse(values, is_odd, "a float read as an integer", "float", segment)
         rows = [[_label(value, kind) for value in row] for row in values.tolist()]
         if options.labels.multi_label:
             return [[label for label in row if label is not None] for row in rows]
         return [row[0] for row in rows]
 
     def _refuse(
-        self, values: Array, is_odd: Array, what: str, other: str, part: BinaryPart
+        self, values: Array, is_odd: Array, what: str, other: str, segment: BinaryPart
     ) -> None:
         index = int(np.argmax(is_odd))
         raise self.manifest.error(
             self.first + index // values.shape[1] + 1,
             f"the label is {values.ravel()[index]}, which looks like {what}. Write "
-            f"label:{other}{8 * int(part.dtype[2:])} in --binary-record"
+            f"label:{other}{8 * int(segment.dtype[2:])} in --binary-record"
             + (", or give --label-type int if the value is right." if other == "float" else "."),
         )
 

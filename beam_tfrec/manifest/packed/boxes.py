@@ -17,7 +17,7 @@ from beam_tfrec.records.example import Features, text
 _SIDES = [f"image/object/bbox/{side}" for side in ("ymin", "xmin", "ymax", "xmax")]
 _KEYPOINTS = [f"image/object/keypoint/{part}" for part in ("y", "x", "visibility")]
 _LABELS, _NAMES = "image/object/class/label", "image/object/class/text"
-_MASKS, CROWDS, _DIFFICULT = (f"image/object/{it}" for it in ("mask", "is_crowd", "difficult"))
+_MASKS, CROWDS, _DIFFICULT = (f"image/object/{name}" for name in ("mask", "is_crowd", "difficult"))
 _IMAGENET_LABELS = "image/object/bbox/label"
 _ID = "image/source_id"
 FEATURES = {*_SIDES, *_KEYPOINTS, _LABELS, _NAMES, _MASKS, CROWDS, _DIFFICULT, _ID}
@@ -26,7 +26,10 @@ FEATURES |= {_AREAS, _IMAGENET_LABELS}
 
 
 def are_among(sample: Iterable[Features]) -> bool:
-    return any(_SIDES[0] in it and (_LABELS in it or _IMAGENET_LABELS in it) for it in sample)
+    return any(
+        _SIDES[0] in features and (_LABELS in features or _IMAGENET_LABELS in features)
+        for features in sample
+    )
 
 
 def add_from_features(row: Row, features: Features, options: Options, notes: ManifestNotes) -> None:
@@ -42,12 +45,17 @@ def add_from_features(row: Row, features: Features, options: Options, notes: Man
 
 
 def fills_in(features: Features) -> list[float]:
-    """Of each object, or none at all. Areas that are fractions, or are masks', say nothing new."""
-    height, width = (features.get(it) or features.get(f"image/{it}") for it in ("height", "width"))
+    """The share of its box that each object fills, or [] if that is not known.
+
+    Areas that are fractions, or are those of masks, say nothing new.
+    """
+    height, width = (
+        features.get(name) or features.get(f"image/{name}") for name in ("height", "width")
+    )
     areas, sides = features.get(_AREAS, []), [features.get(side, []) for side in _SIDES]
     if not (height and width and areas) or _MASKS in features or max(areas) <= 1:
         return []
-    boxes = [(it[2] - it[0]) * (it[3] - it[1]) for it in zip(*sides, strict=True)]
+    boxes = [(box[2] - box[0]) * (box[3] - box[1]) for box in zip(*sides, strict=True)]
     pixels = int(height[0]) * int(width[0])
     fills = [fill_of(area, box * pixels) for area, box in zip(areas, boxes, strict=True)]
     return fills if any(fills) else []
@@ -55,8 +63,8 @@ def fills_in(features: Features) -> list[float]:
 
 def _as_values(features: Features, options: Options) -> Values:
     labels = features.get(_LABELS, features.get(_IMAGENET_LABELS, []))
-    names = [text(bytes(it)) for it in features.get(_NAMES, ())]
-    names = names or ["" if _LABELS in features else str(it) for it in labels]
+    names = [text(bytes(name)) for name in features.get(_NAMES, ())]
+    names = names or ["" if _LABELS in features else str(label) for label in labels]
     found: Values = {
         "boxes": np.array([features.get(side, []) for side in _SIDES], float).T,
         "box_labels": labels,
@@ -76,7 +84,7 @@ def _as_values(features: Features, options: Options) -> Values:
 
 
 def add_from_values(row: Row, given: Values, options: Options, notes: ManifestNotes) -> None:
-    """Raises ValueError if they are not equally long."""
+    """Gives a row the objects in `given`. Raises ValueError if its lists are not equally long."""
     corners = np.asarray(given["boxes"], float).reshape(-1, 4)
     if not (np.abs(corners) <= LARGEST_FRACTION).all():
         raise ValueError("a box is not four fractions")
@@ -87,22 +95,24 @@ def add_from_values(row: Row, given: Values, options: Options, notes: ManifestNo
             corners.tolist(), given.get("box_labels", ()), details, strict=True
         )
     ]
-    fills = [getattr(it, "fill", 0) for it in details]
+    fills = [getattr(detail, "fill", 0) for detail in details]
     if len(given.get("box_fills", ())) == len(objects):
         fills = given.get("box_fills", [])
-    for it, fill in zip(objects, fills, strict=True):
-        it.fill = fill
+    for annotation, fill in zip(objects, fills, strict=True):
+        annotation.fill = fill
     found = Annotations("", 0, 0, objects, is_relative=True, has_difficult="box_difficult" in given)
-    for it, difficult in zip(objects, given.get("box_difficult", [0] * len(objects)), strict=True):
-        it.difficult = int(difficult)
+    for annotation, difficult in zip(
+        objects, given.get("box_difficult", [0] * len(objects)), strict=True
+    ):
+        annotation.difficult = int(difficult)
     wanted = options.objects
     if _is_wanted("keypoints", "keypoints" in wanted.stored, given, notes):
-        for it, points in zip(objects, np.asarray(given["box_keypoints"]), strict=True):
-            it.keypoints = tuple(points[:, [1, 0, 2]].ravel().tolist())
+        for annotation, points in zip(objects, np.asarray(given["box_keypoints"]), strict=True):
+            annotation.keypoints = tuple(points[:, [1, 0, 2]].ravel().tolist())
     are_stored = _is_wanted("masks", wanted.needs_outlines, given, notes)
     if are_stored or (options.cuts.tile and "box_masks" in given):
-        for it, mask in zip(objects, given["box_masks"], strict=True):
-            it.outlines = (outlines.runs_of(np.asarray(mask)),)
+        for annotation, mask in zip(objects, given["box_masks"], strict=True):
+            annotation.outlines = (outlines.runs_of(np.asarray(mask)),)
     if wanted.stored:
         row.inputs.annotations = found
 

@@ -13,9 +13,13 @@ _NO_LABEL = -1
 
 
 def distinct(names: Iterable[object]) -> list[str]:
-    """ImageNet has two classes called crane. The second gets its id too, so that no id moves."""
+    """The class names, made distinct.
+
+    ImageNet has two classes called crane. The second has its id added to its name, so that no id
+    moves.
+    """
     seen, found = Counter[str](), []
-    for number, name in enumerate(normal(str(it).strip()) for it in names):
+    for number, name in enumerate(normal(str(given).strip()) for given in names):
         found.append(name if name and not seen[name] else f"{name} ({number})".strip())
         seen[name] += 1
     return found
@@ -27,7 +31,7 @@ def listed(classes: list[str], options: Options) -> list[str]:
 
 
 def for_names(options: Options) -> Options:
-    """A class may be called "1.10"."""
+    """The options for reading labels as text, since a class may be called "1.10"."""
     if options.labels.label_type != "auto":
         return options
     return dataclasses.replace(
@@ -36,15 +40,21 @@ def for_names(options: Options) -> Options:
 
 
 def named(cell: Cell, classes: list[str], manifest: Manifest, line: int, options: Options) -> Cell:
+    if isinstance(cell, list):
+        values = cell
+    elif cell is None:
+        values = []
+    else:
+        values = [cell]
     found: list[Cell] = []
-    for part in cell if isinstance(cell, list) else [] if cell is None else [cell]:
-        number = as_whole(part) if isinstance(part, Number) else None
+    for value in values:
+        number = as_whole(value) if isinstance(value, Number) else None
         if number is None or not _NO_LABEL <= number < len(classes):
             raise manifest.error(
-                line, f"the label is {quoted(part)}, but the file names {len(classes):,} classes."
+                line, f"the label is {quoted(value)}, but the file names {len(classes):,} classes."
             )
         if number != _NO_LABEL:
-            found.append(classes[number] if _wants_names(options) else part)
+            found.append(classes[number] if _wants_names(options) else value)
     return found if len(found) > 1 or options.labels.multi_label else next(iter(found), None)
 
 

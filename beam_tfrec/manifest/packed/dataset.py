@@ -49,10 +49,12 @@ _FOR_TABLES = (
 
 
 class ShardPart(NamedTuple):
+    """A chunk of one of our own datasets: one whole shard."""
+
     manifest: Manifest
     file: ExampleFile
     known_as: str
-    """The dataset and not the shard, so that its next version has the same sources."""
+    """The dataset's path and not the shard's, so that its next version has the same sources."""
     schema: Schema | None
     records: int | None
 
@@ -86,7 +88,7 @@ class ShardPart(NamedTuple):
             boxes.add_from_features(row, features, options, notes)
         self._apply_options(row, meta, options, notes)
         if "source_key" in features:
-            found = {name: it for name in SOURCE_FEATURES for it in _values(features, name)}
+            found = {name: value for name in SOURCE_FEATURES for value in _values(features, name)}
             row.follow_source(cast(CutFrom, found))
         if start := manifest.key_start:
             # Its split still goes by the key that it had.
@@ -98,11 +100,12 @@ class ShardPart(NamedTuple):
     def _inputs(self, entry: Entry, options: Options) -> Inputs:
         file, features = self.file, entry.features
         inputs = Inputs(
-            images=tuple(file.ref(it, self.known_as) for it in entry.images),
+            images=tuple(file.ref(image, self.known_as) for image in entry.images),
             is_set="num_views" in features,
             expects_mask=entry.mask is not None,
             mask=file.ref(entry.mask, self.known_as) if entry.mask else None,
-            named={name: file.ref(it, self.known_as) for name, it in entry.arrays.items()} or None,
+            named={name: file.ref(array, self.known_as) for name, array in entry.arrays.items()}
+            or None,
         )
         if (entry.images and entry.images[0].dtype) or "frames/shape" in features:
             inputs.pixel_options = as_decoded(options)
@@ -115,7 +118,10 @@ class ShardPart(NamedTuple):
         return inputs
 
     def _label(self, features: Features) -> Labels:
-        """With no dataset.json to say which names have which ids, the ids are kept."""
+        """A record's label.
+
+        With no dataset.json to say which names have which ids, ids are kept.
+        """
         is_named = self.schema and self.schema.label_type == "text"
         labels = _values(features, "label_text" if is_named else "label")
         if "label" in features and (self.schema.multi_label if self.schema else len(labels) != 1):
@@ -136,7 +142,7 @@ class ShardPart(NamedTuple):
         return meta
 
     def _apply_options(self, row: Row, meta: Meta, options: Options, notes: ManifestNotes) -> None:
-        """The columns that options can name are those of the meta."""
+        """Applies the options that name columns, which here are the fields of the meta."""
         columns = options.columns
         if columns.label_column not in (None, "label"):
             row.label = meta.get(columns.label_column or "")
@@ -147,18 +153,23 @@ class ShardPart(NamedTuple):
                 row.rejection = Rejection("blank", f"its {options.order.split_by} is blank.")
         if asked := options.choices.columns:
             row.choice = Choice({name: meta.get(name.removeprefix("meta/")) for name in asked})
-        kept = {it.name for it in columns.keep_columns} or meta.keys()
+        kept = {column.name for column in columns.keep_columns} or meta.keys()
         row.meta = {name: value for name, value in meta.items() if name in kept} or None
         notes.unused_columns |= meta.keys() - kept
 
 
 def _values(features: Features, name: str) -> list[Label]:
-    return [example.text(it) if isinstance(it, bytes) else it for it in features.get(name, [])]
+    return [
+        example.text(value) if isinstance(value, bytes) else value
+        for value in features.get(name, [])
+    ]
 
 
 def _split_by(options: Options) -> list[str]:
     return [
-        it.strip() for it in (options.order.split_by or "").split(",") if it not in ("", "none")
+        name.strip()
+        for name in (options.order.split_by or "").split(",")
+        if name not in ("", "none")
     ]
 
 
@@ -168,11 +179,13 @@ def share_keys(folders: list[str]) -> bool:
     with suppress(DataError):
         for version in map(open_version, folders):
             tables = (
-                (version.path(table_name(it.file)), it.table_digest)
-                for it in version.metadata.shards
+                (version.path(table_name(shard.file)), shard.table_digest)
+                for shard in version.metadata.shards
             )
-            entries = (it for table in tables for it in read_table(*table, False) if not it.reject)
-            own = np.fromiter((order_hash(it.key, 0) for it in entries), np.uint64)
+            entries = (
+                entry for table in tables for entry in read_table(*table, False) if not entry.reject
+            )
+            own = np.fromiter((order_hash(entry.key, 0) for entry in entries), np.uint64)
             if np.isin(own, seen).any():
                 return True
             seen = np.concatenate([seen, own])
@@ -195,20 +208,26 @@ def scan(opened: OpenManifest) -> Iterator[Part]:
     version = _open(manifest, manifest.path)
     folder, described, _ = version
     yield Batch([], _notes(manifest, version, options, f"our dataset, at {paths.name(folder)}"))
-    shards = [(split, it) for split, listed in described.splits.items() for it in listed.shards]
-    for part, (split, shard) in enumerate(shards):
+    shards = [
+        (split, own_shard)
+        for split, listed in described.splits.items()
+        for own_shard in listed.shards
+    ]
+    for file_number, (split, shard) in enumerate(shards):
         path = paths.join(folder, paths.name(shard.file))
         if storage.stat(path) is None:
             raise manifest.error(
                 None, f"{path} is missing. To do without it, give the other shards."
             )
-        own = manifest._replace(path=path, part=part, split=manifest.split or _kept(split, options))
+        own = manifest._replace(
+            path=path, part=file_number, split=manifest.split or _kept(split, options)
+        )
         file = ExampleFile(path, Layout(), described.compression != "none")
         yield ShardPart(own, file, manifest.path, described.schema, shard.records)
 
 
 def _kept(split: str, options: Options) -> str | None:
-    """As for files that are named by split, --splits divides what was for training."""
+    """The split that rows keep, or None. As for files named by split, --splits divides train."""
     is_dropped = options.columns.split_column == "none" or (
         split == "train" and options.order.splits
     )
@@ -221,11 +240,12 @@ def loose_shard(manifest: Manifest, options: Options, is_compressed: bool) -> It
     described = version.metadata if version else None
     yield Batch([], _notes(manifest, version, options, "one of our shards"))
     schema, records = None, None
-    for split, listed in described.splits.items() if described else ():
-        for shard in listed.shards:
-            if described and shard.file == paths.name(manifest.path):
-                schema, records = described.schema, shard.records
-                manifest = manifest._replace(split=manifest.split or _kept(split, options))
+    if described:
+        for split, listed in described.splits.items():
+            for shard in listed.shards:
+                if shard.file == paths.name(manifest.path):
+                    schema, records = described.schema, shard.records
+                    manifest = manifest._replace(split=manifest.split or _kept(split, options))
     file = ExampleFile(manifest.path, Layout(), is_compressed)
     yield ShardPart(manifest, file, manifest.path, schema, records)
 
@@ -235,7 +255,8 @@ def _notes(
 ) -> ManifestNotes:
     columns = options.columns
     unusable = [name for name in _FOR_TABLES if name in options.given]
-    unusable += ["split_column"] * (columns.split_column not in (None, "none"))
+    if columns.split_column not in (None, "none"):
+        unusable.append("split_column")
     if unusable:
         raise manifest.error(None, f"{flag(unusable[0])} cannot be used with one of our datasets.")
     notes = ManifestNotes(detected=[f"{manifest.path}: {form}"])
@@ -243,7 +264,7 @@ def _notes(
         return notes
     described = version.metadata
     known = described.schema.meta
-    named = [*_split_by(options), *(it.name for it in columns.keep_columns)]
+    named = [*_split_by(options), *(column.name for column in columns.keep_columns)]
     named += [] if columns.label_column in (None, "none", "label") else [str(columns.label_column)]
     for name in named:
         if name not in known:

@@ -25,6 +25,8 @@ class _Listed(msgspec.Struct):
 
 
 class Configuration(NamedTuple):
+    """One configuration of a Hugging Face repository, and the files of each of its splits."""
+
     name: str
     is_default: bool
     folder: str
@@ -35,12 +37,12 @@ class Configuration(NamedTuple):
         return bool(self.splits_of(relative)) if self.globs else relative.startswith(self.folder)
 
     def splits_of(self, relative: str) -> list[str]:
-        found = (split for split, it in self.globs if _matches(self.folder + it, relative))
+        found = (split for split, glob in self.globs if _matches(self.folder + glob, relative))
         return list(dict.fromkeys(found))
 
 
 def configurations_in(readme: str) -> list[Configuration]:
-    """Raises ValueError for a list that cannot be understood."""
+    """The configurations in a README. Raises ValueError if their list cannot be understood."""
     import yaml
 
     if not (found := _FRONT_MATTER.match(readme)) or "configs" not in found[1]:
@@ -56,9 +58,16 @@ def configurations_in(readme: str) -> list[Configuration]:
 def _configuration(listed: _Listed) -> Configuration:
     files = listed.data_files or []
     if isinstance(files, dict):
-        files = [_SplitFiles(*it) for it in files.items()]
-    by_split = [_SplitFiles("train", it) if isinstance(it, str) else it for it in _as_list(files)]
-    globs = [(it.split, glob.removeprefix("./")) for it in by_split for glob in _as_list(it.path)]
+        files = [_SplitFiles(*item) for item in files.items()]
+    by_split = [
+        _SplitFiles("train", entry) if isinstance(entry, str) else entry
+        for entry in _as_list(files)
+    ]
+    globs = [
+        (entry.split, glob.removeprefix("./"))
+        for entry in by_split
+        for glob in _as_list(entry.path)
+    ]
     folder = listed.data_dir.removeprefix("./").strip("/.")
     is_default = listed.default or listed.config_name == "default"
     return Configuration(listed.config_name, is_default, f"{folder}/" if folder else "", globs)

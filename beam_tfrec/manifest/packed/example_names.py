@@ -55,14 +55,14 @@ def find_names(features: Features) -> dict[str, str]:
 
 
 def with_depth(shape: tuple[int, ...], samples: int) -> tuple[int, ...]:
-    """A record that states no depth is grey or RGB."""
+    """The shape with a depth added if it has none. A record that states no depth is grey or RGB."""
     if len(shape) != 2:
         return shape
     return (*shape, 1 if samples == math.prod(shape) else 3)
 
 
 def serialized_tensor(data: bytes, shape: tuple[int, ...]) -> Stored | None:
-    """What tf.io.serialize_tensor writes: a type, a shape, and last the bytes themselves."""
+    """Decodes what tf.io.serialize_tensor writes: a type, a shape, and last the bytes."""
     dtypes = {1: "float32", 2: "float64", 3: "int32", 4: "uint8", 9: "int64", 17: "uint16"}
     if len(data) < 4 or data[0] != 0x08 or data[2] != 0x12 or data[1] not in dtypes:
         return None

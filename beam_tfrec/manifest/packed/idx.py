@@ -30,6 +30,8 @@ _BEFORE_THE_SPLIT = re.compile(r"(.*?)(?:train|test|t10k|val|images)", re.IGNORE
 
 
 class ImageFile(NamedTuple):
+    """An IDX file of images, as a container whose entries are the images."""
+
     path: str
 
     def entries(self, put: Put) -> Iterator[Value]:
@@ -43,6 +45,8 @@ class ImageFile(NamedTuple):
 
 
 class Images(NamedTuple):
+    """The one chunk of an IDX file: all of its images, and one byte of label for each."""
+
     manifest: Manifest
     columns: ColumnMap
     labels: bytes | None
@@ -70,21 +74,25 @@ def holds_labels(opened: OpenManifest) -> bool:
 
 
 def dataset_of(path: str, root: str) -> str:
-    """What its path says before any split: emnist-digits for emnist-digits-train-images."""
+    """What a path says before any split: emnist-digits for emnist-digits-train-images."""
     relative = paths.relative(path, root)
     named = _BEFORE_THE_SPLIT.match(relative)
     return (named[1] if named else relative.rpartition("/")[0]).rstrip("-_./")
 
 
 def label_files_of(images: str) -> list[str]:
-    """The names that it may have, compressed or not."""
+    """The paths that the label file of these images may have, compressed or not."""
     name = re.sub("idx3", "idx1", paths.name(images).replace("images", "labels"))
     plain = name.removesuffix(".gz")
     folders = [paths.parent(images)]
     if "images" in paths.name(folders[0]):
         # Unpacked as Kaggle does it, each file lies in a folder of its own name.
         folders.append(paths.join(paths.parent(folders[0]), plain))
-    found = (paths.join(folder, it) for folder in folders for it in (name, plain, f"{plain}.gz"))
+    found = (
+        paths.join(folder, spelling)
+        for folder in folders
+        for spelling in (name, plain, f"{plain}.gz")
+    )
     return [path for path in dict.fromkeys(found) if path != images]
 
 

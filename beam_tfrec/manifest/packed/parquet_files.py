@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from pyarrow.parquet import ParquetFile
 
 _IMAGES_AT_A_TIME = 32
-# A chunk of nothing but nulls is smaller than this, and one with an image in it is larger.
+# A Parquet column chunk of only nulls is smaller than this, and one with an image is larger.
 _EMPTY_CHUNK_BYTES = 80
 
 
@@ -47,9 +47,11 @@ def open_parquet(manifest: Manifest) -> Iterator["ParquetFile"]:
 
 
 class ImageCell(Struct, array_like=True, gc=False):
+    """One cell of an image column: an embedded image, a path, or a list of such cells."""
+
     value: Value | None = None
     path: str | None = None
-    """Of a file that holds the image instead."""
+    """The path of a file that holds the image, if it is not embedded."""
     views: "list[ImageCell] | None" = None
 
 
@@ -67,7 +69,7 @@ class ImageColumn(NamedTuple):
 
 def _entry(cell: object, put: Put) -> ImageCell:
     if isinstance(cell, list):
-        return ImageCell(views=[_entry(it, put) for it in cell])
+        return ImageCell(views=[_entry(view, put) for view in cell])
     data, path = (cell["bytes"], cell.get("path")) if isinstance(cell, dict) else (cell, None)
     if isinstance(data, bytes) and (data or not path):
         return ImageCell(Value(put(data)))
@@ -83,7 +85,9 @@ def _cells(file: "ParquetFile", name: str, groups: tuple[int, ...]) -> Iterator[
 
 def image_columns(file: "ParquetFile") -> list[str]:
     """Hugging Face's structs of bytes and a path, lists of them, and binary columns of images."""
-    return [it.name for it in file.schema_arrow if _holds_images(file, it.name, it.type)]
+    return [
+        field.name for field in file.schema_arrow if _holds_images(file, field.name, field.type)
+    ]
 
 
 def _holds_images(file: "ParquetFile", name: str, kind: "DataType") -> bool:
@@ -91,16 +95,16 @@ def _holds_images(file: "ParquetFile", name: str, kind: "DataType") -> bool:
 
     groups = tuple(range(file.num_row_groups))
     inner = kind.value_type if types.is_list(kind) or types.is_large_list(kind) else kind
-    if types.is_struct(inner) and {it.name for it in inner} == {"bytes", "path"}:
+    if types.is_struct(inner) and {field.name for field in inner} == {"bytes", "path"}:
         leaves = (file.schema.column(index).path for index in range(len(file.schema)))
         pattern = re.compile(rf"{re.escape(name)}(?:\.\w+\.\w+)?\.bytes")
         leaf = next(index for index, path in enumerate(leaves) if pattern.fullmatch(path))
         chunks = (file.metadata.row_group(group).column(leaf) for group in groups)
         return any(
-            it.statistics.null_count < it.num_values
-            if it.statistics and it.statistics.has_null_count
-            else it.total_uncompressed_size > _EMPTY_CHUNK_BYTES
-            for it in chunks
+            chunk.statistics.null_count < chunk.num_values
+            if chunk.statistics and chunk.statistics.has_null_count
+            else chunk.total_uncompressed_size > _EMPTY_CHUNK_BYTES
+            for chunk in chunks
         )
     if not (types.is_binary(kind) or types.is_large_binary(kind) or str(kind) == "binary_view"):
         return False
@@ -110,7 +114,7 @@ def _holds_images(file: "ParquetFile", name: str, kind: "DataType") -> bool:
 
 
 def class_names(manifest: Manifest, file: "ParquetFile") -> dict[str, list[str]]:
-    """For each column that Hugging Face's metadata calls a ClassLabel, or a list of them.
+    """The class names of each column that Hugging Face calls a ClassLabel, or a list of them.
 
     Our own export lists very many classes only in the first file of each split.
     """
@@ -124,7 +128,7 @@ def class_names(manifest: Manifest, file: "ParquetFile") -> dict[str, list[str]]
 
 
 def nested_class_names(file: "ParquetFile", column: str) -> list[str]:
-    """Of the objects in a column."""
+    """The class names of the objects in a column."""
     listed = _class_labels(_innermost(_features(file).get(column)))
     return listed.get(class_field(list(listed)) or "", [])
 
@@ -139,10 +143,10 @@ def _features(file: "ParquetFile") -> dict[str, object]:
 def _class_labels(features: object) -> dict[str, list[str]]:
     listed = features.items() if isinstance(features, dict) else ()
     return {
-        name: distinct(it["names"])
+        name: distinct(inner["names"])
         for name, feature in listed
-        if isinstance(it := _innermost(feature), dict) and it.get("_type") == "ClassLabel"
-        if isinstance(it.get("names"), list)
+        if isinstance(inner := _innermost(feature), dict) and inner.get("_type") == "ClassLabel"
+        if isinstance(inner.get("names"), list)
     }
 
 

@@ -1,4 +1,4 @@
-"""Parquet with the images inside, as Hugging Face writes it. A row's line is its number, from 1."""
+"""Parquet with embedded images, as Hugging Face writes it. A row's line is its number, from 1."""
 
 import itertools
 from collections.abc import Iterator
@@ -30,19 +30,21 @@ from beam_tfrec.storage import paths
 if TYPE_CHECKING:
     from pyarrow.parquet import ParquetFile
 
-_PART_BYTES = 64 << 20
+_CHUNK_BYTES = 64 << 20
 _SAMPLED_ROWS = 200
-_PARTS_FOR_IMAGES = {"path", "mask", "view"}
+_ROLES_FOR_IMAGES = {"path", "mask", "view"}
 
 
 class RowGroups(NamedTuple):
+    """A chunk of a Parquet file with embedded images: some consecutive row groups."""
+
     manifest: Manifest
     columns: ColumnMap
     groups: tuple[int, ...]
     line: int
     images: list[int]
     classes: dict[int, list[str]]
-    """By the column's index."""
+    """The class names of each label column, by the column's index."""
 
     def parse(self, options: Options) -> Iterator[Batch]:
         names, used, line = self.columns.names, self.columns.used(), self.line
@@ -78,7 +80,11 @@ def _as_cell(entry: ImageCell, column: ImageColumn) -> Cell:
 
 
 def recognises(opened: OpenManifest) -> bool:
-    """One that also lists files which exist is read for those, unless an option says otherwise."""
+    """Whether the file is Parquet with embedded images.
+
+    A file that also lists image files which exist is read for those, unless an option says
+    otherwise.
+    """
     if not parquet.recognises(opened) or opened.manifest.is_joined:
         return False
     with open_parquet(opened.manifest) as file:
@@ -88,12 +94,12 @@ def recognises(opened: OpenManifest) -> bool:
             opened.options.kinds.mask_column,
             *(opened.options.columns.path_column or "").split(","),
         ]
-        is_asked_for = {folded(it) for it in named if it} & set(map(folded, images))
+        is_asked_for = {folded(name) for name in named if name} & set(map(folded, images))
         return bool(is_asked_for) or not _lists_files(_sample(file, images), opened)
 
 
 def is_hugging_faces(manifest: Manifest) -> bool:
-    """Its images are structs of bytes and a path, or it has that library's metadata."""
+    """Whether a file has Hugging Face's metadata, or its structs of bytes and a path."""
     with open_parquet(manifest) as file:
         schema = file.schema_arrow
         has_structs = any("struct<bytes" in str(kind) for kind in schema.types)
@@ -103,13 +109,15 @@ def is_hugging_faces(manifest: Manifest) -> bool:
 def _lists_files(sample: list[list[Cell]], opened: OpenManifest) -> bool:
     columns = opened.options.columns
     base = columns.image_root or paths.parent(opened.manifest.path)
-    texts = [it for row in sample[:1] for it in row if isinstance(it, str) and is_image_name(it)]
-    listed = [resolve_path(it, base) for it in texts if not paths.scheme(it)]
+    texts = [
+        cell for row in sample[:1] for cell in row if isinstance(cell, str) and is_image_name(cell)
+    ]
+    listed = [resolve_path(text, base) for text in texts if not paths.scheme(text)]
     return bool(columns.path_column or columns.path_template) or any(map(storage.stat, listed))
 
 
 def _sample(file: "ParquetFile", images: list[str]) -> list[list[Cell]]:
-    """Without the images, which an unchanged file is not read for."""
+    """The first rows, without the images, which an unchanged file is not read for."""
     names = file.schema_arrow.names
     others = [name for name in names if name not in images]
     first = next(file.iter_batches(_SAMPLED_ROWS, None, others, use_threads=False), None)
@@ -142,7 +150,7 @@ def scan(opened: OpenManifest) -> Iterator[Part]:
             )
         yield Batch([], notes)
         line = 1
-        for groups in _in_parts(file):
+        for groups in _in_chunks(file):
             yield RowGroups(manifest, columns, groups, line, indexes, classes)
             line += sum(file.metadata.row_group(group).num_rows for group in groups)
 
@@ -161,18 +169,22 @@ def _the_image(images: list[str], opened: OpenManifest) -> str | None:
 
 
 def _refuse_other_uses(manifest: Manifest, columns: ColumnMap, images: list[int]) -> None:
-    for index, part in columns.parts():
-        if index in images and part not in _PARTS_FOR_IMAGES and part not in columns.arrays:
+    for index, role in columns.parts():
+        if index in images and role not in _ROLES_FOR_IMAGES and role not in columns.arrays:
             raise manifest.error(
                 None,
-                f"{quoted(columns.names[index])} holds images, so it cannot be the {part}. "
+                f"{quoted(columns.names[index])} holds images, so it cannot be the {role}. "
                 "If they are masks, name it with --mask-column.",
             )
 
 
-def _in_parts(file: "ParquetFile") -> Iterator[tuple[int, ...]]:
-    """Hugging Face's row groups have a hundred images, which is too few for a pack of their own."""
-    sizes = (file.metadata.row_group(it).total_byte_size for it in range(file.num_row_groups))
+def _in_chunks(file: "ParquetFile") -> Iterator[tuple[int, ...]]:
+    """Yields the row groups of each chunk.
+
+    Hugging Face's row groups have a hundred images, which is too few for a staging file of their
+    own.
+    """
+    sizes = (file.metadata.row_group(group).total_byte_size for group in range(file.num_row_groups))
     starts = zip(range(file.num_row_groups), itertools.accumulate(sizes, initial=0), strict=False)
-    for _, together in itertools.groupby(starts, lambda it: it[1] // _PART_BYTES):
+    for _, together in itertools.groupby(starts, lambda start: start[1] // _CHUNK_BYTES):
         yield tuple(group for group, _ in together)

@@ -21,15 +21,19 @@ def is_shard_name(path: str) -> bool:
 
 
 def splits_of(files: Sequence[str], root: str, as_hugging_face: bool) -> list[str | None]:
-    """By each one's name, or the folders between `root` and it.
+    """The split of each file, by its name or by the folders between `root` and it.
 
     The `datasets` library lets folders win over files, and knows each split by one name.
     """
     numbered = [_whole_name(path) for path in files]
     in_data = [paths.name(paths.parent(path)) == "data" for path in files]
-    if as_hugging_face and any(name and it for name, it in zip(numbered, in_data, strict=True)):
-        return [name if it else None for name, it in zip(numbered, in_data, strict=True)]
-    by_file, by_folder = list(map(_by_file, files)), [_by_folder(it, root) for it in files]
+    if as_hugging_face and any(
+        name and is_in_data for name, is_in_data in zip(numbered, in_data, strict=True)
+    ):
+        return [
+            name if is_in_data else None for name, is_in_data in zip(numbered, in_data, strict=True)
+        ]
+    by_file, by_folder = list(map(_by_file, files)), [_by_folder(path, root) for path in files]
     if as_hugging_face:
         words = list(map(usual_name, by_folder if any(by_folder) else by_file))
     else:

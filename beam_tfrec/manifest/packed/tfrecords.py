@@ -32,17 +32,19 @@ from beam_tfrec.storage import paths
 _SAMPLED_RECORDS = 20
 _SAMPLED_BYTES = 8 << 20
 _LABEL = re.compile(r"(?:(?:train|val|test|image|img)[/_.])?(?:class[/_.])?label", re.IGNORECASE)
-# They describe the bytes of the image, which are stored anew.
+# These features describe the bytes of the image, which are stored anew.
 _RESTATED = re.compile(r"image/(?:segmentation/class/)?format|image/(?:colorspace|key/sha256)")
 
 
 class Records(NamedTuple):
+    """The one chunk of a TFRecord file that someone else wrote: all of its records."""
+
     manifest: Manifest
     columns: ColumnMap
     file: ExampleFile
     has_boxes: bool
     classes: dict[str, list[str]]
-    """By the label's feature."""
+    """The class names of each label, by the name of its feature."""
 
     def parse(self, options: Options) -> Iterator[Batch]:
         options = class_ids.for_names(options) if self.classes else options
@@ -56,7 +58,7 @@ class Records(NamedTuple):
                     boxes.add_from_features(row, entry.features, options, batch.notes)
                 elif options.objects.stored and boxes.are_among([entry.features]):
                     raise self.manifest.error(row.origin.line, LATE_OBJECTS)
-            faults = {line: it.rejection for line, it in entries.items() if it.rejection}
+            faults = {line: read.rejection for line, read in entries.items() if read.rejection}
             yield as_table.with_rejections(batch, faults)
 
     def _named(self, line: int, entry: Entry, options: Options) -> JsonRow:
@@ -78,15 +80,19 @@ def _cells(file: ExampleFile, entry: Entry, has_boxes: bool) -> dict[str, Cell]:
             cells[names[role]] = PackedCell.of(file.ref(value, file.path)) if value else None
     if len(entry.images) > 1:
         cells[names["image"]] = PackedViews(
-            PackedCell.of(file.ref(it, file.path)) for it in entry.images
+            PackedCell.of(file.ref(image, file.path)) for image in entry.images
         )
     return cells
 
 
 def _cell(values: FeatureValues) -> Cell:
     cells: list[Cell] = [
-        example.text(it) if isinstance(it, bytes) else None if math.isnan(it) else Number(it)
-        for it in values
+        example.text(value)
+        if isinstance(value, bytes)
+        else None
+        if math.isnan(value)
+        else Number(value)
+        for value in values
     ]
     return cells if len(cells) > 1 else next(iter(cells), None)
 
@@ -116,7 +122,9 @@ def scan(opened: OpenManifest) -> Iterator[Part]:
         return
     layout = _layout(manifest, sample, options)
     names = dict(layout.names)
-    pixels = [it.get(names.get(role, "")) for it in sample for role in ("image", "mask")]
+    pixels = [
+        features.get(names.get(role, "")) for features in sample for role in ("image", "mask")
+    ]
     has_numbers = any(type(values[0]) is not bytes for values in pixels if values)
     file = ExampleFile(manifest.path, layout, is_compressed or has_numbers)
     is_asked_for = "boxes" in (options.objects.annotations or ())
@@ -149,10 +157,12 @@ def _tfds_classes(manifest: Manifest, feature: str) -> list[str]:
 
 
 def _without_fault(entry: Entry, sample: list[Features]) -> Entry:
-    """For choosing columns. If the options fit no record, that must not hide the label."""
+    """An entry to choose columns by. If the options fit no record, the label must still show."""
     if not entry.rejection:
         return entry
-    return Entry({name: it for name, it in sample[0].items() if len(repr(it[:9])) < 200})
+    return Entry(
+        {name: values for name, values in sample[0].items() if len(repr(values[:9])) < 200}
+    )
 
 
 def _holds_an_image(name: str, values: FeatureValues) -> bool:
@@ -162,7 +172,7 @@ def _holds_an_image(name: str, values: FeatureValues) -> bool:
 
 
 def _first_records(manifest: Manifest) -> tuple[list[Features], bool]:
-    """Those of the first few that can be read, and whether the file is compressed."""
+    """The first few records that can be read, and whether the file is compressed."""
     sample: list[Features] = []
     why = "none of its first records is a tf.train.Example"
     with RecordFile(manifest.path) as file:
@@ -170,7 +180,8 @@ def _first_records(manifest: Manifest) -> tuple[list[Features], bool]:
             for frame in itertools.islice(file.frames(), _SAMPLED_RECORDS):
                 with contextlib.suppress(NotAnExample):
                     if not frame.fault and (features := example.parse(frame.payload)):
-                        sample += [] if example.is_sequence_example(frame.payload) else [features]
+                        if not example.is_sequence_example(frame.payload):
+                            sample.append(features)
                 if sample and frame.offset > _SAMPLED_BYTES:
                     break
         except Damage as damage:
@@ -181,7 +192,9 @@ def _first_records(manifest: Manifest) -> tuple[list[Features], bool]:
 
 
 def _layout(manifest: Manifest, sample: list[Features], options: Options) -> Layout:
-    features = {name: values for it in reversed(sample) for name, values in it.items() if values}
+    features = {
+        name: values for record in reversed(sample) for name, values in record.items() if values
+    }
     given = dict(options.tfrecords.tfrecord_features)
     if options.columns.path_column:
         given.setdefault("image", options.columns.path_column)

@@ -27,10 +27,12 @@ _LENGTH = struct.Struct("<I")
 
 
 class Value(Struct, array_like=True, gc=False):
+    """An embedded image or array: where its bytes lie, and the shape and type of bare ones."""
+
     span: Span
     shape: tuple[int, ...] = ()
     dtype: str = ""
-    """Of bare samples. Without one, the bytes are a file."""
+    """The type of bare samples. Without one, the bytes are an encoded file."""
 
     @classmethod
     def of_array(cls, array: Array, put: Put) -> "Value":
@@ -38,14 +40,14 @@ class Value(Struct, array_like=True, gc=False):
         return cls(put(ordered.tobytes()), array.shape, array.dtype.name)
 
     def ref(self, path: str, pack: str = "", container: Container | None = None) -> Ref:
-        """Samples get the header of a .npy file, which every field can read."""
+        """The reference to the value. Bare samples get a .npy header, which every field reads."""
         offset, length, stamp = self.span
         header = _npy_header(self.shape, self.dtype) if self.dtype else b""
         return Ref(path, "packed", offset, length, header, stamp, pack, container)
 
 
 class PackedCell(str):
-    """Its text tells one image from another."""
+    """A cell that stands for an embedded image. Its text tells one image from another."""
 
     ref: Ref
 
@@ -68,7 +70,11 @@ def _npy_header(shape: tuple[int, ...], dtype: str) -> bytes:
 
 
 def entries_of(container: Container, kind: type[T], needs_pack: bool = True) -> Iterator[T]:
-    """From its index if it has not changed, and then nothing is staged. Otherwise it is read."""
+    """Yields a container's entries.
+
+    They come from its index if it has not changed, and then nothing is staged. Otherwise it is
+    read.
+    """
     area, path = staging.area(), container.path
     if (found := storage.stat(path)) is None:
         raise RunError(f"{path} went missing while the build was reading it.")
@@ -99,5 +105,5 @@ def as_decoded(
     own: dict[str, str | None] = dict.fromkeys(sorted(done))
     usual = {"channels": channels, "dtype": dtype}
     return own | {
-        name: it for name, it in usual.items() if name in done or name not in options.given
+        name: value for name, value in usual.items() if name in done or name not in options.given
     }
