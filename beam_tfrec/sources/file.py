@@ -13,8 +13,6 @@ _DAMAGED = "damaged"
 
 
 def read(ref: Ref) -> Fetched:
-    if found := storage.read_if_plain(ref.path, MAX_FILE_BYTES):
-        return Fetched(*found)
     for spelling in _spellings(ref.path):
         try:
             return Fetched(*storage.read_stamped(spelling, MAX_FILE_BYTES))

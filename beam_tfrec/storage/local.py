@@ -125,19 +125,6 @@ class LocalStore(Store):
             self.delete(scratch)
 
 
-def quick_stamps(files: list[str]) -> list[str | None]:
-    """What `stat` gives, for many files, at a third of its cost. None for all that is unusual."""
-    stamps: list[str | None] = []
-    for path in files:
-        try:
-            found = os.stat(path)
-            is_file = stat.S_ISREG(found.st_mode)
-            stamps.append(_stamp(found) if is_file else None)
-        except (OSError, ValueError):
-            stamps.append(None)
-    return stamps
-
-
 def what_is_at(path: str) -> str | None:
     """What has this name in place of a regular file, as in "a named pipe", if anything has."""
     try:

@@ -15,7 +15,6 @@ from functools import partial
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from beam_tfrec.storage import files, paths, staging
-from beam_tfrec.storage.clients import local
 from beam_tfrec.storage.store import Child, Stat, TooLarge
 
 if TYPE_CHECKING:
@@ -120,16 +119,6 @@ def read_stamped(path: str, limit: int = sys.maxsize) -> tuple[bytes, str]:
     if member.size > limit:
         raise TooLarge(member.stat)
     return archive.read(name, member), member.stat.stamp
-
-
-def read_if_plain(path: str, limit: int) -> tuple[bytes, str] | None:
-    """What `read_stamped` gives, if that is a file on a disk and can be read at the first try."""
-    if path[0] != "/":
-        return None
-    try:
-        return local.read(path, limit)
-    except (OSError, TooLarge):
-        return None
 
 
 def read(path: str) -> bytes:

@@ -7,9 +7,7 @@ from typing import NamedTuple
 from beam_tfrec.errors import RunError
 from beam_tfrec.parallel import fetch_ahead
 from beam_tfrec.storage import files, paths, reading, staging
-from beam_tfrec.storage.local import quick_stamps
 
-_FILES_IN_A_CALL = 64
 _FEWEST_WORTH_A_LISTING = 4
 # A listing gives a thousand names in a request, but the folder may hold far more than are wanted.
 # It stops at this many for each wanted file, and so adds at most 5% to asking for each.
@@ -31,13 +29,17 @@ _latest: list[_Listing] = []
 def stamps_of(wanted: Sequence[str]) -> list[str | None]:
     """None for a file that `stat` has yet to be asked about."""
     if all(path[0] == "/" for path in wanted):
-        calls = (wanted[i : i + _FILES_IN_A_CALL] for i in range(0, len(wanted), _FILES_IN_A_CALL))
-        return [stamp for found in fetch_ahead(quick_stamps, map(list, calls)) for stamp in found]
+        return list(fetch_ahead(_stamp_on_a_disk, wanted))
     by_folder: dict[str, list[str]] = defaultdict(list)
     for path in wanted:
         by_folder[paths.parent(path)].append(path)
     known = {path: it for found in fetch_ahead(_listed, by_folder.values()) for path, it in found}
     return [known.get(path) for path in wanted]
+
+
+def _stamp_on_a_disk(path: str) -> str | None:
+    found = files.stat(path)
+    return found.stamp if found else None
 
 
 def _listed(wanted: list[str]) -> list[tuple[str, str]]:

@@ -29,7 +29,6 @@ def requests(monkeypatch):
     """Every call to storage, as its verb and its path."""
     seen, attempt = [], files._attempt
     monkeypatch.setattr(files, "_attempt", lambda *it: seen.append(it[:2]) or attempt(*it))
-    monkeypatch.setattr(storage, "read_if_plain", lambda *_: None)
     return seen
 
 

@@ -2,18 +2,16 @@
 
 import json
 import math
-import pickle
 import random
 
 import numpy as np
 import pytest
 
-from beam_tfrec.building.packs import Pack
 from beam_tfrec.dataset.check.own_records import OwnRecords
 from beam_tfrec.dataset_format.table import Entry, TableWriter, read_table
 from beam_tfrec.fields.reading import RecordReader
 from beam_tfrec.fields.stored import Malformed, shapes_of
-from beam_tfrec.model import Inputs, Origin, Ref, Rejection, Row, Schema
+from beam_tfrec.model import Schema
 from beam_tfrec.records import example, wire
 from beam_tfrec.records.example import NotAnExample
 
@@ -48,21 +46,6 @@ def test_validation_agrees_with_parsing_the_whole_record():
         assert outcome(quick.shapes, bytes(payload)) == expected, payload
         sound += isinstance(expected, tuple)
     assert 5_000 < sound < 15_000
-
-
-def test_a_pack_gives_back_the_values_and_their_types():
-    rng = random.Random(0)
-
-    def row():
-        images = tuple(Ref(f"/{rng.random()}") for _ in range(rng.choice(views)))
-        label, rejection = rng.choice([1, 1.0, "1", None, [1]]), rng.choice(rejections)
-        return Row("\udcff", None, label, Inputs(images), Origin(), rejection=rejection)
-
-    for _ in range(200):
-        views = rng.choice([[1], [2], [0, 1], [1, 2]])
-        rejections = rng.choice([[None], [Rejection("a", "b")], [None, Rejection("a", "b")]])
-        rows = [row() for _ in range(rng.randrange(20))]
-        assert repr(pickle.loads(pickle.dumps(Pack(rows))).open()) == repr(rows)
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,6 @@ import time
 import pytest
 
 from beam_tfrec import DataError, events
-from beam_tfrec.building.write import head_start, shard_contents
-from beam_tfrec.dataset_format.metadata import read_version
 from beam_tfrec.options.sources import UrlOptions
 from beam_tfrec.sources.web import addresses, answers, downloads
 from beam_tfrec.sources.web.downloads import Wanted, download
@@ -60,36 +58,6 @@ def test_a_later_run_asks_only_for_what_failed(site, tmp_path, out):
     assert all((found[f"{site.url}/{i}?size=big"]["image"] == noise(i)).all() for i in range(12))
     build(manifest, tmp_path / "clean", **options)
     assert digests(out) == digests(tmp_path / "clean")
-
-
-@pytest.mark.parametrize("options", [{"resize": "crop:4x4", "audit": True}, {}])
-def test_records_that_are_made_between_downloads_are_those_of_any_other_build(
-    site, tmp_path, monkeypatch, options
-):
-    manifest, site.delay = listed(site, tmp_path, 12), 0.05
-    site.pages["/4?size=big"] = b"<html>Try later</html>"
-    options = options | {"allow_private_urls": True, "max_rejects": 1, "url_connections": 1}
-    taken, take_over = [], shard_contents._take_over
-    monkeypatch.setattr(shard_contents, "_take_over", lambda *it: taken.append(take_over(*it)))
-    reports = [build(manifest, tmp_path / "early", **options)]
-    assert (count := len(taken)) > 0
-    monkeypatch.setattr(head_start, "suits", lambda *_: False)
-    reports.append(build(manifest, tmp_path / "late", **options))
-    assert len(taken) == count
-    assert [(it.decoded, it.reject_reasons) for it in reports] == [(11, {"not_an_image": 1})] * 2
-    early, late = (read_version(it.path).metadata.shards for it in reports)
-    # They have the digests of the row tables too.
-    assert early == late
-
-
-def test_records_that_are_made_early_take_no_more_room_than_the_downloads(site, tmp_path, out):
-    manifest, site.delay = listed(site, tmp_path, 12), 0.05
-    del site.pages["/11?size=big"]
-    with pytest.raises(DataError, match="http_404"):
-        build(manifest, out, allow_private_urls=True, resize="stretch:100x100", url_connections=1)
-    (pack,) = out.rglob("*.pack")
-    one_record = 100 * 100 * 3
-    assert one_record < pack.stat().st_size < 2 * one_record
 
 
 def test_downloads_are_counted_as_they_come(site, tmp_path, out):

@@ -14,7 +14,7 @@ from beam_tfrec.building.spec import BuildSpec
 from beam_tfrec.building.survey.keys import KeyRule, KeySamples
 from beam_tfrec.dataset_format.order import bucket_of, order_hash
 from beam_tfrec.dataset_format.table import Entry, PartOf
-from beam_tfrec.model import Position, Ref, Row
+from beam_tfrec.model import Position, Row
 from beam_tfrec.model.problems import SKIPPED
 from beam_tfrec.model.tally import Tally, by_key, smallest
 
@@ -48,14 +48,6 @@ class Part(Struct, gc=False):
         return made == (other.source_hash, other.content_hash, other.reject, other.part)
 
 
-class Made(Struct, gc=False):
-    """The content of a record that was made while links were being downloaded."""
-
-    entry: Entry
-    """Its hashes and notes."""
-    content: Ref
-
-
 class PlannedRecord(Struct, gc=False):
     """A row, or the rows of a set, with its split and its place in the order settled."""
 
@@ -69,7 +61,6 @@ class PlannedRecord(Struct, gc=False):
     kept_split: str | None = None
     """The one in which its key was published, for --stratify."""
     part: Part | None = None
-    made: Made | None = None
     members: "Sequence[PlannedRecord]" = ()
     """The records that it stands for, while they are folded: see `sources`."""
 

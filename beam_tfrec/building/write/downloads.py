@@ -9,7 +9,7 @@ import itertools
 import json
 import time
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from typing import TYPE_CHECKING
 
@@ -17,12 +17,11 @@ from beam_tfrec import events, storage
 from beam_tfrec.building.plan.buckets import PlannedRecord
 from beam_tfrec.building.spec import BuildSpec
 from beam_tfrec.building.state import BuildState
-from beam_tfrec.building.write import head_start, row_files
-from beam_tfrec.building.write.head_start import HeadStart
-from beam_tfrec.building.write.record_maker import RecordMaker
+from beam_tfrec.building.write import row_files
 from beam_tfrec.model import Inputs, Ref, Rejection
 from beam_tfrec.model.problems import SKIPPED
 from beam_tfrec.options import Options
+from beam_tfrec.options.sources import UrlOptions
 from beam_tfrec.sources.packed import Packer
 from beam_tfrec.storage import indexes, paths, staging
 
@@ -47,15 +46,16 @@ def download_for(
     if not (needy and state.lock):
         return
     state.lock.confirm()
-    packs = _Packs(bucket, state.buckets, RecordMaker(state.setup(spec)))
-    wanted = {it: record for record in needy for it in _addresses(record.row.inputs)}
+    packs = _Packs(bucket, state.buckets, options.urls)
+    wanted = dict.fromkeys(address for record in needy for address in _addresses(record.row.inputs))
     refs = {} if options.running.full else packs.earlier(wanted)
     for record in needy:
         # What was downloaded and then rejected may have been an error page.
         if any(it.entry.reject for it in record.previous):
             for address in _addresses(record.row.inputs):
                 refs.pop(address, None)
-    refs |= packs.download({it: wanted[it] for it in wanted if it not in refs}, state.keep_lock)
+    missing = [address for address in wanted if address not in refs]
+    refs |= packs.download(missing, state.keep_lock)
     for record in needy:
         inputs = record.row.inputs
         checksums = row_files.checksums_by_ref(inputs)
@@ -83,13 +83,10 @@ def _is_needed(record: PlannedRecord, options: Options) -> bool:
 class _Packs:
     """Those of one bucket, in a folder named by its share of the keys."""
 
-    def __init__(self, bucket: int, buckets: int, maker: RecordMaker) -> None:
-        self._bucket, self._buckets, self._maker = bucket, buckets, maker
-        self._head_start: HeadStart | None = None
-        """Of the pack that is open."""
+    def __init__(self, bucket: int, buckets: int, urls: UrlOptions) -> None:
+        self._bucket, self._buckets, self._urls = bucket, buckets, urls
         self._top = paths.join(staging.area().folder, staging.PACKS)
         # Downloads that were allowed under other rules are not taken over.
-        urls = maker.options.urls
         rules = (urls.allow_private_urls, urls.ignore_robots, urls.url_hash, urls.url_max_size)
         self._owner = indexes.Owner("", "", repr(rules))
 
@@ -115,7 +112,7 @@ class _Packs:
         return paths.join(self._top, "urls", str(buckets), str(bucket))
 
     def download(
-        self, addresses: Mapping[Address, PlannedRecord], keep_lock: Callable[[], None]
+        self, addresses: list[Address], keep_lock: Callable[[], None]
     ) -> dict[Address, Ref]:
         from beam_tfrec.sources.web.downloads import Wanted, download
 
@@ -123,26 +120,20 @@ class _Packs:
         wanted = itertools.starmap(Wanted, addresses)
         if addresses:
             events.emit(events.Phase("Downloading"))
-        with closing(download(wanted, self._maker.options.urls, self._make_one)) as downloads:
+        with closing(download(wanted, self._urls)) as downloads:
             for first in downloads:
                 events.emit(events.Activity(f"downloading {len(addresses) - len(refs):,} links"))
                 keep_lock()
-                refs |= self._fill(itertools.chain([first], downloads), addresses)
+                refs |= self._fill(itertools.chain([first], downloads))
         return refs
 
-    def _make_one(self) -> bool:
-        return bool(self._head_start and self._head_start.make_one())
-
-    def _fill(
-        self, downloads: Iterable["Download"], records: Mapping[Address, PlannedRecord]
-    ) -> dict[Address, Ref]:
+    def _fill(self, downloads: Iterable["Download"]) -> dict[Address, Ref]:
         """Takes as many as one pack holds."""
         pack = paths.join(self._folder(self._bucket, self._buckets), f"{uuid.uuid4().hex}.pack")
         refs: dict[Address, Ref] = {}
         held, deadline = [], time.monotonic() + _PACK_SECONDS
         with storage.create(pack) as file, events.Meter() as meter:
             put = Packer(file)
-            self._head_start = HeadStart(self._maker, put)
             for wanted, data in downloads:
                 meter.advance()
                 if isinstance(data, Rejection):
@@ -151,11 +142,8 @@ class _Packs:
                     span = put(data)
                     refs[wanted] = _downloaded(wanted.url, pack, *span)
                     held.append([_digest(wanted), *span])
-                    if head_start.suits(records[wanted], self._maker.options):
-                        self._head_start.offer(records[wanted], refs[wanted], data)
                 if put.size > _PACK_BYTES or time.monotonic() > deadline:
                     break
-            self._head_start = None
             indexes.finish(file, self._owner, json.dumps(held).encode())
         return refs
 

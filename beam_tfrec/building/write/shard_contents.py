@@ -9,7 +9,6 @@ from msgspec import Struct
 
 from beam_tfrec.building.parts.making import made_again
 from beam_tfrec.building.parts.staged import read_staged
-from beam_tfrec.building.plan.buckets import Made
 from beam_tfrec.building.reuse.earlier_entries import PreviousRecords
 from beam_tfrec.building.write import row_files
 from beam_tfrec.building.write.record_maker import Content, RecordMaker
@@ -26,7 +25,6 @@ from beam_tfrec.model.plain import Plain
 from beam_tfrec.options import Options
 from beam_tfrec.parallel import fetch_ahead, in_runs, map_on_spare_cores, runs_of
 from beam_tfrec.records import example, wire
-from beam_tfrec.sources import packed
 
 # If files and records are both smaller, threads lose more to the interpreter's lock than they save.
 _THREADS_PAY_ABOVE_BYTES = 16_000
@@ -59,9 +57,7 @@ def outcomes(rows: ShardRows, matches: list[Matches], stats: ShardStats) -> Iter
     def fetch(matched: tuple[ShardRow, Matches]) -> Outcome:
         record, rejection = matched[0].record, matched[0].rejection
         outcome = Outcome(*matched, provenance.source_of(record.row, options), rejection)
-        if record.made and not rejection:
-            _take_over(outcome, record.made)
-        elif not (rejection or matched[1]):
+        if not (rejection or matched[1]):
             files = _read(outcome, options)
             if record.previous:
                 _match_by_bytes(outcome, files)
@@ -117,13 +113,6 @@ def _parts(rows: ShardRows, matched: Iterable[tuple[ShardRow, Matches]]) -> Iter
                     Content.of(made, data) if data else made_again(record.part, rows.maker)
                 )
             yield outcome
-
-
-def _take_over(outcome: Outcome, made: Made) -> None:
-    data, entry = packed.read(made.content).data, made.entry
-    assert isinstance(data, bytes)
-    outcome.content, outcome.is_decoded = Content.of(entry, data), True
-    outcome.source_hash, outcome.files_hash = entry.source_hash, entry.files_hash
 
 
 def _read(outcome: Outcome, options: Options) -> RowFiles:

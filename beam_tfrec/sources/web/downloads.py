@@ -6,7 +6,7 @@ import random
 import threading
 import time
 from collections import defaultdict, deque
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -44,13 +44,8 @@ class _Host:
     """Stands for all its links that are left. The next build asks again."""
 
 
-def download(
-    wanted: Iterable[Wanted], options: UrlOptions, meanwhile: Callable[[], bool] = lambda: False
-) -> Generator[Download, None, None]:
-    """In the order in which they end. They go on, in a thread, while the caller stores one.
-
-    While none is ready, `meanwhile` is called, until it says that it has nothing to do.
-    """
+def download(wanted: Iterable[Wanted], options: UrlOptions) -> Generator[Download, None, None]:
+    """Yields downloads as they end. The rest go on, in a thread, while the caller stores one."""
     run = _Run(wanted, options)
     thread = threading.Thread(target=run.in_thread, daemon=True)
     thread.start()
@@ -60,8 +55,6 @@ def download(
                 raise result
             yield result
             run.make_room()
-            while run.results.empty() and meanwhile():
-                pass
     finally:
         run.stop()
         thread.join()
