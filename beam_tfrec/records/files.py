@@ -92,9 +92,9 @@ class _Digesting(io.RawIOBase):
 class RecordFile:
     """An open TFRecord file, read forwards. Its compression is known from its bytes."""
 
-    def __init__(self, path: str, digest: Digest | None = None) -> None:
-        """`digest` is fed every stored byte that is read."""
-        self._file = storage.open_read(path)
+    def __init__(self, file: str | io.BufferedReader, digest: Digest | None = None) -> None:
+        """`file` is a path, or a stream at its start. `digest` is fed every byte that is read."""
+        self._file = storage.open_read(file) if isinstance(file, str) else file
         self.compression = detect(self._file.peek(framing.HEADER_BYTES))
         self._stored = (
             io.BufferedReader(_Digesting(self._file, digest), 1 << 16) if digest else self._file
@@ -187,38 +187,66 @@ def payloads(path: str, records: int | None = None, digest: str | None = None) -
         raise DataError(f"{path}: expected the digest {digest}, found {found}.")
 
 
+def read_frame(path: str, offset: int, length: int) -> Frame:
+    """Reads one record of an uncompressed file in one request. Raises Damage."""
+    data = storage.read_range(path, offset, length)
+    frame = next(framing.read_frames(io.BytesIO(data), offset), None)
+    if frame is None:
+        raise Damage("the file is cut before this record.")
+    return frame
+
+
 class RecordCursor(threading.local):
-    """Single records, by their offsets. A walk forwards through a compressed file reads it once."""
+    """Reads single records by their offsets. A walk forwards through a file reads it once.
 
-    _open: tuple[tuple[str, int], RecordFile] | None = None
+    Each thread keeps up to `most_open_files` of its own, the ones that it used last.
+    """
 
-    def payload(self, path: str, offset: int, number: int | str, length: int = 0) -> bytes:
-        """Raises DataError. With its `length`, an uncompressed record takes one request."""
+    def __init__(self, most_open_files: int = 1) -> None:
+        self._most_open_files = most_open_files
+        # By process too: a fork must not move the file position that it shares with its parent.
+        self._open: dict[tuple[str, int], RecordFile] = {}
+
+    def position(self, path: str) -> int | None:
+        """The offset at which the cursor stands in a file, or None if that file is not open."""
+        file = self._open.get((path, os.getpid()))
+        return file.offset if file else None
+
+    def frame(self, path: str, offset: int) -> Frame:
+        """Raises Damage or FileNotFoundError. The caller checks the frame's CRC."""
+        owner = path, os.getpid()
+        # It is taken out meanwhile, so that a file which met a fault is opened afresh.
+        file = self._open.pop(owner, None)
+        if file and not file.can_reach(offset):
+            file.close()
+            file = None
+        if file is None:
+            if len(self._open) == self._most_open_files:
+                self._open.pop(next(iter(self._open))).close()
+            file = RecordFile(path)
         try:
-            if length:
-                data = storage.read_range(path, offset, length)
-                frame = next(framing.read_frames(io.BytesIO(data), offset), None)
-            else:
-                frame = self._seek(path, offset)
-            if frame is None or frame.fault:
-                raise Damage(frame.fault if frame else "the file is cut before this record.")
+            frame = file.frame_at(offset)
+        except BaseException:
+            file.close()
+            raise
+        self._open[owner] = file
+        return frame
+
+    def payload(self, path: str, offset: int, number: int | str) -> bytes:
+        """Returns the checked bytes of a record, or raises a DataError that names its `number`."""
+        try:
+            frame = self.frame(path, offset)
+            if frame.fault:
+                raise Damage(frame.fault)
         except FileNotFoundError:
             raise _missing(path) from None
         except Damage as damage:
             raise DataError(f"{path}, record {number}: {damage}") from None
         return frame.payload
 
-    def _seek(self, path: str, offset: int) -> Frame:
-        # A forked process must not move the file position that it shares with its parent.
-        owner, was, self._open = (path, os.getpid()), self._open, None
-        file = was[1] if was and was[0] == owner and was[1].can_reach(offset) else RecordFile(path)
-        frame = file.frame_at(offset)
-        self._open = owner, file
-        return frame
-
     def close(self) -> None:
-        if self._open:
-            self._open[1].close()
+        while self._open:
+            self._open.popitem()[1].close()
 
 
 def read_records(path: paths.PathLike) -> Iterator[bytes]:

@@ -7,6 +7,7 @@ import shutil
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import TYPE_CHECKING, BinaryIO, TypeVar
 
 from beam_tfrec.errors import RunError
@@ -25,7 +26,7 @@ _REMOTE_BUFFER_BYTES = 8 << 20
 
 def _attempt(verb: str, path: str, action: Callable[[Store], T], repeat: bool = True) -> T:
     store = store_of(path)
-    return retry.retried(store, verb, path, lambda: action(store), repeat)
+    return retry.retried(store, verb, path, partial(action, store), repeat)
 
 
 def stat(path: str) -> Stat | None:

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import BinaryIO
 
-from beam_tfrec.storage import files
+from beam_tfrec.storage import files, staging_file
 
-SEGMENT_BYTES = 256 << 20
+SEGMENT_BYTES = staging_file.FULL_BYTES
 
 
 def _name(pack: str, number: int) -> str:

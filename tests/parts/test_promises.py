@@ -42,10 +42,13 @@ def tiles(tmp_path):
 @pytest.fixture
 def read(monkeypatch):
     """The keys of the sources whose files are fetched."""
-    keys, start = [], making._start
-    monkeypatch.setattr(
-        making, "_start", lambda it, *rest: keys.append(it.record.row.key) or start(it, *rest)
-    )
+    keys, new_making = [], making.Making
+
+    def noting(piece, hashes):
+        keys.append(piece.record.row.key)
+        return new_making(piece, hashes)
+
+    monkeypatch.setattr(making, "Making", noting)
     return keys
 
 

@@ -16,15 +16,14 @@ from beam_tfrec.building.plan.buckets import Part, PlannedRecord
 from beam_tfrec.building.spec import BuildSpec
 from beam_tfrec.building.state import BuildState
 from beam_tfrec.building.write import row_files
+from beam_tfrec.building.write.entries import entry_without_record
 from beam_tfrec.building.write.record_maker import Content, RecordMaker
-from beam_tfrec.building.write.row_files import HashScope, RowFiles
+from beam_tfrec.building.write.row_files import RowFiles, RowHashes
 from beam_tfrec.dataset_format import provenance
 from beam_tfrec.dataset_format.table import Entry, PartOf
 from beam_tfrec.errors import Reject, RunError
 from beam_tfrec.model import CutFrom, Record, Rejection, Row
-from beam_tfrec.model.plain import Plain
 from beam_tfrec.model.problems import NO_PARTS, SKIPPED, TRANSFORM
-from beam_tfrec.options import Options
 from beam_tfrec.parallel import fetch_ahead
 
 
@@ -33,9 +32,7 @@ class Making:
     """A piece while its records are being made."""
 
     piece: Piece
-    source: Plain
-    stamps: list[str | None]
-    files_hash: int
+    hashes: RowHashes
     made: list[tuple[Entry, CutFrom | None]] = field(default_factory=list)
     left_out: list[str] = field(default_factory=list)
     rejection: Rejection | None = None
@@ -86,26 +83,17 @@ def _loaded(pieces: Iterable[Piece], maker: RecordMaker) -> Steps[Making]:
     for piece, files in fetch_ahead(fetch, pieces, lambda it: it[1].size):
         row = piece.record.row
         events.emit(events.Activity(f"reading {row.key}"))
-        making = _start(piece, files, maker.options)
+        hashes = RowHashes(provenance.source_of(row, maker.options), row.inputs, files)
+        making = Making(piece, hashes)
+        # Files that were only touched or moved have their entries after all.
+        piece.entries = complete_sets(piece.record, hashes.has_same_bytes).get(WHOLE)
         try:
-            for record in () if piece.entries else maker.records(row, files, making.left_out):
-                yield making, record
+            if not piece.entries:
+                for record in maker.records(row, files, making.left_out):
+                    yield making, record
         except Reject as reject:
             making.rejection = making.rejection or reject.rejection
         yield making, None
-
-
-def _start(piece: Piece, files: RowFiles, options: Options) -> Making:
-    """Files that were only touched or moved have their entries after all."""
-    source = provenance.source_of(row := piece.record.row, options)
-    hashed = row_files.files_hash(source, row.inputs, files)
-
-    def has_same_bytes(entry: Entry) -> bool:
-        libraries = HashScope.of(entry.notes, entry.reject).libraries
-        return entry.files_hash == provenance.with_libraries(hashed, libraries)
-
-    piece.entries = complete_sets(piece.record, has_same_bytes).get(WHOLE) if hashed else None
-    return Making(piece, source, files.stamps, hashed)
 
 
 def _add(record: Record, making: Making, maker: RecordMaker, file: StagedFile) -> None:
@@ -118,23 +106,17 @@ def _add(record: Record, making: Making, maker: RecordMaker, file: StagedFile) -
 
 
 def _finished(making: Making, file: StagedFile) -> Piece:
-    piece, row = making.piece, making.piece.record.row
-
-    @functools.cache
-    def hashes(scope: HashScope) -> tuple[int, int]:
-        stamps = making.stamps[scope.vouched_for(row.inputs) :]
-        of_source = row_files.source_hash(making.source, row.inputs, stamps, scope)
-        return of_source, provenance.with_libraries(making.files_hash, scope.libraries)
-
+    piece = making.piece
+    # A source may give very many records, and nearly all have the same notes.
+    hashes_for = functools.cache(making.hashes.for_entry)
     if piece.entries is None:
         piece.entries, piece.staged = list(_entries(making)), file.path
     for number, entry in enumerate(piece.entries):
-        of_source, of_files = hashes(HashScope.of(entry.notes, entry.reject))
-        # What is wrong with a file may be told by its path, so a reject does not outlast a move.
-        is_faulty = entry.reject and entry.reject.reason != SKIPPED
-        piece.entries[number] = entry._replace(
-            source_hash=of_source, files_hash=of_files * (not is_faulty)
-        )
+        source_hash, files_hash = hashes_for(tuple(entry.notes), entry.reject)
+        if entry.reject and entry.reject.reason != SKIPPED:
+            # What is wrong with a file may be told by its path, so a reject never outlasts a move.
+            files_hash = 0
+        piece.entries[number] = entry._replace(source_hash=source_hash, files_hash=files_hash)
     return piece
 
 
@@ -142,11 +124,11 @@ def _entries(making: Making) -> Iterator[Entry]:
     record, made = making.piece.record, making.made
     if making.rejection or not made:
         rejection = making.rejection or Rejection(SKIPPED, NO_PARTS)
-        made = [(Entry(record.row.key, record.copy, 0, 0, reject=rejection), None)]
+        made = [(entry_without_record(record, rejection), None)]
     for number, (entry, cut_from) in enumerate(made):
         left_out = None if number else dict(Counter(making.left_out))
         part = PartOf(record.row.key, making.piece.name, number, len(made), cut_from, left_out)
-        yield entry._replace(revision=provenance.RULES, part=part)
+        yield entry._replace(part=part)
 
 
 def make_one(source: Row, entry: Entry, maker: RecordMaker) -> Content:

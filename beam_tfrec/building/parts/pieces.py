@@ -17,6 +17,7 @@ from beam_tfrec.building.parts.scenes import Regions, regions_of, window_of
 from beam_tfrec.building.plan.buckets import Bucket, Part, PlannedRecord
 from beam_tfrec.building.reuse.earlier_entries import PreviousEntry
 from beam_tfrec.building.write import row_files
+from beam_tfrec.building.write.entries import entry_without_record
 from beam_tfrec.building.write.record_maker import RecordMaker
 from beam_tfrec.building.write.row_files import HashScope
 from beam_tfrec.dataset_format import provenance
@@ -61,7 +62,7 @@ def pieces_of(record: PlannedRecord, maker: RecordMaker) -> list[Piece]:
     if WHOLE in known:
         return [Piece(record, entries=known[WHOLE])]
     if options.running.dry_run:
-        unread = Entry(record.row.key, record.copy, 0, 0, part=PartOf(record.row.key, WHOLE, 0, 1))
+        unread = entry_without_record(record, part=PartOf(record.row.key, WHOLE, 0, 1))
         has_files = all(map(sources.stamp, record.row.inputs.files()))
         return [Piece(record, entries=[unread] * has_files)]
     bare = replace(record, previous=())

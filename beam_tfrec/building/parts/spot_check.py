@@ -22,7 +22,7 @@ from beam_tfrec.building.spec import BuildSpec
 from beam_tfrec.building.state import BuildState, first_report
 from beam_tfrec.building.write import row_files
 from beam_tfrec.building.write.record_maker import RecordMaker
-from beam_tfrec.building.write.row_files import HashScope, RowFiles
+from beam_tfrec.building.write.row_files import RowFiles, RowHashes
 from beam_tfrec.dataset_format import provenance
 from beam_tfrec.dataset_format.order import order_hash
 from beam_tfrec.errors import Reject, quoted
@@ -168,13 +168,12 @@ def _made_from(
     """The entries that were made from these very bytes. A scene or a video goes by its stamp."""
     if any(isinstance(data, Rejection) for data in files.data.values()):
         return []
-    hashed = row_files.files_hash(provenance.source_of(row, options), row.inputs, files)
+    hashes = RowHashes(provenance.source_of(row, options), row.inputs, files)
 
     def is_same(old: PreviousEntry) -> bool:
-        if not (hashed and old.entry.files_hash):
-            return row_files.is_current(old.entry, row, options)
-        libraries = HashScope.of(old.entry.notes, old.entry.reject).libraries
-        return old.entry.files_hash == provenance.with_libraries(hashed, libraries)
+        if hashes.of_bytes and old.entry.files_hash:
+            return hashes.has_same_bytes(old.entry)
+        return row_files.is_current(old.entry, row, options)
 
     return list(filter(is_same, entries))
 

@@ -1,6 +1,5 @@
 """Earlier outcomes for a row's key, and reading their records back."""
 
-import io
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -8,7 +7,6 @@ from contextlib import suppress
 from msgspec import Struct
 from msgspec.structs import replace
 
-from beam_tfrec import storage
 from beam_tfrec.building.packs import Pack, scatter
 from beam_tfrec.building.plan.leaks import Membership
 from beam_tfrec.building.reuse.shard_files import ShardFiles
@@ -21,8 +19,8 @@ from beam_tfrec.model.secrets import without_secrets
 from beam_tfrec.options import Options
 from beam_tfrec.records import example, wire
 from beam_tfrec.records.example import NotAnExample
-from beam_tfrec.records.files import RecordFile, payloads
-from beam_tfrec.records.framing import Damage, Frame, read_frames
+from beam_tfrec.records.files import RecordCursor, payloads, read_frame
+from beam_tfrec.records.framing import Damage, Frame
 from beam_tfrec.storage import paths
 
 _MATCHES_NOTHING = -1
@@ -118,6 +116,13 @@ def scatter_entries(
     )
 
 
+def content_in(frame: Frame, entry: Entry) -> memoryview | None:
+    """Returns a record's features that were made from files, or None if it is not the entry's."""
+    if frame.actual_crc != entry.crc:
+        return None
+    return wire.entries_of(frame.payload)[: entry.content_length]
+
+
 class PreviousRecords:
     """Reads the content of earlier records.
 
@@ -127,13 +132,12 @@ class PreviousRecords:
 
     def __init__(self, shards: Sequence[ShardFiles]) -> None:
         self._shards = shards
-        self._open: dict[int, RecordFile] = {}
+        self._cursor = RecordCursor(_OPEN_FILES)
         self._unreadable: set[int] = set()
         self._allowance: int | None = None
 
     def close(self) -> None:
-        while self._open:
-            self._open.popitem()[1].close()
+        self._cursor.close()
 
     def content(self, previous: PreviousEntry) -> memoryview | None:
         """None if the bytes are not the very ones that the row table describes."""
@@ -146,26 +150,20 @@ class PreviousRecords:
             if self._shards[number].compression != "none":
                 self._unreadable.add(number)
             return None
-        if frame is None or frame.actual_crc != entry.crc:
-            return None
-        return wire.entries_of(frame.payload)[: entry.content_length]
+        return content_in(frame, entry) if frame else None
 
     def _frame(self, number: int, offset: int, length: int) -> Frame | None:
-        files = self._shards[number]
-        is_plain = files.compression == "none"
-        file = self._open.get(number)
-        goes_on = file is not None and offset >= file.offset
-        cost = (
-            offset - file.offset if file and goes_on else _COST_OF_OPENING if is_plain else offset
-        )
+        """Reads a record in the cheapest way. Returns None if every way costs too much."""
+        path = self._shards[number].file
+        is_plain = self._shards[number].compression == "none"
+        position = self._cursor.position(path)
+        if position is not None and offset >= position:
+            cost = offset - position
+        else:
+            cost = _COST_OF_OPENING if is_plain else offset
         if self._allowance is None:
             self._allowance = cost + _FREE_SKIP_BYTES
-        if cost > self._allowance or (is_plain and not paths.scheme(files.file)):
-            data = storage.read_range(files.file, offset, length) if is_plain else b""
-            return next(read_frames(io.BytesIO(data)), None)
+        if cost > self._allowance or (is_plain and not paths.scheme(path)):
+            return read_frame(path, offset, length) if is_plain else None
         self._allowance += 4 * length - cost
-        if file is None or not goes_on:
-            if file or len(self._open) == _OPEN_FILES:
-                self._open.pop(number if file else next(iter(self._open))).close()
-            file = self._open[number] = RecordFile(files.file)
-        return file.frame_at(offset)
+        return self._cursor.frame(path, offset)

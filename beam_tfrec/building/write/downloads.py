@@ -7,7 +7,6 @@ build that was killed or refused leaves its downloads to the next.
 import hashlib
 import itertools
 import json
-import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
@@ -24,12 +23,11 @@ from beam_tfrec.options import Options
 from beam_tfrec.options.sources import UrlOptions
 from beam_tfrec.sources.packed import Packer
 from beam_tfrec.storage import indexes, paths, staging
+from beam_tfrec.storage.staging_file import StagingFile
 
 if TYPE_CHECKING:
     from beam_tfrec.sources.web.downloads import Download
 
-# A pack is closed at either, which bounds what a killed build loses.
-_PACK_BYTES = 256 << 20
 _PACK_SECONDS = 30
 
 Address = tuple[str, str]
@@ -131,9 +129,9 @@ class _Packs:
         """Takes as many as one pack holds."""
         pack = paths.join(self._folder(self._bucket, self._buckets), f"{uuid.uuid4().hex}.pack")
         refs: dict[Address, Ref] = {}
-        held, deadline = [], time.monotonic() + _PACK_SECONDS
-        with storage.create(pack) as file, events.Meter() as meter:
-            put = Packer(file)
+        held = []
+        with StagingFile(pack, _PACK_SECONDS) as file, events.Meter() as meter:
+            put = Packer(file.stream)
             for wanted, data in downloads:
                 meter.advance()
                 if isinstance(data, Rejection):
@@ -142,9 +140,9 @@ class _Packs:
                     span = put(data)
                     refs[wanted] = _downloaded(wanted.url, pack, *span)
                     held.append([_digest(wanted), *span])
-                if put.size > _PACK_BYTES or time.monotonic() > deadline:
+                if file.is_full:
                     break
-            indexes.finish(file, self._owner, json.dumps(held).encode())
+            indexes.finish(file.stream, self._owner, json.dumps(held).encode())
         return refs
 
 

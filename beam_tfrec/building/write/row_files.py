@@ -77,7 +77,7 @@ def checksums_by_ref(inputs: Inputs) -> dict[Ref, str]:
     return dict(zip(inputs.files(), inputs.checksums, strict=False))
 
 
-def source_hash(
+def _source_hash(
     source: Plain, inputs: Inputs, stamps: Sequence[str | None], scope: HashScope
 ) -> int:
     """`stamps` are those of the files for which no checksum vouches."""
@@ -88,32 +88,47 @@ def source_hash(
     return provenance.source_hash(source, [*stamps, *scope.libraries])
 
 
-def files_hash(source: Plain, inputs: Inputs, files: RowFiles) -> int:
-    """0 unless all of the files were read."""
-    refs = inputs.files()
-    contents = [data for ref in refs if isinstance(data := files.data.get(ref), bytes)]
-    return provenance.files_hash(source, contents) if 0 < len(contents) == len(refs) else 0
+class RowHashes:
+    """Works out the hashes of a row's entries, from its files as they were when they were read."""
 
+    __slots__ = ("_inputs", "_source", "_stamps", "of_bytes")
 
-def hashes_of(
-    source: Plain,
-    inputs: Inputs,
-    files: RowFiles,
-    of_bytes: int,
-    notes: Sequence[str],
-    rejection: Rejection | None = None,
-) -> tuple[int, int]:
-    """The `source_hash` and `files_hash` of an entry, once it is known what became of its row."""
-    scope = HashScope.of(notes, rejection)
-    stamps = files.stamps[scope.vouched_for(inputs) :] if inputs.checksums else files.stamps
-    of_bytes = provenance.with_libraries(of_bytes, scope.libraries) if scope.libraries else of_bytes
-    return source_hash(source, inputs, stamps, scope), of_bytes
+    def __init__(self, source: Plain, inputs: Inputs, files: RowFiles) -> None:
+        """`source` is what `provenance.source_of` gives for the row."""
+        self._source, self._inputs, self._stamps = source, inputs, files.stamps
+        self.of_bytes = 0
+        """The hash of the files' bytes. It is 0 unless all of the files were read."""
+        contents = []
+        for ref in inputs.files():
+            data = files.data.get(ref)
+            if not isinstance(data, bytes):
+                return
+            contents.append(data)
+        if contents:
+            self.of_bytes = provenance.files_hash(source, contents)
+
+    def for_entry(self, notes: Sequence[str], rejection: Rejection | None) -> tuple[int, int]:
+        """Returns the `source_hash` and `files_hash` of an entry with these notes and rejection."""
+        scope = HashScope.of(notes, rejection)
+        stamps, files_hash = self._stamps, self.of_bytes
+        if self._inputs.checksums:
+            stamps = stamps[scope.vouched_for(self._inputs) :]
+        if scope.libraries:
+            files_hash = provenance.with_libraries(files_hash, scope.libraries)
+        return _source_hash(self._source, self._inputs, stamps, scope), files_hash
+
+    def has_same_bytes(self, entry: Entry) -> bool:
+        """Whether an earlier entry was made from these bytes, which were only touched or moved."""
+        if not self.of_bytes:
+            return False
+        libraries = HashScope.of(entry.notes, entry.reject).libraries
+        return entry.files_hash == provenance.with_libraries(self.of_bytes, libraries)
 
 
 def current_hash(row: Row, options: Options, scope: HashScope) -> int:
     """The row's `source_hash` as its files are now, without reading any."""
     stamps = [sources.stamp(ref) for ref in row.inputs.files()[scope.vouched_for(row.inputs) :]]
-    return source_hash(provenance.source_of(row, options), row.inputs, stamps, scope)
+    return _source_hash(provenance.source_of(row, options), row.inputs, stamps, scope)
 
 
 def is_current(entry: Entry, row: Row, options: Options) -> bool:

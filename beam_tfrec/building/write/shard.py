@@ -1,20 +1,20 @@
 """The step that makes one shard: from an earlier attempt or shard, or by writing it."""
 
-import itertools
 from dataclasses import replace
 from typing import NamedTuple
 
 from beam_tfrec import events, sources, storage
 from beam_tfrec.building.reuse.shard_files import ShardFiles, load_receipt
 from beam_tfrec.building.write import shard_reuse
+from beam_tfrec.building.write.entries import entry_without_record
 from beam_tfrec.building.write.read_back import with_read_back
-from beam_tfrec.building.write.shard_rows import ShardRow, ShardRows
+from beam_tfrec.building.write.shard_rows import Outcome, ShardRows
 from beam_tfrec.building.write.shard_stats import ShardStats
 from beam_tfrec.building.write.shard_writer import write_shard
 from beam_tfrec.dataset_format import layout
 from beam_tfrec.dataset_format.table import Entry, read_table
 from beam_tfrec.errors import DataError
-from beam_tfrec.model import Rejection
+from beam_tfrec.model import Inputs, Rejection
 from beam_tfrec.model.problems import MISSING
 from beam_tfrec.parallel import fetch_ahead
 
@@ -73,9 +73,10 @@ def _shared(rows: ShardRows, files: ShardFiles) -> ShardFiles:
 
 def _stats_of_earlier_attempt(rows: ShardRows, files: ShardFiles) -> ShardStats:
     stats = rows.new_stats()
-    for row, entry in zip(rows, read_table(files.table, files.table_digest), strict=True):
-        was_known = any(it.entry.source_hash == entry.source_hash for it in row.record.previous)
-        stats.add(row.record, entry, row.label, is_decoded=not was_known)
+    for outcome, entry in zip(rows, read_table(files.table, files.table_digest), strict=True):
+        record = outcome.record
+        was_known = any(old.entry.source_hash == entry.source_hash for old in record.previous)
+        stats.add(record, entry, outcome.label, is_decoded=not was_known)
     return stats
 
 
@@ -83,28 +84,28 @@ def survey_shard(rows: ShardRows) -> ShardStats:
     """For a dry run: accounts for the rows as far as can be done without reading a file."""
     stats = rows.new_stats()
     with events.Meter() as meter:
-        matched = zip(rows, shard_reuse.find_matches(rows) or itertools.repeat(()), strict=False)
-        for row, entry in fetch_ahead(lambda it: (it[0], _foreseen(*it)), matched):
-            stats.add(row.record, entry, row.label, is_decoded=not entry.source_hash)
-            meter.advance(len(row.record.row.origins))
+        outcomes = rows.with_matches(shard_reuse.find_matches(rows))
+        for outcome, entry in fetch_ahead(lambda outcome: (outcome, _foreseen(outcome)), outcomes):
+            stats.add(outcome.record, entry, outcome.label, is_decoded=not entry.source_hash)
+            meter.advance(len(outcome.record.row.origins))
     stats.images, stats.audited = [], []
     return stats
 
 
-def _foreseen(row: ShardRow, matches: shard_reuse.Matches) -> Entry:
-    if row.record.part:
-        return row.record.part.entry._replace(tags_hash=row.tags_hash, label=row.label)
-    if matches and not row.rejection:
-        entry = row.record.previous[matches[0]].entry
-        return entry._replace(tags_hash=row.tags_hash, label=row.label)
-    rejection = _foreseen_rejection(row)
-    return Entry(row.record.row.key, 0, 0, row.tags_hash, reject=rejection, label=row.label)
+def _foreseen(outcome: Outcome) -> Entry:
+    record = outcome.record
+    if record.part:
+        entry = record.part.entry
+    elif outcome.matches and not outcome.rejection:
+        entry = record.previous[outcome.matches[0]].entry
+    else:
+        entry = entry_without_record(record, outcome.rejection or _missing_file(record.row.inputs))
+    return entry._replace(tags_hash=outcome.tags_hash, label=outcome.label)
 
 
-def _foreseen_rejection(row: ShardRow) -> Rejection | None:
-    inputs = row.record.row.inputs
-    for index, ref in enumerate(() if row.rejection else inputs.files()):
+def _missing_file(inputs: Inputs) -> Rejection | None:
+    for index, ref in enumerate(inputs.files()):
         if sources.stamp(ref) is None:
             view = index if index < len(inputs.images) else 0
             return Rejection(MISSING, "there is no such file.", ref.path, view)
-    return row.rejection
+    return None

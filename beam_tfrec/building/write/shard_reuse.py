@@ -4,29 +4,26 @@ from beam_tfrec.building.reuse.published import if_intact
 from beam_tfrec.building.reuse.shard_files import ShardFiles
 from beam_tfrec.building.write import row_files
 from beam_tfrec.building.write.row_files import HashScope
-from beam_tfrec.building.write.shard_rows import ShardRow, ShardRows
+from beam_tfrec.building.write.shard_rows import Matches, Outcome, ShardRows
 from beam_tfrec.building.write.shard_stats import ShardStats
 from beam_tfrec.dataset_format import provenance
 from beam_tfrec.parallel import fetch_ahead
-
-Matches = tuple[int, ...]
-"""Which of a record's previous entries were made from its files as they are now."""
 
 
 def find_matches(rows: ShardRows) -> list[Matches]:
     """For each row, or empty if there is nothing earlier."""
     options = rows.spec.options
 
-    def match(row: ShardRow) -> Matches:
+    def match(outcome: Outcome) -> Matches:
         rows.state.keep_lock()
-        entries = [it.entry for it in row.record.previous]
-        if row.record.part:
-            return tuple(i for i, entry in enumerate(entries) if row.record.part.is_like(entry))
+        entries = [it.entry for it in outcome.record.previous]
+        if outcome.record.part:
+            return tuple(i for i, entry in enumerate(entries) if outcome.record.part.is_like(entry))
         scopes = [HashScope.of(entry.notes, entry.reject) for entry in entries]
-        now = {
-            scope: 0 if row.rejection else row_files.current_hash(row.record.row, options, scope)
-            for scope in set(scopes)
-        }
+        now = dict.fromkeys(scopes, 0)
+        if not outcome.rejection:
+            for scope in now:
+                now[scope] = row_files.current_hash(outcome.record.row, options, scope)
         return tuple(i for i, entry in enumerate(entries) if entry.source_hash == now[scopes[i]])
 
     return list(fetch_ahead(match, rows)) if rows.state.can_reuse else []
@@ -38,12 +35,12 @@ def find_identical(rows: ShardRows, matches: list[Matches]) -> tuple[ShardFiles,
         return None
     # The earlier shards that have agreed with every row so far.
     agreeing: dict[int, ShardStats] = {}
-    for position, (row, indexes) in enumerate(zip(rows, matches, strict=True)):
+    for position, (outcome, indexes) in enumerate(zip(rows, matches, strict=True)):
         same = {
             it.shard: it.entry
-            for it in map(row.record.previous.__getitem__, indexes)
+            for it in map(outcome.record.previous.__getitem__, indexes)
             if (it.position, it.table_length) == (position, len(matches))
-            and it.entry.tags_hash == row.tags_hash
+            and it.entry.tags_hash == outcome.tags_hash
             and not provenance.may_hold_a_position(it.entry.revision, rows.spec.options)
         }
         if position == 0:
@@ -51,7 +48,7 @@ def find_identical(rows: ShardRows, matches: list[Matches]) -> tuple[ShardFiles,
         if not (agreeing := {shard: it for shard, it in agreeing.items() if shard in same}):
             return None
         for shard, stats in agreeing.items():
-            stats.add(row.record, same[shard], row.label, is_decoded=False)
+            stats.add(outcome.record, same[shard], outcome.label, is_decoded=False)
     for shard, stats in agreeing.items():
         files = rows.state.earlier[shard]
         if files.compression == rows.spec.options.storage.compression:

@@ -1,31 +1,47 @@
 """The rows of one shard, each with the features that its manifest alone decides."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from msgspec import Struct
 
-from beam_tfrec.building.plan.buckets import PlannedRecord
+from beam_tfrec.building.plan.buckets import Part, PlannedRecord
 from beam_tfrec.building.plan.shard_plan import Plan, ShardId, ShardPiece
 from beam_tfrec.building.spec import BuildSpec
 from beam_tfrec.building.state import BuildState
-from beam_tfrec.building.write.record_maker import RecordMaker
+from beam_tfrec.building.write.record_maker import Content, RecordMaker
+from beam_tfrec.building.write.row_files import RowFiles, RowHashes
 from beam_tfrec.building.write.shard_stats import ShardStats
 from beam_tfrec.dataset_format import layout, provenance
 from beam_tfrec.errors import Reject
 from beam_tfrec.model import Labels, Rejection
+from beam_tfrec.model.plain import Plain
+
+Matches = tuple[int, ...]
+"""Which of a record's previous entries were made from its files as they are now."""
 
 
-class ShardRow(Struct, gc=False):
+class Outcome(Struct, gc=False):
+    """One row on its way to a shard. In the end it has `content` or a `rejection`."""
+
     record: PlannedRecord
-    features: bytes
+    manifest_features: bytes
+    """The end of its record: the label, key and meta."""
     label: Labels
-    """As people know it."""
+    """The label as people know it."""
+    tags_hash: int
+    """The hash of what the manifest alone decides."""
     rejection: Rejection | None
-    """One that needs no file to be seen."""
-
-    @property
-    def tags_hash(self) -> int:
-        return provenance.tags_hash(self.features, self.rejection)
+    """Until the row's files are read, only a rejection that the manifest shows."""
+    matches: Matches = ()
+    source: Plain | None = None
+    """The description of the row's inputs: see `provenance.source_of`."""
+    files: RowFiles | None = None
+    """The row's files, from when they are read until they are decoded."""
+    hashes: RowHashes | None = None
+    content: Content | None = None
+    source_hash: int = 0
+    files_hash: int = 0
+    is_decoded: bool = False
 
 
 class ShardRows:
@@ -38,7 +54,10 @@ class ShardRows:
         plan: Plan,
         shard: ShardId,
         pieces: Iterable[ShardPiece],
+        make_again: Callable[[Part, RecordMaker], Content],
     ) -> None:
+        """`make_again` makes a derived record, such as a tile, whose earlier copy is lost."""
+        self.make_again = make_again
         self.spec, self.state, self.plan = spec, state, plan
         self.split, self.number = shard
         compression = spec.options.storage.compression
@@ -47,17 +66,29 @@ class ShardRows:
         in_order = sorted(pieces, key=lambda piece: piece.bucket)
         self._packs = [pack for piece in in_order for pack in piece.packs]
 
-    def __iter__(self) -> Iterator[ShardRow]:
+    def __iter__(self) -> Iterator[Outcome]:
+        """Each walk gives new outcomes, which hold only what the manifest decides."""
         for pack in self._packs:
-            yield from [self._with_features(record) for record in pack.open()]
+            yield from [self._outcome_of(record) for record in pack.open()]
 
-    def _with_features(self, record: PlannedRecord) -> ShardRow:
+    def with_matches(self, matches: list[Matches]) -> Iterable[Outcome]:
+        """Walks the rows, and gives each its `matches`. An empty list means that none has any."""
+        return map(_with_matches, self, matches) if matches else self
+
+    def _outcome_of(self, record: PlannedRecord) -> Outcome:
         row = record.row
         try:
             label = self.state.settled.vocabulary.known_as(row.label)
-            return ShardRow(record, self.maker.manifest_features(row), label, row.rejection)
+            features, rejection = self.maker.manifest_features(row), row.rejection
         except Reject as reject:
-            return ShardRow(record, b"", None, reject.rejection)
+            label, features, rejection = None, b"", reject.rejection
+        tags_hash = provenance.tags_hash(features, rejection)
+        return Outcome(record, features, label, tags_hash, rejection)
 
     def new_stats(self) -> ShardStats:
         return ShardStats(self.state.setup(self.spec), len(self.plan.shards) > 1)
+
+
+def _with_matches(outcome: Outcome, matches: Matches) -> Outcome:
+    outcome.matches = matches
+    return outcome

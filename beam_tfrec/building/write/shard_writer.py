@@ -9,17 +9,17 @@ from dataclasses import replace
 
 from beam_tfrec import events, storage
 from beam_tfrec.building.reuse.shard_files import ShardFiles, save_receipt
-from beam_tfrec.building.write.shard_contents import Outcome, outcomes
-from beam_tfrec.building.write.shard_reuse import Matches, published_twin
-from beam_tfrec.building.write.shard_rows import ShardRows
+from beam_tfrec.building.write.entries import entry_without_record, write_record
+from beam_tfrec.building.write.shard_contents import outcomes
+from beam_tfrec.building.write.shard_reuse import published_twin
+from beam_tfrec.building.write.shard_rows import Matches, Outcome, ShardRows
 from beam_tfrec.building.write.shard_stats import ShardStats
 from beam_tfrec.dataset.upkeep.erased import Erased, contents_of, read_erased
-from beam_tfrec.dataset_format import layout, provenance
+from beam_tfrec.dataset_format import layout
 from beam_tfrec.dataset_format.table import Entry, TableWriter
 from beam_tfrec.errors import RunError, WriteError
 from beam_tfrec.model import Rejection
 from beam_tfrec.model.problems import ERASED, SKIPPED
-from beam_tfrec.records import wire
 from beam_tfrec.records.files import RecordWriter
 from beam_tfrec.storage import paths
 
@@ -52,10 +52,10 @@ def _write(rows: ShardRows, matches: list[Matches], stem: str) -> tuple[ShardFil
             entries = [_append(writer, outcome) for outcome in run]
             table.extend(entries)
             for outcome, entry in zip(run, entries, strict=True):
-                stats.add(outcome.row.record, entry, outcome.row.label, outcome.is_decoded)
+                stats.add(outcome.record, entry, outcome.label, outcome.is_decoded)
                 # The stages that are ahead of this loop still hold the outcome.
                 outcome.content = None
-            if meter.advance(sum([1 + len(it.row.record.row.joined) for it in run])):
+            if meter.advance(sum([1 + len(outcome.record.row.joined) for outcome in run])):
                 rows.state.keep_lock()
         writer.finish()
         digest = str(writer.digest)
@@ -82,7 +82,7 @@ def _skip_erased(run: list[Outcome], erased: Erased) -> None:
     """An erased image that comes under a new name is known only once it has been read."""
     for outcome in run:
         if content := outcome.content:
-            is_a_part = outcome.row.record.part is not None
+            is_a_part = outcome.record.part is not None
             if erased.contents & contents_of(outcome.files_hash, content.image_hash, is_a_part):
                 outcome.content, outcome.rejection = None, Rejection(SKIPPED, ERASED)
 
@@ -103,31 +103,28 @@ def _claim(rows: ShardRows, stem: str, digest: str | None) -> None:
 
 
 def _append(writer: RecordWriter, outcome: Outcome) -> Entry:
-    row, content, source = outcome.row, outcome.content, outcome.source
-    key, copy, part = row.record.row.key, row.record.copy, row.record.part_of
-    if content is None:
-        entry = Entry(key, copy, outcome.source_hash, row.tags_hash, reject=outcome.rejection)
-        return entry._replace(revision=provenance.RULES, part=part)
-    offset = writer.offset
-    crc = writer.write(wire.example([*content.pieces, row.features]))
-    return Entry(
-        key,
-        copy,
-        outcome.source_hash,
-        row.tags_hash,
-        offset,
-        writer.offset - offset,
-        crc,
-        content.length,
-        content.content_hash,
-        content.image_hash,
-        content.notes,
-        None,
-        row.label,
-        # Values from the manifest would double the dataset's size, and have no file to check.
-        None if "record" in source or "features" in source else source or None,
-        content.fingerprints,
-        outcome.files_hash,
-        provenance.RULES,
-        part=part,
+    record, source = outcome.record, outcome.source
+    if outcome.content is None:
+        return entry_without_record(
+            record,
+            outcome.rejection,
+            source_hash=outcome.source_hash,
+            tags_hash=outcome.tags_hash,
+            part=record.part_of,
+        )
+    # Values from the manifest would double the dataset's size, and have no file to check.
+    if not source or "record" in source or "features" in source:
+        source = None
+    return write_record(
+        writer,
+        record.row.key,
+        record.copy,
+        outcome.content,
+        outcome.manifest_features,
+        source_hash=outcome.source_hash,
+        files_hash=outcome.files_hash,
+        tags_hash=outcome.tags_hash,
+        label=outcome.label,
+        source=source,
+        part=record.part_of,
     )

@@ -20,9 +20,8 @@ from beam_tfrec.dataset_format.table import Entry, read_table
 from beam_tfrec.errors import DataError
 from beam_tfrec.images.picture import Array
 from beam_tfrec.records import framing
-from beam_tfrec.records.compression import inflated
-from beam_tfrec.records.files import payloads
-from beam_tfrec.records.framing import Buffer, Damage, Frame
+from beam_tfrec.records.files import RecordFile, payloads
+from beam_tfrec.records.framing import Buffer, Damage
 from beam_tfrec.storage import paths
 from beam_tfrec.storage.files import RangeFile
 
@@ -45,7 +44,7 @@ class Cursor:
     """A place in a compressed shard, which can only move forwards."""
 
     def __init__(self) -> None:
-        self.frames: Iterator[Frame] | None = None
+        self.file: RecordFile | None = None
         self.next_record = 0
 
 
@@ -144,26 +143,27 @@ class ShardReader:
         return list(map(framing.payload_of, frames))
 
     def _inflate(self, numbers: Array, cursor: Cursor, read_bytes: _ReadBytes) -> list[bytes]:
-        crcs = self.listing.crcs[numbers].tolist()
+        offsets, crcs = self.listing.offsets[numbers].tolist(), self.listing.crcs[numbers].tolist()
         # Taken out meanwhile, so that a cursor that met a fault starts afresh.
-        frames, cursor.frames = cursor.frames, None
-        if frames is None or cursor.next_record > numbers[0]:
-            file = io.BufferedReader(RangeFile(self.shard.size, read_bytes), BLOCK_BYTES)
-            frames = framing.read_frames(inflated(file, self._version.metadata.compression))
+        file, cursor.file = cursor.file, None
+        if file is None or cursor.next_record > numbers[0]:
+            file = RecordFile(
+                io.BufferedReader(RangeFile(self.shard.size, read_bytes), BLOCK_BYTES)
+            )
             cursor.next_record = 0
-        found = []
-        for number, crc in zip(numbers.tolist(), crcs, strict=True):
-            for _ in range(number + 1 - cursor.next_record):
-                if (frame := next(frames, None)) is None or frame.fault:
-                    raise Damage(frame.fault if frame else "it has too few records.")
-            assert frame is not None
-            if frame.stored_crc != crc:
-                raise Damage(_NOT_OF_THIS_VERSION)
+        found: list[bytes] = []
+        frame = None
+        for offset, crc in zip(offsets, crcs, strict=True):
+            # The same record may be asked for twice in a row.
+            if frame is None or frame.offset != offset:
+                frame = file.frame_at(offset)
+            if frame.fault or frame.stored_crc != crc:
+                raise Damage(frame.fault or _NOT_OF_THIS_VERSION)
             found.append(frame.payload)
-            cursor.next_record = number + 1
+        cursor.next_record = int(numbers[-1]) + 1
         if cursor.next_record < self.shard.records:
-            cursor.frames = frames
-        elif next(frames, None):
+            cursor.file = file
+        elif next(file.frames(), None):
             raise Damage("it has too many records.")
         return found
 
