@@ -35,8 +35,6 @@ from beam_tfrec.transforms.rows import DRAWN_SPLIT, RowConverter, as_dict
 from beam_tfrec.transforms.steps import Settings, Steps, StorageDoFn, at_end_of_bundle
 from beam_tfrec.transforms.stored_files import STORED_FILES, StoredFiles
 
-_PACK_BYTES = 256 << 20
-
 
 class _IntoBatches(StorageDoFn):
     def __init__(self, settings: Settings, spec: BuildSpec, above: Chain) -> None:
@@ -50,7 +48,7 @@ class _IntoBatches(StorageDoFn):
 
     def process(self, element: Element, known: Element = ()) -> Iterator[Element]:
         self._batch.rows.append(self._row(element, known))
-        if len(self._batch.rows) == PART_ROWS or (self._pack and self._pack.size > _PACK_BYTES):
+        if len(self._batch.rows) == PART_ROWS or (self._pack and self._pack.is_full):
             yield from self.finish_bundle()
 
     def _row(self, element: Element, known: Element) -> Row:

@@ -14,7 +14,7 @@ from beam_tfrec.building.choose import early, exclusions, late, limits
 from beam_tfrec.building.choose.early import EarlyChoices
 from beam_tfrec.building.choose.limits import KindCounts, Quota
 from beam_tfrec.building.packs import Pack, scatter, unpacked
-from beam_tfrec.building.parts import spot_check
+from beam_tfrec.building.parts import making, spot_check
 from beam_tfrec.building.plan import buckets, leaks, shard_plan, sources, stratify
 from beam_tfrec.building.plan.buckets import (
     Bucket,
@@ -309,7 +309,7 @@ def list_carried_over(plan: Plan) -> Emitted:
 def write_shard(
     spec: BuildSpec, group: Group[ShardId, ShardPiece], state: BuildState, plan: Plan
 ) -> Emitted:
-    rows = ShardRows(spec, state, plan, *group)
+    rows = ShardRows(spec, state, plan, *group, making.made_again)
     if spec.options.running.dry_run:
         stats = shard.survey_shard(rows)
     else:

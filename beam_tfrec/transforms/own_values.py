@@ -8,11 +8,9 @@ import itertools
 import math
 import uuid
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import ExitStack
 
 import numpy as np
 
-from beam_tfrec import storage
 from beam_tfrec.building.choose.early import cells_of_its_path
 from beam_tfrec.errors import Reject, UsageError, quoted
 from beam_tfrec.fields.added import python_value
@@ -30,6 +28,7 @@ from beam_tfrec.options import Options
 from beam_tfrec.options.values import array_name
 from beam_tfrec.sources.packed import Packer
 from beam_tfrec.storage.staging import Area
+from beam_tfrec.storage.staging_file import StagingFile
 from beam_tfrec.transforms.beam_types import Element
 from beam_tfrec.transforms.rows import RowConverter, array_names, is_decoded
 from beam_tfrec.transforms.stored_files import STORED_FILES
@@ -51,12 +50,12 @@ class RowPack:
     """A staged file of rows' values, which so cross no shuffle. They are good once it is closed."""
 
     def __init__(self, area: Area) -> None:
-        self._path, self._open = area.pack(uuid.uuid4().hex), ExitStack()
-        self._put = Packer(self._open.enter_context(storage.create(self._path)))
+        self._file = StagingFile(area.pack(uuid.uuid4().hex))
+        self._put = Packer(self._file.stream)
 
     @property
-    def size(self) -> int:
-        return self._put.size
+    def is_full(self) -> bool:
+        return self._file.is_full
 
     def store(self, key: str, value: bytes | Array) -> Ref:
         stored = (
@@ -64,10 +63,10 @@ class RowPack:
             if isinstance(value, bytes)
             else Value.of_array(value, self._put)
         )
-        return stored.ref(key, self._path)
+        return stored.ref(key, self._file.path)
 
     def close(self) -> None:
-        self._open.close()
+        self._file.close()
 
 
 def store_in_the_row(key: str, value: bytes | Array) -> Ref:
