@@ -63,7 +63,7 @@ class Reads:
         wanted, from_end, inverse = np.unique(numbers[::-1], True, True)
         inverse = inverse[::-1]
         shards = np.searchsorted(corpus.starts, wanted, "right") - 1
-        self._cursors = [it for it in self._cursors if it[1].frames][-_MOST_CURSORS:]
+        self._cursors = [pair for pair in self._cursors if pair[1].file][-_MOST_CURSORS:]
         planned: list[_Read] = []
         for shard, own in corpus.by_shard(wanted):
             planned += self._plan(shard, wanted[own] - corpus.starts[shard])
