@@ -197,6 +197,11 @@ def test_sound_foreign_records_pass(tf, foreign):
         assert (report.ok, report.records) == (True, 2), row.keys()
 
 
+def test_a_grey_tensor_needs_no_depth_beside_it(tf, foreign):
+    tensor = tf.io.serialize_tensor(noise(0, 8, 10, 1)).numpy()
+    assert check(foreign({"image": tensor, "height": 8, "width": 10}), deep=True).ok
+
+
 def test_later_records_are_held_to_the_first(foreign):
     assert "record 1: it has no height" in problems(
         foreign({"image": PNG, **SHAPE}, {"image": PNG})

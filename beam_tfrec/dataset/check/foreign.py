@@ -1,7 +1,6 @@
 """Records that someone else wrote: finds their image and its shape by the usual names."""
 
 import math
-import re
 from collections import Counter
 
 import numpy as np
@@ -12,9 +11,11 @@ from beam_tfrec.fields.stored import ITEM_SIZES, Malformed, Shapes, StoredArray,
 from beam_tfrec.images.encode import Stored, raw
 from beam_tfrec.images.formats import SNIFF_BYTES, readable_format
 from beam_tfrec.manifest.packed.example_names import (
+    find_image,
     find_names,
     is_ours,
-    serialized_tensor,
+    names_a_file,
+    stated_sizes,
     with_depth,
 )
 from beam_tfrec.records import example
@@ -84,17 +85,7 @@ class ForeignRecords:
 
     def _shape(self, features: Features, index: int) -> tuple[int, ...]:
         """The sizes that the record states: none, two or three."""
-        if "shape" in self.names:
-            sizes = features[self.names["shape"]][:3]
-        else:
-            sides = [
-                features.get(self.names.get(role, "")) for role in ("height", "width", "depth")
-            ]
-            sizes = (
-                [side[min(index, len(side) - 1)] for side in sides if side]
-                if all(sides[:2])
-                else []
-            )
+        sizes = stated_sizes(self.names, lambda name: features.get(name, []), index)
         if not all(isinstance(size, int) for size in sizes):
             raise Malformed(f"its shape should be int64, as in other records, but is {sizes}.")
         return tuple(sizes) if len(sizes) > 1 else ()
@@ -103,22 +94,19 @@ class ForeignRecords:
         shape = self._shape(features, index)
         named = features[self.names["dtype"]][0] if "dtype" in self.names else b""
         dtype = next((name for name in ITEM_SIZES if name.encode() == named), "uint8")
-        pixels = Stored(data, "raw", with_depth(shape, len(data) // ITEM_SIZES[dtype]), dtype)
-        fits = shape and math.prod(pixels.shape) * ITEM_SIZES[dtype] == len(data)
-        is_file = readable_format(data[:SNIFF_BYTES]) not in (None, "npy")
-        says_file = re.search("encoded|jpe?g|png", feature, re.IGNORECASE)
-        if not fits and (says_file or (is_file and not (shape and "raw" in feature.lower()))):
+        form, pixels = find_image(feature, data, shape, dtype)
+        if form == "file" and not _should_be_pixels(feature, data, shape):
             format, found = encoded_shape(feature, data, self._deep)
             check_sides(feature, format, found, shape or found)
             return Stored(data, format, found, "uint8")
         if not shape:
             self._unchecked(f"{feature} has no height and width beside it")
             return None
-        if not fits and (tensor := serialized_tensor(data, pixels.shape)):
+        if form == "tensor":
             self.notes.add(f"{feature} holds serialized tensors: read it with tf.io.parse_tensor.")
             self.names["tensor"] = feature
-            return tensor
-        check_array(feature, pixels, self._deep)
+        else:
+            check_array(feature, pixels, self._deep)
         return pixels
 
     def _number_list(
@@ -132,3 +120,10 @@ class ForeignRecords:
                 f"{feature} has {len(numbers)} values, but {spell(shape)} needs {math.prod(shape)}."
             )
         return [StoredArray("image", feature, raw(np.array(numbers).reshape(shape)))]
+
+
+def _should_be_pixels(feature: str, data: bytes, shape: tuple[int, ...]) -> bool:
+    """Whether a reader would take this file for raw pixels, and fail, though `build` reads it."""
+    if names_a_file(feature):
+        return False
+    return readable_format(data[:SNIFF_BYTES]) == "npy" or bool(shape and "raw" in feature.lower())

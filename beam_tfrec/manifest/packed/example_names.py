@@ -2,12 +2,14 @@
 
 import math
 import re
+from collections.abc import Callable, Mapping
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from beam_tfrec.images.encode import Stored
 from beam_tfrec.images.formats import SNIFF_BYTES, readable_format
-from beam_tfrec.records.example import Features
+from beam_tfrec.records.example import Features, FeatureValues
 
 _PREFIX = r"(?:(?:train|val|test)/)?(?:(?:image|img)[/_.]?)?"
 _NAMES = {
@@ -23,6 +25,8 @@ _NAMES = {
     }.items()
 }
 _NOT_THE_IMAGE = re.compile(r"mask|segment|label|annot", re.IGNORECASE)
+_NAME_OF_A_FILE = re.compile(r"encoded|jpe?g|png", re.IGNORECASE)
+_SURE_SIGNATURES = (b"\x89PNG\r\n\x1a\n", b"\xff\xd8\xff\xe0\0\x10JFIF")
 
 
 def is_ours(features: Features) -> bool:
@@ -54,6 +58,56 @@ def find_names(features: Features) -> dict[str, str]:
     return names
 
 
+def stated_sizes(
+    names: Mapping[str, str], values_of: Callable[[str], FeatureValues], index: int
+) -> FeatureValues:
+    """Returns the height, width and any depth that a record states for its image at `index`.
+
+    `names` has the feature for each role, or for a side its size. The sizes may be of any type.
+    """
+    if "shape" in names:
+        return values_of(names["shape"])[:3]
+    sides = []
+    for role in ("height", "width", "depth"):
+        name = names.get(role, "")
+        sides.append([int(name)] if name.isdecimal() else values_of(name))
+    if not (sides[0] and sides[1]):
+        return []
+    return [side[min(index, len(side) - 1)] for side in sides if side]
+
+
+class FoundImage(NamedTuple):
+    """What the bytes of an image feature are."""
+
+    form: Literal["file", "pixels", "tensor", "unsized"]
+    pixels: Stored
+    """The bytes as raw samples, which may be too many or too few for their shape."""
+
+
+def find_image(feature: str, data: bytes, shape: tuple[int, ...], dtype: str) -> FoundImage:
+    """Tells an image file from raw pixels and from a serialized tensor. `shape` may be empty."""
+    item_size = np.dtype(dtype).itemsize
+    pixels = Stored(data, "raw", with_depth(shape, len(data) // item_size), dtype)
+    # A file can be as long as its pixels by chance, but pixels hardly start as a JPEG or PNG does.
+    if data.startswith(_SURE_SIGNATURES):
+        return FoundImage("file", pixels)
+    if shape and math.prod(pixels.shape) * item_size == len(data):
+        return FoundImage("pixels", pixels)
+    if names_a_file(feature) or readable_format(data[:SNIFF_BYTES]):
+        return FoundImage("file", pixels)
+    if not shape:
+        return FoundImage("unsized", pixels)
+    for possible_shape in (pixels.shape, (*shape[:2], 1)):
+        if tensor := _serialized_tensor(data, possible_shape):
+            return FoundImage("tensor", tensor)
+    return FoundImage("pixels", pixels)
+
+
+def names_a_file(feature: str) -> bool:
+    """Whether a feature's name says that it holds an encoded image."""
+    return bool(_NAME_OF_A_FILE.search(feature))
+
+
 def with_depth(shape: tuple[int, ...], samples: int) -> tuple[int, ...]:
     """A record that states no depth is grey or RGB."""
     if len(shape) != 2:
@@ -61,7 +115,7 @@ def with_depth(shape: tuple[int, ...], samples: int) -> tuple[int, ...]:
     return (*shape, 1 if samples == math.prod(shape) else 3)
 
 
-def serialized_tensor(data: bytes, shape: tuple[int, ...]) -> Stored | None:
+def _serialized_tensor(data: bytes, shape: tuple[int, ...]) -> Stored | None:
     """What tf.io.serialize_tensor writes: a type, a shape, and last the bytes themselves."""
     dtypes = {1: "float32", 2: "float64", 3: "int32", 4: "uint8", 9: "int64", 17: "uint16"}
     if len(data) < 4 or data[0] != 0x08 or data[2] != 0x12 or data[1] not in dtypes:

@@ -11,8 +11,7 @@ from msgspec import Struct
 from xxhash import xxh3_64_hexdigest
 
 from beam_tfrec.errors import Reject
-from beam_tfrec.images.formats import SNIFF_BYTES, readable_format
-from beam_tfrec.manifest.packed.example_names import serialized_tensor, with_depth
+from beam_tfrec.manifest.packed.example_names import find_image, stated_sizes, with_depth
 from beam_tfrec.manifest.packed.values import Value
 from beam_tfrec.model import Ref, Rejection
 from beam_tfrec.model.ref import Put, Span
@@ -190,7 +189,13 @@ def _with_named_images(entry: Entry, taker: _Taker) -> Entry:
 
 def _foreign(taker: _Taker, layout: Layout) -> Entry:
     names, entry = dict(layout.names), Entry()
-    shape, dtype = _stated_shape(taker, names), taker.dtype(names.get("dtype"), layout.dtype)
+    dtype = taker.dtype(names.get("dtype"), layout.dtype)
+
+    def shape(index: int) -> tuple[int, ...]:
+        sizes = stated_sizes(names, taker.take, index)
+        is_usable = len(sizes) > 1 and all(type(size) is int for size in sizes)
+        return tuple(sizes) if is_usable else ()
+
     if not (values := taker.take(name := names["image"])):
         raise Reject("blank", f"it has no {name}, which other records have.")
     if values == [b""]:
@@ -210,39 +215,13 @@ def _foreign(taker: _Taker, layout: Layout) -> Entry:
     return entry
 
 
-class _Shapes(NamedTuple):
-    sides: list[FeatureValues]
-
-    def __call__(self, index: int) -> tuple[int, ...]:
-        """None, two or three sizes."""
-        sizes = tuple(side[min(index, len(side) - 1)] for side in self.sides if side)
-        is_stated = len(self.sides) > 1 and all(self.sides[:2])
-        return sizes if is_stated and all(type(size) is int for size in sizes) else ()
-
-
-def _stated_shape(taker: _Taker, names: dict[str, str]) -> _Shapes:
-    if "shape" in names:
-        return _Shapes([[size] for size in taker.take(names["shape"])[:3]])
-    sides = [names.get(role, "") for role in ("height", "width", "depth")]
-    return _Shapes([[int(name)] if name.isdecimal() else taker.take(name) for name in sides])
-
-
 def _image(taker: _Taker, name: str, data: bytes, shape: tuple[int, ...], dtype: str) -> Value:
-    item_size = np.dtype(dtype).itemsize
-    full = with_depth(shape, len(data) // item_size)
-    fits = shape and math.prod(full) * item_size == len(data)
-    is_file = readable_format(data[:SNIFF_BYTES]) or re.search("encoded|jpe?g|png", name, re.I)
-    # A file can be as long as its pixels by chance, but pixels hardly start as a JPEG or PNG does.
-    if (is_file and not fits) or data.startswith(
-        (b"\x89PNG\r\n\x1a\n", b"\xff\xd8\xff\xe0\0\x10JFIF")
-    ):
+    form, pixels = find_image(name, data, shape, dtype)
+    if form == "file":
         return taker.file(name, data)
-    if not shape:
+    if form == "unsized":
         raise _no_shape(name)
-    for possible in () if fits else (full, (*shape[:2], 1)):
-        if tensor := serialized_tensor(data, possible):
-            return taker.samples(name, tensor.data, tensor.shape, tensor.dtype)
-    return taker.samples(name, data, full, dtype)
+    return taker.samples(name, pixels.data, pixels.shape, pixels.dtype)
 
 
 def _numbers(
