@@ -12,7 +12,7 @@ import pytest
 from beam_tfrec import DataError, read_records
 from beam_tfrec.records import example, framing, wire
 from beam_tfrec.records.compression import detect
-from beam_tfrec.records.files import RecordWriter
+from beam_tfrec.records.files import RecordCursor, RecordWriter
 from tests.support.data import put
 
 COMPRESSIONS = {"none": "", "gzip": "GZIP", "zlib": "ZLIB"}
@@ -156,3 +156,22 @@ def test_threads_share_a_reader(tmp_path):
     with ThreadPoolExecutor(4) as pool:
         parts = list(pool.map(list, [reader] * 4))
     assert sorted(payload for part in parts for payload in part) == sorted(payloads)
+
+
+@pytest.mark.parametrize("compression", COMPRESSIONS)
+def test_a_cursor_reads_at_any_offset_and_keeps_few_files_open(tmp_path, compression):
+    payloads = {
+        str(tmp_path / name): [f"{name}{number}".encode() for number in range(5)] for name in "abc"
+    }
+    for name in "abc":
+        put(tmp_path / name, written(payloads[str(tmp_path / name)], compression))
+    rng, length = random.Random(0), 2 + framing.OVERHEAD_BYTES
+    with contextlib.closing(RecordCursor(most_open_files=2)) as cursor:
+        for _ in range(100):
+            path, number = rng.choice(list(payloads)), rng.randrange(5)
+            assert cursor.payload(path, number * length, number) == payloads[path][number]
+            assert cursor.position(path) == (number + 1) * length
+            assert None in [cursor.position(other) for other in payloads]
+        with pytest.raises(DataError, match="record 5: the file is cut"):
+            cursor.payload(path, 5 * length, 5)
+        assert cursor.payload(path, 0, 0) == payloads[path][0]

@@ -8,7 +8,8 @@ import pytest
 
 from beam_tfrec import RunError
 from beam_tfrec.building.packs import Pack
-from beam_tfrec.storage import segments, spill
+from beam_tfrec.storage import segments, spill, staging_file
+from beam_tfrec.storage.staging_file import StagingFile
 from tests.support.data import Photos, build, digests, python
 
 
@@ -75,3 +76,16 @@ def test_a_job_that_spills_all_gives_the_same_shards(photos, tmp_path, out):
     assert out.with_name(f"{out.name}.spilled").exists()
     build(photos.manifest, tmp_path / "kept", num_shards=3, splits="a=0.5,b=0.5", stratify=True)
     assert digests(out) == digests(tmp_path / "kept")
+
+
+def test_a_staging_file_fills_by_size_or_age_and_is_stored_only_whole(tmp_path, monkeypatch):
+    monkeypatch.setattr(staging_file, "FULL_BYTES", 4)
+    with StagingFile(str(tmp_path / "kept")) as file:
+        file.stream.write(b"1234")
+        assert not file.is_full
+        file.stream.write(b"5")
+        assert file.is_full and not (tmp_path / "kept").exists()
+    with pytest.raises(RunError), StagingFile(str(tmp_path / "lost"), most_seconds=-1) as file:
+        assert file.is_full
+        raise RunError("stopped")
+    assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == {"kept": b"12345"}
