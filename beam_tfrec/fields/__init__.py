@@ -1,6 +1,6 @@
 """The field seam: one module for each kind of value that a record can hold.
 
-A field owns all about its kind: its survey of the rows, loading it, its features in an Example,
+A field owns all about its kind: its row stats, loading it, its features in an Example,
 checking and counting them, decoding them for NumPy and TensorFlow, its TFDS type, and drawing it.
 To add one, write a subclass of `FileField` or `ManifestField`, and name it in FIELDS.
 """
@@ -41,13 +41,13 @@ FIELDS: dict[str, type[Field]] = {
 
 
 def field_names() -> set[str]:
-    """The entries of a decoded row that some field has. Any other array or value is the user's."""
+    """The names in a decoded row that belong to a field. Any other name is the user's."""
     return {"num_views", *(name for field in FIELDS.values() for name in field.names)}
 
 
 def followers() -> list[str]:
     """The entries of a decoded row that are tied to places in its image."""
-    kinds = (it for it in FIELDS.values() if "follow_tile" in vars(it))
+    kinds = (field for field in FIELDS.values() if "follow_tile" in vars(field))
     return [name for kind in kinds for name in kind.names if name != KINDS]
 
 
@@ -61,8 +61,10 @@ def stored_fields(setup: Setup) -> list[Field]:
 
 
 def file_fields(setup: Setup) -> list[FileField]:
-    """Those for which some row has an input."""
-    return [it for it in all_fields(setup) if isinstance(it, FileField) and it.has_inputs()]
+    """The fields that are made from files, and for which some row has an input."""
+    return [
+        field for field in all_fields(setup) if isinstance(field, FileField) and field.has_inputs()
+    ]
 
 
 def manifest_fields(setup: Setup) -> list[ManifestField]:

@@ -1,4 +1,4 @@
-"""A field's part in the accounts of a whole dataset: its counts, side files and findings."""
+"""A field's statistics over a whole dataset: its counts, side files and findings."""
 
 import itertools
 from collections import Counter
@@ -22,7 +22,8 @@ Census = Counter[str]
 # How much of a version is read to see whether its classes are those of its records.
 _SAMPLED_RECORDS = 2_000
 _SAMPLED_BYTES = 200 << 20
-# Of the rows: how many must be relabelled, or would have to be to restore the classes' shares.
+# The share of the rows that must be relabelled, or would have to be to restore the classes'
+# shares, for a build to report drift.
 _RELABELLED_SHARE = 0.3
 _SHIFTED_SHARE = 0.2
 # Fewer rows than this are everyday corrections, in however small a dataset.
@@ -30,28 +31,28 @@ _FEWEST_ROWS = 3
 
 
 class Night(NamedTuple):
-    """A build beside the version before it."""
+    """A version change: a new build, compared with the version before it."""
 
     old: Metadata
     report: BuildReport
     changes: Counter[str]
-    """The records that both have: all as "kept", and by how they differ."""
+    """The number of records that both versions have, as "kept", and of each kind of change."""
     keys: Mapping[str, list[str]]
-    """Examples of each of the `changes`."""
+    """Example keys for each of the `changes`."""
     has_same_options: bool
 
     def has_many(self, change: str) -> bool:
         return self.changes[change] >= max(_FEWEST_ROWS, _RELABELLED_SHARE * self.changes["kept"])
 
     def shift(self, was: Counter[str], now: Counter[str]) -> Iterator[Finding]:
-        """Of the shares of some classes."""
+        """Yields a finding if the classes' shares have shifted much between two sets of counts."""
         totals = was.total(), now.total()
         if not all(totals):
             return
         shifts = {name: now[name] / totals[1] - was[name] / totals[0] for name in was | now}
         shifted = sum(map(abs, shifts.values())) / 2
         if shifted >= _SHIFTED_SHARE and shifted * min(totals) >= _FEWEST_ROWS:
-            names = sorted(shifts, key=lambda it: (-abs(shifts[it]), it))[:FINDING_EXAMPLES]
+            names = sorted(shifts, key=lambda name: (-abs(shifts[name]), name))[:FINDING_EXAMPLES]
             yield Finding(
                 "class_drift",
                 f"The shares of the classes have shifted since {self.old.version}: "
@@ -63,40 +64,50 @@ class Night(NamedTuple):
 
 
 class Accounts:
-    """The methods are in the order in which a build calls them. Each does nothing by default."""
+    """One field's counts, side files and findings for a whole dataset.
+
+    The methods are in the order in which a build calls them. Each does nothing by default.
+    """
 
     def __init__(self, setup: Setup) -> None:
         self.setup = setup
 
     def with_true_ids(self, version: Version, metadata: Metadata) -> Metadata:
-        """For a dataset.json that may have been edited. The records decide."""
+        """The metadata with the class ids that the records hold, in case dataset.json was
+        edited.
+        """
         return metadata
 
     def count_row(self, row: Row) -> Iterable[str]:
-        """What to add to the Census for a row that was written."""
+        """The names whose counts go up by one for a row that was written."""
         return ()
 
     def report_rows(self, report: BuildReport, splits: Mapping[str, Census]) -> BuildReport:
         return report
 
     def drift(self, night: Night) -> Iterable[Finding]:
-        """The likeliest explanation first. A build reports only one."""
+        """Findings about a version change, the likeliest first. A build reports only one."""
         return ()
 
     def count_record(self, features: Features) -> Iterable[str]:
-        """What to add to the Census for a record that validation has read back."""
+        """The names whose counts go up by one for a record that validation has read back."""
         return ()
 
     def why_unreadable(self, found: Census, records: int) -> str | None:
-        """Each record may be sound, and yet no reader could parse them all alike."""
+        """Why no reader could parse all the records alike, though each is sound; or None."""
         return None
 
     def describe_schema(self, schema: Schema, found: Census, records: int) -> Schema:
-        """A --transform may add or take away values, so only the records can tell."""
+        """The schema, with what the records show.
+
+        A --transform may add or take away values, so only the records can tell.
+        """
         return schema
 
     def describe_split(self, split: SplitInfo, planned: Census, found: Census) -> SplitInfo:
-        """`planned` is of its rows, and `found` of its records."""
+        """The split, with this field's counts: `planned` from its rows, `found` from its
+        records.
+        """
         return split
 
     def side_files(self, metadata: Metadata) -> dict[str, bytes]:
@@ -106,15 +117,15 @@ class Accounts:
         return report
 
     def miscounts(self, split: SplitInfo, found: Census) -> Iterable[str]:
-        """For `validate`: where dataset.json and the records disagree."""
+        """Messages for `validate` that say where dataset.json and the records disagree."""
         return ()
 
 
 def differing_counts(what: str, stated: Mapping[str, int], found: Mapping[str, int]) -> list[str]:
-    names = sorted(it for it in {*stated, *found} if stated.get(it) != found.get(it))
+    names = sorted(name for name in {*stated, *found} if stated.get(name) != found.get(name))
     return [
-        f"{what} has {stated.get(it, 0)} of {quoted(it)}, but the records {found.get(it, 0)}."
-        for it in names[:1]
+        f"{what} has {stated.get(name, 0)} of {quoted(name)}, but the records {found.get(name, 0)}."
+        for name in names[:1]
     ]
 
 

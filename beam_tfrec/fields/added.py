@@ -22,7 +22,7 @@ NOTE = "meta/"
 
 
 def python_value(value: Any) -> Any:
-    """As a number, a text or a list, where it has such a form. Dates and decimals become text."""
+    """The value as a number, a text or a list, if it can be. Dates and decimals become text."""
     if isinstance(value, np.datetime64):
         return str(value)
     if isinstance(value, np.ndarray | np.generic):
@@ -46,14 +46,15 @@ def as_meta(name: str, given: object) -> MetaValue:
     if name == "meta" and isinstance(given, dict):
         raise ValueError('a row has no "meta". Give each value as an entry, such as "meta/age"')
     value = python_value(given)
-    for part in value if isinstance(value, list) else [value]:
-        if not isinstance(part, int | float | str):
-            what = type(part).__name__ if part is value else f"list with a {type(part).__name__}"
+    items = value if isinstance(value, list) else [value]
+    for item in items:
+        if not isinstance(item, int | float | str):
+            what = type(item).__name__ if item is value else f"list with a {type(item).__name__}"
             raise ValueError(
                 f"{quoted(name)} is a {what}, which cannot be stored. Make it a NumPy array, a "
                 "number, a text or a flat list of those, or remove it from the row"
             )
-        if isinstance(part, int) and not -(2**63) <= part < 2**63:
+        if isinstance(item, int) and not -(2**63) <= item < 2**63:
             raise ValueError(f"{quoted(name)} does not fit 64 bits. Make it text")
     return cast(MetaValue, value)
 
@@ -74,12 +75,13 @@ def take(given: Values, known: Collection[str], kept: Meta | None) -> Values:
 
 
 def encode(record: Record) -> Iterator[bytes]:
-    for feature in sorted(it for it in record.values if it.startswith(NOTE)):
+    for feature in sorted(entry for entry in record.values if entry.startswith(NOTE)):
         name, value = feature.removeprefix(NOTE), record.values[feature]
         # An empty list has no type, and reads back as a blank does.
         if kind := meta.type_of(value):
             _check(name, value, kind)
-            record.notes.add(f"{feature}:{kind}{'[]' * isinstance(value, list)}")
+            suffix = "[]" if isinstance(value, list) else ""
+            record.notes.add(f"{feature}:{kind}{suffix}")
             yield meta.encoded(name, value, kind)
 
 
@@ -90,7 +92,10 @@ def _check(name: str, value: MetaValue, kind: str) -> None:
 
 
 def columns(notes: Mapping[str, int], records: int) -> dict[str, MetaColumn]:
-    """Raises DataError if no reader could parse all the records alike."""
+    """The columns that a --transform added, from the counts of the records' notes.
+
+    Raises DataError if no reader could parse all the records alike.
+    """
     found: dict[str, MetaColumn] = {}
     for note, count in sorted(notes.items()):
         name, _, kind = note.removeprefix(NOTE).rpartition(":")

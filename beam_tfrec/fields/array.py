@@ -28,7 +28,7 @@ _FEATURES_OF_AN_IMAGE = 7
 
 
 class ArrayField(FileField):
-    """It has every array whose name no other field has."""
+    """The field of every array whose name belongs to no other field."""
 
     inputs = ("named", "features", "binary_record")
 
@@ -54,13 +54,13 @@ class ArrayField(FileField):
         has_dtype = "image" in record.values or "views" in record.values
         for name in sorted(self._names_among(record.values)):
             array = encode.raw(record.values[name])
-            pieces = wire.blobs(name, [array.data])
-            pieces.append(wire.ints(f"{name}_shape", array.shape))
-            pieces.append(wire.texts(f"{name}_dtype", [array.dtype]))
+            buffers = wire.blobs(name, [array.data])
+            buffers.append(wire.ints(f"{name}_shape", array.shape))
+            buffers.append(wire.texts(f"{name}_dtype", [array.dtype]))
             if not has_dtype:
-                pieces.append(wire.texts("dtype", [array.dtype]))
+                buffers.append(wire.texts("dtype", [array.dtype]))
                 has_dtype = True
-            yield Encoded(name, pieces)
+            yield Encoded(name, buffers)
 
     def _names_among(self, given: Values) -> list[str]:
         arrays = (name for name, value in given.items() if isinstance(value, np.ndarray))
@@ -71,10 +71,15 @@ class ArrayField(FileField):
     def _taken(self) -> set[str]:
         from beam_tfrec.fields import field_names
 
-        return field_names() | {*self.setup.named_images, *["frames"] * self.setup.has_clips}
+        taken = field_names() | set(self.setup.named_images)
+        if self.setup.has_clips:
+            taken.add("frames")
+        return taken
 
     def _stored(self) -> dict[str, Extent]:
-        return {name: it for name, it in self.setup.arrays.items() if name not in self._taken}
+        return {
+            name: extent for name, extent in self.setup.arrays.items() if name not in self._taken
+        }
 
     def is_stored(self) -> bool:
         return bool(self._stored())

@@ -17,6 +17,8 @@ UNKNOWN_LABEL = "unknown_label"
 
 
 class Class(NamedTuple):
+    """One label as it is stored: its id or number, and its name."""
+
     value: int | float
     name: str
     """Empty for a label that is a number."""
@@ -24,6 +26,8 @@ class Class(NamedTuple):
 
 @dataclass(frozen=True)
 class ClassIds:
+    """A table of class names by id, which also finds the id of a name."""
+
     names: dict[int, str] = field(default_factory=dict)
     file: str | None = None
     """The --classes file. With one, only the classes on its `lines` are accepted."""
@@ -39,7 +43,11 @@ class ClassIds:
     def listed(
         cls, file: str, lines: list[str], first: int = 0, by_line: bool = False
     ) -> "ClassIds":
-        """Numbers stand for lines unless some class is named by one, or always with `by_line`."""
+        """The table of a --classes file.
+
+        In rows, numbers stand for lines unless some class is named by one, or always with
+        `by_line`.
+        """
         by_line = by_line or all(cells.as_whole(name) is None for name in lines)
         return cls(dict(enumerate(lines, first)), file, lines, first if by_line else None)
 
@@ -52,13 +60,14 @@ class ClassIds:
         return set(self.lines) if self.file else self.ids
 
     def find(self, name: str) -> Class:
-        """Raises Reject."""
+        """The class that a label names. Raises Reject if there is none."""
         whole, hint = cells.as_whole(name) if self.file else None, ""
         if whole is not None and self.first is not None:
             if 0 <= whole < len(self.lines):
                 return Class(self.first + whole, self.lines[whole])
             hint = f" Its ids run from 0 to {len(self.lines) - 1}."
-        for spelling in (name,) if whole is None else (name, str(whole)):
+        spellings = (name,) if whole is None else (name, str(whole))
+        for spelling in spellings:
             if spelling in self._accepted:
                 return Class(self.ids[spelling], spelling)
         where = paths.name(self.file) if self.file else "the vocabulary"
@@ -70,13 +79,16 @@ class ClassIds:
         return detail + suggest(found[1], list(self.ids)[:5000]) if found else detail
 
     def with_names(self, wanted: Iterable[str], lowest: int) -> "ClassIds":
-        """The new ones among `wanted` get the next ids, from `lowest` on."""
+        """A copy in which the new names among `wanted` have the next ids, from `lowest` on."""
         new = [name for name in dict.fromkeys(wanted) if name not in self.ids]
         names = self.names | dict(enumerate(new, max([lowest - 1, *self.names]) + 1))
         return replace(self, names=dict(sorted(names.items())))
 
     def refuse_moves(self, earlier: Mapping[int, str], used: Collection[str] = ()) -> None:
-        """An id may get a new name, unless its old one is `used`. No name may get another id."""
+        """Raises DataError if a class has another id than it had `earlier`.
+
+        An id may get a new name, unless its old one is `used`.
+        """
         kept = {name for number, name in earlier.items() if self.names.get(number) == name}
         for number, name in earlier.items():
             if name not in kept and (name in self.ids or (name in used and number in self.names)):
@@ -89,7 +101,7 @@ class ClassIds:
                 )
 
     def counted(self, counts: Mapping[int, int]) -> dict[str, int]:
-        """By name, in the order of the ids."""
+        """The same counts by class name, in the order of the ids."""
         named: dict[str, int] = {}
         for number, count in sorted(counts.items()):
             name = self.names.get(number, str(number))

@@ -24,8 +24,10 @@ _HEADER = re.compile(rf"(old|from|original|source){_NOUN},(new|to|target|mapped)
 
 
 class ClassMap(NamedTuple):
+    """The contents of a --map-classes file: each class's new name, and the line that gives it."""
+
     new: dict[str, str]
-    """By the old name. An empty one drops the class. A new name is not looked up again."""
+    """New names by old name. An empty one drops the class. A new name is not looked up again."""
     lines: dict[str, int]
 
     @property
@@ -39,7 +41,7 @@ class ClassMap(NamedTuple):
         return new or None if whole is None else whole
 
     def names(self, old: Iterable[str]) -> list[str]:
-        """In their order, and each once."""
+        """The new names of these classes, in the same order and without repeats."""
         return list(filter(None, dict.fromkeys(self.new.get(name, name) for name in old)))
 
     def renumbered(
@@ -47,7 +49,7 @@ class ClassMap(NamedTuple):
     ) -> tuple[ClassIds, dict[int, int | None]]:
         """The new classes of objects or masks, and what each old id becomes.
 
-        `known` are those that have ids already. Classes that are only numbers stay their numbers.
+        `known` has the classes with ids already. Classes that are only numbers keep them.
         """
         names = self.names(name for _, name in sorted(old.items()))
         if all(name == str(number) for number, name in old.items()) and all(
@@ -58,15 +60,17 @@ class ClassMap(NamedTuple):
             table = known if known.file else known.with_names(names, 0 if 0 in old else 1)
         if lacking := [name for name in names if name not in table.ids]:
             raise UsageError(f"--map-classes gives {quoted(lacking[0])}, which --classes lacks.")
-        return table, {number: table.ids.get(self.new.get(it, it)) for number, it in old.items()}
+        return table, {
+            number: table.ids.get(self.new.get(name, name)) for number, name in old.items()
+        }
 
 
 def listed_classes(notes: ManifestNotes, options: Options) -> set[str]:
-    """Those that the inputs name, whether or not a row has them."""
+    """The classes that the inputs list, whether or not a row has them."""
     listed = (name for names in notes.class_lists.values() for name in names)
     classes = {*notes.class_names, *notes.categories.values(), *listed}
     if table := options.objects.mask_colors or notes.color_table:
-        classes.update(filter(None, (it.name for it in read_colors(table))))
+        classes.update(filter(None, (color.name for color in read_colors(table))))
     return classes
 
 
@@ -78,18 +82,19 @@ def class_map(options: Options) -> ClassMap | None:
 
 @functools.lru_cache(1)
 def _read(path: str, stamp: str) -> ClassMap:
-    lines = [(n, it) for n, it in enumerate(lines_in(path, "--map-classes"), 1) if it.strip()]
+    numbered = enumerate(lines_in(path, "--map-classes"), 1)
+    lines = [(number, line) for number, line in numbered if line.strip()]
     if not lines or len(lines) > MAX_CLASSES:
         raise UsageError(f"{path} must have from 1 to {MAX_CLASSES:,} lines of old,new.")
     # A spreadsheet may have saved it with semicolons or tabs.
-    delimiter = next((mark for mark in "\t;" if all(mark in it for _, it in lines)), ",")
+    delimiter = next((mark for mark in "\t;" if all(mark in text for _, text in lines)), ",")
     found = ClassMap({}, {})
     for number, line in lines:
         try:
             names = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
         except csv.Error:
             names = []
-        names = [cells.normal(it.strip()) for it in names]
+        names = [cells.normal(cell.strip()) for cell in names]
         if names[1:] and not any(names):
             continue
         if len(names) < 2 or any(names[2:]) or not names[0]:

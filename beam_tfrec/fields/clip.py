@@ -41,6 +41,8 @@ _MOST_DRAWN = 4
 
 @dataclass
 class ClipSurvey(Survey):
+    """Row stats for clips: whether any row has frames that were decoded before."""
+
     has_frames: bool = False
 
     def add(self, rows: list[Row]) -> None:
@@ -61,6 +63,8 @@ class ClipSurvey(Survey):
 
 
 class ClipAccounts(Accounts):
+    """Counts the records that are clips, by the feature that holds their frames."""
+
     def count_record(self, features: Features) -> list[str]:
         return [name for name in _FEATURES if name in features] if CLIP_SHAPE in features else []
 
@@ -75,19 +79,21 @@ class ClipAccounts(Accounts):
 
 
 class ClipField(PicturesField):
+    """The field of a clip: cuts it from a video, and stores and decodes its frames."""
+
     survey, accounts = ClipSurvey, ClipAccounts
 
     def has_inputs(self) -> bool:
         return self.setup.inputs is None or "clip" in self.setup.surveyed
 
     def load(self, loading: Loading) -> None:
-        """The frames of a clip that was cut before. A video's come from `cuts`."""
+        """Loads the frames of a clip that was cut before. A video's frames come from `cuts`."""
         load = functools.partial(self.load_picture, notes=loading.record.notes)
         named = loading.inputs.named or {}
         if refs := [ref for name, ref in named.items() if name.startswith(FRAME)]:
             frames = [loading.read(ref, load).pixels for ref in refs]
-            _check_shapes([it.shape for it in frames])
-            arrays = [it for it in frames if not isinstance(it, Stored)]
+            _check_shapes([frame.shape for frame in frames])
+            arrays = [frame for frame in frames if not isinstance(frame, Stored)]
             is_kept = len(arrays) < len(frames)
             loading.record.values |= _as_values(frames if is_kept else np.stack(arrays))
 
@@ -112,8 +118,8 @@ class ClipField(PicturesField):
 
     def accept(self, given: Values, accepted: Values) -> None:
         if "frames" in given and "frames" in given.get(KINDS, ()):
-            frames = [as_image(f"frame {i}", it) for i, it in enumerate(given["frames"])]
-            _check_shapes([it.shape for it in frames])
+            frames = [as_image(f"frame {i}", frame) for i, frame in enumerate(given["frames"])]
+            _check_shapes([frame.shape for frame in frames])
             if accepted.keys() & {"image", "views"}:
                 raise Reject("bad_array", "the row has both frames and an image. Keep one.")
             accepted |= _as_values(np.stack(frames))
@@ -123,16 +129,16 @@ class ClipField(PicturesField):
             return
         frames = record.values["frames"]
         stored = [self._stored_frame(frame) for frame in frames]
-        first, data = stored[0], [it.data for it in stored]
+        first, data = stored[0], [frame.data for frame in stored]
         if self.schema.name == GARDEN:
-            pieces = wire.steps(_IN_STEPS, data)
+            buffers = wire.steps(_IN_STEPS, data)
         else:
-            pieces = wire.blobs(_RAW if first.format == "raw" else _ENCODED, data)
-        pieces.append(wire.ints(CLIP_SHAPE, (len(stored), *first.shape)))
-        pieces.append(wire.texts("frames/format", [it.format for it in stored]))
-        pieces.append(wire.texts("frames/dtype", [first.dtype]))
+            buffers = wire.blobs(_RAW if first.format == "raw" else _ENCODED, data)
+        buffers.append(wire.ints(CLIP_SHAPE, (len(stored), *first.shape)))
+        buffers.append(wire.texts("frames/format", [frame.format for frame in stored]))
+        buffers.append(wire.texts("frames/dtype", [first.dtype]))
         middle = len(stored) // 2
-        yield Encoded(IMAGE_RANK, pieces, [(frames if first.format == "raw" else stored)[middle]])
+        yield Encoded(IMAGE_RANK, buffers, [(frames if first.format == "raw" else stored)[middle]])
 
     def _stored_frame(self, frame: Array | Stored) -> Stored:
         """A video has no file for each frame to keep, so `original` means JPEG."""

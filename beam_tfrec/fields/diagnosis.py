@@ -17,7 +17,7 @@ def spell(shape: tuple[int, ...]) -> str:
 
 
 def check_array(feature: str, stored: Stored, deep: bool) -> None:
-    """Raises Malformed."""
+    """Raises Malformed if the bytes do not fit the stated shape and format."""
     if stored.format == "raw":
         if len(stored.data) != byte_count(stored) or min(stored.shape, default=0) < 0:
             raise Malformed(
@@ -71,7 +71,8 @@ def _why(stored: Stored) -> str:
     if len(stored.shape) == 3:
         depth, left = divmod(length, math.prod(stored.shape[:2]) * item_size)
         if not left and 1 <= depth <= 4:
-            reasons.append(f"That length fits depth {depth} ({depth} channel{'s' * (depth > 1)}).")
+            channels = "channels" if depth > 1 else "channel"
+            reasons.append(f"That length fits depth {depth} ({depth} {channels}).")
     times, left = divmod(length, byte_count(stored))
     if not left and times in _TIMES and times * item_size in _WIDER_TYPES:
         reasons.append(

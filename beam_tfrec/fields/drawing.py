@@ -19,7 +19,7 @@ Font = ImageFont.FreeTypeFont | ImageFont.ImageFont
 
 @functools.cache
 def font(size: int) -> Font:
-    """DejaVu has far more scripts than Pillow's own font."""
+    """DejaVu if it is installed, since it has far more scripts than Pillow's own font."""
     try:
         return ImageFont.truetype("DejaVuSans.ttf", size)
     except OSError:
@@ -27,8 +27,8 @@ def font(size: int) -> Font:
 
 
 def color(index: int) -> tuple[int, ...]:
-    """Neighbouring indices get distant hues."""
-    return tuple(round(255 * it) for it in colorsys.hsv_to_rgb(index * 0.618 % 1, 0.9, 1))
+    """The colour of a class. Neighbouring indices get distant hues."""
+    return tuple(round(255 * channel) for channel in colorsys.hsv_to_rgb(index * 0.618 % 1, 0.9, 1))
 
 
 def _unit_range(values: Array) -> Array:
@@ -49,7 +49,10 @@ def fitted(pixels: Array, side: int) -> Image.Image:
 def overlaid(
     picture: Image.Image, mask: Array, ignore_index: int, tint: tuple[int, ...] = ()
 ) -> Image.Image:
-    """Class 0 and the ignore index stay clear. An outline tells a tint from the image's colour."""
+    """The picture, tinted by a mask.
+
+    Class 0 and the ignore index stay clear. An outline tells a tint from the image's colour.
+    """
     small = Image.fromarray(mask.astype(np.int32)).resize(picture.size, Image.Resampling.NEAREST)
     indices, pixels = np.asarray(small), np.array(picture)
     for index in set(np.unique(indices).tolist()) - {0, ignore_index}:
@@ -72,12 +75,14 @@ def grid(views: list[Array]) -> Image.Image:
 
 
 def flow_colors(flow: Array) -> Array:
-    """The hue is a vector's direction, and the colour's strength its length."""
+    """Optical flow as RGB. The hue is a vector's direction, and the saturation its length."""
     vectors = flow[:, :, :2]
     across, down = np.moveaxis(np.where(np.abs(vectors) < LONGEST_KNOWN, vectors, 0), 2, 0)
     lengths = np.hypot(across, down)
     hue, strength = np.arctan2(down, across) / (2 * np.pi) % 1, lengths / (lengths.max() or 1)
-    planes = [Image.fromarray((it * 255).astype(np.uint8)) for it in (hue, strength, hue * 0 + 1)]
+    planes = [
+        Image.fromarray((plane * 255).astype(np.uint8)) for plane in (hue, strength, hue * 0 + 1)
+    ]
     return np.asarray(Image.merge("HSV", planes).convert("RGB"))
 
 
@@ -91,6 +96,6 @@ def plot(array: Array) -> Image.Image:
 
 
 def outline_box(picture: Image.Image, box: Array, category: int, width: int) -> None:
-    """`box` is ymin, xmin, ymax and xmax, from 0 to 1."""
+    """Draws a box, which is given as ymin, xmin, ymax and xmax, from 0 to 1."""
     corners = box[[1, 0, 3, 2]] * np.tile(np.subtract(picture.size, 1), 2)
     ImageDraw.Draw(picture).rectangle(corners.tolist(), outline=color(category), width=width)

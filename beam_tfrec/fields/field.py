@@ -26,22 +26,22 @@ if TYPE_CHECKING:
 
 
 class Joined(NamedTuple):
-    """The rows that each gave a part of one record."""
+    """The result of joining the rows that each gave a fragment of one record."""
 
     inputs: Inputs
     in_order: list[Row]
-    """As the record has their parts."""
+    """The rows, in the order in which the record has their fragments."""
     rejection: Rejection | None
 
 
 class Encoded(Struct, gc=False):
-    """Some entries of an Example's map, in pieces, so that pixels are not copied."""
+    """Some entries of an Example's map, as a list of buffers, so that pixels are not copied."""
 
     rank: str
     """A record's entries are sorted by this: the value's name, or IMAGE_RANK."""
     pieces: list[Buffer]
     pictures: Sequence[Array | Stored] = ()
-    """The images among them, with any pixels that are at hand, for an audit."""
+    """The images among the entries, with any pixels that are at hand, for an audit."""
 
 
 IMAGE_RANK = ""
@@ -49,16 +49,16 @@ IMAGE_RANK = ""
 
 
 class Field(ABC):
-    """The reading half, which all fields have."""
+    """One kind of value in a record. This base class has the reading half, which all share."""
 
     names: ClassVar[tuple[str, ...]] = ()
-    """Its values in a decoded record, and in the row that users' code sees."""
+    """The names of the field's values in a decoded record, and in the row that users see."""
     with_categories: ClassVar[tuple[str, ...]] = ()
-    """Those of its values that hold ids of `Setup.categories`, which a mix may renumber."""
+    """The names of the values that hold ids of `Setup.categories`, which a mix may renumber."""
     survey: ClassVar[type[Survey] | None] = None
     accounts: ClassVar[type[Accounts] | None] = None
     joins_rows: ClassVar[bool] = False
-    """Several rows of a manifest may go into one record."""
+    """Whether several rows of a manifest may go into one record."""
 
     def __init__(self, setup: Setup) -> None:
         self.setup = setup
@@ -66,29 +66,29 @@ class Field(ABC):
 
     @abstractmethod
     def is_stored(self) -> bool:
-        """Whether the records that the setup describes have it."""
+        """Whether the records that the record spec describes have this field."""
 
     @abstractmethod
     def features(self) -> dict[str, FeatureSpec]:
-        """The features that a reader must parse to decode it."""
+        """The features that a reader must parse to decode this field."""
 
     def classes_in(self, row: Row) -> list[str]:
-        """What --stratify may go by."""
+        """The row's classes in this field, by which --stratify may go."""
         return []
 
     def find(self, features: Features) -> list[StoredArray]:
-        """Its arrays in one record, whose bytes validation holds to their stated shapes."""
+        """The field's arrays in one record. Validation holds their bytes to their shapes."""
         return []
 
     def check(self, features: Features) -> None:  # noqa: B027 - most have only arrays to check
-        """Raises Malformed for anything else that is wrong with it in one record."""
+        """Raises Malformed for any fault of the field in one record, other than in its arrays."""
 
     @abstractmethod
     def decode(self, features: Features) -> Values:
-        """Its NumPy values in one record, if that has any."""
+        """The field's NumPy values in one record, if the record has any."""
 
     def decode_tensors(self, parsed: "Tensors", fit: "Fit | None") -> "Tensors":
-        """The same values, by TensorFlow's own ops, from the parsed `features`."""
+        """The values that `decode` gives, by TensorFlow's own ops, from the parsed `features`."""
         return {name: parsed[name] for name in self.features()}
 
     def fit_values(self, values: Values, fit: ArrayFit | None) -> Values:
@@ -99,11 +99,11 @@ class Field(ABC):
         return {}
 
     def batch_padding(self) -> dict[str, int]:
-        """What its values are padded with in a batch, if not with zeros."""
+        """The padding of each of the field's values in a batch, where it is not zero."""
         return {}
 
     def program(self) -> list[str]:
-        """Lines of plain TensorFlow that decode it within `row`, the parsed `features`."""
+        """Lines of plain TensorFlow that decode the field within `row`, the parsed `features`."""
         return []
 
     def tfds_features(self) -> dict[str, tfds_types.Feature]:
@@ -118,42 +118,48 @@ class FileField(Field):
     """A field that is made from a row's files. Regeneration reuses its bytes."""
 
     inputs: ClassVar[tuple[str, ...]] = ()
-    """The members of a row's Inputs that it loads."""
+    """The members of a row's Inputs that the field loads."""
 
     def has_inputs(self) -> bool:
-        """Whether any row of the dataset may have something for it to load."""
+        """Whether any row of the dataset may have something for the field to load."""
         return self.setup.inputs is None or bool(self.setup.inputs & set(self.inputs))
 
     def join(self, rows: list[Row]) -> Joined | None:
-        """For rows that each have an `Inputs.part`, if those are this field's."""
+        """Joins rows that each have a fragment (`Inputs.part`), if those are this field's."""
         return None
 
     def complete(self, row: Row) -> None:
-        """Adds to a row what only the whole dataset could settle. Raises Reject."""
+        """Adds to a row what could only be inferred from the whole dataset. Raises Reject."""
 
     @abstractmethod
     def load(self, loading: Loading) -> None:
-        """Adds its values to the record, following the image's resize. Raises Reject."""
+        """Adds the field's values to the record, following the image's resize. Raises Reject."""
 
     def cuts(self, loading: Loading) -> Iterator[Cut] | None:
-        """Once all are loaded: the parts of an input that this field divides. Raises Reject."""
+        """The derived records into which this field divides an input, or None.
+
+        It is called once all fields have loaded. Raises Reject.
+        """
         return None
 
     def follow_tile(self, loading: Loading, tile: Window) -> Values:
-        """Its values for one tile, where they differ from those of the whole. Raises Reject."""
+        """The field's values for one tile, where they differ from the parent's. Raises Reject."""
         return {}
 
     def is_marked(self, values: Values) -> bool:
-        """Whether it has something there for --tile-keep annotated."""
+        """Whether the field has an annotation among `values`, for --tile-keep annotated."""
         return False
 
     @abstractmethod
     def accept(self, given: Values, accepted: Values) -> None:
-        """Checks its values in a row that users' code made, and adds them. Raises Reject."""
+        """Checks the field's values in a row that users' code made, and adds them to `accepted`.
+
+        Raises Reject.
+        """
 
     @abstractmethod
     def encode(self, record: Record) -> Iterator[Encoded]:
-        """Nothing, if the record has none of its values."""
+        """Yields the field's entries of the Example, or nothing if the record lacks its values."""
 
 
 class ManifestField(Field):
@@ -161,4 +167,4 @@ class ManifestField(Field):
 
     @abstractmethod
     def encode(self, row: Row) -> bytes:
-        """Entries of an Example's map. Raises Reject."""
+        """The field's entries of an Example's map, serialised. Raises Reject."""

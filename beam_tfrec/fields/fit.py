@@ -26,13 +26,13 @@ class Fit:
     mode: str
     size: Size
     only_crops: bool
-    """No image is too small."""
+    """Whether the mode is a crop and no image is too small for it, so that nothing is padded."""
     draw: tuple[int, int] = (0, 0)
     """Two random numbers, for a random crop."""
 
     @classmethod
     def of(cls, setup: Setup, mode: str | None, size: Sequence[int] | None) -> "Fit | None":
-        """What a loader's `fit` and `size` ask for, if anything."""
+        """The fit that a loader's `fit` and `size` ask for, or None if neither is given."""
         if mode is None and size is None:
             return None
         if (mode := mode or "resize") not in _MODES:
@@ -51,7 +51,9 @@ class Fit:
         return cls(mode, (int(size[0]), int(size[1])), only_crops)
 
     def image(self, pixels: Array) -> Array:
-        """Height x width x depth, or a stack of such frames, which all go the same way."""
+        """Fits an image of height x width x depth, or a stack of frames that all go the same
+        way.
+        """
         return self.follow(pixels, pixels.shape[-3:-1], nearest=False, fill=0)
 
     def mask(self, indices: Array, ignore_index: int) -> Array:
@@ -94,7 +96,7 @@ class Fit:
         return corners.reshape(-1, 4)
 
     def keypoints(self, points: Array, image_size: Sequence[int]) -> Array:
-        """Each is y, x and its visibility. One that is off the fitted image becomes zeros."""
+        """Moves points of y, x and visibility. One that is off the fitted image becomes zeros."""
         places, visibility = self._moved(points[..., :2], image_size), points[..., 2:]
         is_inside = ((places >= 0) & (places <= 1)).all(axis=-1, keepdims=True)
         moved = np.concatenate([places, visibility], -1)
@@ -102,7 +104,7 @@ class Fit:
 
     def _moved(self, places: Array, image_size: Sequence[int]) -> Array:
         moves = self._scaled_size_and_corner(image_size)
-        scale, shift = (np.divide(it, self.size).astype(np.float32) for it in moves)
+        scale, shift = (np.divide(pair, self.size).astype(np.float32) for pair in moves)
         return np.asarray(places * scale - shift)
 
     def _scaled_size_and_corner(self, image_size: Sequence[int]) -> tuple[Size, Size]:
@@ -128,7 +130,7 @@ def _is_size(size: object) -> bool:
 
 
 def _scaled(pixels: Array, size: Size, nearest: bool) -> Array:
-    """By the same filters as TensorFlow's: pixel centres, or an anti-aliased triangle."""
+    """Scales with the same filters as TensorFlow: pixel centres, or an anti-aliased triangle."""
     if pixels.shape[-3:-1] == size:
         return pixels
     if pixels.ndim > 3:

@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 
 
 class ImageField(PicturesField):
+    """The field of a record's one image, which it also cuts into tiles."""
+
     names = ("image",)
     inputs = ("images", "binary_record", "features")
     survey = TileSurvey
@@ -56,7 +58,8 @@ class ImageField(PicturesField):
             )
         array = np.array(numbers, np.float32).reshape(shape)
         # Taking larger numbers for 16-bit samples would darken this image alone.
-        for dtype in (np.uint8,) if self._pixels.dtype == "uint8" else (np.uint8, np.uint16):
+        dtypes = (np.uint8,) if self._pixels.dtype == "uint8" else (np.uint8, np.uint16)
+        for dtype in dtypes:
             if np.array_equal(np.clip(np.rint(array), 0, np.iinfo(dtype).max), array):
                 return array.astype(dtype)
         return array

@@ -8,6 +8,8 @@ from beam_tfrec.records.example import Features, text
 
 
 class KeyField(ManifestField):
+    """The field of the key, which every record has."""
+
     names = ("key",)
 
     def encode(self, row: Row) -> bytes:

@@ -23,36 +23,38 @@ KINDS = "image_kinds"
 
 
 class Cut(NamedTuple):
-    """One of the many records that an input gives."""
+    """One derived record, a tile or a clip, that is cut from a row's input."""
 
     name: str
     place: CutFrom
     values: Values
-    """Its own, beside those of the whole."""
+    """The values that it has of its own, beside those of its parent."""
     notes: frozenset[str] = frozenset()
     tile: Window | None = None
 
 
 class Loading:
+    """One record while its fields load it: the bytes of its files, and what the fields share."""
+
     __slots__ = ("_files", "image", "inputs", "kept", "left_out", "record")
 
     def __init__(self, record: Record, files: Mapping[Ref, bytes | Region | Rejection]) -> None:
         self.record = record
         self.inputs = record.row.inputs
         self.image: Loaded | None = None
-        """Once it is loaded: its size and its resize, which masks and objects follow."""
+        """The image, once it is loaded. Masks and objects follow its size and its resize."""
         self.kept: dict[str, Any] = {}
         """What fields have worked out once, for all the tiles of the image."""
         self.left_out: list[str] = []
-        """Why, for each tile or object that is not stored."""
+        """The reason for each tile or object that is not stored."""
         self._files = files
 
     def read(self, ref: Ref, parse: Callable[[bytes], T]) -> T:
-        """Parses one of the row's files, and pins any reject on it."""
+        """Parses one of the row's files, and names that file in any reject."""
         return self.read_picture(ref, cast(Callable[[bytes | Region], T], parse))
 
     def read_picture(self, ref: Ref, parse: Callable[[bytes | Region], T]) -> T:
-        """The pictures of a scene come as the region of each that is being cut."""
+        """Like `read`, but a picture of a scene comes as the region that is being cut."""
         try:
             if isinstance(data := self._files[ref], Rejection):
                 raise Reject(*data)
@@ -69,7 +71,7 @@ class Loading:
         return Reject(reason, detail, ref.path, images.index(ref) if ref in images else 0)
 
     def binary_parts(self, options: Options) -> dict[str, Array]:
-        """Views of the record's bytes, by name, without its label. Empty for any other row."""
+        """A binary record's arrays by name, without its label. Empty for any other row."""
         ref, layout = self.inputs.binary_record, options.kinds.binary_record
         if ref is None or layout is None:
             return {}
@@ -81,12 +83,12 @@ class Loading:
             raise RunError(
                 f"{ref.path} changed while the build was reading it. Run the build again."
             )
-        parts = {}
-        for part in layout.parts:
-            if part.name not in ("label", PADDING):
-                array: Array = np.ndarray(part.shape, part.dtype, record, part.offset)
-                parts[part.name] = np.moveaxis(array, 0, -1) if part.planar else array
-        return parts
+        arrays = {}
+        for segment in layout.parts:
+            if segment.name not in ("label", PADDING):
+                array: Array = np.ndarray(segment.shape, segment.dtype, record, segment.offset)
+                arrays[segment.name] = np.moveaxis(array, 0, -1) if segment.planar else array
+        return arrays
 
 
 def as_numbers(name: str, value: object) -> Array:

@@ -40,6 +40,8 @@ _GARDEN_FEATURE = "image/segmentation/class/encoded"
 
 
 class MaskField(FileField):
+    """The field of a class mask, which is read from a file or painted from objects' outlines."""
+
     names = with_categories = ("mask",)
     inputs = ("expects_mask", "annotations")
     survey = MaskSurvey
@@ -113,17 +115,17 @@ class MaskField(FileField):
         if "mask" not in record.values:
             return
         mask = encode.encode(record.values["mask"], "raw" if self._is_raw else "png")
-        pieces = [*wire.blobs(self._feature, [mask.data]), wire.texts("mask_dtype", [mask.dtype])]
+        buffers = [*wire.blobs(self._feature, [mask.data]), wire.texts("mask_dtype", [mask.dtype])]
         if self._feature == _GARDEN_FEATURE:
-            pieces.append(wire.texts("image/segmentation/class/format", [mask.format]))
-        yield Encoded("mask", pieces)
+            buffers.append(wire.texts("image/segmentation/class/format", [mask.format]))
+        yield Encoded("mask", buffers)
 
     def is_stored(self) -> bool:
         return "mask" in self.setup.arrays
 
     def features(self) -> dict[str, FeatureSpec]:
         has_several_types = len(self.setup.arrays["mask"].dtypes) > 1
-        names = [self._feature, *["mask_dtype"] * has_several_types]
+        names = [self._feature, "mask_dtype"] if has_several_types else [self._feature]
         return dict.fromkeys(names, FeatureSpec("text", self.setup.is_optional("mask")))
 
     def find(self, features: Features) -> list[StoredArray]:
@@ -133,7 +135,7 @@ class MaskField(FileField):
             images = len(features.get("height", ()))
             raise Malformed(f"it has a mask and {images} images, where a mask needs one.")
         feature = next(
-            (it for it in ("mask_encoded", _GARDEN_FEATURE) if it in features), "mask_raw"
+            (name for name in ("mask_encoded", _GARDEN_FEATURE) if name in features), "mask_raw"
         )
         shape = (values(features, "height", int)[0], values(features, "width", int)[0], 1)
         format = "raw" if feature == "mask_raw" else "png"
@@ -144,7 +146,7 @@ class MaskField(FileField):
         return {found.name: to_array(found.stored) for found in self.find(features)}
 
     def decode_tensors(self, parsed: "Tensors", fit: "Fit | None") -> "Tensors":
-        """A record with no mask gets one of the ignore index."""
+        """Decodes the mask. A record with no mask gets one that is all the ignore index."""
         import tensorflow as tf
 
         from beam_tfrec.fields.tensors import common_type, decode_array

@@ -71,14 +71,16 @@ def _first_that_suffice(ours: list[_SeenMask], theirs: list[_SeenMask]) -> list[
 
 @dataclass
 class MaskSurvey(Survey):
+    """Row stats for masks: a sample of the files, from which the meaning of values is inferred."""
+
     seen: list[_SeenMask] = joined_by(_first_that_suffice, list)
-    """Masks that are not empty."""
+    """The sampled masks that are not empty."""
     has_files: bool = False
 
     def look_at_files(
         self, rows: list[Row], options: Options, published: Callable[[], Metadata | None]
     ) -> None:
-        # Masks from our own records are settled already.
+        # The meaning of masks from our own records is known already.
         masks = {
             row.key: row.inputs.mask
             for row in rows
@@ -145,7 +147,7 @@ def _with_colors(setup: Setup, colors: list[MaskColor]) -> Setup:
 
 
 def _decided_by(version: Metadata | None) -> str | None:
-    """A version that has no decision may still show one, by its colours."""
+    """What an earlier version decided that masks hold. Its colours may show that too."""
     if version is None:
         return None
     colors = version.schema.of_fields.get("mask", {}).get("colors")
@@ -164,38 +166,41 @@ def is_only_white(mask: Array) -> bool:
 
 
 def with_new_ids(setup: Setup, new_ids: Mapping[int, int | None], are_all: bool) -> Setup:
-    """For --map-classes. With `are_all`, a mask has no class that is not among them."""
-    settled = {"new_ids": sorted(map(list, new_ids.items())), "are_all": are_all}
-    return replace(setup, schema=setup.schema.with_field(_NEW_IDS, settled))
+    """The record spec with the masks' new ids under --map-classes.
+
+    With `are_all`, a mask may have no class that is not among them.
+    """
+    renumbering = {"new_ids": sorted(map(list, new_ids.items())), "are_all": are_all}
+    return replace(setup, schema=setup.schema.with_field(_NEW_IDS, renumbering))
 
 
 def renumbered(mask: Array, schema: Schema) -> Array:
-    """The pixels of a class that is dropped are ignored. Raises Reject."""
-    if not (settled := schema.of_fields.get(_NEW_IDS)):
+    """The mask under --map-classes. A dropped class's pixels are ignored. Raises Reject."""
+    if not (renumbering := schema.of_fields.get(_NEW_IDS)):
         return mask
     ignored = schema.ignore_index
     new_ids = {ignored: ignored} | {
-        old: ignored if new is None else new for old, new in settled["new_ids"]
+        old: ignored if new is None else new for old, new in renumbering["new_ids"]
     }
     # A list of classes often leaves the background out.
     if 0 not in new_ids.values():
         new_ids.setdefault(0, 0)
     present, places = np.unique(mask, return_inverse=True)
-    if settled["are_all"] and (unknown := set(present.tolist()) - new_ids.keys()):
+    if renumbering["are_all"] and (unknown := set(present.tolist()) - new_ids.keys()):
         raise Reject("bad_mask", f"it holds {min(unknown)}, which is no class that has a name.")
-    table = np.array([new_ids.get(it, it) for it in present.tolist()])
+    table = np.array([new_ids.get(old_id, old_id) for old_id in present.tolist()])
     return as_indices(table, ignored)[places].reshape(mask.shape)
 
 
 def stored_colors(setup: Setup) -> list[MaskColor]:
-    """A version whose schema does not list them has them only in its --mask-colors."""
+    """The masks' colours, from the schema or, if that does not list them, from --mask-colors."""
     if entry := setup.schema.of_fields.get("mask"):
         return list(map(MaskColor._make, entry["colors"]))
     return read_colors(file) if (file := setup.options.objects.mask_colors) else []
 
 
 def _what_it_holds(ref: Ref, options: Options) -> str | None:
-    """None for a mask that is empty, or that will be a reject."""
+    """INDICES, TWO_TONES or COLORS; or None for a mask that is empty or will be a reject."""
     try:
         for picture in _pictures(ref, options):
             mask = upright(picture.pixels, picture.orientation)
@@ -226,7 +231,7 @@ def _pictures(ref: Ref, options: Options) -> Iterator[Picture]:
 
 
 def _as_scene(ref: Ref) -> Region | None:
-    """A mask that may be too large to decode whole."""
+    """The mask as one region, if it is a scene that may be too large to decode whole."""
     path = ref.path.lower().endswith(scene.EXTENSIONS) and sources.file.path_of(ref)
     found = scene.scene_in(path) if path else None
     if not (path and found) or math.prod(found.size) < _MOST_PIXELS_READ:
@@ -235,7 +240,10 @@ def _as_scene(ref: Ref) -> Region | None:
 
 
 def _is_black_and_white(mask: Array) -> bool:
-    """Smoothed edges count too, so that such a mask is rejected, and not stored as 256 classes."""
+    """Whether a mask has only black and white.
+
+    Smoothed edges count too, so that such a mask is rejected, and not stored as 256 classes.
+    """
     if mask.dtype != np.uint8:
         return is_wide_black_and_white(mask)
     counts = np.bincount(mask.ravel(), minlength=_WHITE + 1)

@@ -24,7 +24,8 @@ _NARROWEST_FIRST = ("int", "float", "text")
 
 def type_of(value: MetaValue) -> str | None:
     """The narrowest type that holds the value, or None for an empty list."""
-    return widest(_TYPES[type(part)] for part in (value if isinstance(value, list) else [value]))
+    items = value if isinstance(value, list) else [value]
+    return widest(_TYPES[type(item)] for item in items)
 
 
 def widest(types: Iterable[str | None]) -> str | None:
@@ -38,8 +39,8 @@ def stored_type(value: MetaValue, column: MetaColumn | None) -> str:
 
 def too_long_for_float32(listed: Iterable[Label]) -> float | None:
     """The first number that would lose some of its whole part, as a timestamp does."""
-    large = (float(it) for it in listed if 2**24 < abs(float(it)) < 2**63)
-    return next((it for it in large if abs(float(np.float32(it)) - it) >= 1), None)
+    large = (float(value) for value in listed if 2**24 < abs(float(value)) < 2**63)
+    return next((number for number in large if abs(float(np.float32(number)) - number) >= 1), None)
 
 
 def encoded(name: str, value: MetaValue, kind: str) -> bytes:
@@ -53,6 +54,8 @@ def encoded(name: str, value: MetaValue, kind: str) -> bytes:
 
 @dataclass
 class MetaSurvey(Survey):
+    """Row stats for kept columns: each one's type, and whether it has lists or blanks."""
+
     filled: Counter[str] = field(default_factory=Counter)
     types: dict[str, str | None] = by_key(lambda *both: widest(both))
     lists: set[str] = field(default_factory=set)
@@ -68,7 +71,7 @@ class MetaSurvey(Survey):
 
     def settle(self, setup: Setup, whole: AllRows) -> Setup:
         are_lists = self.has_groups or whole.options.guards.duplicates == "merge"
-        declared = {it.name: it.type for it in whole.options.columns.keep_columns}
+        declared = {column.name: column.type for column in whole.options.columns.keep_columns}
         columns = {
             name: MetaColumn(
                 self.types.get(name) or declared.get(name) or "text",
@@ -81,6 +84,8 @@ class MetaSurvey(Survey):
 
 
 class MetaField(ManifestField):
+    """The field of all the kept columns."""
+
     names = ("meta",)
     survey = MetaSurvey
 
@@ -97,7 +102,8 @@ class MetaField(ManifestField):
 
     def _check_precision(self, name: str, listed: list[Label]) -> None:
         is_asked_for = any(
-            it.name == name and it.type for it in self.setup.options.columns.keep_columns
+            column.name == name and column.type
+            for column in self.setup.options.columns.keep_columns
         )
         if not is_asked_for and (number := too_long_for_float32(listed)) is not None:
             raise Reject(
@@ -108,7 +114,7 @@ class MetaField(ManifestField):
             )
 
     def is_stored(self) -> bool:
-        """Users' code may give a row columns that the schema does not know."""
+        """Always, since users' code may give a row columns that the schema does not know."""
         return True
 
     def features(self) -> dict[str, FeatureSpec]:
@@ -130,7 +136,7 @@ class MetaField(ManifestField):
         }
 
     def fit_values(self, values: Values, fit: ArrayFit | None) -> Values:
-        """A column that has blanks is a list of one value or none."""
+        """Turns each column that has blanks into a list of one value or none."""
         listed: Values = {}
         for name, column in self.schema.meta.items():
             if column.has_blanks and not ((feature := f"meta/{name}") in values and column.is_list):

@@ -42,7 +42,7 @@ _PADDINGS = "paddings of named images"
 
 
 def files_of(row: Row) -> Iterator[tuple[str, str, Ref]]:
-    """The name, the kind and the file of each. A flow's kind may end in its encoding."""
+    """The name, kind and file of each named image. A flow's kind may end in its encoding."""
     for key, ref in (row.inputs.named or {}).items():
         name, _, kind = key.partition(":")
         if kind in COLUMN_KINDS:
@@ -50,19 +50,24 @@ def files_of(row: Row) -> Iterator[tuple[str, str, Ref]]:
 
 
 def kinds_in(features: Features) -> dict[str, str]:
-    return dict(text(it).partition(":")[::2] for it in features.get(KINDS, ()))
+    return dict(text(entry).partition(":")[::2] for entry in features.get(KINDS, ()))
 
 
 @dataclass
 class NamedImageSurvey(Survey):
+    """Row stats for named images: the names that any row has."""
+
     names: set[str] = field(default_factory=set)
 
     def add(self, rows: list[Row]) -> None:
-        self.names.update(it[0] for row in rows if row.inputs.named for it in files_of(row))
+        for row in rows:
+            if row.inputs.named:
+                self.names.update(name for name, _, _ in files_of(row))
 
     def check(self, whole: AllRows) -> None:
-        for name in (it.name for it in whole.options.kinds.image_columns if whole.inputs):
-            if name not in self.names:
+        for column in whole.options.kinds.image_columns:
+            name = column.name
+            if whole.inputs and name not in self.names:
                 raise UsageError(
                     f"--image-columns: no row has a file for {quoted(name)}. It takes a column of "
                     "a table, or a folder beside that of the images."
@@ -88,7 +93,7 @@ class _Form(NamedTuple):
 
 def _forms(found: Census) -> dict[str, dict[_Form, int]]:
     forms: dict[str, dict[_Form, int]] = {}
-    for entry in sorted(it for it in found if it.startswith(_FIELD)):
+    for entry in sorted(counted_name for counted_name in found if counted_name.startswith(_FIELD)):
         _, name, kind, multiple, is_raw, dtype = entry.split()
         form = _Form(kind, int(multiple), is_raw == "True", dtype)
         forms.setdefault(name, {})[form] = found[entry]
@@ -96,8 +101,12 @@ def _forms(found: Census) -> dict[str, dict[_Form, int]]:
 
 
 class NamedImageAccounts(Accounts):
+    """Counts the forms of each named image, on which all the records must agree."""
+
     def count_record(self, features: Features) -> Iterator[str]:
-        for name, kind in kinds_in(features).items() if KINDS in features else ():
+        if KINDS not in features:
+            return
+        for name, kind in kinds_in(features).items():
             multiple = features[f"{name}/height"][0] // features["height"][0]
             dtype = text(features[f"{name}/dtype"][0])
             yield f"{_FIELD} {name} {kind} {multiple} {f'{name}/raw' in features} {dtype}"
@@ -115,11 +124,13 @@ class NamedImageAccounts(Accounts):
         return None
 
     def describe_schema(self, schema: Schema, found: Census, records: int) -> Schema:
-        forms = {name: min(it)._asdict() for name, it in _forms(found).items()}
+        forms = {name: min(counts)._asdict() for name, counts in _forms(found).items()}
         return schema.with_field(_FIELD, forms)
 
 
 class NamedImagesField(FileField):
+    """The field of all the named images, which follow the main image's resize and tiles."""
+
     names = (KINDS,)
     inputs = ("named",)
     survey, accounts = NamedImageSurvey, NamedImageAccounts
@@ -169,19 +180,19 @@ class NamedImagesField(FileField):
     def encode(self, record: Record) -> Iterator[Encoded]:
         if not (kinds := sorted(_kinds(record.values).items())):
             return
-        pieces: list[Buffer] = [wire.texts(KINDS, map(":".join, kinds))]
+        buffers: list[Buffer] = [wire.texts(KINDS, map(":".join, kinds))]
         for name, kind in kinds:
             stored = self._stored(record.values[name], kind)
             feature = f"{name}/{'raw' if stored.format == 'raw' else 'encoded'}"
-            pieces += wire.blobs(feature, [stored.data])
+            buffers += wire.blobs(feature, [stored.data])
             sides = zip(SIDES, stored.shape, strict=True)
-            pieces += [wire.ints(f"{name}/{side}", [size]) for side, size in sides]
-            pieces.append(wire.texts(f"{name}/format", [stored.format]))
-            pieces.append(wire.texts(f"{name}/dtype", [stored.dtype]))
-        yield Encoded(KINDS, pieces)
+            buffers += [wire.ints(f"{name}/{side}", [size]) for side, size in sides]
+            buffers.append(wire.texts(f"{name}/format", [stored.format]))
+            buffers.append(wire.texts(f"{name}/dtype", [stored.dtype]))
+        yield Encoded(KINDS, buffers)
 
     def _stored(self, pixels: Array | Stored, kind: str) -> Stored:
-        """Only a photo is ever a JPEG. What PNG cannot hold is raw."""
+        """Encodes one named image. Only a photo is ever a JPEG. What PNG cannot hold is raw."""
         if isinstance(pixels, Stored):
             return pixels
         storage, dtype, depth = self.setup.options.storage, pixels.dtype.name, pixels.shape[2]
@@ -209,8 +220,10 @@ class NamedImagesField(FileField):
         return features
 
     def find(self, features: Features) -> list[StoredArray]:
+        if KINDS not in features:
+            return []
         found = []
-        for name in kinds_in(features) if KINDS in features else ():
+        for name in kinds_in(features):
             format = text(values(features, f"{name}/format", bytes)[0])
             feature = f"{name}/{'raw' if format == 'raw' else 'encoded'}"
             shape = tuple(values(features, f"{name}/{side}", int)[0] for side in SIDES)
@@ -241,7 +254,7 @@ class NamedImagesField(FileField):
         decoded, size = {}, tf.stack([parsed["height"], parsed["width"]])
         for name, form, feature in self._forms():
             shape, extent = (
-                tf.stack([parsed[f"{name}/{it}"] for it in SIDES]),
+                tf.stack([parsed[f"{name}/{side}"] for side in SIDES]),
                 self.setup.arrays[name],
             )
             pixels = decode_array(parsed[feature], shape, None, extent, form.is_raw)
@@ -296,4 +309,4 @@ class NamedImagesField(FileField):
 
 
 def _kinds(values: Values) -> dict[str, str]:
-    return {name: it for name, it in values.get(KINDS, {}).items() if it in IMAGE_KINDS}
+    return {name: kind for name, kind in values.get(KINDS, {}).items() if kind in IMAGE_KINDS}

@@ -29,6 +29,8 @@ _FEATURES = ("image_raw", "image_encoded", _GARDEN_FEATURE)
 
 
 class PicturesField(FileField):
+    """The base of the fields that store pictures: an image, the views of a set, and a clip."""
+
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         options = setup.options
@@ -61,25 +63,25 @@ class PicturesField(FileField):
 
     def encode_pictures(self, pictures: Sequence[Array | Stored], notes: set[str]) -> Encoded:
         if self.is_raw and len(pictures) == 1 and not isinstance(pictures[0], Stored):
-            return Encoded(IMAGE_RANK, _raw_pieces(pictures[0]), pictures)
-        stored = [self.stored(it, notes) for it in pictures]
+            return Encoded(IMAGE_RANK, _raw_buffers(pictures[0]), pictures)
+        stored = [self.stored(picture, notes) for picture in pictures]
         data, formats, shapes, dtypes, _ = zip(*stored, strict=True)
         if len(dtypes) > 1 and len(different := sorted(set(dtypes))) > 1:
             raise Reject(
                 "views_differ", f"its views are {' and '.join(different)}. Choose one --dtype."
             )
-        pieces = wire.blobs(self.feature, data)
-        pieces.append(_description(shapes, formats, dtypes[0]))
+        buffers = wire.blobs(self.feature, data)
+        buffers.append(_description(shapes, formats, dtypes[0]))
         if self.feature == _GARDEN_FEATURE:
             if formats[0] == "png" and self.schema.label_type:
                 notes.add("png")
             sides = zip(("height", "width", "channels"), shapes[0], strict=True)
-            pieces += [wire.ints(f"image/{name}", [size]) for name, size in sides]
-            pieces.append(wire.texts("image/format", formats[:1]))
-            pieces.append(wire.texts("image/key/sha256", [hashlib.sha256(data[0]).hexdigest()]))
+            buffers += [wire.ints(f"image/{name}", [size]) for name, size in sides]
+            buffers.append(wire.texts("image/format", formats[:1]))
+            buffers.append(wire.texts("image/key/sha256", [hashlib.sha256(data[0]).hexdigest()]))
         if self.is_raw or not self._audits:
-            return Encoded(IMAGE_RANK, pieces, pictures)
-        return Encoded(IMAGE_RANK, pieces, list(map(_with_preview, stored, pictures)))
+            return Encoded(IMAGE_RANK, buffers, pictures)
+        return Encoded(IMAGE_RANK, buffers, list(map(_with_preview, stored, pictures)))
 
     def stored(self, picture: Array | Stored, notes: set[str]) -> Stored:
         if isinstance(picture, Stored):
@@ -93,7 +95,7 @@ class PicturesField(FileField):
         return encode.encode(picture, "png")
 
     def find_pictures(self, features: Features, count: int) -> list[StoredArray]:
-        """The record alone says how they are stored, since it may come with no dataset.json."""
+        """Finds a record's pictures from its features alone, since it may have no dataset.json."""
         for feature in _FEATURES:
             if feature in features:
                 break
@@ -104,7 +106,7 @@ class PicturesField(FileField):
         dtype, formats = dtype_in(features, "dtype"), ["raw"] * count
         if feature != "image_raw":
             stated = values(features, "image_format", bytes, count)
-            formats = [it.decode(errors="replace") for it in stated]
+            formats = [format.decode(errors="replace") for format in stated]
         return [
             StoredArray(self.names[0], feature, Stored(*facts, dtype))
             for facts in zip(data, formats, shapes, strict=True)
@@ -120,8 +122,8 @@ class PicturesField(FileField):
         return features | ({"dtype": FeatureSpec("text")} if len(self.extent.dtypes) > 1 else {})
 
 
-def _raw_pieces(pixels: Array) -> list[Buffer]:
-    """The usual record, for which all but the pixels is the same as for the last of this shape."""
+def _raw_buffers(pixels: Array) -> list[Buffer]:
+    """The features of one raw image. All but the pixels is cached for each shape."""
     start, end = _around(pixels.shape, pixels.dtype)
     return [start, encode.samples(pixels), end]
 

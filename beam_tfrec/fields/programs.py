@@ -27,7 +27,7 @@ def samples(data: str, extent: Extent, is_raw: bool, dtype_feature: str) -> str:
     if len(dtypes) == 1:
         return one(dtypes[0])
     cases = (
-        f'(tf.equal(row["{dtype_feature}"], "{it}"), lambda: tf.cast({one(it)}, tf.float64))'
-        for it in dtypes
+        f'(tf.equal(row["{dtype_feature}"], "{dtype}"), lambda: tf.cast({one(dtype)}, tf.float64))'
+        for dtype in dtypes
     )
     return f"tf.case([{', '.join(cases)}])"

@@ -11,7 +11,10 @@ from beam_tfrec.records.example import Features
 
 
 class RecordReader:
-    """With no schema it still finds a record's arrays, since those describe themselves."""
+    """Decodes and checks whole records.
+
+    With no schema it still finds a record's arrays, since those describe themselves.
+    """
 
     def __init__(self, schema: Schema | None = None) -> None:
         self._fields = all_fields(Setup(schema or Schema()))

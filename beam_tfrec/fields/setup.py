@@ -1,4 +1,4 @@
-"""What is the same for every record of a dataset, and the surveys of its rows that settle it."""
+"""The record spec, which all records of a dataset share, and the row stats that infer it."""
 
 import functools
 from collections.abc import Callable, Iterable, Mapping
@@ -17,6 +17,8 @@ from beam_tfrec.options import Options
 
 @dataclass(frozen=True)
 class Setup:
+    """The record spec: all that fields must know of a dataset to write or read its records."""
+
     schema: Schema = field(default_factory=Schema)
     options: Options = field(default_factory=functools.cache(lambda: Options.parse({})))
     vocabulary: Vocabulary = field(default_factory=Vocabulary)
@@ -30,13 +32,13 @@ class Setup:
     needs_pixels: bool = False
     """For a writer: users' code will see each image, so none can stay the file that it is."""
     surveyed: Mapping[str, Any] = field(default_factory=dict)
-    """For a writer, by a field's name: what its survey has settled that the schema does not say."""
+    """For a writer, by a field's name: what was inferred that the schema does not say."""
     decisions: Mapping[str, str] = field(default_factory=dict)
     """For a writer: what goes into `Metadata.decisions`."""
 
     @classmethod
     def of(cls, metadata: Metadata, split: str | None = None) -> "Setup":
-        """To read one split, or all."""
+        """The record spec for reading one split of a dataset, or all of them."""
         schema = metadata.schema
         splits = [metadata.splits[split]] if split else list(metadata.splits.values())
         classes = ClassIds.of(metadata.classes)
@@ -63,7 +65,7 @@ class Setup:
 
     @property
     def named_images(self) -> dict[str, Any]:
-        """For a reader: the `kind`, `multiple` and `is_raw` of each."""
+        """For a reader: the `kind`, `multiple` and `is_raw` of each named image."""
         return dict(self.schema.of_fields.get("named-images", {}))
 
     @property
@@ -74,7 +76,8 @@ class Setup:
     def model_inputs(self) -> list[str]:
         """The values that a model takes: the image, views or frames, or else every array."""
         pictures = [name for name in ("image", "views") if name in self.arrays]
-        pictures += ["frames"] * self.has_clips
+        if self.has_clips:
+            pictures.append("frames")
         return pictures or [name for name in self.arrays if name not in ("mask", "num_views")]
 
     @property
@@ -85,7 +88,7 @@ class Setup:
 
 
 class AllRows(NamedTuple):
-    """What every survey is told, once all the manifests are read."""
+    """What every field's row stats are told, once all the manifests are read."""
 
     options: Options
     rows: int
@@ -102,7 +105,7 @@ class AllRows(NamedTuple):
         return frozenset(name for kind in self.kinds for name in kind)
 
     def refuse_a_mix(self, member: str, what: str) -> None:
-        """Every row must have this member of Inputs, or none."""
+        """Raises UsageError unless every row has this member of Inputs, or none has."""
         places = {member in kind: place for kind, place in sorted(self.kinds.items())}
         if len(places) == 2:
             raise UsageError(
@@ -118,18 +121,24 @@ class Survey(Tally):
         pass
 
     def add_skipped(self, rows: list[Row]) -> None:
-        """The classes of rows that --where leaves out get ids too, so that no choice moves one."""
+        """Notes rows that --where leaves out.
+
+        Their classes get ids too, so that no choice moves one.
+        """
 
     def look_at_files(
         self, rows: list[Row], options: Options, published: Callable[[], Metadata | None]
     ) -> None:
-        """For a field that must read some of the rows' files to know what their values mean."""
+        """Reads some of the rows' files, if the field must do so to know what their values mean."""
 
     def check(self, whole: AllRows) -> None:
         """Raises UsageError for rows that cannot become one dataset. No lock is taken yet."""
 
     def settle(self, setup: Setup, whole: AllRows) -> Setup:
-        """Adds the field's part, after the label's and those of the fields above it."""
+        """The record spec with what this field infers.
+
+        The label goes first, and then the fields in the order of FIELDS.
+        """
         return setup
 
     def findings(self, setup: Setup, whole: AllRows) -> Iterable[Finding]:

@@ -1,4 +1,4 @@
-"""Where a record was cut from: its source's key, and its place there."""
+"""Where a derived record was cut from: its parent's key, and its place in the parent."""
 
 import numpy as np
 
@@ -15,18 +15,22 @@ _STORED_AS: dict[str, type] = {"int": int, "text": bytes}
 
 
 class SourceAccounts(Accounts):
+    """Counts the records that have each feature about their parent."""
+
     def count_record(self, features: Features) -> list[str]:
         if "source_key" not in features:
             return []
         return [name for name in SOURCE_FEATURES if name in features]
 
     def describe_schema(self, schema: Schema, found: Census, records: int) -> Schema:
-        """Each feature that occurs, and whether all records have it."""
+        """Adds each feature that occurs to the schema, with whether all records have it."""
         present = {name: found[name] == records for name in SOURCE_FEATURES if name in found}
         return schema.with_field("source", present)
 
 
 class SourceField(ManifestField):
+    """The field of a derived record's parent: its key, and the tile's corner or clip's times."""
+
     names = SOURCE_FEATURES
     accounts = SourceAccounts
 
@@ -34,12 +38,12 @@ class SourceField(ManifestField):
         if not row.cut_from:
             return b""
         return b"".join(
-            wire.texts(name, [it]) if isinstance(it, str) else wire.ints(name, [it])
-            for name, it in sorted(row.cut_from.items())
+            wire.texts(name, [value]) if isinstance(value, str) else wire.ints(name, [value])
+            for name, value in sorted(row.cut_from.items())
         )
 
     def is_stored(self) -> bool:
-        """Users' steps may cut any row."""
+        """Always, since users' steps may cut any row."""
         return True
 
     def features(self) -> dict[str, FeatureSpec]:
@@ -47,7 +51,9 @@ class SourceField(ManifestField):
         return {name: _SPECS[name]._replace(is_list=not always) for name, always in present.items()}
 
     def check(self, features: Features) -> None:
-        for name, spec in self.features().items() if self.schema.of_fields else ():
+        if not self.schema.of_fields:
+            return
+        for name, spec in self.features().items():
             if name in features or not spec.is_list:
                 values(features, name, _STORED_AS[spec.type])
 
@@ -59,7 +65,7 @@ class SourceField(ManifestField):
         }
 
     def fit_values(self, values: Values, fit: Fit | None) -> Values:
-        """One that some records lack is a list of one value or none."""
+        """Turns each feature that some records lack into a list of one value or none."""
         listed: Values = {}
         for name, spec in self.features().items():
             if spec.is_list:

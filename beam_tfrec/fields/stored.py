@@ -20,24 +20,28 @@ ITEM_SIZES = {
 
 
 class FeatureSpec(NamedTuple):
+    """How a reader must parse one feature."""
+
     type: str
     """int, float or text."""
     is_list: bool = False
-    """Also for a value that some records lack: a list of one or none needs no default."""
+    """True also for a value that some records lack: a list of one or none needs no default."""
     is_steps: bool = False
-    """A feature list of a SequenceExample, with one value in each step."""
+    """Whether it is a feature list of a SequenceExample, with one value in each step."""
 
 
 class StoredArray(NamedTuple):
+    """One array as it was found in a record, not yet decoded."""
+
     name: str
-    """In a decoded record."""
+    """The array's name in a decoded record."""
     feature: str
-    """The one that holds its bytes."""
+    """The feature that holds its bytes."""
     stored: Stored
 
     @property
     def is_frame(self) -> bool:
-        """One of a clip's, and not a plain array that is called frames."""
+        """Whether this is a frame of a clip, and not a plain array that is called frames."""
         return self.name == "frames" != self.feature
 
 
@@ -48,15 +52,16 @@ Shapes = tuple[tuple[str, str, tuple[int, ...]], ...]
 def shapes_of(arrays: list[StoredArray]) -> Shapes:
     shapes = [(name, stored.dtype, stored.shape) for name, _, stored in arrays]
     if arrays and arrays[0].name == "views":
-        shapes.append(("num_views", "int64", (sum(it.name == "views" for it in arrays),)))
+        views = sum(1 for array in arrays if array.name == "views")
+        shapes.append(("num_views", "int64", (views,)))
     if arrays and arrays[0].is_frame:
-        count = sum(it.is_frame for it in arrays)
+        count = sum(1 for array in arrays if array.is_frame)
         shapes[:count] = [("frames", shapes[0][1], (count, *shapes[0][2]))]
     return tuple(shapes)
 
 
 class Malformed(Exception):
-    pass
+    """A record's features are not what they should be. The message says how."""
 
 
 def values(features: Features, name: str, kind: type[T], count: int | None = 1) -> list[T]:
@@ -97,7 +102,7 @@ def byte_count(stored: Stored) -> int:
 
 
 def to_array(stored: Stored) -> Array:
-    """A writable array of its own, as PyTorch asks."""
+    """Decodes into a writable array with memory of its own, as PyTorch asks."""
     if stored.format != "raw":
         return decode_stored(bytes(stored.data), stored.shape[2], stored.dtype)
     flat = np.frombuffer(stored.data, np.dtype(stored.dtype).newbyteorder("<"))

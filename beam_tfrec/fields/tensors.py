@@ -26,7 +26,10 @@ def common_type(extent: Extent) -> tf.DType:
 def decode_array(
     data: Tensor, shape: Tensor, dtype: Tensor | None, extent: Extent, is_raw: bool
 ) -> Tensor:
-    """An op's type and channels are fixed in the graph, so each that occurs gets a branch."""
+    """Decodes a stored array.
+
+    An op's type and channels are fixed in the graph, so each that occurs gets a branch.
+    """
     static = extent.shape
     depths = [0] if is_raw or not static else [static[2]] if static[2] else [1, 3, 4]
     kinds = list(itertools.product(extent.dtypes, depths))
@@ -61,12 +64,17 @@ class Fit:
     mode: str
     size: tuple[int, int]
     only_crops: bool
-    """No image is too small. Each op saved counts, beside so quick a decode."""
+    """Whether the mode is a crop and no image is too small for it.
+
+    Each op saved counts, beside so quick a decode.
+    """
     draw: Tensor = 0
     """Two random numbers, for a random crop."""
 
     def image(self, pixels: Tensor) -> Tensor:
-        """Height x width x depth, or a stack of such frames, which all go the same way."""
+        """Fits an image of height x width x depth, or a stack of frames that all go the same
+        way.
+        """
         return self.follow(pixels, tf.shape(pixels)[-3:-1], nearest=False, fill=0)
 
     def decoded_image(
@@ -77,7 +85,7 @@ class Fit:
         extent: Extent,
         encoding: str | None,
     ) -> Tensor:
-        """`image` of `decode_array`. A short cut decodes only the part of a JPEG that is kept."""
+        """Decodes an image and fits it. A short cut decodes only the kept part of a JPEG."""
 
         def whole() -> Tensor:
             return self.image(decode_array(data, shape, dtype, extent, encoding == "raw"))
@@ -145,14 +153,14 @@ class Fit:
         return tf.clip_by_value(tf.reshape(corners, [-1, 4]), 0, 1)
 
     def keypoints(self, points: Tensor, image_size: Tensor) -> Tensor:
-        """Each is y, x and its visibility. One that is off the fitted image becomes zeros."""
+        """Moves points of y, x and visibility. One that is off the fitted image becomes zeros."""
         places, visibility = self._moved(points[..., :2], image_size), points[..., 2:]
         is_inside = tf.reduce_all((places >= 0) & (places <= 1), axis=-1, keepdims=True)
         return tf.where(is_inside & (visibility > 0), tf.concat([places, visibility], -1), 0.0)
 
     def _moved(self, places: Tensor, image_size: Tensor) -> Tensor:
         moves = self._scaled_size_and_corner(image_size)
-        scale, shift = (tf.cast(it / tf.constant(self.size), tf.float32) for it in moves)
+        scale, shift = (tf.cast(pair / tf.constant(self.size), tf.float32) for pair in moves)
         return places * scale - shift
 
     def _scaled_size_and_corner(self, size: Tensor) -> tuple[Tensor, Tensor]:

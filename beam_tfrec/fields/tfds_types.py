@@ -13,11 +13,11 @@ _TYPES = {"int": "int64", "float": "float32", "text": "string"}
 
 
 def plain(spec: FeatureSpec) -> Feature:
-    return _tensor(_TYPES[spec.type], [None] * spec.is_list)
+    return _tensor(_TYPES[spec.type], [None] if spec.is_list else [])
 
 
 def optional(type: str) -> Feature:
-    """One value. Where a record has none, TFDS gives empty text or the type's least number."""
+    """A feature of one value. Where it is absent, TFDS gives empty text or the least number."""
     return _tensor(_TYPES[type], [], optional=True)
 
 
@@ -27,7 +27,10 @@ def class_label(classes: int) -> Feature:
 
 
 def array(extent: Extent, is_raw: bool) -> Feature:
-    """TFDS reshapes raw bytes with at most one unknown size; other arrays come flat."""
+    """An array's feature.
+
+    TFDS reshapes raw bytes with at most one unknown size; other arrays come flat.
+    """
     shape, dtype = extent.shape, extent.dtypes[0]
     if len(extent.dtypes) > 1:
         return _tensor("string", [])

@@ -13,6 +13,8 @@ from beam_tfrec.options import Options
 
 
 class TileSurvey(Survey):
+    """Checks that the rows have what --tile needs. It gathers no stats of its own."""
+
     def check(self, whole: AllRows) -> None:
         options, inputs = whole.options, whole.inputs
         if not (options.cuts.tile and inputs):
@@ -27,7 +29,7 @@ class TileSurvey(Survey):
 
 
 def tiles_of(loading: Loading, options: Options) -> Iterator[Cut]:
-    """An image that is smaller than a tile is padded, unless --tile-edges drops it."""
+    """Cuts the image into tiles. One that is too small is padded, unless --tile-edges drops it."""
     image, cuts = loading.image, options.cuts
     assert image and isinstance(image.pixels, np.ndarray)
     fill = image.padding(options.pixels.background)
@@ -44,5 +46,6 @@ def tiles_of(loading: Loading, options: Options) -> Iterator[Cut]:
             loading.left_out.append("blank_tile")
         else:
             place = {"tile/y": tile.top, "tile/x": tile.left}
-            values, notes = {"image": tile.padded(visible, fill)}, ["tile_padded"] * is_short
+            values = {"image": tile.padded(visible, fill)}
+            notes = ["tile_padded"] if is_short else []
             yield Cut(f"y{tile.top}_x{tile.left}", {**place}, values, frozenset(notes), tile)

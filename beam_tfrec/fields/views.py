@@ -26,6 +26,8 @@ _MOST_DRAWN = 16
 
 
 class ViewsField(PicturesField):
+    """The field of a set's views, which --group-by gathers from several rows."""
+
     names = ("views",)
     inputs = ("is_set",)
     joins_rows = True
@@ -38,7 +40,9 @@ class ViewsField(PicturesField):
 
     def accept(self, given: Values, accepted: Values) -> None:
         if "views" in given:
-            accepted["views"] = [as_image(f"view {i}", it) for i, it in enumerate(given["views"])]
+            accepted["views"] = [
+                as_image(f"view {i}", view) for i, view in enumerate(given["views"])
+            ]
             if not accepted["views"]:
                 raise Reject("bad_array", "the row has no image, view or array.")
 
@@ -61,7 +65,7 @@ class ViewsField(PicturesField):
         return {"views": views} if views else {}
 
     def decode_tensors(self, parsed: "Tensors", fit: "Fit | None") -> "Tensors":
-        """Stacked where all views have one shape, and otherwise ragged."""
+        """Decodes the views: stacked if they all have one shape, and otherwise ragged."""
         import tensorflow as tf
 
         from beam_tfrec.fields.tensors import common_type, decode_array

@@ -16,6 +16,8 @@ from beam_tfrec.storage import paths
 
 
 class LabelAccounts(Accounts):
+    """Writes the file of classes, checks them against the records, and reports their drift."""
+
     def with_true_ids(self, version: Version, metadata: Metadata) -> Metadata:
         is_text = metadata.schema.label_type == "text"
         return replace(metadata, classes=_true_classes(version)) if is_text else metadata
@@ -34,12 +36,17 @@ class LabelAccounts(Accounts):
         yield from night.shift(was, Counter(report.classes))
 
     def side_files(self, metadata: Metadata) -> dict[str, bytes]:
-        """A line for each. Line breaks are spelled out as in Python, and no two lines are alike."""
+        """The file of classes, one a line.
+
+        Line breaks are spelled out as in Python, and no two lines are alike.
+        """
         lines, taken = [], set(metadata.classes)
         for number, name in enumerate(metadata.classes):
             line = name
             if name.splitlines() != [name]:
-                line = "".join(it if it.splitlines() == [it] else ascii(it)[1:-1] for it in name)
+                line = "".join(
+                    char if char.splitlines() == [char] else ascii(char)[1:-1] for char in name
+                )
                 while line in taken:
                     line += f" ({number})"
                 taken.add(line)
@@ -66,7 +73,7 @@ def misnamed(classes: list[str], pairs: Iterable[tuple[int, bytes]]) -> list[tup
 def _true_classes(version: Version) -> list[str]:
     stated, listed = version.metadata.classes, listed_classes(version.folder)
     pairs = set(stored_ids(version, "label", "label_text"))
-    if fitting := [it for it in (stated, listed) if not misnamed(it, pairs)]:
+    if fitting := [classes for classes in (stated, listed) if not misnamed(classes, pairs)]:
         # Of two that fit, one may have lost classes that are not in use.
         return listed if len(fitting) == 2 and listed[: len(stated)] == stated else fitting[0]
     names = {number: text(name) for number, name in pairs if number >= 0}

@@ -22,6 +22,8 @@ _OF_CLIPS = ("clip/label/index", "clip/label/text")
 
 
 class LabelField(ManifestField):
+    """The field of the label: its id or number, and for a text label its name too."""
+
     names = ("label", "label_text")
     survey, accounts = LabelSurvey, LabelAccounts
 
@@ -36,22 +38,27 @@ class LabelField(ManifestField):
     def _encode(self, classes: tuple[Class, ...]) -> bytes:
         if not classes and not self.schema.multi_label:
             classes = (Class(math.nan if self._type == "float" else -1, ""),)
-        numbers, names = [it.value for it in classes], [it.name for it in classes]
+        numbers, names = [label.value for label in classes], [label.name for label in classes]
         is_garden, data = self.schema.name == GARDEN, b""
-        garden = _OF_CLIPS if "clip" in self.setup.surveyed else _OF_IMAGES
-        for feature in ("label", garden[0])[: 1 + is_garden]:
-            is_float = self._type == "float"
-            data += (
-                wire.floats(feature, numbers) if is_float else wire.ints(feature, map(int, numbers))
-            )
+        garden_id, garden_name = _OF_CLIPS if "clip" in self.setup.surveyed else _OF_IMAGES
+        id_features, name_features = ["label"], ["label_text"]
+        if is_garden:
+            id_features.append(garden_id)
+            name_features.append(garden_name)
+        for feature in id_features:
+            if self._type == "float":
+                data += wire.floats(feature, numbers)
+            else:
+                data += wire.ints(feature, map(int, numbers))
         if self.schema.label_type == "text":
-            for feature in ("label_text", garden[1])[: 1 + is_garden]:
+            for feature in name_features:
                 data += wire.texts(feature, names)
         return data
 
     def classes_in(self, row: Row) -> list[str]:
         with suppress(Reject):
-            return [it.name or str(it.value) for it in self.setup.vocabulary.classes_of(row.label)]
+            classes = self.setup.vocabulary.classes_of(row.label)
+            return [label.name or str(label.value) for label in classes]
         return []
 
     def is_stored(self) -> bool:

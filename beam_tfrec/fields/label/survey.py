@@ -46,10 +46,12 @@ class _Example(NamedTuple):
 
 @dataclass
 class LabelSurvey(Survey):
+    """Row stats for labels, from which their type and their vocabulary are inferred."""
+
     names: set[Label] = joined_by(_up_to_the_most_classes, set)
     """Every label but floats, until there are too many to be classes."""
-    firsts: dict[str, _Example] = by_key(lambda *both: min(both, key=lambda it: it[:2]))
-    """For each kind of label, the first."""
+    firsts: dict[str, _Example] = by_key(lambda *both: min(both, key=lambda example: example[:2]))
+    """The first label of each kind (int, float or text), with where it was read."""
     has_lists: bool = False
     of_skipped_rows: set[str] = joined_by(_up_to_the_most_classes, set)
 
@@ -66,8 +68,8 @@ class LabelSurvey(Survey):
             label = row.label
             if isinstance(label, list):
                 self.has_lists = True
-                for part in label:
-                    self._add(part, row)
+                for one_label in label:
+                    self._add(one_label, row)
             elif label is not None and (isinstance(label, float) or label not in self.names):
                 self._add(label, row)
 
@@ -82,7 +84,7 @@ class LabelSurvey(Survey):
         return f"{origin}: the label {quoted(label)}"
 
     def check(self, whole: AllRows) -> None:
-        """Two different cells must not become one stored label."""
+        """Raises UsageError if two different cells would become one stored label."""
         if whole.options.labels.label_type != "auto":
             return
         if alike := whole.notes.label_spellings.first_alike():
@@ -145,7 +147,9 @@ class LabelSurvey(Survey):
         if is_stated or vocabulary.type not in ("int", "text") or vocabulary.multi:
             return
         names = sorted(map(str, heapq.nsmallest(FINDING_EXAMPLES, self.names, key=str)))
-        are_sentences = count > 1 and all(len(it.split()) >= _WORDS_OF_A_SENTENCE for it in names)
+        are_sentences = count > 1 and all(
+            len(name.split()) >= _WORDS_OF_A_SENTENCE for name in names
+        )
         if count > 0.9 * whole.rows and (count >= _ENOUGH_ROWS or are_sentences):
             yield Finding(
                 "suspect_labels",
@@ -179,7 +183,10 @@ def choose_vocabulary(
     previous: Metadata | None,
     listed: Sequence[str] = (),
 ) -> Vocabulary:
-    """`listed` are the classes that a manifest names itself, in its order."""
+    """Infers the labels' type and ids.
+
+    `listed` are the classes that a manifest names itself, in its order.
+    """
     multi = options.multi_label or stats.has_lists
     known = previous.classes if previous else []
     pinned = previous.schema.label_type if previous else None
@@ -201,9 +208,10 @@ def choose_vocabulary(
     if not (kind := pinned or _infer_type(stats, options)):
         return Vocabulary()
     if kind == "int" and options.label_type == "auto" and {-1} < stats.names:
+        and_folder = " and a new folder" if pinned else ""
         raise UsageError(
             "Some labels are -1, which is how a record says that it has no label. If -1 is a "
-            f"class, give --label-type text{' and a new folder' * bool(pinned)}. If it means no "
+            f"class, give --label-type text{and_folder}. If it means no "
             "label, give --label-type int."
         )
     if kind == "float" and multi:

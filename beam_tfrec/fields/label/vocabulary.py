@@ -13,6 +13,8 @@ _MOST_REMEMBERED = 1 << 14
 
 @dataclass(frozen=True)
 class Vocabulary:
+    """A dataset's labels: their type, whether a row may have several, and the ids of classes."""
+
     type: str | None = None
     multi: bool = False
     table: ClassIds = field(default_factory=ClassIds)

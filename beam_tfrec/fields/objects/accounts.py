@@ -23,9 +23,9 @@ from beam_tfrec.records.example import Features, text
 from beam_tfrec.records.wire import utf8
 from beam_tfrec.reports import BuildReport
 
-# A Census has the records with each of these values, the objects of each class as "object/ID",
-# and the records whose objects have N keypoints as "keypoints/N".
-_PARTS = {
+# The field's counts are of the records with each of these values, of the objects of each class as
+# "object/ID", and of the records whose objects have N keypoints as "keypoints/N".
+_COUNTED_VALUES = {
     "boxes": LABELS,
     "box_masks": MASKS,
     "box_keypoints": KEYPOINTS[0],
@@ -33,16 +33,23 @@ _PARTS = {
 }
 
 
-def _numbered(prefix: str, census: Census) -> dict[int, int]:
-    return {int(it[len(prefix) :]): n for it, n in census.items() if it.startswith(prefix)}
+def _numbered(prefix: str, counts: Census) -> dict[int, int]:
+    return {
+        int(name[len(prefix) :]): count for name, count in counts.items() if name.startswith(prefix)
+    }
 
 
 class ObjectAccounts(Accounts):
-    def _by_class(self, census: Census) -> dict[str, int]:
-        return self.setup.categories.counted(_numbered("object/", census))
+    """Counts objects by class, writes the label map, and reports missing classes and drift."""
+
+    def _by_class(self, counts: Census) -> dict[str, int]:
+        return self.setup.categories.counted(_numbered("object/", counts))
 
     def with_true_ids(self, version: Version, metadata: Metadata) -> Metadata:
-        """If a sample shows one class to be wrong, all the records are read."""
+        """The metadata with the classes that the records hold.
+
+        If a sample shows one class to be wrong, all the records are read.
+        """
 
         def named(is_sample: bool) -> dict[str, str]:
             pairs = stored_ids(version, LABELS, NAMES, is_sample)
@@ -52,19 +59,23 @@ class ObjectAccounts(Accounts):
         if all(stated.get(number, name) == name for number, name in sampled.items()):
             return metadata
         found = named(False)
-        unused = {number: it for number, it in stated.items() if it not in found.values()}
+        unused = {number: name for number, name in stated.items() if name not in found.values()}
         return replace(metadata, categories=unused | found)
 
     def count_row(self, row: Row) -> list[str]:
         found = row.inputs.annotations
-        return [f"object/{it.category or 0}" for it in found.things] if found else []
+        return [f"object/{thing.category or 0}" for thing in found.things] if found else []
 
     def report_rows(self, report: BuildReport, splits: Mapping[str, Census]) -> BuildReport:
-        """A small split often lacks a rare object, but a class that train lacks is not learnt."""
+        """Adds the objects' counts, and a finding for classes that train lacks.
+
+        A small split often lacks a rare object, but a class that train lacks is not learnt.
+        """
         if "annotations" not in (self.setup.inputs or ()):
             return report
         counts = {name: self._by_class(splits.get(name, Census())) for name in report.splits}
-        report, used = replace(report, objects=counts), {it for of in counts.values() for it in of}
+        report = replace(report, objects=counts)
+        used = {name for by_class in counts.values() for name in by_class}
         if not (lacking := sorted(used.difference(counts.get("train", used)))):
             return report
         some_classes = counted(len(lacking), "class[es]")
@@ -74,7 +85,7 @@ class ObjectAccounts(Accounts):
 
     def drift(self, night: Night) -> Iterator[Finding]:
         old, report = night.old, night.report
-        was = sum((Counter(it.object_counts) for it in old.splits.values()), Counter())
+        was = sum((Counter(split.object_counts) for split in old.splits.values()), Counter())
         now = sum(map(Counter, report.objects.values()), Counter[str]())
         if was and not (now or report.classes) and old.schema.has_boxes:
             message = f"{old.version} has {counted(was.total(), 'object')}, and now there is none."
@@ -88,17 +99,18 @@ class ObjectAccounts(Accounts):
                 night.changes["same_image"],
                 night.keys["same_image"],
             )
-        yield from () if report.classes else night.shift(was, now)
+        if not report.classes:
+            yield from night.shift(was, now)
 
     def count_record(self, features: Features) -> list[str]:
         if LABELS not in features:
             return []
-        counted = [name for name, feature in _PARTS.items() if feature in features]
+        counted = [name for name, feature in _COUNTED_VALUES.items() if feature in features]
         counted += [f"object/{number}" for number in features[LABELS]]
         return [*counted, f"keypoints/{n}"] if (n := keypoints_of_each(features)) else counted
 
     def why_unreadable(self, found: Census, records: int) -> str | None:
-        for name in (name for name in _PARTS if 0 < found[name] < records):
+        for name in (name for name in _COUNTED_VALUES if 0 < found[name] < records):
             return (
                 f"{found[name]:,} of {records:,} records have {name}. Have the transform give "
                 f"every row {'boxes and box_labels' if name == 'boxes' else name}, empty where it "
@@ -121,11 +133,11 @@ class ObjectAccounts(Accounts):
         )
 
     def describe_split(self, split: SplitInfo, planned: Census, found: Census) -> SplitInfo:
-        """Objects that are only painted into a mask cannot be counted in the records."""
+        """Adds the objects' counts. Those only painted into a mask are counted from the rows."""
         return replace(split, object_counts=self._by_class(found if "boxes" in found else planned))
 
     def side_files(self, metadata: Metadata) -> dict[str, bytes]:
-        """The Object Detection API refuses an id below 1, so those are left out."""
+        """The label map. The Object Detection API refuses an id below 1, so those are left out."""
         items = (
             b'item {\n  id: %d\n  name: "%s"\n}\n' % (number, _escaped(name))
             for number, name in sorted(metadata.category_names.items())
@@ -134,12 +146,12 @@ class ObjectAccounts(Accounts):
         return {layout.LABEL_MAP: b"".join(items)} if metadata.categories else {}
 
     def report_version(self, report: BuildReport, metadata: Metadata) -> BuildReport:
-        """A crop or a --transform makes the stored counts differ from the manifests'."""
+        """Reports the stored counts, which a crop or a --transform changes from the manifests'."""
         counts = {name: split.object_counts for name, split in metadata.splits.items()}
         return replace(report, objects=counts) if metadata.schema.has_boxes else report
 
     def miscounts(self, split: SplitInfo, found: Census) -> list[str]:
-        """The first release stored no counts."""
+        """Compares the objects' counts, if there are any: the first release stored none."""
         if not (split.object_counts and self.setup.schema.has_boxes):
             return []
         return differing_counts("object_counts", split.object_counts, self._by_class(found))

@@ -49,7 +49,7 @@ def _printable(name: str, length: int) -> str:
 
 
 def _tag(picture: Image.Image, box: Array, text: str, label: int) -> None:
-    """Above the box where there is room, so that it hides no small object."""
+    """Draws a class's name, above the box if there is room, so that it hides no small object."""
     draw, letters = ImageDraw.Draw(picture), font(9)
     width, height = letters.getlength(text) + 3, 11
     left = max(0, min(box[1] * picture.width, picture.width - width))
@@ -60,7 +60,7 @@ def _tag(picture: Image.Image, box: Array, text: str, label: int) -> None:
 
 
 def _dots(picture: Image.Image, points: Array, label: int) -> None:
-    """A point that is labelled but hidden is hollow."""
+    """Draws keypoints. A point that is labelled but hidden is hollow."""
     draw = ImageDraw.Draw(picture)
     for down, across, visibility in points[points[:, 2] > 0].tolist():
         x, y = across * (picture.width - 1), down * (picture.height - 1)

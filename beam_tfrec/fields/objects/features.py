@@ -26,12 +26,14 @@ CROWDS = "image/object/is_crowd"
 
 
 class PackedMask(NamedTuple):
+    """One object's mask as a PNG, with the number of pixels that it covers."""
+
     png: bytes
     area: int
 
 
 def pack_mask(mask: Array) -> PackedMask:
-    """Of 0 and 1, since Model Garden applies no threshold."""
+    """Encodes a mask as a PNG of 0 and 1, since Model Garden applies no threshold."""
     pixels = np.ascontiguousarray(mask, np.uint8).ravel().reshape(mask.shape)
     # For long runs of one value, this is both the quickest and the smallest.
     png = imagecodecs.png_encode(
@@ -44,15 +46,21 @@ def encode(given: Values) -> Iterator[Buffer]:
     boxes, details = given["boxes"], given["box_details"]
     pixel_count = math.prod(given["image"].shape[:2])
     areas = ((boxes[:, 2:] - boxes[:, :2]).prod(axis=1) * pixel_count).tolist()
-    stated = [getattr(it, "fill", 0) * area for it, area in zip(details, areas, strict=True)]
+    stated = [
+        getattr(detail, "fill", 0) * area for detail, area in zip(details, areas, strict=True)
+    ]
     if "box_masks" in given:
-        masks = [it if isinstance(it, PackedMask) else pack_mask(it) for it in given["box_masks"]]
+        masks = [
+            mask if isinstance(mask, PackedMask) else pack_mask(mask) for mask in given["box_masks"]
+        ]
         areas = [mask.area or area for mask, area in zip(masks, areas, strict=True)]
         yield from wire.blobs(MASKS, [mask.png for mask in masks])
     yield from map(wire.floats, SIDES, boxes.T.tolist())
     yield wire.ints(LABELS, given["box_labels"].tolist())
     # Rounded, since the boxes' float32 would put an area of 1024 on either side of COCO's bound.
-    areas = [float(f"{it:.6g}") or area for it, area in zip(stated, areas, strict=True)]
+    areas = [
+        float(f"{stated_area:.6g}") or area for stated_area, area in zip(stated, areas, strict=True)
+    ]
     yield wire.floats(_AREAS, areas)
     yield wire.texts(NAMES, [name for name, _ in details])
     yield wire.ints(CROWDS, [is_crowd for _, is_crowd in details])
@@ -84,7 +92,7 @@ def decode(features: Features, schema: Schema) -> Values:
 
 
 def check(features: Features, schema: Schema) -> None:
-    """Raises Malformed."""
+    """Raises Malformed if a record's objects disagree with each other or with the schema."""
     count = len(values(features, LABELS, int, None))
     top, left, bottom, right = (_fractions(features, side, count) for side in SIDES)
     if any(low > high for low, high in zip(top + left, bottom + right, strict=True)):

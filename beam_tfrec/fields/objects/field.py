@@ -33,7 +33,11 @@ _LEAST_SHARE = 0.1
 
 
 class ObjectsField(FileField):
-    """`boxes` is N x 4, from 0 to 1. `box_details` has each object's name, and if it is a crowd."""
+    """The field of an image's objects.
+
+    `boxes` is N x 4, from 0 to 1. `box_details` has each object's name, and whether it is a
+    crowd.
+    """
 
     names = (
         *("boxes", "box_labels", "box_details", "box_crowds"),
@@ -48,20 +52,20 @@ class ObjectsField(FileField):
         return parts.joined(rows)
 
     def complete(self, row: Row) -> None:
-        """Gives its objects their ids, and all that the dataset's other objects have."""
+        """Gives the row's objects their ids, and all that the dataset's other objects have."""
         if found := row.inputs.annotations:
             found.keypoints, found.has_difficult = self.setup.surveyed["objects"]
             categories = self.setup.categories
             if new_ids := self.setup.surveyed.get("new ids"):
                 row.inputs.annotations = found = _renumbered(found, new_ids)
-            for it in found.things:
-                if it.category is None:
-                    it.category = int(categories.find(it.name).value)
-                it.name = categories.names.get(it.category, it.name)
+            for thing in found.things:
+                if thing.category is None:
+                    thing.category = int(categories.find(thing.name).value)
+                thing.name = categories.names.get(thing.category, thing.name)
 
     def classes_in(self, row: Row) -> list[str]:
         found = row.inputs.annotations
-        return sorted({it.name for it in found.things}) if found else []
+        return sorted({thing.name for thing in found.things}) if found else []
 
     def load(self, loading: Loading) -> None:
         annotations, options = loading.inputs.annotations, self.setup.options
@@ -71,10 +75,12 @@ class ObjectsField(FileField):
         with geometry_of(loading, options.objects.annotated_on) as geometry:
             boxes, kept = geometry.visible
             loaded["boxes"] = boxes.astype(np.float32)
-            loaded["box_labels"] = np.array([it.category for it in kept], np.int64)
-            loaded["box_details"] = [Details.of(it.name, it.is_crowd, it.fill) for it in kept]
+            loaded["box_labels"] = np.array([thing.category for thing in kept], np.int64)
+            loaded["box_details"] = [
+                Details.of(thing.name, thing.is_crowd, thing.fill) for thing in kept
+            ]
             if annotations.has_difficult:
-                loaded["box_difficult"] = np.array([it.difficult for it in kept], np.int64)
+                loaded["box_difficult"] = np.array([thing.difficult for thing in kept], np.int64)
             if "keypoints" in options.objects.stored:
                 loaded["box_keypoints"] = geometry.keypoints(kept)
             if "masks" in options.objects.stored and not options.cuts.tile:
@@ -86,30 +92,35 @@ class ObjectsField(FileField):
         return list(map(object_features.pack_mask, masks))
 
     def follow_tile(self, loading: Loading, tile: Window) -> Values:
-        """An object stays if a tenth remains: of its outline, or else of its box."""
+        """The objects in a tile.
+
+        One stays if a tenth remains: of its outline, or else of its box.
+        """
         whole, options = loading.record.values, self.setup.options.objects
         if "boxes" not in whole or not loading.image:
             return {}
         with geometry_of(loading, options.annotated_on) as geometry:
             touched = geometry.in_tile(tile, with_masks="masks" in options.stored)
-        loading.left_out += ["cut_object" for piece in touched if 0 < piece.share < _LEAST_SHARE]
-        pieces = [piece for piece in touched if piece.share >= _LEAST_SHARE]
-        kept = np.array([piece.number for piece in pieces], np.int64)
+        loading.left_out += [
+            "cut_object" for fragment in touched if 0 < fragment.share < _LEAST_SHARE
+        ]
+        fragments = [fragment for fragment in touched if fragment.share >= _LEAST_SHARE]
+        kept = np.array([fragment.number for fragment in fragments], np.int64)
         values: Values = {
             name: whole[name][kept] for name in ("box_labels", "box_difficult") if name in whole
         }
-        boxes = np.reshape([piece.box for piece in pieces], (-1, 4))
+        boxes = np.reshape([fragment.box for fragment in fragments], (-1, 4))
         values["boxes"] = (boxes / (*tile.size, *tile.size)).astype(np.float32)
         values["box_details"] = []
-        for piece in pieces:
-            name, is_crowd = whole["box_details"][piece.number]
-            values["box_details"].append(Details.of(name, is_crowd, piece.fill))
+        for fragment in fragments:
+            name, is_crowd = whole["box_details"][fragment.number]
+            values["box_details"].append(Details.of(name, is_crowd, fragment.fill))
         if "box_keypoints" in whole:
             values["box_keypoints"] = _in_tile(
                 whole["box_keypoints"][kept], loading.image.size, tile
             )
         if "masks" in options.stored:
-            masks = [piece.mask for piece in pieces if piece.mask is not None]
+            masks = [fragment.mask for fragment in fragments if fragment.mask is not None]
             values["box_masks"] = self._gathered(masks, tile.size)
         return values
 
@@ -152,7 +163,7 @@ class ObjectsField(FileField):
             accepted["box_difficult"] = (flags != 0).astype(np.int64)
 
     def _named(self, label: int, details: Sequence[object]) -> list[object]:
-        """An object that users' code gave another class takes that class's name."""
+        """An object's details. One that users' code gave another class takes that class's name."""
         name, is_crowd = details
         categories = self.setup.categories
         if not name or name in categories.ids:
@@ -245,17 +256,17 @@ class ObjectsField(FileField):
 
 
 def _renumbered(found: Annotations, new_ids: Mapping[int | str, int | None]) -> Annotations:
-    """For --map-classes. `new_ids` are by the old id, and by the old name."""
+    """The annotations under --map-classes. `new_ids` are by the old id, and by the old name."""
     kept = []
-    for it in found.objects:
-        new_id = new_ids.get(it.name if it.category is None else it.category)
-        if it.paints or new_id is not None:
-            kept.append(it if it.paints else replace(it, category=new_id))
+    for thing in found.objects:
+        new_id = new_ids.get(thing.name if thing.category is None else thing.category)
+        if thing.paints or new_id is not None:
+            kept.append(thing if thing.paints else replace(thing, category=new_id))
     return replace(found, objects=kept)
 
 
 def _in_tile(keypoints: Array, size: tuple[int, int], tile: Window) -> Array:
-    """A point that is not on the tile is all zeros."""
+    """Moves keypoints onto a tile. A point that is not on the tile becomes all zeros."""
     # float32 has moved each by a little, which must not take one off the edge of a tile.
     places = np.round(keypoints[..., :2].astype(np.float64) * size, 2) - tile[:2]
     is_seen = (keypoints[..., 2] > 0) & ((places >= 0) & (places <= tile.size)).all(axis=-1)

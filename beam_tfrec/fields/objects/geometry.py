@@ -25,13 +25,13 @@ class Piece(NamedTuple):
     """What a tile shows of an object."""
 
     number: int
-    """Of the object, among those that are `visible`."""
+    """The object's index among those that are `visible`."""
     box: Array
     """Top, left, bottom and right, in the tile's pixels."""
     share: float
-    """Of the object's outline, or of its box if it has none."""
+    """How much the tile shows of the object's outline, or of its box if it has none."""
     fill: float
-    """As an annotation's: the stated area as a share of the box's, or 0."""
+    """The stated area as a share of the box's area, or 0, as in `Annotation.fill`."""
     mask: Array | None
 
 
@@ -45,7 +45,7 @@ class ObjectGeometry:
         self._turn = _turn_of(annotations, image, annotated_on, notes)
         height, width = image.source_size
         self._size = (width, height) if self._turn > 4 else (height, width)
-        """Of the picture on which they were drawn."""
+        """The height and width of the picture on which the annotations were drawn."""
         self._units = (1, 1) if annotations.is_relative else self._size
         self._runs: dict[int, list[Runs]] = {}
 
@@ -75,62 +75,68 @@ class ObjectGeometry:
             if (_is_visible(before) & ~_is_visible(boxes)).any():
                 self._notes.add("box_cropped_out")
         is_kept = _is_visible(boxes)
-        kept = [it for it, stays in zip(objects, is_kept, strict=True) if stays]
+        kept = [thing for thing, stays in zip(objects, is_kept, strict=True) if stays]
         return boxes[is_kept], kept
 
     def in_tile(self, tile: Window, with_masks: bool) -> list[Piece]:
-        """What it shows of each `visible` object whose box it touches."""
+        """The fragment that a tile shows of each `visible` object whose box it touches."""
         corner = np.tile(tile[:2], 2)
         clipped = np.clip(self._pixel_boxes, corner, corner + np.tile(tile.size, 2))
         touched = np.flatnonzero(_is_visible(clipped))
         shares = _areas(clipped[touched]) / _areas(self._pixel_boxes[touched])
-        pieces = []
+        fragments = []
         for index, box, share in zip(
             touched.tolist(), clipped[touched] - corner, shares.tolist(), strict=True
         ):
             annotation = self.visible[1][index]
             mask = self.mask_in(annotation, tile) if with_masks else None
-            piece = Piece(index, box, share, annotation.fill, mask)
+            fragment = Piece(index, box, share, annotation.fill, mask)
             if share < 1 and annotation.outlines:
-                piece = self._by_its_outline(piece, annotation, tile)
-            pieces.append(piece)
-        return pieces
+                fragment = self._by_its_outline(fragment, annotation, tile)
+            fragments.append(fragment)
+        return fragments
 
-    def _by_its_outline(self, piece: Piece, annotation: Annotation, tile: Window) -> Piece:
-        """A box that is merely clipped may hold little of the object, or none of it."""
+    def _by_its_outline(self, fragment: Piece, annotation: Annotation, tile: Window) -> Piece:
+        """Fits a fragment to its outline, since a clipped box may hold little of the object."""
         area = self.area_of(annotation)
-        if not area or (piece.mask is None and area < _FEWEST_PIXELS_OF_AN_OUTLINE):
-            return piece
-        mask = self.mask_in(annotation, tile) if piece.mask is None else piece.mask
+        if not area or (fragment.mask is None and area < _FEWEST_PIXELS_OF_AN_OUTLINE):
+            return fragment
+        mask = self.mask_in(annotation, tile) if fragment.mask is None else fragment.mask
         if not (share := np.count_nonzero(mask) / area):
-            return piece._replace(share=0)
+            return fragment._replace(share=0)
         rows, columns = np.flatnonzero(mask.any(axis=1)), np.flatnonzero(mask.any(axis=0))
         around = np.array([rows[0], columns[0], rows[-1] + 1, columns[-1] + 1])
         # Where the two agree to a pixel, the given side is the finer.
-        box = np.where(np.abs(around - piece.box) < 1, piece.box, around)
+        box = np.where(np.abs(around - fragment.box) < 1, fragment.box, around)
         box = box if _is_visible(box[np.newaxis])[0] else around
         # Its stated area shrinks as its outline does.
-        whole_area, box_area = _areas(np.stack([self._pixel_boxes[piece.number], box]))
-        fill = piece.fill * whole_area * share / box_area
-        return Piece(piece.number, box, share, fill, piece.mask)
+        whole_area, box_area = _areas(np.stack([self._pixel_boxes[fragment.number], box]))
+        fill = fragment.fill * whole_area * share / box_area
+        return Piece(fragment.number, box, share, fill, fragment.mask)
 
     @functools.cached_property
     def _pixel_boxes(self) -> Array:
-        """Rounded, so that a box which ends where a tile starts does not touch it."""
+        """The `visible` boxes in pixels.
+
+        They are rounded, so that a box which ends where a tile starts does not touch it.
+        """
         return np.asarray(np.round(self.visible[0] * np.tile(self._image.size, 2), 6))
 
-    def mask_in(self, it: Annotation, tile: Window) -> Array:
-        """Only the tile's pixels are drawn, since a whole scene's would not fit in memory."""
+    def mask_in(self, thing: Annotation, tile: Window) -> Array:
+        """An object's mask in a tile.
+
+        Only the tile's pixels are drawn, since a whole scene's would not fit in memory.
+        """
         mask, (rows, columns) = np.zeros(tile.size, np.uint8), self._under(tile)
-        for runs in self._runs_of(it):
+        for runs in self._runs_of(thing):
             runs.paint(mask.T if self._turn > 4 else mask, rows, columns)
         return mask
 
-    def area_of(self, it: Annotation) -> float:
-        """Of its outlines, in pixels of the resized image."""
+    def area_of(self, thing: Annotation) -> float:
+        """The area of an object's outlines, in pixels of the resized image."""
         placement = self._image.placement
         scale = math.prod(placement.scaled) / math.prod(self._size) if placement else 1
-        return scale * sum(runs.area() for runs in self._runs_of(it))
+        return scale * sum(runs.area() for runs in self._runs_of(thing))
 
     def _under(self, tile: Window) -> tuple[Array, Array]:
         """The rows and columns of the annotated picture that a tile shows. Padding is -1."""
@@ -146,20 +152,21 @@ class ObjectGeometry:
         return (lines[1], lines[0]) if self._turn > 4 else (lines[0], lines[1])
 
     def masks(self, objects: list[Annotation]) -> Iterator[Array]:
-        """One at a time, since a hundred of them can be far larger than the image."""
-        return (self._as_stored(self._drawn(it), 0) for it in objects)
+        """Yields one mask at a time, since a hundred of them can be far larger than the image."""
+        return (self._as_stored(self._drawn(thing), 0) for thing in objects)
 
     def class_mask(self, ignore_index: int, tile: Window | None = None) -> Array:
-        """Each pixel has the class of the last object that covers it, or 0."""
+        """A mask in which each pixel has the class of the last object that covers it, or 0."""
         objects = self._annotations.objects
         classes = [0, ignore_index, *self._classes]
         dtype = np.uint8 if min(classes) >= 0 and max(classes) < 256 else np.int64
         painted = np.zeros(tile.size if tile else self._size, dtype, order="F")
-        for it in self._near(tile) if tile else objects:
-            covered = self.mask_in(it, tile) if tile else self._drawn(it)
-            painted[covered.view(bool)] = (
-                ignore_index if it.paints == "ignore" else it.category or 0
-            )
+        if tile:
+            objects = self._near(tile)
+        for thing in objects:
+            covered = self.mask_in(thing, tile) if tile else self._drawn(thing)
+            index = ignore_index if thing.paints == "ignore" else thing.category or 0
+            painted[covered.view(bool)] = index
         if tile is None:
             return self._as_stored(painted, ignore_index)[:, :, np.newaxis]
         rows, columns = self._under(tile)[:: -1 if self._turn > 4 else 1]
@@ -168,14 +175,14 @@ class ObjectGeometry:
 
     @functools.cached_property
     def _classes(self) -> set[int]:
-        return {it.category or 0 for it in self._annotations.objects}
+        return {thing.category or 0 for thing in self._annotations.objects}
 
     def _near(self, tile: Window) -> list[Annotation]:
-        """The objects whose outlines may reach into it."""
+        """The objects whose outlines may reach into the tile."""
         rows, columns = self._under(tile)
         low = [min(line[line >= 0], default=0) for line in (rows, columns)]
         is_near = (self._bounds[:, :2] <= (rows.max(), columns.max())) & (self._bounds[:, 2:] > low)
-        return [self._annotations.objects[it] for it in np.flatnonzero(is_near.all(axis=1))]
+        return [self._annotations.objects[index] for index in np.flatnonzero(is_near.all(axis=1))]
 
     @functools.cached_property
     def _bounds(self) -> Array:
@@ -184,8 +191,8 @@ class ObjectGeometry:
     def keypoints(self, objects: list[Annotation]) -> Array:
         """N x K x 3: y, x and visibility. A point that is not on the image is all zeros."""
         points = np.zeros((len(objects), self._annotations.keypoints, 3))
-        for row, it in zip(points, objects, strict=True):
-            row[: len(it.keypoints) // 3] = np.reshape(it.keypoints, (-1, 3))
+        for row, thing in zip(points, objects, strict=True):
+            row[: len(thing.keypoints) // 3] = np.reshape(thing.keypoints, (-1, 3))
         places = points[:, :, [1, 0]] / self._units
         is_seen = (points[:, :, 2] > 0) & _is_inside(places, 1 / np.array(self._size))
         places = _turned(np.clip(places, 0, 1), self._turn)
@@ -197,27 +204,29 @@ class ObjectGeometry:
         points[:, :, :2], points[~is_seen] = places, 0
         return points.astype(np.float32)
 
-    def _corners(self, it: Annotation) -> tuple[float, ...]:
-        if it.width or not it.outlines:
-            return it.top, it.left, it.top + it.height, it.left + it.width
-        return self._bounds_of(it)
+    def _corners(self, thing: Annotation) -> tuple[float, ...]:
+        if thing.width or not thing.outlines:
+            return thing.top, thing.left, thing.top + thing.height, thing.left + thing.width
+        return self._bounds_of(thing)
 
-    def _bounds_of(self, it: Annotation) -> tuple[int, ...]:
-        found = [bounds for runs in self._runs_of(it) if (bounds := runs.bounds())]
+    def _bounds_of(self, thing: Annotation) -> tuple[int, ...]:
+        found = [bounds for runs in self._runs_of(thing) if (bounds := runs.bounds())]
         tops, lefts, bottoms, rights = zip(*found or [(0, 0, 0, 0)], strict=True)
         return min(tops), min(lefts), max(bottoms), max(rights)
 
-    def _drawn(self, it: Annotation) -> Array:
-        return outlines.union(self._runs_of(it), self._size)
+    def _drawn(self, thing: Annotation) -> Array:
+        return outlines.union(self._runs_of(thing), self._size)
 
-    def _runs_of(self, it: Annotation) -> list[Runs]:
+    def _runs_of(self, thing: Annotation) -> list[Runs]:
         try:
-            if id(it) not in self._runs:
-                self._runs[id(it)] = [outlines.runs_in(part, self._size) for part in it.outlines]
-            return self._runs[id(it)]
+            if id(thing) not in self._runs:
+                self._runs[id(thing)] = [
+                    outlines.runs_in(outline, self._size) for outline in thing.outlines
+                ]
+            return self._runs[id(thing)]
         except ValueError as fault:
             raise Reject(
-                "bad_annotation", f"an object of class {quoted(it.name)}: {fault}."
+                "bad_annotation", f"an object of class {quoted(thing.name)}: {fault}."
             ) from None
 
     def _as_stored(self, mask: Array, fill: int) -> Array:
@@ -229,7 +238,7 @@ class ObjectGeometry:
 
 @contextmanager
 def geometry_of(loading: Loading, annotated_on: str | None) -> Iterator[ObjectGeometry]:
-    """For a row that has an image and annotations. Any reject names the image."""
+    """The geometry of a row that has an image and annotations. Any reject names the image."""
     assert loading.inputs.annotations and loading.image
     try:
         if "objects" not in loading.kept:
@@ -270,7 +279,7 @@ def _turn_of(
 
 
 def _turned(places: Array, orientation: int) -> Array:
-    """As `upright`, for pairs of y and x from 0 to 1."""
+    """Turns pairs of y and x, from 0 to 1, as `upright` turns pixels."""
     places = places[..., ::-1] if orientation > 4 else places
     return np.where([orientation in (3, 4, 7, 8), orientation in (2, 3, 6, 7)], 1 - places, places)
 

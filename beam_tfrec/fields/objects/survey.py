@@ -1,4 +1,4 @@
-"""What is settled for the objects of a whole dataset: their ids, and what each of them has."""
+"""What is inferred for the objects of a whole dataset: their ids, and what each of them has."""
 
 import re
 from collections import Counter
@@ -27,16 +27,18 @@ _BACKGROUND = re.compile(r"_*background_*", re.IGNORECASE)
 
 @dataclass
 class ObjectSurvey(Survey):
+    """Row stats for objects: their classes, and whether they have outlines and keypoints."""
+
     classes: Counter[tuple[int | None, str]] = field(default_factory=Counter)
-    """By id and name. A class that is known only by its name has no id yet."""
+    """The number of objects by class id and name. A class known only by name has no id yet."""
     keypoints: int = joined_by(max, int)
     has_difficult: bool = False
     outlined: int = 0
     bare: int = 0
-    """Objects with no outline, in rows that have no file for their class mask."""
+    """The number of objects with no outline, in rows that have no file for their class mask."""
     bare_keys: list[str] = smallest()
     of_skipped_rows: set[tuple[int | None, str]] = field(default_factory=set)
-    """More classes, which get their ids as if no row had been skipped."""
+    """The classes of skipped rows, which get their ids as if no row had been skipped."""
     assumed: Counter[bool] = field(default_factory=Counter)
     """The boxes that were taken as a corner and a size, by whether they could be two corners."""
 
@@ -51,16 +53,16 @@ class ObjectSurvey(Survey):
             if (annotations := row.inputs.annotations) is None or row.rejection:
                 continue
             objects = annotations.things
-            self.classes.update([(it.category, it.name) for it in objects])
+            self.classes.update([(thing.category, thing.name) for thing in objects])
             if annotations.is_format_assumed:
                 boxes = ((box.left, box.top, box.width, box.height) for box in objects)
                 self.assumed.update(
                     may_be_corners(*box) for box in boxes if has_an_area_either_way(*box)
                 )
-            counts = (len(it.keypoints) // 3 for it in objects)
+            counts = (len(thing.keypoints) // 3 for thing in objects)
             self.keypoints = max(self.keypoints, annotations.keypoints, *counts)
             self.has_difficult |= annotations.has_difficult
-            outlined = sum(bool(it.outlines) for it in objects)
+            outlined = sum(1 for thing in objects if thing.outlines)
             self.outlined += outlined
             if outlined < len(objects) and not row.inputs.expects_mask:
                 self.bare += len(objects) - outlined
@@ -124,7 +126,10 @@ class ObjectSurvey(Survey):
         return replace(setup, categories=self._categories(whole))
 
     def _categories(self, whole: AllRows) -> ClassIds:
-        """Ids that a manifest gives stay. Named classes keep their earlier ids, or get the next."""
+        """The objects' classes.
+
+        Ids that a manifest gives stay. Named classes keep their earlier ids, or get the next.
+        """
         notes, earlier = whole.notes, whole.previous.category_names if whole.previous else {}
         # A table's bare numbers take the names that another manifest has for them.
         classes = self.classes.keys() | self.of_skipped_rows
@@ -139,7 +144,11 @@ class ObjectSurvey(Survey):
         # The classes of abandoned versions come back only if something names them.
         retired = earlier.keys() - (whole.published.category_names if whole.published else ())
         named = {*(name for _, name in classes), *notes.categories.values(), *listed}
-        names = {n: it for n, it in table.names.items() if n not in retired or it in named}
+        names = {
+            number: name
+            for number, name in table.names.items()
+            if number not in retired or name in named
+        }
         return replace(table, names=names)
 
     def findings(self, setup: Setup, whole: AllRows) -> Iterator[Finding]:
@@ -147,7 +156,7 @@ class ObjectSurvey(Survey):
 
 
 def _with_classes_mapped(setup: Setup, whole: AllRows, own: ClassIds) -> Setup:
-    """The same `setup` if --map-classes names no class of the objects or masks."""
+    """Applies --map-classes. Returns `setup` itself if that names no class of objects or masks."""
     mapping, has_masks = class_map(whole.options), "mask" in whole.inputs
     if mapping and has_masks and not own.names:
         cells = [cell for pair in mapping.new.items() for cell in pair if cell]
@@ -216,7 +225,7 @@ def _masks_hold(classes: dict[int, str], of_colors: dict[int, str], whole: AllRo
 
 def _with_file(given: dict[int, str], file: str) -> ClassIds:
     # LabelMe's labels.txt starts with a line that is no class.
-    if not (lines := [it for it in read_classes(file) if it != "__ignore__"]):
+    if not (lines := [line for line in read_classes(file) if line != "__ignore__"]):
         raise UsageError(f"{file} names no class. Write one class name a line.")
     table = ClassIds.listed(file, lines, 0 if _BACKGROUND.fullmatch(lines[0]) else 1)
     for number in sorted(given.keys() & table.names.keys()):
