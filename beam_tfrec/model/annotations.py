@@ -12,12 +12,16 @@ class Outline(NamedTuple):
     kind: str
     text: str
     height: int = 0
-    """Of the image, where run lengths state it."""
+    """The image's height, where run lengths state it."""
     width: int = 0
 
 
 class Annotation(Struct, gc=False):
-    """The box is in pixels, counted from 0. One of all zeros is the box around the outlines."""
+    """One marked object.
+
+    Its box is in pixels, counted from 0. A box of all zeros stands for the box around the
+    outlines.
+    """
 
     left: float
     top: float
@@ -30,15 +34,15 @@ class Annotation(Struct, gc=False):
     difficult: int = 0
     outlines: tuple[Outline, ...] = ()
     keypoints: tuple[float, ...] = ()
-    """The x, y and visibility of each."""
+    """The x, y and visibility of each keypoint, in one flat tuple."""
     paints: str = ""
     """Either "ignore" or "background", for a region of a class mask, which is no object."""
     fill: float = 0
-    """Its stated area as a share of its box's, where the two differ."""
+    """The object's stated area as a share of its box's area, where the two differ."""
 
 
 def fill_of(area: float, box_area: float) -> float:
-    """0 for an area that says no more than the box does."""
+    """An area as a share of its box's, or 0 if it says no more than the box does."""
     is_stated = 0 < area < math.inf and box_area > 0
     return area / box_area if is_stated and not math.isclose(area, box_area, rel_tol=1e-5) else 0
 
@@ -59,30 +63,36 @@ class Details(list[Any]):
 
 
 class Annotations(Struct, gc=False):
+    """All the objects that a manifest gives for one image."""
+
     image_id: str
     height: int
     """The size that the manifest states for the image, or 0."""
     width: int
     objects: list[Annotation]
     left_out: int = 0
-    """How many more were unusable."""
+    """How many more objects the manifest had that were unusable."""
     is_relative: bool = False
     """Boxes and keypoints are in fractions of the image's sides, and not in pixels."""
     has_difficult: bool = False
     keypoints: int = 0
-    """How many to store for each object."""
+    """How many keypoints to store for each object."""
     is_partial: bool = False
-    """From one row of a table. The image's other rows are yet to be joined to it."""
+    """Whether this is a fragment from one row of a table, yet to be joined to the image's
+    others.
+    """
     is_format_assumed: bool = False
     """The boxes were taken as a corner and a size, though they might be two corners."""
 
     @property
     def things(self) -> list[Annotation]:
         """The objects, without the regions that are only painted."""
-        return [it for it in self.objects if not it.paints]
+        return [thing for thing in self.objects if not thing.paints]
 
 
 class MaskColor(NamedTuple):
+    """The colour by which masks show one class, and the name of that class."""
+
     red: int
     green: int
     blue: int

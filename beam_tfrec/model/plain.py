@@ -19,7 +19,7 @@ Plain = dict[str, Any]
 # The members of Annotations that appear only where they are set.
 _RARE = ("is_relative", "has_difficult", "keypoints", "is_partial", "is_format_assumed")
 PART_ENTRIES = {"annotations", "problem"}
-"""Those in which rows may differ, if each gives a part of one record."""
+"""The entries in which rows may differ, if each gives a fragment of one record."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -33,7 +33,7 @@ class PackedInputs:
         return f"<{', '.join(ref.stamp for ref in self.inputs.files() if ref.stamp)}>"
 
     def restore(self, stated: Inputs) -> None:
-        """Where a user's step has named another file, that one counts."""
+        """Puts the embedded files back into `stated`, except where a user's step named another."""
         own = self.inputs
         if own.images and stated.images and stated.images[0].path == own.images[0].path:
             stated.images, stated.is_set = own.images, own.is_set or stated.is_set
@@ -70,14 +70,14 @@ def plain_row(row: Row) -> Plain:
         "split_by": row.split_by,
         "partition": row.partition,
         "problem": row.rejection and row.rejection[:2],
-        "packed": PackedInputs(inputs) if _is_packed(inputs) or inputs.pixel_options else None,
+        "packed": PackedInputs(inputs) if _is_embedded(inputs) or inputs.pixel_options else None,
     }
     plain |= {name: value for name, value in optional.items() if value is not None}
     return _with_attachments(plain | meta_entries(row.meta) | (row.cut_from or {}), inputs)
 
 
 def users_row(row: Row) -> Plain:
-    """With its links as they were given, since a user's pipeline has yet to download them."""
+    """A plain row with its links as given, since a user's pipeline has yet to download them."""
     plain, inputs = plain_row(row), row.inputs
     if row.choice:
         plain["where_cells"] = WhereCells(row.choice.cells)
@@ -88,7 +88,7 @@ def users_row(row: Row) -> Plain:
             "mask_path": inputs.mask and inputs.mask.address,
             "array_paths": {name: ref.address for name, ref in (inputs.named or {}).items()},
         }
-        plain |= {name: it for name, it in signed.items() if plain.get(name)}
+        plain |= {name: value for name, value in signed.items() if plain.get(name)}
     return plain
 
 
@@ -105,7 +105,7 @@ def plain_inputs(inputs: Inputs) -> Plain:
     if inputs.checksums:
         plain["checksums"] = list(inputs.checksums)
     _with_attachments(plain, inputs)
-    if _is_packed(inputs):
+    if _is_embedded(inputs):
         plain["is_packed"] = True
     if inputs.without_parts:
         plain["without_parts"] = list(inputs.without_parts)
@@ -114,7 +114,7 @@ def plain_inputs(inputs: Inputs) -> Plain:
     return plain
 
 
-def _is_packed(inputs: Inputs) -> bool:
+def _is_embedded(inputs: Inputs) -> bool:
     for ref in inputs.files():  # noqa: SIM110 - a generator would cost more than all the rest
         if ref.source == "packed":
             return True
@@ -145,27 +145,28 @@ def _with_attachments(plain: Plain, inputs: Inputs) -> Plain:
     return plain
 
 
-def _plain_object(it: Annotation) -> list[object]:
-    *box, difficult, outlines, keypoints, paints, fill = astuple(it)
-    if difficult or outlines or keypoints or fill:
-        return [
-            *box,
-            difficult,
-            list(map(list, outlines)),
-            list(keypoints),
-            *[paints, fill][: 2 if fill else bool(paints)],
-        ]
-    return box
+def _plain_object(annotation: Annotation) -> list[object]:
+    """An object as a list, which leaves out the later members where they are not set."""
+    *box, difficult, outlines, keypoints, paints, fill = astuple(annotation)
+    if not (difficult or outlines or keypoints or fill):
+        return box
+    plain = [*box, difficult, list(map(list, outlines)), list(keypoints)]
+    if paints or fill:
+        plain.append(paints)
+    if fill:
+        plain.append(fill)
+    return plain
 
 
 def _typed_object(plain: Sequence[Any]) -> Annotation:
-    it = Annotation(*plain)
-    it.outlines, it.keypoints = tuple(map(Outline._make, it.outlines)), tuple(it.keypoints)
-    return it
+    annotation = Annotation(*plain)
+    annotation.outlines = tuple(map(Outline._make, annotation.outlines))
+    annotation.keypoints = tuple(annotation.keypoints)
+    return annotation
 
 
 def _image_at(path: str) -> Ref:
-    """The image of a LabelMe file that carries one has that file's path."""
+    """The Ref for an image's path. An image embedded in a LabelMe file has that file's path."""
     return Ref(path, "labelme" if path[:1] != "h" and path.lower().endswith(".json") else "file")
 
 

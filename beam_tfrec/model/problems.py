@@ -30,7 +30,7 @@ AUDIT_CODES = (
     "blank_image",
     "tiny_image",
 )
-"""Those of images, the worst first."""
+"""The codes of findings about images, the worst first."""
 CHANGE_CODES = ("class_drift", "split_moved", "options_changed")
 """The findings of a comparison with the last version."""
 FINDING_CODES = (

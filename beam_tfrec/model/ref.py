@@ -11,7 +11,7 @@ from beam_tfrec.model.secrets import without_secrets
 
 
 class Span(NamedTuple):
-    """Where a value lies in a pack, and its hash."""
+    """Where a value lies in a staging file, and its hash."""
 
     offset: int
     length: int
@@ -22,31 +22,33 @@ Put = Callable[[bytes | memoryview], Span]
 
 
 class Container(Protocol):
-    """A piece of a file whose values cannot be read by range. Its repr names its pack."""
+    """A chunk of a file whose values cannot be read by range. Its repr names its staging file."""
 
     @property
     def path(self) -> str: ...
 
     def entries(self, put: Put) -> Iterator[object]:
-        """Reads it, puts its values in the pack, and yields what it knows of each row, as JSON."""
+        """Reads the chunk, stages its values with `put`, and yields each row's facts as JSON."""
 
 
 class Ref(Struct, frozen=True, gc=False):
+    """A reference to some bytes: a file, a URL, a range of a file, or an embedded value."""
+
     path: str
-    """The file that holds them, by which people know them."""
+    """The file that holds the bytes, by which people know them."""
     source: str = "file"
-    """Who can read them: a name in `sources.SOURCES`. A file whose path is a URL is a "url"."""
+    """The bytes' reader: a name in `sources.SOURCES`. A file whose path is a URL is a "url"."""
     offset: int = 0
     length: int = 0
     data: bytes = b""
-    """For a value so small that it rides with its row. For a packed one, what goes before it."""
+    """A value so small that it rides with its row, or the bytes that go before an embedded one."""
     stamp: str = ""
-    """The hash of a packed value. For a file, its stamp if this build has looked already."""
+    """The hash of an embedded value. For a file, its stamp if this build has looked already."""
     pack: str = ""
-    """The file that `offset` counts in. Without one, it is the staged pack of `container`."""
+    """The file that `offset` counts in. Without one, it is the staging file of `container`."""
     container: Container | None = None
     rejection: Rejection | None = None
-    """Why its download failed."""
+    """Why the download failed, if it did."""
     signed: str = ""
     """A link as it was given, if it held a secret. `path` then has none, and is safe to show."""
 

@@ -21,9 +21,9 @@ Labels = Label | list[Label] | None
 MetaValue = int | float | str | list[int | float | str]
 Meta = dict[str, MetaValue]
 CutFrom = dict[str, int | str]
-"""The features that say where a record was cut from: its `source_key`, and its place in that."""
+"""The features that say where a derived record is from: its parent's key, and its place there."""
 Position = tuple[int, int, int]
-"""Sorts rows into the manifests' order: the manifest, a part of it, and the place in that."""
+"""Sorts rows into the manifests' order: the manifest, a chunk of it, and the place in that."""
 
 
 IMAGE_KINDS = ("photo", "values", "disparity", "flow")
@@ -46,9 +46,9 @@ class Inputs(Struct, gc=False):
 
     images: tuple[Ref, ...] = ()
     is_set: bool = False
-    """The images are views, even if there is only one. It is set as soon as a row has a group."""
+    """Whether the images are views, even if there is only one. A row with a group has it set."""
     checksums: tuple[str, ...] = ()
-    """Given by the manifest for the first files, whose stamps then do not matter."""
+    """The manifest's checksums of the first files, whose stamps then do not matter."""
     expects_mask: bool = False
     mask: Ref | None = None
     named: dict[str, Ref] | None = None
@@ -64,7 +64,7 @@ class Inputs(Struct, gc=False):
     """The keys of the tiles or clips that --exclude names."""
 
     def files(self) -> tuple[Ref, ...]:
-        """Images, then the mask, then the named. A binary record is known by its checksum."""
+        """The images, the mask, then the named files. A binary record is known by its checksum."""
         if self.mask is None and self.named is None:
             return self.images
         return (*self.images, *([self.mask] if self.mask else []), *(self.named or {}).values())
@@ -75,29 +75,29 @@ class Inputs(Struct, gc=False):
             self,
             images=tuple(new.get(ref, ref) for ref in self.images),
             mask=self.mask and new.get(self.mask, self.mask),
-            named=self.named and {name: new.get(it, it) for name, it in self.named.items()},
+            named=self.named and {name: new.get(ref, ref) for name, ref in self.named.items()},
         )
 
     def classes(self) -> set[str]:
-        """Those that its inputs name, apart from any label."""
-        return {it.name for it in self.annotations.things} if self.annotations else set()
+        """The classes that the inputs name, apart from any label."""
+        return {thing.name for thing in self.annotations.things} if self.annotations else set()
 
     def has_outlines(self) -> bool:
-        return bool(self.annotations and any(it.outlines for it in self.annotations.objects))
+        return bool(self.annotations and any(thing.outlines for thing in self.annotations.objects))
 
     def without_bulk(self) -> "Inputs":
         """A copy whose size does not grow with what is in the image."""
         return replace(self, annotations=self.annotations and replace(self.annotations, objects=[]))
 
-    def with_bulk_of(self, parts: Iterable["Inputs"]) -> "Inputs":
-        """A copy that has all the objects of these parts of one image."""
-        found = [part.annotations for part in parts if part.annotations]
+    def with_bulk_of(self, fragments: Iterable["Inputs"]) -> "Inputs":
+        """A copy that has all the objects of these fragments of one image."""
+        found = [fragment.annotations for fragment in fragments if fragment.annotations]
         objects = [thing for annotations in found for thing in annotations.objects]
         return replace(self, annotations=replace(found[0], objects=objects)) if found else self
 
     @property
     def part(self) -> object:
-        """What the row gives, if that is only a part of its record, as one object of many is."""
+        """The row's fragment, such as one object of many, or None if it gives a whole record."""
         return self.annotations if self.annotations and self.annotations.is_partial else None
 
     def kinds(self) -> tuple[str, ...]:
@@ -106,20 +106,22 @@ class Inputs(Struct, gc=False):
 
 
 class Choice(Struct, gc=False):
-    """What the options that choose rows must know of one, and what they have decided."""
+    """What the options that choose rows must know of one row, and what they have decided."""
 
     cells: dict[str, object] = {}
-    """Those that --where names."""
+    """The cells that --where names."""
     skipped_by: tuple[str, ...] = ()
     """The choices that leave the row out: the name of an option, or a condition of --where.
 
-    Such a row may travel on, so that --stratify deals the others as it would without the choice.
+    Such a row may travel on, so that --stratify assigns the others as it would without it.
     """
     strata: tuple[str, ...] = ()
-    """The row's classes as the manifest has them, by which --stratify deals it."""
+    """The row's classes as the manifest has them, by which --stratify assigns its split."""
 
 
 class Row(Struct, gc=False):
+    """What a manifest says of one record, before any of its files is read."""
+
     key: str
     split: str | None
     label: Labels
@@ -135,14 +137,14 @@ class Row(Struct, gc=False):
     """The other rows that went into this one, when it stands for a set."""
     partition: str | None = None
     unstored_hash: int = 0
-    """Of the cells that are not stored, to notice rows that are duplicates only in part."""
+    """A hash of the cells that are not stored, to notice rows that are duplicates only in part."""
     cut_from: CutFrom | None = None
     choice: Choice | None = None
     decoded_from: str | None = None
     """In a user's pipeline: the key of the row that DecodeImages made it from."""
 
     def drop_secrets(self) -> None:
-        """From any link that is a key or a value. Its files' Refs have put theirs aside."""
+        """Strips secrets from links in keys and values. The files' Refs have put theirs aside."""
         if "://" in self.key:
             self.key = without_secrets(self.key)
         if self.group or self.split_by or self.partition:
@@ -152,7 +154,9 @@ class Row(Struct, gc=False):
         if self.cut_from:
             self.cut_from["source_key"] = without_secrets(str(self.cut_from["source_key"]))
         if self.meta:
-            self.meta = {name: cast(MetaValue, scrubbed(it)) for name, it in self.meta.items()}
+            self.meta = {
+                name: cast(MetaValue, scrubbed(value)) for name, value in self.meta.items()
+            }
 
     @property
     def path(self) -> str | None:
@@ -174,26 +178,26 @@ class Row(Struct, gc=False):
 
     @property
     def is_known_by_place(self) -> bool:
-        """Its key is only its place in a file, and may come to mean another image."""
+        """Whether the key is only a place in a file, and so may come to mean another image."""
         images = self.inputs.images
-        is_packed = bool(images) and images[0].source == "packed" and not self.group
-        return is_packed and self.key.endswith(f":{self.origin.line}")
+        is_embedded = bool(images) and images[0].source == "packed" and not self.group
+        return is_embedded and self.key.endswith(f":{self.origin.line}")
 
     @property
     def split_draw(self) -> str:
-        """What its split goes by."""
+        """The text by which the row's split is assigned."""
         own = self.inputs.images[0].stamp if self.is_known_by_place else self.record_key
         return self.split_by or own
 
     def as_part(self, name: str, place: CutFrom) -> "Row":
-        """The row of one of the many records that this one gives."""
+        """The row of a derived record (a tile, clip or crop) that is cut from this one."""
         if self.cut_from and "#" in self.key.removeprefix(str(self.cut_from["source_key"])):
             return replace(self, key=f"{self.key}_{name}", cut_from=self.cut_from | place)
         cut_from = {"source_key": self.key} | (self.cut_from or {}) | place
         return replace(self, key=f"{self.key}#{name}", cut_from=cut_from)
 
     def follow_source(self, cut_from: CutFrom) -> None:
-        """All that was cut from one source goes to one split."""
+        """Records the row's parent, so that all that was cut from one parent goes to one split."""
         self.cut_from = cut_from
         self.split_by = self.split_by or str(cut_from["source_key"])
 
@@ -203,7 +207,7 @@ class Row(Struct, gc=False):
 
     @property
     def place(self) -> str:
-        """Where it came from, for messages."""
+        """Where the row came from, for messages."""
         origin = self.origin
         return f"{origin.manifest}:{origin.line}" if origin.line else self.path or self.key
 
@@ -212,10 +216,15 @@ SOURCE_FEATURES = ("source_key", "tile/y", "tile/x", "clip/start/timestamp", "cl
 """All that a `CutFrom` may have. Times are in microseconds."""
 
 Values = dict[str, Any]
-"""By the names that users know: image, mask, boxes. Each field knows the types of its own."""
+"""A record's values by the names that users know: image, mask, boxes.
+
+Each field knows the types of its own.
+"""
 
 
 class Record(Struct):
+    """A row with its loaded values, ready to be encoded."""
+
     row: Row
     values: Values = {}
     notes: set[str] = set()

@@ -50,6 +50,8 @@ def merge_extents(many: Iterable[Mapping[str, Extent]]) -> dict[str, Extent]:
 
 @dataclass(frozen=True)
 class MetaColumn:
+    """The type of one meta/NAME column, and whether it holds lists or has blanks."""
+
     type: str
     is_list: bool
     has_blanks: bool
@@ -57,6 +59,8 @@ class MetaColumn:
 
 @dataclass(frozen=True)
 class Schema:
+    """What the records of a dataset hold, and how they store it."""
+
     name: str = "default"
     image_encoding: str | None = None
     label_type: str | None = None
@@ -66,12 +70,12 @@ class Schema:
     meta: dict[str, MetaColumn] = field(default_factory=dict)
     has_box_masks: bool = False
     keypoints: int = 0
-    """How many each object has."""
+    """How many keypoints each object has."""
     has_difficult: bool = False
     of_fields: dict[str, Any] = field(default_factory=dict)
-    """By a field's name, as JSON: what else it has settled. That is part of the recipe."""
+    """What else each field has inferred, as JSON by the field's name. It is part of the recipe."""
 
     def with_field(self, name: str, settled: Any) -> "Schema":
-        """A field that has nothing to say has no entry."""
-        others = {other: it for other, it in self.of_fields.items() if other != name}
+        """A copy with one field's entry replaced. A field that has nothing to say has no entry."""
+        others = {other: entry for other, entry in self.of_fields.items() if other != name}
         return replace(self, of_fields=others | ({name: settled} if settled else {}))

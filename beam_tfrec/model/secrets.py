@@ -24,7 +24,10 @@ _LOST_START = re.compile(r"\0(&(?:amp;)?)?")
 
 
 def without_secrets(text: str) -> str:
-    """The same for a link however it was signed. `text` may be a message with links in it."""
+    """The text without its links' secrets, so that a link reads alike however it was signed.
+
+    `text` may be a message with links in it.
+    """
     if "://" not in text or not ("?" in text or "@" in text) or "http" not in text.lower():
         return text
     text = _USER.sub(r"\1", text)
@@ -34,11 +37,12 @@ def without_secrets(text: str) -> str:
     doomed = [_SECRET, _EXPIRY, *([_PART_OF_A_SIGNATURE] if is_signed else [])]
 
     def public(found: re.Match[str]) -> str:
-        is_doomed = any(it.match(found[2]) for it in doomed)
-        return "\0" * (found[1] == "?") if is_doomed else found[0]
+        if not any(pattern.match(found[2]) for pattern in doomed):
+            return found[0]
+        return "\0" if found[1] == "?" else ""
 
     # Where the first parameter went, the next one that stays takes its question mark.
-    return _LOST_START.sub(lambda it: "?" * bool(it[1]), _PARAMETER.sub(public, text))
+    return _LOST_START.sub(lambda lost: "?" if lost[1] else "", _PARAMETER.sub(public, text))
 
 
 def host_only(text: str) -> str:
@@ -47,16 +51,16 @@ def host_only(text: str) -> str:
 
 
 def _secrets_in(text: str) -> list[str]:
-    return [it for _, it in _PARAMETER.findall(text) if _SECRET.match(it)]
+    return [parameter for _, parameter in _PARAMETER.findall(text) if _SECRET.match(parameter)]
 
 
 def token_of(link: str) -> str:
-    """Secrets that may also say which image is meant, as a signature or a password cannot."""
+    """A link's secrets that may also say which image is meant, as a signature cannot."""
     return "" if _SIGNATURE.search(link) else "&".join(_secrets_in(link))
 
 
 def scrubbed(value: object) -> object:
-    """Of text, or of a list of values."""
+    """A text, or a list of values, without the secrets of any links in it."""
     if isinstance(value, list):
         return list(map(scrubbed, value))
     return without_secrets(value) if isinstance(value, str) else value

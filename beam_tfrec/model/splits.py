@@ -21,8 +21,10 @@ _ITEM_OF_A_LIST = re.compile(r"^\w[.)] ")
 
 
 class NamedSplit(NamedTuple):
+    """A split word that was found in a name, and the rest of that name."""
+
     word: str
-    """As the name spells it, in lower case."""
+    """The split word as the name spells it, in lower case."""
     rest: str
     """What else the name says: "cars" for cars_train, "A" for trainA, nothing for test_set."""
 
@@ -38,12 +40,15 @@ def usual_name(split: str | None) -> str | None:
 
 
 def words_in(name: str) -> list[str]:
-    """Separators, digits and a change of case all part words."""
+    """The words of a name, which end at separators, digits and changes of case."""
     return _WORD.findall(name)
 
 
 def split_in(name: str) -> NamedSplit | None:
-    """Of several split words the last counts, since a dataset's own name comes first."""
+    """The split that a name mentions, if any.
+
+    Of several split words the last counts, since a dataset's own name comes first.
+    """
     words: list[str] = []
     for word in words_in(_ITEM_OF_A_LIST.sub("", name)):
         joined = _JOINED.fullmatch(word.lower())
@@ -52,12 +57,16 @@ def split_in(name: str) -> NamedSplit | None:
     if not places:
         return None
     last = places[-1]
-    if [it.lower() for it in words[last - 1 : last + 1]] == ["test", "dev"]:
+    if [word.lower() for word in words[last - 1 : last + 1]] == ["test", "dev"]:
         return split_in("_".join([*words[:last], *words[last + 1 :]]))
     if last - 1 in places and words[last - 1].lower() != words[last].lower():
         # train_val and train_test name two splits together.
         return None
-    rest = (it for i, it in enumerate(words) if i != last and not _FILLERS.fullmatch(it.lower()))
+    rest = (
+        word
+        for index, word in enumerate(words)
+        if index != last and not _FILLERS.fullmatch(word.lower())
+    )
     return NamedSplit(words[last].lower(), "_".join(rest))
 
 
@@ -76,7 +85,7 @@ def short_name(word: str) -> str:
 
 
 def split_of_file(name: str) -> str | None:
-    """For a name that starts with a split and goes on with a number, as testA_12.png does."""
+    """The split of a file whose name is a split and then a number, as testA_12.png is."""
     found = _NUMBERED_IN_A_SPLIT.match(name)
     return short_name(found[1].lower()) if found and is_split_word(found[1].lower()) else None
 

@@ -14,7 +14,10 @@ Join = Callable[[Any, Any], Any]
 
 @dataclass
 class Tally:
-    """It starts empty. Its members merge by `combined`, unless they are made with `joined_by`."""
+    """Counts that start empty and can be merged.
+
+    The members merge by `combined`, unless they are made with `joined_by`.
+    """
 
     def merge(self, other: Self) -> None:
         for member in fields(self):
@@ -24,7 +27,10 @@ class Tally:
 
 
 def combined(ours: Any, theirs: Any) -> Any:
-    """Numbers add up, collections gather, and dicts merge by key. None is unknown, and stays so."""
+    """Merges two values: numbers add up, collections gather, and dicts merge by key.
+
+    None is unknown, and stays so.
+    """
     if ours is None or theirs is None:
         return None
     if isinstance(ours, Tally):
@@ -46,7 +52,7 @@ def joined_by(join: Join, empty: Callable[[], Any]) -> Any:
 
 
 def by_key(join: Join) -> Any:
-    """A dict, in which `join` settles a key that both sides have."""
+    """A member that is a dict, in which `join` merges the values of a key that both sides have."""
 
     def merged(ours: dict[Any, Any], theirs: dict[Any, Any]) -> dict[Any, Any]:
         for key, value in theirs.items():
@@ -57,5 +63,8 @@ def by_key(join: Join) -> Any:
 
 
 def smallest(count: int = FINDING_EXAMPLES, key: Callable[[Any], Any] | None = None) -> Any:
-    """A few values that do not depend on who saw which. With no `key`, each counts once."""
+    """A member that keeps the smallest few values, whichever worker saw them.
+
+    With no `key`, each value counts once.
+    """
     return joined_by(lambda a, b: heapq.nsmallest(count, a + b if key else {*a, *b}, key), list)

@@ -16,7 +16,7 @@ _UTF_8_AS_1252 = re.compile("\xc3[\xa1-\xbf]")
 
 
 def one_line(text: str) -> str:
-    """With whatever a terminal would act on spelled out, and without the middle of a long text."""
+    """The text as one safe line: control characters are spelled out, and a long text is cut."""
     if len(text) > _LONGEST_LINE:
         text = f"{text[: _LONGEST_LINE // 2]} ... {text[-_LONGEST_LINE // 2 :]}"
     return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text)
@@ -27,12 +27,13 @@ def counted(count: int, phrase: str) -> str:
 
     The phrase is always our own text, since a user's may have brackets.
     """
-    agreed, marks = _FORMS.subn(lambda it: it[1] or "" if count == 1 else it[2], phrase)
-    return f"{count:,} {agreed}{'s' * (count != 1 and not marks)}"
+    agreed, marks = _FORMS.subn(lambda forms: (forms[1] or "") if count == 1 else forms[2], phrase)
+    plural = "s" if count != 1 and not marks else ""
+    return f"{count:,} {agreed}{plural}"
 
 
 def printable(text: str) -> str:
-    """For a message whose line breaks are our own."""
+    """Applies `one_line` to each line of a message whose line breaks are our own."""
     return "\n".join(map(one_line, text.split("\n")))
 
 
@@ -42,5 +43,5 @@ def is_misread(text: str) -> bool:
     Western accents stand alone or in pairs, inside Latin words. Other scripts come out as runs of
     them, or as stray signs. charset-normalizer's own measure passes a table of paths and "кот".
     """
-    foreign = sum(not it.isascii() for run in _FOREIGN.findall(text) for it in run)
+    foreign = sum(1 for run in _FOREIGN.findall(text) for char in run if not char.isascii())
     return 3 * foreign > len(_NOT_ASCII.findall(text)) or _UTF_8_AS_1252.search(text) is not None

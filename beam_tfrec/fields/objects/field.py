@@ -104,15 +104,15 @@ class ObjectsField(FileField):
         loading.left_out += [
             "cut_object" for fragment in touched if 0 < fragment.share < _LEAST_SHARE
         ]
-        fragments = [fragment for fragment in touched if fragment.share >= _LEAST_SHARE]
-        kept = np.array([fragment.number for fragment in fragments], np.int64)
+        staying = [fragment for fragment in touched if fragment.share >= _LEAST_SHARE]
+        kept = np.array([fragment.number for fragment in staying], np.int64)
         values: Values = {
             name: whole[name][kept] for name in ("box_labels", "box_difficult") if name in whole
         }
-        boxes = np.reshape([fragment.box for fragment in fragments], (-1, 4))
+        boxes = np.reshape([fragment.box for fragment in staying], (-1, 4))
         values["boxes"] = (boxes / (*tile.size, *tile.size)).astype(np.float32)
         values["box_details"] = []
-        for fragment in fragments:
+        for fragment in staying:
             name, is_crowd = whole["box_details"][fragment.number]
             values["box_details"].append(Details.of(name, is_crowd, fragment.fill))
         if "box_keypoints" in whole:
@@ -120,7 +120,7 @@ class ObjectsField(FileField):
                 whole["box_keypoints"][kept], loading.image.size, tile
             )
         if "masks" in options.stored:
-            masks = [fragment.mask for fragment in fragments if fragment.mask is not None]
+            masks = [fragment.mask for fragment in staying if fragment.mask is not None]
             values["box_masks"] = self._gathered(masks, tile.size)
         return values
 
