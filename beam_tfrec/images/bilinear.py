@@ -51,7 +51,7 @@ def _of_bytes(pixels: Array, size: Size, part: Part | None) -> Array:
 
 @functools.lru_cache(maxsize=256)
 def _options(part: Part | None) -> "ResizeOptions":
-    """Making them takes a tenth as long as scaling a photo."""
+    """The resizer's options. They are cached: making them takes a tenth as long as scaling."""
     import cykooz_resizer as resizer
 
     return resizer.ResizeOptions(

@@ -27,7 +27,7 @@ def combine(views: list[Array], method: str, fill: Array | int) -> Array:
 
 
 def _montage(views: list[Array], fill: Array | int) -> Array:
-    """Row by row in the smallest square grid, whose cells keep the views' proportions."""
+    """Lays the views row by row in the smallest square grid, keeping their proportions."""
     height, width, _ = views[0].shape
     side = math.isqrt(len(views) - 1) + 1
     if side > min(height, width):

@@ -44,14 +44,17 @@ def _peak(file: "Dataset", samples: Array) -> int | None:
 
 
 def _mirrored(file: "Dataset", samples: Array) -> Array:
-    """Within the range that the samples can have, so that every file of a kind turns alike."""
+    """Inverts samples within their possible range, so that every file of a kind turns alike."""
     if samples.dtype.kind == "u":
         return np.asarray(2 ** int(file.BitsStored) - 1 - samples, samples.dtype)
     return -samples if samples.dtype.kind == "f" else ~samples
 
 
 def _rescaled(file: "Dataset", samples: Array) -> Array:
-    """The type depends on the header alone: whole numbers stay whole, and none is clipped."""
+    """Applies the file's rescale.
+
+    The type depends on the header alone: whole numbers stay whole, and none is clipped.
+    """
     from pydicom import pixels
 
     if file.get("ModalityLUTSequence"):
@@ -96,7 +99,7 @@ def _looked_up(file: "Dataset", values: Array) -> Array:
 
 
 def _fields_of_first_frame(file: "Dataset", sequence: str) -> "Dataset":
-    """An enhanced file keeps them with each frame, or once for all its frames."""
+    """The first frame's fields. An enhanced file keeps them with each frame, or once for all."""
     for groups in ("PerFrameFunctionalGroupsSequence", "SharedFunctionalGroupsSequence"):
         if file.get(groups) and (found := file[groups][0].get(sequence)):
             fields: Dataset = found[0]
@@ -105,7 +108,7 @@ def _fields_of_first_frame(file: "Dataset", sequence: str) -> "Dataset":
 
 
 def _number(fields: "Dataset", name: str, default: float) -> float:
-    """The first, where there are several."""
+    """The number in a field, or the first where it has several."""
     if name not in fields or fields[name].is_empty:
         return float(default)
     return float(fields[name].value[0] if fields[name].VM > 1 else fields[name].value)

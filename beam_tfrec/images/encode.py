@@ -21,6 +21,8 @@ CHANNELS = {1: "gray", 3: "rgb", 4: "rgba"}
 
 
 class Stored(NamedTuple):
+    """An array as a record stores it: its bytes, and what is needed to decode them."""
+
     data: bytes | memoryview
     format: str
     """raw, jpeg or png."""
@@ -30,7 +32,7 @@ class Stored(NamedTuple):
 
 
 def samples(array: Array) -> bytes | memoryview:
-    """Row-major and little-endian, without a copy where the array already is."""
+    """An array's bytes, row-major and little-endian, with no copy if they are so already."""
     if array.itemsize > 1:
         array = array.astype(array.dtype.newbyteorder("<"), copy=False)
     return np.ascontiguousarray(array).data.cast("B") if array.size else b""
@@ -38,7 +40,7 @@ def samples(array: Array) -> bytes | memoryview:
 
 @functools.cache
 def _name_of(dtype: np.dtype[np.generic]) -> str:
-    """NumPy works it out anew each time, which takes longer than storing a small image."""
+    """A type's name. It is cached, since NumPy takes longer over it than storing a small image."""
     return dtype.name
 
 

@@ -15,6 +15,8 @@ from beam_tfrec.model import Rejection
 
 
 class Extra(NamedTuple):
+    """One of the package's extras: its name, the library that it installs, and its module."""
+
     name: str
     library: str
     module: str
@@ -50,14 +52,18 @@ def version(library: str) -> str | None:
 
 
 def installed(formats: Iterable[str] = EXTRAS) -> dict[str, str]:
-    """The version of the library of each of these that is a format with one."""
+    """The installed version of each library that one of these formats needs, by library."""
     libraries = [EXTRAS[name].library for name in formats if name in EXTRAS]
     return {library: found for library in libraries if (found := version(library))}
 
 
 def stamps(notes: Iterable[str], rejection: Rejection | None) -> list[str]:
-    """For a row's `source_hash`. A reject has no notes, but names a format that was at fault."""
+    """The versions of the extras that a row met, for its `source_hash`.
+
+    A reject has no notes, but names a format that was at fault.
+    """
     if rejection:
         notes = [format for format in EXTRAS if f" {format.upper()} " in rejection.detail]
-        notes += ["video"] * (" video " in rejection.detail)
-    return [f"{it} {version(EXTRAS[it].library)}" for it in notes if it in EXTRAS]
+        if " video " in rejection.detail:
+            notes.append("video")
+    return [f"{note} {version(EXTRAS[note].library)}" for note in notes if note in EXTRAS]

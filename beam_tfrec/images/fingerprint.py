@@ -32,10 +32,10 @@ _WEIGHTS = _FREQUENCIES[_WAVES].astype(np.float32)
 
 
 class Fingerprint(NamedTuple):
-    """Row tables store it as an array in this order."""
+    """What an audit keeps of one image. Row tables store it as an array in this order."""
 
     digest: int
-    """Equal for identical images."""
+    """A hash that is equal for identical images."""
     pattern: str
     """In hex, a bit for each of the 256 longest waves of the grey image's DCT: is it positive?
 
@@ -48,12 +48,16 @@ class Fingerprint(NamedTuple):
 
     @classmethod
     def of_arrays(cls, digest: int) -> "Fingerprint":
-        """For a record with no image. It finds only identical ones."""
+        """The fingerprint of a record with no image, which matches only identical records."""
         return cls(digest, "", 0, False)
 
 
 def fingerprint(image: Array | Stored, source_size: tuple[int, int] | None = None) -> Fingerprint:
-    """`source_size` is that before any resizing, since enlarging adds no pixels worth the name."""
+    """An image's fingerprint.
+
+    `source_size` is its size before any resizing, since enlarging adds no pixels worth the
+    name.
+    """
     size = image.shape[:2]
     grey = _thumbnail(_preview(image) if isinstance(image, Stored) else Preview(image), size)
     is_blank = bool(grey.max() - grey.min() <= _BLANK_LEVELS) and is_one_colour(image)
@@ -86,7 +90,11 @@ def _pixels(image: Array | Stored) -> Array:
 
 
 def _thumbnail(preview: Preview, size: tuple[int, ...]) -> Array:
-    """Each cell is the mean of a grid of samples, which costs far less than of all its pixels."""
+    """A small grey square.
+
+    Each cell is the mean of a grid of samples, which costs far less than the mean of all its
+    pixels.
+    """
     cv2, pixels = opencv(), preview.pixels
     pixels = pixels[:, :, :3] if pixels.shape[2] >= 3 else pixels[:, :, :1]
     if pixels.dtype not in _RESIZABLE:
@@ -107,7 +115,7 @@ def _thumbnail(preview: Preview, size: tuple[int, ...]) -> Array:
 
 
 def is_one_colour(image: Array | Stored) -> bool:
-    """By every pixel, since one star on black is a picture."""
+    """Whether the image is blank. Every pixel counts, since one star on black is a picture."""
     pixels = _pixels(image)
     allowed = _BLANK_LEVELS if pixels.dtype == np.uint8 else 0
     channels = (pixels[:, :, index] for index in range(pixels.shape[2]))

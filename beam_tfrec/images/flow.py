@@ -13,7 +13,10 @@ _STEPS_IN_A_PIXEL = {"kitti": 64, "dsec": 128}
 
 
 def from_samples(samples: Array, encoding: str, size: tuple[int, ...]) -> Array:
-    """`encoding` says how 16 bits hold a vector. `size` is of the whole picture in its file."""
+    """A file's samples as a flow of floats.
+
+    `encoding` says how 16 bits hold a vector. `size` is that of the whole picture in its file.
+    """
     if samples.dtype == np.uint16 and samples.shape[2] == 3:
         return _from_16_bits(samples, encoding, size)
     if samples.dtype.kind != "f" or samples.shape[2] not in (2, 3):
@@ -47,7 +50,7 @@ def _from_16_bits(samples: Array, encoding: str, size: tuple[int, ...]) -> Array
 
 
 def turned(flow: Array, orientation: int) -> Array:
-    """Its vectors after an EXIF turn, which its pixels have had already."""
+    """The flow with its vectors given an EXIF turn, which its pixels have had already."""
     if orientation == 1:
         return flow
     vectors = flow[:, :, 1::-1] if orientation > 4 else flow[:, :, :2]
@@ -56,6 +59,6 @@ def turned(flow: Array, orientation: int) -> Array:
 
 
 def scaled(flow: Array, factors: Array) -> Array:
-    """`factors` are down and across. A vector is across and down."""
+    """Scales a flow's vectors. `factors` are down and across; a vector is across and down."""
     product = flow * np.array([factors[1], factors[0], 1], np.float32)[: flow.shape[-1]]
     return np.where(np.abs(flow) > LONGEST_KNOWN, flow, product)

@@ -9,7 +9,7 @@ from beam_tfrec.images.picture import Header, Picture, Request, blame, check_siz
 
 SNIFF_BYTES = 256
 # Files of formats that are not read are images too: they become rejects, and are not passed over.
-EXTENSIONS = [name for it in DECODERS.values() for name in it.EXTENSIONS.split()]
+EXTENSIONS = [name for decoder in DECODERS.values() for name in decoder.EXTENSIONS.split()]
 EXTENSIONS += ["jxl"]
 
 _NOT_READ = {
@@ -26,7 +26,8 @@ _NOT_IMAGES = {
     "an archive: unpack it first": rb"PK\x03\x04|\x1f\x8b\x08",
 }
 _READABLE = re.compile(
-    b"|".join(b"(?P<%s>%s)" % (name.encode(), it.MAGIC) for name, it in DECODERS.items()), re.DOTALL
+    b"|".join(b"(?P<%s>%s)" % (name.encode(), decoder.MAGIC) for name, decoder in DECODERS.items()),
+    re.DOTALL,
 )
 
 
@@ -36,7 +37,7 @@ def readable_format(data: bytes) -> str | None:
 
 
 def looks_like_an_image(start: bytes) -> bool:
-    """For a file whose name does not say."""
+    """Whether the first bytes are those of an image, for a file whose name does not say."""
     return readable_format(start) is not None
 
 
@@ -74,7 +75,7 @@ def header_of(data: bytes, format: str, max_pixels: int) -> Header | None:
 def decode(
     data: bytes, max_pixels: int, indices: bool = False, pages: str | None = None
 ) -> Picture:
-    """With `indices`, palettes are not applied and narrow samples are not scaled."""
+    """Decodes any file. With `indices`, palettes are not applied nor narrow samples scaled."""
     format = format_of(data)
     header = header_of(data, format, max_pixels)
     return decode_known(data, format, Request(max_pixels, indices, header, pages=pages))

@@ -68,7 +68,7 @@ def finish_reduction(
 
 
 def resize_mask(mask: Array, placement: Placement, ignore_index: int) -> Array:
-    """By nearest neighbour between pixel centres; OpenCV's is off by half a pixel."""
+    """Resizes by nearest neighbour between pixel centres; OpenCV's is off by half a pixel."""
     rows, columns = (
         nearest(np.arange(new), old, new)
         for old, new in zip(mask.shape[:2], placement.scaled, strict=True)
@@ -82,13 +82,13 @@ def nearest(places: Array, old: int, new: int) -> Array:
 
 
 def move_boxes(boxes: Array, placement: Placement) -> Array:
-    """Normalised [ymin, xmin, ymax, xmax] rows, on the canvas and clipped to it."""
+    """Moves normalised [ymin, xmin, ymax, xmax] rows onto the canvas, and clips them to it."""
     moved: Array = np.clip(move_points(boxes.reshape(-1, 2, 2), placement), 0, 1)
     return moved.reshape(-1, 4)
 
 
 def move_points(points: Array, placement: Placement) -> Array:
-    """Normalised pairs of y and x, which may leave the canvas."""
+    """Moves normalised pairs of y and x onto the canvas, which they may leave."""
     return np.asarray((points * placement.scaled + placement.corner) / placement.canvas)
 
 
@@ -127,7 +127,7 @@ def _scaled(pixels: Array, height: int, width: int) -> Array:
 def on_canvas(pixels: Array, placement: Placement, fill: Array | int, multiple: int = 1) -> Array:
     if multiple == 1 and pixels.shape[:2] == placement.scaled == placement.canvas:
         return pixels
-    top, left, height, width = (it * multiple for it in (*placement.corner, *placement.canvas))
+    top, left, height, width = (side * multiple for side in (*placement.corner, *placement.canvas))
     visible = pixels[max(0, -top) :, max(0, -left) :][:height, :width]
     if visible.shape[:2] == (height, width):
         return visible

@@ -79,12 +79,14 @@ def _walk_png(data: bytes) -> Header:
         raise cut() from None
     if position + 12 > len(data):
         raise cut()
-    depth = _PNG_DEPTHS[color_type] + has_transparency
+    depth = _PNG_DEPTHS[color_type]
+    if has_transparency:
+        depth += 1
     return Header(height, width, depth, bits, orientation, color_type == 3, has_frames)
 
 
 def exif_orientation(exif: bytes) -> int:
-    """Like viewers, we take a broken block as upright."""
+    """The orientation in an EXIF block. Like viewers, we take a broken block as upright."""
     value = exif_tags(exif.removeprefix(b"Exif\0\0")).get(0x0112, 1)
     return value if 1 <= value <= 8 else 1
 

@@ -20,8 +20,10 @@ from beam_tfrec.options.groups import PixelOptions
 
 
 class Loaded(Struct, gc=False):
+    """A record's image once it is loaded, with the turn and the resize that others follow."""
+
     pixels: Array | Stored
-    """Or the file itself, where it is already as it will be stored."""
+    """The pixels, or the file itself where that is already as it will be stored."""
     source_size: tuple[int, int]
     """The upright height and width before any resizing."""
     placement: Placement | None
@@ -29,12 +31,12 @@ class Loaded(Struct, gc=False):
     """The EXIF turn that was applied."""
     white: float = 255
     region: Window | None = None
-    """Where its pixels lie, if they are only a part of a scene."""
+    """Where the pixels lie, if they are only a region of a scene."""
     nodata: Array | None = None
     """A pixel that was not measured, as it is stored, if its file has a value for that."""
 
     def padding(self, background: tuple[int, int, int] | None) -> Array:
-        """One pixel. Zeros would pass for measurements, where the file has a mark for none."""
+        """One pixel of padding. Zeros would pass for measurements, where the file marks nodata."""
         assert isinstance(self.pixels, np.ndarray)
         if self.nodata is not None and not background:
             return self.nodata
@@ -42,7 +44,7 @@ class Loaded(Struct, gc=False):
 
     @property
     def size(self) -> tuple[int, int]:
-        """Of the whole image, after any resizing."""
+        """The height and width of the whole image, after any resizing."""
         return self.placement.canvas if self.placement else self.source_size
 
     @property
@@ -50,7 +52,7 @@ class Loaded(Struct, gc=False):
         return self.region or Window(0, 0, *self.size)
 
     def cut(self, pixels: Array, tile: Window, fill: Array | int) -> Array:
-        """A tile of its own pixels, or of others that cover them at a whole multiple."""
+        """Cuts a tile from the image's pixels, or from others that cover them at a multiple."""
         window = tile.counted_from(self.held).times(len(pixels) // self.held.height)
         return window.padded(window.of(pixels), fill)
 

@@ -20,7 +20,9 @@ def indices_of(
     Where `unlabelled` is true, a pixel may have any colour, and gets any place.
     """
     codes = _codes(pixels)
-    known = np.array([it.red << 16 | it.green << 8 | it.blue for it in colors], np.int32)
+    known = np.array(
+        [color.red << 16 | color.green << 8 | color.blue for color in colors], np.int32
+    )
     order = np.argsort(known)
     indices = order[np.searchsorted(known[order], codes).clip(max=len(known) - 1)]
     is_unknown = known[indices] != codes
@@ -53,7 +55,7 @@ def not_indices(pixels: Array) -> Reject:
 
 
 def is_wide_black_and_white(pixels: Array) -> bool:
-    """NumPy's default types are wider than 8 bits, so such masks of 0 and 255 are common."""
+    """Whether a mask has only 0 and 255. That is common in NumPy's wide default types too."""
     return bool(np.isin(pixels, (0, 255)).all())
 
 

@@ -19,21 +19,23 @@ from beam_tfrec.options import Options
 from beam_tfrec.options.groups import PixelOptions
 
 EXTENSIONS = (".flo", ".pfm", ".dpt")
-"""Of the formats that only such an image can have."""
+"""The extensions of the formats that only a named image can have."""
 _PFM_HEADER = re.compile(rb"P([Ff])\s+(\d{1,9})\s+(\d{1,9})\s+(-?)[\d.eE+-]{1,30} *\r?\n")
 AS_IT_IS = PixelOptions(channels="keep", dtype="keep")
 
 
 class Named(NamedTuple):
+    """A named image once it is loaded."""
+
     pixels: Array
     padding: Array | int
-    """One pixel: its file's mark for no data, or zeros."""
+    """One pixel of padding: its file's mark for no data, or zeros."""
 
 
 def load_named(
     data: bytes | Region, column_kind: str, image: Loaded, options: Options, notes: set[str]
 ) -> Named:
-    """With its own type and channels, turned and resized as the image was. Raises Reject.
+    """Loads an image in its own type and channels, placed like the main one. Raises Reject.
 
     `column_kind` may end in an encoding, as flow-kitti does.
     """
@@ -128,7 +130,7 @@ def _floats(data: bytes, start: int, shape: tuple[int, int, int], dtype: str, li
 
 
 def _turn_of(pixels: Array, image: Loaded, annotated_on: str | None) -> int:
-    """For a file with no EXIF turn of its own, beside a photo that has one."""
+    """The EXIF turn to give a file that has none of its own, beside a photo that has one."""
     if image.orientation == 1:
         return 1
     height, width = image.source_size
@@ -156,7 +158,9 @@ def _scaled(
 
 
 def with_lengths_scaled(pixels: Array, kind: str, factors: Array) -> Array:
-    """Flow and disparity are in pixels, so they follow the `factors`, down and across."""
+    """Scales the values of flow and disparity, which are in pixels, by `factors` down and
+    across.
+    """
     if kind == "flow":
         return flow.scaled(pixels, factors)
     if kind == "disparity":

@@ -46,7 +46,7 @@ def mark_of(picture: Picture, options: PixelOptions) -> Array | None:
 
 
 def scaled(pixels: Array, missing: Array, mark: Array, size: tuple[int, int], filter: str) -> Array:
-    """As GDAL does it: each band's new samples are averages of its measured ones alone."""
+    """Resizes as GDAL does: each band's new samples are averages of its measured ones alone."""
     if pixels.shape[:2] == size:
         return pixels
     if missing.shape != pixels.shape:

@@ -13,15 +13,16 @@ from beam_tfrec.model import Outline
 # pycocotools rounds every corner to a fifth of a pixel before it draws, so nothing finer is kept.
 _STEPS_IN_A_PIXEL = 5
 _FARTHEST_CORNER = 1e7
-# It also takes memory for each step along a polygon's edge.
+# pycocotools also takes memory for each step along a polygon's edge.
 _LONGEST_EDGE_PIXELS = 10_000_000
 _MOST_BITS_IN_A_COUNT = 40
-# It counts pixels in 32 bits, so on a larger scene a polygon is drawn in a frame of its own.
+# pycocotools counts pixels in 32 bits, so on a larger scene a polygon is drawn in a frame of its
+# own.
 _MOST_COUNTED_PIXELS = 2**31 - 1
 
 
 def polygon(coordinates: Sequence[float]) -> Outline:
-    """From x, y, x, y ... in pixels. Raises ValueError.
+    """The outline of a polygon given as x, y, x, y ... in pixels. Raises ValueError.
 
     Small differences between neighbours are a third of the text, which counts where a runner
     holds a million outlines in memory.
@@ -35,12 +36,12 @@ def polygon(coordinates: Sequence[float]) -> Outline:
 
 
 def relative_polygon(coordinates: Sequence[float]) -> Outline:
-    """From fractions of the image's sides."""
+    """The outline of a polygon given in fractions of the image's sides."""
     return Outline("fractions", _joined(coordinates))
 
 
 def coco_runs(counts: str | Sequence[int], height: int, width: int) -> Outline:
-    """From either kind of COCO's run lengths."""
+    """The outline for either kind of COCO's run lengths."""
     if isinstance(counts, str):
         return Outline("packed-counts", counts, height, width)
     return Outline("counts", _joined(counts), height, width)
@@ -53,7 +54,7 @@ def runs_of(mask: Array) -> Outline:
 
 
 def kaggle_runs(numbers: Sequence[int], order: str) -> Outline:
-    """From pairs of a start, counted from 1, and a length. `order` is columns or rows."""
+    """The outline for pairs of a start, from 1, and a length. `order` is columns or rows."""
     return Outline(order, _joined(numbers))
 
 
@@ -72,11 +73,11 @@ class Runs(NamedTuple):
         return flat.reshape(self.frame.size, order="C" if self.is_by_rows else "F")
 
     def bounds(self) -> tuple[int, int, int, int] | None:
-        """Top, left, bottom and right, or None if it covers nothing."""
+        """The top, left, bottom and right of the covered pixels, or None if there are none."""
         pairs = self.edges[: len(self.edges) // 2 * 2].reshape(-1, 2)
         if not (pairs := pairs[pairs[:, 1] > pairs[:, 0]]).size:
             return None
-        length = self.frame.size[self.is_by_rows]
+        length = self.frame.width if self.is_by_rows else self.frame.height
         lines, places = np.divmod(pairs - [0, 1], length)
         along = (places[:, 0].min(), places[:, 1].max() + 1)
         along = (0, length) if (lines[:, 0] != lines[:, 1]).any() else along
@@ -89,7 +90,7 @@ class Runs(NamedTuple):
         return int(np.diff(self.edges, prepend=0)[1::2].sum())
 
     def paint(self, mask: Array, rows: Array, columns: Array) -> None:
-        """Sets the pixels that it covers, in a mask of the given rows and columns of the image."""
+        """Sets the covered pixels, in a mask of the given rows and columns of the image."""
         if (bounds := self.bounds()) is None:
             return
         down = np.flatnonzero((rows >= bounds[0]) & (rows < bounds[2]))
@@ -103,7 +104,7 @@ class Runs(NamedTuple):
 
 
 def union(parts: Iterable[Runs], size: tuple[int, int]) -> Array:
-    """Height x width of 0 and 1."""
+    """A mask of height x width: 1 where any of the outlines covers a pixel, and otherwise 0."""
     masks = map(Runs.whole, parts)
     if (covered := next(masks, None)) is None:
         return np.zeros(size, np.uint8)
@@ -121,11 +122,13 @@ def _numbers(outline: Outline) -> Array:
 
 
 def runs_in(outline: Outline, size: tuple[int, int]) -> Runs:
-    """On an image of this size. Raises ValueError, with the reason."""
+    """The pixels that an outline covers on an image of this size. Raises ValueError."""
     if outline.kind == "steps":
         steps = _numbers(outline).reshape(-1, 2).cumsum(axis=0)
-        # It rounds towards zero after adding a half, which moves a negative corner one step on.
-        return _fill((steps - (steps < 0)) / _STEPS_IN_A_PIXEL, size)
+        # pycocotools rounds towards zero after adding a half, which moves a negative corner one
+        # step on.
+        steps = np.where(steps < 0, steps - 1, steps)
+        return _fill(steps / _STEPS_IN_A_PIXEL, size)
     if outline.kind == "fractions":
         return _fill(_numbers(outline).reshape(-1, 2) * size[::-1], size)
     if outline.kind in ("columns", "rows"):
@@ -157,7 +160,7 @@ def _fill(corners: Array, size: tuple[int, int]) -> Runs:
 
 
 def _from_counts(counts: Array, size: tuple[int, int], order: str = "columns") -> Runs:
-    """pycocotools' own decoder leaves stray memory in a mask whose counts fall short."""
+    """Runs from checked counts. pycocotools leaves stray memory in a mask if they fall short."""
     pixels = size[0] * size[1]
     if ((counts < 0) | (counts > pixels)).any() or counts.sum() != pixels:
         raise ValueError(
@@ -167,7 +170,7 @@ def _from_counts(counts: Array, size: tuple[int, int], order: str = "columns") -
 
 
 def _unpacked(text: str) -> Array:
-    """COCO's string: five bits to a character, and differences from the fourth count on."""
+    """The counts in COCO's string: five bits to a character, and differences from the fourth on."""
     codes = np.frombuffer(text.encode(errors="replace"), np.uint8).astype(np.int64) - 48
     if not codes.size or codes.min() < 0 or codes.max() > 63 or codes[-1] & 0x20:
         raise ValueError("its run lengths are not in COCO's form")

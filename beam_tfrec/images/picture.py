@@ -31,18 +31,20 @@ class Header(NamedTuple):
 
 
 class Request(Struct, gc=False):
+    """What a decoder is asked for, beside the file's bytes."""
+
     max_pixels: int
     indices: bool = False
     """For a mask: palettes are not applied, and narrow samples are not scaled."""
     header: Header | None = None
-    """Where the caller has read it already."""
+    """The file's header, if the caller has read it already."""
     reduction: int = 1
     """1, 2, 4 or 8. A decoder that can shrink by it at no cost does so."""
     window: Window | None = None
     """For DICOM: the values to spread from 0 to `white`."""
     white: int = 255
     pages: str | None = None
-    """What to make of several: "first" or "channels"."""
+    """What to make of a file with several pages: "first" or "channels"."""
 
 
 class Picture(Struct, gc=False):
@@ -61,14 +63,14 @@ class Picture(Struct, gc=False):
     absent: Array | None = None
     """Height x width: true where the file leaves out a tile of colours. None if it has them all."""
     is_slide: bool = False
-    """Its ground is white."""
+    """Whether the file is a microscope slide, whose ground is white."""
 
     @property
     def has_alpha(self) -> bool:
         return self.pixels.shape[2] in (2, 4) and not self.is_bands
 
     def is_nodata(self) -> Array:
-        """For each sample, of a picture that has such a value."""
+        """True for each sample that has the nodata value. The picture must have such a value."""
         assert self.nodata is not None
         return np.isnan(self.pixels) if math.isnan(self.nodata) else self.pixels == self.nodata
 
@@ -80,7 +82,7 @@ class Picture(Struct, gc=False):
 
 
 def check_size(height: int, width: int, max_pixels: int, bytes_per_pixel: int = 1) -> None:
-    """Called with a header's numbers, before memory is taken for them."""
+    """Raises Reject for a size in a header that is too large, before memory is taken for it."""
     if height <= 0 or width <= 0:
         raise damaged(f"its header gives a size of {height} x {width}")
     if height * width > max_pixels:

@@ -22,25 +22,37 @@ _PACKED_PROFILE = re.compile(rb"Raw profile type (?:exif|APP1|xmp)|XML:com\.adob
 
 
 def without_position(data: bytes, format: str) -> bytes:
-    """The very same object, if it holds none. The file's header must have been found sound."""
+    """The file without its position, or the very same object if it holds none.
+
+    The file's header must have been found sound.
+    """
     return _of_jpeg(data) if format == "jpeg" else _of_png(data)
 
 
 def _of_jpeg(data: bytes) -> bytes:
     segments = list(_segments(data))
-    doomed = [it for it in segments if it[0] in _OF_METADATA and _tells(data[it[1] : it[2]])]
+    doomed = [
+        (start, end)
+        for marker, start, end in segments
+        if marker in _OF_METADATA and _tells(data[start:end])
+    ]
     # Phones put a second picture or a film after the first one's end, with the position again.
-    end = _end_of_picture(data, segments[-1][2])
-    if not (doomed or (0 < end < len(data) and _tells(data[end:]))):
+    picture_end = _end_of_picture(data, segments[-1][2])
+    if not (doomed or (0 < picture_end < len(data) and _tells(data[picture_end:]))):
         return data
     doomed += [
-        it for it in segments if it[0] == _OTHER_PICTURES and data.startswith(b"MPF", it[1] + 4)
+        (start, end)
+        for marker, start, end in segments
+        if marker == _OTHER_PICTURES and data.startswith(b"MPF", start + 4)
     ]
-    return _cut(data[:end] if end else data, sorted(it[1:] for it in doomed))
+    return _cut(data[:picture_end] if picture_end else data, sorted(doomed))
 
 
 def _end_of_picture(data: bytes, start: int) -> int:
-    """Just past the first end marker, or 0. `find` would add a ninth to checking a photo."""
+    """The offset just past the first end marker, or 0.
+
+    `find` would add a ninth to checking a photo.
+    """
     scan = np.frombuffer(data, np.uint8)[start:]
     is_marker = (scan[:-1] == 0xFF) & (scan[1:] == 0xD9)
     first = int(is_marker.argmax()) if is_marker.size else 0
@@ -48,7 +60,7 @@ def _end_of_picture(data: bytes, start: int) -> int:
 
 
 def _segments(data: bytes) -> Iterator[tuple[int, int, int]]:
-    """The marker, start and end of each, up to the pixels."""
+    """The marker, start and end of each segment of a JPEG, up to the pixels."""
     start, marker = 2, 0
     while marker != _START_OF_SCAN and start + 4 <= len(data):
         if (marker := data[start + 1]) == 0xFF:
@@ -72,13 +84,13 @@ def _of_png(data: bytes) -> bytes:
 
 
 def _tells(block: bytes) -> bool:
-    """EXIF may lie at any depth in a block, as it does in Photoshop's."""
+    """Whether a block holds a position. EXIF may lie at any depth in it, as in Photoshop's."""
     for found in itertools.islice(re.finditer(rb"II\*\0|MM\0\*", block), _MOST_EXIF_BLOCKS):
         exif = block[found.start() : found.start() + (1 << 16)]
         # A camera with no fix writes only the first tag there, which is a version.
         if (place := exif_tags(exif).get(_GPS_TAG)) and exif_tags(exif, place).keys() - {0}:
             return True
-    return any(it in block for it in _MARKS)
+    return any(mark in block for mark in _MARKS)
 
 
 def _cut(data: bytes, spans: list[tuple[int, int]]) -> bytes:

@@ -32,7 +32,10 @@ def check(picture: Picture, options: PixelOptions) -> None:
 
 
 def _check_depth(colors: Array, white: int) -> None:
-    """Cameras write 10, 12 or 14 bits into 16, and thermal ones a narrow band of them."""
+    """Rejects a picture that 8 bits would leave dark or flat.
+
+    Cameras write 10, 12 or 14 bits into 16, and thermal ones a narrow band of them.
+    """
     low, high = int(colors.min()), int(colors.max())
     if high > white // _FEWEST_LEVELS and (usual := _without_hot_pixels(colors)) > 0:
         high = usual if usual <= white // _FEWEST_LEVELS else high
@@ -40,10 +43,10 @@ def _check_depth(colors: Array, white: int) -> None:
     is_flat = 0 < high - low <= white // _FEWEST_LEVELS
     if not (is_dark or is_flat):
         return
-    # One that was widened from 8 bits loses nothing, however dark it is.
+    # A picture that was widened from 8 bits loses nothing, however dark it is.
     if white == 65535 and not ((colors % 257).any() and (colors % 256).any()):
         return
-    levels = [it * 256 // (white + 1) for it in (low, high)]
+    levels = [value * 256 // (white + 1) for value in (low, high)]
     raise Reject(
         "narrow_range",
         f"nearly all its values lie from {low} to {high} of {white}, which in 8 bits is "
@@ -59,10 +62,10 @@ def _without_hot_pixels(colors: Array) -> int:
 
 
 def _check_ground(colors: Array, is_opaque: Array, white: int) -> None:
-    """A drawing that only its alpha tells from the ground, as black ink on clear black."""
+    """Rejects a drawing that only its alpha tells from the ground, as black ink on clear black."""
     if is_opaque.all() or not is_opaque.any():
         return
-    ground, figure = (_sample(colors, it) for it in (~is_opaque, is_opaque))
+    ground, figure = (_sample(colors, where) for where in (~is_opaque, is_opaque))
     usual = np.median(ground, axis=0)
 
     def share_alike(some: Array) -> float:
@@ -83,8 +86,9 @@ def _sample(colors: Array, where: Array) -> Array:
 
 
 def several_pages(count: int) -> Reject:
+    or_more = " or more" if count >= 64 else ""
     return Reject(
         "several_pages",
-        f"it has {count}{' or more' * (count >= 64)} pages of full size. Keep one with --pages "
+        f"it has {count}{or_more} pages of full size. Keep one with --pages "
         "first, or all with --pages channels --channels keep.",
     )

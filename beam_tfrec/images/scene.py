@@ -26,10 +26,15 @@ _SAMPLED_SPOTS, _SPOT_SIDE = 6, 128
 
 
 class Scene(NamedTuple):
+    """What the header says of a TIFF that can be read a region at a time."""
+
     size: Size
     bytes_per_pixel: int
     is_tiled: bool
-    """Or it is a pyramid. One in strips is read by region only beside an image that is tiled."""
+    """Whether it is tiled or a pyramid.
+
+    A file in strips is read by region only beside an image that is tiled.
+    """
     has_pages_as_channels: bool
 
     def region(self, path: str, window: Window) -> "Region":
@@ -37,7 +42,10 @@ class Scene(NamedTuple):
 
 
 def scene_in(path: str, pages: str | None = "first") -> Scene | None:
-    """None for a file that must be decoded whole. `pages` is as --pages. Raises Reject."""
+    """The scene in a file, or None if the file must be decoded whole.
+
+    `pages` is as --pages. Raises Reject.
+    """
     with _opened(path) as file:
         first = file.pages.first
         chosen = tiff.pages_of_scene(file, pages)
@@ -57,7 +65,7 @@ def is_tiff(path: str) -> bool:
 
 
 def is_tiled(path: str) -> bool:
-    """False too for a file that does not open as a TIFF."""
+    """Whether a file is a tiled TIFF or a pyramid. False if it does not open as a TIFF."""
     try:
         with _opened(path) as file:
             return _is_tiled(file)
@@ -70,11 +78,11 @@ def _is_tiled(file: "TiffFile") -> bool:
 
 
 class Region(NamedTuple):
-    """It stands for a file's bytes, where those are too many to read."""
+    """A rectangle of a scene. It stands for the file's bytes, where those are too many to read."""
 
     path: str
     size: Size
-    """Of the whole picture."""
+    """The height and width of the whole picture."""
     window: Window
     has_pages_as_channels: bool = False
     rejection: Rejection | None = None

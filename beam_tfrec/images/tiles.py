@@ -54,7 +54,7 @@ class Window(NamedTuple):
 
 
 def corners(size: Size, options: CutOptions) -> tuple[list[int], list[int]]:
-    """The tops, and the lefts. The last tile of a line is the first that reaches the edge."""
+    """The tiles' tops and lefts. The last tile of a line is the first that reaches the edge."""
     assert options.tile
     lines = []
     for length, tile in zip(size, options.tile, strict=True):
@@ -66,16 +66,18 @@ def corners(size: Size, options: CutOptions) -> tuple[list[int], list[int]]:
             f"it would give {count:,} tiles, over the limit of {MAX_PARTS:,}. Make them larger.",
         )
     shifts = options.tile_edges == "shift"
-    tops, lefts = ([min(it, spare) if shifts else it for it in line] for line, spare in lines)
+    tops, lefts = (
+        [min(start, spare) if shifts else start for start in line] for line, spare in lines
+    )
     return tops, lefts
 
 
 def tiles_in(region: Window, size: Size, options: CutOptions) -> Iterator[Window]:
-    """Those of an image of `size` whose pixels all lie in the region, row by row."""
+    """The tiles of an image of `size` whose pixels all lie in the region, row by row."""
     assert options.tile
     tops, lefts = corners(size, options)
-    tops = [it for it in tops if region.top <= it < region.top + region.height]
-    lefts = [it for it in lefts if region.left <= it < region.left + region.width]
+    tops = [top for top in tops if region.top <= top < region.top + region.height]
+    lefts = [left for left in lefts if region.left <= left < region.left + region.width]
     tiles = (Window(*corner, *options.tile) for corner in itertools.product(tops, lefts))
     return (tile for tile in tiles if region.holds(tile.within(size)))
 

@@ -8,7 +8,7 @@ from beam_tfrec.options.values import Window
 
 
 def spread(values: Array, window: Window, function: str = "LINEAR") -> Array:
-    """From 0 to 1, by the functions of the DICOM standard's part 3, C.11.2."""
+    """Maps values to the range 0 to 1, by the functions of the DICOM standard's part 3, C.11.2."""
     values, center, width = np.nan_to_num(values.astype(np.float64)), window.center, window.width
     if window.source == "minmax":
         return np.asarray((values - values.min()) / (np.ptp(values) or 1))
@@ -22,7 +22,10 @@ def spread(values: Array, window: Window, function: str = "LINEAR") -> Array:
 
 
 def windowed(picture: Picture, window: Window, dtype: str, notes: set[str]) -> Picture:
-    """Grey DICOM has had its window already, and only it has one in its header."""
+    """Applies the window to a picture.
+
+    Grey DICOM has had its window already, and only DICOM has one in its header.
+    """
     pixels = picture.pixels
     is_grey = pixels.shape[2] == 1 or picture.is_bands
     if window.source == "header" or ("dicom" in picture.notes and is_grey):

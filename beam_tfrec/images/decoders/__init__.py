@@ -24,10 +24,15 @@ from beam_tfrec.images.picture import Picture, Request
 
 
 class Decoder(Protocol):
+    """What the module of one image format must have."""
+
     MAGIC: bytes
     """A regular expression for the first bytes of such a file."""
     EXTENSIONS: str
-    """With spaces between them. They tell which cells name images, and never choose a decoder."""
+    """File extensions, with spaces between.
+
+    They tell which cells name images, and never choose a decoder.
+    """
 
     def decode(self, data: bytes, request: Request) -> Picture:
         """The file's own samples, unturned. It checks the size before it takes the memory.

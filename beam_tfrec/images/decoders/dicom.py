@@ -61,10 +61,13 @@ def decode(data: bytes, request: Request) -> Picture:
 
 
 def _stacked(file: "Dataset", frames: int, request: Request) -> Picture:
-    """The frames are rescaled and windowed as one tall picture, so that they stay comparable."""
+    """All frames as the bands of one picture.
+
+    They are rescaled and windowed as one tall picture, so that they stay comparable.
+    """
     check_size(file.Rows, file.Columns, request.max_pixels, file.SamplesPerPixel * 4 * frames)
     groups = file.get("PerFrameFunctionalGroupsSequence") or ()
-    if len({repr(it.get("PixelValueTransformationSequence")) for it in groups}) > 1:
+    if len({repr(group.get("PixelValueTransformationSequence")) for group in groups}) > 1:
         raise Reject("several_pages", "each frame has a rescale of its own. Use --pages first.")
     tall = np.concatenate([_frame(file, index) for index in range(frames)])
     picture = dicom_values.as_picture(file, tall, request)
@@ -73,7 +76,7 @@ def _stacked(file: "Dataset", frames: int, request: Request) -> Picture:
 
 
 def _frame(file: "Dataset", index: int) -> Array:
-    """Grey as it is stored, and colour as RGB."""
+    """One frame's samples: grey as it is stored, and colour as RGB."""
     from pydicom import encaps, pixels
 
     syntax = file.file_meta.TransferSyntaxUID
@@ -97,7 +100,7 @@ def _frame(file: "Dataset", index: int) -> Array:
 
 
 def _decompressed(frame: bytes, syntax: str, file: "Dataset") -> Array:
-    """The size in the frame's own header is checked before it decides how much memory is taken."""
+    """Decodes a frame, after checking the size in its own header, which decides the memory."""
     if b"\xff\xd9" not in frame[-16:]:
         raise cut()
     if _size_of(frame, syntax) != (file.Rows, file.Columns):
@@ -115,7 +118,10 @@ def _decompressed(frame: bytes, syntax: str, file: "Dataset") -> Array:
 
 
 def _color_space(frame: bytes, file: "Dataset") -> str:
-    """Encoders leave the DICOM header as it was, so it counts only if the stream says nothing."""
+    """A JPEG frame's colour space.
+
+    Encoders leave the DICOM header as it was, so that counts only if the stream says nothing.
+    """
     start = frame[: frame.find(b"\xff\xda")]
     if _COMPONENTS_CALLED_RGB.search(start):
         return "RGB"
@@ -135,7 +141,7 @@ def _size_of(frame: bytes, syntax: str) -> tuple[int, int]:
 
 
 def _with_sign(samples: Array, bits: int) -> Array:
-    """Most codecs know no sign, and give two's complement in the low bits."""
+    """Makes samples signed. Most codecs know no sign, and give two's complement in the low bits."""
     spare = 8 * samples.itemsize - bits
     return np.asarray((samples << spare).view(f"i{samples.itemsize}") >> spare)
 

@@ -54,7 +54,7 @@ def _through_pillow(data: bytes, header: Header, *notes: str) -> Picture:
 def check(data: bytes, header: Header) -> Preview:
     """Decodes every coefficient into the smallest grey picture that an audit can still use."""
     side = min(header.height, header.width)
-    reduction = next((it for it in (8, 4, 2) if side >= it * _PREVIEW_SIDE), 1)
+    reduction = next((factor for factor in (8, 4, 2) if side >= factor * _PREVIEW_SIDE), 1)
     try:
         return Preview(_strict(data, header, "GRAY", reduction), reduction)
     except (ValueError, KeyError):

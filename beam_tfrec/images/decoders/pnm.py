@@ -14,7 +14,7 @@ _PNM_HEADER = re.compile(rb"P([2356])" + rb"(?:\s|#[^\r\n]*+)++(\d{1,10})" * 3 +
 
 
 def decode(data: bytes, request: Request) -> Picture:
-    """Grey and colour samples stay as they are; other readers rescale them."""
+    """Decodes a file. Grey and colour samples stay as they are; other readers rescale them."""
     if data[1] in b"14":
         return pillow.decode(data, "Ppm", request)
     found = _PNM_HEADER.match(data)

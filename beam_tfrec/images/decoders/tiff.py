@@ -22,7 +22,7 @@ EXTENSIONS = "tif tiff svs"
 _WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB, _PALETTE, _CMYK, _YCBCR = 0, 1, 2, 3, 5, 6
 _JPEG_COMPRESSIONS = (6, 7)
 _MOST_BANDS_AS_PAGES = _PAGES_LOOKED_AT = 64
-# Of the first page's area. The second level of a pyramid has a quarter.
+# As a share of the first page's area. The second level of a pyramid has a quarter.
 _LARGEST_THUMBNAIL = 0.3
 
 
@@ -39,7 +39,7 @@ def decode(data: bytes, request: Request) -> Picture:
             return Picture(file.series[0].asarray(maxworkers=1), is_bands=True)
         picture = _decode_page(first, len(data), request)
         others = _other_pages(file, None if request.pages == "channels" else _PAGES_LOOKED_AT)
-        pages = [it for it in others if not _is_thumbnail(it, first)]
+        pages = [page for page in others if not _is_thumbnail(page, first)]
         if pages and request.pages == "channels":
             _check_alike(first, pages)
             return _stacked(picture, pages, len(data), request)
@@ -55,7 +55,7 @@ def decode(data: bytes, request: Request) -> Picture:
 
 
 def pages_of_scene(file: "TiffFile", pages: str | None) -> list["TiffPage"] | None:
-    """Those that `decode` would give, or None if it has another way with the file.
+    """The pages that `decode` would give, or None if it has another way with the file.
 
     Raises Reject as it would, where there are several and `pages` does not say what to do.
     """
@@ -80,7 +80,7 @@ def _has_plain_samples(page: "TiffPage") -> bool:
 
 def _other_pages(file: "TiffFile", most: int | None) -> list["TiffPage"]:
     later = itertools.islice(file.pages, 1, most)
-    return [it.aspage() for it in later if not (it.is_reduced or it.is_mask)]
+    return [page.aspage() for page in later if not (page.is_reduced or page.is_mask)]
 
 
 def _is_thumbnail(page: "TiffPage", first: "TiffPage") -> bool:
@@ -94,7 +94,7 @@ def check_spans(page: "TiffPage", file_size: int) -> None:
 
 
 def _pages_with_no_directory(file: "TiffFile") -> int:
-    """ImageJ writes a large stack as one page, and the pixels of the others after it."""
+    """The number of pages in a stack that ImageJ wrote as one page with more pixels after it."""
     if not (file.is_imagej or file.is_shaped):
         return 1
     return int(file.series[0].size // file.pages.first.size)
@@ -154,7 +154,9 @@ def as_bands(pages: list[Picture]) -> Picture:
 
 
 def _is_array_written_row_by_row(file: "TiffFile") -> bool:
-    """tifffile.imwrite stores a height x width x 5 array as `height` pages of width x 5."""
+    """Whether the pages are an array's rows. tifffile.imwrite stores a height x width x 5 array
+    as `height` pages of width x 5.
+    """
     if not file.is_shaped or not file.pages.is_multipage:
         return False
     shape = file.series[0].shape

@@ -18,23 +18,23 @@ _RGB, _SEPARATE_PLANES = 2, 2
 
 
 def needs_our_reading(page: "TiffPage") -> bool:
-    """GDAL writes two kinds of page that tifffile does not read as it does."""
+    """Whether the page is of the two kinds that GDAL writes and tifffile reads differently."""
     return _has_planes_of_jpeg(page) or _has_masked_floats(page)
 
 
 def _has_planes_of_jpeg(page: "TiffPage") -> bool:
-    """tifffile tells the codec that each grey plane is RGB, which it refuses."""
+    """Whether each plane is a grey JPEG. tifffile calls those RGB, which the codec refuses."""
     layout = page.compression, page.photometric, page.planarconfig
     return layout == (_JPEG, _RGB, _SEPARATE_PLANES)
 
 
 def _has_masked_floats(page: "TiffPage") -> bool:
-    """LERC keeps NaN as a mask beside the numbers. tifffile drops that, which leaves zeros."""
+    """Whether LERC may keep NaN as a mask. tifffile drops that mask, which leaves zeros."""
     return bool(page.compression == _LERC and page.dtype.kind == "f")
 
 
 def pixels_in(page: "TiffPage", window: Window) -> Array:
-    """Height x width x samples. Only the chunks under the window are read."""
+    """A window's pixels, as height x width x samples. Only the chunks under it are read."""
     file = page.parent
     height = page.tilelength if page.is_tiled else page.rowsperstrip
     width = page.tilewidth if page.is_tiled else page.imagewidth
@@ -60,7 +60,7 @@ def pixels_in(page: "TiffPage", window: Window) -> Array:
 
 
 def _decoded(page: "TiffPage", data: bytes, index: int) -> Array:
-    """Height x width x samples."""
+    """One chunk's pixels, as height x width x samples."""
     if _has_planes_of_jpeg(page):
         return np.atleast_3d(imagecodecs.jpeg8_decode(data, tables=page.jpegtables))
     if _has_masked_floats(page):

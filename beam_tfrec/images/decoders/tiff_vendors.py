@@ -21,7 +21,9 @@ _HEADER_BYTES = 512
 
 
 def nodata_of(page: "TiffPage") -> float | None:
-    """tifffile's own `nodata` is 0 for no tag, and for the lowest float32 or the highest int16."""
+    """The page's nodata value, or None. tifffile's own `nodata` is 0 for no tag, and for the
+    lowest float32 or the highest int16.
+    """
     try:
         value = float(str(page.tags.valueof(_GDAL_NODATA)).replace(",", "."))
     except ValueError:
@@ -42,7 +44,7 @@ def is_slide(page: "TiffPage") -> bool:
 
 
 def holds_ycbcr(page: "TiffPage") -> bool:
-    """Whether its decoded samples are still YCbCr.
+    """Whether the page's decoded samples are still YCbCr.
 
     The codec converts them only if their chroma is subsampled, or if a JP2 box names them so.
     """
@@ -65,7 +67,7 @@ def from_ycbcr(pixels: Array) -> Array:
 
 
 def absent_in(page: "TiffPage", rows: range, columns: range) -> Array | None:
-    """True for those of these pixels whose tile the file leaves out. None if there is none."""
+    """True for each of these pixels whose tile the file leaves out, or None if there is none."""
     if not page.is_tiled:
         return None
     across = -(-page.imagewidth // page.tilewidth)

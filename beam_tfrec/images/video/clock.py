@@ -21,17 +21,19 @@ _PACKETS_AHEAD = 32
 
 
 class PacketOfRun(NamedTuple):
+    """A packet, with the run of the stream to which it belongs."""
+
     run: int
-    """A run starts at a keyframe, and needs no frame of the run before. They count from 0."""
+    """The run's number, from 0. A run starts at a keyframe, and needs no earlier frame."""
     packet: "Packet[Any]"
     is_moved: bool = False
-    """Its times are no longer those of the file's own clock."""
+    """Whether the packet's times are no longer those of the file's own clock."""
     follows_loss: bool = False
-    """Frames are missing before it, on which it may depend."""
+    """Whether frames are missing before the packet, on which it may depend."""
 
 
 def without_jumps(packets: Iterable["Packet[Any]"], tick: Fraction) -> Iterator[PacketOfRun]:
-    """Each run follows on from the one before, and its own long pauses are taken out."""
+    """The packets, with each run following on from the one before, and long pauses taken out."""
     back, ahead = int(_JUMP_BACK_SECONDS / tick), int(_JUMP_AHEAD_SECONDS / tick)
     end = None
     for _, members in itertools.groupby(_in_runs(packets, back, ahead), attrgetter("run")):
@@ -47,7 +49,10 @@ def _shown_at(packet: "Packet[Any]") -> int | None:
 
 
 def _in_runs(packets: Iterable["Packet[Any]"], back: int, ahead: int) -> Iterator[PacketOfRun]:
-    """A step ahead is only a pause, unless the stream is broken there or starts afresh."""
+    """Divides packets into runs.
+
+    A step ahead is only a pause, unless the stream is broken there or starts afresh.
+    """
     run, is_in_run, has_gap = -1, False, False
     previous, usual_step, latest, since_corrupt = None, 0, 0, math.inf
     for packet in packets:
@@ -102,6 +107,6 @@ def _following_on(
 
 
 def _frames_up_to(last: int, members: Iterable[PacketOfRun]) -> list[tuple[int, int]]:
-    """The time and the duration of each, in the order in which they are shown."""
+    """The time and duration of each frame up to `last`, in the order in which they are shown."""
     frames = ((_shown_at(member.packet), member.packet.duration or 1) for member in members)
     return sorted((time, length) for time, length in frames if time is not None and time <= last)

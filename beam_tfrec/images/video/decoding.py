@@ -25,13 +25,15 @@ _Decoded = Iterator[tuple["Packet[Any] | None", list["VideoFrame"]]]
 
 
 class TimedFrame(NamedTuple):
+    """A decoded frame, and when it is shown."""
+
     seconds: float
-    """On the file's clock."""
+    """The time on the file's clock."""
     frame: "VideoFrame"
 
 
 def frames_of(file: VideoFile, packets: Iterable[PacketOfRun]) -> Iterator[TimedFrame]:
-    """In the order in which they are shown. Raises Reject, or PyAV's errors."""
+    """The packets' frames, in the order in which they show. Raises Reject, or PyAV's errors."""
     last = -math.inf
     for run, members in itertools.groupby(packets, attrgetter("run")):
         filled = _filled(members)
@@ -60,12 +62,12 @@ def _filled(members: Iterable[PacketOfRun]) -> Iterator["Packet[Any]"]:
 
 
 def _is_leading(pts: int | None, keyframe: "Packet[Any]") -> bool:
-    """A frame that is shown before the first keyframe may depend on frames that are not there."""
+    """Whether a frame is shown before the first keyframe, and so may depend on missing frames."""
     return pts is not None and keyframe.pts is not None and pts < keyframe.pts
 
 
 def _with_ticks(file: VideoFile, decoded: _Decoded) -> Iterator[tuple[int | None, "VideoFrame"]]:
-    """Where a file has only a slot for each frame, they fill those as they leave the decoder.
+    """Each frame with its time. Where a file has only slots, frames fill them as they come.
 
     FFmpeg guesses a `pts` there too, which is wrong where frames are stored out of order.
     """
@@ -79,7 +81,10 @@ def _with_ticks(file: VideoFile, decoded: _Decoded) -> Iterator[tuple[int | None
 
 
 def _decoded(file: VideoFile, keyframe: "Packet[Any]", rest: Iterator["Packet[Any]"]) -> _Decoded:
-    """One run. Any complaint of the decoder is damage, but for those about a missing past."""
+    """Decodes one run.
+
+    Any complaint of the decoder is damage, but for those about a missing past.
+    """
     import av
 
     packets = itertools.chain([keyframe], rest, [None])
@@ -132,7 +137,7 @@ def _opens_a_gop(file: VideoFile, keyframe: "Packet[Any]") -> bool:
 
 
 def _unit_types(data: bytes, extradata: bytes) -> Iterator[int]:
-    """Of the units of an H.264 packet. Each follows its length, as in MP4, or a start code."""
+    """The types of an H.264 packet's units. Each follows its length, as in MP4, or a start code."""
     if len(extradata) < 5 or extradata[0] != 1:
         yield from (header[0] & 0x1F for header in re.findall(rb"(?s)\0\0\x01(.)", data))
         return

@@ -26,7 +26,7 @@ _ASF_DATA = bytes.fromhex("3626b2758e66cf11a6d900aa0062ce6c")
 
 
 def is_cut(path: str, format: str) -> bool:
-    """`format` is FFmpeg's name for it."""
+    """Whether a video file was cut short. `format` is FFmpeg's name for its format."""
     if format not in _CHECKS:
         return False
     with open(path, "rb") as file:
@@ -39,7 +39,7 @@ def _read(file: BinaryIO, place: int, count: int) -> bytes:
 
 
 def _gif_is_cut(file: BinaryIO, size: int) -> bool:
-    """Its blocks must lead to a trailer."""
+    """A whole GIF's blocks lead to a trailer."""
 
     def skip_palette(flags: bytes) -> None:
         if flags and flags[0] & 0x80:
@@ -72,7 +72,7 @@ def _is_end_of_a_packet(file: BinaryIO, end: int) -> bool:
 
 
 def _program_stream_is_cut(file: BinaryIO, size: int) -> bool:
-    """The packets of its last pack, each of which states its length, must be whole."""
+    """In a whole program stream, the last pack's packets are as long as they state."""
     tail = _read(file, max(size - _LONGEST_PACK, 0), _LONGEST_PACK)
     if (place := tail.rfind(_PACK_START)) < 0:
         return False
@@ -148,7 +148,7 @@ def _flv_is_cut(file: BinaryIO, size: int) -> bool:
 
 
 def _ogg_is_cut(file: BinaryIO, size: int) -> bool:
-    """Its last page must be whole."""
+    """A whole Ogg file's last page is complete."""
     tail = _read(file, max(size - _LONGEST_OGG_PAGE, 0), _LONGEST_OGG_PAGE)
     page = tail[max(tail.rfind(b"OggS\0"), 0) :]
     if len(page) < _OGG_HEADER:
@@ -158,7 +158,7 @@ def _ogg_is_cut(file: BinaryIO, size: int) -> bool:
 
 
 def _asf_is_cut(file: BinaryIO, size: int) -> bool:
-    """Its frames lie in one object, after the header. FFmpeg drops the duration of a cut one."""
+    """An ASF's frames lie in one object after the header. FFmpeg drops a cut file's duration."""
     header_length = int.from_bytes(_read(file, 16, 8), "little")
     data = _read(file, min(header_length, size), 24)
     return data[:16] == _ASF_DATA and header_length + int.from_bytes(data[16:], "little") > size

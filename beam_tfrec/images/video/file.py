@@ -22,14 +22,14 @@ _WITH_JUMPING_CLOCKS = ("mpeg", "mpegts")
 
 
 class VideoFile:
-    """Raises Reject, or PyAV's errors."""
+    """An open video, with the stream of its picture. Opening raises Reject, or PyAV's errors."""
 
     def __init__(self, path: str, max_pixels: int) -> None:
         self.path, self._max_pixels = path, max_pixels
         self._open()
         self.format = self.container.format.name.partition(",")[0]
         self.tick = self.stream.time_base or Fraction(0)
-        """In seconds: the unit of the picture's timestamps."""
+        """The unit of the picture's timestamps, in seconds."""
         self.has_slots = self.format in _WITHOUT_SHOWING_TIMES
         self.may_jump = self.format in _WITH_JUMPING_CLOCKS
 
@@ -72,7 +72,7 @@ class VideoFile:
             self._open()
 
     def seek(self, seconds: float) -> bool:
-        """To the keyframe at or before that time, as well as the format can find it."""
+        """Seeks to the keyframe at or before that time, as well as the format can find it."""
         import av
 
         self._is_at_start = False
@@ -83,7 +83,7 @@ class VideoFile:
         return True
 
     def ticks_of(self, packet: "Packet[Any]") -> int | None:
-        """When its frame is shown, as far as the format says."""
+        """When a packet's frame is shown, as far as the format says."""
         return packet.dts if packet.pts is None or self.has_slots else packet.pts
 
     def packets_of_all_streams(self) -> Iterator["Packet[Any]"]:
@@ -91,7 +91,7 @@ class VideoFile:
         yield from self.container.demux()
 
     def packets(self) -> Iterator[PacketOfRun]:
-        """Those of the picture, from here on, without any that come before a run's keyframe.
+        """The picture's packets from here on, without any that come before a run's keyframe.
 
         After a jump of the clock, their times are moved to follow on from the run before.
         """

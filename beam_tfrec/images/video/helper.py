@@ -48,7 +48,10 @@ class _Helper:
         self.process.wait()
 
     def answers(self, request: ClipRequest) -> Iterator[Clip | Reject]:
-        """Raises EOFError or OSError if it has died, and RunError if it has failed."""
+        """Yields the helper's answers.
+
+        Raises EOFError or OSError if it has died, and RunError if it has failed.
+        """
         self.pipe.send(request)
         while self.pipe.poll(_LONGEST_SILENCE_SECONDS):
             if (answer := self.pipe.recv()) is None:
@@ -60,7 +63,10 @@ class _Helper:
 
 
 def clips_of(request: ClipRequest) -> Iterator[Clip]:
-    """Raises Reject. A crash counts only in a new helper, whose memory no other video has hurt."""
+    """Yields a video's clips from a helper process, or raises Reject.
+
+    A crash counts only in a new helper, whose memory no other video has hurt.
+    """
     with _lock:
         used = _idle.pop() if _idle else None
     helper, given, rejection = used or _Helper(), 0, None

@@ -40,8 +40,10 @@ _ORIENTATIONS = {
 
 
 class ClipRequest(NamedTuple):
+    """A video, and the options by which to cut its clips."""
+
     path: str
-    """On this machine's disk."""
+    """The video's path on this machine's disk."""
     span: tuple[float, float | None] | None
     cuts: CutOptions
     pixels: PixelOptions
@@ -51,15 +53,17 @@ class ClipRequest(NamedTuple):
 
 
 class Clip(NamedTuple):
+    """The decoded frames of one clip, and when it starts and ends."""
+
     frames: Array
     start: float
     end: float
-    """In seconds from the start of the file."""
+    """Like `start`, in seconds from the start of the file."""
     notes: set[str]
 
 
 def clips_in(request: ClipRequest) -> Iterator[Clip]:
-    """Raises Reject."""
+    """Yields a video's clips, decoded in this process. Raises Reject."""
     import av
 
     try:
@@ -131,18 +135,19 @@ def _on_screen(
 
 
 def _frames_from(file: VideoFile, timeline: Timeline, start: float) -> Iterator[TimedFrame]:
-    """From a keyframe before `start`. Where none can be found, from the first frame instead."""
+    """The frames from a keyframe before `start`, or from the first frame if none is found."""
     import av
 
     latest = timeline.origin + start + SLACK_SECONDS
-    for packets in _short_cuts(file, timeline, latest) if start > timeline.first else ():
-        frames = frames_of(file, packets)
-        try:
-            first = next(frames, None)
-        except (av.FFmpegError, Reject):
-            continue
-        if first and first.frame.key_frame and first.seconds <= latest:
-            return itertools.chain([first], frames)
+    if start > timeline.first:
+        for packets in _short_cuts(file, timeline, latest):
+            frames = frames_of(file, packets)
+            try:
+                first = next(frames, None)
+            except (av.FFmpegError, Reject):
+                continue
+            if first and first.frame.key_frame and first.seconds <= latest:
+                return itertools.chain([first], frames)
     file.rewind()
     return frames_of(file, file.packets())
 
@@ -206,7 +211,7 @@ def _orientation(frame: "VideoFrame") -> int:
     if (matrix := frame.side_data.get("DISPLAYMATRIX")) is None:
         return 1
     a, b, _, c, d = struct.unpack_from("=5i", bytes(matrix))
-    signs = tuple((it > 0) - (it < 0) for it in (a, b, c, d))
+    signs = tuple(np.sign([a, b, c, d]).tolist())
     if signs not in _ORIENTATIONS:
         raise Reject("unsupported_format", "the video is shown at a slant. Encode it upright.")
     return _ORIENTATIONS[signs]

@@ -32,24 +32,28 @@ _MICROSECONDS = 1_000_000
 
 
 class Keyframe(NamedTuple):
+    """A frame from which decoding can start."""
+
     seconds: float
     """When it is shown, on the file's clock."""
     decoded_at: float
     number: int
-    """Among `VideoFile.packets`."""
+    """Its packet's index among `VideoFile.packets`."""
 
 
 class Timeline(NamedTuple):
+    """When a video's picture starts and ends, and at what rate its frames come."""
+
     origin: float
     """The time on the file's clock from which rows and records count their seconds."""
     first: float
     end: float
-    """Of the picture, in seconds from the origin."""
+    """The picture's end. Like `first`, it is in seconds from the origin."""
     rate: float
     is_uneven: bool
-    """Its frames do not come at the very steps of a rate that the file states."""
+    """Whether the frames miss the very steps of a rate that the file states."""
     keyframes: tuple[Keyframe, ...]
-    """Only for a format that has no index of them."""
+    """The keyframes, only for a format that has no index of them."""
     has_jumps: bool
 
 
@@ -57,9 +61,9 @@ class _Packets(NamedTuple):
     """What some of the picture's packets say, with none of them decoded."""
 
     times: list[float]
-    """When each is shown, on the file's clock, in the order in which they are stored."""
+    """When each packet is shown, on the file's clock, in the order in which they are stored."""
     last_duration: float
-    """Of the one that is shown last, or 0."""
+    """The duration of the packet that is shown last, or 0."""
     keyframes: list[Keyframe]
     has_jumps: bool
     ends_corrupt: bool
@@ -69,7 +73,7 @@ _remembered: dict[tuple[object, ...], Timeline] = {}
 
 
 def timeline_of(file: VideoFile) -> Timeline:
-    """Raises Reject. A table may have many rows for one video, so the answer is remembered."""
+    """A video's timeline, which is cached, since many rows may name one video. Raises Reject."""
     status = os.stat(file.path)
     stamp = (file.path, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
     if stamp not in _remembered:
@@ -142,7 +146,10 @@ def _packets_of(file: VideoFile, most: int | None) -> _Packets:
 
 
 def _is_borne_out(rate: float, times: list[float]) -> bool:
-    """A browser's WebM states no rate, and FFmpeg then offers that of its clock: 1,000 a second."""
+    """Whether frames do come at about this rate.
+
+    A browser's WebM states no rate, and FFmpeg then offers that of its clock: 1,000 a second.
+    """
     gaps = np.diff(np.unique(times))
     if not gaps.size or not rate:
         return bool(rate)
@@ -159,7 +166,9 @@ def _is_even(rate: float, times: list[float]) -> bool:
 
 
 def _best_rate(stated_rate: float, times: list[float]) -> float:
-    """The stated one or the average outside pauses: whichever loses, then repeats, fewer frames."""
+    """The stated rate or the average outside pauses: whichever loses, then repeats, fewer
+    frames.
+    """
     distinct = np.unique(times)
     if not (gaps := np.diff(distinct)).size:
         return stated_rate
@@ -177,7 +186,10 @@ def _best_rate(stated_rate: float, times: list[float]) -> float:
 
 
 def _first_picture(file: VideoFile, packets: _Packets) -> float:
-    """A piece of a longer stream may start with frames that depend on those before it."""
+    """When the first frame that can be decoded is shown.
+
+    A piece of a longer stream may start with frames that depend on those before it.
+    """
     stated = float((file.stream.start_time or 0) * file.tick)
     if packets.times[0] <= stated + SLACK_SECONDS:
         return stated
@@ -188,7 +200,10 @@ def _first_picture(file: VideoFile, packets: _Packets) -> float:
 
 
 def _checked_end(file: VideoFile, rate: float, stated_rate: float, first: float) -> float:
-    """A header may count frames that a cut file lacks, or sound that outlasts the picture."""
+    """When the picture ends, by its packets.
+
+    A header may count frames that a cut file lacks, or sound that outlasts the picture.
+    """
     container, picture = file.container, file.stream.index
     stated = ((container.start_time or 0) + (container.duration or 0)) / _MICROSECONDS
     if file.format == "matroska":
@@ -213,7 +228,7 @@ def _checked_end(file: VideoFile, rate: float, stated_rate: float, first: float)
 
 
 def _ends_of_streams(file: VideoFile, rate: float) -> dict[int, float]:
-    """By their packets from here on. None is decoded."""
+    """When each stream ends, by its packets from here on. No packet is decoded."""
     ends: dict[int, float] = {}
     for packet in file.packets_of_all_streams():
         if packet.is_corrupt and packet.stream_index == file.stream.index:
