@@ -29,7 +29,7 @@ from beam_tfrec.options.sources import TfrecordOptions, UrlOptions
 from beam_tfrec.options.tables import TableOptions
 from beam_tfrec.options.transform import Transform
 
-# With the stage and the effect that most of each group's options have.
+# The groups, with the stage and the effect that most of each group's options have.
 _GROUPS: dict[str, tuple[type, Stage, Effect]] = {
     "columns": (ColumnOptions, Stage.READ, Effect.ROWS),
     "tables": (TableOptions, Stage.READ, Effect.ROWS),
@@ -55,16 +55,22 @@ def definitions(group: type) -> dict[str, Definition]:
 
 
 DEFINITIONS = {
-    name: it._replace(stage=it.stage or stage, effect=it.effect or effect)
+    name: definition._replace(stage=definition.stage or stage, effect=definition.effect or effect)
     for group, stage, effect in _GROUPS.values()
-    for name, it in definitions(group).items()
+    for name, definition in definitions(group).items()
 }
-DEFAULTS = {it.name: it.default for group in GROUPS.values() for it in dataclasses.fields(group)}
+DEFAULTS = {
+    field.name: field.default for group in GROUPS.values() for field in dataclasses.fields(group)
+}
 
 
 def names_of(*traits: Stage | Effect) -> set[str]:
-    """The options that have any of these."""
-    return {name for name, it in DEFINITIONS.items() if it.stage in traits or it.effect in traits}
+    """The names of the options that have any of these stages or effects."""
+    return {
+        name
+        for name, definition in DEFINITIONS.items()
+        if definition.stage in traits or definition.effect in traits
+    }
 
 
 def flag(name: str) -> str:
@@ -73,6 +79,8 @@ def flag(name: str) -> str:
 
 @dataclass(frozen=True)
 class Options:
+    """All the options of a build, parsed and in groups. `parse` makes them from keywords."""
+
     columns: ColumnOptions
     tables: TableOptions
     labels: LabelOptions
@@ -93,21 +101,26 @@ class Options:
 
     @property
     def audits(self) -> bool:
-        """--fail-on starts an audit by naming a finding that needs one. `all` names none."""
+        """Whether the build audits: by --audit, or as --fail-on names a finding that needs it.
+
+        `--fail-on all` names none.
+        """
         named = set(self.guards.fail_on) if self.guards.fail_on != FINDING_CODES else set()
         return self.guards.audit or bool(named & set(AUDIT_CODES) - {"leak"})
 
     @property
     def makes_parts(self) -> bool:
-        """Records are made before they get their place: a row may give several, or wait for a
-        model's batch to fill."""
+        """Whether records are made before they get their place.
+
+        They are if a row may give several, or must wait for a model's batch to fill.
+        """
         transform = self.pixels.transform
         has_several = self.cuts.tile or self.cuts.clip_frames or (transform and transform.yields)
         return bool(has_several or self.model.batch_transform)
 
     @property
     def has_users_code(self) -> bool:
-        """It sees each row's pixels, label and key, and may change any of its values."""
+        """Whether users' code sees each row's pixels, label and key, and may change its values."""
         return bool(self.pixels.transform or self.model.batch_transform)
 
     @property
@@ -119,16 +132,22 @@ class Options:
         groups = {
             title: dataclasses.replace(getattr(self, title), **own)
             for title, group in GROUPS.items()
-            if (own := {name: it for name, it in values.items() if name in definitions(group)})
+            if (
+                own := {name: value for name, value in values.items() if name in definitions(group)}
+            )
         }
         return dataclasses.replace(self, **groups)
 
     def _values(self) -> dict[str, Any]:
-        return {name: it for title in GROUPS for name, it in vars(getattr(self, title)).items()}
+        return {
+            name: value for title in GROUPS for name, value in vars(getattr(self, title)).items()
+        }
 
     def with_effect(self, effect: Effect) -> dict[str, Any]:
         return {
-            name: it for name, it in self._values().items() if DEFINITIONS[name].effect == effect
+            name: value
+            for name, value in self._values().items()
+            if DEFINITIONS[name].effect == effect
         }
 
     def paths(self) -> Iterator[str]:
@@ -265,8 +284,10 @@ def _kind_contradictions(options: Options) -> Iterator[str]:
         yield "--combine needs views of one size: add --resize crop:HxW, pad:HxW or stretch:HxW."
     if kinds.feature_columns and "features" in dict(kinds.array_columns):
         yield '--feature-columns makes the array "features": give the other one another name.'
-    taken = [*dict(kinds.array_columns), *["features"] * bool(kinds.feature_columns)]
-    if twice := {it.name for it in kinds.image_columns}.intersection(taken):
+    taken = list(dict(kinds.array_columns))
+    if kinds.feature_columns:
+        taken.append("features")
+    if twice := {column.name for column in kinds.image_columns}.intersection(taken):
         yield f"An array and an image are both called {quoted(min(twice))}. Rename one."
     if options.cuts.clip_frames and "frames" in taken:
         yield 'A clip is read back as "frames": give the array another name.'

@@ -16,6 +16,8 @@ PADDING = "_"
 
 
 class BinaryPart(NamedTuple):
+    """One named segment of a binary record: its type, its shape and where it starts."""
+
     name: str
     dtype: str
     """NumPy's spelling, with the byte order: <f4."""
@@ -29,32 +31,34 @@ class BinaryPart(NamedTuple):
 
 
 class BinaryLayout(NamedTuple):
+    """The segments of a fixed-length binary record, in order."""
+
     parts: tuple[BinaryPart, ...]
 
     @property
     def size(self) -> int:
-        return sum(part.size for part in self.parts)
+        return sum(segment.size for segment in self.parts)
 
     def part(self, name: str) -> BinaryPart | None:
-        return next((part for part in self.parts if part.name == name), None)
+        return next((segment for segment in self.parts if segment.name == name), None)
 
 
 def binary_layout(value: object) -> BinaryLayout:
-    parts: list[BinaryPart] = []
+    segments: list[BinaryPart] = []
     for spelled in re.split(r",(?![^\[]*\])", str(value).replace(" ", "")):
-        part = _part(spelled, offset=sum(part.size for part in parts))
-        if part.name != PADDING and any(part.name == other.name for other in parts):
-            raise ValueError(f'two fields are called "{part.name}"')
-        parts.append(part)
-    layout = BinaryLayout(tuple(parts))
-    if all(part.name in ("label", PADDING) for part in parts):
+        segment = _segment(spelled, offset=sum(segment.size for segment in segments))
+        if segment.name != PADDING and any(segment.name == other.name for other in segments):
+            raise ValueError(f'two fields are called "{segment.name}"')
+        segments.append(segment)
+    layout = BinaryLayout(tuple(segments))
+    if all(segment.name in ("label", PADDING) for segment in segments):
         raise ValueError("the layout has no field but the label")
     if layout.size > MAX_FILE_BYTES:
         raise ValueError(f"a record may have {MAX_FILE_BYTES:,} bytes, not {layout.size:,}")
     return layout
 
 
-def _part(spelled: str, offset: int) -> BinaryPart:
+def _segment(spelled: str, offset: int) -> BinaryPart:
     found = _FIELD.fullmatch(spelled)
     if not found:
         raise ValueError(f'"{spelled}" is no field: write label:int32 or features:float32[10]')

@@ -16,6 +16,8 @@ OWN_COLUMNS = ("label", "split", "key")
 
 
 class Condition(NamedTuple):
+    """One condition of --where: a column, an operator, and the values to compare with."""
+
     column: str
     operator: str
     values: tuple[str, ...]
@@ -49,7 +51,7 @@ def condition(value: str) -> Condition:
         listed = next(csv.reader([text], skipinitialspace=True, strict=True)) or [""]
     except csv.Error:
         raise ValueError("put a value that has a comma in double quotes") from None
-    listed = [re.sub(r"^'(.*)'$", r"\1", it.strip()) for it in listed]
+    listed = [re.sub(r"^'(.*)'$", r"\1", item.strip()) for item in listed]
     column = column.lower() if column.lower() in OWN_COLUMNS else column
     parsed = Condition(column, found[2].replace("==", "="), tuple(listed))
     if parsed.is_ordered and (len(listed) > 1 or not text):
@@ -93,5 +95,5 @@ class ChoiceOptions:
 
     @property
     def columns(self) -> list[str]:
-        """Those that a manifest must give for --where."""
-        return [it.column for it in self.where if it.column not in OWN_COLUMNS]
+        """The columns that a manifest must give for --where."""
+        return [test.column for test in self.where if test.column not in OWN_COLUMNS]

@@ -31,7 +31,7 @@ def build_command(
 
 def with_flags(options: Options, words: Sequence[str]) -> Options:
     """The options for reading manifests, as they would be with these flags added."""
-    given = {name: it for name, it in options.given.items() if name not in _OF_USERS_CODE}
+    given = {name: setting for name, setting in options.given.items() if name not in _OF_USERS_CODE}
     for word, following in itertools.pairwise([*words, "--"]):
         if word.startswith("--"):
             name, value = word[2:].replace("-", "_"), following.startswith("--") or following
@@ -51,6 +51,7 @@ def _as_flags(name: str, value: object) -> Iterator[str]:
         value = [f"{key}={share}" for key, share in value.items()]
     if not isinstance(value, list):
         value = [value]
-    for text in map(str, value if DEFINITIONS[name].repeats else [",".join(map(str, value))]):
+    texts = value if DEFINITIONS[name].repeats else [",".join(map(str, value))]
+    for text in map(str, texts):
         is_joined = text.startswith("-") or not DEFINITIONS[name].metavar
         yield from [f"{flag(name)}={text}"] if is_joined else [flag(name), text]

@@ -13,15 +13,18 @@ _OF_NO_CONSEQUENCE = names_of(Effect.OUTCOME, Effect.EFFORT)
 _NAME_FILES = {
     "transform",
     "batch_transform",
-    *(name for name, it in DEFINITIONS.items() if it.is_path),
+    *(name for name, definition in DEFINITIONS.items() if definition.is_path),
 }
 
 
 def differing_options(
     old: Mapping[str, object], new: Mapping[str, object]
 ) -> dict[str, tuple[object, object]]:
-    """Both are as `Options.given` has them. Two spellings of one value do not differ."""
-    old, new = ({name: scrubbed(it) for name, it in side.items()} for side in (old, new))
+    """The old and new value of each option that differs.
+
+    Both sides are as `Options.given` has them. Two spellings of one value do not differ.
+    """
+    old, new = ({name: scrubbed(value) for name, value in side.items()} for side in (old, new))
     return {
         name: (old.get(name), new.get(name))
         for name in sorted({*old, *new} - _OF_NO_CONSEQUENCE)
@@ -51,9 +54,8 @@ def _meaning(name: str, given: object) -> object:
         return DEFAULTS.get(name)
     if name in _NAME_FILES:
         # The project's folder may have moved.
-        return [
-            str(it).rpartition("/")[2] for it in (given if isinstance(given, list) else [given])
-        ]
+        files = given if isinstance(given, list) else [given]
+        return [str(file).rpartition("/")[2] for file in files]
     with suppress(KeyError, ValueError, TypeError):
         given = DEFINITIONS[name].parse(given)
     return tuple(sorted(given)) if name == "splits" and isinstance(given, tuple) else given

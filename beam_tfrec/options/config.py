@@ -10,8 +10,13 @@ from beam_tfrec.storage import paths
 
 
 class Config(NamedTuple):
+    """The contents of a --config file: manifests, output, options and flags for Beam."""
+
     folder: str
-    """Relative paths in the file start here, since a scheduler's working folder is anywhere."""
+    """The file's folder.
+
+    Relative paths start here, since a scheduler's working folder is anywhere.
+    """
     manifests: list[str]
     output: str | None
     options: dict[str, object]
@@ -30,7 +35,7 @@ def read_config(file: paths.PathLike) -> Config:
     settings = {name.replace("-", "_"): value for name, value in loaded.items()}
     for name, value in settings.items():
         if name == "output" or (name in DEFINITIONS and DEFINITIONS[name].is_path):
-            listed = [paths.absolute(it, folder) for it in _listed(value)]
+            listed = [paths.absolute(item, folder) for item in _listed(value)]
             settings[name] = listed if isinstance(value, list) else listed[0]
     for name in settings.keys() & {"transform", "batch_transform"}:
         module, _, function = str(settings[name]).rpartition(":")
@@ -45,4 +50,5 @@ def read_config(file: paths.PathLike) -> Config:
 
 
 def _listed(value: object) -> list[str]:
-    return [str(part) for part in (value if isinstance(value, list) else [value])]
+    items = value if isinstance(value, list) else [value]
+    return [str(item) for item in items]

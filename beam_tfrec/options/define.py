@@ -25,29 +25,31 @@ class Effect(Enum):
     """What an option can change."""
 
     CONTENT = auto()
-    """What is made of a row's files. It is part of the recipe."""
+    """The option changes what is made of a row's files. It is part of the recipe."""
     SPLITS = auto()
     ROWS = auto()
-    """Which rows there are, their labels, their order or their shards."""
+    """The option changes which rows there are, their labels, their order or their shards."""
     OUTCOME = auto()
-    """Whether the build succeeds, or where it looks, but not what it makes."""
+    """The option changes whether the build succeeds, or where it looks, but not what it makes."""
     EFFORT = auto()
-    """Not even that, for input that has been built before."""
+    """The option changes only how much work is done, for input that has been built before."""
 
 
 class Definition(NamedTuple):
+    """One option: how its value is parsed, its help, and what it acts on."""
+
     parse: Parser
     metavar: str
     help: str
     repeats: bool = False
     """The flag may be given several times, and its value is then a list."""
     is_path: bool = False
-    """The workers must see what it names. In --config it starts at that file."""
+    """Whether it names files, which the workers must see. In --config they start at that file."""
     stage: Stage | None = None
-    """This and the next are those of its group, unless it has its own."""
+    """The stage and the effect are those of the option's group, unless it has its own."""
     effect: Effect | None = None
     entry: str = ""
-    """The entry that a reader gives a row for it, as a user's step can too."""
+    """The entry that a reader gives a row for this option, as a user's step can too."""
 
 
 def option(parse: Parser, metavar: str, help: str, default: object = None, **traits: Any) -> Any:

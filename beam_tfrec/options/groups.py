@@ -106,7 +106,7 @@ class StorageOptions:
 
     @property
     def keeps_jpeg(self) -> bool:
-        """A JPEG that cannot stay the file that it is becomes a new JPEG, and not a PNG."""
+        """Whether a JPEG that cannot stay the file that it is becomes a new JPEG, not a PNG."""
         return (self.schema, self.image_encoding) == ("model-garden", "original")
 
 

@@ -12,15 +12,18 @@ _MOST_IN_A_NAME = 5
 
 
 class Layout(NamedTuple):
+    """A --layout pattern: its text, the columns that it names, and its regular expression."""
+
     text: str
     columns: tuple[str, ...]
     pattern: re.Pattern[str]
-    """It has a group for each column."""
+    """The regular expression, with a group for each column."""
 
 
 def layout(value: object) -> Layout:
     text = values.text(value).replace("\\", "/").removeprefix("./")
-    text += "**" * text.endswith("/")
+    if text.endswith("/"):
+        text += "**"
     if text.count("**") > 2 or any(
         len(re.findall(r"\*+|\{", name)) > _MOST_IN_A_NAME for name in text.split("/")
     ):

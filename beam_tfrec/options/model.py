@@ -8,7 +8,7 @@ from beam_tfrec.options.transform import Transform, given_transform, named_trans
 
 
 def _batch_transform(value: object) -> Transform:
-    """A model is slow to load, so its module is not run here."""
+    """Parses --batch-transform. A model is slow to load, so its module is not run here."""
     if isinstance(value, str):
         return named_transform(value)
     if not (callable(value) or hasattr(value, "run_inference")):

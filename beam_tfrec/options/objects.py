@@ -13,9 +13,11 @@ _KINDS = ("boxes", "masks", "keypoints", "semantic")
 
 
 class KeypointShape(NamedTuple):
+    """The value of --keypoint-shape: how many points each object has, and their numbers."""
+
     points: int
     numbers: int
-    """For each point: x and y, and perhaps its visibility."""
+    """How many numbers each point has: x and y, and perhaps its visibility."""
 
 
 def _kinds(value: object) -> tuple[str, ...]:

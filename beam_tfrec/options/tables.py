@@ -10,11 +10,15 @@ from beam_tfrec.options.layout import Layout, layout
 
 
 class JoinOn(NamedTuple):
+    """The value of --join-on: the columns that must match in the manifest and the joined table."""
+
     left: str
     right: str
 
 
 class Replacement(NamedTuple):
+    """An OLD=NEW pair, which rewrites the start of a path or a key."""
+
     old: str
     new: str
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 _MOST_LOADED = 4
-# By a Transform's `token`, the latest last.
+# The loaded functions, by their Transform's `token`, the latest last.
 _loaded: dict[str, Any] = {}
 
 
@@ -28,12 +28,17 @@ class Transform:
     file: str = field(default="", repr=False)
     given: Any = field(default=None, repr=False, compare=False)
     yields: bool = False
-    """It is a generator, which gives a record for each value."""
+    """Whether the function is a generator, which gives a record for each value."""
     token: str = field(default_factory=lambda: uuid.uuid4().hex, repr=False, compare=False)
-    """New for each build, so that a process which builds twice runs the module twice."""
+    """An id that is new for each build, so that a process which builds twice runs the module
+    twice.
+    """
 
     def __getstate__(self) -> dict[str, Any]:
-        """An object may hold weights, and every step holds the options. See `receive`."""
+        """Leaves out `given`: it may hold weights, and every step has the options.
+
+        See `receive`.
+        """
         return vars(self) | {"given": None}
 
     @property
@@ -51,7 +56,7 @@ class Transform:
             _loaded.pop(token, None)
 
     def load(self) -> Any:
-        """Raises whatever the module does."""
+        """The function or handler, from its module if need be. Raises whatever the module does."""
         if self.given is not None:
             return self.given
         if not self.is_loaded:
@@ -90,7 +95,10 @@ def named_transform(name: str) -> Transform:
 
 @functools.lru_cache(_MOST_LOADED)
 def _is_a_generator(name: str, source: str, file: str) -> bool:
-    """The job's graph depends on it, so the launcher has to run the module."""
+    """Whether the function yields.
+
+    The job's graph depends on that, so the launcher has to run the module.
+    """
     try:
         function = _run_module(name, source, file)
     except Exception as error:
@@ -116,7 +124,7 @@ def _find(module: str) -> str:
 
 
 def _run_module(name: str, source: str, file: str) -> Any:
-    """Returns the value that `name` names in it."""
+    """Runs the module, and returns the value that `name` names in it."""
     module_name, _, attribute = name.rpartition(":")
     module = types.ModuleType(f"_transform_{hashlib.sha256(source.encode()).hexdigest()[:12]}")
     module.__file__ = file

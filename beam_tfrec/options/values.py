@@ -31,10 +31,13 @@ class Allowance(NamedTuple):
         return self.amount * total / 100 if self.is_percent else self.amount
 
     def __str__(self) -> str:
-        return f"{self.amount:.12g}{'%' * self.is_percent}"
+        unit = "%" if self.is_percent else ""
+        return f"{self.amount:.12g}{unit}"
 
 
 class Resize(NamedTuple):
+    """The value of --resize. For shorter:N and longer:N, both sides are N."""
+
     mode: str
     height: int
     width: int
@@ -45,12 +48,16 @@ class Resize(NamedTuple):
 
 
 class KeptColumn(NamedTuple):
+    """One column of --keep-columns, with its type if that was given."""
+
     name: str
     type: str | None
     is_list: bool
 
 
 class ImageColumn(NamedTuple):
+    """One entry of --image-columns: the image's name in a record, its column and its kind."""
+
     name: str
     column: str
     kind: str
@@ -194,7 +201,10 @@ FORCES = ("splits", "rollback", "metadata", "classes")
 
 
 def forced(value: object) -> tuple[str, ...]:
-    """Each overrides another guard, and two of them change what the dataset's records mean."""
+    """Parses --force.
+
+    Each value overrides another guard, and two of them change what the dataset's records mean.
+    """
     try:
         is_bare = switch(value)
     except ValueError:
@@ -271,18 +281,23 @@ def image_columns(value: object) -> tuple[ImageColumn, ...]:
         if name not in ("height", "depth"):
             array_name(name)
         found.append(ImageColumn(name, column or name, one_of(*COLUMN_KINDS)(kind)))
-    names([it.name for it in found])
+    names([image.name for image in found])
     return tuple(found)
 
 
 def each(parse: Callable[[str], T]) -> Callable[[object], tuple[T, ...]]:
-    """For an option that may be repeated: one value, or a list."""
-    return lambda value: tuple(
-        parse(str(it)) for it in (value if isinstance(value, list | tuple) else [value])
-    )
+    """A parser for an option that may be repeated, which takes one value or a list."""
+
+    def parse_all(value: object) -> tuple[T, ...]:
+        items = value if isinstance(value, list | tuple) else [value]
+        return tuple(parse(str(item)) for item in items)
+
+    return parse_all
 
 
 class Window(NamedTuple):
+    """The value of --dicom-window: which of an image's values to spread from black to white."""
+
     source: str
     """header, minmax or given."""
     center: float = 0
