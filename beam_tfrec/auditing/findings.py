@@ -1,4 +1,4 @@
-"""Groups as findings, and as a file."""
+"""An audit's groups of images, as findings and as a file."""
 
 import itertools
 from collections.abc import Iterable, Iterator
@@ -23,17 +23,25 @@ _DESCRIBED = 2
 
 
 def in_order(groups: Iterable[Group]) -> list[Group]:
-    return sorted(groups, key=lambda it: (AUDIT_CODES.index(it.code), it.members[0].rank()))
+    return sorted(
+        groups, key=lambda group: (AUDIT_CODES.index(group.code), group.members[0].rank())
+    )
 
 
 def findings_of(ordered: list[Group]) -> list[Finding]:
-    by_code = ((code, list(it)) for code, it in itertools.groupby(ordered, lambda it: it.code))
-    return [finding(code, sum(it.count for it in same), same) for code, same in by_code]
+    by_code = itertools.groupby(ordered, lambda group: group.code)
+    findings = []
+    for code, groups in by_code:
+        same = list(groups)
+        findings.append(finding(code, sum(group.count for group in same), same))
+    return findings
 
 
 def finding(code: str, count: int, first_groups: list[Group]) -> Finding:
     pairs = [telling_pair(group) for group in first_groups[:FINDING_EXAMPLES]]
-    described = (" and ".join(_named(it, code) for it in pair) for pair in pairs[:_DESCRIBED])
+    described = (
+        " and ".join(_named(member, code) for member in pair) for pair in pairs[:_DESCRIBED]
+    )
     more = "; and more" if pairs[_DESCRIBED:] else ""
     keys = dict.fromkeys(member.key for pair in pairs for member in pair)
     return Finding(
@@ -52,10 +60,10 @@ def telling_pair(group: Group) -> list[Member]:
     """The first member, and the next that shows what is wrong."""
     first, *others = group.members
     if group.code == "label_conflict":
-        first, *others = (it for it in group.members if it.label is not None)
-        others = [it for it in others if it.label != first.label]
+        first, *others = (member for member in group.members if member.label is not None)
+        others = [member for member in others if member.label != first.label]
     elif group.code in ("leak", "near_leak"):
-        others = [it for it in others if it.split != first.split]
+        others = [member for member in others if member.split != first.split]
     return [first, *others[:1]]
 
 
@@ -68,7 +76,7 @@ def _named(member: Member, code: str) -> str:
 
 def label_text(label: object) -> str:
     parts = label if isinstance(label, list) else [] if label is None else [label]
-    return ", ".join(f"{it:.4g}" if isinstance(it, float) else str(it) for it in parts)
+    return ", ".join(f"{part:.4g}" if isinstance(part, float) else str(part) for part in parts)
 
 
 def write_groups(path: str, ordered: Iterable[Group]) -> None:

@@ -11,7 +11,7 @@ from beam_tfrec.images.fingerprint import Fingerprint
 from beam_tfrec.model.tally import Tally
 
 _TINY_SHARE = 1 / 16
-"""Of the median image's pixels: under a quarter of its height and width."""
+"""An image is tiny below this share of the median's pixels: a quarter of its height and width."""
 _ITEMS_IN_A_BUCKET = 100_000
 _MOST_BUCKETS = 2048
 
@@ -38,7 +38,9 @@ class Sizes(Tally):
         ordered = sorted(self.counts)
         totals = itertools.accumulate(self.counts[pixels] for pixels in ordered)
         half = self.counts.total() / 2
-        return next((it for it, total in zip(ordered, totals, strict=True) if total > half), 0)
+        return next(
+            (pixels for pixels, total in zip(ordered, totals, strict=True) if total > half), 0
+        )
 
 
 class Norms(NamedTuple):
@@ -49,6 +51,8 @@ class Norms(NamedTuple):
 
 
 class NearMember(NamedTuple):
+    """An image that has a near copy, with the cluster of copies to which it belongs."""
+
     cluster: int
     digest: int
     member: Member
@@ -56,7 +60,7 @@ class NearMember(NamedTuple):
 
 @dataclass
 class Found(Tally):
-    """It grows with the images that have a finding, and not with the others."""
+    """The groups that were found. They grow with the images that have a finding, not with all."""
 
     groups: list[Group] = field(default_factory=list)
     near: list[NearMember] = field(default_factory=list)
@@ -64,18 +68,18 @@ class Found(Tally):
 
     def all_groups(self) -> list[Group]:
         clusters: dict[int, list[NearMember]] = defaultdict(list)
-        for it in sorted(self.near, key=lambda it: it.member.rank()):
-            clusters[it.cluster].append(it)
+        for near_member in sorted(self.near, key=lambda near_member: near_member.member.rank()):
+            clusters[near_member.cluster].append(near_member)
         return [*self.groups, *itertools.chain.from_iterable(map(_near, clusters.values()))]
 
 
 def distinct(items: Iterable[Item]) -> Iterable[Fingerprint]:
-    """A thousand copies of one picture are compared with others once."""
+    """One fingerprint for each different image, so that its copies are compared only once."""
     return {item.fingerprint.digest: item.fingerprint for item in items}.values()
 
 
 def find_groups(items: list[Item], norms: Norms) -> Found:
-    """`items` are a bucket's, and so include every copy of each image."""
+    """The groups among one bucket's `items`, which include every copy of each image."""
     found = Found(images=len(items))
     copies = Counter(item.fingerprint.digest for item in items)
     notable: dict[int, list[Member]] = defaultdict(list)
@@ -91,12 +95,12 @@ def find_groups(items: list[Item], norms: Norms) -> Found:
         members.sort(key=Member.rank)
         found.groups += _identical(members)
         if (cluster := norms.clusters.get(digest)) is not None:
-            found.near += [NearMember(cluster, digest, it[0]) for it in _by_split(members)]
+            found.near += [NearMember(cluster, digest, same[0]) for same in _by_split(members)]
     return found
 
 
 def _by_split(members: list[Member]) -> list[list[Member]]:
-    return [list(same) for _, same in itertools.groupby(members, lambda it: it.split)]
+    return [list(same) for _, same in itertools.groupby(members, lambda member: member.split)]
 
 
 def _identical(members: list[Member]) -> Iterator[Group]:
@@ -104,15 +108,17 @@ def _identical(members: list[Member]) -> Iterator[Group]:
     if len(splits) > 1:
         yield Group("leak", members)
     yield from (Group("duplicate_image", same) for same in splits if len(same) > 1)
-    labels = (it.label if isinstance(it.label, list) else [it.label] for it in members)
+    labels = (
+        member.label if isinstance(member.label, list) else [member.label] for member in members
+    )
     # A missing label contradicts no other.
-    if len({frozenset(it) for it in labels} - {frozenset([None])}) > 1:
+    if len({frozenset(listed) for listed in labels} - {frozenset([None])}) > 1:
         yield Group("label_conflict", members)
 
 
 def _near(cluster: list[NearMember]) -> Iterator[Group]:
-    """A cluster has one member for each different image in each split."""
-    members = [it.member for it in cluster]
+    """The groups in a cluster, which has one member for each different image in each split."""
+    members = [near_member.member for near_member in cluster]
     splits = _by_split(members)
     if len(splits) > 1:
         yield Group("near_leak", members)

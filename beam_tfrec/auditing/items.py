@@ -26,11 +26,14 @@ class Member(Struct, frozen=True, gc=False):
     key: str
     label: Labels = None
     view: int | None = None
-    """Which image of its record, if that has several."""
+    """The image's index in its record, if that has several."""
     place: Place | None = None
 
     def rank(self) -> tuple[bool, str, str, int, tuple[object, ...]]:
-        """Training data comes first in a group, so that the copies in other splits follow it."""
+        """The sort key.
+
+        Training data comes first in a group, and the copies in other splits follow.
+        """
         return self.split != "train", self.split, self.key, self.view or 0, self.place or ()
 
     def to_plain(self) -> Plain:
@@ -45,6 +48,8 @@ class Member(Struct, frozen=True, gc=False):
 
 
 class Item(Struct, gc=False):
+    """One image of a dataset, with its fingerprint."""
+
     member: Member
     fingerprint: Fingerprint
 
@@ -71,7 +76,7 @@ class Group(Struct, gc=False):
 
 
 def items_of(member: Member, fingerprints: Sequence[Fingerprint]) -> list[Item]:
-    """One for each image of the record that `member` stands for."""
+    """An item for each image of the record that `member` stands for."""
     if len(fingerprints) == 1:
         return [Item(member, fingerprints[0])]
     return [

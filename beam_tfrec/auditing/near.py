@@ -31,12 +31,14 @@ _BITS_IN = np.unpackbits(np.arange(1 << 16, dtype="<u2").view("u1")).reshape(-1,
 
 def scatter_patterns(distinct: Iterable[Fingerprint], buckets: int) -> Iterator[tuple[int, bytes]]:
     """An entry for each image and band. Entries that share a band's value share a bucket."""
-    comparable = [it for it in distinct if it.pattern]
+    comparable = [image for image in distinct if image.pattern]
     entries = np.zeros((_BANDS, len(comparable)), _ENTRY)
-    patterns = np.frombuffer(bytes.fromhex("".join(it.pattern for it in comparable)), "u1")
+    patterns = np.frombuffer(bytes.fromhex("".join(image.pattern for image in comparable)), "u1")
     entries["pattern"] = patterns.reshape(-1, PATTERN_BYTES)
-    entries["digest"] = np.array([it.digest for it in comparable], np.uint64)
-    entries["allowance"] = np.interp([it.contrast for it in comparable], _CONTRASTS, _ALLOWANCES)
+    entries["digest"] = np.array([image.digest for image in comparable], np.uint64)
+    entries["allowance"] = np.interp(
+        [image.contrast for image in comparable], _CONTRASTS, _ALLOWANCES
+    )
     entries["band"] = np.arange(_BANDS)[:, None]
     flat = entries.ravel()
     targets = _cells(flat) % buckets
@@ -72,7 +74,10 @@ class Links(Tally):
 
 
 def find_links(parts: Iterable[bytes]) -> Links:
-    """Within one bucket. The result depends on neither the parts' order nor the buckets' number."""
+    """The near pairs in one bucket.
+
+    They depend on neither the order of `parts` nor the number of buckets.
+    """
     entries = np.frombuffer(b"".join(parts), _ENTRY)
     entries = entries[np.argsort(entries["digest"], kind="stable")]
     cells, patterns = _cells(entries), np.ascontiguousarray(entries["pattern"])

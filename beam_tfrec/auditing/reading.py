@@ -1,4 +1,4 @@
-"""Items from stored records, ours or anyone's."""
+"""Reads the items of an audit from stored records, ours or anyone's."""
 
 import math
 from collections.abc import Iterator
@@ -31,6 +31,8 @@ _GUESSED_RECORD_BYTES = 10_000
 
 
 class FileToAudit(NamedTuple):
+    """One TFRecord file to audit, with its shard and schema if it is in one of our datasets."""
+
     path: str
     split: str
     shard: Shard | None = None
@@ -67,7 +69,10 @@ class Reading(Tally):
 
 
 def read_items(file: FileToAudit, reading: Reading) -> Iterator[Item]:
-    """A record that cannot be read is a problem in `reading`, and the rest are still audited."""
+    """Yields a file's items.
+
+    A record that cannot be read is a problem in `reading`, and the rest are still audited.
+    """
     events.emit(events.Activity(f"auditing {file.path}"))
     examine = _Examiner(file.schema)
     number = offset = 0
@@ -82,7 +87,8 @@ def read_items(file: FileToAudit, reading: Reading) -> Iterator[Item]:
                 except (Malformed, NotAnExample, Reject) as fault:
                     reading.add_problem(f"{file.path}, record {number}: {fault}")
                 else:
-                    reading.without_images += not any(it.pixels for it in fingerprints)
+                    if not any(image.pixels for image in fingerprints):
+                        reading.without_images += 1
                     key = _key(features, payload, f"{paths.name(file.path)}#{number}")
                     label = label_in(features)
                     yield from items_of(Member(file.split, key, label, None, place), fingerprints)
@@ -113,13 +119,13 @@ def _key(features: Features, payload: bytes, otherwise: str) -> str:
 
 
 def stored_labels(features: Features) -> list[Label]:
-    """By the usual names."""
+    """A record's labels, from the first feature that has one of the usual names."""
     stored = features.get(example.first_present(features, _LABEL_NAMES) or "", [])
-    return [example.text(it) if isinstance(it, bytes) else it for it in stored]
+    return [example.text(value) if isinstance(value, bytes) else value for value in stored]
 
 
 def label_in(features: Features) -> Labels:
-    """A blank, -1 and NaN all say that there is none."""
+    """A record's label or labels, or None. A blank, -1 and NaN all say that there is none."""
     labels = stored_labels(features)
     if len(labels) != 1:
         return labels or None
@@ -129,10 +135,12 @@ def label_in(features: Features) -> Labels:
 
 
 def _fingerprints(arrays: list[StoredArray]) -> list[Fingerprint]:
-    frames = [it.stored for it in arrays if it.is_frame]
+    frames = [array.stored for array in arrays if array.is_frame]
     images = [stored for name, _, stored in arrays if name in ("image", "views")]
     if images := images or frames[len(frames) // 2 :][:1]:
-        return [fingerprint(to_array(it) if it.format == "raw" else it) for it in images]
+        return [
+            fingerprint(to_array(image) if image.format == "raw" else image) for image in images
+        ]
     digest = xxhash.xxh3_64()
     for name, _, stored in sorted(arrays, key=lambda array: array.name):
         digest.update(ascii((name, stored.shape)).encode())

@@ -30,7 +30,9 @@ class AuditReport:
 
     @classmethod
     def from_dict(cls, values: Plain) -> "AuditReport":
-        return replace(cls(**values), findings=[Finding(**it) for it in values["findings"]])
+        return replace(
+            cls(**values), findings=[Finding(**finding) for finding in values["findings"]]
+        )
 
     def to_dict(self) -> Plain:
         return {"ok": self.ok, **asdict(self)}
