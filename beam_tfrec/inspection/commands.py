@@ -54,7 +54,7 @@ def inspect(
 
 def write_audit_page(target: Target, report: AuditReport, path: str) -> None:
     profile = survey_of(target, Selection(), draws=True, names_splits=True)
-    of_the_build = [it for it in profile.findings if it.code not in AUDIT_CODES]
+    of_the_build = [finding for finding in profile.findings if finding.code not in AUDIT_CODES]
     profile.findings = report.findings + of_the_build
     profile.audited, profile.groups_path = True, report.groups_path
     profile.problems = report.problems

@@ -25,13 +25,17 @@ _MEMBERS_SHOWN = 4
 
 
 class Exhibit(NamedTuple):
+    """One image of a group, as the page shows it. It has no picture if it cannot be drawn."""
+
     member: Member
     picture: Image | None
     size: str
-    """As stored."""
+    """The image's height and width as stored, in words."""
 
 
 class ShownGroup(NamedTuple):
+    """The images that the page shows of one group, and how many the group has."""
+
     exhibits: list[Exhibit]
     members: int
 
@@ -46,7 +50,10 @@ class Evidence(NamedTuple):
 def gather(
     version: Version | None, findings: list[Finding], groups_path: str | None
 ) -> dict[str, Evidence]:
-    """By code. A build with no audit has no file of groups, but the examples of its leaks."""
+    """The groups to show, by code.
+
+    A build with no audit has no file of groups, but the examples of its leaks.
+    """
     records = _Records(version)
     groups = read_groups(groups_path) if groups_path else records.leaks_among(findings)
     evidence = {}
@@ -78,14 +85,14 @@ class _Records:
         return Exhibit(member, sample.picture if sample else None, size)
 
     def _values(self, member: Member) -> Values:
-        """The image alone, since what is drawn over it would hide that two are the same."""
+        """A member's image alone, since what is drawn over it would hide that two are the same."""
         if member.place:
             with closing(RecordCursor()) as cursor:
                 payload = cursor.payload(member.place.file, member.place.offset, member.key)
             arrays = ForeignRecords(deep=False).examine(payload)
-            if images := [it.stored for it in arrays if it.name in ("image", "views")]:
+            if images := [array.stored for array in arrays if array.name in ("image", "views")]:
                 return {"image": to_array(images[member.view or 0])}
-            return {it.name: to_array(it.stored) for it in arrays}
+            return {array.name: to_array(array.stored) for array in arrays}
         record = self._splits[member.split].lookup(member.key)
         if "views" in record:
             return {"image": record["views"][member.view or 0]}
@@ -97,9 +104,8 @@ class _Records:
         for key, (name, split) in itertools.product(keys, self._splits.items()):
             with suppress(KeyError, DataError):
                 record = split.lookup(key)
-                for image in record.get("views", [record["image"]] if "image" in record else [])[
-                    :1
-                ]:
+                images = record.get("views", [record["image"]] if "image" in record else [])
+                for image in images[:1]:
                     label = record.get("label_text")
                     by_image[xxh3_64_intdigest(image.tobytes())].append(Member(name, key, label))
         for members in by_image.values():

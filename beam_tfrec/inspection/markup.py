@@ -13,7 +13,7 @@ def text(value: object) -> str:
 
 
 def table(head: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    """A table that is too wide scrolls by itself, and not the page with it."""
+    """An HTML table. One that is too wide scrolls by itself, and not the page with it."""
 
     def row(tag: str, cells: Sequence[object]) -> str:
         return "<tr>" + "".join(f"<{tag}>{text(cell)}</{tag}>" for cell in cells) + "</tr>"

@@ -30,8 +30,12 @@ def write_page(profile: Profile, path: str, evidence: Mapping[str, Evidence] | N
         f"<h1>{text(profile.path)}</h1><p>{text(profile.storage)}</p>",
         *_totals(profile),
         *findings_list(profile),
-        *_balance("Classes by split", {name: it.classes for name, it in profile.splits.items()}),
-        *_balance("Objects by split", {name: it.objects for name, it in profile.splits.items()}),
+        *_balance(
+            "Classes by split", {name: split.classes for name, split in profile.splits.items()}
+        ),
+        *_balance(
+            "Objects by split", {name: split.objects for name, split in profile.splits.items()}
+        ),
         *findings_section(profile, evidence or {}),
         *_sizes(profile),
         *_samples(profile),
@@ -43,11 +47,11 @@ def write_page(profile: Profile, path: str, evidence: Mapping[str, Evidence] | N
 
 
 def _totals(profile: Profile) -> Iterator[str]:
-    splits = sorted(profile.splits.items(), key=lambda it: -it[1].records)
-    classes = {name for _, it in splits for name in it.classes or it.objects}
-    totals = [(it.records, f"in {name}") for name, it in splits[:_MOST_TOTALS]]
+    splits = sorted(profile.splits.items(), key=lambda item: -item[1].records)
+    classes = {name for _, split in splits for name in split.classes or split.objects}
+    totals = [(split.records, f"in {name}") for name, split in splits[:_MOST_TOTALS]]
     if others := splits[_MOST_TOTALS:]:
-        totals += [(sum(it.records for _, it in others), "in other splits")]
+        totals += [(sum(split.records for _, split in others), "in other splits")]
     if classes:
         totals += [(len(classes), "class" if len(classes) == 1 else "classes")]
     yield '<div class="totals">'
@@ -65,7 +69,8 @@ def _details(profile: Profile) -> Iterator[str]:
             f"{split.shards:,}",
             spell_bytes(split.bytes),
             "; ".join(
-                f"{array} {describe_extent(array, it)}" for array, it in split.arrays.items()
+                f"{array} {describe_extent(array, extent)}"
+                for array, extent in split.arrays.items()
             ),
             *(
                 ", ".join(f"{value:.4g}" for value in figures)
@@ -127,7 +132,9 @@ def _sizes(profile: Profile) -> Iterator[str]:
     if not sizes:
         return
     heights, widths = (sorted(sides) for sides in zip(*sizes.elements(), strict=True))
-    spans = [f"{it[0]} to {it[-1]}, median {it[len(it) // 2]}" for it in (heights, widths)]
+    spans = [
+        f"{sides[0]} to {sides[-1]}, median {sides[len(sides) // 2]}" for sides in (heights, widths)
+    ]
     images = counted(len(heights), "image")
     yield f"<h2>Sizes</h2><p>Of {images}: height {spans[0]}; width {spans[1]}.</p>"
     if len(sizes) == 1:

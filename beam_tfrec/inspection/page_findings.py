@@ -43,9 +43,15 @@ _TITLES = {
 
 
 def _in_order(profile: Profile) -> list[tuple[str, str, Finding]]:
-    """With its weight and title. A later release may have written a code that is new to us."""
-    titled = [(*_TITLES.get(it.code, ("check", it.code)), it) for it in profile.findings]
-    return sorted(titled, key=lambda it: _WEIGHTS.index(it[0]))
+    """Each finding with its weight and title, the gravest first.
+
+    A later release may have written a code that is new to us.
+    """
+    titled = [
+        (*_TITLES.get(finding.code, ("check", finding.code)), finding)
+        for finding in profile.findings
+    ]
+    return sorted(titled, key=lambda entry: _WEIGHTS.index(entry[0]))
 
 
 def findings_list(profile: Profile) -> Iterator[str]:
@@ -81,7 +87,7 @@ def findings_section(profile: Profile, evidence: Mapping[str, Evidence]) -> Iter
 def _finding(finding: Finding, evidence: Evidence | None) -> Iterator[str]:
     if evidence is None:
         yield f"<p>{text(finding.message)}</p>"
-        if others := [it for it in finding.examples if it not in finding.message]:
+        if others := [example for example in finding.examples if example not in finding.message]:
             yield f"<p>For example: {text(', '.join(others))}</p>"
         return
     yield f"<p>{text(meaning(finding.code, finding.count))}. {_ADVICE.get(finding.code, '')}</p>"
@@ -103,4 +109,5 @@ def _group(group: ShownGroup) -> str:
         for member, picture, size in group.exhibits
     )
     hidden = group.members - len(group.exhibits)
-    return f'<div class="group">{figures}{f"<p>and {hidden:,} more</p>" * bool(hidden)}</div>'
+    more = f"<p>and {hidden:,} more</p>" if hidden else ""
+    return f'<div class="group">{figures}{more}</div>'

@@ -14,11 +14,13 @@ NO_CLASS = ""
 
 
 class Sample(NamedTuple):
+    """The thumbnail of one record, with the words that go under it."""
+
     picture: Image
     label: str
     key: str
     categories: frozenset[int] = frozenset()
-    """Those of the objects that are drawn in it."""
+    """The classes of the objects that are drawn in the picture."""
     of_class: str = NO_CLASS
     """The class that it was chosen to show."""
     turn: int = 0
@@ -27,15 +29,17 @@ class Sample(NamedTuple):
 
 @dataclass
 class SplitProfile:
+    """What `inspect` found in one split: its counts, shapes, statistics and thumbnails."""
+
     records: int = 0
     shards: int = 0
     bytes: int = 0
     arrays: dict[str, Extent] = field(default_factory=dict)
     classes: dict[str, int] = field(default_factory=dict)
     objects: dict[str, int] = field(default_factory=dict)
-    """How many there are of each class."""
+    """How many objects there are of each class."""
     sampled: int = 0
-    """The records behind `mean`, `std` and `sizes`."""
+    """The number of records behind `mean`, `std` and `sizes`."""
     mean: list[float] = field(default_factory=list)
     std: list[float] = field(default_factory=list)
     sizes: list[tuple[int, int]] = field(default_factory=list)
@@ -77,7 +81,10 @@ class Profile:
     def strips(self) -> dict[str, list[tuple[str, Sample]]]:
         """Each class's samples, with their splits. Classes come in the order of their ids."""
         splits = self.splits.values()
-        known = [*self.classes, *(name for it in splits for name in it.classes or it.objects)]
+        known = [
+            *self.classes,
+            *(name for split in splits for name in split.classes or split.objects),
+        ]
         strips: dict[str, list[tuple[str, Sample]]] = {name: [] for name in [*known, NO_CLASS]}
         for name in sorted(self.splits, key=lambda name: -self.splits[name].records):
             for sample in self.splits[name].samples:
@@ -86,9 +93,13 @@ class Profile:
 
     def samples(self) -> list[tuple[str, Sample]]:
         """Those for the sheet, class by class. A record of several classes comes once."""
-        every = [it for strip in self.strips().values() for it in strip]
+        every = [entry for strip in self.strips().values() for entry in strip]
         return list(
-            {id(it.picture): (name, it) for name, it in every if it.turn < self.on_sheet}.values()
+            {
+                id(sample.picture): (name, sample)
+                for name, sample in every
+                if sample.turn < self.on_sheet
+            }.values()
         )
 
     def legend(self) -> dict[int, str]:

@@ -43,18 +43,24 @@ _OBJECT_LABELS = "image/object/class/label"
 
 @dataclass(frozen=True)
 class Selection:
+    """The records that `inspect` is asked to show: of which split and label, and how many."""
+
     split: str | None = None
     label: str | None = None
     count: int | None = None
-    """None for enough to show every class."""
+    """The number of samples, or None for enough to show every class."""
 
 
 class Drawable(NamedTuple):
+    """A record that could be drawn: its classes, and a function that loads its values."""
+
     classes: list[str]
     load: Callable[[], Values | None]
 
 
 class Painter:
+    """Draws a decoded record's thumbnail, by asking each field in turn."""
+
     def __init__(self, setup: Setup | None = None) -> None:
         self._fields = all_fields(setup or Setup())
 
@@ -72,8 +78,8 @@ class Painter:
 
 def _caption(record: Values) -> str:
     """The start of the kept columns that are named as captions are."""
-    named = (it for name, it in record.items() if _CAPTION.fullmatch(name))
-    texts = (str(part) for it in named for part in np.atleast_1d(it).tolist())
+    named = (value for name, value in record.items() if _CAPTION.fullmatch(name))
+    texts = (str(part) for value in named for part in np.atleast_1d(value).tolist())
     return textwrap.shorten(" / ".join(texts)[:1000], 200, placeholder=" …")
 
 
@@ -82,7 +88,8 @@ def _label(record: Values) -> str:
         return counted(len(record["boxes"]), "box[es]") if "boxes" in record else ""
     parts = np.atleast_1d(record["label_text" if "label_text" in record else "label"]).tolist()
     return (
-        ", ".join(f"{it:.4g}" if isinstance(it, float) else str(it) for it in parts) or "no label"
+        ", ".join(f"{part:.4g}" if isinstance(part, float) else str(part) for part in parts)
+        or "no label"
     )
 
 
@@ -117,7 +124,9 @@ class Turns:
         for number, (classes, load) in enumerate(drawables):
             if not waiting or (not unseen and number > _PATIENCE):
                 break
-            wanted = sorted(waiting.keys() & classes, key=lambda it: (self._totals[it], it))
+            wanted = sorted(
+                waiting.keys() & classes, key=lambda candidate: (self._totals[candidate], candidate)
+            )
             if wanted and (record := load()) and (sample := paint(record)):
                 # A record of several classes stands for its rarest, and for any that has none yet.
                 for name in [wanted[0], *filter(unseen.__contains__, wanted[1:])]:
@@ -136,28 +145,36 @@ def _stock(split: SplitProfile) -> Counter[str]:
 def _splits_for(
     name: str, stock: Mapping[str, Counter[str]], first: int
 ) -> Iterator[tuple[str, str]]:
-    """Classes start at different splits, so that one sample of each still shows every split."""
+    """The turns of one class, split by split.
+
+    Classes start at different splits, so that one sample of each still shows every split.
+    """
     splits = [split for split in stock if stock[split][name]]
     splits = splits[first % len(splits) :] + splits[: first % len(splits)]
     return _in_turn(itertools.repeat((name, split), stock[split][name]) for split in splits)
 
 
 def _in_turn(queues: Iterable[Iterator[tuple[str, str]]]) -> Iterator[tuple[str, str]]:
-    return (it for round in itertools.zip_longest(*queues) for it in round if it)
+    return (turn for round in itertools.zip_longest(*queues) for turn in round if turn)
 
 
 def _classes(label: Labels, has_classes: bool) -> list[str]:
     labels = label if isinstance(label, list) else [] if label is None else [label]
-    return [str(it) for it in labels if has_classes] or [NO_CLASS]
+    return [str(one_label) for one_label in labels if has_classes] or [NO_CLASS]
 
 
 def drawables_of_version(version: Version, name: str) -> Iterator[Drawable]:
-    """Row tables tell each record's label. The classes of its objects are only in the record."""
+    """A split's records, for drawing.
+
+    Row tables tell each record's label. The classes of its objects are only in the record.
+    """
     info, split = version.metadata.splits[name], Dataset(version).split(name)
     if info.object_counts and not info.class_counts:
         yield from _by_objects(version, name)
         return
-    tables = ((version.path(layout.table_name(it.file)), it.table_digest) for it in info.shards)
+    tables = (
+        (version.path(layout.table_name(shard.file)), shard.table_digest) for shard in info.shards
+    )
     entries = (entry for table in tables for entry in read_table(*table) if not entry.reject)
     for index, entry in enumerate(entries):
         classes = _classes(entry.label, bool(info.class_counts))
@@ -168,19 +185,24 @@ def _by_objects(version: Version, name: str) -> Iterator[Drawable]:
     names, reader = version.metadata.category_names, RecordReader(version.metadata.schema)
     for shard in version.metadata.splits[name].shards:
         for payload in payloads(version.path(shard.file), shard.records):
-            classes = [names.get(it, str(it)) for it in example.parse(payload)[_OBJECT_LABELS]]
+            classes = [
+                names.get(number, str(number)) for number in example.parse(payload)[_OBJECT_LABELS]
+            ]
             yield Drawable(classes or [NO_CLASS], functools.partial(reader.decode, payload))
 
 
 def foreign_classes(features: Features) -> list[str]:
-    """Those that anyone's record counts under. Floats and long lists are not classes."""
+    """The classes that anyone's record counts under. Floats and long lists are not classes."""
     stored = stored_labels(features)
-    labels = (it for it in stored if not isinstance(it, float) and len(stored) < 100)
-    return [str(it)[:100] for it in labels]
+    labels = (label for label in stored if not isinstance(label, float) and len(stored) < 100)
+    return [str(label)[:100] for label in labels]
 
 
 def drawables_of_files(files: list[str]) -> Iterator[Drawable]:
-    """What cannot be read is passed over, since the survey has reported it."""
+    """The records of anyone's files, for drawing.
+
+    What cannot be read is passed over, since the profile has reported it.
+    """
     examiner = ForeignRecords(deep=False)
     for file in files:
         with suppress(DataError):
@@ -195,7 +217,7 @@ def foreign_values(payload: bytes, arrays: list[StoredArray], label: Labels) -> 
     """What there is to draw of anyone's record."""
     record: Values = {"key": key_in(payload) or ""}
     try:
-        record |= {name.replace("views", "image"): to_array(it) for name, _, it in arrays}
+        record |= {name.replace("views", "image"): to_array(stored) for name, _, stored in arrays}
     except Reject:
         return None
     if label is not None:

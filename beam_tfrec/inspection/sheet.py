@@ -59,7 +59,7 @@ def _shortened(text: str, font: Font, width: int = SIDE) -> str:
 
 
 def key_caption(split: str, key: str, font: Font) -> str:
-    """A key that is too long loses its start, since the file's name is at its end."""
+    """A sample's split and key. A long key loses its start, since the file's name is at its end."""
     start, shown = f"{_shortened(split, font, SIDE // 2)}  ", _printable(key[-80:])
     if font.getlength(start + shown) <= SIDE:
         return start + shown

@@ -25,8 +25,10 @@ def _program(
     if not features:
         return f"import tensorflow as tf\n\nfiles = {files}\ndataset = {source}\n"
     lines = ["import tensorflow as tf", "", "FEATURES = {"]
-    in_steps = [name for name, it in features.items() if it.is_steps]
-    for name, (kind, is_list, _) in (it for it in features.items() if not it[1].is_steps):
+    in_steps = [name for name, feature in features.items() if feature.is_steps]
+    for name, (kind, is_list, is_steps) in features.items():
+        if is_steps:
+            continue
         spec = f"FixedLenSequenceFeature([], tf.{_TYPES[kind]}, allow_missing=True)"
         spec = spec if is_list else f"FixedLenFeature([], tf.{_TYPES[kind]})"
         lines.append(f"    {_literal(name)}: tf.io.{spec},")
@@ -46,9 +48,11 @@ def _program(
 
 def for_version(version: Version, name: str | None = None) -> str:
     metadata = version.metadata
-    name = name or max(metadata.splits, key=lambda it: (it == "train", metadata.splits[it].records))
+    name = name or max(
+        metadata.splits, key=lambda other: (other == "train", metadata.splits[other].records)
+    )
     split, fields = metadata.splits[name], stored_fields(Setup.of(metadata, name))
-    features = {feature: it for field in fields for feature, it in field.features().items()}
+    features = {feature: spec for field in fields for feature, spec in field.features().items()}
     body = [line for field in fields for line in field.program()]
     pattern = version.path(f"{name}-*{SUFFIXES[metadata.compression]}")
     files = f"sorted(tf.io.gfile.glob({_literal(pattern)}))"

@@ -36,7 +36,10 @@ def survey(patterns: Sequence[paths.PathLike]) -> Profile:
 def survey_of(
     target: Target, selection: Selection, draws: bool, names_splits: bool = False
 ) -> Profile:
-    """Anyone's files count as one split, unless `names_splits` or the selection asks for more."""
+    """Profiles a target.
+
+    Anyone's files count as one split, unless `names_splits` or the selection asks for more.
+    """
     if version := target.version:
         profile = _of_version(version, _chosen(target, version.metadata.splits, selection))
         candidates = {name: sampling.drawables_of_version(version, name) for name in profile.splits}
@@ -45,7 +48,7 @@ def survey_of(
         if names_splits or selection.split not in (None, ONE_SPLIT):
             named = splits_by_name(target.files)
             splits = _chosen(target, sorted(set(named.values())), selection)
-            files = {name: [it for it in named if named[it] == name] for name in splits}
+            files = {name: [file for file in named if named[file] == name] for name in splits}
         profile = _of_files(target.path, files)
         candidates = {
             name: sampling.drawables_of_files(files[name])
@@ -54,9 +57,10 @@ def survey_of(
         }
     turns = Turns(profile.splits, selection)
     profile.on_sheet = turns.on_sheet
-    for name in candidates if draws else ():
-        paint = Painter(Setup.of(version.metadata, name) if version else None)
-        profile.splits[name].samples = turns.draw(name, candidates[name], paint)
+    if draws:
+        for name, drawables in candidates.items():
+            paint = Painter(Setup.of(version.metadata, name) if version else None)
+            profile.splits[name].samples = turns.draw(name, drawables, paint)
     return profile
 
 
@@ -121,9 +125,7 @@ class _Watcher(ForeignRecords):
         split.records = sum(found.records for found in checked)
         split.bytes = sum(found.size for found in map(storage.stat, files) if found)
         split.arrays = merge_extents(found.extents for found in checked)
-        split.classes = dict(
-            sorted(self._labels.items(), key=lambda it: (len(it[0]) * it[0].isdigit(), it[0]))
-        )
+        split.classes = {name: self._labels[name] for name in sorted(self._labels, key=_class_rank)}
         return split
 
     def examine(self, payload: bytes) -> list[StoredArray]:
@@ -135,6 +137,11 @@ class _Watcher(ForeignRecords):
             if record := sampling.foreign_values(payload, arrays, label_in(self.latest)):
                 self._sampler.add(record)
         return arrays
+
+
+def _class_rank(name: str) -> tuple[int, str]:
+    """Sorts names first, and then whole numbers by their length, so that 9 comes before 10."""
+    return (len(name) if name.isdigit() else 0), name
 
 
 def _of_files(path: str, by_split: dict[str, list[str]]) -> Profile:
