@@ -13,6 +13,8 @@ _OPTIONS = "group_size:1,uncompressed"
 
 
 class ArrayRecords(Format):
+    """Writes each shard as an ArrayRecord file. It needs the array-record extra."""
+
     suffix = ".array_record"
 
     def __init__(self, metadata: Metadata) -> None:

@@ -24,20 +24,22 @@ from beam_tfrec.storage import paths
 REPORT = "export.json"
 _UNFINISHED = ".unfinished"
 _CLAIMED = f"{_UNFINISHED}/claimed"
-"""Lists the folder's files while they are being replaced, when no export.json can."""
+"""A file that lists the folder's files while they are being replaced, when no export.json can."""
 _EARLIER = f"{_UNFINISHED}/earlier"
 """Links to the export that is being replaced, so that a full disk cannot lose both."""
 _DIGESTS = "side_digests"
 
 
 class Staged(NamedTuple):
+    """A file that is written and checked but not yet in its place, with any warnings about it."""
+
     file: ExportedFile
     warnings: list[str]
 
 
 @dataclass(frozen=True)
 class Export:
-    """Each step is safe to repeat."""
+    """One export of a version to a folder. Each of its steps is safe to repeat."""
 
     version: Version
     format: str
@@ -79,7 +81,7 @@ class Export:
         return Lock(self._path(_UNFINISHED), self.run, True)
 
     def _edited(self) -> str | None:
-        """Such as the README, which is a dataset's card on Hugging Face."""
+        """The name of a file that was changed since its export, such as the README, or None."""
         if not (report := self.load_report()):
             return None
         digests = json.loads(self._read(REPORT)).get(_DIGESTS, {})
@@ -88,7 +90,11 @@ class Export:
                 return name
         stats = storage.stats_in(self.folder)
         return next(
-            (it.name for it in report.files if it.name in stats and stats[it.name].size != it.size),
+            (
+                file.name
+                for file in report.files
+                if file.name in stats and stats[file.name].size != file.size
+            ),
             None,
         )
 
@@ -117,7 +123,7 @@ class Export:
     def finish(self, staged: Iterable[Staged]) -> None:
         report, side_files = self._report(staged)
         # With no path in it, the file is the same wherever the folder lies.
-        facts = {name: it for name, it in asdict(report).items() if name != "path"}
+        facts = {name: value for name, value in asdict(report).items() if name != "path"}
         facts[_DIGESTS] = {name: str(Digest(data)) for name, data in side_files.items()}
         described = json.dumps(facts, indent=1).encode() + b"\n"
         is_staged = all(storage.stat(self._staged(file.name)) for file in report.files)
@@ -167,7 +173,7 @@ class Export:
         if storage.stat(self._path(REPORT)) or not (text := self._read(f"{_EARLIER}/{REPORT}")):
             return
         report = msgspec.convert(json.loads(text), ExportReport)
-        for name in self._exported() - {*(it.name for it in report.files), *report.side_files}:
+        for name in self._exported() - {*(file.name for file in report.files), *report.side_files}:
             storage.delete(self._path(name))
         for name in sorted(os.listdir(kept), key=REPORT.__eq__):
             os.replace(os.path.join(kept, name), self._path(name))
@@ -183,7 +189,7 @@ class Export:
             return None
 
     def _report(self, staged: Iterable[Staged]) -> tuple[ExportReport, dict[str, bytes]]:
-        metadata, by_name = self.version.metadata, {it.file.name: it for it in staged}
+        metadata, by_name = self.version.metadata, {result.file.name: result for result in staged}
         names = {
             name: list(map(self._name, split.shards)) for name, split in metadata.splits.items()
         }
@@ -201,7 +207,9 @@ class Export:
             classes=metadata.classes,
             files=files,
             side_files=list(side_files),
-            warnings=sorted({warning for it in by_name.values() for warning in it.warnings}),
+            warnings=sorted(
+                {warning for result in by_name.values() for warning in result.warnings}
+            ),
         )
         return report, side_files
 
@@ -220,7 +228,9 @@ class Export:
         return names & self._visible()
 
     def _visible(self) -> set[str]:
-        return {it.name for it in storage.children(self.folder) if not it.name.startswith(".")}
+        return {
+            child.name for child in storage.children(self.folder) if not child.name.startswith(".")
+        }
 
     def _name(self, shard: Shard) -> str:
         return shard.file.partition(".")[0] + FORMATS[self.format].suffix

@@ -8,7 +8,10 @@ from beam_tfrec.dataset_format.metadata import Metadata
 
 
 class Format(ABC):
-    """`write` and `read` yield the same bytes for a sound file. That is how it is checked."""
+    """One format of `export`.
+
+    `write` and `read` yield the same bytes for a sound file, which is how it is checked.
+    """
 
     suffix: ClassVar[str]
 
@@ -18,7 +21,7 @@ class Format(ABC):
         self.warnings: set[str] = set()
 
     def follow(self, first: str) -> None:  # noqa: B027 - most repeat nothing
-        """The file to write comes after this one in its split, and need not repeat what it says."""
+        """Notes that the file to write comes after `first` in its split, and need not repeat it."""
 
     @abstractmethod
     def write(self, payloads: Iterable[bytes], path: str) -> Iterator[bytes]:

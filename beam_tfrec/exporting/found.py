@@ -174,7 +174,7 @@ def _safe_name(name: str) -> str:
 
 
 class _TakenNames:
-    """Two keys may come to one path, above all on a disk that ignores case."""
+    """The paths in use. Two keys may come to one path, above all on a disk that ignores case."""
 
     def __init__(self) -> None:
         self._files: set[str] = set()

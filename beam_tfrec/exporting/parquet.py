@@ -18,20 +18,26 @@ from beam_tfrec.images.picture import Array
 # A loader reads a whole row group to get one row.
 _GROUP_ROWS = 100
 _GROUP_BYTES = 32 << 20
-# Of class names in every file. ImageNet's thousand fit.
+# The most bytes of class names to repeat in every file. ImageNet's thousand fit.
 _MOST_REPEATED_BYTES = 64 << 10
 _TYPES = {"int": pa.int64(), "float": pa.float32(), "text": pa.string()}
 _IMAGE = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
 
 
 class Parquet(Format):
+    """Writes each shard as a Parquet file, and a README that names the splits."""
+
     suffix = ".parquet"
 
     def __init__(self, metadata: Metadata) -> None:
         super().__init__(metadata)
         self._samples = samples = Samples(metadata, self.warnings)
-        self._pictures = [*samples.pictures, *[OBJECT_MASKS] * samples.has_object_masks]
-        columns = {name: _listed(_IMAGE, name in samples.lists) for name in self._pictures}
+        self._pictures = list(samples.pictures)
+        if samples.has_object_masks:
+            self._pictures.append(OBJECT_MASKS)
+        columns = {
+            name: _listed(_IMAGE, 1 if name in samples.lists else 0) for name in self._pictures
+        }
         for name, extent in samples.arrays.items():
             if extent.smallest is None:
                 raise UsageError(
@@ -39,28 +45,36 @@ class Parquet(Format):
                     "cannot. Use --format webdataset or array-record."
                 )
             sample_type = pa.from_numpy_dtype(np.result_type(*extent.dtypes))
-            columns.setdefault(name, _listed(sample_type, len(extent.smallest) + (name == "views")))
+            depth = len(extent.smallest)
+            if name == "views":
+                depth += 1
+            columns.setdefault(name, _listed(sample_type, depth))
         columns |= {
-            name: _listed(_TYPES[it.type], it.is_list) for name, it in samples.plain.items()
+            name: _listed(_TYPES[spec.type], 1 if spec.is_list else 0)
+            for name, spec in samples.plain.items()
         }
         described = json.dumps({"info": {"features": self._features()}})
         self._schema = pa.schema(columns, {"huggingface": described})
 
     def follow(self, first: str) -> None:
-        """`datasets` takes a split's features from its first file."""
+        """Leaves out a long list of classes: `datasets` takes features from a split's first
+        file.
+        """
         if len(self._schema.metadata[b"huggingface"]) > _MOST_REPEATED_BYTES:
-            features = {name: it for name, it in self._features().items() if name != "label"}
+            features = {
+                name: feature for name, feature in self._features().items() if name != "label"
+            }
             described = json.dumps({"info": {"features": features}})
             self._schema = self._schema.with_metadata(
                 {"huggingface": described, "classes_in": first}
             )
 
     def _features(self) -> dict[str, object]:
-        """Those that `datasets` cannot tell from their columns' types."""
+        """The features that `datasets` cannot tell from their columns' types."""
         lists = self._samples.lists
         features = {name: _feature({"_type": "Image"}, name in lists) for name in self._pictures}
         if classes := self.metadata.classes:
-            names = [it.encode(errors="backslashreplace").decode() for it in classes]
+            names = [name.encode(errors="backslashreplace").decode() for name in classes]
             label = {"names": names, "_type": "ClassLabel"}
             features["label"] = _feature(label, self.metadata.schema.multi_label)
         return features
@@ -80,7 +94,9 @@ class Parquet(Format):
         if field.name in self._samples.plain:
             return pa.array([sample.plain[field.name] for sample in samples], field.type)
         is_list = field.name in self._samples.lists
-        return pa.concat_arrays([_cell(field, it.parts.get(field.name), is_list) for it in samples])
+        return pa.concat_arrays(
+            [_cell(field, sample.parts.get(field.name), is_list) for sample in samples]
+        )
 
     def read(self, path: str) -> Iterator[bytes]:
         with pa.OSFile(path) as file:
@@ -89,7 +105,7 @@ class Parquet(Format):
                 yield from _contents(stored.read_row_group(index, use_threads=False))
 
     def side_files(self, files: Mapping[str, list[str]]) -> dict[str, bytes]:
-        """Without this card, `datasets` knows only splits that have the usual names."""
+        """The dataset's card, without which `datasets` knows only splits with the usual names."""
         lines = ["---", "configs:", "- config_name: default", "  data_files:"]
         for split in files:
             lines += [f'  - split: "{split}"', f'    path: "{split}-*{self.suffix}"']
@@ -139,7 +155,7 @@ def _one(part: ImageFile | Array, kind: pa.DataType) -> pa.Array:
 
 
 def _contents(table: pa.Table) -> Iterator[bytes]:
-    """The values alone, since Arrow lays equal tables out in different ways."""
+    """Yields a table's values alone, since Arrow lays equal tables out in different ways."""
     for column in table.columns:
         values = column.combine_chunks()
         while pa.types.is_list(values.type):

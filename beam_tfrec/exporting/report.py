@@ -7,6 +7,8 @@ from beam_tfrec.model.plain import Plain
 
 @dataclass(frozen=True, kw_only=True)
 class ExportedFile:
+    """One file of an export, which holds the records of one shard."""
+
     name: str
     split: str
     records: int

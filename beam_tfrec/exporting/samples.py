@@ -42,13 +42,17 @@ PlainValue = Value | list[Value] | None
 
 
 class ImageFile(NamedTuple):
+    """A picture as the bytes of a JPEG or PNG file, with that file's extension."""
+
     data: bytes
     extension: str
 
 
 class Sample(NamedTuple):
+    """One record for export: its pictures and arrays, and its plain values."""
+
     parts: dict[str, list[ImageFile | Array]]
-    """By name. Only those in `Samples.lists` have other than one."""
+    """The pictures and arrays by name. Only names in `Samples.lists` have other than one."""
     plain: dict[str, PlainValue]
 
     @property
@@ -57,16 +61,18 @@ class Sample(NamedTuple):
 
 
 class Samples:
-    """The same columns for every split of a version."""
+    """Turns records into samples, with the same columns for every split of a version."""
 
     def __init__(self, metadata: Metadata, warnings: set[str]) -> None:
         setup, schema = Setup.of(metadata), metadata.schema
         self._reader = RecordReader(schema)
         self._warnings = warnings
-        self.arrays = {name: it for name, it in setup.arrays.items() if name != "num_views"}
-        self.lists = ["views", OBJECT_MASKS, *["frames"] * setup.has_clips]
+        self.arrays = {name: extent for name, extent in setup.arrays.items() if name != "num_views"}
+        self.lists = ["views", OBJECT_MASKS]
+        if setup.has_clips:
+            self.lists.append("frames")
         is_raw = dict.fromkeys(PICTURES, schema.image_encoding == "raw")
-        is_raw |= {name: it["is_raw"] for name, it in setup.named_images.items()}
+        is_raw |= {name: form["is_raw"] for name, form in setup.named_images.items()}
         if setup.has_clips:
             is_raw["frames"] = schema.of_fields["clip"]["feature"] == "frames/raw"
         self.pictures = [
@@ -74,15 +80,20 @@ class Samples:
             for name, extent in self.arrays.items()
             if name in is_raw and (not is_raw[name] or _fits_png(extent))
         ]
-        specs = {name: it for kind in stored_fields(setup) for name, it in kind.features().items()}
+        specs = {
+            name: spec for kind in stored_fields(setup) for name, spec in kind.features().items()
+        }
         specs |= _OF_OBJECTS if schema.has_boxes else {}
         specs |= _OF_THE_GARDEN if schema.name == GARDEN else {}
         specs |= {
-            f"meta/{name}": FeatureSpec(it.type, it.is_list) for name, it in schema.meta.items()
+            f"meta/{name}": FeatureSpec(column.type, column.is_list)
+            for name, column in schema.meta.items()
         }
         self.has_object_masks = OBJECT_MASKS in specs
         of_arrays = {name + end for name in self.arrays for end in ("", "_shape", "_dtype")}
-        of_arrays |= {f"{name}/{it}" for name in is_raw.keys() - PICTURES for it in _OF_NAMED}
+        of_arrays |= {
+            f"{name}/{ending}" for name in is_raw.keys() - PICTURES for ending in _OF_NAMED
+        }
         not_plain = {*_BYTES_OF_PICTURES, *_RESTATED, *of_arrays, OBJECT_MASKS}
         self.plain = {name: spec for name, spec in specs.items() if name not in not_plain}
         self._known = not_plain | self.plain.keys()
@@ -121,5 +132,5 @@ def _plain(stored: example.FeatureValues | None, spec: FeatureSpec) -> PlainValu
         return None
     # A file's name may be no UTF-8, which Parquet and JSON both insist on.
     is_text = spec.type == "text"
-    values = [it.decode(errors="backslashreplace") for it in stored] if is_text else stored
+    values = [value.decode(errors="backslashreplace") for value in stored] if is_text else stored
     return values if spec.is_list else values[0] if values else None

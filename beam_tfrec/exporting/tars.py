@@ -20,6 +20,8 @@ _ONE_OF = {"views": "view", OBJECT_MASKS: "object_mask", "frames": "frame"}
 
 
 class Tars(Format):
+    """Writes each shard as a WebDataset tar."""
+
     suffix = ".tar"
 
     def write(self, payloads: Iterable[bytes], path: str) -> Iterator[bytes]:
@@ -44,7 +46,10 @@ class Tars(Format):
 
 
 def stem_of(key: str) -> str:
-    """WebDataset ends a key at its first dot. With no slash, a name can lead to no other folder."""
+    """A key as the stem of files' names.
+
+    WebDataset ends a key at its first dot. With no slash, a name can lead to no other folder.
+    """
     stem = quote(key, safe="").replace(".", "%2E")
     if 0 < len(stem) <= _LONGEST_STEM:
         return stem
