@@ -1,12 +1,10 @@
 """`build`: check the options, submit the job, and report how it ended."""
 
 import dataclasses
-import importlib
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 
-from beam_tfrec.building.libraries import library_versions
 from beam_tfrec.building.spec import BuildSpec
 from beam_tfrec.dataset.upkeep.lock import LauncherProcess, release_launch
 from beam_tfrec.dataset_format import layout
@@ -33,7 +31,6 @@ _MEANT = {
     "--update": " Every build updates the dataset that is in --output.",
     "--num_workers": " For a local build, give --workers.",
 }
-_RESIZERS = {"area": "cv2", "bilinear": "cykooz_resizer"}
 
 
 def build(
@@ -119,7 +116,6 @@ def _run(spec: BuildSpec, read: ReadBatches, engine: Engine) -> BuildReport:
             lambda pipeline: pipeline | read | BuildDataset(spec),
             "Reading manifests",
             fork,
-            lambda: _warm_up(spec.options),
             spec.options.has_users_code,
         )
     except Error as error:
@@ -140,14 +136,6 @@ def _run(spec: BuildSpec, read: ReadBatches, engine: Engine) -> BuildReport:
             "Workers and launcher must see the same storage there."
         )
     return report
-
-
-def _warm_up(options: Options) -> None:
-    """Loads what this job will need, and its graph does not."""
-    importlib.import_module("beam_tfrec.manifest.find")
-    library_versions()
-    if options.pixels.resize:
-        importlib.import_module(_RESIZERS[options.pixels.resize_filter])
 
 
 def _report_if_any(spec: BuildSpec) -> BuildReport | None:

@@ -20,7 +20,6 @@ pytest.register_assert_rewrite("tests.support")
 
 from beam_tfrec import storage  # noqa: E402
 from beam_tfrec.storage import retry  # noqa: E402
-from tests.support import light_beam  # noqa: E402
 from tests.support.data import Photos, build  # noqa: E402
 from tests.support.kinds import KINDS  # noqa: E402
 from tests.support.servers import (  # noqa: E402, F401
@@ -31,19 +30,28 @@ from tests.support.servers import (  # noqa: E402, F401
     s3_server,
 )
 
-light_beam.install()
+TESTS = Path(__file__).parent
+NEED_REAL_SYNCS = (TESTS / "building/test_faults.py", TESTS / "simulation", TESTS / "storage")
+REAL_FSYNC = os.fsync
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_syncs():
+    """A small build syncs dozens of times, and most tests would only wait for the disk."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "fsync", lambda descriptor: None)
+        yield
+
+
+@pytest.fixture(autouse=True)
+def _real_syncs_where_they_matter(request, monkeypatch):
+    if any(request.path.is_relative_to(place) for place in NEED_REAL_SYNCS):
+        monkeypatch.setattr(os, "fsync", REAL_FSYNC)
 
 
 @pytest.fixture(autouse=True)
 def _no_waiting(monkeypatch):
     monkeypatch.setattr(retry, "FIRST_BACKOFF_SECONDS", 0.001)
-
-
-@pytest.fixture
-def stock_beam(monkeypatch):
-    """For a test of metrics, or one whose steps go to workers that are not ours."""
-    for (owner, name), own in light_beam.BEAMS_OWN.items():
-        monkeypatch.setattr(owner, name, own)
 
 
 @pytest.fixture

@@ -1,6 +1,5 @@
 """The entry point: one result on stdout, all else on stderr, and an exit status that says why."""
 
-import atexit
 import gc
 import json
 import logging
@@ -36,22 +35,10 @@ def run() -> NoReturn:
     # Whatever a library or a child process prints must not end up beside the result.
     result = open(os.dup(1), "w", errors="backslashreplace")  # noqa: SIM115
     os.dup2(2, 1)
-    # The first to be registered is the last to run, so libraries still clean up after themselves.
-    statuses: list[int] = []
-    atexit.register(_leave_at_once, statuses)
-    statuses.append(main(sys.argv[1:], result, owns_process=True))
+    status = main(sys.argv[1:], result, owns_process=True)
     with suppress(OSError):
         result.close()
-    sys.exit(statuses[0])
-
-
-def _leave_at_once(statuses: list[int]) -> None:
-    """Python would now free every module, object by object: a tenth of a small build's time."""
-    for status in statuses:
-        with suppress(OSError):
-            sys.stdout.flush()
-            sys.stderr.flush()
-        os._exit(status)
+    sys.exit(status)
 
 
 def main(argv: list[str], stdout: TextIO | None = None, owns_process: bool = False) -> int:

@@ -6,7 +6,6 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from typing import TYPE_CHECKING
 
 import apache_beam as beam
 from apache_beam.options.pipeline_options import (
@@ -26,9 +25,6 @@ from beam_tfrec.runners.failures import as_our_error
 from beam_tfrec.runners.flags import runner_kind, spelled_flags, storage_settings
 from beam_tfrec.runners.scratch import scratch_folder
 from beam_tfrec.runners.wheel import has_own_workers
-
-if TYPE_CHECKING:
-    from beam_tfrec.runners.worker import WarmUp
 
 owns_process = False
 """Set by the command, whose process runs no user's program, and so has no threads."""
@@ -103,14 +99,13 @@ class Engine:
         construct: Callable[[beam.Pipeline], object],
         first_phase: str,
         fork: bool = True,
-        warm_up: "WarmUp" = None,
         has_users_code: bool = False,
     ) -> None:
         with ExitStack() as stack:
             stack.enter_context(_quiet())
             runner = None
             if self.kind == "local":
-                runner = self._local_runner(stack, fork, warm_up, has_users_code)
+                runner = self._local_runner(stack, fork, has_users_code)
             events.emit(events.Phase(first_phase))
             try:
                 pipeline = beam.Pipeline(runner, self.options)
@@ -127,16 +122,12 @@ class Engine:
             except Exception as error:
                 raise as_our_error(error) from error
 
-    def _local_runner(
-        self, stack: ExitStack, fork: bool, warm_up: "WarmUp", has_users_code: bool
-    ) -> PipelineRunner:
+    def _local_runner(self, stack: ExitStack, fork: bool, has_users_code: bool) -> PipelineRunner:
         if self._is_in_process:
             return in_process_runner(self.options)
         # On macOS, system libraries that HTTP clients call can crash a forked child.
         is_safe = owns_process and sys.platform == "linux" and threading.active_count() == 1
-        return stack.enter_context(
-            pooled_runner(self.workers, fork and is_safe, warm_up, has_users_code)
-        )
+        return stack.enter_context(pooled_runner(self.workers, fork and is_safe, has_users_code))
 
     def _submit(self, pipeline: beam.Pipeline) -> PipelineResult:
         # A request to start a job may succeed though its answer never comes.
@@ -234,10 +225,10 @@ def in_process_runner(options: PipelineOptions) -> PipelineRunner:
 
 @contextmanager
 def pooled_runner(
-    workers: int, fork: bool, warm_up: "WarmUp" = None, has_users_code: bool = False
+    workers: int, fork: bool, has_users_code: bool = False
 ) -> Iterator[PipelineRunner]:
     from beam_tfrec.runners.internals import PooledRunner
     from beam_tfrec.runners.pool import Pool
 
-    with Pool(workers, fork, warm_up) as pool:
-        yield PooledRunner(pool.run, pool.size, owns_process, has_users_code)
+    with Pool(workers, fork) as pool:
+        yield PooledRunner(pool.run, pool.size, has_users_code)

@@ -5,31 +5,23 @@ worker's share in advance. Here the engine still plans the stages and shuffles, 
 to workers. Any release of Beam may break this module, so setup.py names those tested.
 """
 
-import bz2
 import contextlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import NamedTuple
 
 from apache_beam import Pipeline
-from apache_beam.internal import cloudpickle_pickler
 from apache_beam.io.filesystems import FileSystems
 from apache_beam.options.pipeline_options import DirectOptions, PipelineOptions
 from apache_beam.portability import python_urns
 from apache_beam.portability.api import beam_fn_api_pb2 as api
-from apache_beam.runners.portability.fn_api_runner import execution, fn_runner, worker_handlers
+from apache_beam.runners.portability.fn_api_runner import fn_runner, worker_handlers
 from apache_beam.runners.runner import PipelineResult
-from apache_beam.runners.worker import bundle_processor, data_plane, statecache, statesampler
+from apache_beam.runners.worker import data_plane, statesampler
 
 # Many small bundles keep every worker busy to the end of a step.
 _BUNDLES_FOR_EACH_WORKER = 8
-# Beam runs bzip2 over each pickled step several times, though here it only crosses a pipe. This
-# takes its place in processes that are ours alone, and still reads what other launchers send.
-_NO_BZIP2 = SimpleNamespace(
-    compress=lambda pickled, compresslevel: pickled,
-    decompress=lambda data: bz2.decompress(data) if data.startswith(b"BZh") else data,
-)
 
 
 class Elements(NamedTuple):
@@ -137,50 +129,21 @@ def _make_handler(*arguments: object, **named: object) -> worker_handlers.Worker
 worker_handlers.WorkerHandler.register_environment(python_urns.EMBEDDED_PYTHON, None)(_make_handler)
 
 
-class _Dealt(NamedTuple):
-    """A stage's input, in the shares that are not empty."""
-
-    shares: list[list[bytes]]
-
-    def partition(self, count: int) -> list[list[bytes]]:
-        return self.shares + [[] for _ in range(count - len(self.shares))]
-
-
-class _Bundles(fn_runner.ParallelBundleManager):
-    """Beam's own starts a thread for each share of a stage, and most stages fill only one."""
-
-    def process_bundle(
-        self, inputs: Mapping[str, execution.PartitionableBuffer], *others: object, **named: object
-    ) -> object:
-        most = self.bundle_context_manager.num_workers
-        dealt = {name: _Dealt(list(filter(any, it.partition(most)))) for name, it in inputs.items()}
-        self._num_workers = max([1, *(len(it.shares) for it in dealt.values())])
-        return super().process_bundle(dealt, *others, **named)
-
-
 class PooledRunner(fn_runner.FnApiRunner):
     """The launcher's half."""
 
-    def __init__(
-        self, run_bundle: RunBundle, workers: int, owns_process: bool, has_users_code: bool
-    ) -> None:
+    def __init__(self, run_bundle: RunBundle, workers: int, has_users_code: bool) -> None:
         self._provision = _Provision(run_bundle)
         super().__init__(provision_info=self._provision)
-        self._owns_process, self._has_users_code = owns_process, has_users_code
+        self._has_users_code = has_users_code
         self._bundles = workers * _BUNDLES_FOR_EACH_WORKER
 
     def run_pipeline(self, pipeline: Pipeline, options: PipelineOptions) -> PipelineResult:
         if self._has_users_code:
             self._provision.users_options = options.get_all_options(drop_default=True)
-        elif self._owns_process:
-            cloudpickle_pickler.bz2 = _NO_BZIP2
         direct = options.view_as(DirectOptions)
         direct.direct_running_mode, direct.direct_num_workers = "in_memory", self._bundles
         return super().run_pipeline(pipeline, options)
-
-    def _get_bundle_manager(self, stage: execution.BundleContextManager) -> _Bundles:
-        """No step of ours keeps state for a key, so any stage may be shared out."""
-        return _Bundles(stage, None, self.get_cache_token_generator(static=False))
 
 
 class _RemoteState:
@@ -209,22 +172,12 @@ class _NoSampler(statesampler.StateSampler):
         statesampler.set_current_tracker(None)
 
 
-STAND_INS: dict[tuple[object, str], object] = {
-    (cloudpickle_pickler, "bz2"): _NO_BZIP2,
-    (statesampler, "StateSampler"): _NoSampler,
-    (bundle_processor.BundleProcessor, "monitoring_infos"): lambda _: [],
-    (statecache, "get_deep_size"): lambda *_: 1,
-}
-"""For what a local job has no use for. Nobody reads its metrics, and its side inputs are few."""
-
-
 class Harness:
     """The worker's half. It takes over its process."""
 
     def __init__(self, read_state: ReadState, users_options: dict[str, object] | None) -> None:
         if users_options is None:
-            for (owner, name), stand_in in STAND_INS.items():
-                setattr(owner, name, stand_in)
+            statesampler.StateSampler = _NoSampler
         else:
             # As Beam's own workers do. A model handler opens its weights through these.
             FileSystems.set_options(PipelineOptions.from_dictionary(users_options))

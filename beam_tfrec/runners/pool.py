@@ -18,7 +18,7 @@ from beam_tfrec.runners.cores import CoreShare
 from beam_tfrec.runners.failures import WorkerFailure
 from beam_tfrec.runners.internals import Bundle, ReadState, Result, StateRequest
 from beam_tfrec.runners.scratch import scratch_folder
-from beam_tfrec.runners.worker import Failure, WarmUp
+from beam_tfrec.runners.worker import Failure
 
 _DEATHS_AT_ONE_TASK = 2
 _START = (
@@ -28,7 +28,7 @@ _START = (
 
 
 class _Process:
-    def __init__(self, folder: str, fork: bool, warm_up: WarmUp) -> None:
+    def __init__(self, folder: str, fork: bool) -> None:
         self.connection, theirs = Pipe()
         self.task = "starting"
         self._folder = folder
@@ -52,7 +52,7 @@ class _Process:
             self._pid = pid
         else:
             self.connection.close()
-            worker.serve(*arguments, warm_up)
+            worker.serve(*arguments)
         theirs.close()
 
     def kill(self) -> None:
@@ -84,7 +84,7 @@ class _Process:
 class Pool:
     """With `fork`, workers skip their imports. That is safe only in a process with no threads."""
 
-    def __init__(self, size: int, fork: bool, warm_up: WarmUp = None) -> None:
+    def __init__(self, size: int, fork: bool) -> None:
         self.size = size
         self._cleanup = ExitStack()
         self._folder = self._cleanup.enter_context(scratch_folder())
@@ -101,7 +101,7 @@ class Pool:
             gc.freeze()
         try:
             for _ in range(size):
-                self._idle.put(self._start(fork, warm_up))
+                self._idle.put(self._start(fork))
         except BaseException:
             self.__exit__()
             raise
@@ -149,11 +149,11 @@ class Pool:
                 events.emit(message)
         return message
 
-    def _start(self, fork: bool, warm_up: WarmUp = None) -> _Process:
+    def _start(self, fork: bool) -> _Process:
         with self._lock:
             if self._failure:
                 raise self._failure
-            self._all.append(_Process(self._folder, fork, warm_up))
+            self._all.append(_Process(self._folder, fork))
             return self._all[-1]
 
     def _replace(self, dead: _Process) -> _Process:

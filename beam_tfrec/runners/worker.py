@@ -12,7 +12,6 @@ import threading
 import time
 import traceback
 import warnings
-from collections.abc import Callable
 from multiprocessing.connection import Connection
 from typing import NamedTuple, NoReturn
 
@@ -24,21 +23,14 @@ from beam_tfrec.storage import spill
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
-WarmUp = Callable[[], None] | None
-"""What a forked worker loads while the launcher is still making the graph."""
-
 
 class Failure(NamedTuple):
     traceback: str
 
 
-def serve(descriptor: int, parent: int, folder: str, warm_up: WarmUp = None) -> NoReturn:
+def serve(descriptor: int, parent: int, folder: str) -> NoReturn:
     try:
         _isolate(parent, folder)
-        # What fails here fails again in the step that needs it, which reports it properly.
-        with contextlib.suppress(Exception):
-            if warm_up:
-                warm_up()
         _serve(Connection(descriptor))
     except (EOFError, ConnectionError):
         _leave_with_parent(parent, folder)

@@ -130,7 +130,7 @@ class Model:
 
 
 @pytest.fixture
-def model(tmp_path, monkeypatch, stock_beam):
+def model(tmp_path, monkeypatch):
     return Model(tmp_path / "model", monkeypatch)
 
 

@@ -59,7 +59,7 @@ def splits_by_source(out):
 
 
 def test_a_night_reads_only_what_changed_and_gives_a_clean_builds_bytes(
-    sources, tmp_path, out, read, stock_beam
+    sources, tmp_path, out, read
 ):
     first = sources.build(out)
     assert (first.rows, first.written, first.decoded, first.records) == (6, 6, 6, 12)

@@ -24,7 +24,6 @@ from tests.simulation.disk import Disk
 from tests.simulation.inputs import MOST_SOURCES, PATIENTS, Inputs, Kind
 from tests.simulation.model import Night
 from tests.simulation.settings import SPLITS, Settings, changed, options_for
-from tests.support import light_beam
 from tests.support.data import IN_PROCESS, build, digests, noise, put, write_csv
 
 
@@ -311,7 +310,6 @@ class World:
 
 
 def main(folder, seed, steps, sabotage=None):
-    light_beam.install()
     retry.FIRST_BACKOFF_SECONDS = 0
     folder = Path(folder).resolve()
     folder.mkdir(parents=True, exist_ok=True)

@@ -20,7 +20,6 @@ from beam_tfrec.dataset.check.checks import FileCheck
 from beam_tfrec.dataset.check.validation import check, plan, summarise, with_whole_versions
 from beam_tfrec.storage import files, retry
 from beam_tfrec.storage.write_behind import WrittenBehind
-from tests.support import light_beam
 from tests.support.data import IN_PROCESS, Photos, build, current, digests
 
 STOPPED, FAILED = 77, 78
@@ -126,6 +125,5 @@ SCENES = {
 }
 
 if __name__ == "__main__":
-    light_beam.install()
     retry.FIRST_BACKOFF_SECONDS = 0
     SCENES[sys.argv[2]](sys.argv[1], Path(sys.argv[3]))

@@ -49,7 +49,7 @@ def test_a_refusal_fails_the_pipeline_and_frees_the_lock(photos, out):
     assert build(photos.manifest, out, max_rejects=1).reused == 11
 
 
-def test_metrics(photos, out, stock_beam):
+def test_metrics(photos, out):
     put(photos.folder / "images/000.jpg", b"")
     p = pipeline()
     _ = p | ReadManifest(photos.manifest) | WriteDataset(out, max_rejects=1)
