@@ -5,19 +5,20 @@ import functools
 import apache_beam as beam
 from apache_beam.pvalue import AsIter, AsSingleton
 
-from beam_tfrec.building.choose.limits import KindCounts
+from beam_tfrec.building import state as starting
 from beam_tfrec.building.plan.buckets import BucketStats, needs_reordering
 from beam_tfrec.building.plan.leaks import Leaks
-from beam_tfrec.building.plan.stratify import UnitCounts
+from beam_tfrec.building.publish import commit, decision
 from beam_tfrec.building.spec import BuildSpec
 from beam_tfrec.building.survey.manifest_stats import ManifestStats
 from beam_tfrec.building.write.shard_stats import RowCounts
 from beam_tfrec.dataset.upkeep.lock import let_lapse
+from beam_tfrec.transforms import choosing_steps as choosing
 from beam_tfrec.transforms import job_steps as do
 from beam_tfrec.transforms.auditing import find_groups
 from beam_tfrec.transforms.beam_types import Elements
 from beam_tfrec.transforms.parts import make_parts
-from beam_tfrec.transforms.steps import Merged, Steps
+from beam_tfrec.transforms.steps import ELEMENT, Merged, Steps
 from beam_tfrec.transforms.users_code import UsersCode
 
 
@@ -36,12 +37,11 @@ class BuildDataset(beam.PTransform):
         code = UsersCode(step, spec.options)
         counted = batches | step(do.count_rows, spec).with_outputs("stats", main="packs")
         stats = step.merged(counted.stats, ManifestStats, is_large=True)
-        states = batches.pipeline | beam.Impulse() | step(do.open_build, spec, stats)
+        states = batches.pipeline | beam.Impulse() | step.map(starting.open_build, spec, stats)
         state = AsSingleton(states)
 
-        earlier = step.spread(
-            states | step(do.list_earlier), do.scatter_previous, spec, state, tagged="images"
-        )
+        numbers = states | step(choosing.list_earlier)
+        earlier = step.spread(numbers, choosing.scatter_previous, spec, state, tagged="images")
         stages, split_leaks = self._choose(step, counted.packs, earlier.main, states)
         if spec.options.model.code_version and not is_dry:
             # What follows takes its state from this step, and so makes no record until it passes.
@@ -66,12 +66,16 @@ class BuildDataset(beam.PTransform):
             return plans | step(do.report_dry_run, spec, state, counts)
 
         old_and_new = (earlier.images, shards.images) | "JoinImages" >> beam.Flatten()
-        images = [_leaks_among(step, old_and_new, "Images")]
+        image_leaks = _leaks_among(step, old_and_new, "Images")
+        audited = None
         if spec.options.audits:
-            images.append(find_groups(step, shards.audited, plans | step(do.count_audit_buckets)))
-        pending = plans | step(do.decide, spec, state, counts, AsIter(shards.written), *images)
+            audited = find_groups(step, shards.audited, plans | step(do.count_audit_buckets))
+        written = AsIter(shards.written)
+        pending = plans | step.map(
+            decision.decide, spec, state, ELEMENT, counts, written, image_leaks, audited
+        )
         checks = step.spread(pending | step(do.list_shards, spec), do.validate_shard, state)
-        return pending | step(do.publish, spec, state, AsIter(checks))
+        return pending | step.map(commit.publish, spec, state, ELEMENT, AsIter(checks))
 
     def _choose(
         self, step: Steps, packs: Elements, previous: Elements, states: Elements
@@ -81,49 +85,43 @@ class BuildDataset(beam.PTransform):
         Each stage has `stats`, and `records` for the next.
         """
         spec, state = self._spec, AsSingleton(states)
-        arrivals = [packs | step(do.scatter_rows, spec, state), previous]
+        arrivals = [packs | step(choosing.scatter_rows, spec, state), previous]
         if spec.options.order.splits:
-            files = states | step(do.list_drawn)
-            drawn = step.spread(files, do.scatter_drawn, spec, state, tagged="groups")
+            files = states | step(choosing.list_drawn)
+            drawn = step.spread(files, choosing.scatter_drawn, spec, state, tagged="groups")
             arrivals.append(drawn.main)
+        resolve = step(choosing.resolve_bucket, spec, state)
         resolved = (
             arrivals
             | "JoinPrevious" >> beam.Flatten()
             | "GroupKeys" >> beam.GroupByKey()
-            | step(do.resolve_bucket, spec, state).with_outputs("stats", "members", main="records")
+            | resolve.with_outputs("stats", "members", main="records")
         )
         stages, members = [resolved], resolved.members
         if spec.folds_sources:
             grouped = resolved.records | "GroupDecoded" >> beam.GroupByKey()
-            fold = step(do.fold_sources, spec, state)
+            fold = step(choosing.fold_sources, spec, state)
             stages.append(grouped | fold.with_outputs("stats", main="records"))
         if spec.options.order.stratify:
             of_units = (stages[-1].records, drawn.groups) | "JoinGroups" >> beam.Flatten()
-            stages.append(self._stratify(step, of_units, states))
+            stages.append(self._by_quota(step, choosing.STRATIFY, of_units, states))
             members = stages[-1].members
         if spec.options.choices.has_limits:
-            stages.append(self._limit(step, stages[-1].records, states))
+            stages.append(self._by_quota(step, choosing.LIMIT, stages[-1].records, states))
         has_owners = spec.options.order.split_by
         split_leaks = [_leaks_among(step, members, "Owners")] if has_owners else []
         return stages, split_leaks
 
-    def _stratify(self, step: Steps, records: Elements, states: Elements) -> Elements:
-        """The `records` with their splits, `stats`, and as `members` where each group went."""
+    def _by_quota(
+        self, step: Steps, rule: choosing.QuotaSteps, records: Elements, states: Elements
+    ) -> Elements:
+        """Counts each bucket, shares out quotas from all the counts, and applies them."""
         spec, state = self._spec, AsSingleton(states)
-        units = records | "GroupUnits" >> beam.GroupByKey()
-        counts = step.merged(units | step(do.count_units, spec, state), UnitCounts)
-        quotas = AsSingleton(states | step(do.share_out, spec, counts))
-        assign = step(do.assign_splits, spec, state, quotas)
-        return units | assign.with_outputs("stats", "members", main="records")
-
-    def _limit(self, step: Steps, records: Elements, states: Elements) -> Elements:
-        """The `records` that --max-per-class and --sample take, and `stats`."""
-        spec, state = self._spec, AsSingleton(states)
-        grouped = records | "GroupChoices" >> beam.GroupByKey()
-        counts = step.merged(grouped | step(do.count_kinds, spec, state), KindCounts)
-        quotas = AsSingleton(states | step(do.share_limits, spec, counts))
-        limit = step(do.apply_limits, spec, state, quotas)
-        return grouped | limit.with_outputs("stats", main="records")
+        grouped = records | rule.group_label >> beam.GroupByKey()
+        counts = step.merged(grouped | step(rule.count_bucket, spec, state), rule.counts)
+        quotas = AsSingleton(states | step(rule.share_out, spec, counts))
+        apply = step(rule.apply, spec, state, quotas)
+        return grouped | apply.with_outputs(*rule.tags, main="records")
 
 
 def _stats_of(step: Steps, stages: list[Elements], name: str) -> Merged:

@@ -1,5 +1,6 @@
 """The few Beam shapes that all our transforms are made of."""
 
+import enum
 import functools
 import pickle
 import random
@@ -26,6 +27,17 @@ _ROW_BYTES = 200
 
 Settings = Mapping[str, object]
 Step = Callable[..., Emitted]
+
+
+class _Blank(enum.Enum):
+    """Stands for an argument whose value is known only when the step runs."""
+
+    ELEMENT = enum.auto()
+    SIDE_INPUT = enum.auto()
+
+
+ELEMENT = _Blank.ELEMENT
+"""Among the arguments of `Steps.map`, the place of each element."""
 
 
 class StorageDoFn(beam.DoFn):
@@ -120,8 +132,33 @@ def _each(function: Step, group: Group[object, object], *sides: object) -> Emitt
         yield from function(task, *sides)
 
 
+def _emit_result(
+    function: Callable[..., object], arguments: list[object], element: object, *sides: object
+) -> Emitted:
+    """Calls `function` with the blanks among its `arguments` filled in."""
+    remaining_sides = iter(sides)
+    values = []
+    for argument in arguments:
+        if argument is _Blank.ELEMENT:
+            values.append(element)
+        elif argument is _Blank.SIDE_INPUT:
+            values.append(next(remaining_sides))
+        else:
+            values.append(argument)
+    yield function(*values)
+
+
+def _is_side_input(argument: object) -> bool:
+    return isinstance(argument, AsSideInput | Merged)
+
+
+def _label_of(function: Callable[..., object]) -> str:
+    """The label of `open_build` is OpenBuild."""
+    return function.__name__.strip("_").title().replace("_", "")
+
+
 class Steps:
-    """Makes ParDos of plain generator functions, for one pipeline."""
+    """Makes ParDos of plain functions, for one pipeline. Each is labelled by its function."""
 
     def __init__(
         self,
@@ -139,6 +176,19 @@ class Steps:
     def __call__(self, function: Step, *arguments: object) -> beam.ParDo:
         """Calls `function(*constants, element, *side inputs)` and emits what it yields."""
         return self._par_do(function, arguments, is_grouped=False)
+
+    def map(self, function: Callable[..., object], *arguments: object) -> beam.ParDo:
+        """Calls `function(*arguments)` for each element, and emits what it returns.
+
+        Side inputs arrive as their values, and ELEMENT as the element, in any order.
+        """
+        sides = [argument for argument in arguments if _is_side_input(argument)]
+        with_blanks = [
+            _Blank.SIDE_INPUT if _is_side_input(argument) else argument for argument in arguments
+        ]
+        step = self(_emit_result, function, with_blanks, *sides)
+        step.label = _label_of(function)
+        return step
 
     def spread(
         self, keyed: Elements, function: Step, *arguments: object, tagged: str | None = None
@@ -170,7 +220,7 @@ class Steps:
     def _par_do(
         self, function: Step, arguments: tuple[object, ...], is_grouped: bool
     ) -> beam.ParDo:
-        sides = [it for it in arguments if isinstance(it, AsSideInput | Merged)]
+        sides = [argument for argument in arguments if _is_side_input(argument)]
         bound = functools.partial(function, *arguments[: len(arguments) - len(sides)])
         call = _Call(
             self.settings,
@@ -182,7 +232,7 @@ class Steps:
         step = beam.ParDo(
             call, *(AsIter(it.parts) if isinstance(it, Merged) else it for it in sides)
         )
-        step.label = function.__name__.strip("_").title().replace("_", "")
+        step.label = _label_of(function)
         return step
 
 

@@ -46,6 +46,8 @@ class Repeater:
         monkeypatch.setattr(files, "_attempt", self._interrupted(files._attempt))
 
     def _recording(self, step):
+        # Under the name of the step, the graph refers to this function and does not copy it.
+        @functools.wraps(step)
         def recorded(*given):
             given = [
                 list(it) if hasattr(it, "__iter__") and "beam." in str(type(it)) else it
@@ -129,6 +131,7 @@ def test_a_twin_that_runs_in_the_middle_of_its_step(tmp_path, monkeypatch, step)
     for at in random.Random(0).sample(range(1, 9), 3):
         changes, running = [], []
 
+        @functools.wraps(plain)
         def twinned(*given, running=running):
             given = [list(it) if "beam." in str(type(it)) else it for it in given]
             running[:] = [copy.deepcopy(given) if step == "open_build" else given]

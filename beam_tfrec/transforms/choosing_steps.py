@@ -1,0 +1,253 @@
+"""The steps that join rows to their earlier entries, give them splits, and choose among them."""
+
+from typing import NamedTuple
+
+from apache_beam.pvalue import TaggedOutput
+
+from beam_tfrec.building.choose import late, limits
+from beam_tfrec.building.choose.limits import KindCounts, Quota
+from beam_tfrec.building.packs import Pack, scatter, unpacked
+from beam_tfrec.building.parts import spot_check
+from beam_tfrec.building.plan import buckets, leaks, sources, stratify
+from beam_tfrec.building.plan.buckets import (
+    BucketStats,
+    HashedRows,
+    PlannedRecord,
+    TakenKey,
+)
+from beam_tfrec.building.plan.resolve import Resolver
+from beam_tfrec.building.plan.stratify import Member, Quotas, Stratifier, UnitCounts
+from beam_tfrec.building.reuse import earlier_entries
+from beam_tfrec.building.reuse.earlier_entries import PreviousEntry
+from beam_tfrec.building.spec import BuildSpec
+from beam_tfrec.building.state import BuildState
+from beam_tfrec.building.write import downloads
+from beam_tfrec.dataset.upkeep import drawn_splits
+from beam_tfrec.dataset.upkeep.drawn_splits import Drawn
+from beam_tfrec.dataset_format.order import bucket_of, order_hash
+from beam_tfrec.model import Row
+from beam_tfrec.model.tally import Tally
+from beam_tfrec.transforms.beam_types import Emitted, Group
+from beam_tfrec.transforms.steps import Step
+
+
+class Arrival(NamedTuple):
+    """What reaches a bucket: new rows, earlier entries, or keys: taken or drawn."""
+
+    rows: Pack[Row] | None = None
+    previous: Pack[PreviousEntry] | None = None
+    taken: Pack[TakenKey] | None = None
+    drawn: Pack[Drawn] | None = None
+
+
+def list_earlier(state: BuildState) -> Emitted:
+    return (
+        (number, number)
+        for number in range(len(state.earlier))
+        if number not in state.untouched_shards
+    )
+
+
+def scatter_previous(spec: BuildSpec, number: int, state: BuildState) -> Emitted:
+    state.keep_lock()
+    files = state.earlier[number]
+    entries = earlier_entries.entries_of(files)
+    for bucket, pack in earlier_entries.scatter_entries(
+        number, files, entries, spec.options, state.buckets
+    ):
+        yield bucket, Arrival(previous=pack)
+    if state.previous and len(state.previous.metadata.splits) > 1:
+        for keyed in leaks.scatter_memberships(
+            earlier_entries.images_in(files, entries), state.buckets
+        ):
+            yield TaggedOutput("images", keyed)
+
+
+def list_drawn(state: BuildState) -> Emitted:
+    return enumerate(() if state.unchanged.report else state.draw.files)
+
+
+def scatter_drawn(spec: BuildSpec, file: str, state: BuildState) -> Emitted:
+    drawn, seed = drawn_splits.load(spec.root, file), spec.options.order.seed
+    keyed = ((order_hash(it.owner, seed), it) for it in drawn if isinstance(it.owner, str))
+    for bucket, pack in scatter((bucket_of(hashed, state.buckets), it) for hashed, it in keyed):
+        yield bucket, Arrival(drawn=pack)
+    groups = (it for it in drawn if isinstance(it.owner, int))
+    for by_owner in stratify.scatter_by_owner(groups, state.buckets):
+        yield TaggedOutput("groups", by_owner)
+
+
+def scatter_rows(spec: BuildSpec, packs: list[HashedRows], state: BuildState) -> Emitted:
+    if state.unchanged.report:
+        return
+    state.keep_lock()
+    if not (spec.options.order.stratify or spec.options.choices.exclude or state.new_choices):
+        # Only these need to meet the rows that are left out.
+        packs = [pack for pack in packs if not pack.are_skipped]
+    seed, rule = spec.options.order.seed, state.key_rule(spec.options)
+    packs, taken = buckets.without_untouched(packs, seed, rule, state.unchanged.partitions)
+    for bucket, pack in buckets.scatter_by_key(packs, seed, state.buckets):
+        yield bucket, Arrival(rows=pack)
+    for bucket, keys in buckets.scatter_keys(taken, seed, state.buckets):
+        yield bucket, Arrival(taken=keys)
+
+
+def resolve_bucket(spec: BuildSpec, group: Group[int, Arrival], state: BuildState) -> Emitted:
+    state.keep_lock()
+    bucket, arrivals = group[0], list(group[1])
+    resolver = Resolver(state.setup(spec), state.draw)
+    records = resolver.resolve(
+        unpacked(it.rows for it in arrivals if it.rows),
+        unpacked(it.previous for it in arrivals if it.previous),
+        unpacked(it.drawn for it in arrivals if it.drawn),
+    )
+    drawn_splits.save(state.lock, f"keys-{bucket}", resolver.remembered)
+    resolver.check_taken(records, unpacked(it.taken for it in arrivals if it.taken))
+    if spec.folds_sources:
+        yield from sources.scatter_by_source(records, state.buckets)
+    else:
+        yield from _resolved(spec, state, bucket, records, resolver.stats)
+    yield TaggedOutput("stats", resolver.stats)
+    for keyed in leaks.scatter_memberships(resolver.memberships, state.buckets):
+        yield TaggedOutput("members", keyed)
+
+
+def fold_sources(
+    spec: BuildSpec, group: Group[int, Pack[PlannedRecord]], state: BuildState
+) -> Emitted:
+    stats = BucketStats()
+    yield from _resolved(spec, state, group[0], sources.fold(unpacked(group[1])), stats)
+    yield TaggedOutput("stats", stats)
+
+
+def _resolved(
+    spec: BuildSpec,
+    state: BuildState,
+    bucket: int,
+    records: list[PlannedRecord],
+    stats: BucketStats,
+) -> Emitted:
+    if spec.options.order.stratify:
+        return stratify.scatter_by_owner(records, state.buckets)
+    return _with_splits(spec, state, bucket, records, stats)
+
+
+def _with_splits(
+    spec: BuildSpec,
+    state: BuildState,
+    bucket: int,
+    records: list[PlannedRecord],
+    stats: BucketStats,
+) -> Emitted:
+    """Only now are rows chosen by their splits, so that no choice can move one."""
+    if spec.options.choices.are_given:
+        records = late.choose(records, state.setup(spec), stats)
+    if spec.options.choices.has_limits:
+        return limits.scatter_by_choice(records, state.buckets)
+    return _chosen(spec, state, bucket, records, stats)
+
+
+def _chosen(
+    spec: BuildSpec,
+    state: BuildState,
+    bucket: int,
+    records: list[PlannedRecord],
+    stats: BucketStats,
+) -> Emitted:
+    if spec.folds_sources:
+        records = sources.unfold(records)
+    if spec.options.model.code_version and state.lock:
+        stats.spot_checks = spot_check.candidates(records, state.lock.run, spec.options)
+    downloads.download_for(records, bucket, spec, state)
+    if not spec.options.makes_parts:
+        stats.count(records)
+    if buckets.needs_reordering(spec):
+        return buckets.scatter_by_order(records, state.buckets)
+    return [(bucket, buckets.sort_bucket(bucket, records, stats))]
+
+
+def count_units(spec: BuildSpec, group: Group[int, Pack[Member]], state: BuildState) -> Emitted:
+    yield Stratifier(state.setup(spec)).count(group[0], list(unpacked(group[1])))
+
+
+def share_out(spec: BuildSpec, state: BuildState, counts: UnitCounts) -> Emitted:
+    yield Stratifier(state.setup(spec)).quotas(counts)
+
+
+def assign_splits(
+    spec: BuildSpec, group: Group[int, Pack[Member]], state: BuildState, quotas: Quotas
+) -> Emitted:
+    state.keep_lock()
+    bucket, members = group[0], list(unpacked(group[1]))
+    Stratifier(state.setup(spec)).assign(members, quotas[bucket])
+    drawn_splits.save(state.lock, f"dealt-{bucket}", stratify.remembered(members))
+    records = stratify.records_among(members)
+    owned = (
+        membership
+        for record in records
+        if not record.row.skipped_by
+        for membership in leaks.memberships_of(record.row, record.split)
+    )
+    for keyed in leaks.scatter_memberships(owned, state.buckets):
+        yield TaggedOutput("members", keyed)
+    yield from _with_splits(spec, state, bucket, records, stats := BucketStats())
+    yield TaggedOutput("stats", stats)
+
+
+def count_kinds(
+    spec: BuildSpec, group: Group[int, Pack[PlannedRecord]], state: BuildState
+) -> Emitted:
+    yield limits.count(group[0], unpacked(group[1]), state.setup(spec))
+
+
+def share_limits(spec: BuildSpec, _: BuildState, counts: KindCounts) -> Emitted:
+    yield limits.quotas(counts, spec.options.choices)
+
+
+def apply_limits(
+    spec: BuildSpec,
+    group: Group[int, Pack[PlannedRecord]],
+    state: BuildState,
+    quotas: dict[int, Quota],
+) -> Emitted:
+    state.keep_lock()
+    bucket, stats = group[0], BucketStats()
+    records = limits.choose(unpacked(group[1]), quotas[bucket], state.setup(spec), stats)
+    yield from _chosen(spec, state, bucket, records, stats)
+    yield TaggedOutput("stats", stats)
+
+
+class QuotaSteps(NamedTuple):
+    """A rule that needs the counts of all buckets before it can act on any one of them."""
+
+    group_label: str
+    """The label of the shuffle that brings each bucket's records together."""
+    count_bucket: Step
+    """Counts one bucket's records, in a tally of the type `counts`."""
+    counts: type[Tally]
+    share_out: Step
+    """Turns the merged counts into a quota for each bucket."""
+    apply: Step
+    """Holds one bucket to its quota. It emits the records, and the outputs named in `tags`."""
+    tags: tuple[str, ...]
+
+
+STRATIFY = QuotaSteps(
+    group_label="GroupUnits",
+    count_bucket=count_units,
+    counts=UnitCounts,
+    share_out=share_out,
+    apply=assign_splits,
+    tags=("stats", "members"),
+)
+"""For --stratify. Its `members` say which split each group went to."""
+
+LIMIT = QuotaSteps(
+    group_label="GroupChoices",
+    count_bucket=count_kinds,
+    counts=KindCounts,
+    share_out=share_limits,
+    apply=apply_limits,
+    tags=("stats",),
+)
+"""For --max-per-class and --sample."""
