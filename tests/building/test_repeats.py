@@ -15,8 +15,8 @@ from beam_tfrec.building.write import downloads, shard
 from beam_tfrec.dataset.upkeep import drawn_splits
 from beam_tfrec.dataset.upkeep.lock import is_held
 from beam_tfrec.storage import files
-from beam_tfrec.transforms import job_steps
-from tests.support.data import Photos, build, validate
+from beam_tfrec.transforms import job_steps, parts
+from tests.support.data import Photos, build, digests, noise, put, validate
 from tests.support.web import web_site
 
 # All that write. The other steps only compute, so a repeat of one changes nothing.
@@ -24,6 +24,7 @@ STEPS = [
     (state, "open_build"),
     (downloads, "download_for"),
     (drawn_splits, "save"),
+    (parts, "_make_pieces"),
     (shard_plan, "make_plan"),
     (shard, "build_shard"),
     (decision, "decide"),
@@ -88,18 +89,19 @@ def contents(out):
     return {path: storage.stat(path).size for path in storage.walk(str(out))}
 
 
-def nights(photos, out, repeater, **options):
+def nights(photos, out, repeater, records_per_row=1, **options):
     for night, rows in enumerate((4, 4, 5), 1):
         photos.rows[rows:] = []
         while len(photos.rows) < rows:
             photos.add()
         report = build(photos.manifest, out, num_shards=2, **options)
-        assert (report.status, report.records) == ("unchanged" if night == 2 else "published", rows)
+        assert report.status == ("unchanged" if night == 2 else "published")
+        assert report.records == rows * records_per_row
         before = contents(out)
         repeater.repeat(repeater.calls)
         assert contents(out) == before
         assert not is_held(str(out))
-        assert len(list(open_dataset(out).split("train"))) == rows
+        assert len(list(open_dataset(out).split("train"))) == rows * records_per_row
         # One step of this night stays, to come during the next.
         repeater.calls[:] = repeater._random.sample(repeater.calls, 1)
     assert [validate(it.path).ok for it in versions(out)] == [True, True]
@@ -108,7 +110,23 @@ def nights(photos, out, repeater, **options):
 @pytest.mark.parametrize("seed", range(3))
 def test_every_step_may_be_repeated_at_every_later_point(tmp_path, out, monkeypatch, seed):
     nights(Photos(tmp_path, 4), out, repeater := Repeater(monkeypatch, seed))
+    assert repeater.repeated == {name for _, name in STEPS} - {"_make_pieces"}
+
+
+class Squares(Photos):
+    def redraw(self, name):
+        self._drawn += 1
+        put(self.folder / name, noise(self._drawn, 16, 16))
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_the_same_with_tiles(tmp_path, out, monkeypatch, seed):
+    squares, repeater = Squares(tmp_path, 4), Repeater(monkeypatch, seed)
+    nights(squares, out, repeater, records_per_row=2, tile="8x16")
     assert repeater.repeated == {name for _, name in STEPS}
+    monkeypatch.undo()
+    build(squares.manifest, tmp_path / "clean", num_shards=2, tile="8x16")
+    assert digests(out) == digests(tmp_path / "clean")
 
 
 def test_the_same_with_downloads_and_dealt_splits(tmp_path, out, monkeypatch):

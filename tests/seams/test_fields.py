@@ -29,6 +29,9 @@ KINDS_WITH = {
     "meta": ["mixed raw"],
     "garden-ids": ["boxes"],
 }
+HOLD_ARRAYS = ("image", "views", "clip", "named-images", "mask", "array")
+# Some records of these kinds have no such value.
+MAY_BE_ABSENT = ("mask", "meta", "label")
 
 
 def flat(value):
@@ -51,6 +54,30 @@ def assert_it_draws(name, field, record):
     assert is_marked == marks.get(name, name == "named-images")
 
 
+def assert_it_names_the_image(features):
+    """Our readers give nothing of this field. The model garden's need a name and a number."""
+    (key,), (file_name,) = features["key"], features["image/filename"]
+    assert bytes(key).split(b"/")[-1] == bytes(file_name)
+    (source_id,) = features["image/source_id"]
+    assert bytes(source_id).isdigit()
+
+
+def assert_its_program_decodes(tf, name, field, parsed, values):
+    """The lines that `inspect` prints for a field give the arrays that `decode` gives."""
+    row = dict(parsed)
+    exec("\n".join(field.program()), {"tf": tf, "row": row})
+    decoded = {key for key in row if row[key] is not parsed.get(key)}
+    expected = set()
+    if name in HOLD_ARRAYS:
+        arrays = (key for key, value in values.items() if isinstance(value, np.ndarray | list))
+        expected = {key for key in arrays if not field.setup.is_optional(key)}
+    assert decoded == expected
+    for key in decoded:
+        assert flat(row[key]) == flat(values[key])
+        if key != "views":
+            assert row[key].shape == values[key].shape
+
+
 @pytest.mark.parametrize(
     ("name", "kind"), [(name, kind) for name in FIELDS for kind in KINDS_WITH[name]]
 )
@@ -59,7 +86,6 @@ def test_the_contract_of_a_field(tf, dataset_of, name, kind):
     field = FIELDS[name](Setup.of(metadata, "train"))
     assert field.is_stored()
     assert field.tfds_features().keys() == field.features().keys()
-    compile("\n".join(field.program()), name, "exec")
     specs = {
         feature: parser_of(spec)
         for kind in FIELDS.values()
@@ -70,10 +96,16 @@ def test_the_contract_of_a_field(tf, dataset_of, name, kind):
         features = example.parse(payload)
         field.check(features)
         values = field.decode(features)
-        tensors = field.decode_tensors(tf.io.parse_single_example(payload, specs), None)
+        parsed = tf.io.parse_single_example(payload, specs)
+        tensors = field.decode_tensors(dict(parsed), None)
         assert {key: flat(tensors[key]) for key in values} == {
             key: flat(it) for key, it in values.items()
         }
+        if name == "garden-ids":
+            assert_it_names_the_image(features)
+        else:
+            assert values or name in MAY_BE_ABSENT
+        assert_its_program_decodes(tf, name, field, parsed, values)
         assert values.keys() >= set(field.names[:1]) - {"meta", "mask", "image_kinds"}
         assert_it_draws(name, field, RecordReader(metadata.schema).decode(payload))
         for feature, spec in field.features().items():

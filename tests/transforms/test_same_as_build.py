@@ -105,6 +105,9 @@ def test_the_crops_of_a_photo_go_where_the_photo_would(photos, tmp_path, out, op
     for split in ("train", "test"):
         wholes = records(tmp_path / "whole", split)
         assert records(out, split).keys() == {f"{key}#{i}" for key in wholes for i in range(4)}
+        # Half of each class is what stratifying gives, and what the plain draw does not.
+        labels = sorted(record["label_text"] for record in wholes.values())
+        assert (labels == ["cat"] * 3 + ["dog"] * 3) == ("stratify" in options)
     assert "type hint" not in caplog.text
 
 
