@@ -12,7 +12,14 @@ from beam_tfrec.reports import BuildReport
 
 
 class Error(Exception):
-    """The base of all our errors. One that `build` raises carries the build's `report`."""
+    """The base of all our errors. One that `build` raises carries the build's `report`.
+
+    Examples:
+        >>> try:
+        ...     beam_tfrec.build("train.csv", "out")
+        ... except beam_tfrec.Error as error:
+        ...     print(error, error.report.status)
+    """
 
     exit_status = 3
     report: BuildReport | None = None
@@ -22,7 +29,14 @@ class Error(Exception):
 
 
 class DataError(Error):
-    """The data failed a check: a refused build, a damaged shard."""
+    """The data failed a check, as in a refused build or a damaged shard.
+
+    Examples:
+        >>> try:
+        ...     beam_tfrec.build("train.csv", "out")
+        ... except beam_tfrec.DataError as error:
+        ...     print(error, error.report.rejected)
+    """
 
     exit_status = 1
 
@@ -58,7 +72,14 @@ class Advice(NamedTuple):
 
 
 class UsageError(Error, ValueError):
-    """Wrong options, or a manifest that cannot be understood."""
+    """An option is wrong, or a manifest cannot be understood. It is also a `ValueError`.
+
+    Examples:
+        >>> try:
+        ...     beam_tfrec.build("train.csv", "out", resize="large")
+        ... except beam_tfrec.UsageError as error:
+        ...     print(error)
+    """
 
     exit_status = 2
     advice: Sequence[Advice] = ()
@@ -66,7 +87,14 @@ class UsageError(Error, ValueError):
 
 
 class RunError(Error):
-    """Storage or the runner failed. Trying again may help."""
+    """Storage or the runner failed. Trying again may help.
+
+    Examples:
+        >>> try:
+        ...     beam_tfrec.build("train.csv", "out")
+        ... except beam_tfrec.RunError:
+        ...     beam_tfrec.build("train.csv", "out")  # Goes on from the finished shards.
+    """
 
 
 class WriteError(RunError):
@@ -74,7 +102,15 @@ class WriteError(RunError):
 
 
 class SkipRow(Exception):
-    """Raised by a `transform` to leave its row out on purpose. The row counts as `skipped`."""
+    """Raise this in a `transform` to leave its row out on purpose. The row counts as `skipped`.
+
+    Examples:
+        >>> def without_dark_images(row):
+        ...     if row["image"].mean() < 10:
+        ...         raise beam_tfrec.SkipRow
+        ...     return row
+        >>> beam_tfrec.build("train.csv", "lit", transform=without_dark_images)
+    """
 
 
 class Reject(Exception):

@@ -41,14 +41,32 @@ def build(
     pipeline_options: flags.GivenOptions = None,
     **options: object,
 ) -> BuildReport:
-    """Builds, validates and publishes a new version of the dataset in `output`.
+    """Builds, validates and publishes a new version of a dataset.
 
-    `manifests` is one or more of [SPLIT=]file, glob or folder. `options` are the command's flags
-    as keywords, and override those in the `config` file. `pipeline_options` are Beam's: a list of
-    flags, a dict or a PipelineOptions.
+    Records that have not changed since the last version are reused. If the build does not publish,
+    the last version stays as it was.
 
-    Returns when the status is published, unchanged or dry-run. Otherwise raises DataError,
-    UsageError or RunError, with the report as its `report`; the last version stays as it was.
+    Args:
+        manifests: One or more files, globs or folders. Write `SPLIT=path` to give all the rows of
+            one a split.
+        output: The dataset's folder, on a disk or in a bucket.
+        config: A TOML file of settings. The other arguments override it.
+        pipeline_options: Beam's options: a list of flags, a dict or a `PipelineOptions`.
+        **options: The flags of `beam-tfrec build`, with underscores, such as `resize` or
+            `max_rejects`. `transform` and `batch_transform` also take a function itself.
+
+    Returns:
+        A `BuildReport` whose status is published, unchanged or dry-run.
+
+    Raises:
+        DataError: The data failed a check, so the build was refused. Like the other two errors, it
+            has a `report` that says how far the build got.
+        UsageError: An option is wrong, or a manifest cannot be understood.
+        RunError: Storage or the runner failed.
+
+    Examples:
+        >>> report = beam_tfrec.build("train.csv", "out", resize="shorter:256", max_rejects="1%")
+        >>> print(report.status, report.path, report.written)
     """
     try:
         settings = read_config(config) if config else Config("", [], None, {}, [])

@@ -10,7 +10,18 @@ from beam_tfrec.model.text import one_line
 
 @dataclass(frozen=True, kw_only=True)
 class Problem:
-    """One thing that is wrong with a shard, or with one record of it (counted from 0)."""
+    """One thing that validation found wrong with a shard, or with one record of it.
+
+    Attributes:
+        shard: The shard.
+        message: What is wrong.
+        record: The record's number in the shard, from 0, if the problem is with one record.
+        key: That record's key, if it is known.
+
+    Examples:
+        >>> for problem in beam_tfrec.validate("out").problems:
+        ...     print(problem.shard, problem.record, problem.message)
+    """
 
     shard: str
     message: str
@@ -25,7 +36,15 @@ class Problem:
 
 @dataclass(frozen=True, kw_only=True)
 class ValidationReport:
-    """`problems` lists the first few of each shard; `problem_count` counts them all."""
+    """The outcome of `validate`. It is `ok` if there is no problem.
+
+    `problems` lists the first few of each shard, and `problem_count` counts them all. `to_dict()`
+    gives what `--json` prints.
+
+    Examples:
+        >>> report = beam_tfrec.validate("out")
+        >>> print(report.ok, report.records, report.problem_count)
+    """
 
     records: int = 0
     shards: int = 0
@@ -45,11 +64,15 @@ class ValidationReport:
 
 @dataclass(frozen=True, kw_only=True)
 class BuildReport:
-    """The outcome of a build.
+    """The outcome of a build, which `build` returns and `WriteDataset` emits.
 
     `status` is published, unchanged, refused, failed or dry-run. Once a build has got through its
     rows, rows = written + rejected + duplicates + skipped, and written = decoded + reused. Those
-    count rows of the manifests; `records` counts Examples.
+    count rows of the manifests; `records` counts Examples. `to_dict()` gives what `--json` prints.
+
+    Examples:
+        >>> report = beam_tfrec.build("train.csv", "out")
+        >>> print(report.status, report.version, report.written, report.rejected)
     """
 
     status: str

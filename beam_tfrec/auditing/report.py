@@ -8,7 +8,15 @@ from beam_tfrec.model.plain import Plain
 
 @dataclass(frozen=True, kw_only=True)
 class AuditReport:
-    """The outcome of an audit. It is `ok` unless there is an `error`, whatever its findings."""
+    """The outcome of `audit`. It is `ok` unless there is an `error`, whatever its `findings`.
+
+    `groups_path` is the file that lists every group of images. `to_dict()` gives what `--json`
+    prints.
+
+    Examples:
+        >>> report = beam_tfrec.audit("out")
+        >>> print(report.groups, [finding.code for finding in report.findings])
+    """
 
     path: str = ""
     records: int = 0

@@ -48,7 +48,14 @@ class Match:
 
 @dataclass
 class FindReport:
-    """What `find` found, oldest version first."""
+    """What `find` found: the `matches`, oldest version first, and the names that were `not_found`.
+
+    `to_dict()` gives what `--json` prints.
+
+    Examples:
+        >>> report = beam_tfrec.find("out", ["cat/1.jpg"])
+        >>> print(len(report.matches), report.not_found)
+    """
 
     matches: list[Match] = field(default_factory=list)
     not_found: list[str] = field(default_factory=list)
@@ -68,14 +75,25 @@ def find(
     keys: paths.PathLike | None = None,
     output: paths.PathLike | None = None,
 ) -> FindReport:
-    """Says which versions, splits and shards of the dataset in `path` hold each of `names`.
+    """Says which versions, splits and shards of a dataset hold some records.
 
-    A name is a record's key, the key of the image or video that it was cut from, or the path of its
-    file. `keys` is a file with more, one a line. `output` is a new or empty folder, into which the
-    current version's records are written as ordinary files.
+    Args:
+        path: The dataset's folder.
+        names: What to look for. Each is a record's key, the key of the image or video that it was
+            cut from, or the path of its file.
+        keys: A file with more names, one on each line.
+        output: A new or empty folder. The current version's matching records are written into it as
+            ordinary files.
 
-        for match in beam_tfrec.find("out", ["cat/1.jpg"]).matches:
-            print(match.version, match.split, match.shard)
+    Returns:
+        A `FindReport` with the `matches`, and the names that were `not_found`.
+
+    Raises:
+        UsageError: No name is given, `path` is not a dataset, or `output` is not empty.
+
+    Examples:
+        >>> for match in beam_tfrec.find("out", ["cat/1.jpg"]).matches:
+        ...     print(match.version, match.split, match.shard)
     """
     root, wanted = dataset_folder(path), wanted_names(names, keys)
     folder = _empty_folder(output, root) if output else None

@@ -16,7 +16,14 @@ class ExportedFile:
 
 @dataclass(frozen=True, kw_only=True)
 class ExportReport:
-    """A finished export of `version` to the folder `path`."""
+    """The outcome of `export`: the `files` that hold `version`, in the folder `path`.
+
+    `to_dict()` gives what `--json` prints.
+
+    Examples:
+        >>> report = beam_tfrec.export("out", "tars", format="webdataset")
+        >>> print([file.name for file in report.files])
+    """
 
     format: str
     version: str

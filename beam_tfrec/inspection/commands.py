@@ -26,10 +26,25 @@ def inspect(
     label: str | int | None = None,
     count: int | None = None,
 ) -> Profile:
-    """Describes a dataset, one version of it, or anyone's TFRecord files.
+    """Describes a dataset or TFRecord files, and can draw samples of them.
 
-    `sheet` is a contact sheet to draw and `html` a page to write. `split` keeps to one split.
-    `label` and `count` choose the samples, which otherwise show every class.
+    Args:
+        path: A dataset, one version of it, or TFRecord files from any tool.
+        sheet: A contact sheet of samples to write, as a PNG.
+        html: A page to write, with the figures and samples.
+        split: The one split to look at. The default is all of them.
+        label: The class to draw samples of. By default they show every class.
+        count: How many samples to draw.
+
+    Returns:
+        A `Profile`, with figures for each split and a TensorFlow program that parses the records.
+
+    Raises:
+        UsageError: An argument is wrong, or there is nothing to inspect at `path`.
+
+    Examples:
+        >>> profile = beam_tfrec.inspect("out", sheet="sheet.png")
+        >>> print(profile.classes, profile.snippet)
     """
     if not (patterns := paths.listed(path)):
         raise UsageError("Give a dataset or TFRecord files to inspect.")

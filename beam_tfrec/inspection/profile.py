@@ -44,7 +44,15 @@ class SplitProfile:
 
 @dataclass
 class Profile:
-    """What `inspect` found. `to_dict` gives what --json prints."""
+    """What `inspect` found.
+
+    `splits` has the figures of each split, and `snippet` is a TensorFlow program that parses the
+    records. `to_dict()` gives what `--json` prints.
+
+    Examples:
+        >>> profile = beam_tfrec.inspect("out")
+        >>> print(profile.features, profile.to_dict()["splits"])
+    """
 
     path: str
     storage: str

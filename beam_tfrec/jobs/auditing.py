@@ -39,12 +39,28 @@ def audit(
 ) -> AuditReport:
     """Looks for leaks, duplicates, near copies, label conflicts, and blank and tiny images.
 
-    `path` is a dataset, one version of it, or anyone's TFRecord files. Every group that is found
-    goes to the file `groups`, by default audit-groups.jsonl in the working folder. `html` is a
-    page that shows them.
+    Args:
+        path: A dataset, one version of it, or TFRecord files from any tool.
+        html: A page to write, which shows what was found.
+        groups: The file that gets every group of images that is found. The default is
+            audit-groups.jsonl in the working folder.
+        fail_on: The codes of the findings that should raise an error.
+        workers: How many processes a local job uses. The default is one for each core.
+        pipeline_options: Beam's options: a list of flags, a dict or a `PipelineOptions`.
 
-    Raises DataError, with the report as its `report`, if there is a finding that `fail_on` names,
-    or a record that cannot be read. The files are written first.
+    Returns:
+        An `AuditReport` with the findings.
+
+    Raises:
+        DataError: There is a finding that `fail_on` names, or a record that cannot be read. The
+            files are written first, and the error has the report as its `report`.
+        UsageError: An argument is wrong.
+        RunError: Storage or the runner failed.
+
+    Examples:
+        >>> report = beam_tfrec.audit("out", html="audit.html")
+        >>> for finding in report.findings:
+        ...     print(finding.code, finding.message)
     """
     options = Options.parse({"fail_on": fail_on, "workers": workers})
     if options.guards.fail_on and not set(options.guards.fail_on) & set(AUDIT_CODES):

@@ -25,10 +25,27 @@ def export(
     workers: int | None = None,
     pipeline_options: flags.GivenOptions = None,
 ) -> ExportReport:
-    """Writes a dataset's published version, or the version at `path`, for another loader.
+    """Writes a version of a dataset in the format of another loader.
 
-    `format` is array-record, webdataset or parquet. `output` is a new or empty folder, or one with
-    an earlier export, which is replaced once all the new files have been written and read back.
+    Args:
+        path: A dataset's folder, which stands for its published version, or one version's folder.
+        output: A new or empty folder, or one with an earlier export. That export is replaced once
+            all the new files have been written and read back.
+        format: "array-record", "webdataset" or "parquet".
+        workers: How many processes a local job uses. The default is one for each core.
+        pipeline_options: Beam's options: a list of flags, a dict or a `PipelineOptions`.
+
+    Returns:
+        An `ExportReport` that lists the files.
+
+    Raises:
+        DataError: The dataset is damaged.
+        UsageError: The format or the output is missing or wrong, or `path` is not a dataset.
+        RunError: Storage or the runner failed.
+
+    Examples:
+        >>> report = beam_tfrec.export("out", "tars", format="webdataset")
+        >>> print(report.records, report.path)
     """
     name = _format_name(format)
     if not output:

@@ -16,10 +16,27 @@ def rollback(
     workers: int | None = None,
     pipeline_options: flags.GivenOptions = None,
 ) -> RollbackReport:
-    """Makes `version` the published one of the dataset in `path`, once it has passed `validate`.
+    """Validates an earlier version of a dataset, and makes it the published one.
 
-    A later build that would repeat a version that this abandons is refused, unless forced. Raises
-    DataError if `version` is damaged, and RunError while a build is running.
+    A later build that would repeat an abandoned version is refused, unless it is forced.
+
+    Args:
+        path: The dataset's folder.
+        version: A version's name, such as "v000012", or its number.
+        workers: How many processes a local job uses. The default is one for each core.
+        pipeline_options: Beam's options: a list of flags, a dict or a `PipelineOptions`.
+
+    Returns:
+        A `RollbackReport` that names the version, and the one that it replaced.
+
+    Raises:
+        DataError: The version is damaged. Nothing is changed.
+        UsageError: The dataset has no such version.
+        RunError: A build is running, or storage or the runner failed.
+
+    Examples:
+        >>> report = beam_tfrec.rollback("out", "v000001")
+        >>> print(report.previous, "->", report.version)
     """
     root = versions.dataset_folder(path)
     target = versions.find_finished(root, version)

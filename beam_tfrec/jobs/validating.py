@@ -19,10 +19,25 @@ def validate(
     workers: int | None = None,
     pipeline_options: flags.GivenOptions = None,
 ) -> ValidationReport:
-    """Reads datasets, versions or anyone's TFRecord files back, and checks every record.
+    """Reads datasets or TFRecord files back, and checks every record.
 
-    `deep` also decodes every encoded image. `compare_sources` makes that many records again from
-    their files, and compares them. Problems with the data are in the report, and raise nothing.
+    Args:
+        path: One or more datasets, versions, or TFRecord files from any tool.
+        deep: Whether to decode every encoded image too.
+        compare_sources: How many records to make again from their source files, and compare.
+        workers: How many processes a local job uses. The default is one for each core.
+        pipeline_options: Beam's options: a list of flags, a dict or a `PipelineOptions`.
+
+    Returns:
+        A `ValidationReport`. Look at its `ok`: problems with the data raise nothing.
+
+    Raises:
+        UsageError: An argument is wrong.
+        RunError: Storage or the runner failed.
+
+    Examples:
+        >>> report = beam_tfrec.validate("out", deep=True)
+        >>> print(report.ok, report.records, report.problems)
     """
     targets = [paths.absolute(it) for it in paths.listed(path)]
     if not targets:

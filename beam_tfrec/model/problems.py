@@ -68,7 +68,18 @@ class Rejection(NamedTuple):
 
 @dataclass(frozen=True)
 class Finding:
-    """Something in a dataset that a person should look at."""
+    """Something in a dataset that a person should look at.
+
+    Attributes:
+        code: The kind of finding, as `fail_on` names it.
+        message: What was found, in words.
+        count: How often it was found.
+        examples: A few of the cases.
+
+    Examples:
+        >>> for finding in beam_tfrec.build("train.csv", "out").findings:
+        ...     print(finding.code, finding.count, finding.message)
+    """
 
     code: str
     message: str

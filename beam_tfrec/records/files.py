@@ -222,9 +222,20 @@ class RecordCursor(threading.local):
 
 
 def read_records(path: paths.PathLike) -> Iterator[bytes]:
-    """The bytes of each record of any TFRecord file, compressed or not.
+    """Reads the records of a TFRecord file from any tool, without TensorFlow.
 
-    Both CRCs are checked: a damaged or cut file raises DataError. Threads may share the iterator.
+    Args:
+        path: The file, on a disk or in a bucket. It may be compressed.
+
+    Returns:
+        An iterator over the bytes of each record. Threads may share it.
+
+    Raises:
+        DataError: While iterating, if the file is cut short or a record fails either of its CRCs.
+        UsageError: There is no such file.
+
+    Examples:
+        >>> sizes = [len(record) for record in beam_tfrec.read_records("any.tfrecord")]
     """
     file = paths.absolute(path)
     if storage.stat(file) is None:

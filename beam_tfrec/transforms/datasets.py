@@ -88,11 +88,27 @@ def _count_dropped(counts_rejects: bool, rows: list[Row]) -> Emitted:
 
 
 class WriteDataset(beam.PTransform):
-    """Builds, validates and publishes a version, as `build` does.
+    """Builds, validates and publishes a version of a dataset from rows, as `build` does.
 
-    A row names its files, or holds their bytes or pixels, which are staged until it publishes.
+    A row is a dict, a `beam.Row` or a named tuple. It needs a `path`, or a `key` and an `image`,
+    which is a file's bytes or an array of pixels.
 
-    Its output is one BuildReport. A refused build fails the pipeline with DataError.
+    Args:
+        output: The dataset's folder, on a disk or in a bucket.
+        **options: Those of `beam_tfrec.build`. Options given to the transforms above this one count
+            too.
+
+    Returns:
+        A PCollection of one `BuildReport`.
+
+    Raises:
+        DataError: The build was refused. This fails the pipeline.
+        UsageError: An option is wrong or cannot take effect here, or a row cannot be stored.
+
+    Examples:
+        >>> with beam.Pipeline("FnApiRunner") as pipeline:
+        ...     rows = pipeline | beam.Create([{"path": "cat/1.jpg", "label": "cat"}])
+        ...     rows | WriteDataset("cats", resize="shorter:256")
     """
 
     def __init__(self, output: paths.PathLike, **options: object) -> None:
@@ -185,14 +201,30 @@ def _with_pixels(files: list[StoredArray], decoded: Values) -> Iterator[tuple[Ar
 
 
 class ReadDataset(beam.PTransform):
-    """The records of a dataset, or of one split, as `open_dataset` gives them, plus `split`.
+    """Reads the records of a dataset. Apply it to the pipeline.
 
-    Single numbers, such as a label, are Python's own, so they can be Beam's keys.
+    The version is chosen once, when the job runs. Single numbers, such as a label, are Python's
+    own, so they can be Beam's keys.
 
-    A record that has a crowd among its objects also has `box_crowds`, a 0 or 1 for each.
-    One whose objects have areas of their own has `box_fills`: each as a share of its box, or 0.
-    One with JPEGs or PNGs has `stored_files`, by which WriteDataset keeps those that are untouched.
-    The version is chosen once, when the job runs.
+    A record that has a crowd among its objects also has `box_crowds`, a 0 or 1 for each. One whose
+    objects have areas of their own has `box_fills`: each as a share of its box, or 0. One with
+    JPEGs or PNGs has `stored_files`, by which `WriteDataset` keeps those that are untouched.
+
+    Args:
+        path: A dataset's folder, which stands for its published version, or one version's folder.
+        split: The split to read. The default is all of them.
+
+    Returns:
+        A PCollection of the dicts that `open_dataset` gives, each with its `split` too.
+
+    Raises:
+        DataError: A shard is damaged. This fails the pipeline.
+        UsageError: `path` is not a dataset, or has no such split.
+
+    Examples:
+        >>> with beam.Pipeline("FnApiRunner") as pipeline:
+        ...     records = pipeline | ReadDataset("out", split="train")
+        ...     records | WriteDataset("small", resize="shorter:64")
     """
 
     def __init__(self, path: paths.PathLike, split: str | None = None) -> None:

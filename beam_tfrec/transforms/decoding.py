@@ -161,12 +161,28 @@ def _one_row(rows: list[Row], fields: list[FileField]) -> Row:
 class DecodeImages(beam.PTransform):
     """Adds `image` (or `views`), and any `mask`, objects and arrays, to each row.
 
-    A bad row fails the pipeline with DataError. With `rejects=True` the result is a pair instead:
-    the decoded rows, and the bad ones with their `reason` and `detail`.
+    With `group_by`, one row comes out for each set, and with `tile` or `clip_frames`, one for each
+    tile or clip. With `splits`, a row that has no split gets one. Each row also gets `vocabulary`
+    and `meta_columns`: pass them on, since the transforms below need them.
 
-    Labels and kept columns are surveyed here, before there are pixels to hold, and each row carries
-    the resulting `vocabulary` and `meta_columns` to BuildExamples. With `group_by`, one row comes
-    out for each set. With `splits`, a row that has no split gets one.
+    Args:
+        rejects: Whether to give bad rows as a second output, and not fail on them.
+        **options: Those of `beam_tfrec.build`. Options given to the transforms above this one count
+            too.
+
+    Returns:
+        A PCollection of rows whose `image` is an array of height x width x depth. With
+        `rejects=True` it is a pair: those rows, and the bad ones with their `reason` and `detail`.
+
+    Raises:
+        DataError: A row is bad, and `rejects` is false. This fails the pipeline.
+        UsageError: An option is wrong or cannot take effect here.
+
+    Examples:
+        >>> with beam.Pipeline("FnApiRunner") as pipeline:
+        ...     rows = pipeline | ReadManifest("train.csv")
+        ...     good, bad = rows | DecodeImages(rejects=True, resize="shorter:256")
+        ...     good | beam.Filter(lambda row: row["image"].mean() > 10) | WriteDataset("bright")
     """
 
     def __init__(self, *, rejects: bool = False, **options: object) -> None:

@@ -140,10 +140,26 @@ def _check_types(_: bytes, types: FeatureTypes) -> Emitted:
 
 
 class BuildExamples(beam.PTransform):
-    """Serializes each decoded row as a tf.train.Example, with the features that `build` writes.
+    """Serializes each decoded row as a `tf.train.Example`, with the features that `build` writes.
 
-    Every NumPy array in the row is stored under its own name. If your own step gives rows labels
-    that the manifest lacks, pass the list of all class names as `classes`, or `label_type="float"`.
+    Every NumPy array in the row is stored under its own name.
+
+    Args:
+        classes: The names of all classes. It is needed if your own step gives rows text labels that
+            the manifest lacks. For numbers that are not all whole, give `label_type="float"`.
+        **options: Those of `beam_tfrec.build`. Options given to the transforms above this one count
+            too.
+
+    Returns:
+        A PCollection of the bytes of each Example.
+
+    Raises:
+        UsageError: An option is wrong or cannot take effect here, or a row cannot be stored.
+
+    Examples:
+        >>> with beam.Pipeline("FnApiRunner") as pipeline:
+        ...     rows = pipeline | ReadManifest("train.csv") | DecodeImages()
+        ...     rows | BuildExamples(image_encoding="png") | WriteShards("loose/train")
     """
 
     def __init__(self, *, classes: Sequence[str] | None = None, **options: object) -> None:

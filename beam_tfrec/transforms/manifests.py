@@ -88,10 +88,27 @@ class ReadBatches(beam.PTransform):
 
 
 class ReadManifest(beam.PTransform):
-    """Reads manifests or folders, each given as [SPLIT=]path, into rows.
+    """Reads manifests or folders into rows. Apply it to the pipeline.
 
-    `split` is None where the manifest gives none. `label` is an int, a float, a str, a list of
-    them, or None. Rows marked DISCARD are left out; duplicates are not.
+    Rows marked DISCARD are left out. Duplicates are not.
+
+    Args:
+        *manifests: Files, globs or folders. Write `SPLIT=path` to give all the rows of one a split.
+        **options: Those of `beam_tfrec.build`. Options about reading, such as `label_column`, must
+            be given here. The transforms below this one take them all too.
+
+    Returns:
+        A PCollection of dicts with `key`, `path`, `split` and `label`, and no pixels. `split` is
+        None where the manifest gives none. `label` is an int, a float, a str, a list of them, or
+        None.
+
+    Raises:
+        UsageError: An option is wrong, or a manifest cannot be understood.
+
+    Examples:
+        >>> with beam.Pipeline("FnApiRunner") as pipeline:
+        ...     rows = pipeline | ReadManifest("train.csv")
+        ...     rows | beam.Filter(lambda row: row["label"] != "blurred") | WriteDataset("sharp")
     """
 
     def __init__(self, *manifests: paths.PathLike, **options: object) -> None:

@@ -74,10 +74,25 @@ def _name_shards(
 
 
 class WriteShards(beam.PTransform):
-    """Writes finished Examples to PREFIX-00000-of-0000N.tfrecord, replacing earlier such files.
+    """Writes serialized Examples to TFRecord files, replacing earlier files with the same prefix.
 
-    Examples must not cross a shuffle, so each bundle becomes a shard, in no set order, and nothing
-    is versioned. The output is a dict for each shard: `path`, `records`, `size`, `digest`.
+    Each bundle becomes a shard, in no set order, and there are no splits or versions. For those,
+    use `WriteDataset`.
+
+    Args:
+        prefix: The start of each file's path, as in PREFIX-00000-of-00004.tfrecord.
+        compression: "gzip", "zlib" or "none".
+
+    Returns:
+        A PCollection with a dict for each shard: its `path`, `records`, `size` and `digest`.
+
+    Raises:
+        UsageError: `compression` is wrong, or an option given above needs `WriteDataset`.
+
+    Examples:
+        >>> with beam.Pipeline("FnApiRunner") as pipeline:
+        ...     examples = pipeline | ReadManifest("train.csv") | DecodeImages() | BuildExamples()
+        ...     examples | WriteShards("loose/train", compression="gzip") | ValidateShards()
     """
 
     def __init__(self, prefix: paths.PathLike, *, compression: str | None = None) -> None:

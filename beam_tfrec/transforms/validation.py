@@ -67,10 +67,24 @@ def _report(must_pass: bool, _: bytes, checked: Iterable[FileCheck]) -> Iterator
 
 
 class ValidateShards(beam.PTransform):
-    """Reads shards back and checks them, as `validate` does. Its output is one ValidationReport.
+    """Reads shards back and checks every record, as `validate` does.
 
-    The input is the output of WriteShards, or paths of datasets and TFRecord files. A problem
-    fails the pipeline with DataError, unless `must_pass` is False.
+    Its input is the output of `WriteShards`, or paths of datasets and TFRecord files.
+
+    Args:
+        deep: Whether to decode every encoded image too.
+        compare_sources: How many records to make again from their source files, and compare.
+        must_pass: Whether a problem fails the pipeline.
+
+    Returns:
+        A PCollection of one `ValidationReport`.
+
+    Raises:
+        DataError: There is a problem, and `must_pass` is true. This fails the pipeline.
+
+    Examples:
+        >>> with beam.Pipeline("FnApiRunner") as pipeline:
+        ...     pipeline | beam.Create(["out"]) | ValidateShards(deep=True) | beam.Map(print)
     """
 
     def __init__(

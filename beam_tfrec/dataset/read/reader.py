@@ -13,12 +13,27 @@ from beam_tfrec.storage import paths
 def open_dataset(
     path: paths.PathLike, *, cache: paths.PathLike | None = None, cache_bytes: int | None = None
 ) -> "Dataset":
-    """Opens a dataset's published version, or the version at `path`.
+    """Opens a dataset for reading. It needs neither TensorFlow nor Beam.
 
-    The version is chosen once: a later build does not change what this object reads.
+    The version is chosen once: a later build does not change what the result reads.
 
-    `cache` is a local folder that keeps what is read, for all the processes of this host. It holds
-    at most `cache_bytes`, which defaults to half of the room on its disk.
+    Args:
+        path: A dataset's folder, which stands for its published version, or one version's folder.
+        cache: A local folder that keeps what has been read, for all the processes of this host.
+        cache_bytes: The most that the cache may hold. The default is half of the room on its disk.
+
+    Returns:
+        A `Dataset`, whose `split` method gives the records.
+
+    Raises:
+        DataError: The dataset's metadata is damaged.
+        UsageError: `path` is not a dataset, or `cache_bytes` is given without `cache`.
+        RunError: Storage failed.
+
+    Examples:
+        >>> dataset = beam_tfrec.open_dataset("out")
+        >>> record = dataset.split("train")[0]
+        >>> print(record["key"], record["image"].shape)
     """
     if cache is None and cache_bytes is not None:
         raise UsageError("cache_bytes bounds a cache. Give its folder too, as cache='/scratch'.")
@@ -26,7 +41,12 @@ def open_dataset(
 
 
 class Dataset:
-    """One version of a dataset. Get it from `open_dataset`."""
+    """One version of a dataset: its splits and its classes. Get it from `open_dataset`.
+
+    Examples:
+        >>> dataset = beam_tfrec.open_dataset("out")
+        >>> print(dataset.version, dataset.splits, dataset.classes)
+    """
 
     def __init__(self, version: Version, cache: Cache | None = None) -> None:
         self._version, self._cache = version, cache
@@ -45,10 +65,12 @@ class Dataset:
 
     @property
     def version(self) -> str:
+        """The version's name, such as "v000001"."""
         return self._version.metadata.version
 
     @property
     def splits(self) -> list[str]:
+        """The names of the splits."""
         return list(self._version.metadata.splits)
 
     @property
@@ -69,11 +91,36 @@ class Dataset:
         ).class_weights
 
     def decode(self, record: bytes) -> Values:
-        """The dict that a split gives for these stored bytes, as from an ArrayRecord export."""
+        """Decodes the stored bytes of one record, such as those from an ArrayRecord export.
+
+        Args:
+            record: The serialized record. It must come from this version.
+
+        Returns:
+            The dict of NumPy values that a split gives for that record.
+
+        Examples:
+            >>> shard = dataset.split("train").files[0]
+            >>> records = [dataset.decode(stored) for stored in beam_tfrec.read_records(shard)]
+        """
         return self._reader.decode(record)
 
     def split(self, name: str) -> Split:
-        """One split, or several as one, as in "f0+f1+f2"."""
+        """Gives the records of one split, or of several as one.
+
+        Args:
+            name: A split's name, or several joined by plus signs, as in "f0+f1+f2".
+
+        Returns:
+            A `Split`.
+
+        Raises:
+            UsageError: The dataset has no such split, or one is named twice.
+
+        Examples:
+            >>> train = dataset.split("train")
+            >>> everything = dataset.split("+".join(dataset.splits))
+        """
         names = split_names(self._version, name)
         metadata = self._version.metadata
         parts = [Part(self._version, it, self._cache) for it in names]

@@ -43,9 +43,17 @@ class _LastCursor(threading.local):
 class Split(Sequence[Values]):
     """The records of a split, as dicts of NumPy values. Get it from `Dataset.split` or `mix`.
 
-    It can be pickled, and shared by threads. `split[i]` takes constant time on uncompressed
-    shards; on compressed ones it decompresses up to the record, so iterate over those instead.
-    Every record is checked as it is read: that it is whole, and that it is of this version.
+    It is a sequence that can be pickled, and shared by threads. `split[i]` takes constant time on
+    uncompressed shards. On compressed ones it decompresses up to the record, so iterate over those
+    instead.
+
+    Every record is checked as it is read. One that is damaged, or is not of this version, raises
+    `DataError`.
+
+    Examples:
+        >>> train = beam_tfrec.open_dataset("out").split("train")
+        >>> print(len(train), train[0]["image"].shape)
+        >>> labels = [record["label"] for record in train]
     """
 
     def __init__(self, corpus: Corpus) -> None:
@@ -102,15 +110,45 @@ class Split(Sequence[Values]):
         return statistics.class_weights(self._corpus)
 
     def channel_stats(self) -> statistics.ChannelStats:
-        """The `mean` and `std` of each channel, in stored units, over up to 1,000 records."""
+        """Measures each channel of the images, over the records that `sample` gives.
+
+        Returns:
+            The `mean` and `std` of each channel, in stored units such as 0 to 255.
+
+        Raises:
+            UsageError: The split has no images.
+
+        Examples:
+            >>> mean, std = train.channel_stats()
+        """
         return statistics.channel_stats(self._corpus)
 
     def sample(self) -> Iterator[Values]:
-        """Up to 1,000 records, spread over the whole split."""
+        """Reads up to 1,000 records, spread over the whole split.
+
+        Returns:
+            An iterator over those records.
+
+        Examples:
+            >>> heights = [record["image"].shape[0] for record in train.sample()]
+        """
         return statistics.sample(self._corpus)
 
     def lookup(self, key: str) -> Values:
-        """The first record with this key. Raises KeyError if there is none."""
+        """Finds a record by its key.
+
+        Args:
+            key: The record's key.
+
+        Returns:
+            The first record that has this key.
+
+        Raises:
+            KeyError: No record has it.
+
+        Examples:
+            >>> image = train.lookup("cat/1.jpg")["image"]
+        """
         corpus = self._corpus
         sorted_runs: dict[tuple[int, str | None], list[int]] = {}
         for number, part in enumerate(corpus.part_of_shard):
@@ -148,11 +186,28 @@ class Split(Sequence[Values]):
         epoch: int = 0,
         start: int = 0,
     ) -> Iterator[Values]:
-        """One worker's share of an epoch: every `workers`-th record of it, after the first `start`.
+        """Reads one worker's share of an epoch.
 
-        The epoch is in the stored order, or with `shuffle` in one that depends only on the version,
-        `seed` and `epoch`. Shuffled workers get equally many records, so a short share ends with
-        one of the epoch's first. Threads may share the iterator: each record is handed out once.
+        Shuffled workers get equally many records, so a share that is one short ends with one of the
+        epoch's first. Without `shuffle`, each record comes exactly once.
+
+        Args:
+            worker: This worker's number, from 0. It takes every `workers`-th record.
+            workers: How many workers share the epoch.
+            shuffle: Whether to shuffle. The order depends only on the version, `seed` and `epoch`.
+            seed: The seed of the shuffle. The default is 0.
+            epoch: The epoch's number, from 0.
+            start: How many records of the epoch all workers together have used already.
+
+        Returns:
+            An iterator over records. Threads may share it: each record is handed out once.
+
+        Raises:
+            UsageError: An argument is out of range.
+
+        Examples:
+            >>> for record in train.stream(shuffle=True, epoch=3, worker=1, workers=8):
+            ...     print(record["key"])
         """
         feed, share = Feed(self._corpus, shuffle, seed), Share(epoch, start, worker, workers)
         feed.count(share)
@@ -177,18 +232,38 @@ class Split(Sequence[Values]):
         supervised: bool = False,
         target: str | None = None,
     ) -> "tf.data.Dataset":
-        """A tf.data.Dataset of dicts, with the records that `stream` gives.
+        """Gives the records that `stream` gives, as a `tf.data.Dataset`.
 
-        The first pass is `epoch` from `start`, and each later pass is the whole of the next epoch.
+        The first pass is `epoch` from `start`. Each later pass is the whole of the next epoch.
 
-        `fit` (random_crop, center_crop, pad or resize) brings images to `size`, which defaults to
-        the split's smallest for crops and its largest otherwise; masks and boxes follow. Without
-        it a batch is padded to its largest image. Where there may be padding, `image_size` has the
-        true sizes. Views, boxes and other lists batch ragged, or padded with `ragged=False`.
+        Args:
+            batch_size: How many records a batch has. Without it, records come one by one.
+            shuffle: Whether to shuffle each epoch, as `stream` does.
+            seed: The seed of the shuffle and of random crops. The default is 0.
+            epoch: The number of the first epoch.
+            start: How many records of that epoch all workers together have used already.
+            fit: How images are brought to `size`: "random_crop", "center_crop", "pad" or "resize".
+                Masks and boxes follow. With neither, a batch is padded to its largest image.
+            size: The height and width. Alone, it means "resize". The default is the split's
+                smallest image for crops, and its largest otherwise.
+            ragged: Whether views, boxes and other lists batch ragged. Otherwise they are padded.
+            drop_remainder: Whether to leave out a last batch that is not full.
+            worker: This host's number, from 0.
+            workers: How many hosts share each epoch.
+            supervised: Whether to give (input, target) pairs. The target is the label, or the mask
+                where there are no labels. Records with no label are left out, with a warning.
+            target: Another value to give as the target of pairs, such as "meta/age".
 
-        `supervised` gives (image, label) pairs for Keras's `fit`, or (image, mask) where there are
-        no labels. It leaves out records that have no label, with a warning. `target` gives pairs
-        with any other value in the label's place.
+        Returns:
+            A dataset of dicts of tensors, or of pairs. Where images may be padded, a dict has their
+            true sizes as `image_size`.
+
+        Raises:
+            UsageError: TensorFlow is not installed, or an argument does not suit this split.
+
+        Examples:
+            >>> batches = train.to_tf(batch_size=32, shuffle=True, size=(224, 224), supervised=True)
+            >>> images, labels = next(iter(batches))
         """
         with _needing("tensorflow", 'to_tf needs TensorFlow: pip install "beam_tfrec[tf]"'):
             from beam_tfrec.dataset.read import tf_loader
@@ -217,15 +292,44 @@ class Split(Sequence[Values]):
         target: str | None = None,
         transform: Transform | None = None,
     ) -> "TorchBatches":
-        """An IterableDataset of the batches that `to_tf` gives, as PyTorch's tensors.
+        """Gives the batches that `to_tf` gives, as PyTorch's tensors.
 
-        Text, and what `to_tf` makes ragged, come as lists. `worker` and `workers` default to the
-        rank and the world size. Under `DataLoader(batches, batch_size=None, num_workers=4)` the
-        batches are the same. `state_dict` and `load_state_dict` save and restore its place.
+        The first pass is `epoch` from `start`. Each later pass is the whole of the next epoch. A
+        DataLoader needs `batch_size=None`, and the number of its workers changes no batch.
 
-        `transform` gets each whole record as NumPy values, in those workers and before any `fit`.
-        It returns a dict, whose entries are batched. The random generators of Python, NumPy and
-        PyTorch are seeded for it by `seed`, the epoch and the record's place.
+        Args:
+            batch_size: How many records a batch has. Without it, records come one by one.
+            shuffle: Whether to shuffle each epoch, as `stream` does.
+            seed: The seed of the shuffle and of random crops. The default is 0.
+            epoch: The number of the first epoch.
+            start: How many records of that epoch all workers together have used already.
+            fit: How images are brought to `size`: "random_crop", "center_crop", "pad" or "resize".
+                Masks and boxes follow. With neither, a batch is padded to its largest image.
+            size: The height and width. Alone, it means "resize". The default is the split's
+                smallest image for crops, and its largest otherwise.
+            ragged: Whether views, boxes and other lists come as lists. Otherwise they are padded.
+            drop_remainder: Whether to leave out a last batch that is not full.
+            worker: This process's rank. The default is its rank in `torch.distributed`, or RANK.
+            workers: The number of ranks. The default is the world size.
+            supervised: Whether to give (input, target) pairs. The target is the label, or the mask
+                where there are no labels. Records with no label are left out, with a warning.
+            target: Another value to give as the target of pairs, such as "meta/age".
+            transform: A function from a record of NumPy values to a dict, called before any `fit`.
+                The random generators of Python, NumPy and PyTorch are seeded for each call by
+                `seed`, the epoch and the record's place.
+
+        Returns:
+            An `IterableDataset`, whose `state_dict` and `load_state_dict` save and restore its
+            place. Images are height x width x depth, and text comes as lists.
+
+        Raises:
+            UsageError: PyTorch is not installed, or an argument does not suit this split.
+
+        Examples:
+            >>> batches = train.to_torch(batch_size=64, size=(224, 224), supervised=True)
+            >>> loader = torch.utils.data.DataLoader(batches, batch_size=None, num_workers=4)
+            >>> for images, labels in loader:
+            ...     checkpoint = batches.state_dict()
         """
         with _needing("torch", 'to_torch needs PyTorch: pip install "beam_tfrec[torch]"'):
             from beam_tfrec.dataset.read.torch_loader import TorchBatches
@@ -247,11 +351,25 @@ class Split(Sequence[Values]):
 
 
 def mix(splits: Sequence[Split], weights: Sequence[float] | None = None) -> Split:
-    """Splits of several datasets as one. Classes are matched by name; `classes` has their ids.
+    """Joins splits of several datasets into one, matching their classes by name.
 
-    A shuffled epoch is as long as all the splits together, and `weights` are their shares of it.
-    So one may be repeated, and another spread over several epochs. An unshuffled pass gives each
-    record once.
+    A shuffled epoch is as long as all the splits together. So a split may be repeated in it, or
+    spread over several epochs. An unshuffled pass gives each record once.
+
+    Args:
+        splits: The splits. The first keeps its class ids, and new classes follow.
+        weights: Each split's share of a shuffled epoch. By default it follows the split's size.
+
+    Returns:
+        A `Split`, whose `classes` and `categories` have the ids of the mix.
+
+    Raises:
+        UsageError: The records are not of one kind, a split is empty, or the weights are wrong.
+
+    Examples:
+        >>> pets = beam_tfrec.open_dataset("pets").split("train")
+        >>> strays = beam_tfrec.open_dataset("strays").split("train")
+        >>> both = beam_tfrec.mix([pets, strays], weights=[3, 1])
     """
     listed = [] if isinstance(splits, Split) or not isinstance(splits, Iterable) else list(splits)
     if not listed or not all(isinstance(it, Split) for it in listed):

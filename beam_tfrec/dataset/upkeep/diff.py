@@ -37,7 +37,15 @@ _ROWS_IN_MEMORY = 50_000
 
 @dataclass
 class Difference:
-    """`counts` has the rows of each kind. One row can be changed, relabelled and moved at once."""
+    """How two versions differ, as `diff` returns it.
+
+    `counts` has the number of rows with each kind of change, and `examples` has a few of them. One
+    row can be changed, relabelled and moved at once. `to_dict()` gives what `--json` prints.
+
+    Examples:
+        >>> difference = beam_tfrec.diff("out/v000001", "out")
+        >>> print(difference.counts["added"], difference.options)
+    """
 
     old: str
     new: str
@@ -86,9 +94,23 @@ class _Stored(NamedTuple):
 def diff(
     old: paths.PathLike, new: paths.PathLike, *, rows: paths.PathLike | None = None
 ) -> Difference:
-    """Compares two versions. A dataset's folder stands for its published version.
+    """Compares two versions: their rows, their classes and the options that built them.
 
-    `rows` is a file to write, with a line of JSON for each row that differs.
+    Args:
+        old: A version's folder. A dataset's folder stands for its published version.
+        new: The version to compare it with, given in the same way.
+        rows: A file to write, with a line of JSON for each row that differs.
+
+    Returns:
+        A `Difference`, with counts and examples of each kind of change.
+
+    Raises:
+        DataError: One of the versions is damaged.
+        UsageError: One of the paths is not a dataset.
+
+    Examples:
+        >>> difference = beam_tfrec.diff("out/v000001", "out", rows="changes.jsonl")
+        >>> print(difference.counts)
     """
     before, after = open_version(old), open_version(new)
     difference = Difference(before.folder, after.folder)

@@ -42,7 +42,15 @@ _NEAR_MATCH = re.compile(r"Did you mean (.*)\?$")
 
 @dataclass
 class EraseReport:
-    """What `erase` removed, or with `dry_run` would remove."""
+    """What `erase` removed, or with `dry_run` would remove.
+
+    `removed` and `kept` name versions. `to_dict()` gives what `--json` prints.
+
+    Examples:
+        >>> beam_tfrec.build("train.csv", "out", exclude="request.txt")
+        >>> report = beam_tfrec.erase("out", keys="request.txt", dry_run=True)
+        >>> print(report.removed, report.kept, report.bytes)
+    """
 
     dry_run: bool
     keys: int
@@ -64,14 +72,28 @@ def erase(
     keys: paths.PathLike | None = None,
     dry_run: bool = False,
 ) -> EraseReport:
-    """Removes all that holds these keys from the dataset in `path`, and keeps them out for good.
+    """Removes every version and work file that holds some keys, and keeps those keys out for good.
 
-    `keys` is a file with more, one a line. Build with `exclude` first: this raises DataError, and
-    changes nothing, while the current version or a pinned one holds one. It raises UsageError for a
-    key that the dataset never held.
+    Build with `exclude` first, so that the current version no longer holds them.
 
-        beam_tfrec.build("photos", "out", exclude="request.txt")
-        beam_tfrec.erase("out", keys="request.txt")
+    Args:
+        path: The dataset's folder.
+        names: The keys to erase.
+        keys: A file with more keys, one on each line.
+        dry_run: Whether only to report what would be removed.
+
+    Returns:
+        An `EraseReport` of what was removed and what was kept.
+
+    Raises:
+        DataError: The current version or a pinned one holds one of the keys. Nothing is changed.
+        UsageError: The dataset never held one of the keys.
+        RunError: A build is running, or storage failed.
+
+    Examples:
+        >>> beam_tfrec.build("train.csv", "out", exclude="request.txt")
+        >>> report = beam_tfrec.erase("out", keys="request.txt")
+        >>> print(report.removed)
     """
     root, wanted = dataset_folder(path), wanted_names(names, keys)
     if dry_run:

@@ -17,7 +17,14 @@ from beam_tfrec.storage import paths
 
 @dataclass(frozen=True, kw_only=True)
 class VersionSummary:
-    """One finished version. `problem` says why, if its dataset.json cannot be read."""
+    """One finished version of a dataset, as `versions` lists it.
+
+    `current` is true of the published one. If its dataset.json cannot be read, `problem` says why.
+
+    Examples:
+        >>> newest = beam_tfrec.versions("out")[-1]
+        >>> print(newest.version, newest.created, newest.splits)
+    """
 
     version: str
     path: str
@@ -40,7 +47,12 @@ class VersionSummary:
 
 @dataclass(frozen=True, kw_only=True)
 class RollbackReport:
-    """`version` is now the published one, in place of `previous`."""
+    """The outcome of `rollback`: `version` is now the published one, in place of `previous`.
+
+    Examples:
+        >>> report = beam_tfrec.rollback("out", "v000001")
+        >>> print(report.previous, report.version, report.records)
+    """
 
     version: str
     path: str
@@ -53,7 +65,12 @@ class RollbackReport:
 
 @dataclass(frozen=True, kw_only=True)
 class PinReport:
-    """Whether `version` is now pinned."""
+    """The outcome of `pin`: whether `version`, which lies in `path`, is now `pinned`.
+
+    Examples:
+        >>> report = beam_tfrec.pin("out", "v000001")
+        >>> print(report.version, report.pinned)
+    """
 
     version: str
     path: str
@@ -64,7 +81,21 @@ class PinReport:
 
 
 def versions(path: paths.PathLike) -> list[VersionSummary]:
-    """The finished versions in a dataset's folder, oldest first."""
+    """Lists the finished versions of a dataset.
+
+    Args:
+        path: The dataset's folder.
+
+    Returns:
+        A `VersionSummary` for each version, oldest first.
+
+    Raises:
+        UsageError: `path` is not a dataset's folder.
+
+    Examples:
+        >>> for summary in beam_tfrec.versions("out"):
+        ...     print(summary.version, summary.records, summary.current)
+    """
     root = dataset_folder(path)
     current = _named_in_pointer(root)[0]
     rolled_back, pinned = read_history(root, current).rolled_back, pinned_versions(root)
@@ -96,11 +127,23 @@ def versions(path: paths.PathLike) -> list[VersionSummary]:
 
 
 def pin(path: paths.PathLike, version: str | int, *, remove: bool = False) -> PinReport:
-    """Keeps `prune` and `erase` from removing a version, or with `remove` lets them again.
+    """Keeps `prune` and `erase` from removing a version, such as one that a model was trained on.
 
-    Raises RunError while a build is running.
+    Args:
+        path: The dataset's folder.
+        version: A version's name, such as "v000012", or its number.
+        remove: Whether to take the pin away instead.
 
-        beam_tfrec.pin("out", "v000012")
+    Returns:
+        A `PinReport` that says whether the version is now pinned.
+
+    Raises:
+        UsageError: The dataset has no such version.
+        RunError: A build is running, or storage failed.
+
+    Examples:
+        >>> beam_tfrec.pin("out", "v000001")
+        >>> beam_tfrec.pin("out", "v000001", remove=True)
     """
     root = dataset_folder(path)
     lock = Lock.take(root, LauncherProcess.here())
