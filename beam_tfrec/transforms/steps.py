@@ -10,7 +10,6 @@ from typing import NamedTuple
 import apache_beam as beam
 from apache_beam.pvalue import AsIter, AsSideInput
 from apache_beam.transforms.window import GlobalWindows
-from apache_beam.typehints.decorators import IOTypeHints
 
 from beam_tfrec import storage
 from beam_tfrec.building.libraries import pinned_versions
@@ -95,13 +94,6 @@ class _Call(StorageDoFn):
         self._function = function
         self._merged_kinds = merged_kinds
         self._on_failure = on_failure
-
-    def default_type_hints(self) -> IOTypeHints:
-        # A step takes and gives anything, which Beam is slow to work out.
-        return IOTypeHints.empty()
-
-    def infer_output_type(self, _: object) -> object:
-        return beam.typehints.Any
 
     def process(self, element: Element, *side_inputs: Element) -> Iterator[Element]:
         # Beam reads the source of this method for every step, so it is kept short.
