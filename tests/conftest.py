@@ -3,6 +3,7 @@ import os
 import uuid
 from pathlib import Path
 
+import objsize
 import pytest
 
 # No client may look for a metadata server, or use real credentials.
@@ -29,6 +30,10 @@ from tests.support.servers import (  # noqa: E402, F401
     minio_server,
     s3_server,
 )
+
+# Beam weighs each side input with objsize, which by default first lists every loaded module.
+# Once a test has imported TensorFlow, that is a fifth of a small build.
+objsize.default_settings.update(exclude_modules_globals=False)
 
 TESTS = Path(__file__).parent
 NEED_REAL_SYNCS = (TESTS / "building/test_faults.py", TESTS / "simulation", TESTS / "storage")
