@@ -1,12 +1,10 @@
 """`build`: check the options, submit the job, and report how it ended."""
 
 import dataclasses
-import importlib
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 
-from beam_tfrec.building.libraries import library_versions
 from beam_tfrec.building.spec import BuildSpec
 from beam_tfrec.dataset.upkeep.lock import LauncherProcess, release_launch
 from beam_tfrec.dataset_format import layout
@@ -33,7 +31,6 @@ _MEANT = {
     "--update": " Every build updates the dataset that is in --output.",
     "--num_workers": " For a local build, give --workers.",
 }
-_RESIZERS = {"area": "cv2", "bilinear": "cykooz_resizer"}
 
 
 def build(
@@ -44,14 +41,32 @@ def build(
     pipeline_options: flags.GivenOptions = None,
     **options: object,
 ) -> BuildReport:
-    """Builds, validates and publishes a new version of the dataset in `output`.
+    """Builds, validates and publishes a new version of a dataset.
 
-    `manifests` is one or more of [SPLIT=]file, glob or folder. `options` are the command's flags
-    as keywords, and override those in the `config` file. `pipeline_options` are Beam's: a list of
-    flags, a dict or a PipelineOptions.
+    Records that have not changed since the last version are reused. If the build does not publish,
+    the last version stays as it was.
 
-    Returns when the status is published, unchanged or dry-run. Otherwise raises DataError,
-    UsageError or RunError, with the report as its `report`; the last version stays as it was.
+    Args:
+        manifests: One or more files, globs or folders. Write `SPLIT=path` to give all the rows of
+            one a split.
+        output: The dataset's folder, on a disk or in a bucket.
+        config: A TOML file of settings. The other arguments override it.
+        pipeline_options: Beam's options: a list of flags, a dict or a `PipelineOptions`.
+        **options: The flags of `beam-tfrec build`, with underscores, such as `resize` or
+            `max_rejects`. `transform` and `batch_transform` also take a function itself.
+
+    Returns:
+        A `BuildReport` whose status is published, unchanged or dry-run.
+
+    Raises:
+        DataError: The data failed a check, so the build was refused. Like the other two errors, it
+            has a `report` that says how far the build got.
+        UsageError: An option is wrong, or a manifest cannot be understood.
+        RunError: Storage or the runner failed.
+
+    Examples:
+        >>> report = beam_tfrec.build("train.csv", "out", resize="shorter:256", max_rejects="1%")
+        >>> print(report.status, report.path, report.written)
     """
     try:
         settings = read_config(config) if config else Config("", [], None, {}, [])
@@ -119,7 +134,6 @@ def _run(spec: BuildSpec, read: ReadBatches, engine: Engine) -> BuildReport:
             lambda pipeline: pipeline | read | BuildDataset(spec),
             "Reading manifests",
             fork,
-            lambda: _warm_up(spec.options),
             spec.options.has_users_code,
         )
     except Error as error:
@@ -140,14 +154,6 @@ def _run(spec: BuildSpec, read: ReadBatches, engine: Engine) -> BuildReport:
             "Workers and launcher must see the same storage there."
         )
     return report
-
-
-def _warm_up(options: Options) -> None:
-    """Loads what this job will need, and its graph does not."""
-    importlib.import_module("beam_tfrec.manifest.find")
-    library_versions()
-    if options.pixels.resize:
-        importlib.import_module(_RESIZERS[options.pixels.resize_filter])
 
 
 def _report_if_any(spec: BuildSpec) -> BuildReport | None:
