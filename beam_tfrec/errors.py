@@ -53,7 +53,9 @@ class Advice(NamedTuple):
 
     @property
     def words(self) -> list[str]:
-        ignores = (word for it in dict.fromkeys(self.ignores) for word in ("--ignore-files", it))
+        ignores = (
+            word for pattern in dict.fromkeys(self.ignores) for word in ("--ignore-files", pattern)
+        )
         return [*self.flags, *ignores]
 
     def followed_by(self, other: "Advice") -> "Advice":
@@ -140,12 +142,12 @@ def suggest(
 
 
 def suggest_option(name: str, options: Iterable[str]) -> str:
-    """Among hundreds of options some are a little like any word, so this asks for more."""
-    return suggest(name, options, lambda it: it.replace("_", "-").strip("-").lower(), 0.8)
+    """Like `suggest`, but stricter: among hundreds of options, some resemble any word."""
+    return suggest(name, options, lambda option: option.replace("_", "-").strip("-").lower(), 0.8)
 
 
 def command(*words: str) -> str:
-    """One that we suggest. Every such command is made here, so that text stays text in a shell."""
+    """Returns a command to suggest. All are made here, so that text stays text in a shell."""
     return shlex.join(["beam-tfrec", *map(without_secrets, words)])
 
 

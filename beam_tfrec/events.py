@@ -7,17 +7,21 @@ from typing import NamedTuple
 
 
 class Phase(NamedTuple):
-    """Each task of a phase may announce it. Only the first begins it."""
+    """A phase of the job has begun. Each of its tasks may announce it, and the first counts."""
 
     name: str
     total: int | None = None
 
 
 class Advance(NamedTuple):
+    """Some more of the current phase's work is done."""
+
     amount: int
 
 
 class Notice(NamedTuple):
+    """A line to show to the user while a job runs."""
+
     text: str
 
 

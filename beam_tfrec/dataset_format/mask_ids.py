@@ -8,7 +8,7 @@ from beam_tfrec.dataset_format.table import Entry, read_table
 
 
 def color_names(metadata: Metadata) -> dict[int, str]:
-    """By a mask's value, the names that a table of colours gave."""
+    """Returns the name that a table of colours gave to each value of the masks."""
     colors = metadata.schema.of_fields.get("mask", {}).get("colors", ())
     return {number: name for number, (*_, name) in enumerate(colors) if name}
 
@@ -30,11 +30,14 @@ def masks_hold_categories(metadata: Metadata, entries: Iterable[Entry]) -> bool:
 
 
 def has_masks_of_its_categories(version: Version) -> bool:
-    """For a build that takes this version as its input."""
+    """Whether a version has masks whose values are the ids of its categories."""
     metadata = version.metadata
     if not any("mask" in split.arrays for split in metadata.splits.values()):
         return False
-    tables = ((version.path(layout.table_name(it.file)), it.table_digest) for it in metadata.shards)
+    tables = (
+        (version.path(layout.table_name(shard.file)), shard.table_digest)
+        for shard in metadata.shards
+    )
     return masks_hold_categories(
         metadata, (entry for table in tables for entry in read_table(*table))
     )

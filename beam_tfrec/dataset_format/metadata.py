@@ -22,27 +22,33 @@ COUNTS = ("rows", "written", "rejected", "duplicates", "skipped", "records", "un
 
 @dataclass(frozen=True)
 class Shard:
+    """What dataset.json says of one shard."""
+
     file: str
     records: int
     size: int
     digest: str
     table_digest: str
     partition: str | None = None
-    """Its rows' value of --partition-by."""
+    """The value that the shard's rows have for --partition-by."""
 
 
 @dataclass(frozen=True)
 class SplitInfo:
+    """What dataset.json says of one split."""
+
     records: int
     arrays: dict[str, Extent]
     class_counts: dict[str, int]
     shards: list[Shard]
     object_counts: dict[str, int] = dataclasses.field(default_factory=dict)
-    """By the name of their class."""
+    """The number of objects, by the name of their class."""
 
 
 @dataclass(frozen=True)
 class Metadata:
+    """The contents of dataset.json."""
+
     format_version: int
     version: str
     created: str
@@ -72,16 +78,16 @@ class Metadata:
     is_stratified: bool = False
     rejects_digest: str | None = None
     side_digests: dict[str, str] = dataclasses.field(default_factory=dict)
-    """Of the small files that follow from this one, by name. Earlier releases stored none."""
+    """The digests of the small files that follow from this one. Earlier releases stored none."""
     draw: str = ""
-    """Versions with the same draw keep each other's splits."""
+    """Names the rule that assigned the splits. Versions of one rule keep each other's splits."""
     skip_reasons: dict[str, int] = dataclasses.field(default_factory=dict)
     excluded_parts: int = 0
     """The tiles and clips that --exclude left out."""
     empty_exclusions: list[str] = dataclasses.field(default_factory=list)
     """The names of the files of --exclude that held no key."""
     class_map_hash: str = ""
-    """Of the lines of --map-classes, to tell when they have been edited."""
+    """A hash of the lines of --map-classes, to tell when they have been edited."""
     decisions: dict[str, str] = dataclasses.field(default_factory=dict)
     """By a field's name: what the rows' files have shown, which later versions keep to."""
 
@@ -111,10 +117,12 @@ class Metadata:
 
 
 class Version(NamedTuple):
+    """A version's folder, with its dataset.json."""
+
     folder: str
     metadata: Metadata
     digest: str = ""
-    """Of its dataset.json."""
+    """The digest of the version's dataset.json."""
 
     def path(self, name: str) -> str:
         return paths.join(self.folder, name)
@@ -166,7 +174,7 @@ def read_pointer(root: str) -> tuple[str, str] | None:
 
 
 def published_if_sound(root: str) -> Metadata | None:
-    """For a step that runs before the lock is taken. A later step reports any damage."""
+    """Returns the published dataset.json if it can be read. A later step reports any damage."""
     with suppress(DataError):
         if pointer := read_pointer(root):
             return read_version(paths.join(root, pointer[0])).metadata
@@ -180,7 +188,7 @@ def find_version(path: str) -> Version | None:
     if _is_described(path) or layout.has_row_tables(path):
         # `latest` moves on; a reader stays with the version that it opened.
         return read_version(paths.real(path))
-    if finished := [it for it in layout.versions(path) if layout.is_finished(path, it)]:
+    if finished := [name for name in layout.versions(path) if layout.is_finished(path, name)]:
         raise UsageError(
             f"{path} has no {layout.CURRENT}, which names the published version. Build again, or "
             f"run `{command('rollback', path, finished[-1])}`."

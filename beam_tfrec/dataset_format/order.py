@@ -32,6 +32,8 @@ def bucket_of(hashed: int, buckets: int) -> int:
 
 
 class SplitChooser:
+    """Assigns a split to a key, from the key's hash and the splits' shares."""
+
     def __init__(self, shares: Sequence[tuple[str, float]]) -> None:
         # By name, so that the order in which --splits lists them does not matter.
         ordered = sorted(share for share in shares if share[1]) or [("train", 1.0)]

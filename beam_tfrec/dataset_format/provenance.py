@@ -49,7 +49,7 @@ def recipe(options: Options, libraries: Mapping[str, str], schema: Schema | None
         "keeps_jpeg": options.storage.keeps_jpeg,
         "image_shape": left.pop("image_shape"),
         "bilinear": resize_filter == "bilinear" and bilinear.library_version(),
-        **{name: it for name, it in sorted(left.items()) if it != DEFAULTS.get(name)},
+        **{name: value for name, value in sorted(left.items()) if value != DEFAULTS.get(name)},
     }
     ingredients += [[name, value] for name, value in later.items() if value]
     return xxh3_128_hexdigest(json.dumps(ingredients, sort_keys=True).encode())
@@ -85,16 +85,16 @@ def source_of(row: Row, options: Options) -> Plain:
 
 
 def source_hash(source: Plain, stamps: Sequence[str | None]) -> int:
-    """`stamps` are those of the row's files for which no checksum vouches."""
+    """Hashes a row's inputs, with the stamps of those files for which no checksum vouches."""
     return xxh3_64_intdigest(ascii((source, list(stamps))).encode())
 
 
 def files_hash(source: Plain, contents: Sequence[bytes]) -> int:
-    """Of the files' bytes, and of the source without their places: it outlasts a move."""
+    """Hashes the files' bytes and the row's inputs without paths, so a move changes nothing."""
     rest = ""
     if len(source) > 1:
         # A transform sees the path, and so may depend on it.
-        names = source if "row" in source else (it for it in source if it not in _PLACES)
+        names = source if "row" in source else (name for name in source if name not in _PLACES)
         rest = ascii(([(name, source[name]) for name in names], [*source.get("array_paths", ())]))
     hashed = xxh3_64_intdigest(rest.encode())
     for data in contents:
@@ -108,5 +108,5 @@ def with_libraries(hashed: int, libraries: Sequence[str]) -> int:
 
 
 def tags_hash(manifest_features: bytes, rejection: Rejection | None) -> int:
-    """Of what the manifest alone decides: the key, label and meta, or that the row is unusable."""
+    """Hashes what the manifest alone decides: the key, label and meta, or a rejection."""
     return xxh3_64_intdigest(ascii(tuple(rejection)).encode() if rejection else manifest_features)

@@ -22,33 +22,33 @@ _ENTRIES_IN_A_LINE = 1_000
 
 
 class PartOf(NamedTuple):
-    """Of a record that was made before it had its place: see `building/parts`."""
+    """How a derived record, such as a tile or a clip, relates to the row that it was made from."""
 
     source: str
-    """The key of its row."""
+    """The key of the parent row."""
     piece: str
     """The region of the source that it was made with, until all the regions have been joined."""
     number: int
     total: int
-    """Of the entries of that piece. With fewer, the piece must be made again."""
+    """How many entries that region has. If fewer are found, the region is made again."""
     cut_from: CutFrom | None = None
     left_out: dict[str, int] | None = None
     """On the first entry alone: the tiles and objects that were not stored, by reason."""
 
 
 class Entry(NamedTuple):
-    """Stored as a JSON array in this order. New fields go at the end."""
+    """One row's line in a row table, stored as a JSON array. New fields go at the end."""
 
     key: str
     copy: int
     """Above 0 for the repeats that --duplicates keep stores."""
     source_hash: int
-    """Of the row's files as they were: their paths, and their stamps or checksums."""
+    """A hash of the row's files as they were: their paths, and their stamps or checksums."""
     tags_hash: int
-    """Of the features that come from the manifest alone: key, label, meta."""
+    """A hash of the features that come from the manifest alone: key, label, meta."""
     offset: int = 0
     length: int = 0
-    """With framing. 0 for a reject."""
+    """The record's length with its framing, or 0 for a reject."""
     crc: int = 0
     content_length: int = 0
     """The features made from files come first in a record, and take this many bytes."""
@@ -57,15 +57,15 @@ class Entry(NamedTuple):
     notes: Sequence[str] = ()
     reject: Rejection | None = None
     label: Labels = None
-    """As people know it: by name, where a class has one."""
+    """The label as people know it: by name, where a class has one."""
     source: Plain | None = None
     """See `provenance`."""
     fingerprints: Sequence[Fingerprint] = ()
     """One for each image, from a build with --audit."""
     files_hash: int = 0
-    """Of the bytes of the row's files, or 0. It tells a file that was only touched or moved."""
+    """A hash of the files' bytes, or 0. It shows when a file was only touched or moved."""
     revision: int = 1
-    """Of the rules by which it was made: see `provenance.RULES`."""
+    """The revision of the rules that made the record: see `provenance.RULES`."""
     unused: Sequence[object] = ()
     """It holds the place of a column that some published tables have."""
     part: PartOf | None = None
@@ -76,7 +76,7 @@ class Entry(NamedTuple):
 
 
 class TableWriter:
-    """A line is a JSON array of many entries, which is far quicker than a line for each."""
+    """Writes a row table. Each line holds many entries, which is far quicker than one."""
 
     def __init__(self) -> None:
         self._data = bytearray()
@@ -101,8 +101,8 @@ class TableWriter:
 
 
 def _as_json(entries: list[Entry]) -> bytes:
-    """msgspec is five times as fast, but writes NaN as null and refuses names that are no UTF-8."""
-    if not any(type(it.label) is float or "row" in (it.source or ()) for it in entries):
+    """Uses msgspec, which is five times as fast, unless there is NaN or a name that is no UTF-8."""
+    if not any(type(entry.label) is float or "row" in (entry.source or ()) for entry in entries):
         with suppress(UnicodeEncodeError):
             return msgspec.json.Encoder(enc_hook=_plain).encode(entries)
     return json.dumps(entries, separators=(",", ":"), check_circular=False).encode()
@@ -126,9 +126,10 @@ def check_table(path: str, digest: str) -> bytes:
 def read_table(
     path: str, digest: str, with_sources: bool = True, may_matter: Callable[[bytes], bool] = bool
 ) -> Iterator[Entry]:
-    """Sources are most of a table, and are not needed to reuse its records.
+    """Yields a row table's entries.
 
-    A line of many entries is parsed only if its JSON `may_matter`.
+    Their sources are most of a table, and are not needed to reuse records. A line of many entries
+    is parsed only if its JSON `may_matter`.
     """
     width, source = len(Entry._fields), Entry._fields.index("source")
     for line in filter(may_matter, igzip.decompress(check_table(path, digest)).split(b"\n")[:-1]):
@@ -144,7 +145,7 @@ def read_table(
 
 
 def with_public_key(entry: Entry) -> Entry:
-    """The first rules left secrets in keys. Without them, an entry meets its row of today."""
+    """Removes any secret that an early release left in a key, so that it matches today's row."""
     if entry.revision > 1 or "://" not in entry.key:
         return entry
     return entry._replace(key=",".join(map(without_secrets, re.split(",(?=http)", entry.key))))

@@ -21,7 +21,8 @@ _SMALL_RECORD_BYTES = 1 << 15
 
 
 class NotAnExample(Exception):
-    pass
+    """A record's payload is not a tf.train.Example."""
+
 
 
 @functools.cache
@@ -85,7 +86,9 @@ def parse(payload: bytes) -> Features:
         if len(payload) > _SMALL_RECORD_BYTES:
             return dict(map(_feature, _class("Example").FromString(payload).features.feature))
         entries = _class("RawExample").FromString(payload).features.feature[:]
-        return dict([_parse_small(it) if len(it) < 28 else _parse_entry(it) for it in entries])
+        return dict(
+            [_parse_small(value) if len(value) < 28 else _parse_entry(value) for value in entries]
+        )
     except DecodeError:
         raise NotAnExample(
             f"its {len(payload)} bytes do not parse as a tf.train.Example."
@@ -94,7 +97,7 @@ def parse(payload: bytes) -> Features:
 
 def _sequence(message: Message) -> Features:
     return dict(map(_feature, message.context.feature)) | {
-        listed.key + STEPS: [it for step in listed.value.step for it in step.bytes_list.value]
+        listed.key + STEPS: [value for step in listed.value.step for value in step.bytes_list.value]
         for listed in message.lists.list
     }
 

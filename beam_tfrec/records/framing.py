@@ -20,6 +20,8 @@ _READ_STEP = 64 << 20
 
 
 class Readable(Protocol):
+    """Anything from which bytes can be read in order."""
+
     def read(self, size: int, /) -> bytes: ...
 
 
@@ -28,6 +30,8 @@ class Damage(Exception):
 
 
 class Frame(Struct, gc=False):
+    """One record as a TFRecord file holds it, with its CRCs."""
+
     offset: int
     payload: bytes
     stored_crc: int

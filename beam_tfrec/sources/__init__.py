@@ -11,6 +11,8 @@ from beam_tfrec.sources.fetched import Fetched
 
 
 class Source(Protocol):
+    """One kind of place in which a `Ref`'s bytes may lie."""
+
     def read(self, ref: Ref) -> Fetched:
         """Bytes that are missing or too large are a Rejection. A fault of storage is a RunError."""
 

@@ -8,6 +8,8 @@ from beam_tfrec.model.problems import MISSING
 
 
 class Fetched(Struct, gc=False):
+    """Some bytes, with the stamp that their file had when they were read."""
+
     data: bytes | Rejection
     stamp: str | None
     """Changes when the bytes do. It is hashed into row tables, so its form may never change."""

@@ -35,13 +35,13 @@ def stamp(ref: Ref) -> str | None:
 
 
 def path_of(ref: Ref) -> str | None:
-    """For a reader that seeks. None unless it is a whole file, and is there."""
+    """Returns a path for a reader that seeks, if the ref is a whole file that exists."""
     is_whole = ref.source == "file" and not ref.is_url
     return next(filter(storage.stat, _spellings(ref.path)), None) if is_whole else None
 
 
 def _spellings(path: str) -> list[str]:
-    """macOS and other systems write accented names differently, and archives mix them."""
+    """Returns the ways to write an accented name. Systems differ, and archives mix them."""
     if path.isascii():
         return [path]
     forms = (unicodedata.normalize("NFC", path), unicodedata.normalize("NFD", path))

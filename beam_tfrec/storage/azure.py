@@ -52,6 +52,8 @@ _SENDING = _Sending(validate_content=True, connection_timeout=PART_TIMEOUT_SECON
 
 
 class AzureStore(ObjectStore):
+    """The store for Azure Blob Storage."""
+
     faults = (AzureError, urllib3.exceptions.HTTPError, OSError)
 
     def __init__(self, settings: Settings, access: Access) -> None:
@@ -112,9 +114,10 @@ class AzureStore(ObjectStore):
         pages = self._service.get_container_client(bucket).walk_blobs(prefix or None).by_page(token)
         listed = [
             Listed(
-                it.name, None if isinstance(it, BlobPrefix) else Stat(it.size, quoted_tag(it.etag))
+                blob.name,
+                None if isinstance(blob, BlobPrefix) else Stat(blob.size, quoted_tag(blob.etag)),
             )
-            for it in next(pages)
+            for blob in next(pages)
         ]
         return Page(listed, pages.continuation_token)  # type: ignore[attr-defined]
 
@@ -213,7 +216,7 @@ def _account(
 
 
 def _connection_string(settings: Settings) -> str | None:
-    """Either flag overrides the environment."""
+    """Returns the connection string, if any. A flag overrides the environment."""
     if "azure_connection_string" in settings or "blob_service_endpoint" in settings:
         return settings.get("azure_connection_string")
     return os.environ.get("AZURE_STORAGE_CONNECTION_STRING")

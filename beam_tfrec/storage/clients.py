@@ -30,7 +30,10 @@ def _forget() -> None:
 
 
 def _start_afresh() -> None:
-    """A forked child shares its parent's connections, and another thread may have held the lock."""
+    """Drops the clients after a fork.
+
+    The child shares its parent's connections, and another thread may have held the lock.
+    """
     global _lock
     _lock = threading.Lock()
     _forget()
@@ -52,7 +55,9 @@ def configure(settings: Mapping[str, object]) -> None:
 
 def environment_settings() -> dict[str, str]:
     """The settings that our own environment variables give. Those of `configure` override them."""
-    return {name: value for name, it in _VARIABLES.items() if (value := os.environ.get(it))}
+    return {
+        name: value for name, variable in _VARIABLES.items() if (value := os.environ.get(variable))
+    }
 
 
 def store_of(path: str) -> Store:

@@ -46,7 +46,7 @@ def read(path: str) -> bytes:
 
 
 def read_range(path: str, offset: int, length: int) -> bytes:
-    """Fewer than `length` bytes only at the end of the file."""
+    """Returns `length` bytes from `offset` on, or fewer at the end of the file."""
     return _attempt("read", path, lambda store: store.read_range(path, offset, length))
 
 
@@ -65,7 +65,10 @@ def open_read(path: str) -> io.BufferedReader:
 
 
 def reduce_children(folder: str, reduce: Callable[[Iterator[Child]], T]) -> T:
-    """For a folder too large to hold as a list. They come in any order, and anew after a fault."""
+    """Reduces the children of a folder that is too large to hold as a list.
+
+    The children come in any order, and from the start again after a fault.
+    """
     return _attempt("list", folder, lambda store: reduce(store.children(folder)))
 
 
@@ -98,13 +101,13 @@ def write(path: str, data: bytes) -> None:
 
 
 def copy(source: str, path: str) -> None:
-    """Through this process, so the stores may differ, and `source` may change later."""
+    """Copies through this process, so the stores may differ, and `source` may change later."""
     with open_read(source) as original, create(path) as file:
         shutil.copyfileobj(original, file)
 
 
 def clone(source: str, path: str) -> None:
-    """A hard link on a disk, a copy within an object store."""
+    """Gives a file a second name: by a hard link on a disk, or a copy within a bucket."""
     _attempt("write", path, lambda store: store.clone(source, path))
 
 

@@ -44,6 +44,8 @@ _GZIP, _GZIP_HEADER_BYTES = b"\x1f\x8b\x08", 4096
 
 
 class GcsStore(ObjectStore):
+    """The store for Google Cloud Storage."""
+
     faults = (
         exceptions.GoogleAPIError,
         GoogleAuthError,

@@ -14,14 +14,14 @@ _LENGTHS = struct.Struct("<QQ")
 
 
 class Owner(NamedTuple):
-    """An index is good only for the source, and the build, that it was made for."""
+    """The source and the build that an index was made for. It is good for no other."""
 
     path: str
     stamp: str
     recipe: str
     revision: int = _REVISION
     launch: str = ""
-    """The one that wrote it. `finish` fills it in."""
+    """The launch that wrote the index. `finish` fills it in."""
 
 
 def finish(file: BinaryIO, owner: Owner, content: bytes) -> None:
@@ -31,7 +31,7 @@ def finish(file: BinaryIO, owner: Owner, content: bytes) -> None:
 
 
 def load(path: str, owner: Owner) -> bytes | None:
-    """None if it is missing, damaged or out of date."""
+    """Returns the index, or None if it is missing, damaged or out of date."""
     try:
         found, start, length = _trailer(path)
         area = staging.area()

@@ -22,6 +22,8 @@ _KINDS = {stat.S_IFDIR: "a folder", stat.S_IFIFO: "a named pipe", stat.S_IFSOCK:
 
 
 class LocalStore(Store):
+    """The store for a disk."""
+
     attempts = 3
     faults = (OSError,)
     # After a failed fsync the kernel may drop the data and let a second fsync succeed.
@@ -126,7 +128,7 @@ class LocalStore(Store):
 
 
 def what_is_at(path: str) -> str | None:
-    """What has this name in place of a regular file, as in "a named pipe", if anything has."""
+    """Says what has this name in place of a regular file, such as "a named pipe", if any."""
     try:
         kind = stat.S_IFMT(os.stat(path).st_mode)
     except (OSError, ValueError):
@@ -183,7 +185,7 @@ def _stamp(found: os.stat_result) -> str:
 
 
 def own_stamp(stamp: str) -> str:
-    """For files that we write, and that versions share: each new link moves the change time."""
+    """Drops the change time from a stamp, since each version's link to a shard moves it."""
     return stamp.partition(_STATUS)[0]
 
 
@@ -206,7 +208,7 @@ def _sync(path: str) -> None:
 
 
 def release_pages(path: str) -> None:
-    """Of a synced file. The next takes the same memory, and pushes no input out of the cache."""
+    """Drops a synced file from the page cache, so that writing pushes no input out of it."""
     if sys.platform == "linux":
         with suppress(OSError), open(path, "rb", buffering=0) as file:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)

@@ -22,23 +22,31 @@ Settings = Mapping[str, str]
 
 
 class Access(enum.Enum):
+    """Whose credentials a client uses."""
+
     SIGNED = enum.auto()
     PUBLIC = enum.auto()
     REQUESTER_PAYS = enum.auto()
 
 
 class Listed(NamedTuple):
+    """One key, or one prefix of keys, in a listing."""
+
     name: str
     stat: Stat | None
     """None for a prefix that other keys share, whose name ends with a slash."""
 
 
 class Page(NamedTuple):
+    """One answer to a request for a listing."""
+
     listed: list[Listed]
     next_token: str | None
 
 
 class ObjectStore(Store):
+    """What S3, GCS and Azure share: folders that are made up from the prefixes of keys."""
+
     attempts = 7
 
     def __init__(self, access: Access) -> None:
@@ -53,7 +61,7 @@ class ObjectStore(Store):
         """Some of the keys that start with `prefix`, whole up to their next slash."""
 
     def _listing(self, folder: str, bucket: str, prefix: str) -> Iterator[Listed]:
-        """Each page is retried by itself: a long listing would seldom get through in one go."""
+        """Lists a prefix. Each page is retried by itself, since a long listing often fails."""
         token = None
         while True:
             ask = functools.partial(self.page, bucket, prefix, token)

@@ -49,7 +49,7 @@ os.register_at_fork(after_in_child=_builds.clear)
 
 def _known() -> _Known:
     area = staging.area()
-    known = next((it for it in _builds if it.area == area), None)
+    known = next((build for build in _builds if build.area == area), None)
     if known is None:
         # Two are kept, since the steps that read a manifest may have another area than the rest.
         _builds[:] = [known := _Known(area), *_builds[:1]]
@@ -57,7 +57,7 @@ def _known() -> _Known:
 
 
 def _stat_of_archive(path: str) -> Stat | None:
-    """A build looks once. Should the archive then change, its members' checksums tell."""
+    """Looks at an archive once in a build. Members' checksums reveal any later change."""
     known = _known()
     seen, lasts = known.seen.get(path), _TRUSTED_SECONDS if paths.scheme(path) else 0
     if seen is None or not (known.area.launch or time.monotonic() - seen.at < lasts):
@@ -66,7 +66,7 @@ def _stat_of_archive(path: str) -> Stat | None:
 
 
 def _archive(path: str) -> "Archive | None":
-    """None where a folder has the name of an archive, or nothing has."""
+    """Opens the archive at a path. Returns None if a folder is there, or nothing is."""
     if (found := _stat_of_archive(path)) is None:
         return None
     known = _known()
@@ -92,7 +92,7 @@ def _within(path: str) -> "tuple[Archive, str] | None":
 
 
 def is_archive(path: str) -> bool:
-    """By its name. Whether it can be read shows when it is."""
+    """Whether a path has the name of an archive. Any damage shows only when it is read."""
     name = paths.name(path)
     is_named = ARCHIVE_SUFFIX.search(name) and not paths.parent(path).endswith(":/")
     return bool(is_named and _stat_of_archive(path))
@@ -126,7 +126,7 @@ def read(path: str) -> bytes:
 
 
 def read_range(path: str, offset: int, length: int) -> bytes:
-    """Fewer than `length` bytes only at the end of the file."""
+    """Returns `length` bytes from `offset` on, or fewer at the end of the file."""
     if not (within := _within(path)):
         return files.read_range(path, offset, length) if offset else files.read_start(path, length)
     archive, name = within
@@ -155,22 +155,27 @@ def children(folder: str, limit: int | None = None) -> list[Child]:
 
 
 def reduce_children(folder: str, reduce: Callable[[Iterator[Child]], T]) -> T:
-    """For a folder too large to hold as a list. They come in any order, and anew after a fault."""
+    """Reduces the children of a folder that is too large to hold as a list.
+
+    The children come in any order, and from the start again after a fault.
+    """
     if not (within := _within(f"{folder}/")):
         return files.reduce_children(folder, reduce)
     return reduce(within[0].children(within[1].rstrip("/")))
 
 
 class HiddenMember(NamedTuple):
+    """A member of an archive that a later member of the same name hides."""
+
     path: str
     differs: bool
-    """From the later member of its name, which is the one that is read."""
+    """Whether its bytes differ from those of the later member, which is the one that is read."""
 
 
 def hidden_members(archive: str) -> list[HiddenMember]:
     found = _archive(archive)
     return (
-        [HiddenMember(paths.join(archive, name), it) for name, it in found.hidden()]
+        [HiddenMember(paths.join(archive, name), differs) for name, differs in found.hidden()]
         if found
         else []
     )
@@ -187,4 +192,4 @@ def stats_in(folder: str) -> dict[str, Stat]:
     if not _within(f"{folder}/"):
         return files.stats_in(folder)
     found = {child.name: stat(paths.join(folder, child.name)) for child in children(folder)}
-    return {name: it for name, it in found.items() if it}
+    return {name: stat_found for name, stat_found in found.items() if stat_found}

@@ -56,6 +56,8 @@ class _Sent(NamedTuple):
 
 
 class S3Store(ObjectStore):
+    """The store for Amazon S3, and for servers that act like it."""
+
     faults = (BotoCoreError, ClientError, urllib3.exceptions.HTTPError, OSError)
 
     def __init__(self, settings: Settings, access: Access) -> None:
@@ -124,7 +126,7 @@ class S3Store(ObjectStore):
         request_dict: _Request,
         **_: object,
     ) -> int | None:
-        """boto3 asks after each part. A number is the seconds until it sends that part again."""
+        """Tells boto3 how many seconds to wait before it sends a part again, or None not to."""
         fault = caught_exception
         if response and response[0].status_code >= 400:
             fault = ClientError(response[1], "UploadPart")
@@ -141,7 +143,7 @@ class S3Store(ObjectStore):
         self._last.sent = _Sent(request.url, os.fsdecode(signed))
 
     def _learn_route(self, bucket: str, key: str) -> None:
-        """After a request that succeeded, so with any redirect to another region behind it."""
+        """Notes how a request that succeeded reached its bucket, after any redirect."""
         self._reads[bucket] += 1
         sent: _Sent | None = getattr(self._last, "sent", None)
         if not sent or bucket in self._readers or self._reads[bucket] < READS_BEFORE_SHORT_CUT:
@@ -212,7 +214,9 @@ class S3Store(ObjectStore):
     def page(self, bucket: str, prefix: str, token: str | None) -> Page:
         more = self._payer | ({"ContinuationToken": token} if token else {})
         page = self._client.list_objects_v2(Bucket=bucket, Prefix=prefix, Delimiter="/", **more)
-        listed = [Listed(it["Prefix"], None) for it in page.get("CommonPrefixes", ())]
+        listed = [
+            Listed(prefix_entry["Prefix"], None) for prefix_entry in page.get("CommonPrefixes", ())
+        ]
         for found in page.get("Contents", ()):
             listed.append(
                 Listed(found["Key"], Stat(found["Size"], quoted_tag(found.get("ETag", ""))))

@@ -41,7 +41,7 @@ class Route(NamedTuple):
 
 
 class S3Reader:
-    """Each method gives None to leave the request to boto3."""
+    """Reads S3 with obstore, which is quicker. A method returns None to leave that to boto3."""
 
     def __init__(self, bucket: str, route: Route) -> None:
         self._store = _open(bucket, route)

@@ -16,7 +16,7 @@ _NEAR_MATCH_CANDIDATES = 5_000
 
 
 def is_folder(path: str) -> bool:
-    """An archive is one."""
+    """Whether a path is a folder or an archive."""
     if is_archive(path):
         return True
     is_listed = paths.scheme(path) or is_in_archive(path)

@@ -18,6 +18,8 @@ def _name(pack: str, number: int) -> str:
 
 
 class Writer:
+    """Writes one long staging file as several segments."""
+
     def __init__(self, pack: str, first: BinaryIO, later: ExitStack) -> None:
         self._pack, self._file, self._later = pack, first, later
         self._size = 0

@@ -16,6 +16,8 @@ KEPT_BYTES = 4 << 20
 
 
 class Spilled(NamedTuple):
+    """Where some bytes lie in a worker's temporary file."""
+
     path: str
     offset: int
     length: int
@@ -37,7 +39,7 @@ _own: _File | None = None
 
 
 def begin(folder: str) -> None:
-    """For a process all of whose fellow workers can read `folder`."""
+    """Lets this process spill into `folder`, which all its fellow workers must be able to read."""
     global _own
     _own = _File(folder)
 

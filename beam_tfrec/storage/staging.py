@@ -25,17 +25,19 @@ INDEXES = "indexes"
 
 
 class Area(NamedTuple):
+    """Where a build stages input that cannot be read at an offset, and by which rules."""
+
     folder: str
     launch: str = ""
     """What a process knows of an archive holds for one launch."""
     recipe: str = ""
-    """Of the build's records. An index from another recipe is no sign that they can be reused."""
+    """The recipe of the build's records. An index from another says nothing about their reuse."""
     is_eager: bool = False
     """Packs are written while their source is first read. Otherwise only when one is asked for."""
     starts_afresh: bool = False
     """Under --full, nothing counts that another launch left."""
     zip_encoding: str | None = None
-    """Of the names in zip files that do not say theirs."""
+    """The encoding of names in zip files that do not state one."""
 
     def pack(self, *identity: object) -> str:
         identity += (self.launch,) * self.starts_afresh
@@ -51,7 +53,7 @@ os.register_at_fork(after_in_child=_locks.clear)
 
 
 def area() -> Area:
-    """That of the running build. Outside one, a temporary folder that goes with the process."""
+    """Returns the running build's area, or else a temporary one that goes with the process."""
     chosen = _area.get() or Area("")
     return chosen if chosen.folder else chosen._replace(folder=_temporary_folder().name)
 
@@ -88,5 +90,5 @@ def _temporary_folder() -> "tempfile.TemporaryDirectory[str]":
 
 
 def _digest(identity: tuple[object, ...]) -> str:
-    """Names from the input never become names of ours."""
+    """Hashes what identifies a source, so that no name from the input becomes a path of ours."""
     return xxh3_128_hexdigest(ascii(identity).encode())

@@ -27,13 +27,15 @@ _latest: list[_Listing] = []
 
 
 def stamps_of(wanted: Sequence[str]) -> list[str | None]:
-    """None for a file that `stat` has yet to be asked about."""
+    """Returns the stamps that listings give, and None where `stat` must still be asked."""
     if all(path[0] == "/" for path in wanted):
         return list(fetch_ahead(_stamp_on_a_disk, wanted))
     by_folder: dict[str, list[str]] = defaultdict(list)
     for path in wanted:
         by_folder[paths.parent(path)].append(path)
-    known = {path: it for found in fetch_ahead(_listed, by_folder.values()) for path, it in found}
+    known = {
+        path: stamp for found in fetch_ahead(_listed, by_folder.values()) for path, stamp in found
+    }
     return [known.get(path) for path in wanted]
 
 
@@ -43,7 +45,7 @@ def _stamp_on_a_disk(path: str) -> str | None:
 
 
 def _listed(wanted: list[str]) -> list[tuple[str, str]]:
-    """Of files in one folder."""
+    """Returns the paths and stamps of files that lie in one folder."""
     folder = paths.parent(wanted[0])
     is_worth_it = len(wanted) >= _FEWEST_WORTH_A_LISTING and paths.scheme(folder)
     if not is_worth_it or reading.is_in_archive(wanted[0]):
@@ -58,13 +60,13 @@ def _among(wanted: list[str], stamps: dict[str, str]) -> Iterator[tuple[str, str
 
 def _listing(folder: str, limit: int) -> dict[str, str]:
     launch = staging.area().launch
-    for it in _latest[:]:
+    for recent in _latest[:]:
         if (
             launch
-            and it[:2] == (launch, folder)
-            and (it.limit >= limit or len(it.stamps) < it.limit)
+            and recent[:2] == (launch, folder)
+            and (recent.limit >= limit or len(recent.stamps) < recent.limit)
         ):
-            return it.stamps
+            return recent.stamps
     try:
         stamps = {name: found.stamp for name, found in files.stats_in(folder, limit).items()}
     except RunError:

@@ -6,24 +6,30 @@ from typing import NamedTuple
 
 
 class Stat(NamedTuple):
+    """A file's size and stamp."""
+
     size: int
     stamp: str
     """Changes when the content does: size and times, an ETag, a generation."""
 
 
 class Child(NamedTuple):
+    """A file or folder that lies directly in a folder."""
+
     name: str
     is_folder: bool
 
 
 class TooLarge(Exception):
+    """A file is larger than the limit with which it was to be read."""
+
     def __init__(self, stat: Stat) -> None:
         super().__init__(stat)
         self.stat = stat
 
 
 class Store(ABC):
-    """Paths are literal, never patterns. A missing file is always a FileNotFoundError."""
+    """One kind of storage. Paths are never patterns. A missing file is a FileNotFoundError."""
 
     attempts: int
     can_repeat_commit = True
@@ -52,7 +58,7 @@ class Store(ABC):
     def read_range(self, path: str, offset: int, length: int) -> bytes: ...
 
     def read_start(self, path: str, length: int) -> bytes:
-        """Of what `read` gives, which may not be the bytes as they are stored."""
+        """Returns the start of what `read` gives, which may not be the bytes as stored."""
         return self.read_range(path, 0, length)
 
     @abstractmethod

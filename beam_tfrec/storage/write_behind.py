@@ -39,7 +39,7 @@ class WrittenBehind(io.FileIO):
             super().close()
 
     def _finish_last(self) -> None:
-        """Raises its fault. Linux tells of lost data only once, so a later sync would succeed."""
+        """Raises the last sync's fault. Linux reports lost data once, so later syncs would pass."""
         last, self._last = self._last, None
         if last:
             last.result()

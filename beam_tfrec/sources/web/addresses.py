@@ -7,17 +7,18 @@ from ipaddress import IPv4Address, IPv6Address, IPv6Network
 _NAT64 = IPv6Network("64:ff9b::/96")
 _GLOBAL_UNICAST = IPv6Network("2000::/3")
 # Azure's own services answer at the first. Older releases of Python take the rest for public.
-_ALSO_PRIVATE = [ipaddress.ip_network(it) for it in ("168.63.129.16/32", "192.0.0.0/24")]
+_ALSO_PRIVATE = [ipaddress.ip_network(network) for network in ("168.63.129.16/32", "192.0.0.0/24")]
 
 AddressInfo = tuple[int, int, int, str, tuple[str, int] | tuple[str, int, int, int]]
 
 
 class NotPublic(OSError):
-    pass
+    """A link leads to an address that is not on the public internet."""
+
 
 
 def is_public(address: str) -> bool:
-    """Of an address in numbers. Anything else is not."""
+    """Whether this is a public IP address. A host name, or any other text, is not."""
     try:
         parsed = ipaddress.ip_address(address)
     except ValueError:

@@ -20,7 +20,7 @@ _HASH = re.compile(r"(?:(md5|sha1|sha256|sha512)[:=-])?([0-9a-f]+)")
 
 
 def bad_status(status: int) -> Rejection:
-    phrase = next((f" {it.phrase}" for it in http.HTTPStatus if it == status), "")
+    phrase = next((f" {known.phrase}" for known in http.HTTPStatus if known == status), "")
     return Rejection(f"http_{status}", f"the server answered {status}{phrase}.")
 
 
@@ -39,7 +39,7 @@ def robots_refusal(headers: Iterable[str]) -> Rejection | None:
 
 
 def retry_after(header: str | None) -> float:
-    """In seconds from now, or 0."""
+    """Returns the seconds that a Retry-After header asks to wait, or 0."""
     text = (header or "").strip()
     if text.isdecimal():
         return float(text)

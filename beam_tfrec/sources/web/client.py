@@ -29,6 +29,8 @@ _NOT_PUBLIC = Rejection(
 
 
 class Answer(NamedTuple):
+    """What one request gave, and whether another try may go better."""
+
     data: bytes | Rejection
     may_pass: bool = False
     wait: float = 0
@@ -38,7 +40,7 @@ class Answer(NamedTuple):
 
 
 def open_session(options: UrlOptions) -> aiohttp.ClientSession:
-    """It uses no proxy, whose address is all that the guard would see, and keeps no cookie."""
+    """Opens a session with no cookies, and no proxy, which would hide addresses from the guard."""
     _allow_open_files(options.url_connections + _OTHER_OPEN_FILES)
     connector = aiohttp.TCPConnector(
         limit=0,
@@ -62,7 +64,7 @@ def open_session(options: UrlOptions) -> aiohttp.ClientSession:
 
 
 def _allow_open_files(count: int) -> None:
-    """macOS starts a process with a limit of 256, which it may raise itself."""
+    """Raises the limit of open files, which is only 256 on macOS."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if 0 <= soft < count:
         resource.setrlimit(resource.RLIMIT_NOFILE, (count if hard < 0 else min(count, hard), hard))
@@ -90,10 +92,11 @@ async def attempt(session: aiohttp.ClientSession, url: str, options: UrlOptions)
 
 
 def _as_written(url: str) -> URL:
-    """aiohttp would undo some escapes, and so break a signed link."""
+    """Keeps a link's escapes. aiohttp would undo some, and so break a signed link."""
     parts, parsed = urlsplit(url), URL(url)
     path, query = (
-        quote(it, _LEFT_AS_THEY_ARE, errors="surrogateescape") for it in (parts.path, parts.query)
+        quote(component, _LEFT_AS_THEY_ARE, errors="surrogateescape")
+        for component in (parts.path, parts.query)
     )
     return URL.build(
         scheme=parsed.scheme,
@@ -124,7 +127,7 @@ async def _read(response: aiohttp.ClientResponse, options: UrlOptions) -> Answer
 
 
 def _not_connected(error: aiohttp.ClientConnectorError) -> Answer:
-    """The words are ours, so that a link that stays dead gives the same reject each night."""
+    """Describes a failed connection in our own words, so that the reject is the same each night."""
     if isinstance(error, aiohttp.ClientSSLError):
         return Answer(Rejection("unreachable", "its host's TLS or certificate is not valid."))
     cause = error.os_error

@@ -26,11 +26,15 @@ _WAITING_RESULTS = 32
 
 
 class Wanted(NamedTuple):
+    """A link to download, with any checksum that its row gives."""
+
     url: str
     checksum: str = ""
 
 
 class Download(NamedTuple):
+    """A link with its bytes, or with the reason why it has none."""
+
     wanted: Wanted
     data: bytes | Rejection
 

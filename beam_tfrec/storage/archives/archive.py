@@ -38,6 +38,8 @@ class Reading(NamedTuple):
 
 
 class Archive:
+    """A zip or tar file, read as a folder."""
+
     def __init__(self, path: str, found: Stat, reading: Reading) -> None:
         self.path, self.found, self._reading = path, found, reading
         self._area = area = staging.area()
@@ -58,7 +60,7 @@ class Archive:
             yield name.decode("utf-8", "surrogateescape"), differs
 
     def _spelled(self, name: str) -> bytes:
-        """A path may leave out the folders that wrap the whole archive."""
+        """Returns a name as stored. A path may leave out folders that wrap the whole archive."""
         spelled = name.encode("utf-8", "surrogateescape")
         if self._wrappers and not spelled.startswith(self._wrappers[0]):
             first = spelled.partition(b"/")[0]
@@ -72,7 +74,9 @@ class Archive:
     def _lone_folders(self) -> Iterator[bytes]:
         prefix = b""
         for _ in range(8):
-            shown = (it for it in self._members.children(prefix) if not it.name.startswith("."))
+            shown = (
+                child for child in self._members.children(prefix) if not child.name.startswith(".")
+            )
             if (only := next(shown, None)) is None or not only.is_folder or next(shown, None):
                 return
             # A split's files must not also seem to lie at the top, where they would be read twice.
@@ -172,7 +176,7 @@ class Archive:
         return table
 
     def _list_tar(self) -> bytes:
-        """The pack is in place before the index that points into it."""
+        """Lists a tar. Its staging file is in place before the index that points into it."""
         with self._opened() as file, ExitStack() as outputs:
             stream, copies = tars.decompressed(file), None
             if stream is None:

@@ -17,6 +17,8 @@ _MEMBER = struct.Struct("<BQQQQ")
 
 
 class Place(enum.IntEnum):
+    """Where and how the bytes of an archive's member are stored."""
+
     TAR = 0
     ZIP_STORED = 1
     ZIP_DEFLATED = 2
@@ -27,6 +29,8 @@ class Place(enum.IntEnum):
 
 
 class Member(NamedTuple):
+    """One file in an archive."""
+
     place: int
     offset: int
     span: int
@@ -37,7 +41,7 @@ class Member(NamedTuple):
 
     @property
     def stat(self) -> Stat:
-        """By content, so that a member stays unchanged in an archive that is made anew."""
+        """Stamps a member by its content, so that it stays unchanged in an archive made anew."""
         return Stat(self.size, f"{self.size}:{self.check:x}")
 
 
@@ -46,19 +50,19 @@ class Unreadable(Exception):
 
 
 class DamagedMember(UsageError):
-    """For an image this is a reject. For a manifest it ends the build."""
+    """A member cannot be read. An image becomes a reject, and a manifest ends the build."""
 
     why = "its bytes do not match the archive's checksum. Copy or download the archive again."
 
 
 def clean_name(name: bytes) -> bytes:
-    """Where unpacking would put it. Empty for what is passed over."""
+    """Returns the path at which unpacking would put a member, or nothing if it is ignored."""
     parts = [part for part in name.split(b"/") if part not in (b"", b".", b"..")]
     return b"" if b"__MACOSX" in parts else b"/".join(parts)
 
 
 def add(members: dict[bytes, Member], name: bytes, member: Member) -> None:
-    """A member that this one hides stays in the table, under a name that no path can have."""
+    """Adds a member. An earlier one of that name stays, under a name that no path can have."""
     if name in members:
         members[b"%s%s%d" % (name, _HIDDEN, len(members))] = members[name]
     members[name] = member
@@ -75,7 +79,7 @@ def check_limits(members: int, size: int, archive_size: int) -> None:
 
 
 def as_table(members: Mapping[bytes, Member]) -> bytes:
-    """A count, where each name ends, the members, and the names, all in order of name."""
+    """Returns a count, where each name ends, the members and the names, in order of name."""
     names, ends, end = sorted(members), bytearray(_COUNT.pack(0)), 0
     for name in names:
         ends += _COUNT.pack(end := end + len(name))
@@ -84,7 +88,7 @@ def as_table(members: Mapping[bytes, Member]) -> bytes:
 
 
 class Members:
-    """A sorted sequence of the names. A folder is a prefix of them, with its last slash."""
+    """The sorted names of an archive's members. A folder is a prefix, with its last slash."""
 
     def __init__(self, table: bytes) -> None:
         self._table = table
@@ -107,7 +111,9 @@ class Members:
 
     def hidden(self) -> Iterator[tuple[bytes, bool]]:
         """The name of each member that a later one hides, and whether their bytes differ."""
-        for name in self.below(b"") if self._table.find(_HIDDEN, self._names) > 0 else ():
+        if self._table.find(_HIDDEN, self._names) <= 0:
+            return
+        for name in self.below(b""):
             visible, mark, _ = name.partition(_HIDDEN)
             if mark and (earlier := self.find(name)) and (later := self.find(visible)):
                 yield visible, earlier.stat != later.stat

@@ -55,7 +55,10 @@ class _Header(NamedTuple):
 
 
 def decompressed(file: BufferedReader) -> BufferedIOBase | None:
-    """None for a plain tar. Browsers unzip files and keep their names, so the bytes decide."""
+    """Returns a stream of the plain tar, or None if the file is not compressed.
+
+    Browsers unzip files and keep their names, so the bytes decide.
+    """
     start = file.peek(10)
     if start.startswith(b"\x1f\x8b\x08"):
         unzipped: BufferedIOBase = igzip.IGzipFile(fileobj=file)
@@ -111,7 +114,7 @@ def _take(reader: "_Reader", name: bytes, size: int, copies: Copies | None) -> M
 
 
 def _follow(links: dict[bytes, bytes], members: dict[bytes, Member], archive_size: int) -> None:
-    """A link reaches only what the archive holds, and never a folder above itself."""
+    """Resolves links. A link reaches only what the archive holds, and no folder above itself."""
     known = Members(as_table(members))
     for name, target in links.items():
         for _ in range(_MOST_LINKS_IN_A_ROW):
@@ -133,7 +136,7 @@ class _Reader:
         self.offset = 0
 
     def headers(self) -> Iterator[_Header]:
-        """It goes on past the end mark, since tars joined with `cat` have several."""
+        """Yields each header, also past an end mark, since tars joined with `cat` have several."""
         count, is_ended = 0, False
         extended: dict[bytes, bytes] = {}
         while block := self._read(_BLOCK):
@@ -222,7 +225,7 @@ def _extended(header: _Header, fields: dict[bytes, bytes]) -> _Header:
 
 
 def _number(field: bytes) -> int:
-    """Octal, or from 8 GiB on, binary."""
+    """Reads a header's number, which is octal, or binary from 8 GiB on."""
     if field[0] == 0x80:
         return int.from_bytes(field[1:])
     if (number := int(_text(field).strip() or b"0", 8)) < 0:

@@ -47,10 +47,10 @@ def list_members(file: BinaryIO, archive_size: int, encoding: str | None) -> dic
 
 
 def _names(entries: list[zipfile.ZipInfo], encoding: str | None) -> list[str]:
-    """macOS and Linux write UTF-8 without saying so, and Windows its own code page."""
+    """Decodes the names. macOS and Linux write unmarked UTF-8, and Windows its own code page."""
     stated = list(map(_stated_name, entries))
-    unmarked = (it for it, name in zip(entries, stated, strict=True) if name is None)
-    written = b"\0".join(it.orig_filename.encode("cp437") for it in unmarked)
+    unmarked = (entry for entry, name in zip(entries, stated, strict=True) if name is None)
+    written = b"\0".join(entry.orig_filename.encode("cp437") for entry in unmarked)
     if (text := _decoded(written, encoding)) is None:
         raise Unreadable(
             f"the names in the zip file are not in {encoding or 'UTF-8'}. Name their encoding "
@@ -118,7 +118,7 @@ def content(member: Member, fetched: bytes) -> bytes:
 
 
 def inflated_start(fetched: bytes, length: int) -> bytes:
-    """It stops at `length`, whatever the directory said of the size."""
+    """Inflates at most `length` bytes, whatever size the zip's directory states."""
     deflated = memoryview(fetched)[header_length(fetched) :]
     try:
         return bytes(isal_zlib.decompressobj(-15).decompress(deflated, length))
