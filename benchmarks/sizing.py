@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, TypeVar
 
-from beam_tfrec.building.packs import Pack
+from beam_tfrec.building.packs import RowBlock
 from beam_tfrec.building.plan import buckets, leaks, shard_plan
 from beam_tfrec.building.plan.resolve import Resolver
 from beam_tfrec.building.reuse import earlier_entries
@@ -42,7 +42,7 @@ def _size(value: Any) -> int:
     return len(pickle.dumps(value))
 
 
-def _packed(keyed: Iterable[tuple[Any, Pack]]) -> int:
+def _packed(keyed: Iterable[tuple[Any, RowBlock]]) -> int:
     return sum(len(pack.data) for _, pack in keyed)
 
 
@@ -101,7 +101,7 @@ def costs(sample: Sample, rows: int, scratch: Path) -> dict[str, str]:
     packs = buckets.pack_by_hash(part, 0)
     by_key = _packed(buckets.scatter_by_key(packs, 0, state.buckets)) / len(part)
     records = Resolver(OPTIONS, state.categories).resolve(part, [])
-    by_shard = _size(buckets.sort_bucket(0, records, buckets.BucketStats())) / len(records)
+    by_shard = _size(buckets.sort_bucket(0, records, buckets.KeyRangeStats())) / len(records)
     images = [leaks.Membership(it.image_hash, "train", it.key) for it in entries[: rows // shards]]
     by_image = _packed(leaks.scatter_memberships(images, state.buckets)) / len(images)
     text = sample.text_bytes / sample.rows

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterable, Iterator
 
 from beam_tfrec import storage
-from beam_tfrec.auditing.items import Group, Member
+from beam_tfrec.auditing.items import AuditedImage, Group
 from beam_tfrec.errors import quoted
 from beam_tfrec.model import Finding
 from beam_tfrec.model.problems import AUDIT_CODES, FINDING_EXAMPLES
@@ -56,7 +56,7 @@ def meaning(code: str, count: int) -> str:
     return counted(count, _MEANINGS[code])
 
 
-def telling_pair(group: Group) -> list[Member]:
+def telling_pair(group: Group) -> list[AuditedImage]:
     """The first member, and the next that shows what is wrong."""
     first, *others = group.members
     if group.code == "label_conflict":
@@ -67,7 +67,7 @@ def telling_pair(group: Group) -> list[Member]:
     return [first, *others[:1]]
 
 
-def _named(member: Member, code: str) -> str:
+def _named(member: AuditedImage, code: str) -> str:
     name = quoted(member.key) + ("" if member.view is None else f" (view {member.view})")
     if code == "label_conflict":
         return f"{name} as {quoted(label_text(member.label))}"

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from beam_tfrec.auditing.items import Group, Item, Member
+from beam_tfrec.auditing.items import AuditedImage, Group, Item
 from beam_tfrec.images.fingerprint import Fingerprint
-from beam_tfrec.model.tally import Tally
+from beam_tfrec.model.tally import Accumulator
 
 _TINY_SHARE = 1 / 16
 """An image is tiny below this share of the median's pixels: a quarter of its height and width."""
@@ -21,7 +21,7 @@ def bucket_count(records: int) -> int:
 
 
 @dataclass
-class Sizes(Tally):
+class Sizes(Accumulator):
     """How many images there are of each number of pixels, to three figures."""
 
     counts: Counter[int] = field(default_factory=Counter)
@@ -55,11 +55,11 @@ class NearMember(NamedTuple):
 
     cluster: int
     digest: int
-    member: Member
+    member: AuditedImage
 
 
 @dataclass
-class Found(Tally):
+class Found(Accumulator):
     """The groups that were found. They grow with the images that have a finding, not with all."""
 
     groups: list[Group] = field(default_factory=list)
@@ -82,7 +82,7 @@ def find_groups(items: list[Item], norms: Norms) -> Found:
     """The groups among one bucket's `items`, which include every copy of each image."""
     found = Found(images=len(items))
     copies = Counter(item.fingerprint.digest for item in items)
-    notable: dict[int, list[Member]] = defaultdict(list)
+    notable: dict[int, list[AuditedImage]] = defaultdict(list)
     for item in items:
         digest, _, pixels, is_blank, _ = item.fingerprint
         if is_blank:
@@ -92,18 +92,18 @@ def find_groups(items: list[Item], norms: Norms) -> Found:
         if copies[digest] > 1 or digest in norms.clusters:
             notable[digest].append(item.member)
     for digest, members in notable.items():
-        members.sort(key=Member.rank)
+        members.sort(key=AuditedImage.rank)
         found.groups += _identical(members)
         if (cluster := norms.clusters.get(digest)) is not None:
             found.near += [NearMember(cluster, digest, same[0]) for same in _by_split(members)]
     return found
 
 
-def _by_split(members: list[Member]) -> list[list[Member]]:
+def _by_split(members: list[AuditedImage]) -> list[list[AuditedImage]]:
     return [list(same) for _, same in itertools.groupby(members, lambda member: member.split)]
 
 
-def _identical(members: list[Member]) -> Iterator[Group]:
+def _identical(members: list[AuditedImage]) -> Iterator[Group]:
     splits = _by_split(members)
     if len(splits) > 1:
         yield Group("leak", members)

@@ -11,7 +11,7 @@ from beam_tfrec.model import Labels
 from beam_tfrec.model.plain import Plain
 
 
-class Place(NamedTuple):
+class RecordLocation(NamedTuple):
     """Where a record lies among files that have no row tables."""
 
     file: str
@@ -19,7 +19,7 @@ class Place(NamedTuple):
     offset: int
 
 
-class Member(Struct, frozen=True, gc=False):
+class AuditedImage(Struct, frozen=True, gc=False):
     """One image of a dataset."""
 
     split: str
@@ -27,7 +27,7 @@ class Member(Struct, frozen=True, gc=False):
     label: Labels = None
     view: int | None = None
     """The image's index in its record, if that has several."""
-    place: Place | None = None
+    place: RecordLocation | None = None
 
     def rank(self) -> tuple[bool, str, str, int, tuple[object, ...]]:
         """The sort key.
@@ -42,15 +42,19 @@ class Member(Struct, frozen=True, gc=False):
         return plain | (self.place._asdict() if self.place else {})
 
     @classmethod
-    def from_plain(cls, plain: Plain) -> "Member":
-        place = Place(*(plain[name] for name in Place._fields)) if "file" in plain else None
+    def from_plain(cls, plain: Plain) -> "AuditedImage":
+        place = (
+            RecordLocation(*(plain[name] for name in RecordLocation._fields))
+            if "file" in plain
+            else None
+        )
         return cls(plain["split"], plain["key"], plain["label"], plain.get("view"), place)
 
 
 class Item(Struct, gc=False):
     """One image of a dataset, with its fingerprint."""
 
-    member: Member
+    member: AuditedImage
     fingerprint: Fingerprint
 
 
@@ -58,7 +62,7 @@ class Group(Struct, gc=False):
     """Images that a finding is about, in order of rank. A blank or tiny one stands alone."""
 
     code: str
-    members: list[Member]
+    members: list[AuditedImage]
 
     @property
     def count(self) -> int:
@@ -72,14 +76,14 @@ class Group(Struct, gc=False):
     @classmethod
     def from_json(cls, line: bytes) -> "Group":
         plain = json.loads(line)
-        return cls(plain["code"], list(map(Member.from_plain, plain["images"])))
+        return cls(plain["code"], list(map(AuditedImage.from_plain, plain["images"])))
 
 
-def items_of(member: Member, fingerprints: Sequence[Fingerprint]) -> list[Item]:
+def items_of(member: AuditedImage, fingerprints: Sequence[Fingerprint]) -> list[Item]:
     """An item for each image of the record that `member` stands for."""
     if len(fingerprints) == 1:
         return [Item(member, fingerprints[0])]
     return [
-        Item(Member(member.split, member.key, member.label, view, member.place), found)
+        Item(AuditedImage(member.split, member.key, member.label, view, member.place), found)
         for view, found in enumerate(fingerprints)
     ]

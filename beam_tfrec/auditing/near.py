@@ -13,7 +13,7 @@ import numpy as np
 
 from beam_tfrec.images.fingerprint import PATTERN_BYTES, Fingerprint
 from beam_tfrec.images.picture import Array
-from beam_tfrec.model.tally import Tally
+from beam_tfrec.model.tally import Accumulator
 
 _BANDS = 8
 _ORDERS_START_AT = range(0, 24, 3)
@@ -59,7 +59,7 @@ def _set_bits(patterns: Array) -> Array:
 
 
 @dataclass
-class Links(Tally):
+class Links(Accumulator):
     """Pairs of digests of images that are near each other."""
 
     pairs: list[Array] = field(default_factory=list)

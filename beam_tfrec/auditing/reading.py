@@ -8,7 +8,7 @@ from typing import NamedTuple
 import xxhash
 
 from beam_tfrec import events, storage
-from beam_tfrec.auditing.items import Item, Member, Place, items_of
+from beam_tfrec.auditing.items import AuditedImage, Item, RecordLocation, items_of
 from beam_tfrec.dataset.check.checks import key_in
 from beam_tfrec.dataset.check.foreign import ForeignRecords
 from beam_tfrec.dataset.check.target import Target, splits_by_name
@@ -18,7 +18,7 @@ from beam_tfrec.fields.reading import RecordReader
 from beam_tfrec.fields.stored import Malformed, StoredArray, to_array
 from beam_tfrec.images.fingerprint import Fingerprint, fingerprint
 from beam_tfrec.model import Label, Labels, Schema
-from beam_tfrec.model.tally import Tally, smallest
+from beam_tfrec.model.tally import Accumulator, smallest
 from beam_tfrec.records import example
 from beam_tfrec.records.example import Features, NotAnExample
 from beam_tfrec.records.files import payloads
@@ -56,7 +56,7 @@ def files_of(target: Target) -> list[FileToAudit]:
 
 
 @dataclass
-class Reading(Tally):
+class ReadSummary(Accumulator):
     """How reading some files went."""
 
     records: dict[str, int] = field(default_factory=dict)
@@ -65,10 +65,10 @@ class Reading(Tally):
     without_images: int = 0
 
     def add_problem(self, message: str) -> None:
-        self.merge(Reading(problems=[message], problem_count=1))
+        self.merge(ReadSummary(problems=[message], problem_count=1))
 
 
-def read_items(file: FileToAudit, reading: Reading) -> Iterator[Item]:
+def read_items(file: FileToAudit, reading: ReadSummary) -> Iterator[Item]:
     """Yields a file's items.
 
     A record that cannot be read is a problem in `reading`, and the rest are still audited.
@@ -80,7 +80,7 @@ def read_items(file: FileToAudit, reading: Reading) -> Iterator[Item]:
         try:
             expected = (file.shard.records, file.shard.digest) if file.shard else ()
             for payload in payloads(file.path, *expected):
-                place = None if file.shard else Place(file.path, number, offset)
+                place = None if file.shard else RecordLocation(file.path, number, offset)
                 try:
                     features, arrays = examine(payload)
                     fingerprints = _fingerprints(arrays)
@@ -91,7 +91,9 @@ def read_items(file: FileToAudit, reading: Reading) -> Iterator[Item]:
                         reading.without_images += 1
                     key = _key(features, payload, f"{paths.name(file.path)}#{number}")
                     label = label_in(features)
-                    yield from items_of(Member(file.split, key, label, None, place), fingerprints)
+                    yield from items_of(
+                        AuditedImage(file.split, key, label, None, place), fingerprints
+                    )
                 number, offset = number + 1, offset + len(payload) + OVERHEAD_BYTES
                 meter.advance()
         except DataError as damage:

@@ -19,7 +19,7 @@ PACK_ROWS = 250
 """Small enough that most packs go whole to one bucket or shard, unopened."""
 
 
-class Pack(Generic[T]):
+class RowBlock(Generic[T]):
     """A list, compressed. In a large local job it lies on a disk, and only its place travels."""
 
     __slots__ = ("stored",)
@@ -43,8 +43,8 @@ class Pack(Generic[T]):
         return xxh3_128_intdigest(self.data)
 
 
-def _restored(*stored: Any) -> Pack[Any]:
-    pack: Pack[Any] = object.__new__(Pack)
+def _restored(*stored: Any) -> RowBlock[Any]:
+    pack: RowBlock[Any] = object.__new__(RowBlock)
     pack.stored = spill.Spilled(*stored) if stored[1:] else stored[0]
     return pack
 
@@ -53,13 +53,13 @@ def in_slices(values: list[T]) -> Iterator[list[T]]:
     return (values[start : start + PACK_ROWS] for start in range(0, len(values), PACK_ROWS))
 
 
-def unpacked(packs: Iterable[Pack[T]]) -> Iterator[T]:
+def unpacked(packs: Iterable[RowBlock[T]]) -> Iterator[T]:
     return itertools.chain.from_iterable(pack.open() for pack in packs)
 
 
-def scatter(keyed: Iterable[tuple[K, T]]) -> Iterator[tuple[K, Pack[T]]]:
+def scatter(keyed: Iterable[tuple[K, T]]) -> Iterator[tuple[K, RowBlock[T]]]:
     groups: dict[K, list[T]] = defaultdict(list)
     for key, value in keyed:
         groups[key].append(value)
     for key, values in groups.items():
-        yield key, Pack(values)
+        yield key, RowBlock(values)

@@ -21,7 +21,7 @@ from beam_tfrec.dataset_format.order import order_hash
 from beam_tfrec.dataset_format.table import Entry, read_table
 from beam_tfrec.errors import Reject
 from beam_tfrec.fields.reading import RecordReader
-from beam_tfrec.fields.setup import Setup
+from beam_tfrec.fields.setup import RecordSpec
 from beam_tfrec.fields.stored import to_array
 from beam_tfrec.images.picture import Array
 from beam_tfrec.model import Origin, Row
@@ -62,7 +62,7 @@ def compare_with_sources(task: FileToCheck, count: int, result: FileCheck) -> No
         )
         known = [it for it in known if it[0] not in elsewhere]
     sample = heapq.nsmallest(count, known, key=lambda it: order_hash(it[1].key, 1))
-    maker = RecordMaker(replace(Setup.of(version.metadata), options=options))
+    maker = RecordMaker(replace(RecordSpec.of(version.metadata), options=options))
     with closing(RecordCursor()) as cursor:
         for index, entry, source in sorted(sample, key=lambda it: it[0]):
             row = _row_from(entry.row_key, source, options)

@@ -14,7 +14,7 @@ from beam_tfrec.building.choose.early import EarlyChoices
 from beam_tfrec.building.libraries import library_versions
 from beam_tfrec.building.plan import stratify
 from beam_tfrec.building.plan.buckets import bucket_count
-from beam_tfrec.building.plan.kept_splits import Draw, find_draw
+from beam_tfrec.building.plan.kept_splits import AssignmentRule, find_draw
 from beam_tfrec.building.reuse import unchanged
 from beam_tfrec.building.reuse.published import Published, find_published, next_version
 from beam_tfrec.building.reuse.shard_files import ShardFiles, unpublished_shards
@@ -28,7 +28,7 @@ from beam_tfrec.dataset_format import layout, provenance
 from beam_tfrec.dataset_format.metadata import Metadata, Version, published_if_sound
 from beam_tfrec.errors import DataError, RunError
 from beam_tfrec.fields.class_ids import ClassIds
-from beam_tfrec.fields.setup import Setup
+from beam_tfrec.fields.setup import RecordSpec
 from beam_tfrec.model import Rejection
 from beam_tfrec.model.problems import MISSING
 from beam_tfrec.options import Options
@@ -44,7 +44,7 @@ class BuildState:
     lock: Lock | None
     """None in a dry run."""
     stats: ManifestStats
-    settled: Setup
+    settled: RecordSpec
     """Without the options, in which a --transform may be a function that no coder can send."""
     previous: Version | None
     pointer_stamp: str | None
@@ -57,7 +57,7 @@ class BuildState:
     stamps: Stamps
     """Of the published version's files, from before any of them was checked."""
     unchanged: unchanged.Unchanged
-    draw: Draw
+    draw: AssignmentRule
     new_choices: set[str]
     """The choices of rows that the published version was not built with."""
 
@@ -96,7 +96,7 @@ class BuildState:
             else self.settled.categories
         )
 
-    def setup(self, spec: BuildSpec) -> Setup:
+    def setup(self, spec: BuildSpec) -> RecordSpec:
         return dataclasses.replace(self.settled, options=spec.options)
 
     def key_rule(self, options: Options) -> KeyRule:
@@ -168,7 +168,7 @@ def open_build(spec: BuildSpec, stats: ManifestStats) -> BuildState:
             partition_hashes=Counter(),
             choices=EarlyChoices(stats.choices.skipped),
         ),
-        dataclasses.replace(setup, options=Setup().options),
+        dataclasses.replace(setup, options=RecordSpec().options),
         published.version,
         published.pointer_stamp,
         [] if same.report else shards,
@@ -185,7 +185,7 @@ def open_build(spec: BuildSpec, stats: ManifestStats) -> BuildState:
 
 def _settle(
     options: Options, stats: ManifestStats, published: Published, settled: Metadata | None
-) -> Setup:
+) -> RecordSpec:
     if "classes" in options.guards.force:
         return stats.setup(options)
     stats.notes.class_names = published.rescued_classes + stats.notes.class_names
@@ -193,7 +193,7 @@ def _settle(
 
 
 def _with_first_findings(
-    spec: BuildSpec, stats: ManifestStats, setup: Setup, lock: Lock | None
+    spec: BuildSpec, stats: ManifestStats, setup: RecordSpec, lock: Lock | None
 ) -> BuildReport:
     """Those that need no image can refuse the build before any is read."""
     stats.notes.findings += [*spec.findings, *stats.findings(setup)]

@@ -22,7 +22,7 @@ COMMON_FLAGS = {
 }
 
 
-class Command(NamedTuple):
+class Subcommand(NamedTuple):
     summary: str
     operands: str
     operand_help: str
@@ -31,7 +31,7 @@ class Command(NamedTuple):
 
 
 COMMANDS = {
-    "build": Command(
+    "build": Subcommand(
         "build, validate and publish a new version of a dataset",
         "MANIFEST... --output DIR",
         "MANIFEST is a folder, a table (CSV, JSON, Parquet, .xlsx), a file of annotations, an "
@@ -46,7 +46,7 @@ COMMANDS = {
         },
         takes_beam_flags=True,
     ),
-    "validate": Command(
+    "validate": Subcommand(
         "read shards back and check every record",
         "PATH...",
         "PATH is a dataset, one version of it, or anyone's TFRecord files. Beam's own options, "
@@ -60,7 +60,7 @@ COMMANDS = {
         },
         takes_beam_flags=True,
     ),
-    "inspect": Command(
+    "inspect": Subcommand(
         "describe a dataset, and print TensorFlow code that reads it",
         "PATH",
         "PATH is a dataset, one version of it, or anyone's TFRecord files.",
@@ -74,7 +74,7 @@ COMMANDS = {
             ),
         },
     ),
-    "audit": Command(
+    "audit": Subcommand(
         "find leaks, duplicates, near copies, label conflicts, blank and tiny images",
         "PATH...",
         "PATH is a dataset, one version of it, or anyone's TFRecord files. Beam's own options, "
@@ -89,7 +89,7 @@ COMMANDS = {
         },
         takes_beam_flags=True,
     ),
-    "export": Command(
+    "export": Subcommand(
         "write a version as ArrayRecord, WebDataset or Parquet",
         "PATH --format FORMAT --output DIR",
         "PATH is a dataset, or one version of it. Beam's own options, such as --runner, are "
@@ -101,26 +101,26 @@ COMMANDS = {
         },
         takes_beam_flags=True,
     ),
-    "diff": Command(
+    "diff": Subcommand(
         "list the rows that differ between two versions",
         "OLD NEW",
         "Each is a version, such as out/v000001, or a dataset, which means its published version.",
         {"rows": Definition(values.text, "FILE.jsonl", "write a line for each row that differs")},
     ),
-    "versions": Command(
+    "versions": Subcommand(
         "list a dataset's versions",
         "DIR",
         "Each comes with its counts, size and findings. The published one is marked.",
         {},
     ),
-    "rollback": Command(
+    "rollback": Subcommand(
         "validate an earlier version, and make it the published one",
         "DIR VERSION",
         "A later build that would repeat an abandoned version needs --force=rollback.",
         {"workers": definitions(RunningOptions)["workers"]},
         takes_beam_flags=True,
     ),
-    "find": Command(
+    "find": Subcommand(
         "say which versions hold some records, and write them out as files",
         "DIR KEY...",
         "A KEY is a record's key, the key of the image or video that it was cut from, or the path "
@@ -132,13 +132,13 @@ COMMANDS = {
             ),
         },
     ),
-    "pin": Command(
+    "pin": Subcommand(
         "keep a version from being pruned",
         "DIR VERSION",
         "Neither prune nor erase removes a pinned version.",
         {"remove": _switch("take the pin away")},
     ),
-    "erase": Command(
+    "erase": Subcommand(
         "remove every version and work file that holds some records",
         "DIR --keys FILE",
         "Build with --exclude FILE first. No later build brings the records back.",
@@ -147,7 +147,7 @@ COMMANDS = {
             "dry_run": _switch("say what would be removed, and remove nothing"),
         },
     ),
-    "prune": Command(
+    "prune": Subcommand(
         "remove old versions and abandoned work",
         "DIR --keep N",
         "The published version, pinned ones, and files that beam-tfrec did not write always stay.",

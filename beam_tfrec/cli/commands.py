@@ -14,7 +14,7 @@ from beam_tfrec.options import Options
 from beam_tfrec.options.config import read_config
 
 
-class Outcome(NamedTuple):
+class CommandResult(NamedTuple):
     values: Mapping[str, object]
     lines: Iterable[str]
     exit_status: int = 0
@@ -56,7 +56,7 @@ def _operands(arguments: Arguments, count: int) -> list[str]:
     return arguments.operands
 
 
-def _build(arguments: Arguments, owns_process: bool) -> Outcome:
+def _build(arguments: Arguments, owns_process: bool) -> CommandResult:
     started, flags = time.monotonic(), arguments.flags
     if "config" not in flags:
         # A mistake shows at once, before Beam has been loaded.
@@ -70,25 +70,25 @@ def _build(arguments: Arguments, owns_process: bool) -> Outcome:
         **arguments.build_options,
     )
     _warn(report.warnings)
-    return Outcome(report.to_dict(), summaries.of_build(report, time.monotonic() - started))
+    return CommandResult(report.to_dict(), summaries.of_build(report, time.monotonic() - started))
 
 
-def _validate(arguments: Arguments, owns_process: bool) -> Outcome:
+def _validate(arguments: Arguments, owns_process: bool) -> CommandResult:
     _prepare_engine(arguments, owns_process)
     report = beam_tfrec.validate(
         arguments.operands, pipeline_options=arguments.beam_flags, **_own_flags(arguments)
     )
-    return Outcome(report.to_dict(), summaries.of_validation(report), int(not report.ok))
+    return CommandResult(report.to_dict(), summaries.of_validation(report), int(not report.ok))
 
 
-def _inspect(arguments: Arguments, _: bool) -> Outcome:
+def _inspect(arguments: Arguments, _: bool) -> CommandResult:
     patterns = arguments.operands or _operands(arguments, 1)
     profile = beam_tfrec.inspect(patterns, **_own_flags(arguments))
     lines = summaries.of_profile(profile, arguments.flags.get("sheet"), arguments.flags.get("html"))
-    return Outcome(profile.to_dict(), lines, int(bool(profile.problems)))
+    return CommandResult(profile.to_dict(), lines, int(bool(profile.problems)))
 
 
-def _audit(arguments: Arguments, owns_process: bool) -> Outcome:
+def _audit(arguments: Arguments, owns_process: bool) -> CommandResult:
     patterns = arguments.operands or _operands(arguments, 1)
     _prepare_engine(arguments, owns_process)
     from beam_tfrec.jobs.auditing import AuditFailed, audit
@@ -101,34 +101,34 @@ def _audit(arguments: Arguments, owns_process: bool) -> Outcome:
     found = {finding.message for finding in report.findings}
     _warn(warning for warning in report.warnings if warning not in found)
     lines = summaries.of_audit(report, arguments.flags.get("html"))
-    return Outcome(report.to_dict(), lines, int(not report.ok))
+    return CommandResult(report.to_dict(), lines, int(not report.ok))
 
 
-def _export(arguments: Arguments, owns_process: bool) -> Outcome:
+def _export(arguments: Arguments, owns_process: bool) -> CommandResult:
     (path,) = _operands(arguments, 1)
     _prepare_engine(arguments, owns_process)
     report = beam_tfrec.export(path, pipeline_options=arguments.beam_flags, **_own_flags(arguments))
     _warn(report.warnings)
-    return Outcome(report.to_dict(), summaries.of_export(report))
+    return CommandResult(report.to_dict(), summaries.of_export(report))
 
 
-def _diff(arguments: Arguments, _: bool) -> Outcome:
+def _diff(arguments: Arguments, _: bool) -> CommandResult:
     from beam_tfrec.cli import upkeep
 
     difference = beam_tfrec.diff(*_operands(arguments, 2), **_own_flags(arguments))
-    return Outcome(difference.to_dict(), upkeep.of_difference(difference))
+    return CommandResult(difference.to_dict(), upkeep.of_difference(difference))
 
 
-def _versions(arguments: Arguments, _: bool) -> Outcome:
+def _versions(arguments: Arguments, _: bool) -> CommandResult:
     from beam_tfrec.cli import upkeep
 
     listed = beam_tfrec.versions(*_operands(arguments, 1))
     current = next((it.version for it in listed if it.current), None)
     values = {"current": current, "versions": [it.to_dict() for it in listed]}
-    return Outcome(values, upkeep.of_versions(listed))
+    return CommandResult(values, upkeep.of_versions(listed))
 
 
-def _rollback(arguments: Arguments, owns_process: bool) -> Outcome:
+def _rollback(arguments: Arguments, owns_process: bool) -> CommandResult:
     from beam_tfrec.cli import upkeep
 
     path, version = _operands(arguments, 2)
@@ -136,10 +136,10 @@ def _rollback(arguments: Arguments, owns_process: bool) -> Outcome:
     report = beam_tfrec.rollback(
         path, version, pipeline_options=arguments.beam_flags, **_own_flags(arguments)
     )
-    return Outcome(report.to_dict(), upkeep.of_rollback(report))
+    return CommandResult(report.to_dict(), upkeep.of_rollback(report))
 
 
-def _prune(arguments: Arguments, _: bool) -> Outcome:
+def _prune(arguments: Arguments, _: bool) -> CommandResult:
     from beam_tfrec.cli import upkeep
     from beam_tfrec.dataset.upkeep.prune import prune
 
@@ -147,34 +147,34 @@ def _prune(arguments: Arguments, _: bool) -> Outcome:
         raise UsageError("Say how many versions to keep, with --keep N.")
     (folder,) = _operands(arguments, 1)
     pruning = prune(folder, arguments.flags["keep"], arguments.flags.get("dry_run", False))
-    return Outcome(dataclasses.asdict(pruning), upkeep.of_pruning(pruning))
+    return CommandResult(dataclasses.asdict(pruning), upkeep.of_pruning(pruning))
 
 
-def _find(arguments: Arguments, _: bool) -> Outcome:
+def _find(arguments: Arguments, _: bool) -> CommandResult:
     from beam_tfrec.cli import upkeep
 
     folder, *names = arguments.operands or _operands(arguments, 1)
     report = beam_tfrec.find(folder, names, **_own_flags(arguments))
-    return Outcome(report.to_dict(), upkeep.of_found(report), 1 if report.not_written else 0)
+    return CommandResult(report.to_dict(), upkeep.of_found(report), 1 if report.not_written else 0)
 
 
-def _pin(arguments: Arguments, _: bool) -> Outcome:
+def _pin(arguments: Arguments, _: bool) -> CommandResult:
     from beam_tfrec.cli import upkeep
 
     report = beam_tfrec.pin(*_operands(arguments, 2), **_own_flags(arguments))
-    return Outcome(report.to_dict(), upkeep.of_pin(report))
+    return CommandResult(report.to_dict(), upkeep.of_pin(report))
 
 
-def _erase(arguments: Arguments, _: bool) -> Outcome:
+def _erase(arguments: Arguments, _: bool) -> CommandResult:
     from beam_tfrec.cli import upkeep
 
     if "keys" not in arguments.flags:
         raise UsageError("Say which records to erase, with --keys FILE.")
     report = beam_tfrec.erase(*_operands(arguments, 1), **_own_flags(arguments))
-    return Outcome(report.to_dict(), upkeep.of_erasing(report))
+    return CommandResult(report.to_dict(), upkeep.of_erasing(report))
 
 
-RUN: dict[str, Callable[[Arguments, bool], Outcome]] = {
+RUN: dict[str, Callable[[Arguments, bool], CommandResult]] = {
     "build": _build,
     "validate": _validate,
     "inspect": _inspect,

@@ -5,11 +5,11 @@ import json
 from beam_tfrec.dataset_format import layout
 from beam_tfrec.dataset_format.metadata import Metadata
 from beam_tfrec.fields import FIELDS, stored_fields, tfds_types
-from beam_tfrec.fields.setup import Setup
+from beam_tfrec.fields.setup import RecordSpec
 
 
 def files(metadata: Metadata) -> dict[str, bytes]:
-    fields = stored_fields(Setup.of(metadata))
+    fields = stored_fields(RecordSpec.of(metadata))
     is_sequence = any(spec.is_steps for field in fields for spec in field.features().values())
     if metadata.compression != "none" or is_sequence:
         return {}
@@ -30,7 +30,7 @@ def splits(metadata: Metadata) -> list[dict[str, object]]:
 
 
 def _dataset_info(metadata: Metadata) -> bytes:
-    fields = stored_fields(setup := Setup.of(metadata))
+    fields = stored_fields(setup := RecordSpec.of(metadata))
     features = {
         name: feature for field in fields for name, feature in field.tfds_features().items()
     }
@@ -54,7 +54,7 @@ def _dataset_info(metadata: Metadata) -> bytes:
     return json.dumps(info, indent=1).encode()
 
 
-def _feature_of(name: str, setup: Setup) -> str:
+def _feature_of(name: str, setup: RecordSpec) -> str:
     """A field lists the feature that holds its value first. An array's is named after it."""
     if name in setup.named_images:
         return f"{name}/{'raw' if setup.named_images[name]['is_raw'] else 'encoded'}"

@@ -21,7 +21,7 @@ from beam_tfrec.records.files import Digest
 _ENTRIES_IN_A_LINE = 1_000
 
 
-class PartOf(NamedTuple):
+class DerivedFrom(NamedTuple):
     """How a derived record, such as a tile or a clip, relates to the row that it was made from."""
 
     source: str
@@ -68,7 +68,7 @@ class Entry(NamedTuple):
     """The revision of the rules that made the record: see `provenance.RULES`."""
     unused: Sequence[object] = ()
     """It holds the place of a column that some published tables have."""
-    part: PartOf | None = None
+    part: DerivedFrom | None = None
 
     @property
     def row_key(self) -> str:
@@ -138,7 +138,7 @@ def read_table(
                 values[source] = None
             entry = Entry(*values[:width])
             if entry.part:
-                entry = entry._replace(part=PartOf(*entry.part))
+                entry = entry._replace(part=DerivedFrom(*entry.part))
             if prints := entry.fingerprints:
                 entry = entry._replace(fingerprints=list(map(Fingerprint._make, prints)))
             yield entry._replace(reject=Rejection(*entry.reject)) if entry.reject else entry

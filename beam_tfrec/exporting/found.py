@@ -11,11 +11,11 @@ import numpy as np
 from xxhash import xxh3_64_hexdigest
 
 from beam_tfrec import storage
-from beam_tfrec.dataset.upkeep.holdings import Held, Names, named_in, wanted_names
+from beam_tfrec.dataset.upkeep.holdings import Held, RequestedNames, named_in, wanted_names
 from beam_tfrec.dataset.upkeep.versions import dataset_folder, finished_versions
 from beam_tfrec.dataset_format.metadata import Version, open_version, read_pointer, read_version
 from beam_tfrec.errors import UsageError
-from beam_tfrec.exporting.samples import ImageFile, Sample, Samples
+from beam_tfrec.exporting.samples import ExportedImage, ExportedSample, SampleMaker
 from beam_tfrec.images.picture import Array
 from beam_tfrec.model import Labels
 from beam_tfrec.model.plain import Plain
@@ -97,7 +97,7 @@ def find(
     """
     root, wanted = dataset_folder(path), wanted_names(names, keys)
     folder = _empty_folder(output, root) if output else None
-    current, report, asked = (read_pointer(root) or [None])[0], FindReport(), Names(wanted)
+    current, report, asked = (read_pointer(root) or [None])[0], FindReport(), RequestedNames(wanted)
     records: list[tuple[str, Held]] = []
     for name in finished_versions(root):
         for query, held in named_in(read_version(paths.join(root, name)), asked):
@@ -141,7 +141,7 @@ def _empty_folder(given: paths.PathLike, root: str) -> str:
 
 def _write(version: Version, records: list[Held], folder: str) -> Iterator[str]:
     """Yields the path of each file."""
-    samples, taken = Samples(version.metadata, set()), _TakenNames()
+    samples, taken = SampleMaker(version.metadata, set()), _TakenNames()
     in_order = {(held.shard.file, held.entry.offset): held for held in records}
     with closing(RecordCursor()) as cursor:
         for (shard, offset), held in sorted(in_order.items()):
@@ -157,11 +157,11 @@ def _write(version: Version, records: list[Held], folder: str) -> Iterator[str]:
                 yield path
 
 
-def _files_of(sample: Sample, stem: str, lists: list[str]) -> Iterator[tuple[str, bytes]]:
+def _files_of(sample: ExportedSample, stem: str, lists: list[str]) -> Iterator[tuple[str, bytes]]:
     """The ending and the bytes of each picture and array."""
     for name, parts in sample.parts.items():
         for number, part in enumerate(parts):
-            data, extension = part if isinstance(part, ImageFile) else (_as_npy(part), "npy")
+            data, extension = part if isinstance(part, ExportedImage) else (_as_npy(part), "npy")
             if name != "image":
                 place = f".{number}" if name in lists else ""
                 yield f".{name.replace('/', '_')}{place}.{extension}", data

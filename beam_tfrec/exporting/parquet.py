@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from beam_tfrec.dataset_format.metadata import Metadata
 from beam_tfrec.errors import UsageError
 from beam_tfrec.exporting.format import Format
-from beam_tfrec.exporting.samples import OBJECT_MASKS, ImageFile, Sample, Samples
+from beam_tfrec.exporting.samples import OBJECT_MASKS, ExportedImage, ExportedSample, SampleMaker
 from beam_tfrec.images.picture import Array
 
 # A loader reads a whole row group to get one row.
@@ -31,7 +31,7 @@ class Parquet(Format):
 
     def __init__(self, metadata: Metadata) -> None:
         super().__init__(metadata)
-        self._samples = samples = Samples(metadata, self.warnings)
+        self._samples = samples = SampleMaker(metadata, self.warnings)
         self._pictures = list(samples.pictures)
         if samples.has_object_masks:
             self._pictures.append(OBJECT_MASKS)
@@ -90,7 +90,7 @@ class Parquet(Format):
                 writer.write_table(table := pa.table(columns, schema=self._schema))
                 yield from _contents(table)
 
-    def _column(self, field: pa.Field, samples: list[Sample]) -> pa.Array:
+    def _column(self, field: pa.Field, samples: list[ExportedSample]) -> pa.Array:
         if field.name in self._samples.plain:
             return pa.array([sample.plain[field.name] for sample in samples], field.type)
         is_list = field.name in self._samples.lists
@@ -133,7 +133,7 @@ def _in_groups(payloads: Iterable[bytes]) -> Iterator[list[bytes]]:
         yield group
 
 
-def _cell(field: pa.Field, parts: list[ImageFile | Array] | None, is_list: bool) -> pa.Array:
+def _cell(field: pa.Field, parts: list[ExportedImage | Array] | None, is_list: bool) -> pa.Array:
     """A column of one row."""
     if parts is None:
         return pa.nulls(1, field.type)
@@ -144,8 +144,8 @@ def _cell(field: pa.Field, parts: list[ImageFile | Array] | None, is_list: bool)
     return pa.ListArray.from_arrays([0, len(parts)], values)
 
 
-def _one(part: ImageFile | Array, kind: pa.DataType) -> pa.Array:
-    if isinstance(part, ImageFile):
+def _one(part: ExportedImage | Array, kind: pa.DataType) -> pa.Array:
+    if isinstance(part, ExportedImage):
         return pa.array([{"bytes": part.data, "path": None}], kind)
     nested = pa.array(part.ravel())
     for axis in reversed(range(part.ndim)):

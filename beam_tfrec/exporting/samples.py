@@ -8,7 +8,7 @@ import numpy as np
 from beam_tfrec.dataset_format.metadata import Metadata
 from beam_tfrec.fields import stored_fields
 from beam_tfrec.fields.reading import RecordReader
-from beam_tfrec.fields.setup import Setup
+from beam_tfrec.fields.setup import RecordSpec
 from beam_tfrec.fields.stored import FeatureSpec, to_array
 from beam_tfrec.images.encode import Stored, encode
 from beam_tfrec.images.picture import Array
@@ -41,18 +41,18 @@ Value = int | float | str
 PlainValue = Value | list[Value] | None
 
 
-class ImageFile(NamedTuple):
+class ExportedImage(NamedTuple):
     """A picture as the bytes of a JPEG or PNG file, with that file's extension."""
 
     data: bytes
     extension: str
 
 
-class Sample(NamedTuple):
+class ExportedSample(NamedTuple):
     """One record for export: its pictures and arrays, and its plain values."""
 
-    parts: dict[str, list[ImageFile | Array]]
-    """The pictures and arrays by name. Only names in `Samples.lists` have other than one."""
+    parts: dict[str, list[ExportedImage | Array]]
+    """The pictures and arrays by name. Only names in `ExportedSamples.lists` have other than one."""
     plain: dict[str, PlainValue]
 
     @property
@@ -60,11 +60,11 @@ class Sample(NamedTuple):
         return str(self.plain["key"])
 
 
-class Samples:
+class SampleMaker:
     """Turns records into samples, with the same columns for every split of a version."""
 
     def __init__(self, metadata: Metadata, warnings: set[str]) -> None:
-        setup, schema = Setup.of(metadata), metadata.schema
+        setup, schema = RecordSpec.of(metadata), metadata.schema
         self._reader = RecordReader(schema)
         self._warnings = warnings
         self.arrays = {name: extent for name, extent in setup.arrays.items() if name != "num_views"}
@@ -98,19 +98,19 @@ class Samples:
         self.plain = {name: spec for name, spec in specs.items() if name not in not_plain}
         self._known = not_plain | self.plain.keys()
 
-    def __call__(self, payload: bytes) -> Sample:
+    def __call__(self, payload: bytes) -> ExportedSample:
         features = example.parse(payload)
-        parts: dict[str, list[ImageFile | Array]] = defaultdict(list)
+        parts: dict[str, list[ExportedImage | Array]] = defaultdict(list)
         for name, _, stored in self._reader.arrays(features):
             parts[name].append(_as_file(stored) if name in self.pictures else to_array(stored))
         if self.has_object_masks:
-            parts[OBJECT_MASKS] = [ImageFile(png, "png") for png in features[OBJECT_MASKS]]
+            parts[OBJECT_MASKS] = [ExportedImage(png, "png") for png in features[OBJECT_MASKS]]
         for name in features.keys() - self._known:
             self._warnings.add(
                 f"The feature {name} is not exported. --format array-record keeps it."
             )
         plain = {name: _plain(features.get(name), spec) for name, spec in self.plain.items()}
-        return Sample(dict(parts), plain)
+        return ExportedSample(dict(parts), plain)
 
 
 def _fits_png(extent: Extent) -> bool:
@@ -121,10 +121,10 @@ def _fits_png(extent: Extent) -> bool:
     return (widest == np.uint8 and depth <= 4) or (widest == np.uint16 and depth == 1)
 
 
-def _as_file(stored: Stored) -> ImageFile:
+def _as_file(stored: Stored) -> ExportedImage:
     if stored.format == "raw":
         stored = encode(to_array(stored), "png")
-    return ImageFile(bytes(stored.data), "jpg" if stored.format == "jpeg" else "png")
+    return ExportedImage(bytes(stored.data), "jpg" if stored.format == "jpeg" else "png")
 
 
 def _plain(stored: example.FeatureValues | None, spec: FeatureSpec) -> PlainValue:

@@ -11,7 +11,7 @@ import numpy as np
 from xxhash import xxh3_64_hexdigest
 
 from beam_tfrec.exporting.format import Format
-from beam_tfrec.exporting.samples import OBJECT_MASKS, ImageFile, Sample, Samples
+from beam_tfrec.exporting.samples import OBJECT_MASKS, ExportedImage, ExportedSample, SampleMaker
 from beam_tfrec.images.picture import Array
 
 # With its field, a name must fit the 255 bytes that a disk allows once the tar is unpacked.
@@ -26,7 +26,7 @@ class Tars(Format):
 
     def write(self, payloads: Iterable[bytes], path: str) -> Iterator[bytes]:
         repeats: Counter[str] = Counter()
-        samples = Samples(self.metadata, self.warnings)
+        samples = SampleMaker(self.metadata, self.warnings)
         with tarfile.open(path, "w", format=tarfile.GNU_FORMAT) as tar:
             for sample in map(samples, payloads):
                 repeats[stem := stem_of(sample.key)] += 1
@@ -56,10 +56,10 @@ def stem_of(key: str) -> str:
     return f"{xxh3_64_hexdigest(stem.encode())}+{stem[17 - _LONGEST_STEM :]}"
 
 
-def _fields(sample: Sample, lists: list[str]) -> Iterator[tuple[str, bytes]]:
+def _fields(sample: ExportedSample, lists: list[str]) -> Iterator[tuple[str, bytes]]:
     for name, parts in sample.parts.items():
         for index, part in enumerate(parts):
-            data, extension = part if isinstance(part, ImageFile) else (_npy(part), "npy")
+            data, extension = part if isinstance(part, ExportedImage) else (_npy(part), "npy")
             prefix = f"{_ONE_OF[name]}{index}" if name in lists else name
             yield extension if name == "image" else f"{prefix}.{extension}", data
     if isinstance(label := sample.plain.get("label"), int):

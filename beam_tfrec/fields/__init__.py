@@ -5,7 +5,7 @@ checking and counting them, decoding them for NumPy and TensorFlow, its TFDS typ
 To add one, write a subclass of `FileField` or `ManifestField`, and name it in FIELDS.
 """
 
-from beam_tfrec.fields.accounts import Accounts
+from beam_tfrec.fields.accounts import FieldStats
 from beam_tfrec.fields.array import ArrayField
 from beam_tfrec.fields.clip import ClipField
 from beam_tfrec.fields.field import Field, FileField, ManifestField
@@ -18,8 +18,8 @@ from beam_tfrec.fields.mask import MaskField
 from beam_tfrec.fields.meta import MetaField
 from beam_tfrec.fields.named_images import NamedImagesField
 from beam_tfrec.fields.objects.field import ObjectsField
-from beam_tfrec.fields.setup import Setup
-from beam_tfrec.fields.source import SourceField
+from beam_tfrec.fields.setup import RecordSpec
+from beam_tfrec.fields.source import ParentField
 from beam_tfrec.fields.views import ViewsField
 
 # A field loads, and draws, after those above it. The order of the manifest's fields is that of
@@ -33,7 +33,7 @@ FIELDS: dict[str, type[Field]] = {
     "named-images": NamedImagesField,
     "array": ArrayField,
     "label": LabelField,
-    "source": SourceField,
+    "source": ParentField,
     "key": KeyField,
     "meta": MetaField,
     "garden-ids": GardenIdsField,
@@ -51,25 +51,25 @@ def followers() -> list[str]:
     return [name for kind in kinds for name in kind.names if name != KINDS]
 
 
-def all_fields(setup: Setup) -> list[Field]:
+def all_fields(setup: RecordSpec) -> list[Field]:
     return [kind(setup) for kind in FIELDS.values()]
 
 
-def stored_fields(setup: Setup) -> list[Field]:
+def stored_fields(setup: RecordSpec) -> list[Field]:
     """The fields that the records described by `setup` have."""
     return [field for field in all_fields(setup) if field.is_stored()]
 
 
-def file_fields(setup: Setup) -> list[FileField]:
+def file_fields(setup: RecordSpec) -> list[FileField]:
     """The fields that are made from files, and for which some row has an input."""
     return [
         field for field in all_fields(setup) if isinstance(field, FileField) and field.has_inputs()
     ]
 
 
-def manifest_fields(setup: Setup) -> list[ManifestField]:
+def manifest_fields(setup: RecordSpec) -> list[ManifestField]:
     return [field for field in stored_fields(setup) if isinstance(field, ManifestField)]
 
 
-def all_accounts(setup: Setup) -> list[Accounts]:
+def all_accounts(setup: RecordSpec) -> list[FieldStats]:
     return [kind.accounts(setup) for kind in FIELDS.values() if kind.accounts]

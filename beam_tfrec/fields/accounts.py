@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from beam_tfrec.dataset_format.metadata import Metadata, SplitInfo, Version
 from beam_tfrec.errors import DataError, quoted
-from beam_tfrec.fields.setup import Setup
+from beam_tfrec.fields.setup import RecordSpec
 from beam_tfrec.model import Finding, Row, Schema
 from beam_tfrec.model.problems import FINDING_EXAMPLES
 from beam_tfrec.records import example
@@ -16,7 +16,7 @@ from beam_tfrec.records.example import Features, NotAnExample
 from beam_tfrec.records.files import payloads
 from beam_tfrec.reports import BuildReport
 
-Census = Counter[str]
+FieldCounts = Counter[str]
 """What the fields have counted in some rows or records, each under names of its own."""
 
 # How much of a version is read to see whether its classes are those of its records.
@@ -30,7 +30,7 @@ _SHIFTED_SHARE = 0.2
 _FEWEST_ROWS = 3
 
 
-class Night(NamedTuple):
+class VersionChange(NamedTuple):
     """A version change: a new build, compared with the version before it."""
 
     old: Metadata
@@ -63,13 +63,13 @@ class Night(NamedTuple):
             )
 
 
-class Accounts:
+class FieldStats:
     """One field's counts, side files and findings for a whole dataset.
 
     The methods are in the order in which a build calls them. Each does nothing by default.
     """
 
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: RecordSpec) -> None:
         self.setup = setup
 
     def with_true_ids(self, version: Version, metadata: Metadata) -> Metadata:
@@ -82,10 +82,10 @@ class Accounts:
         """The names whose counts go up by one for a row that was written."""
         return ()
 
-    def report_rows(self, report: BuildReport, splits: Mapping[str, Census]) -> BuildReport:
+    def report_rows(self, report: BuildReport, splits: Mapping[str, FieldCounts]) -> BuildReport:
         return report
 
-    def drift(self, night: Night) -> Iterable[Finding]:
+    def drift(self, night: VersionChange) -> Iterable[Finding]:
         """Findings about a version change, the likeliest first. A build reports only one."""
         return ()
 
@@ -93,18 +93,20 @@ class Accounts:
         """The names whose counts go up by one for a record that validation has read back."""
         return ()
 
-    def why_unreadable(self, found: Census, records: int) -> str | None:
+    def why_unreadable(self, found: FieldCounts, records: int) -> str | None:
         """Why no reader could parse all the records alike, though each is sound; or None."""
         return None
 
-    def describe_schema(self, schema: Schema, found: Census, records: int) -> Schema:
+    def describe_schema(self, schema: Schema, found: FieldCounts, records: int) -> Schema:
         """The schema, with what the records show.
 
         A --transform may add or take away values, so only the records can tell.
         """
         return schema
 
-    def describe_split(self, split: SplitInfo, planned: Census, found: Census) -> SplitInfo:
+    def describe_split(
+        self, split: SplitInfo, planned: FieldCounts, found: FieldCounts
+    ) -> SplitInfo:
         """The split, with this field's counts: `planned` from its rows, `found` from its
         records.
         """
@@ -116,7 +118,7 @@ class Accounts:
     def report_version(self, report: BuildReport, metadata: Metadata) -> BuildReport:
         return report
 
-    def miscounts(self, split: SplitInfo, found: Census) -> Iterable[str]:
+    def miscounts(self, split: SplitInfo, found: FieldCounts) -> Iterable[str]:
         """Messages for `validate` that say where dataset.json and the records disagree."""
         return ()
 

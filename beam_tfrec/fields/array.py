@@ -21,7 +21,7 @@ from beam_tfrec.records.example import Features
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-    from beam_tfrec.fields.tensors import Fit, Tensors
+    from beam_tfrec.fields.tensors import TensorFit, Tensors
 
 # An image and a key take at most this many features, and an array beside them three more.
 _FEATURES_OF_AN_IMAGE = 7
@@ -106,7 +106,7 @@ class ArrayField(FileField):
     def decode(self, features: Features) -> Values:
         return {found.name: to_array(found.stored) for found in self.find(features)}
 
-    def decode_tensors(self, parsed: "Tensors", fit: "Fit | None") -> "Tensors":
+    def decode_tensors(self, parsed: "Tensors", fit: "TensorFit | None") -> "Tensors":
         from beam_tfrec.fields.tensors import decode_array
 
         decoded = {}

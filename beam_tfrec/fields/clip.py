@@ -13,12 +13,12 @@ import numpy as np
 from beam_tfrec import sources, storage
 from beam_tfrec.errors import Reject, UsageError
 from beam_tfrec.fields import programs, tfds_types
-from beam_tfrec.fields.accounts import Accounts, Census
+from beam_tfrec.fields.accounts import FieldCounts, FieldStats
 from beam_tfrec.fields.field import IMAGE_RANK, Encoded
-from beam_tfrec.fields.fit import Fit as ArrayFit
+from beam_tfrec.fields.fit import ArrayFit
 from beam_tfrec.fields.loading import KINDS, Cut, Loading, as_image
 from beam_tfrec.fields.pictures import CLIP_SHAPE, PicturesField
-from beam_tfrec.fields.setup import AllRows, Setup, Survey
+from beam_tfrec.fields.setup import AllRows, RecordSpec, RowStats
 from beam_tfrec.fields.stored import FeatureSpec, Malformed, StoredArray, dtype_in, to_array, values
 from beam_tfrec.images import encode, extras
 from beam_tfrec.images.encode import Stored
@@ -32,7 +32,7 @@ from beam_tfrec.storage import paths
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-    from beam_tfrec.fields.tensors import Fit, Tensors
+    from beam_tfrec.fields.tensors import TensorFit, Tensors
 
 _RAW, _ENCODED, _IN_STEPS = "frames/raw", "frames/encoded", "image/encoded"
 _FEATURES = (_RAW, _ENCODED, _IN_STEPS + STEPS)
@@ -40,7 +40,7 @@ _MOST_DRAWN = 4
 
 
 @dataclass
-class ClipSurvey(Survey):
+class ClipRowStats(RowStats):
     """Row stats for clips: whether any row has frames that were decoded before."""
 
     has_frames: bool = False
@@ -56,24 +56,24 @@ class ClipSurvey(Survey):
         if not extras.installed(["video"]):
             raise UsageError('Videos need the video extra: pip install "beam_tfrec[video]"')
 
-    def settle(self, setup: Setup, whole: AllRows) -> Setup:
+    def settle(self, setup: RecordSpec, whole: AllRows) -> RecordSpec:
         if not (self.has_frames or whole.options.cuts.clip_frames):
             return setup
         return replace(setup, surveyed={**setup.surveyed, "clip": True})
 
 
-class ClipAccounts(Accounts):
+class ClipStats(FieldStats):
     """Counts the records that are clips, by the feature that holds their frames."""
 
     def count_record(self, features: Features) -> list[str]:
         return [name for name in _FEATURES if name in features] if CLIP_SHAPE in features else []
 
-    def why_unreadable(self, found: Census, records: int) -> str | None:
+    def why_unreadable(self, found: FieldCounts, records: int) -> str | None:
         if 0 < (clips := sum(found[name] for name in _FEATURES)) < records:
             return f"{clips:,} of {records:,} records are clips. Make them all one kind."
         return None
 
-    def describe_schema(self, schema: Schema, found: Census, records: int) -> Schema:
+    def describe_schema(self, schema: Schema, found: FieldCounts, records: int) -> Schema:
         feature = first_present(found, _FEATURES)
         return schema.with_field("clip", feature and {"feature": feature.removesuffix(STEPS)})
 
@@ -81,7 +81,7 @@ class ClipAccounts(Accounts):
 class ClipField(PicturesField):
     """The field of a clip: cuts it from a video, and stores and decodes its frames."""
 
-    survey, accounts = ClipSurvey, ClipAccounts
+    survey, accounts = ClipRowStats, ClipStats
 
     def has_inputs(self) -> bool:
         return self.setup.inputs is None or "clip" in self.setup.surveyed
@@ -190,7 +190,7 @@ class ClipField(PicturesField):
         frames = [to_array(found.stored) for found in self.find(features)]
         return {"frames": np.stack(frames)} if frames else {}
 
-    def decode_tensors(self, parsed: "Tensors", fit: "Fit | None") -> "Tensors":
+    def decode_tensors(self, parsed: "Tensors", fit: "TensorFit | None") -> "Tensors":
         import tensorflow as tf
 
         from beam_tfrec.fields.tensors import common_type, decode_array

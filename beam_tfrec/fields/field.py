@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, ClassVar, NamedTuple
 from msgspec import Struct
 
 from beam_tfrec.fields import tfds_types
-from beam_tfrec.fields.accounts import Accounts
-from beam_tfrec.fields.fit import Fit as ArrayFit
+from beam_tfrec.fields.accounts import FieldStats
+from beam_tfrec.fields.fit import ArrayFit
 from beam_tfrec.fields.loading import Cut, Loading
-from beam_tfrec.fields.setup import Setup, Survey
+from beam_tfrec.fields.setup import RecordSpec, RowStats
 from beam_tfrec.fields.stored import FeatureSpec, StoredArray
 from beam_tfrec.images.encode import Stored
 from beam_tfrec.images.picture import Array
-from beam_tfrec.images.tiles import Window
+from beam_tfrec.images.tiles import Rectangle
 from beam_tfrec.model import Inputs, Record, Rejection, Row, Values
 from beam_tfrec.records.example import Features
 from beam_tfrec.records.framing import Buffer
@@ -22,7 +22,7 @@ from beam_tfrec.records.framing import Buffer
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-    from beam_tfrec.fields.tensors import Fit, Tensors
+    from beam_tfrec.fields.tensors import TensorFit, Tensors
 
 
 class Joined(NamedTuple):
@@ -54,13 +54,13 @@ class Field(ABC):
     names: ClassVar[tuple[str, ...]] = ()
     """The names of the field's values in a decoded record, and in the row that users see."""
     with_categories: ClassVar[tuple[str, ...]] = ()
-    """The names of the values that hold ids of `Setup.categories`, which a mix may renumber."""
-    survey: ClassVar[type[Survey] | None] = None
-    accounts: ClassVar[type[Accounts] | None] = None
+    """The names of the values that hold ids of `RecordSpec.categories`, which a mix may renumber."""
+    survey: ClassVar[type[RowStats] | None] = None
+    accounts: ClassVar[type[FieldStats] | None] = None
     joins_rows: ClassVar[bool] = False
     """Whether several rows of a manifest may go into one record."""
 
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: RecordSpec) -> None:
         self.setup = setup
         self.schema = setup.schema
 
@@ -87,7 +87,7 @@ class Field(ABC):
     def decode(self, features: Features) -> Values:
         """The field's NumPy values in one record, if the record has any."""
 
-    def decode_tensors(self, parsed: "Tensors", fit: "Fit | None") -> "Tensors":
+    def decode_tensors(self, parsed: "Tensors", fit: "TensorFit | None") -> "Tensors":
         """The values that `decode` gives, by TensorFlow's own ops, from the parsed `features`."""
         return {name: parsed[name] for name in self.features()}
 
@@ -142,7 +142,7 @@ class FileField(Field):
         """
         return None
 
-    def follow_tile(self, loading: Loading, tile: Window) -> Values:
+    def follow_tile(self, loading: Loading, tile: Rectangle) -> Values:
         """The field's values for one tile, where they differ from the parent's. Raises Reject."""
         return {}
 

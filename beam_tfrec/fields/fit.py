@@ -1,4 +1,4 @@
-"""Brings a record's NumPy values to one size. `tensors.Fit` does the same with TensorFlow's ops."""
+"""Brings a record's NumPy values to one size. `TensorFit` does the same with TensorFlow's ops."""
 
 import functools
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from beam_tfrec.errors import UsageError, quoted, suggest
-from beam_tfrec.fields.setup import Setup
+from beam_tfrec.fields.setup import RecordSpec
 from beam_tfrec.images import bilinear, extras, geometry
 from beam_tfrec.images.convert import rounded
 from beam_tfrec.images.picture import Array
@@ -20,7 +20,7 @@ Size = tuple[int, int]
 
 
 @dataclass(frozen=True)
-class Fit:
+class ArrayFit:
     """Scales, crops and pads one record's image to a size. Its other values go the same way."""
 
     mode: str
@@ -31,7 +31,9 @@ class Fit:
     """Two random numbers, for a random crop."""
 
     @classmethod
-    def of(cls, setup: Setup, mode: str | None, size: Sequence[int] | None) -> "Fit | None":
+    def of(
+        cls, setup: RecordSpec, mode: str | None, size: Sequence[int] | None
+    ) -> "ArrayFit | None":
         """The fit that a loader's `fit` and `size` ask for, or None if neither is given."""
         if mode is None and size is None:
             return None

@@ -9,11 +9,11 @@ import numpy as np
 from beam_tfrec.errors import Reject
 from beam_tfrec.fields import programs, tfds_types
 from beam_tfrec.fields.field import Encoded
-from beam_tfrec.fields.fit import Fit as ArrayFit
+from beam_tfrec.fields.fit import ArrayFit
 from beam_tfrec.fields.loading import Cut, Loading, as_image
 from beam_tfrec.fields.pictures import SIDES, PicturesField
 from beam_tfrec.fields.stored import FeatureSpec, StoredArray, to_array
-from beam_tfrec.fields.tiles import TileSurvey, tiles_of
+from beam_tfrec.fields.tiles import TileRowStats, tiles_of
 from beam_tfrec.images import arrays
 from beam_tfrec.images.load import finish_image
 from beam_tfrec.images.picture import Array
@@ -23,7 +23,7 @@ from beam_tfrec.records.example import Features
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-    from beam_tfrec.fields.tensors import Fit, Tensors
+    from beam_tfrec.fields.tensors import TensorFit, Tensors
 
 
 class ImageField(PicturesField):
@@ -31,7 +31,7 @@ class ImageField(PicturesField):
 
     names = ("image",)
     inputs = ("images", "binary_record", "features")
-    survey = TileSurvey
+    survey = TileRowStats
 
     def load(self, loading: Loading) -> None:
         inputs, notes = loading.inputs, loading.record.notes
@@ -84,7 +84,7 @@ class ImageField(PicturesField):
     def decode(self, features: Features) -> Values:
         return {found.name: to_array(found.stored) for found in self.find(features)}
 
-    def decode_tensors(self, parsed: "Tensors", fit: "Fit | None") -> "Tensors":
+    def decode_tensors(self, parsed: "Tensors", fit: "TensorFit | None") -> "Tensors":
         import tensorflow as tf
 
         from beam_tfrec.fields.tensors import decode_array

@@ -10,7 +10,7 @@ from beam_tfrec.errors import Reject, RunError
 from beam_tfrec.images.load import Loaded
 from beam_tfrec.images.picture import Array
 from beam_tfrec.images.scene import Region
-from beam_tfrec.images.tiles import Window
+from beam_tfrec.images.tiles import Rectangle
 from beam_tfrec.model import CutFrom, Record, Ref, Rejection, Values
 from beam_tfrec.options import Options
 from beam_tfrec.options.binary import PADDING
@@ -30,7 +30,7 @@ class Cut(NamedTuple):
     values: Values
     """The values that it has of its own, beside those of its parent."""
     notes: frozenset[str] = frozenset()
-    tile: Window | None = None
+    tile: Rectangle | None = None
 
 
 class Loading:

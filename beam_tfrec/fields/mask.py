@@ -8,25 +8,25 @@ import numpy as np
 from beam_tfrec.errors import Reject
 from beam_tfrec.fields import programs, tfds_types
 from beam_tfrec.fields.field import Encoded, FileField
-from beam_tfrec.fields.fit import Fit as ArrayFit
+from beam_tfrec.fields.fit import ArrayFit
 from beam_tfrec.fields.loading import Loading, as_image
 from beam_tfrec.fields.mask_colors import (
     ONLY_WHITE,
-    MaskSurvey,
+    MaskRowStats,
     is_only_white,
     may_lose_white,
     renumbered,
     stored_colors,
 )
 from beam_tfrec.fields.objects.geometry import geometry_of
-from beam_tfrec.fields.setup import Setup
+from beam_tfrec.fields.setup import RecordSpec
 from beam_tfrec.fields.stored import FeatureSpec, Malformed, StoredArray, dtype_in, to_array, values
 from beam_tfrec.images import encode
 from beam_tfrec.images.encode import Stored
 from beam_tfrec.images.load import as_indices, load_mask
 from beam_tfrec.images.picture import Array
 from beam_tfrec.images.scene import Region
-from beam_tfrec.images.tiles import Window
+from beam_tfrec.images.tiles import Rectangle
 from beam_tfrec.model import GARDEN, Record, Values
 from beam_tfrec.records import wire
 from beam_tfrec.records.example import Features
@@ -34,7 +34,7 @@ from beam_tfrec.records.example import Features
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-    from beam_tfrec.fields.tensors import Fit, Tensor, Tensors
+    from beam_tfrec.fields.tensors import Tensor, TensorFit, Tensors
 
 _GARDEN_FEATURE = "image/segmentation/class/encoded"
 
@@ -44,10 +44,10 @@ class MaskField(FileField):
 
     names = with_categories = ("mask",)
     inputs = ("expects_mask", "annotations")
-    survey = MaskSurvey
+    survey = MaskRowStats
     joins_rows = True
 
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: RecordSpec) -> None:
         super().__init__(setup)
         self._colors = stored_colors(setup)
         self._is_raw = self.schema.image_encoding == "raw"
@@ -86,14 +86,14 @@ class MaskField(FileField):
         elif not options.cuts.tile:
             loading.record.values |= self._painted(loading, None)
 
-    def _painted(self, loading: Loading, tile: Window | None) -> Values:
+    def _painted(self, loading: Loading, tile: Rectangle | None) -> Values:
         objects, ignore_index = self.setup.options.objects, self.schema.ignore_index
         if not (loading.image and loading.inputs.annotations and "semantic" in objects.stored):
             return {}
         with geometry_of(loading, objects.annotated_on) as geometry:
             return {"mask": as_indices(geometry.class_mask(ignore_index, tile), ignore_index)}
 
-    def follow_tile(self, loading: Loading, tile: Window) -> Values:
+    def follow_tile(self, loading: Loading, tile: Rectangle) -> Values:
         if loading.image and (mask := loading.record.values.get("mask")) is not None:
             return {"mask": loading.image.cut(mask, tile, self.schema.ignore_index)}
         return {} if loading.inputs.expects_mask else self._painted(loading, tile)
@@ -145,7 +145,7 @@ class MaskField(FileField):
     def decode(self, features: Features) -> Values:
         return {found.name: to_array(found.stored) for found in self.find(features)}
 
-    def decode_tensors(self, parsed: "Tensors", fit: "Fit | None") -> "Tensors":
+    def decode_tensors(self, parsed: "Tensors", fit: "TensorFit | None") -> "Tensors":
         """Decodes the mask. A record with no mask gets one that is all the ignore index."""
         import tensorflow as tf
 

@@ -18,14 +18,14 @@ from beam_tfrec.dataset_format.metadata import Metadata
 from beam_tfrec.dataset_format.order import order_hash
 from beam_tfrec.errors import DataError, Reject, quoted
 from beam_tfrec.fields.class_ids import ClassIds
-from beam_tfrec.fields.setup import AllRows, Setup, Survey
+from beam_tfrec.fields.setup import AllRows, RecordSpec, RowStats
 from beam_tfrec.images import nodata, scene
 from beam_tfrec.images.formats import decode
 from beam_tfrec.images.load import as_indices
 from beam_tfrec.images.mask_colors import BLACK_AND_WHITE, is_wide_black_and_white
 from beam_tfrec.images.picture import Array, Picture, upright
 from beam_tfrec.images.scene import Region
-from beam_tfrec.images.tiles import Window
+from beam_tfrec.images.tiles import Rectangle
 from beam_tfrec.manifest.color_table import read_colors
 from beam_tfrec.model import Finding, MaskColor, Ref, Row, Schema
 from beam_tfrec.model.tally import joined_by
@@ -70,7 +70,7 @@ def _first_that_suffice(ours: list[_SeenMask], theirs: list[_SeenMask]) -> list[
 
 
 @dataclass
-class MaskSurvey(Survey):
+class MaskRowStats(RowStats):
     """Row stats for masks: a sample of the files, from which the meaning of values is inferred."""
 
     seen: list[_SeenMask] = joined_by(_first_that_suffice, list)
@@ -101,7 +101,7 @@ class MaskSurvey(Survey):
         others = (mask.holds for mask in self.seen if mask.holds != TWO_TONES)
         return next(others, TWO_TONES if self.seen else None)
 
-    def settle(self, setup: Setup, whole: AllRows) -> Setup:
+    def settle(self, setup: RecordSpec, whole: AllRows) -> RecordSpec:
         options = whole.options
         if options.objects.mask_colors:
             return _with_colors(setup, read_colors(options.objects.mask_colors))
@@ -134,13 +134,13 @@ class MaskSurvey(Survey):
                 f"{quoted(other)} holds other values. {WHAT_IS_WHITE}"
             )
 
-    def findings(self, setup: Setup, whole: AllRows) -> Iterator[Finding]:
+    def findings(self, setup: RecordSpec, whole: AllRows) -> Iterator[Finding]:
         if whole.options.objects.mask_colors and "mask" not in whole.inputs:
             message = "--mask-colors changed nothing: no row has a mask file."
             yield Finding("ignored_option", message, 1, ["--mask-colors"])
 
 
-def _with_colors(setup: Setup, colors: list[MaskColor]) -> Setup:
+def _with_colors(setup: RecordSpec, colors: list[MaskColor]) -> RecordSpec:
     of_fields = setup.schema.of_fields | {"mask": {"colors": list(map(list, colors))}}
     names = ClassIds({index: color.name for index, color in enumerate(colors) if color.name})
     return replace(setup, schema=replace(setup.schema, of_fields=of_fields), categories=names)
@@ -156,7 +156,7 @@ def _decided_by(version: Metadata | None) -> str | None:
     return version.decisions.get("mask")
 
 
-def may_lose_white(setup: Setup) -> bool:
+def may_lose_white(setup: RecordSpec) -> bool:
     """Whether 255 is the ignore index only because other masks hold class indices."""
     return setup.decisions.get("mask") == INDICES and "ignore_index" not in setup.options.given
 
@@ -165,7 +165,7 @@ def is_only_white(mask: Array) -> bool:
     return bool(mask.max() == _WHITE and not ((mask != 0) & (mask != _WHITE)).any())
 
 
-def with_new_ids(setup: Setup, new_ids: Mapping[int, int | None], are_all: bool) -> Setup:
+def with_new_ids(setup: RecordSpec, new_ids: Mapping[int, int | None], are_all: bool) -> RecordSpec:
     """The record spec with the masks' new ids under --map-classes.
 
     With `are_all`, a mask may have no class that is not among them.
@@ -192,7 +192,7 @@ def renumbered(mask: Array, schema: Schema) -> Array:
     return as_indices(table, ignored)[places].reshape(mask.shape)
 
 
-def stored_colors(setup: Setup) -> list[MaskColor]:
+def stored_colors(setup: RecordSpec) -> list[MaskColor]:
     """The masks' colours, from the schema or, if that does not list them, from --mask-colors."""
     if entry := setup.schema.of_fields.get("mask"):
         return list(map(MaskColor._make, entry["colors"]))
@@ -222,7 +222,7 @@ def _pictures(ref: Ref, options: Options) -> Iterator[Picture]:
     if options.cuts.tile and (whole := _as_scene(ref)):
         (height, width), side = whole.size, _SIDE_OF_A_REGION
         for top, left in itertools.product(range(0, height, side), range(0, width, side)):
-            window = Window(top, left, min(side, height - top), min(side, width - left))
+            window = Rectangle(top, left, min(side, height - top), min(side, width - left))
             yield Region(whole.path, whole.size, window).picture(indices=True)
     elif not (ref.is_url and options.running.dry_run):
         data = (url.read(ref, options.urls, "") if ref.is_url else sources.read(ref)).data
@@ -236,7 +236,7 @@ def _as_scene(ref: Ref) -> Region | None:
     found = scene.scene_in(path) if path else None
     if not (path and found) or math.prod(found.size) < _MOST_PIXELS_READ:
         return None
-    return Region(path, found.size, Window(0, 0, *found.size))
+    return Region(path, found.size, Rectangle(0, 0, *found.size))
 
 
 def _is_black_and_white(mask: Array) -> bool:

@@ -9,8 +9,8 @@ import numpy as np
 
 from beam_tfrec.errors import Reject
 from beam_tfrec.fields.field import ManifestField
-from beam_tfrec.fields.fit import Fit as ArrayFit
-from beam_tfrec.fields.setup import AllRows, Setup, Survey
+from beam_tfrec.fields.fit import ArrayFit
+from beam_tfrec.fields.setup import AllRows, RecordSpec, RowStats
 from beam_tfrec.fields.stored import FeatureSpec, decode_plain, values
 from beam_tfrec.model import Label, MetaColumn, MetaValue, Row, Values
 from beam_tfrec.model.tally import by_key
@@ -53,7 +53,7 @@ def encoded(name: str, value: MetaValue, kind: str) -> bytes:
 
 
 @dataclass
-class MetaSurvey(Survey):
+class MetaRowStats(RowStats):
     """Row stats for kept columns: each one's type, and whether it has lists or blanks."""
 
     filled: Counter[str] = field(default_factory=Counter)
@@ -69,7 +69,7 @@ class MetaSurvey(Survey):
             if isinstance(value, list):
                 self.lists.add(name)
 
-    def settle(self, setup: Setup, whole: AllRows) -> Setup:
+    def settle(self, setup: RecordSpec, whole: AllRows) -> RecordSpec:
         are_lists = self.has_groups or whole.options.guards.duplicates == "merge"
         declared = {column.name: column.type for column in whole.options.columns.keep_columns}
         columns = {
@@ -87,7 +87,7 @@ class MetaField(ManifestField):
     """The field of all the kept columns."""
 
     names = ("meta",)
-    survey = MetaSurvey
+    survey = MetaRowStats
 
     def encode(self, row: Row) -> bytes:
         return (

@@ -12,19 +12,19 @@ import numpy as np
 
 from beam_tfrec.errors import Reject, UsageError, quoted
 from beam_tfrec.fields import programs, tfds_types
-from beam_tfrec.fields.accounts import Accounts, Census
+from beam_tfrec.fields.accounts import FieldCounts, FieldStats
 from beam_tfrec.fields.field import Encoded, FileField
-from beam_tfrec.fields.fit import Fit as ArrayFit
+from beam_tfrec.fields.fit import ArrayFit
 from beam_tfrec.fields.loading import KINDS, Loading, as_image
 from beam_tfrec.fields.pictures import SIDES
-from beam_tfrec.fields.setup import AllRows, Survey
+from beam_tfrec.fields.setup import AllRows, RowStats
 from beam_tfrec.fields.stored import FeatureSpec, Malformed, StoredArray, dtype_in, to_array, values
 from beam_tfrec.images import encode, flow, named
 from beam_tfrec.images.encode import Stored
 from beam_tfrec.images.formats import readable_format
 from beam_tfrec.images.picture import Array
 from beam_tfrec.images.scene import Region
-from beam_tfrec.images.tiles import Window
+from beam_tfrec.images.tiles import Rectangle
 from beam_tfrec.model import Record, Ref, Row, Schema, Values
 from beam_tfrec.model.row import COLUMN_KINDS, IMAGE_KINDS
 from beam_tfrec.model.text import counted
@@ -35,7 +35,7 @@ from beam_tfrec.records.framing import Buffer
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-    from beam_tfrec.fields.tensors import Fit, Tensors
+    from beam_tfrec.fields.tensors import TensorFit, Tensors
 
 _FIELD = "named-images"
 _PADDINGS = "paddings of named images"
@@ -54,7 +54,7 @@ def kinds_in(features: Features) -> dict[str, str]:
 
 
 @dataclass
-class NamedImageSurvey(Survey):
+class NamedImageRowStats(RowStats):
     """Row stats for named images: the names that any row has."""
 
     names: set[str] = field(default_factory=set)
@@ -91,7 +91,7 @@ class _Form(NamedTuple):
         return f"{self.dtype} {self.kind}, {stored}, at {self.multiple} times the image's size"
 
 
-def _forms(found: Census) -> dict[str, dict[_Form, int]]:
+def _forms(found: FieldCounts) -> dict[str, dict[_Form, int]]:
     forms: dict[str, dict[_Form, int]] = {}
     for entry in sorted(counted_name for counted_name in found if counted_name.startswith(_FIELD)):
         _, name, kind, multiple, is_raw, dtype = entry.split()
@@ -100,7 +100,7 @@ def _forms(found: Census) -> dict[str, dict[_Form, int]]:
     return forms
 
 
-class NamedImageAccounts(Accounts):
+class NamedImageStats(FieldStats):
     """Counts the forms of each named image, on which all the records must agree."""
 
     def count_record(self, features: Features) -> Iterator[str]:
@@ -111,7 +111,7 @@ class NamedImageAccounts(Accounts):
             dtype = text(features[f"{name}/dtype"][0])
             yield f"{_FIELD} {name} {kind} {multiple} {f'{name}/raw' in features} {dtype}"
 
-    def why_unreadable(self, found: Census, records: int) -> str | None:
+    def why_unreadable(self, found: FieldCounts, records: int) -> str | None:
         for name, forms in _forms(found).items():
             first, *others = forms
             if others:
@@ -123,7 +123,7 @@ class NamedImageAccounts(Accounts):
                 return f"{forms[first]:,} of {records:,} records have {name}. Give every row one."
         return None
 
-    def describe_schema(self, schema: Schema, found: Census, records: int) -> Schema:
+    def describe_schema(self, schema: Schema, found: FieldCounts, records: int) -> Schema:
         forms = {name: min(counts)._asdict() for name, counts in _forms(found).items()}
         return schema.with_field(_FIELD, forms)
 
@@ -133,7 +133,7 @@ class NamedImagesField(FileField):
 
     names = (KINDS,)
     inputs = ("named",)
-    survey, accounts = NamedImageSurvey, NamedImageAccounts
+    survey, accounts = NamedImageRowStats, NamedImageStats
 
     def load(self, loading: Loading) -> None:
         loaded = loading.record.values
@@ -159,7 +159,7 @@ class NamedImagesField(FileField):
         loading.kept.setdefault(_PADDINGS, {})[name] = found.padding
         return found.pixels
 
-    def follow_tile(self, loading: Loading, tile: Window) -> Values:
+    def follow_tile(self, loading: Loading, tile: Rectangle) -> Values:
         whole, image = loading.record.values, loading.image
         paddings = loading.kept.get(_PADDINGS, {})
         return {name: image.cut(whole[name], tile, paddings[name]) for name in paddings if image}
@@ -246,7 +246,7 @@ class NamedImagesField(FileField):
     def decode(self, features: Features) -> Values:
         return {found.name: to_array(found.stored) for found in self.find(features)}
 
-    def decode_tensors(self, parsed: "Tensors", fit: "Fit | None") -> "Tensors":
+    def decode_tensors(self, parsed: "Tensors", fit: "TensorFit | None") -> "Tensors":
         import tensorflow as tf
 
         from beam_tfrec.fields.tensors import decode_array

@@ -9,7 +9,7 @@ import numpy as np
 
 from beam_tfrec.errors import Reject
 from beam_tfrec.fields.field import IMAGE_RANK, Encoded, FileField
-from beam_tfrec.fields.setup import Setup
+from beam_tfrec.fields.setup import RecordSpec
 from beam_tfrec.fields.stored import FeatureSpec, Malformed, StoredArray, dtype_in, values
 from beam_tfrec.images import encode
 from beam_tfrec.images.encode import Stored
@@ -31,7 +31,7 @@ _FEATURES = ("image_raw", "image_encoded", _GARDEN_FEATURE)
 class PicturesField(FileField):
     """The base of the fields that store pictures: an image, the views of a set, and a clip."""
 
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: RecordSpec) -> None:
         super().__init__(setup)
         options = setup.options
         self._pixels, self._storage = options.pixels, options.storage

@@ -3,7 +3,7 @@
 from beam_tfrec.fields import all_fields
 from beam_tfrec.fields.diagnosis import check_array
 from beam_tfrec.fields.field import FileField
-from beam_tfrec.fields.setup import Setup
+from beam_tfrec.fields.setup import RecordSpec
 from beam_tfrec.fields.stored import Malformed, StoredArray
 from beam_tfrec.model import Schema, Values
 from beam_tfrec.records import example
@@ -17,7 +17,7 @@ class RecordReader:
     """
 
     def __init__(self, schema: Schema | None = None) -> None:
-        self._fields = all_fields(Setup(schema or Schema()))
+        self._fields = all_fields(RecordSpec(schema or Schema()))
         self._finders = [field.find for field in self._fields if isinstance(field, FileField)]
 
     def decode(self, payload: bytes) -> Values:

@@ -11,12 +11,12 @@ from beam_tfrec.fields.class_ids import ClassIds
 from beam_tfrec.fields.label.vocabulary import Vocabulary
 from beam_tfrec.manifest.parts import ManifestNotes
 from beam_tfrec.model import Extent, Finding, Row, Schema, merge_extents
-from beam_tfrec.model.tally import Tally
+from beam_tfrec.model.tally import Accumulator
 from beam_tfrec.options import Options
 
 
 @dataclass(frozen=True)
-class Setup:
+class RecordSpec:
     """The record spec: all that fields must know of a dataset to write or read its records."""
 
     schema: Schema = field(default_factory=Schema)
@@ -37,7 +37,7 @@ class Setup:
     """For a writer: what goes into `Metadata.decisions`."""
 
     @classmethod
-    def of(cls, metadata: Metadata, split: str | None = None) -> "Setup":
+    def of(cls, metadata: Metadata, split: str | None = None) -> "RecordSpec":
         """The record spec for reading one split of a dataset, or all of them."""
         schema = metadata.schema
         splits = [metadata.splits[split]] if split else list(metadata.splits.values())
@@ -114,7 +114,7 @@ class AllRows(NamedTuple):
             )
 
 
-class Survey(Tally):
+class RowStats(Accumulator):
     """What one field must know of all rows before any record is made."""
 
     def add(self, rows: list[Row]) -> None:
@@ -134,12 +134,12 @@ class Survey(Tally):
     def check(self, whole: AllRows) -> None:
         """Raises UsageError for rows that cannot become one dataset. No lock is taken yet."""
 
-    def settle(self, setup: Setup, whole: AllRows) -> Setup:
+    def settle(self, setup: RecordSpec, whole: AllRows) -> RecordSpec:
         """The record spec with what this field infers.
 
         The label goes first, and then the fields in the order of FIELDS.
         """
         return setup
 
-    def findings(self, setup: Setup, whole: AllRows) -> Iterable[Finding]:
+    def findings(self, setup: RecordSpec, whole: AllRows) -> Iterable[Finding]:
         return ()

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from beam_tfrec.fields.accounts import Accounts, Census
+from beam_tfrec.fields.accounts import FieldCounts, FieldStats
 from beam_tfrec.fields.field import ManifestField
-from beam_tfrec.fields.fit import Fit
+from beam_tfrec.fields.fit import ArrayFit
 from beam_tfrec.fields.stored import FeatureSpec, decode_plain, values
 from beam_tfrec.model import SOURCE_FEATURES, Row, Schema, Values
 from beam_tfrec.records import wire
@@ -14,7 +14,7 @@ _SPECS = {name: FeatureSpec("text" if name == "source_key" else "int") for name 
 _STORED_AS: dict[str, type] = {"int": int, "text": bytes}
 
 
-class SourceAccounts(Accounts):
+class ParentStats(FieldStats):
     """Counts the records that have each feature about their parent."""
 
     def count_record(self, features: Features) -> list[str]:
@@ -22,17 +22,17 @@ class SourceAccounts(Accounts):
             return []
         return [name for name in SOURCE_FEATURES if name in features]
 
-    def describe_schema(self, schema: Schema, found: Census, records: int) -> Schema:
+    def describe_schema(self, schema: Schema, found: FieldCounts, records: int) -> Schema:
         """Adds each feature that occurs to the schema, with whether all records have it."""
         present = {name: found[name] == records for name in SOURCE_FEATURES if name in found}
         return schema.with_field("source", present)
 
 
-class SourceField(ManifestField):
+class ParentField(ManifestField):
     """The field of a derived record's parent: its key, and the tile's corner or clip's times."""
 
     names = SOURCE_FEATURES
-    accounts = SourceAccounts
+    accounts = ParentStats
 
     def encode(self, row: Row) -> bytes:
         if not row.cut_from:
@@ -64,7 +64,7 @@ class SourceField(ManifestField):
             name: decode_plain(features, name, _SPECS[name]) for name in _SPECS if name in features
         }
 
-    def fit_values(self, values: Values, fit: Fit | None) -> Values:
+    def fit_values(self, values: Values, fit: ArrayFit | None) -> Values:
         """Turns each feature that some records lack into a list of one value or none."""
         listed: Values = {}
         for name, spec in self.features().items():

@@ -58,7 +58,7 @@ def _index(value: Tensor, choices: Sequence[str] | Sequence[int]) -> Tensor:
 
 
 @dataclass(frozen=True)
-class Fit:
+class TensorFit:
     """`fit.Fit` in TensorFlow's ops. Tests hold the two to the same result."""
 
     mode: str

@@ -6,13 +6,13 @@ import numpy as np
 
 from beam_tfrec.errors import Reject, UsageError
 from beam_tfrec.fields.loading import Cut, Loading
-from beam_tfrec.fields.setup import AllRows, Survey
+from beam_tfrec.fields.setup import AllRows, RowStats
 from beam_tfrec.images import tiles
 from beam_tfrec.images.fingerprint import is_one_colour
 from beam_tfrec.options import Options
 
 
-class TileSurvey(Survey):
+class TileRowStats(RowStats):
     """Checks that the rows have what --tile needs. It gathers no stats of its own."""
 
     def check(self, whole: AllRows) -> None:

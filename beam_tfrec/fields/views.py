@@ -9,7 +9,7 @@ import numpy as np
 from beam_tfrec.errors import Reject
 from beam_tfrec.fields import programs
 from beam_tfrec.fields.field import Encoded
-from beam_tfrec.fields.fit import Fit as ArrayFit
+from beam_tfrec.fields.fit import ArrayFit
 from beam_tfrec.fields.loading import Loading, as_image
 from beam_tfrec.fields.pictures import SIDES, PicturesField
 from beam_tfrec.fields.stored import FeatureSpec, StoredArray, to_array, values
@@ -20,7 +20,7 @@ from beam_tfrec.records.example import Features
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-    from beam_tfrec.fields.tensors import Fit, Tensor, Tensors
+    from beam_tfrec.fields.tensors import Tensor, TensorFit, Tensors
 
 _MOST_DRAWN = 16
 
@@ -64,7 +64,7 @@ class ViewsField(PicturesField):
         views = [to_array(found.stored) for found in self.find(features)]
         return {"views": views} if views else {}
 
-    def decode_tensors(self, parsed: "Tensors", fit: "Fit | None") -> "Tensors":
+    def decode_tensors(self, parsed: "Tensors", fit: "TensorFit | None") -> "Tensors":
         """Decodes the views: stacked if they all have one shape, and otherwise ragged."""
         import tensorflow as tf
 

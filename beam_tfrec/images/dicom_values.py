@@ -7,7 +7,7 @@ import numpy as np
 from beam_tfrec.errors import Reject
 from beam_tfrec.images.picture import Array, Picture, Request
 from beam_tfrec.images.window import spread
-from beam_tfrec.options.values import Window
+from beam_tfrec.options.values import DicomWindow
 
 if TYPE_CHECKING:
     from pydicom import Dataset
@@ -75,14 +75,16 @@ def _rescaled(file: "Dataset", samples: Array) -> Array:
     return values
 
 
-def _windowed(file: "Dataset", values: Array, window: Window) -> Array:
+def _windowed(file: "Dataset", values: Array, window: DicomWindow) -> Array:
     if window.source != "header":
         return spread(values, window)
     fields = _fields_of_first_frame(file, "FrameVOILUTSequence")
     center, width = _number(fields, "WindowCenter", 0), _number(fields, "WindowWidth", 0)
     if width <= 0:
         return _looked_up(file, np.nan_to_num(values.astype(np.float64)))
-    return spread(values, Window("given", center, width), fields.get("VOILUTFunction") or "LINEAR")
+    return spread(
+        values, DicomWindow("given", center, width), fields.get("VOILUTFunction") or "LINEAR"
+    )
 
 
 def _looked_up(file: "Dataset", values: Array) -> Array:

@@ -13,7 +13,7 @@ from beam_tfrec.images.formats import decode, decode_known, format_of, header_of
 from beam_tfrec.images.geometry import Placement
 from beam_tfrec.images.picture import Array, Picture, Request, check_size, upright
 from beam_tfrec.images.scene import Region
-from beam_tfrec.images.tiles import Window
+from beam_tfrec.images.tiles import Rectangle
 from beam_tfrec.images.window import windowed
 from beam_tfrec.model import MaskColor
 from beam_tfrec.options.groups import PixelOptions
@@ -30,7 +30,7 @@ class Loaded(Struct, gc=False):
     orientation: int = 1
     """The EXIF turn that was applied."""
     white: float = 255
-    region: Window | None = None
+    region: Rectangle | None = None
     """Where the pixels lie, if they are only a region of a scene."""
     nodata: Array | None = None
     """A pixel that was not measured, as it is stored, if its file has a value for that."""
@@ -48,10 +48,10 @@ class Loaded(Struct, gc=False):
         return self.placement.canvas if self.placement else self.source_size
 
     @property
-    def held(self) -> Window:
-        return self.region or Window(0, 0, *self.size)
+    def held(self) -> Rectangle:
+        return self.region or Rectangle(0, 0, *self.size)
 
-    def cut(self, pixels: Array, tile: Window, fill: Array | int) -> Array:
+    def cut(self, pixels: Array, tile: Rectangle, fill: Array | int) -> Array:
         """Cuts a tile from the image's pixels, or from others that cover them at a multiple."""
         window = tile.counted_from(self.held).times(len(pixels) // self.held.height)
         return window.padded(window.of(pixels), fill)

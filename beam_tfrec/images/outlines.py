@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from beam_tfrec.images.picture import Array
-from beam_tfrec.images.tiles import Window
+from beam_tfrec.images.tiles import Rectangle
 from beam_tfrec.model import Outline
 
 # pycocotools rounds every corner to a fifth of a pixel before it draws, so nothing finer is kept.
@@ -63,7 +63,7 @@ class Runs(NamedTuple):
 
     edges: Array
     """Where each run starts and ends, along the lines of pixels laid end to end."""
-    frame: Window
+    frame: Rectangle
     """The part of the image whose lines those are."""
     is_by_rows: bool = False
 
@@ -148,11 +148,11 @@ def _fill(corners: Array, size: tuple[int, int]) -> Runs:
 
     if np.abs(corners - np.roll(corners, 1, axis=0)).sum() > _LONGEST_EDGE_PIXELS:
         raise ValueError(f"its outline is longer than the limit of {_LONGEST_EDGE_PIXELS:,} pixels")
-    frame = Window(0, 0, *size)
+    frame = Rectangle(0, 0, *size)
     if size[0] * size[1] > _MOST_COUNTED_PIXELS:
         left, top = np.clip(corners.min(axis=0), 0, np.subtract(size[::-1], 1)).astype(int).tolist()
         width, height = np.maximum(corners.max(axis=0) - (left, top) + 2, 1).astype(int).tolist()
-        frame, corners = Window(top, left, height, width).within(size), corners - (left, top)
+        frame, corners = Rectangle(top, left, height, width).within(size), corners - (left, top)
         if frame.height * frame.width > _MOST_COUNTED_PIXELS:
             raise ValueError(f"its outline spans over {_MOST_COUNTED_PIXELS:,} pixels")
     (runs,) = coco.frPyObjects([corners.ravel().tolist()], *frame.size)
@@ -166,7 +166,7 @@ def _from_counts(counts: Array, size: tuple[int, int], order: str = "columns") -
         raise ValueError(
             "its run lengths do not add up to the image's {} x {} pixels".format(*size)
         )
-    return Runs(np.cumsum(counts), Window(0, 0, *size), order == "rows")
+    return Runs(np.cumsum(counts), Rectangle(0, 0, *size), order == "rows")
 
 
 def _unpacked(text: str) -> Array:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from beam_tfrec.errors import Reject
 from beam_tfrec.limits import MAX_RECORD_BYTES
-from beam_tfrec.options.values import Window
+from beam_tfrec.options.values import DicomWindow
 
 Array = NDArray[Any]
 
@@ -40,7 +40,7 @@ class Request(Struct, gc=False):
     """The file's header, if the caller has read it already."""
     reduction: int = 1
     """1, 2, 4 or 8. A decoder that can shrink by it at no cost does so."""
-    window: Window | None = None
+    window: DicomWindow | None = None
     """For DICOM: the values to spread from 0 to `white`."""
     white: int = 255
     pages: str | None = None

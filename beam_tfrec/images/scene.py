@@ -13,7 +13,7 @@ from beam_tfrec import storage
 from beam_tfrec.errors import Error, Reject, RunError
 from beam_tfrec.images.decoders import tiff, tiff_chunks
 from beam_tfrec.images.picture import Picture, blame
-from beam_tfrec.images.tiles import Size, Window
+from beam_tfrec.images.tiles import Rectangle, Size
 from beam_tfrec.model import Rejection
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ class Scene(NamedTuple):
     """
     has_pages_as_channels: bool
 
-    def region(self, path: str, window: Window) -> "Region":
+    def region(self, path: str, window: Rectangle) -> "Region":
         return Region(path, self.size, window, self.has_pages_as_channels)
 
 
@@ -83,7 +83,7 @@ class Region(NamedTuple):
     path: str
     size: Size
     """The height and width of the whole picture."""
-    window: Window
+    window: Rectangle
     has_pages_as_channels: bool = False
     rejection: Rejection | None = None
     """What is known to be wrong with the file. Reading the region raises it."""
@@ -102,7 +102,7 @@ class Region(NamedTuple):
             np.unique(np.linspace(0, length - side, _SAMPLED_SPOTS).astype(int)).tolist()
             for length, side in zip(self.size, sides, strict=True)
         )
-        windows = [Window(*corner, *sides) for corner in itertools.product(*spread)]
+        windows = [Rectangle(*corner, *sides) for corner in itertools.product(*spread)]
 
         def read(page: "TiffPage") -> Picture:
             spots = [tiff_chunks.pixels_in(page, window) for window in windows]

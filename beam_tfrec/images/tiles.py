@@ -14,7 +14,7 @@ from beam_tfrec.options.cutting import CutOptions
 Size = tuple[int, int]
 
 
-class Window(NamedTuple):
+class Rectangle(NamedTuple):
     """A rectangle of pixels. It may reach past the bottom or the right of its image."""
 
     top: int
@@ -26,20 +26,20 @@ class Window(NamedTuple):
     def size(self) -> Size:
         return self.height, self.width
 
-    def times(self, multiple: int) -> "Window":
-        return Window(*(side * multiple for side in self))
+    def times(self, multiple: int) -> "Rectangle":
+        return Rectangle(*(side * multiple for side in self))
 
-    def within(self, size: Size) -> "Window":
+    def within(self, size: Size) -> "Rectangle":
         height, width = min(self.height, size[0] - self.top), min(self.width, size[1] - self.left)
-        return Window(self.top, self.left, height, width)
+        return Rectangle(self.top, self.left, height, width)
 
-    def holds(self, other: "Window") -> bool:
+    def holds(self, other: "Rectangle") -> bool:
         return (
             self.top <= other.top <= self.top + self.height - other.height
             and self.left <= other.left <= self.left + self.width - other.width
         )
 
-    def counted_from(self, other: "Window") -> "Window":
+    def counted_from(self, other: "Rectangle") -> "Rectangle":
         return self._replace(top=self.top - other.top, left=self.left - other.left)
 
     def of(self, pixels: Array) -> Array:
@@ -72,17 +72,17 @@ def corners(size: Size, options: CutOptions) -> tuple[list[int], list[int]]:
     return tops, lefts
 
 
-def tiles_in(region: Window, size: Size, options: CutOptions) -> Iterator[Window]:
+def tiles_in(region: Rectangle, size: Size, options: CutOptions) -> Iterator[Rectangle]:
     """The tiles of an image of `size` whose pixels all lie in the region, row by row."""
     assert options.tile
     tops, lefts = corners(size, options)
     tops = [top for top in tops if region.top <= top < region.top + region.height]
     lefts = [left for left in lefts if region.left <= left < region.left + region.width]
-    tiles = (Window(*corner, *options.tile) for corner in itertools.product(tops, lefts))
+    tiles = (Rectangle(*corner, *options.tile) for corner in itertools.product(tops, lefts))
     return (tile for tile in tiles if region.holds(tile.within(size)))
 
 
-def regions(size: Size, side: int, options: CutOptions) -> list[Window]:
+def regions(size: Size, side: int, options: CutOptions) -> list[Rectangle]:
     """Blocks of about `side` pixels square. Each tile lies wholly in one, and in no other."""
     assert options.tile
     spans = []
@@ -91,6 +91,6 @@ def regions(size: Size, side: int, options: CutOptions) -> list[Window]:
         runs = [starts[first : first + count] for first in range(0, len(starts), count)]
         spans.append([(run[0], run[-1] + tile - run[0]) for run in runs])
     return [
-        Window(top, left, height, width).within(size)
+        Rectangle(top, left, height, width).within(size)
         for (top, height), (left, width) in itertools.product(*spans)
     ]

@@ -4,10 +4,10 @@ import numpy as np
 from msgspec.structs import replace
 
 from beam_tfrec.images.picture import Array, Picture
-from beam_tfrec.options.values import Window
+from beam_tfrec.options.values import DicomWindow
 
 
-def spread(values: Array, window: Window, function: str = "LINEAR") -> Array:
+def spread(values: Array, window: DicomWindow, function: str = "LINEAR") -> Array:
     """Maps values to the range 0 to 1, by the functions of the DICOM standard's part 3, C.11.2."""
     values, center, width = np.nan_to_num(values.astype(np.float64)), window.center, window.width
     if window.source == "minmax":
@@ -21,7 +21,7 @@ def spread(values: Array, window: Window, function: str = "LINEAR") -> Array:
     return np.clip((values - center) / width + 0.5, 0, 1)
 
 
-def windowed(picture: Picture, window: Window, dtype: str, notes: set[str]) -> Picture:
+def windowed(picture: Picture, window: DicomWindow, dtype: str, notes: set[str]) -> Picture:
     """Applies the window to a picture.
 
     Grey DICOM has had its window already, and only DICOM has one in its header.

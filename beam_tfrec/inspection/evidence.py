@@ -10,7 +10,7 @@ from PIL.Image import Image
 from xxhash import xxh3_64_intdigest
 
 from beam_tfrec.auditing.findings import read_groups, telling_pair
-from beam_tfrec.auditing.items import Group, Member
+from beam_tfrec.auditing.items import AuditedImage, Group
 from beam_tfrec.dataset.check.foreign import ForeignRecords
 from beam_tfrec.dataset.read.reader import Dataset
 from beam_tfrec.dataset_format.metadata import Version
@@ -27,7 +27,7 @@ _MEMBERS_SHOWN = 4
 class Exhibit(NamedTuple):
     """One image of a group, as the page shows it. It has no picture if it cannot be drawn."""
 
-    member: Member
+    member: AuditedImage
     picture: Image | None
     size: str
     """The image's height and width as stored, in words."""
@@ -40,7 +40,7 @@ class ShownGroup(NamedTuple):
     members: int
 
 
-class Evidence(NamedTuple):
+class FindingExamples(NamedTuple):
     """The first few groups of one code, and how many there are."""
 
     shown: list[ShownGroup]
@@ -49,7 +49,7 @@ class Evidence(NamedTuple):
 
 def gather(
     version: Version | None, findings: list[Finding], groups_path: str | None
-) -> dict[str, Evidence]:
+) -> dict[str, FindingExamples]:
     """The groups to show, by code.
 
     A build with no audit has no file of groups, but the examples of its leaks.
@@ -59,7 +59,7 @@ def gather(
     evidence = {}
     for code, same in itertools.groupby(groups, lambda group: group.code):
         shown = [records.show(group) for group in itertools.islice(same, _GROUPS_SHOWN)]
-        evidence[code] = Evidence(shown, len(shown) + sum(1 for _ in same))
+        evidence[code] = FindingExamples(shown, len(shown) + sum(1 for _ in same))
     return evidence
 
 
@@ -75,7 +75,7 @@ class _Records:
         members = [*pair, *itertools.islice(others, _MEMBERS_SHOWN - len(pair))]
         return ShownGroup(list(map(self._exhibit, members)), len(group.members))
 
-    def _exhibit(self, member: Member) -> Exhibit:
+    def _exhibit(self, member: AuditedImage) -> Exhibit:
         try:
             values = self._values(member)
         except (DataError, Reject):
@@ -84,7 +84,7 @@ class _Records:
         size = "{} x {}".format(*values["image"].shape) if "image" in values else ""
         return Exhibit(member, sample.picture if sample else None, size)
 
-    def _values(self, member: Member) -> Values:
+    def _values(self, member: AuditedImage) -> Values:
         """A member's image alone, since what is drawn over it would hide that two are the same."""
         if member.place:
             with closing(RecordCursor()) as cursor:
@@ -99,7 +99,7 @@ class _Records:
         return {"image": record["image"]} if "image" in record else record
 
     def leaks_among(self, findings: Iterable[Finding]) -> Iterator[Group]:
-        by_image: dict[int, list[Member]] = defaultdict(list)
+        by_image: dict[int, list[AuditedImage]] = defaultdict(list)
         keys = (key for finding in findings if finding.code == "leak" for key in finding.examples)
         for key, (name, split) in itertools.product(keys, self._splits.items()):
             with suppress(KeyError, DataError):
@@ -107,7 +107,9 @@ class _Records:
                 images = record.get("views", [record["image"]] if "image" in record else [])
                 for image in images[:1]:
                     label = record.get("label_text")
-                    by_image[xxh3_64_intdigest(image.tobytes())].append(Member(name, key, label))
+                    by_image[xxh3_64_intdigest(image.tobytes())].append(
+                        AuditedImage(name, key, label)
+                    )
         for members in by_image.values():
             if len({member.split for member in members}) > 1:
-                yield Group("leak", sorted(members, key=Member.rank))
+                yield Group("leak", sorted(members, key=AuditedImage.rank))

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from importlib import resources
 
 from beam_tfrec import storage
-from beam_tfrec.inspection.evidence import Evidence
+from beam_tfrec.inspection.evidence import FindingExamples
 from beam_tfrec.inspection.markup import figure, table, text
 from beam_tfrec.inspection.page_findings import findings_list, findings_section
 from beam_tfrec.inspection.profile import NO_CLASS, Profile, describe_extent
@@ -20,7 +20,9 @@ _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 PAGE_MARKS = (b'<!doctype html><html lang="en"><meta charset="utf-8">', _POLICY.encode())
 
 
-def write_page(profile: Profile, path: str, evidence: Mapping[str, Evidence] | None = None) -> None:
+def write_page(
+    profile: Profile, path: str, evidence: Mapping[str, FindingExamples] | None = None
+) -> None:
     style = resources.files(__package__).joinpath("page.css").read_text()
     parts = [
         '<!doctype html><html lang="en"><meta charset="utf-8">',

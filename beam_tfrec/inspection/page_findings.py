@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from beam_tfrec.auditing.findings import label_text, meaning
-from beam_tfrec.inspection.evidence import Evidence, ShownGroup
+from beam_tfrec.inspection.evidence import FindingExamples, ShownGroup
 from beam_tfrec.inspection.markup import figure, text
 from beam_tfrec.inspection.profile import Profile
 from beam_tfrec.model import Finding
@@ -70,7 +70,7 @@ def findings_list(profile: Profile) -> Iterator[str]:
         )
 
 
-def findings_section(profile: Profile, evidence: Mapping[str, Evidence]) -> Iterator[str]:
+def findings_section(profile: Profile, evidence: Mapping[str, FindingExamples]) -> Iterator[str]:
     if profile.findings:
         yield "<h2>What was found</h2>"
     if profile.findings and profile.groups_path:
@@ -84,7 +84,7 @@ def findings_section(profile: Profile, evidence: Mapping[str, Evidence]) -> Iter
         yield f"<p>Columns that are not stored: {text(', '.join(profile.unused_columns))}</p>"
 
 
-def _finding(finding: Finding, evidence: Evidence | None) -> Iterator[str]:
+def _finding(finding: Finding, evidence: FindingExamples | None) -> Iterator[str]:
     if evidence is None:
         yield f"<p>{text(finding.message)}</p>"
         if others := [example for example in finding.examples if example not in finding.message]:

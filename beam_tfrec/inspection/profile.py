@@ -13,7 +13,7 @@ from beam_tfrec.model.plain import Plain
 NO_CLASS = ""
 
 
-class Sample(NamedTuple):
+class Thumbnail(NamedTuple):
     """The thumbnail of one record, with the words that go under it."""
 
     picture: Image
@@ -43,7 +43,7 @@ class SplitProfile:
     mean: list[float] = field(default_factory=list)
     std: list[float] = field(default_factory=list)
     sizes: list[tuple[int, int]] = field(default_factory=list)
-    samples: list[Sample] = field(default_factory=list)
+    samples: list[Thumbnail] = field(default_factory=list)
 
 
 @dataclass
@@ -86,20 +86,20 @@ class Profile:
             del split["sizes"], split["samples"]
         return {"records": sum(split.records for split in self.splits.values()), **values}
 
-    def strips(self) -> dict[str, list[tuple[str, Sample]]]:
+    def strips(self) -> dict[str, list[tuple[str, Thumbnail]]]:
         """Each class's samples, with their splits. Classes come in the order of their ids."""
         splits = self.splits.values()
         known = [
             *self.classes,
             *(name for split in splits for name in split.classes or split.objects),
         ]
-        strips: dict[str, list[tuple[str, Sample]]] = {name: [] for name in [*known, NO_CLASS]}
+        strips: dict[str, list[tuple[str, Thumbnail]]] = {name: [] for name in [*known, NO_CLASS]}
         for name in sorted(self.splits, key=lambda name: -self.splits[name].records):
             for sample in self.splits[name].samples:
                 strips[sample.of_class].append((name, sample))
         return {name: strip for name, strip in strips.items() if strip}
 
-    def samples(self) -> list[tuple[str, Sample]]:
+    def samples(self) -> list[tuple[str, Thumbnail]]:
         """Those for the sheet, class by class. A record of several classes comes once."""
         every = [entry for strip in self.strips().values() for entry in strip]
         return list(

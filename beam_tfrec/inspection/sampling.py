@@ -22,9 +22,9 @@ from beam_tfrec.dataset_format.table import read_table
 from beam_tfrec.errors import DataError, Reject, UsageError, quoted, suggest
 from beam_tfrec.fields import all_fields
 from beam_tfrec.fields.reading import RecordReader
-from beam_tfrec.fields.setup import Setup
+from beam_tfrec.fields.setup import RecordSpec
 from beam_tfrec.fields.stored import Malformed, StoredArray, to_array
-from beam_tfrec.inspection.profile import NO_CLASS, Sample, SplitProfile
+from beam_tfrec.inspection.profile import NO_CLASS, SplitProfile, Thumbnail
 from beam_tfrec.model import Labels, Values
 from beam_tfrec.model.text import counted
 from beam_tfrec.records import example
@@ -61,17 +61,17 @@ class Drawable(NamedTuple):
 class Painter:
     """Draws a decoded record's thumbnail, by asking each field in turn."""
 
-    def __init__(self, setup: Setup | None = None) -> None:
-        self._fields = all_fields(setup or Setup())
+    def __init__(self, setup: RecordSpec | None = None) -> None:
+        self._fields = all_fields(setup or RecordSpec())
 
-    def __call__(self, record: Values) -> Sample | None:
+    def __call__(self, record: Values) -> Thumbnail | None:
         picture = None
         for field in self._fields:
             picture = field.draw(record, picture)
         if picture is None:
             return None
         objects = frozenset(map(int, record.get("box_labels", ())))
-        return Sample(
+        return Thumbnail(
             picture, _label(record), record.get("key", ""), objects, caption=_caption(record)
         )
 
@@ -93,7 +93,7 @@ def _label(record: Values) -> str:
     )
 
 
-class Turns:
+class ClassRotation:
     """The order in which classes get a sample: each once, the rarest first, and round again."""
 
     def __init__(self, splits: Mapping[str, SplitProfile], selection: Selection) -> None:
@@ -115,7 +115,7 @@ class Turns:
             if len(self._turns) < self.on_sheet or taken[name] <= _IN_A_STRIP:
                 self._turns.append((name, split))
 
-    def draw(self, split: str, drawables: Iterable[Drawable], paint: Painter) -> list[Sample]:
+    def draw(self, split: str, drawables: Iterable[Drawable], paint: Painter) -> list[Thumbnail]:
         waiting: dict[str, list[int]] = {}
         for turn, (name, wanted_split) in enumerate(self._turns):
             if wanted_split == split:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from beam_tfrec.dataset_format.metadata import Version
 from beam_tfrec.fields import stored_fields
-from beam_tfrec.fields.setup import Setup
+from beam_tfrec.fields.setup import RecordSpec
 from beam_tfrec.fields.stored import FeatureSpec, StoredArray
 from beam_tfrec.records.compression import SUFFIXES, TENSORFLOW_NAMES
 from beam_tfrec.storage import paths
@@ -51,7 +51,7 @@ def for_version(version: Version, name: str | None = None) -> str:
     name = name or max(
         metadata.splits, key=lambda other: (other == "train", metadata.splits[other].records)
     )
-    split, fields = metadata.splits[name], stored_fields(Setup.of(metadata, name))
+    split, fields = metadata.splits[name], stored_fields(RecordSpec.of(metadata, name))
     features = {feature: spec for field in fields for feature, spec in field.features().items()}
     body = [line for field in fields for line in field.program()]
     pattern = version.path(f"{name}-*{SUFFIXES[metadata.compression]}")

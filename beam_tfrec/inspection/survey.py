@@ -16,11 +16,11 @@ from beam_tfrec.dataset.read.statistics import SAMPLED_RECORDS
 from beam_tfrec.dataset_format import layout
 from beam_tfrec.dataset_format.metadata import Version
 from beam_tfrec.errors import UsageError, quoted, suggest
-from beam_tfrec.fields.setup import Setup
+from beam_tfrec.fields.setup import RecordSpec
 from beam_tfrec.fields.stored import FeatureSpec, StoredArray
 from beam_tfrec.inspection import sampling, snippet
 from beam_tfrec.inspection.profile import Profile, Sampler, SplitProfile
-from beam_tfrec.inspection.sampling import Painter, Selection, Turns
+from beam_tfrec.inspection.sampling import ClassRotation, Painter, Selection
 from beam_tfrec.model import merge_extents
 from beam_tfrec.storage import paths
 
@@ -55,11 +55,11 @@ def survey_of(
             for name, split in profile.splits.items()
             if split.sampled
         }
-    turns = Turns(profile.splits, selection)
+    turns = ClassRotation(profile.splits, selection)
     profile.on_sheet = turns.on_sheet
     if draws:
         for name, drawables in candidates.items():
-            paint = Painter(Setup.of(version.metadata, name) if version else None)
+            paint = Painter(RecordSpec.of(version.metadata, name) if version else None)
             profile.splits[name].samples = turns.draw(name, drawables, paint)
     return profile
 

@@ -15,7 +15,7 @@ from beam_tfrec.manifest.folders.ways import Unexplained
 from beam_tfrec.manifest.formats import scan_file
 from beam_tfrec.manifest.packed.archives import unwrapped
 from beam_tfrec.manifest.packed.dataset import share_keys
-from beam_tfrec.manifest.parts import Batch, Command, Manifest, Part
+from beam_tfrec.manifest.parts import Batch, BuildCommand, Chunk, Manifest
 from beam_tfrec.manifest.tables import implied
 from beam_tfrec.manifest.tables.joins import joined_tables
 from beam_tfrec.manifest.tables.lakes import is_in_a_log, refuse_files_of_lake_tables
@@ -29,7 +29,7 @@ _MOST_REPEATED = 20
 
 def find(
     arguments: Sequence[ManifestArgument], options: Options, output: str = "out"
-) -> Iterator[Manifest | Part]:
+) -> Iterator[Manifest | Chunk]:
     """Yields the manifests that the arguments name, and the chunks of their folders.
 
     Folders are explained here, so that the files in them go to workers one by one.
@@ -43,7 +43,7 @@ def find(
             yield manifest
 
 
-def scan(found: Manifest | Part, options: Options) -> Iterator[Part]:
+def scan(found: Manifest | Chunk, options: Options) -> Iterator[Chunk]:
     """Yields the chunks of one thing that `find` gave."""
     if not isinstance(found, Manifest):
         yield found
@@ -54,7 +54,7 @@ def scan(found: Manifest | Part, options: Options) -> Iterator[Part]:
         yield from scan_file(manifest, options)
 
 
-def _explained(folder: Manifest, options: Options) -> Iterator[Manifest | Part]:
+def _explained(folder: Manifest, options: Options) -> Iterator[Manifest | Chunk]:
     try:
         yield from explain(folder, options)
     except Unexplained as refused:
@@ -72,7 +72,7 @@ def _read_on_trial(
         yield from _batches_or_shards(manifest, options)
 
 
-def _batches_or_shards(found: Manifest | Part, options: Options) -> Iterator[Batch | Manifest]:
+def _batches_or_shards(found: Manifest | Chunk, options: Options) -> Iterator[Batch | Manifest]:
     if not isinstance(found, Manifest):
         yield from found.parse(options)
     elif shards.among([found.path], options, by_any_name=found.is_found).formats:
@@ -125,7 +125,7 @@ def _manifests(
             len(found) == 1,
             joined=joined,
             has_objects=embedded.have_objects,
-            command=Command(spelled or (str(argument),), str(argument), output),
+            command=BuildCommand(spelled or (str(argument),), str(argument), output),
             key_start=key_starts.get(path, ""),
         )
         for number, (path, argument) in enumerate(found)

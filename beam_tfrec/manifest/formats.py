@@ -11,7 +11,7 @@ from beam_tfrec.manifest.folders.layouts import voc, yolo
 from beam_tfrec.manifest.objects import coco, cvat, label_studio, labelme
 from beam_tfrec.manifest.opened import OpenManifest
 from beam_tfrec.manifest.packed import binary, dataset, idx, parquet_images, tfrecords
-from beam_tfrec.manifest.parts import Batch, Manifest, ManifestNotes, Part
+from beam_tfrec.manifest.parts import Batch, Chunk, Manifest, ManifestNotes
 from beam_tfrec.manifest.tables import delimited, json_array, json_lines, parquet, workbook
 from beam_tfrec.options import Options
 
@@ -22,7 +22,7 @@ class ManifestFormat(Protocol):
     def recognises(self, opened: OpenManifest) -> bool:
         """Whether the content is of this format, given that no earlier format has said yes."""
 
-    def scan(self, opened: OpenManifest) -> Iterator[Part]:
+    def scan(self, opened: OpenManifest) -> Iterator[Chunk]:
         """Cuts the manifest into chunks in one quick pass.
 
         What cannot be understood raises the manifest's `error`, with the line.
@@ -65,7 +65,7 @@ def format_of(opened: OpenManifest) -> str:
     return next(name for name, format in FORMATS.items() if format.recognises(opened))
 
 
-def scan_file(manifest: Manifest, options: Options) -> Iterator[Part]:
+def scan_file(manifest: Manifest, options: Options) -> Iterator[Chunk]:
     with OpenManifest(manifest, options) as opened:
         yield from FORMATS[format_of(opened)].scan(opened)
         if opened.encoding not in (None, "utf-8"):

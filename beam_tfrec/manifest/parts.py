@@ -15,7 +15,7 @@ from beam_tfrec.manifest.spellings import Spellings
 from beam_tfrec.manifest.tables.columns import ColumnMap
 from beam_tfrec.model import Finding, Origin, Rejection, Row
 from beam_tfrec.model.problems import merge_findings
-from beam_tfrec.model.tally import Tally, by_key, joined_by, smallest
+from beam_tfrec.model.tally import Accumulator, by_key, joined_by, smallest
 from beam_tfrec.options import Options
 
 PART_ROWS = 10_000
@@ -34,7 +34,7 @@ class JoinedTable(NamedTuple):
     sample: list[Sequence[Cell]]
 
 
-class Command(NamedTuple):
+class BuildCommand(NamedTuple):
     """How the build was asked for, so that a refusal can give the whole command to run instead."""
 
     arguments: tuple[str, ...] = ()
@@ -92,7 +92,7 @@ class Manifest(NamedTuple):
     """Labels and captions that the manifest would lose are an error too."""
     has_objects: bool = False
     """Other files of its set have boxes, so a record with none shows no object."""
-    command: Command = Command()
+    command: BuildCommand = BuildCommand()
     key_start: str = ""
     """The prefix for each key, if this is one of several datasets of ours that share keys."""
     folder: str = ""
@@ -146,7 +146,7 @@ def _agreeing(ours: dict[int, str], theirs: dict[int, str]) -> dict[int, str]:
 
 
 @dataclass
-class ManifestNotes(Tally):
+class ManifestNotes(Accumulator):
     """What is learnt from manifests besides their rows."""
 
     skipped: int = 0
@@ -203,7 +203,7 @@ class Batch:
         yield self
 
 
-class Part(Protocol):
+class Chunk(Protocol):
     """A piece of a manifest that can be pickled, and parsed on any worker."""
 
     def parse(self, options: Options) -> Iterator[Batch]: ...

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from beam_tfrec.manifest.cells import Cell, as_whole, id_text, normal
 from beam_tfrec.manifest.packed.archives import as_unpacked
 from beam_tfrec.manifest.parts import Manifest
-from beam_tfrec.manifest.tables.columns import LINE, TemplatePart
+from beam_tfrec.manifest.tables.columns import LINE, TemplateSegment
 from beam_tfrec.model.secrets import without_secrets
 from beam_tfrec.options.tables import Replacement
 from beam_tfrec.storage import paths
@@ -50,7 +50,7 @@ def key_of(path: str, manifest: Manifest) -> str:
     return normal(as_unpacked(str(key), path))
 
 
-def fill(template: Sequence[TemplatePart], record: Sequence[Cell], line: int | None) -> str:
+def fill(template: Sequence[TemplateSegment], record: Sequence[Cell], line: int | None) -> str:
     """The path that a template makes of a record. It is empty if a cell that it needs is blank."""
     parts = []
     for literal, index, spec in template:

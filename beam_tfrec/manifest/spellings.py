@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from beam_tfrec.manifest import cells
-from beam_tfrec.model.tally import Tally, joined_by
+from beam_tfrec.model.tally import Accumulator, joined_by
 
 # A column with more different values than this holds measurements, and not codes.
 _MOST_CODES = 100_000
@@ -16,7 +16,7 @@ def _while_they_may_be_codes(ours: set[str], theirs: set[str]) -> set[str]:
 
 
 @dataclass
-class Spellings(Tally):
+class Spellings(Accumulator):
     """The cells of text that have become numbers."""
 
     texts: set[str] = joined_by(_while_they_may_be_codes, set)

@@ -23,7 +23,7 @@ PART_ENTRIES = {"annotations", "problem"}
 
 
 @dataclass(frozen=True, repr=False)
-class PackedInputs:
+class EmbeddedInputs:
     """A row's `packed` entry. A path cannot say where in Parquet or TFRecords its bytes are."""
 
     inputs: Inputs
@@ -70,7 +70,7 @@ def plain_row(row: Row) -> Plain:
         "split_by": row.split_by,
         "partition": row.partition,
         "problem": row.rejection and row.rejection[:2],
-        "packed": PackedInputs(inputs) if _is_embedded(inputs) or inputs.pixel_options else None,
+        "packed": EmbeddedInputs(inputs) if _is_embedded(inputs) or inputs.pixel_options else None,
     }
     plain |= {name: value for name, value in optional.items() if value is not None}
     return _with_attachments(plain | meta_entries(row.meta) | (row.cut_from or {}), inputs)

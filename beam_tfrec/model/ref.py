@@ -10,7 +10,7 @@ from beam_tfrec.model.problems import Rejection
 from beam_tfrec.model.secrets import without_secrets
 
 
-class Span(NamedTuple):
+class ByteSpan(NamedTuple):
     """Where a value lies in a staging file, and its hash."""
 
     offset: int
@@ -18,7 +18,7 @@ class Span(NamedTuple):
     stamp: str
 
 
-Put = Callable[[bytes | memoryview], Span]
+Put = Callable[[bytes | memoryview], ByteSpan]
 
 
 class Container(Protocol):

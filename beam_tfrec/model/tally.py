@@ -13,7 +13,7 @@ Join = Callable[[Any, Any], Any]
 
 
 @dataclass
-class Tally:
+class Accumulator:
     """Counts that start empty and can be merged.
 
     The members merge by `combined`, unless they are made with `joined_by`.
@@ -33,7 +33,7 @@ def combined(ours: Any, theirs: Any) -> Any:
     """
     if ours is None or theirs is None:
         return None
-    if isinstance(ours, Tally):
+    if isinstance(ours, Accumulator):
         ours.merge(theirs)
     elif isinstance(ours, Counter):
         ours.update(theirs)

@@ -15,7 +15,7 @@ _USUAL_DEPTHS = (1, 3, 4)
 PADDING = "_"
 
 
-class BinaryPart(NamedTuple):
+class BinarySegment(NamedTuple):
     """One named segment of a binary record: its type, its shape and where it starts."""
 
     name: str
@@ -33,18 +33,18 @@ class BinaryPart(NamedTuple):
 class BinaryLayout(NamedTuple):
     """The segments of a fixed-length binary record, in order."""
 
-    parts: tuple[BinaryPart, ...]
+    parts: tuple[BinarySegment, ...]
 
     @property
     def size(self) -> int:
         return sum(segment.size for segment in self.parts)
 
-    def part(self, name: str) -> BinaryPart | None:
+    def part(self, name: str) -> BinarySegment | None:
         return next((segment for segment in self.parts if segment.name == name), None)
 
 
 def binary_layout(value: object) -> BinaryLayout:
-    segments: list[BinaryPart] = []
+    segments: list[BinarySegment] = []
     for spelled in re.split(r",(?![^\[]*\])", str(value).replace(" ", "")):
         segment = _segment(spelled, offset=sum(segment.size for segment in segments))
         if segment.name != PADDING and any(segment.name == other.name for other in segments):
@@ -58,7 +58,7 @@ def binary_layout(value: object) -> BinaryLayout:
     return layout
 
 
-def _segment(spelled: str, offset: int) -> BinaryPart:
+def _segment(spelled: str, offset: int) -> BinarySegment:
     found = _FIELD.fullmatch(spelled)
     if not found:
         raise ValueError(f'"{spelled}" is no field: write label:int32 or features:float32[10]')
@@ -71,7 +71,7 @@ def _segment(spelled: str, offset: int) -> BinaryPart:
     if name not in ("label", "image", PADDING):
         array_name(name)
     dtype = f"{order or '<'}{kind[0]}{int(kind.lstrip('floatuin')) // 8}"
-    return BinaryPart(
+    return BinarySegment(
         name, dtype, shape, offset, name == "image" and _is_planar(spelled, shape, axes)
     )
 

@@ -8,7 +8,14 @@ from beam_tfrec.options.binary import BinaryLayout, binary_layout
 from beam_tfrec.options.define import Effect, Stage, choice, column, option, path, switch
 from beam_tfrec.options.tables import Replacement, replacement
 from beam_tfrec.options.transform import Transform, transform
-from beam_tfrec.options.values import Allowance, ImageColumn, KeptColumn, Resize, Window, window
+from beam_tfrec.options.values import (
+    Allowance,
+    DicomWindow,
+    ImageColumn,
+    KeptColumn,
+    Resize,
+    window,
+)
 
 
 @dataclass(frozen=True)
@@ -75,7 +82,7 @@ class PixelOptions:
     background: tuple[int, int, int] | None = option(
         values.color, "COLOR", "blend transparent pixels onto this colour, and pad with it"
     )
-    dicom_window: Window | None = option(
+    dicom_window: DicomWindow | None = option(
         window,
         "CENTER,WIDTH|header|minmax",
         "the values of a deep image to spread from black to white",

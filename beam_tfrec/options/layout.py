@@ -11,7 +11,7 @@ _WILDCARDS = {"**/": "(?:[^/]+/)*", "**": ".+", "*": "[^/]*", "?": "[^/]"}
 _MOST_IN_A_NAME = 5
 
 
-class Layout(NamedTuple):
+class LayoutPattern(NamedTuple):
     """A --layout pattern: its text, the columns that it names, and its regular expression."""
 
     text: str
@@ -20,7 +20,7 @@ class Layout(NamedTuple):
     """The regular expression, with a group for each column."""
 
 
-def layout(value: object) -> Layout:
+def layout(value: object) -> LayoutPattern:
     text = values.text(value).replace("\\", "/").removeprefix("./")
     if text.endswith("/"):
         text += "**"
@@ -41,4 +41,4 @@ def layout(value: object) -> Layout:
         else:
             columns.append(name)
             pieces.append(f"(?P<{name}>[^/]+?)")
-    return Layout(text, tuple(columns), re.compile("".join(pieces), re.DOTALL))
+    return LayoutPattern(text, tuple(columns), re.compile("".join(pieces), re.DOTALL))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from beam_tfrec.options import values
 from beam_tfrec.options.define import Effect, option, path
-from beam_tfrec.options.layout import Layout, layout
+from beam_tfrec.options.layout import LayoutPattern, layout
 
 
 class JoinOn(NamedTuple):
@@ -49,7 +49,7 @@ def _pattern(value: object) -> re.Pattern[str]:
 class TableOptions:
     """Folders and label files as they are published."""
 
-    layout: Layout | None = option(
+    layout: LayoutPattern | None = option(
         layout, "PATTERN", "what the paths in a folder mean, as in '{split}/{label}/*'"
     )
     ignore_files: tuple[str, ...] = option(

@@ -295,7 +295,7 @@ def each(parse: Callable[[str], T]) -> Callable[[object], tuple[T, ...]]:
     return parse_all
 
 
-class Window(NamedTuple):
+class DicomWindow(NamedTuple):
     """The value of --dicom-window: which of an image's values to spread from black to white."""
 
     source: str
@@ -304,9 +304,9 @@ class Window(NamedTuple):
     width: float = 0
 
 
-def window(value: object) -> Window:
+def window(value: object) -> DicomWindow:
     if value in ("header", "minmax"):
-        return Window(str(value))
+        return DicomWindow(str(value))
     parts = value if isinstance(value, list | tuple) else str(value).split(",")
     try:
         center, width = map(float, parts)
@@ -314,4 +314,4 @@ def window(value: object) -> Window:
         raise ValueError("expected header, minmax or CENTER,WIDTH, as in 40,400") from None
     if not math.isfinite(center + width) or width < 1:
         raise ValueError("the width must be at least 1")
-    return Window("given", center, width)
+    return DicomWindow("given", center, width)

@@ -24,7 +24,6 @@ class NotAnExample(Exception):
     """A record's payload is not a tf.train.Example."""
 
 
-
 @functools.cache
 def _pool() -> descriptor_pool.DescriptorPool:
     field = descriptor_pb2.FieldDescriptorProto

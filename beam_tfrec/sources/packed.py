@@ -10,7 +10,7 @@ from xxhash import xxh3_64_hexdigest
 from beam_tfrec import storage
 from beam_tfrec.errors import RunError
 from beam_tfrec.model import Ref
-from beam_tfrec.model.ref import Container, Span
+from beam_tfrec.model.ref import ByteSpan, Container
 from beam_tfrec.sources.fetched import Fetched
 from beam_tfrec.storage import segments, staging
 
@@ -22,8 +22,8 @@ class Packer:
         self._file = file
         self.size = 0
 
-    def __call__(self, data: bytes | memoryview) -> Span:
-        span = Span(self.size, len(data), xxh3_64_hexdigest(data))
+    def __call__(self, data: bytes | memoryview) -> ByteSpan:
+        span = ByteSpan(self.size, len(data), xxh3_64_hexdigest(data))
         if self._file:
             self._file.write(data)
         self.size += len(data)

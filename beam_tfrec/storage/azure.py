@@ -29,7 +29,7 @@ from beam_tfrec.storage.objects import (
     PART_TIMEOUT_SECONDS,
     TIMEOUT_SECONDS,
     Access,
-    Listed,
+    ListedObject,
     ObjectStore,
     Page,
     Settings,
@@ -113,7 +113,7 @@ class AzureStore(ObjectStore):
     def page(self, bucket: str, prefix: str, token: str | None) -> Page:
         pages = self._service.get_container_client(bucket).walk_blobs(prefix or None).by_page(token)
         listed = [
-            Listed(
+            ListedObject(
                 blob.name,
                 None if isinstance(blob, BlobPrefix) else Stat(blob.size, quoted_tag(blob.etag)),
             )

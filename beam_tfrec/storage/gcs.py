@@ -26,7 +26,7 @@ from beam_tfrec.storage.objects import (
     PART_TIMEOUT_SECONDS,
     TIMEOUT_SECONDS,
     Access,
-    Listed,
+    ListedObject,
     ObjectStore,
     Page,
     Settings,
@@ -147,8 +147,10 @@ class GcsStore(ObjectStore):
             billed, page_token=token, prefix=prefix, delimiter="/", **_ONCE
         )
         page = next(blobs.pages)
-        listed = [Listed(blob.name, Stat(blob.size, str(blob.generation))) for blob in page]
-        return Page(listed + [Listed(name, None) for name in page.prefixes], blobs.next_page_token)
+        listed = [ListedObject(blob.name, Stat(blob.size, str(blob.generation))) for blob in page]
+        return Page(
+            listed + [ListedObject(name, None) for name in page.prefixes], blobs.next_page_token
+        )
 
     def commit(self, scratch: str, path: str) -> None:
         blob = self._new_blob(path)

@@ -29,7 +29,7 @@ class Access(enum.Enum):
     REQUESTER_PAYS = enum.auto()
 
 
-class Listed(NamedTuple):
+class ListedObject(NamedTuple):
     """One key, or one prefix of keys, in a listing."""
 
     name: str
@@ -40,7 +40,7 @@ class Listed(NamedTuple):
 class Page(NamedTuple):
     """One answer to a request for a listing."""
 
-    listed: list[Listed]
+    listed: list[ListedObject]
     next_token: str | None
 
 
@@ -60,7 +60,7 @@ class ObjectStore(Store):
     def page(self, bucket: str, prefix: str, token: str | None) -> Page:
         """Some of the keys that start with `prefix`, whole up to their next slash."""
 
-    def _listing(self, folder: str, bucket: str, prefix: str) -> Iterator[Listed]:
+    def _listing(self, folder: str, bucket: str, prefix: str) -> Iterator[ListedObject]:
         """Lists a prefix. Each page is retried by itself, since a long listing often fails."""
         token = None
         while True:
@@ -97,13 +97,13 @@ class ObjectStore(Store):
     def stats_in(self, folder: str, limit: int | None) -> dict[str, Stat]:
         return {name: stat for name, stat in itertools.islice(self._inside(folder), limit) if stat}
 
-    def _inside(self, folder: str, slashes: str = "") -> Iterator[Listed]:
+    def _inside(self, folder: str, slashes: str = "") -> Iterator[ListedObject]:
         """The key a//b is in the folder a, under the name /b."""
         bucket, prefix = bucket_and_key(folder.rstrip("/") + "/")
         for key, stat in self._listing(folder, bucket, prefix + slashes):
             name = key[len(prefix) :]
             if name.strip("/"):
-                yield Listed(name.removesuffix("/"), stat)
+                yield ListedObject(name.removesuffix("/"), stat)
             elif stat is None:
                 yield from self._inside(folder, name)
             # What is left is an object named like the folder itself, as consoles make.

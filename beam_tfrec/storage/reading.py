@@ -71,11 +71,13 @@ def _archive(path: str) -> "Archive | None":
         return None
     known = _known()
     if path not in known.archives or known.archives[path].found != found:
-        from beam_tfrec.storage.archives.archive import Archive, Reading
+        from beam_tfrec.storage.archives.archive import Archive, ArchiveAccess
 
         with known.locks.setdefault(path, threading.Lock()):
             if path not in known.archives or known.archives[path].found != found:
-                known.archives[path] = Archive(path, found, Reading(stat, open_read, read_range))
+                known.archives[path] = Archive(
+                    path, found, ArchiveAccess(stat, open_read, read_range)
+                )
     return known.archives[path]
 
 

@@ -26,7 +26,7 @@ from beam_tfrec.storage.objects import (
     PART_BYTES,
     TIMEOUT_SECONDS,
     Access,
-    Listed,
+    ListedObject,
     ObjectStore,
     Page,
     Settings,
@@ -215,11 +215,12 @@ class S3Store(ObjectStore):
         more = self._payer | ({"ContinuationToken": token} if token else {})
         page = self._client.list_objects_v2(Bucket=bucket, Prefix=prefix, Delimiter="/", **more)
         listed = [
-            Listed(prefix_entry["Prefix"], None) for prefix_entry in page.get("CommonPrefixes", ())
+            ListedObject(prefix_entry["Prefix"], None)
+            for prefix_entry in page.get("CommonPrefixes", ())
         ]
         for found in page.get("Contents", ()):
             listed.append(
-                Listed(found["Key"], Stat(found["Size"], quoted_tag(found.get("ETag", ""))))
+                ListedObject(found["Key"], Stat(found["Size"], quoted_tag(found.get("ETag", ""))))
             )
         return Page(listed, page.get("NextContinuationToken"))
 

@@ -13,9 +13,9 @@ from beam_tfrec.auditing import findings, grouping, near
 from beam_tfrec.auditing.grouping import Found, Norms, Sizes
 from beam_tfrec.auditing.items import Item
 from beam_tfrec.auditing.near import Links
-from beam_tfrec.auditing.reading import FileToAudit, Reading, files_of, read_items
+from beam_tfrec.auditing.reading import FileToAudit, ReadSummary, files_of, read_items
 from beam_tfrec.auditing.report import AuditReport
-from beam_tfrec.building.packs import Pack, scatter, unpacked
+from beam_tfrec.building.packs import RowBlock, scatter, unpacked
 from beam_tfrec.dataset.check.target import Target
 from beam_tfrec.dataset_format.order import bucket_of
 from beam_tfrec.errors import UsageError
@@ -26,7 +26,7 @@ from beam_tfrec.transforms.steps import Merged, Steps
 _ITEMS_AT_ONCE = 100_000
 
 
-def scatter_items(items: Iterable[Item], buckets: int) -> Iterator[tuple[int, Pack[Item]]]:
+def scatter_items(items: Iterable[Item], buckets: int) -> Iterator[tuple[int, RowBlock[Item]]]:
     remaining = iter(items)
     while some := list(itertools.islice(remaining, _ITEMS_AT_ONCE)):
         yield from scatter((bucket_of(it.fingerprint.digest, buckets), it) for it in some)
@@ -43,7 +43,7 @@ def find_groups(step: Steps, scattered: Elements, buckets: Elements) -> Merged:
     return Merged(grouped | step(_group_bucket, AsSingleton(norms)), Found)
 
 
-def _scatter_patterns(bucket: Group[int, Pack[Item]], buckets: int) -> Emitted:
+def _scatter_patterns(bucket: Group[int, RowBlock[Item]], buckets: int) -> Emitted:
     items = list(unpacked(bucket[1]))
     yield TaggedOutput("sizes", Sizes.of(items))
     yield from near.scatter_patterns(grouping.distinct(items), buckets)
@@ -57,7 +57,7 @@ def _settle_norms(_: int, sizes: Sizes, links: Links) -> Emitted:
     yield Norms(sizes.median(), links.clusters())
 
 
-def _group_bucket(bucket: Group[int, Pack[Item]], norms: Norms) -> Emitted:
+def _group_bucket(bucket: Group[int, RowBlock[Item]], norms: Norms) -> Emitted:
     yield grouping.find_groups(list(unpacked(bucket[1])), norms)
 
 
@@ -71,12 +71,12 @@ def _list_files(target: Target, _: bytes) -> Emitted:
 
 def _read_files(tasks: Group[int, FileToAudit], buckets: int) -> Emitted:
     for file in tasks[1]:
-        yield from scatter_items(read_items(file, reading := Reading()), buckets)
+        yield from scatter_items(read_items(file, reading := ReadSummary()), buckets)
         yield TaggedOutput("reading", reading)
 
 
 def _report(
-    path: str, report_path: str, groups_path: str, _: int, reading: Reading, found: Found
+    path: str, report_path: str, groups_path: str, _: int, reading: ReadSummary, found: Found
 ) -> Emitted:
     if not found.images and not reading.problems:
         raise UsageError(f"{path} holds no image that can be audited. `inspect` tells why.")
@@ -117,5 +117,5 @@ class AuditInto(beam.PTransform):
         spread = listed.files | "SpreadFiles" >> beam.GroupByKey()
         read = spread | read_files.with_outputs("reading", main="items")
         found = find_groups(step, read.items, listed.buckets)
-        reading = step.merged(read.reading, Reading)
+        reading = step.merged(read.reading, ReadSummary)
         return listed.buckets | step(_report, self._target.path, *self._paths, reading, found)

@@ -6,12 +6,12 @@ from apache_beam.pvalue import TaggedOutput
 
 from beam_tfrec.building.choose import late, limits
 from beam_tfrec.building.choose.limits import KindCounts, Quota
-from beam_tfrec.building.packs import Pack, scatter, unpacked
+from beam_tfrec.building.packs import RowBlock, scatter, unpacked
 from beam_tfrec.building.parts import spot_check
 from beam_tfrec.building.plan import buckets, leaks, sources, stratify
 from beam_tfrec.building.plan.buckets import (
-    BucketStats,
     HashedRows,
+    KeyRangeStats,
     PlannedRecord,
     TakenKey,
 )
@@ -23,10 +23,10 @@ from beam_tfrec.building.spec import BuildSpec
 from beam_tfrec.building.state import BuildState
 from beam_tfrec.building.write import downloads
 from beam_tfrec.dataset.upkeep import drawn_splits
-from beam_tfrec.dataset.upkeep.drawn_splits import Drawn
+from beam_tfrec.dataset.upkeep.drawn_splits import SplitAssignment
 from beam_tfrec.dataset_format.order import bucket_of, order_hash
 from beam_tfrec.model import Row
-from beam_tfrec.model.tally import Tally
+from beam_tfrec.model.tally import Accumulator
 from beam_tfrec.transforms.beam_types import Emitted, Group
 from beam_tfrec.transforms.steps import Step
 
@@ -34,10 +34,10 @@ from beam_tfrec.transforms.steps import Step
 class Arrival(NamedTuple):
     """What reaches a bucket: new rows, earlier entries, or keys: taken or drawn."""
 
-    rows: Pack[Row] | None = None
-    previous: Pack[PreviousEntry] | None = None
-    taken: Pack[TakenKey] | None = None
-    drawn: Pack[Drawn] | None = None
+    rows: RowBlock[Row] | None = None
+    previous: RowBlock[PreviousEntry] | None = None
+    taken: RowBlock[TakenKey] | None = None
+    drawn: RowBlock[SplitAssignment] | None = None
 
 
 def list_earlier(state: BuildState) -> Emitted:
@@ -113,9 +113,9 @@ def resolve_bucket(spec: BuildSpec, group: Group[int, Arrival], state: BuildStat
 
 
 def fold_sources(
-    spec: BuildSpec, group: Group[int, Pack[PlannedRecord]], state: BuildState
+    spec: BuildSpec, group: Group[int, RowBlock[PlannedRecord]], state: BuildState
 ) -> Emitted:
-    stats = BucketStats()
+    stats = KeyRangeStats()
     yield from _resolved(spec, state, group[0], sources.fold(unpacked(group[1])), stats)
     yield TaggedOutput("stats", stats)
 
@@ -125,7 +125,7 @@ def _resolved(
     state: BuildState,
     bucket: int,
     records: list[PlannedRecord],
-    stats: BucketStats,
+    stats: KeyRangeStats,
 ) -> Emitted:
     if spec.options.order.stratify:
         return stratify.scatter_by_owner(records, state.buckets)
@@ -137,7 +137,7 @@ def _with_splits(
     state: BuildState,
     bucket: int,
     records: list[PlannedRecord],
-    stats: BucketStats,
+    stats: KeyRangeStats,
 ) -> Emitted:
     """Only now are rows chosen by their splits, so that no choice can move one."""
     if spec.options.choices.are_given:
@@ -152,7 +152,7 @@ def _chosen(
     state: BuildState,
     bucket: int,
     records: list[PlannedRecord],
-    stats: BucketStats,
+    stats: KeyRangeStats,
 ) -> Emitted:
     if spec.folds_sources:
         records = sources.unfold(records)
@@ -166,7 +166,7 @@ def _chosen(
     return [(bucket, buckets.sort_bucket(bucket, records, stats))]
 
 
-def count_units(spec: BuildSpec, group: Group[int, Pack[Member]], state: BuildState) -> Emitted:
+def count_units(spec: BuildSpec, group: Group[int, RowBlock[Member]], state: BuildState) -> Emitted:
     yield Stratifier(state.setup(spec)).count(group[0], list(unpacked(group[1])))
 
 
@@ -175,7 +175,7 @@ def share_out(spec: BuildSpec, state: BuildState, counts: UnitCounts) -> Emitted
 
 
 def assign_splits(
-    spec: BuildSpec, group: Group[int, Pack[Member]], state: BuildState, quotas: Quotas
+    spec: BuildSpec, group: Group[int, RowBlock[Member]], state: BuildState, quotas: Quotas
 ) -> Emitted:
     state.keep_lock()
     bucket, members = group[0], list(unpacked(group[1]))
@@ -190,12 +190,12 @@ def assign_splits(
     )
     for keyed in leaks.scatter_memberships(owned, state.buckets):
         yield TaggedOutput("members", keyed)
-    yield from _with_splits(spec, state, bucket, records, stats := BucketStats())
+    yield from _with_splits(spec, state, bucket, records, stats := KeyRangeStats())
     yield TaggedOutput("stats", stats)
 
 
 def count_kinds(
-    spec: BuildSpec, group: Group[int, Pack[PlannedRecord]], state: BuildState
+    spec: BuildSpec, group: Group[int, RowBlock[PlannedRecord]], state: BuildState
 ) -> Emitted:
     yield limits.count(group[0], unpacked(group[1]), state.setup(spec))
 
@@ -206,12 +206,12 @@ def share_limits(spec: BuildSpec, _: BuildState, counts: KindCounts) -> Emitted:
 
 def apply_limits(
     spec: BuildSpec,
-    group: Group[int, Pack[PlannedRecord]],
+    group: Group[int, RowBlock[PlannedRecord]],
     state: BuildState,
     quotas: dict[int, Quota],
 ) -> Emitted:
     state.keep_lock()
-    bucket, stats = group[0], BucketStats()
+    bucket, stats = group[0], KeyRangeStats()
     records = limits.choose(unpacked(group[1]), quotas[bucket], state.setup(spec), stats)
     yield from _chosen(spec, state, bucket, records, stats)
     yield TaggedOutput("stats", stats)
@@ -224,7 +224,7 @@ class QuotaSteps(NamedTuple):
     """The label of the shuffle that brings each bucket's records together."""
     count_bucket: Step
     """Counts one bucket's records, in a tally of the type `counts`."""
-    counts: type[Tally]
+    counts: type[Accumulator]
     share_out: Step
     """Turns the merged counts into a quota for each bucket."""
     apply: Step

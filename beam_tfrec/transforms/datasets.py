@@ -16,7 +16,7 @@ from beam_tfrec.dataset_format.metadata import open_version
 from beam_tfrec.errors import UsageError
 from beam_tfrec.fields.loading import KINDS
 from beam_tfrec.fields.reading import RecordReader
-from beam_tfrec.fields.setup import Setup
+from beam_tfrec.fields.setup import RecordSpec
 from beam_tfrec.fields.stored import StoredArray
 from beam_tfrec.images.picture import Array
 from beam_tfrec.manifest.packed import boxes
@@ -30,7 +30,7 @@ from beam_tfrec.storage import paths
 from beam_tfrec.transforms.beam_types import Begin, Element, Elements, Emitted
 from beam_tfrec.transforms.chain import Chain, Link, leave
 from beam_tfrec.transforms.job import BuildDataset
-from beam_tfrec.transforms.own_values import RowPack, ValueTaker, holds_values
+from beam_tfrec.transforms.own_values import RowStagingFile, ValueTaker, holds_values
 from beam_tfrec.transforms.rows import DRAWN_SPLIT, RowConverter, as_dict
 from beam_tfrec.transforms.steps import Settings, Steps, StorageDoFn, at_end_of_bundle
 from beam_tfrec.transforms.stored_files import STORED_FILES, StoredFiles
@@ -44,7 +44,7 @@ class _IntoBatches(StorageDoFn):
 
     def start_bundle(self) -> None:
         self._batch = Batch()
-        self._pack: RowPack | None = None
+        self._pack: RowStagingFile | None = None
 
     def process(self, element: Element, known: Element = ()) -> Iterator[Element]:
         self._batch.rows.append(self._row(element, known))
@@ -57,7 +57,7 @@ class _IntoBatches(StorageDoFn):
             given["split"] = None
         if not holds_values(given):
             return self._convert(given)
-        self._pack = self._pack or RowPack(self._spec.area)
+        self._pack = self._pack or RowStagingFile(self._spec.area)
         take = ValueTaker(self._convert, self._spec.options, self._pack.store, self._applied)
         return take(given, known, self._batch.notes)
 
@@ -168,7 +168,7 @@ def _list_shards(path: str, split: str | None, _: bytes) -> Emitted:
 
 
 def _read_shard(shard: _ShardToRead) -> Emitted:
-    reader, setup = RecordReader(shard.schema), Setup(shard.schema)
+    reader, setup = RecordReader(shard.schema), RecordSpec(shard.schema)
     kinds = {name: it["kind"] for name, it in setup.named_images.items()}
     kinds |= {"frames": "clip"} if setup.has_clips else {}
     for payload in payloads(shard.path, shard.records):

@@ -17,7 +17,7 @@ from beam_tfrec.building.write.record_maker import RecordMaker
 from beam_tfrec.dataset_format.order import SplitChooser
 from beam_tfrec.errors import DataError, Reject
 from beam_tfrec.fields.field import FileField
-from beam_tfrec.fields.setup import Setup
+from beam_tfrec.fields.setup import RecordSpec
 from beam_tfrec.manifest.parts import Batch, ManifestNotes
 from beam_tfrec.model import Rejection, Row
 from beam_tfrec.model.plain import Plain, plain_row
@@ -86,7 +86,7 @@ def _settle(options: Options, _: bytes, stats: ManifestStats, *learnt: ManifestN
     yield TaggedOutput("notes", notes)
 
 
-def _decode(emits_rejects: bool, batch: list[Members], setup: Setup) -> Emitted:
+def _decode(emits_rejects: bool, batch: list[Members], setup: RecordSpec) -> Emitted:
     maker = RecordMaker(setup)
     for members in batch:
         first, given = members[0]
@@ -117,7 +117,9 @@ def _counted(rows: Iterable[Plain]) -> Generator[Plain, None, int]:
     return count
 
 
-def _decoded_rows(source: Row, given: Plain, maker: RecordMaker, setup: Setup) -> Iterator[Plain]:
+def _decoded_rows(
+    source: Row, given: Plain, maker: RecordMaker, setup: RecordSpec
+) -> Iterator[Plain]:
     options = setup.options
     # As in a build, a transform sees a split on every row.
     split = source.split or SplitChooser(options.order.splits)(source.split_draw)

@@ -10,12 +10,12 @@ from beam_tfrec.building.write.record_maker import RecordMaker
 from beam_tfrec.errors import DataError, Reject, UsageError
 from beam_tfrec.fields import meta
 from beam_tfrec.fields.class_ids import ClassIds
-from beam_tfrec.fields.label.survey import LabelSurvey, choose_vocabulary
+from beam_tfrec.fields.label.survey import LabelRowStats, choose_vocabulary
 from beam_tfrec.fields.label.vocabulary import Vocabulary
 from beam_tfrec.fields.loading import KINDS
-from beam_tfrec.fields.setup import Setup
+from beam_tfrec.fields.setup import RecordSpec
 from beam_tfrec.model import MetaColumn, Record, Row, Schema
-from beam_tfrec.model.tally import Tally, by_key
+from beam_tfrec.model.tally import Accumulator, by_key
 from beam_tfrec.options import Options
 from beam_tfrec.options.groups import LabelOptions
 from beam_tfrec.records import wire
@@ -28,7 +28,7 @@ _NO_CATEGORIES = ClassIds()
 
 
 @dataclass
-class FeatureTypes(Tally):
+class FeatureTypes(Accumulator):
     """The types that labels and kept columns were stored as, each with a row that has it.
 
     Values that a user's own step made cannot be surveyed first without holding all the pixels. So
@@ -58,7 +58,7 @@ class _BuildExample(beam.DoFn):
         self._options = options
         self._classes = None if classes is None else ClassIds.listed("classes", [*classes], 0, True)
         self._convert = RowConverter(options, reads_datasets=reads_datasets)
-        self._setup: Setup | None = None
+        self._setup: RecordSpec | None = None
 
     def start_bundle(self) -> None:
         self._types = FeatureTypes()
@@ -97,7 +97,7 @@ class _BuildExample(beam.DoFn):
         columns: dict[str, MetaColumn],
         categories: ClassIds,
         of_fields: dict[str, object],
-    ) -> Setup:
+    ) -> RecordSpec:
         options, vocabulary = self._options, self._vocabulary_for(row, surveyed)
         declared = {
             it.name: MetaColumn(it.type, False, False)
@@ -112,7 +112,7 @@ class _BuildExample(beam.DoFn):
             ignore_index=options.kinds.ignore_index,
             meta=columns | declared,
         )
-        setup = Setup(schema, options, vocabulary, categories, surveyed=of_fields)
+        setup = RecordSpec(schema, options, vocabulary, categories, surveyed=of_fields)
         if setup != self._setup:
             self._setup, self._maker = setup, RecordMaker(setup)
         return setup
@@ -127,7 +127,7 @@ class _BuildExample(beam.DoFn):
                 if (surveyed.type, wanted) == ("int", "float")
                 else surveyed
             )
-        stats = LabelSurvey()
+        stats = LabelRowStats()
         stats.add([row])
         vocabulary = choose_vocabulary(stats, LabelOptions(label_type=wanted), None)
         if vocabulary.type == "text":

@@ -6,7 +6,7 @@ import apache_beam as beam
 from apache_beam.pvalue import AsIter, AsSingleton
 
 from beam_tfrec.building import state as starting
-from beam_tfrec.building.plan.buckets import BucketStats, needs_reordering
+from beam_tfrec.building.plan.buckets import KeyRangeStats, needs_reordering
 from beam_tfrec.building.plan.leaks import Leaks
 from beam_tfrec.building.publish import commit, decision
 from beam_tfrec.building.spec import BuildSpec
@@ -128,7 +128,7 @@ def _stats_of(step: Steps, stages: list[Elements], name: str) -> Merged:
     stats = stages[0].stats
     if len(stages) > 1:
         stats = [stage.stats for stage in stages] | f"Join{name}Stats" >> beam.Flatten()
-    return step.merged(stats, BucketStats, f"Merge{name}Stats")
+    return step.merged(stats, KeyRangeStats, f"Merge{name}Stats")
 
 
 def _leaks_among(step: Steps, memberships: Elements, name: str) -> Merged:

@@ -12,17 +12,17 @@ from apache_beam.pvalue import TaggedOutput
 from beam_tfrec.auditing.grouping import bucket_count
 from beam_tfrec.building.choose import early, exclusions
 from beam_tfrec.building.choose.early import EarlyChoices
-from beam_tfrec.building.packs import Pack, unpacked
+from beam_tfrec.building.packs import RowBlock, unpacked
 from beam_tfrec.building.parts import making, spot_check
 from beam_tfrec.building.plan import buckets, leaks, shard_plan
 from beam_tfrec.building.plan.buckets import (
     Bucket,
-    BucketStats,
+    KeyRangeStats,
     PlannedRecord,
     SortedRecords,
 )
 from beam_tfrec.building.plan.leaks import Leaks, Membership
-from beam_tfrec.building.plan.shard_plan import Plan, ShardId, ShardPiece
+from beam_tfrec.building.plan.shard_plan import Plan, ShardId, ShardSlice
 from beam_tfrec.building.publish import decision
 from beam_tfrec.building.publish.pending import PendingVersion
 from beam_tfrec.building.publish.verification import shards_to_verify, verify_shard
@@ -77,23 +77,23 @@ def count_rows(spec: BuildSpec, batch: Batch) -> Emitted:
         yield packs
 
 
-def check_code_version(spec: BuildSpec, state: BuildState, stats: BucketStats) -> Emitted:
+def check_code_version(spec: BuildSpec, state: BuildState, stats: KeyRangeStats) -> Emitted:
     spot_check.refuse_stale_records(stats.spot_checks, spec, state)
     yield state
 
 
-def sort_bucket(group: Group[Bucket, Pack[PlannedRecord]]) -> Emitted:
-    bucket, stats = group[0], BucketStats()
+def sort_bucket(group: Group[Bucket, RowBlock[PlannedRecord]]) -> Emitted:
+    bucket, stats = group[0], KeyRangeStats()
     yield bucket, buckets.sort_bucket(bucket, unpacked(group[1]), stats)
     yield TaggedOutput("stats", stats)
 
 
-def find_leaks(group: Group[int, Pack[Membership]]) -> Emitted:
+def find_leaks(group: Group[int, RowBlock[Membership]]) -> Emitted:
     yield leaks.find_leaks(group[1])
 
 
 def make_plan(
-    spec: BuildSpec, state: BuildState, stats: BucketStats, split_leaks: Leaks | None = None
+    spec: BuildSpec, state: BuildState, stats: KeyRangeStats, split_leaks: Leaks | None = None
 ) -> Emitted:
     yield shard_plan.make_plan(spec, state, stats, split_leaks or Leaks())
 
@@ -103,11 +103,11 @@ def cut_bucket(bucket: tuple[Bucket, list[SortedRecords]], plan: Plan) -> Emitte
 
 
 def list_carried_over(plan: Plan) -> Emitted:
-    return ((shard, ShardPiece(0, [])) for shard in plan.carried_over)
+    return ((shard, ShardSlice(0, [])) for shard in plan.carried_over)
 
 
 def write_shard(
-    spec: BuildSpec, group: Group[ShardId, ShardPiece], state: BuildState, plan: Plan
+    spec: BuildSpec, group: Group[ShardId, ShardSlice], state: BuildState, plan: Plan
 ) -> Emitted:
     rows = ShardRows(spec, state, plan, *group, making.made_again)
     if spec.options.running.dry_run:

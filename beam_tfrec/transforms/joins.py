@@ -9,14 +9,14 @@ from typing import NamedTuple
 import apache_beam as beam
 from apache_beam.pvalue import TaggedOutput
 
-from beam_tfrec.building.packs import Pack, scatter, unpacked
+from beam_tfrec.building.packs import RowBlock, scatter, unpacked
 from beam_tfrec.building.plan.buckets import bucket_count
 from beam_tfrec.dataset_format.order import bucket_of, order_hash
 from beam_tfrec.errors import UsageError
 from beam_tfrec.manifest.formats import scan_file
-from beam_tfrec.manifest.parts import PART_ROWS, Batch, Part, Unjoined
+from beam_tfrec.manifest.parts import PART_ROWS, Batch, Chunk, Unjoined
 from beam_tfrec.manifest.tables import joins
-from beam_tfrec.model.tally import Tally, joined_by
+from beam_tfrec.model.tally import Accumulator, joined_by
 from beam_tfrec.options import Options
 from beam_tfrec.storage import staging
 from beam_tfrec.transforms.beam_types import Element, Elements, Emitted, Group
@@ -26,16 +26,16 @@ Keyed = tuple[str, Unjoined]
 
 
 @dataclass
-class Side(Tally):
+class Side(Accumulator):
     """What must be known of one side of a join before its rows can be sent anywhere."""
 
     rows: int = 0
     contexts: joins.Contexts = joined_by(ior, dict)
 
 
-class Arrival(NamedTuple):
+class JoinInput(NamedTuple):
     is_partner: bool
-    rows: Pack[Keyed]
+    rows: RowBlock[Keyed]
 
 
 class JoinTables(beam.PTransform):
@@ -84,10 +84,10 @@ class _JoinTable(beam.PTransform):
 
 
 def _scan_table(options: Options, number: int, _: bytes) -> Emitted:
-    return enumerate(Pack([part]) for part in scan_file(*joins.table_to_join(options, number)))
+    return enumerate(RowBlock([part]) for part in scan_file(*joins.table_to_join(options, number)))
 
 
-def _parse_table(options: Options, number: int, part: Pack[Part]) -> Emitted:
+def _parse_table(options: Options, number: int, part: RowBlock[Chunk]) -> Emitted:
     return part.open()[0].parse(joins.table_to_join(options, number)[1])
 
 
@@ -97,32 +97,34 @@ def _take_apart(batch: Batch) -> Emitted:
     yield TaggedOutput("side", Side(len(batch.unjoined), batch.notes.joins))
     yield TaggedOutput("notes", Batch([], replace(batch.notes, joins={})))
     if batch.unjoined:
-        yield Pack(batch.unjoined)
+        yield RowBlock(batch.unjoined)
 
 
 def _scattered(keyed: Iterable[Keyed], is_partner: bool, own: Side, table: Side) -> Emitted:
     buckets = bucket_count(max(own.rows, table.rows))
     for bucket, pack in scatter((bucket_of(order_hash(row[0], 0), buckets), row) for row in keyed):
-        yield bucket, Arrival(is_partner, pack)
+        yield bucket, JoinInput(is_partner, pack)
 
 
-def _scatter_own(number: int, rows: Pack[Unjoined], own: Side, table: Side) -> Emitted:
+def _scatter_own(number: int, rows: RowBlock[Unjoined], own: Side, table: Side) -> Emitted:
     return _scattered(joins.keyed(rows.open(), own.contexts, number), False, own, table)
 
 
-def _scatter_partners(rows: Pack[Unjoined], own: Side, table: Side) -> Emitted:
+def _scatter_partners(rows: RowBlock[Unjoined], own: Side, table: Side) -> Emitted:
     return _scattered(joins.keyed(rows.open(), table.contexts, None), True, own, table)
 
 
-def _match(options: Options, number: int, group: Group[int, Arrival], own: Side) -> Emitted:
+def _match(options: Options, number: int, group: Group[int, JoinInput], own: Side) -> Emitted:
     """The group is walked twice, since very many of the manifests' rows may share one key."""
-    matcher = joins.Matcher(unpacked(it.rows for it in group[1] if it.is_partner), options, number)
+    matcher = joins.JoinMatcher(
+        unpacked(it.rows for it in group[1] if it.is_partner), options, number
+    )
     matched = matcher.match(unpacked(it.rows for it in group[1] if not it.is_partner), own.contexts)
     while rows := list(itertools.islice(matched, PART_ROWS)):
-        yield Pack(rows)
+        yield RowBlock(rows)
     yield TaggedOutput("notes", Batch([], matcher.notes()))
 
 
-def _make_rows(options: Options, rows: Pack[Unjoined] | Batch, own: Side) -> Emitted:
+def _make_rows(options: Options, rows: RowBlock[Unjoined] | Batch, own: Side) -> Emitted:
     """A batch holds only notes."""
     yield rows if isinstance(rows, Batch) else joins.batch_of(rows.open(), own.contexts, options)

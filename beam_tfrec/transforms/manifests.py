@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 
 import apache_beam as beam
 
-from beam_tfrec.building.packs import Pack
+from beam_tfrec.building.packs import RowBlock
 from beam_tfrec.errors import UsageError
 from beam_tfrec.manifest.arguments import ManifestArgument, parse_argument
-from beam_tfrec.manifest.parts import Batch, Manifest, ManifestNotes, Part
+from beam_tfrec.manifest.parts import Batch, Chunk, Manifest, ManifestNotes
 from beam_tfrec.model.plain import Plain, users_row
 from beam_tfrec.options import Options
 from beam_tfrec.storage import paths, staging
@@ -26,14 +26,14 @@ def _find_manifests(
     return ((number, (number, it)) for number, it in enumerate(find(arguments, options, output)))
 
 
-def _scan_manifest(options: Options, numbered: tuple[int, Manifest | Part]) -> Emitted:
+def _scan_manifest(options: Options, numbered: tuple[int, Manifest | Chunk]) -> Emitted:
     from beam_tfrec.manifest.find import scan
 
     number, found = numbered
-    return (((number, i), Pack([part])) for i, part in enumerate(scan(found, options)))
+    return (((number, i), RowBlock([part])) for i, part in enumerate(scan(found, options)))
 
 
-def _parse_part(options: Options, part: Pack[Part]) -> Iterator[Batch]:
+def _parse_part(options: Options, part: RowBlock[Chunk]) -> Iterator[Batch]:
     return part.open()[0].parse(options)
 
 

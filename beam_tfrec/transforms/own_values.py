@@ -46,7 +46,7 @@ def holds_values(given: Plain) -> bool:
     return bool(set(array_names(given)) - {"features"})
 
 
-class RowPack:
+class RowStagingFile:
     """A staged file of rows' values, which so cross no shuffle. They are good once it is closed."""
 
     def __init__(self, area: Area) -> None:

@@ -7,15 +7,15 @@ from dataclasses import dataclass
 import apache_beam as beam
 from apache_beam.pvalue import AsSingleton, TaggedOutput
 
-from beam_tfrec.building.packs import Pack, in_slices, unpacked
+from beam_tfrec.building.packs import RowBlock, in_slices, unpacked
 from beam_tfrec.building.parts import making, pieces
-from beam_tfrec.building.parts.pieces import Backlog, Piece
+from beam_tfrec.building.parts.pieces import Backlog, Task
 from beam_tfrec.building.plan import buckets
-from beam_tfrec.building.plan.buckets import Bucket, BucketStats, PlannedRecord
+from beam_tfrec.building.plan.buckets import Bucket, KeyRangeStats, PlannedRecord
 from beam_tfrec.building.spec import BuildSpec
 from beam_tfrec.building.state import BuildState
 from beam_tfrec.building.write.record_maker import RecordMaker
-from beam_tfrec.model.tally import Tally
+from beam_tfrec.model.tally import Accumulator
 from beam_tfrec.parallel import fetch_ahead
 from beam_tfrec.transforms.beam_types import Elements, Emitted, Group
 from beam_tfrec.transforms.steps import Steps
@@ -25,7 +25,7 @@ _RECORDS_IN_A_PACK = 16_000
 
 
 @dataclass
-class PartCount(Tally):
+class DerivedCount(Accumulator):
     records: int = 0
 
 
@@ -44,68 +44,70 @@ def make_parts(
     if spec.options.cuts.tile:
         scenes = joined.regions | "GroupRegions" >> beam.GroupByKey() | step(_join_scene, spec)
         records = (records, scenes) | "JoinScenes" >> beam.Flatten()
-    count = step.merged(records | step(_count_parts), PartCount)
+    count = step.merged(records | step(_count_parts), DerivedCount)
     return records | step(_scatter_parts, count).with_outputs("stats", main="records")
 
 
 def _find_pieces(
-    spec: BuildSpec, group: Group[Bucket, Pack[PlannedRecord]], state: BuildState
+    spec: BuildSpec, group: Group[Bucket, RowBlock[PlannedRecord]], state: BuildState
 ) -> Emitted:
     maker = RecordMaker(state.setup(spec))
 
-    def pieces_of(record: PlannedRecord) -> list[Piece]:
+    def pieces_of(record: PlannedRecord) -> list[Task]:
         state.keep_lock()
         return pieces.pieces_of(record, maker)
 
     records = sorted(unpacked(group[1]), key=_rank)
     found = [piece for listed in fetch_ahead(pieces_of, records) for piece in listed]
-    yield from map(Pack, in_slices([it for it in found if it.entries is not None]))
+    yield from map(RowBlock, in_slices([it for it in found if it.entries is not None]))
     if unmade := [it for it in found if it.entries is None]:
-        yield TaggedOutput("unmade", (group[0], Pack(unmade)))
+        yield TaggedOutput("unmade", (group[0], RowBlock(unmade)))
         has_regions = any(it.regions for it in unmade)
         yield TaggedOutput("backlog", Backlog({group[0]: len(unmade)}, has_regions))
 
 
-def _deal_pieces(spec: BuildSpec, unmade: tuple[Bucket, Pack[Piece]], backlog: Backlog) -> Emitted:
+def _deal_pieces(
+    spec: BuildSpec, unmade: tuple[Bucket, RowBlock[Task]], backlog: Backlog
+) -> Emitted:
     return backlog.tasks(unmade[0], unmade[1].open(), spec.options)
 
 
-def _make_pieces(spec: BuildSpec, task: Group[int, Pack[Piece]], state: BuildState) -> Emitted:
+def _make_pieces(spec: BuildSpec, task: Group[int, RowBlock[Task]], state: BuildState) -> Emitted:
     in_order = sorted(unpacked(task[1]), key=lambda it: _rank(it.record))
-    return map(Pack, in_slices(list(making.make(in_order, spec, state))))
+    return map(RowBlock, in_slices(list(making.make(in_order, spec, state))))
 
 
 def _rank(record: PlannedRecord) -> tuple[object, ...]:
     return record.order, record.row.key, record.copy
 
 
-def _join_sources(spec: BuildSpec, made: Pack[Piece]) -> Emitted:
+def _join_sources(spec: BuildSpec, made: RowBlock[Task]) -> Emitted:
     records: list[PlannedRecord] = []
-    regions: dict[tuple[bytes, int], list[Piece]] = defaultdict(list)
+    regions: dict[tuple[bytes, int], list[Task]] = defaultdict(list)
     for piece in made.open():
         if piece.regions:
             regions[ascii(piece.record.row.key).encode(), piece.record.copy].append(piece)
         else:
             records += pieces.joined([piece], spec.options)
     yield from _packed(records)
-    yield from (TaggedOutput("regions", (scene, Pack(some))) for scene, some in regions.items())
+    yield from (TaggedOutput("regions", (scene, RowBlock(some))) for scene, some in regions.items())
 
 
-def _join_scene(spec: BuildSpec, group: Group[object, Pack[Piece]]) -> Emitted:
+def _join_scene(spec: BuildSpec, group: Group[object, RowBlock[Task]]) -> Emitted:
     return _packed(pieces.joined(unpacked(group[1]), spec.options))
 
 
-def _packed(records: list[PlannedRecord]) -> Iterable[tuple[int, Pack[PlannedRecord]]]:
+def _packed(records: list[PlannedRecord]) -> Iterable[tuple[int, RowBlock[PlannedRecord]]]:
     for start in range(0, len(records), _RECORDS_IN_A_PACK):
-        yield len(some := records[start : start + _RECORDS_IN_A_PACK]), Pack(some)
+        yield len(some := records[start : start + _RECORDS_IN_A_PACK]), RowBlock(some)
 
 
-def _count_parts(packed: tuple[int, Pack[PlannedRecord]]) -> Emitted:
-    yield PartCount(packed[0])
+def _count_parts(packed: tuple[int, RowBlock[PlannedRecord]]) -> Emitted:
+    yield DerivedCount(packed[0])
 
 
-def _scatter_parts(packed: tuple[int, Pack[PlannedRecord]], count: PartCount) -> Emitted:
-    records, stats = packed[1].open(), BucketStats()
+def _scatter_parts(packed: tuple[int, RowBlock[PlannedRecord]], count: DerivedCount) -> Emitted:
+    records, stats = packed[1].open(), KeyRangeStats()
     stats.count(records)
     yield from buckets.scatter_by_order(records, buckets.bucket_count(count.records))
     yield TaggedOutput("stats", stats)

@@ -17,7 +17,7 @@ from beam_tfrec.fields.label.vocabulary import Vocabulary
 from beam_tfrec.fields.loading import KINDS
 from beam_tfrec.fields.objects.field import ObjectsField
 from beam_tfrec.model import SOURCE_FEATURES, Choice, Labels, Meta, Origin, Rejection, Row
-from beam_tfrec.model.plain import PackedInputs, Plain, WhereCells, typed_inputs
+from beam_tfrec.model.plain import EmbeddedInputs, Plain, WhereCells, typed_inputs
 from beam_tfrec.options import DEFINITIONS, Options, values
 from beam_tfrec.storage import paths
 from beam_tfrec.transforms.beam_types import Element
@@ -42,7 +42,7 @@ _PICTURES = ("image", "views", "mask")
 _OF_BOXES = {*ObjectsField.names, "box_crowds", "box_fills"}
 _ALWAYS_OURS = {*_PICTURES, KINDS, "key", "path", "split", "label", "source_key"}
 _ALWAYS_OURS |= {"mask_path", "view_paths", "array_paths"}
-_OUR_TYPES = {"packed": PackedInputs, "where_cells": WhereCells, STORED_FILES: StoredFiles}
+_OUR_TYPES = {"packed": EmbeddedInputs, "where_cells": WhereCells, STORED_FILES: StoredFiles}
 
 
 def as_dict(given: Element) -> Plain:

@@ -14,7 +14,7 @@ from apache_beam.transforms.window import GlobalWindows
 from beam_tfrec import storage
 from beam_tfrec.building.libraries import pinned_versions
 from beam_tfrec.manifest.parts import Batch
-from beam_tfrec.model.tally import Tally
+from beam_tfrec.model.tally import Accumulator
 from beam_tfrec.runners import wheel
 from beam_tfrec.runners.flags import runner_kind, storage_settings
 from beam_tfrec.runners.throttling import counting_throttling
@@ -55,10 +55,10 @@ class Merged(NamedTuple):
     """A side input that a step gets as one value: see `Steps.merged`."""
 
     parts: Elements
-    kind: type[Tally]
+    kind: type[Accumulator]
 
 
-def _merge(kind: type[Tally], parts: Iterable[Tally]) -> Tally:
+def _merge(kind: type[Accumulator], parts: Iterable[Accumulator]) -> Accumulator:
     whole = kind()
     for part in parts:
         whole.merge(part)
@@ -66,7 +66,7 @@ def _merge(kind: type[Tally], parts: Iterable[Tally]) -> Tally:
 
 
 class _MergeBundle(StorageDoFn):
-    def __init__(self, settings: Settings, kind: type[Tally]) -> None:
+    def __init__(self, settings: Settings, kind: type[Accumulator]) -> None:
         super().__init__(settings)
         self._kind = kind
 
@@ -85,7 +85,7 @@ class _Call(StorageDoFn):
         self,
         settings: Settings,
         function: Step,
-        merged_kinds: list[type[Tally] | None],
+        merged_kinds: list[type[Accumulator] | None],
         on_failure: Callable[[], None] | None,
         area: staging.Area | None,
     ) -> None:
@@ -111,11 +111,11 @@ class _Call(StorageDoFn):
             raise
 
 
-def _deal(part: Tally) -> Emitted:
+def _deal(part: Accumulator) -> Emitted:
     yield random.randrange(FAN_IN), part
 
 
-def _merge_group(kind: type[Tally], group: Group[int, Tally]) -> Emitted:
+def _merge_group(kind: type[Accumulator], group: Group[int, Accumulator]) -> Emitted:
     yield _merge(kind, group[1])
 
 
@@ -195,7 +195,7 @@ class Steps:
         return groups | (step.with_outputs(tagged, main="main") if tagged else step)
 
     def merged(
-        self, parts: Elements, kind: type[Tally], label: str = "", is_large: bool = False
+        self, parts: Elements, kind: type[Accumulator], label: str = "", is_large: bool = False
     ) -> Merged:
         """Joins values by their `merge` method: within each bundle, then in the step that asks.
 

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from beam_tfrec.auditing import grouping, near
-from beam_tfrec.auditing.items import Item, Member
+from beam_tfrec.auditing.items import AuditedImage, Item
 from beam_tfrec.dataset.check.target import splits_by_name
 from beam_tfrec.images.encode import Stored
 from beam_tfrec.images.fingerprint import Fingerprint, fingerprint
@@ -120,7 +120,7 @@ def test_a_jpeg_of_one_colour_is_blank():
 )
 def test_what_counts_as_two_labels(labels, is_conflict):
     same = Fingerprint(1, "", 1, False)
-    items = [Item(Member("train", str(i), label), same) for i, label in enumerate(labels)]
+    items = [Item(AuditedImage("train", str(i), label), same) for i, label in enumerate(labels)]
     codes = {group.code for group in grouping.find_groups(items, grouping.Norms(1, {})).groups}
     assert codes == {"duplicate_image", *["label_conflict"] * is_conflict}
 

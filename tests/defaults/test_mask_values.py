@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from beam_tfrec import DataError
-from beam_tfrec.fields.mask_colors import MaskSurvey
+from beam_tfrec.fields.mask_colors import MaskRowStats
 from tests.support.data import build, current, encoded, noise, put, records, write_csv
 from tests.support.web import web_site
 
@@ -65,7 +65,7 @@ def test_a_decided_dataset_reads_no_mask_to_decide_again(tmp_path, out, monkeypa
 def test_a_dataset_that_lost_its_foreground_is_mended(tmp_path, out, monkeypatch):
     manifest = listed(tmp_path, [painted(), painted(255)])
     with monkeypatch.context() as as_an_earlier_release:
-        as_an_earlier_release.setattr(MaskSurvey, "look_at_files", lambda *_: None)
+        as_an_earlier_release.setattr(MaskRowStats, "look_at_files", lambda *_: None)
         build(manifest, out, mask_column="mask")
     assert values(out) == {0, 255}
     build(manifest, out, mask_column="mask")

@@ -13,7 +13,7 @@ from beam_tfrec import DataError, UsageError, sources
 from beam_tfrec.images.formats import decode
 from beam_tfrec.manifest.arguments import parse_argument
 from beam_tfrec.manifest.find import find, scan
-from beam_tfrec.manifest.packed.parquet_files import ImageColumn
+from beam_tfrec.manifest.packed.parquet_files import ParquetImageColumn
 from beam_tfrec.manifest.parts import ManifestNotes
 from beam_tfrec.options import Options
 from tests.support.archives import files_in, pack
@@ -70,8 +70,8 @@ def test_a_hugging_face_repository(tmp_path, out, monkeypatch):
         assert record["label"] == label and (record["image"] == noise(line - 1)).all()
     assert not (out / "_work/staged").exists()
 
-    reads, entries = [], ImageColumn.entries
-    monkeypatch.setattr(ImageColumn, "entries", lambda *it: reads.append(1) or entries(*it))
+    reads, entries = [], ParquetImageColumn.entries
+    monkeypatch.setattr(ParquetImageColumn, "entries", lambda *it: reads.append(1) or entries(*it))
     assert (build(tmp_path / "hf/data/*.parquet", out).status, reads) == ("unchanged", [])
     before = digests(out)
     flip(shards(out)[0], 50)

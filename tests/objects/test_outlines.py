@@ -10,7 +10,7 @@ from pycocotools import mask as coco
 from beam_tfrec.building.write import row_files
 from beam_tfrec.building.write.record_maker import RecordMaker
 from beam_tfrec.errors import Reject
-from beam_tfrec.fields.setup import Setup
+from beam_tfrec.fields.setup import RecordSpec
 from beam_tfrec.images import outlines
 from beam_tfrec.model import Annotation, Annotations, Inputs, Origin, Ref, Row
 from beam_tfrec.options import Options
@@ -72,7 +72,7 @@ def load(tmp_path, orientation, drawn_on, stated=None, **keywords):
     annotations = Annotations("", *(stated or shown.size[::-1]), [patch], keypoints=1)
     row = Row("a", "train", None, Inputs((Ref(str(path)),), annotations=annotations), Origin())
     options = Options.parse({"annotations": "masks,keypoints,semantic", **keywords})
-    maker = RecordMaker(Setup(options=options, needs_pixels=True))
+    maker = RecordMaker(RecordSpec(options=options, needs_pixels=True))
     return maker.load(row, row_files.fetch(row.inputs, options))
 
 

@@ -12,9 +12,9 @@ import beam_tfrec
 from beam_tfrec import DataError, UsageError, open_dataset
 from beam_tfrec.dataset_format.metadata import open_version
 from beam_tfrec.errors import Reject
-from beam_tfrec.fields.fit import Fit
+from beam_tfrec.fields.fit import ArrayFit
 from beam_tfrec.fields.named_images import NamedImagesField
-from beam_tfrec.fields.setup import Setup
+from beam_tfrec.fields.setup import RecordSpec
 from beam_tfrec.images.load import Loaded
 from beam_tfrec.images.named import load_named
 from beam_tfrec.options import Options
@@ -279,8 +279,8 @@ def test_a_flow_of_16_bits_names_its_encoding(tmp_path, out, kind, numbers):
 
 def fitted_for_torch(record, out, size):
     """What `to_torch` makes of its named images, which needs no PyTorch."""
-    setup = Setup.of(open_version(out).metadata)
-    return NamedImagesField(setup).fit_values(record, Fit("resize", size, only_crops=False))
+    setup = RecordSpec.of(open_version(out).metadata)
+    return NamedImagesField(setup).fit_values(record, ArrayFit("resize", size, only_crops=False))
 
 
 @pytest.mark.parametrize("dtype", [np.uint16, np.float32])

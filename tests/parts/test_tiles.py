@@ -11,7 +11,7 @@ from pycocotools import mask as coco
 from beam_tfrec import DataError, UsageError
 from beam_tfrec.building.parts import scenes
 from beam_tfrec.images import outlines, tiles
-from beam_tfrec.images.tiles import Window
+from beam_tfrec.images.tiles import Rectangle
 from beam_tfrec.options import Options
 from tests.support.data import (
     build,
@@ -315,7 +315,7 @@ def test_each_tile_lies_in_exactly_one_region(seed):
     size, tile = tuple(draw.integers(1, 90, 2).tolist()), draw.integers(1, 30, 2).tolist()
     given = {"tile": tile, "tile_overlap": int(draw.integers(min(tile)))}
     options = Options.parse(given | {"tile_edges": ("shift", "pad")[seed % 2]}).cuts
-    whole = list(tiles.tiles_in(Window(0, 0, *size), size, options))
+    whole = list(tiles.tiles_in(Rectangle(0, 0, *size), size, options))
     regions = tiles.regions(size, int(draw.integers(1, 60)), options)
     assert sorted(it for region in regions for it in tiles.tiles_in(region, size, options)) == whole
     covered = np.zeros(size, bool)

@@ -5,7 +5,7 @@ import platform
 
 import pytest
 
-from beam_tfrec.fields.source import SourceField
+from beam_tfrec.fields.source import ParentField
 from tests.releases.pins import CASES, PINS, build_case, summary
 
 pytestmark = pytest.mark.skipif(
@@ -22,10 +22,10 @@ def test_the_shards_and_row_tables_are_the_releases_and_are_reused(tmp_path, nam
 
 
 def test_one_changed_byte_in_a_tiles_features_is_noticed(tmp_path, monkeypatch):
-    encode = SourceField.encode
+    encode = ParentField.encode
     monkeypatch.setattr(
-        SourceField, "encode", lambda *given: encode(*given).replace(b"tile/y", b"tile/Y")
+        ParentField, "encode", lambda *given: encode(*given).replace(b"tile/y", b"tile/Y")
     )
-    monkeypatch.setattr(SourceField, "check", lambda *_: None)
+    monkeypatch.setattr(ParentField, "check", lambda *_: None)
     build_case("tiles", tmp_path)
     assert summary("tiles", tmp_path) != json.loads(PINS.read_text())["tiles"]

@@ -9,9 +9,9 @@ import pytest
 from beam_tfrec import open_dataset
 from beam_tfrec.dataset_format.metadata import open_version
 from beam_tfrec.fields import FIELDS
-from beam_tfrec.fields.accounts import Accounts
+from beam_tfrec.fields.accounts import FieldStats
 from beam_tfrec.fields.field import Encoded, FileField
-from beam_tfrec.fields.setup import Survey
+from beam_tfrec.fields.setup import RowStats
 from beam_tfrec.fields.stored import FeatureSpec
 from beam_tfrec.model import Finding
 from beam_tfrec.records import wire
@@ -19,7 +19,7 @@ from tests.support.data import ROOT, build, noise, put, validate, write_csv
 
 
 @dataclass
-class CaptionSurvey(Survey):
+class CaptionSurvey(RowStats):
     files: int = 0
 
     def add(self, rows):
@@ -33,7 +33,7 @@ class CaptionSurvey(Survey):
         yield Finding("unused_data", f"{self.files} captions")
 
 
-class CaptionAccounts(Accounts):
+class CaptionAccounts(FieldStats):
     def count_record(self, features):
         return ["captions"] * len(features.get("caption", ()))
 

@@ -9,7 +9,7 @@ from beam_tfrec.dataset.read.tf_loader import parser_of
 from beam_tfrec.dataset_format.metadata import open_version
 from beam_tfrec.fields import FIELDS
 from beam_tfrec.fields.reading import RecordReader
-from beam_tfrec.fields.setup import Setup
+from beam_tfrec.fields.setup import RecordSpec
 from beam_tfrec.fields.stored import Malformed
 from beam_tfrec.options.values import array_name
 from beam_tfrec.records import example
@@ -83,7 +83,7 @@ def assert_its_program_decodes(tf, name, field, parsed, values):
 )
 def test_the_contract_of_a_field(tf, dataset_of, name, kind):
     metadata = open_version(dataset_of(kind)).metadata
-    field = FIELDS[name](Setup.of(metadata, "train"))
+    field = FIELDS[name](RecordSpec.of(metadata, "train"))
     assert field.is_stored()
     assert field.tfds_features().keys() == field.features().keys()
     specs = {

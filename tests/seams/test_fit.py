@@ -5,8 +5,8 @@ import pytest
 import tensorflow as tf
 
 from beam_tfrec.fields import tensors
-from beam_tfrec.fields.fit import Fit
-from beam_tfrec.fields.setup import Setup
+from beam_tfrec.fields.fit import ArrayFit
+from beam_tfrec.fields.setup import RecordSpec
 from beam_tfrec.model import Extent
 from tests.support.data import encoded, noise
 
@@ -15,7 +15,9 @@ MODES = ["random_crop", "center_crop", "pad", "resize"]
 
 def both(mode, size, only_crops=False):
     draw = (1234567, 7654321)
-    return Fit(mode, size, only_crops, draw), tensors.Fit(mode, size, only_crops, tf.constant(draw))
+    return ArrayFit(mode, size, only_crops, draw), tensors.TensorFit(
+        mode, size, only_crops, tf.constant(draw)
+    )
 
 
 @pytest.mark.parametrize("mode", MODES)
@@ -43,15 +45,15 @@ def test_a_multiple_of_the_image_is_cropped_over_the_same_region(mode, size, onl
 
 
 def test_the_scale_is_that_of_the_image():
-    assert Fit("resize", (10, 52), False).scale((20, 26)).tolist() == [0.5, 2]
-    assert Fit("pad", (10, 52), False).scale((20, 26)).tolist() == [0.5, 0.5]
-    assert Fit("center_crop", (10, 52), False).scale((20, 26)).tolist() == [1, 1]
+    assert ArrayFit("resize", (10, 52), False).scale((20, 26)).tolist() == [0.5, 2]
+    assert ArrayFit("pad", (10, 52), False).scale((20, 26)).tolist() == [0.5, 0.5]
+    assert ArrayFit("center_crop", (10, 52), False).scale((20, 26)).tolist() == [1, 1]
 
 
 def test_frames_set_the_default_size():
-    setup = Setup(arrays={"frames": Extent(2, ["uint8"], [4, 20, 26, 3], [4, 30, 40, 3])})
-    assert Fit.of(setup, "center_crop", None).size == (20, 26)
-    assert Fit.of(setup, "pad", None).size == (30, 40)
+    setup = RecordSpec(arrays={"frames": Extent(2, ["uint8"], [4, 20, 26, 3], [4, 30, 40, 3])})
+    assert ArrayFit.of(setup, "center_crop", None).size == (20, 26)
+    assert ArrayFit.of(setup, "pad", None).size == (30, 40)
 
 
 @pytest.mark.parametrize("depth", [1, 3])
@@ -68,6 +70,6 @@ def test_decoding_only_a_crop_gives_the_same_pixels(options, depth):
     whole = tf.io.decode_jpeg(data, depth, dct_method="INTEGER_ACCURATE").numpy()
     for top in range(36):
         left = top * 7 % 37
-        fit = tensors.Fit("random_crop", (16, 17), True, tf.constant([top, left]))
+        fit = tensors.TensorFit("random_crop", (16, 17), True, tf.constant([top, left]))
         crop = fit.decoded_image(data, shape, None, extent, "original")
         np.testing.assert_array_equal(crop, whole[top : top + 16, left : left + 17])

@@ -12,7 +12,7 @@ import pytest
 from beam_tfrec.manifest.arguments import parse_argument
 from beam_tfrec.manifest.find import find, scan
 from beam_tfrec.manifest.folders import explain
-from beam_tfrec.manifest.folders.survey import Survey
+from beam_tfrec.manifest.folders.survey import FolderListing
 from beam_tfrec.manifest.formats import FORMATS, format_of
 from beam_tfrec.manifest.opened import OpenManifest
 from beam_tfrec.manifest.parts import Manifest
@@ -192,6 +192,6 @@ def test_the_contract_of_a_manifest_format(tmp_path, name):
 def test_the_contract_of_a_layout(tmp_path, name):
     options, write = Options.parse({}), LAYOUT_WRITERS[name]
     assert_the_contract(tmp_path, write, options)
-    survey = Survey(Manifest(str(write(tmp_path / "here")), 0, None, "", True), options)
-    judge = explain.Judge(survey)
+    survey = FolderListing(Manifest(str(write(tmp_path / "here")), 0, None, "", True), options)
+    judge = explain.FileClassifier(survey)
     assert next(it for it, own in explain.LAYOUTS.items() if own.read(survey, judge)) == name

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from beam_tfrec.building.choose import conditions, exclusions
 from beam_tfrec.building.publish import decision
 from beam_tfrec.fields import mask_colors
-from beam_tfrec.fields.label.survey import LabelSurvey
+from beam_tfrec.fields.label.survey import LabelRowStats
 from beam_tfrec.fields.objects import survey as object_survey
 from beam_tfrec.storage import local
 from tests.simulation.inputs import Kind
@@ -77,7 +77,7 @@ SABOTAGES = {
         settings=Settings(where=(Condition("code", "=", ("007", "1.10")),)),
     ),
     "skipped rows give no ids": Sabotage(
-        LabelSurvey,
+        LabelRowStats,
         "add_skipped",
         lambda *_: None,
         "wrong class ids",

@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from beam_tfrec import RunError
-from beam_tfrec.building.packs import Pack
+from beam_tfrec.building.packs import RowBlock
 from beam_tfrec.storage import segments, spill, staging_file
 from beam_tfrec.storage.staging_file import StagingFile
 from tests.support.data import Photos, build, digests, python
@@ -51,12 +51,12 @@ def test_a_spilled_pack_travels_as_its_place(tmp_path, monkeypatch):
     monkeypatch.setattr(spill, "KEPT_BYTES", 100)
     spill.begin(str(tmp_path))
     values = [random.Random(0).randbytes(50_000)]
-    small, large = (pickle.dumps(Pack(it)) for it in ([1], values))
+    small, large = (pickle.dumps(RowBlock(it)) for it in ([1], values))
     assert len(large) < 300
     assert [pickle.loads(it).open() for it in (small, large)] == [[1], values]
     is_refused = pytest.raises(RunError, match=r"No space left.*Set TMPDIR")
     with open("/dev/full", "wb", buffering=0) as spill._own.file, is_refused:
-        Pack(values)
+        RowBlock(values)
 
 
 SPILLING = """

@@ -14,7 +14,7 @@ from beam_tfrec.manifest import cells
 from beam_tfrec.manifest.parts import ManifestNotes
 from beam_tfrec.model import Choice, Finding, Label, Row
 from beam_tfrec.model.problems import FINDING_EXAMPLES
-from beam_tfrec.model.tally import Tally, by_key, combined, joined_by
+from beam_tfrec.model.tally import Accumulator, by_key, combined, joined_by
 from beam_tfrec.model.text import counted
 from beam_tfrec.options import Options
 from beam_tfrec.options.choices import OWN_COLUMNS, Condition, blank_in
@@ -26,7 +26,7 @@ _MOST_SUGGESTED = 5_000
 
 
 @dataclass
-class EarlyChoices(Tally):
+class EarlyChoices(Accumulator):
     """What was skipped, and what there was to choose from, so that a typo is no empty choice."""
 
     skipped: Counter[str] = field(default_factory=Counter)

@@ -3,21 +3,23 @@
 from collections.abc import Callable
 
 from beam_tfrec.building.choose.conditions import CellTest
-from beam_tfrec.building.plan.buckets import BucketStats, PlannedRecord
+from beam_tfrec.building.plan.buckets import KeyRangeStats, PlannedRecord
 from beam_tfrec.errors import UsageError
 from beam_tfrec.fields import file_fields, manifest_fields
-from beam_tfrec.fields.setup import Setup
+from beam_tfrec.fields.setup import RecordSpec
 from beam_tfrec.manifest.cells import Number
 from beam_tfrec.model import Row
 
 
-def classes_by(setup: Setup) -> Callable[[Row], list[str]]:
+def classes_by(setup: RecordSpec) -> Callable[[Row], list[str]]:
     """A row's labels as they are stored, or else the classes of its objects."""
     fields = [*manifest_fields(setup), *file_fields(setup)]
     return lambda row: next(filter(None, (field.classes_in(row) for field in fields)), [])
 
 
-def choose(records: list[PlannedRecord], setup: Setup, stats: BucketStats) -> list[PlannedRecord]:
+def choose(
+    records: list[PlannedRecord], setup: RecordSpec, stats: KeyRangeStats
+) -> list[PlannedRecord]:
     """Leaves out the records that an earlier step has skipped, too."""
     tests = {
         condition.name: CellTest(condition)

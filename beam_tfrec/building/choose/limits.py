@@ -10,11 +10,11 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from beam_tfrec.building.choose.late import classes_by
-from beam_tfrec.building.packs import Pack, scatter
-from beam_tfrec.building.plan.buckets import BucketStats, PlannedRecord
+from beam_tfrec.building.packs import RowBlock, scatter
+from beam_tfrec.building.plan.buckets import KeyRangeStats, PlannedRecord
 from beam_tfrec.dataset_format.order import bucket_of, choice_hash
-from beam_tfrec.fields.setup import Setup
-from beam_tfrec.model.tally import Tally
+from beam_tfrec.fields.setup import RecordSpec
+from beam_tfrec.model.tally import Accumulator
 from beam_tfrec.options.choices import ChoiceOptions
 
 
@@ -26,7 +26,7 @@ class Kind(NamedTuple):
 
 
 @dataclass
-class KindCounts(Tally):
+class KindCounts(Accumulator):
     by_bucket: dict[int, Counter[Kind]] = field(default_factory=dict)
 
 
@@ -39,12 +39,12 @@ class Quota(NamedTuple):
 
 def scatter_by_choice(
     records: list[PlannedRecord], buckets: int
-) -> Iterator[tuple[int, Pack[PlannedRecord]]]:
+) -> Iterator[tuple[int, RowBlock[PlannedRecord]]]:
     return scatter((bucket_of(choice_hash(it.row.key), buckets), it) for it in records)
 
 
 def _with_kinds(
-    records: Iterable[PlannedRecord], setup: Setup
+    records: Iterable[PlannedRecord], setup: RecordSpec
 ) -> Iterator[tuple[PlannedRecord, Kind]]:
     """Rows that have no class count as one class."""
     classes_of, has_cap = classes_by(setup), setup.options.choices.max_per_class
@@ -53,7 +53,7 @@ def _with_kinds(
         yield record, Kind(record.split, tuple(classes) or ("",))
 
 
-def count(bucket: int, records: Iterable[PlannedRecord], setup: Setup) -> KindCounts:
+def count(bucket: int, records: Iterable[PlannedRecord], setup: RecordSpec) -> KindCounts:
     return KindCounts({bucket: Counter(kind for _, kind in _with_kinds(records, setup))})
 
 
@@ -99,7 +99,7 @@ def _capped(totals: Counter[Kind], most: int) -> Counter[Kind]:
 
 
 def choose(
-    records: Iterable[PlannedRecord], quota: Quota, setup: Setup, stats: BucketStats
+    records: Iterable[PlannedRecord], quota: Quota, setup: RecordSpec, stats: KeyRangeStats
 ) -> list[PlannedRecord]:
     kinds, splits, chosen = quota.kinds.copy(), quota.splits.copy(), []
     in_order = sorted(records, key=lambda it: (choice_hash(it.row.key), it.row.key, it.copy))

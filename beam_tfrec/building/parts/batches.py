@@ -18,12 +18,12 @@ from beam_tfrec.model import Record, Values
 from beam_tfrec.model.problems import NO_IMAGE, NOT_FINITE, SKIPPED, TRANSFORM
 
 
-class Source(Protocol):
+class PendingSource(Protocol):
     def give_up(self, record: Record, reject: Reject) -> None:
         """The model has skipped one of its records, or failed on it."""
 
 
-S = TypeVar("S", bound=Source)
+S = TypeVar("S", bound=PendingSource)
 Steps = Generator[tuple[S, Record | None], None, None]
 """The records of each source, and then None."""
 

@@ -10,9 +10,9 @@ from beam_tfrec import events
 from beam_tfrec.building.parts import scenes
 from beam_tfrec.building.parts.batches import Steps, through_model
 from beam_tfrec.building.parts.model import Model, load_model, model_of
-from beam_tfrec.building.parts.pieces import WHOLE, Piece, complete_sets
+from beam_tfrec.building.parts.pieces import WHOLE, Task, complete_sets
 from beam_tfrec.building.parts.staged import StagedFile
-from beam_tfrec.building.plan.buckets import Part, PlannedRecord
+from beam_tfrec.building.plan.buckets import DerivedRecord, PlannedRecord
 from beam_tfrec.building.spec import BuildSpec
 from beam_tfrec.building.state import BuildState
 from beam_tfrec.building.write import row_files
@@ -20,7 +20,7 @@ from beam_tfrec.building.write.entries import entry_without_record
 from beam_tfrec.building.write.record_maker import Content, RecordMaker
 from beam_tfrec.building.write.row_files import RowFiles, RowHashes
 from beam_tfrec.dataset_format import provenance
-from beam_tfrec.dataset_format.table import Entry, PartOf
+from beam_tfrec.dataset_format.table import DerivedFrom, Entry
 from beam_tfrec.errors import Reject, RunError
 from beam_tfrec.model import CutFrom, Record, Rejection, Row
 from beam_tfrec.model.problems import NO_PARTS, SKIPPED, TRANSFORM
@@ -31,7 +31,7 @@ from beam_tfrec.parallel import fetch_ahead
 class Making:
     """A piece while its records are being made."""
 
-    piece: Piece
+    piece: Task
     hashes: RowHashes
     made: list[tuple[Entry, CutFrom | None]] = field(default_factory=list)
     left_out: list[str] = field(default_factory=list)
@@ -44,7 +44,7 @@ class Making:
             self.rejection = self.rejection or reject.rejection
 
 
-def make(pieces: list[Piece], spec: BuildSpec, state: BuildState) -> Iterator[Piece]:
+def make(pieces: list[Task], spec: BuildSpec, state: BuildState) -> Iterator[Task]:
     """Each piece comes back with its entries, once the file that they point into is stored."""
     maker = RecordMaker(state.setup(spec))
     state.keep_lock()
@@ -52,7 +52,7 @@ def make(pieces: list[Piece], spec: BuildSpec, state: BuildState) -> Iterator[Pi
     model = load_model(spec)
     with closing(_steps(pieces, maker, model)) as steps, events.Meter() as meter:
         while True:
-            done: list[Piece] = []
+            done: list[Task] = []
             with ExitStack() as stack:
                 file = StagedFile(spec, state, stack)
                 for making, record in steps:
@@ -71,13 +71,13 @@ def make(pieces: list[Piece], spec: BuildSpec, state: BuildState) -> Iterator[Pi
                 return
 
 
-def _steps(pieces: Iterable[Piece], maker: RecordMaker, model: Model | None) -> Steps[Making]:
+def _steps(pieces: Iterable[Task], maker: RecordMaker, model: Model | None) -> Steps[Making]:
     loaded = _loaded(pieces, maker)
     return through_model(loaded, model, maker) if model else loaded
 
 
-def _loaded(pieces: Iterable[Piece], maker: RecordMaker) -> Steps[Making]:
-    def fetch(piece: Piece) -> tuple[Piece, RowFiles]:
+def _loaded(pieces: Iterable[Task], maker: RecordMaker) -> Steps[Making]:
+    def fetch(piece: Task) -> tuple[Task, RowFiles]:
         return piece, row_files.fetch(piece.record.row.inputs, maker.options, piece.regions)
 
     for piece, files in fetch_ahead(fetch, pieces, lambda it: it[1].size):
@@ -105,7 +105,7 @@ def _add(record: Record, making: Making, maker: RecordMaker, file: StagedFile) -
         making.rejection = reject.rejection
 
 
-def _finished(making: Making, file: StagedFile) -> Piece:
+def _finished(making: Making, file: StagedFile) -> Task:
     piece = making.piece
     # A source may give very many records, and nearly all have the same notes.
     hashes_for = functools.cache(making.hashes.for_entry)
@@ -127,7 +127,7 @@ def _entries(making: Making) -> Iterator[Entry]:
         made = [(entry_without_record(record, rejection), None)]
     for number, (entry, cut_from) in enumerate(made):
         left_out = None if number else dict(Counter(making.left_out))
-        part = PartOf(record.row.key, making.piece.name, number, len(made), cut_from, left_out)
+        part = DerivedFrom(record.row.key, making.piece.name, number, len(made), cut_from, left_out)
         yield entry._replace(part=part)
 
 
@@ -136,7 +136,7 @@ def make_one(source: Row, entry: Entry, maker: RecordMaker) -> Content:
     assert entry.part
     regions = scenes.region_with(source, entry.part.cut_from or {}, maker.options)
     piece, given = (
-        Piece(PlannedRecord(0, 0, "", source), regions),
+        Task(PlannedRecord(0, 0, "", source), regions),
         maker.options.model.batch_transform,
     )
     with closing(_steps([piece], maker, model_of(given) if given else None)) as steps:
@@ -148,7 +148,7 @@ def make_one(source: Row, entry: Entry, maker: RecordMaker) -> Content:
     raise Reject(SKIPPED, f"{source.key} has no such part.")
 
 
-def made_again(part: Part, maker: RecordMaker) -> Content:
+def made_again(part: DerivedRecord, maker: RecordMaker) -> Content:
     """For one whose earlier shard turns out to be damaged, or too costly to seek in."""
     try:
         return make_one(part.source.open()[0], part.entry, maker)

@@ -12,9 +12,9 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from beam_tfrec import sources
-from beam_tfrec.building.packs import Pack, scatter
+from beam_tfrec.building.packs import RowBlock, scatter
 from beam_tfrec.building.parts.scenes import Regions, regions_of, window_of
-from beam_tfrec.building.plan.buckets import Bucket, Part, PlannedRecord
+from beam_tfrec.building.plan.buckets import Bucket, DerivedRecord, PlannedRecord
 from beam_tfrec.building.reuse.earlier_entries import PreviousEntry
 from beam_tfrec.building.write import row_files
 from beam_tfrec.building.write.entries import entry_without_record
@@ -22,11 +22,11 @@ from beam_tfrec.building.write.record_maker import RecordMaker
 from beam_tfrec.building.write.row_files import HashScope
 from beam_tfrec.dataset_format import provenance
 from beam_tfrec.dataset_format.order import order_hash
-from beam_tfrec.dataset_format.table import Entry, PartOf
+from beam_tfrec.dataset_format.table import DerivedFrom, Entry
 from beam_tfrec.errors import Reject
 from beam_tfrec.model import Row
 from beam_tfrec.model.problems import SKIPPED
-from beam_tfrec.model.tally import Tally
+from beam_tfrec.model.tally import Accumulator
 from beam_tfrec.options import Options
 
 WHOLE = ""
@@ -36,7 +36,7 @@ _MOST_IN_A_TASK, _MOST_REGIONS_IN_A_TASK = 512, 8
 
 
 @dataclasses.dataclass
-class Piece:
+class Task:
     record: PlannedRecord
     """Its source's. Of the regions of a scene, only the first has the earlier entries."""
     regions: Regions | None = None
@@ -49,28 +49,28 @@ class Piece:
         return ",".join(map(str, window_of(self.regions)[:2])) if self.regions else WHOLE
 
 
-def pieces_of(record: PlannedRecord, maker: RecordMaker) -> list[Piece]:
+def pieces_of(record: PlannedRecord, maker: RecordMaker) -> list[Task]:
     """With their entries, where an earlier build made them from the files as they are now."""
     options = maker.options
     if not _is_usable(record.row, maker):
-        return [Piece(record, entries=[])]
+        return [Task(record, entries=[])]
     scopes = {HashScope.of(it.entry.notes, it.entry.reject) for it in record.previous}
     now = {scope: row_files.current_hash(record.row, options, scope) for scope in scopes}
     known = complete_sets(
         record, lambda it: it.source_hash == now[HashScope.of(it.notes, it.reject)]
     )
     if WHOLE in known:
-        return [Piece(record, entries=known[WHOLE])]
+        return [Task(record, entries=known[WHOLE])]
     if options.running.dry_run:
-        unread = entry_without_record(record, part=PartOf(record.row.key, WHOLE, 0, 1))
+        unread = entry_without_record(record, part=DerivedFrom(record.row.key, WHOLE, 0, 1))
         has_files = all(map(sources.stamp, record.row.inputs.files()))
-        return [Piece(record, entries=[unread] * has_files)]
+        return [Task(record, entries=[unread] * has_files)]
     bare = replace(record, previous=())
     divided = enumerate(regions_of(record.row, options))
-    pieces = [Piece(bare if number else record, regions) for number, regions in divided]
+    pieces = [Task(bare if number else record, regions) for number, regions in divided]
     for piece in pieces:
         piece.entries = known.get(piece.name)
-    return pieces or [Piece(record)]
+    return pieces or [Task(record)]
 
 
 def _is_usable(row: Row, maker: RecordMaker) -> bool:
@@ -97,15 +97,15 @@ def complete_sets(
 
 
 @dataclasses.dataclass
-class Backlog(Tally):
+class Backlog(Accumulator):
     """The pieces that must be made."""
 
     by_bucket: dict[Bucket, int] = dataclasses.field(default_factory=dict)
     has_regions: bool = False
 
     def tasks(
-        self, bucket: Bucket, pieces: list[Piece], options: Options
-    ) -> Iterator[tuple[int, Pack[Piece]]]:
+        self, bucket: Bucket, pieces: list[Task], options: Options
+    ) -> Iterator[tuple[int, RowBlock[Task]]]:
         """They are numbered across the buckets, so that a model has only one short batch."""
         step = options.model.batch_size if options.model.batch_transform else 1
         most = _MOST_REGIONS_IN_A_TASK if self.has_regions else _MOST_IN_A_TASK
@@ -120,7 +120,7 @@ class _Made(NamedTuple):
     staged: str | None
 
 
-def joined(pieces: Iterable[Piece], options: Options) -> list[PlannedRecord]:
+def joined(pieces: Iterable[Task], options: Options) -> list[PlannedRecord]:
     """The records of one source, from all of its pieces. If one was rejected, the source is."""
     in_order = sorted(pieces, key=lambda it: window_of(it.regions) if it.regions else ())
     source = in_order[0].record
@@ -135,7 +135,7 @@ def joined(pieces: Iterable[Piece], options: Options) -> list[PlannedRecord]:
     earlier: dict[str, list[PreviousEntry]] = defaultdict(list)
     for previous in source.previous:
         earlier[previous.entry.key].append(previous)
-    whole, records = Pack([source.row]), []
+    whole, records = RowBlock([source.row]), []
     # The first part answers for the row. The others need not each carry all that is in the image.
     light = replace(source.row, inputs=source.row.inputs.without_bulk(), joined=())
     for number, (entry, staged) in enumerate(kept):
@@ -144,7 +144,7 @@ def joined(pieces: Iterable[Piece], options: Options) -> list[PlannedRecord]:
         row.cut_from = entry.part.cut_from or row.cut_from
         counts = dict(sorted(left_out.items())) if number == 0 and not rejected else None
         entry = entry._replace(
-            part=PartOf(
+            part=DerivedFrom(
                 source.row.key, WHOLE, number, len(kept), entry.part.cut_from, counts or None
             ),
             source=provenance.source_of(source.row, options) if number == 0 else None,
@@ -152,6 +152,9 @@ def joined(pieces: Iterable[Piece], options: Options) -> list[PlannedRecord]:
         order = source.order
         if not options.order.no_shuffle:
             order = order_hash(row.key, options.order.seed, source.copy)
-        part, previous_entries = Part(entry, staged, whole), tuple(earlier.get(row.key, ()))
+        part, previous_entries = (
+            DerivedRecord(entry, staged, whole),
+            tuple(earlier.get(row.key, ())),
+        )
         records.append(replace(source, order=order, row=row, previous=previous_entries, part=part))
     return records

@@ -8,13 +8,13 @@ from beam_tfrec.fields.named_images import files_of
 from beam_tfrec.images import scene, tiles
 from beam_tfrec.images.named import multiple_of
 from beam_tfrec.images.scene import Region, Scene
-from beam_tfrec.images.tiles import Window
+from beam_tfrec.images.tiles import Rectangle
 from beam_tfrec.model import CutFrom, Ref, Row
 from beam_tfrec.options import Options
 
 # Of all the pictures in a region. Converting them takes a few times as much.
 _REGION_BYTES = 24 << 20
-_CORNER = Window(0, 0, 1, 1)
+_CORNER = Rectangle(0, 0, 1, 1)
 
 Regions = dict[Ref, Region]
 """The same ground in the image, and in each picture that goes with it."""
@@ -72,7 +72,7 @@ def _corners(paths: dict[Ref, str], scenes: dict[Ref, Scene]) -> Regions:
     return {ref: found.region(paths[ref], _CORNER) for ref, found in scenes.items()}
 
 
-def window_of(regions: Regions) -> Window:
+def window_of(regions: Regions) -> Rectangle:
     """In the main image."""
     return next(iter(regions.values())).window
 

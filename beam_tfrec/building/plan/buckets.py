@@ -8,15 +8,15 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from beam_tfrec.building.packs import Pack, in_slices, scatter
+from beam_tfrec.building.packs import RowBlock, in_slices, scatter
 from beam_tfrec.building.reuse.earlier_entries import PreviousEntry
 from beam_tfrec.building.spec import BuildSpec
 from beam_tfrec.building.survey.keys import KeyRule, KeySamples
 from beam_tfrec.dataset_format.order import bucket_of, order_hash
-from beam_tfrec.dataset_format.table import Entry, PartOf
+from beam_tfrec.dataset_format.table import DerivedFrom, Entry
 from beam_tfrec.model import Position, Row
 from beam_tfrec.model.problems import SKIPPED
-from beam_tfrec.model.tally import Tally, by_key, smallest
+from beam_tfrec.model.tally import Accumulator, by_key, smallest
 
 ROWS_IN_A_BUCKET = 16_000
 SPOT_CHECKS = 32
@@ -26,20 +26,20 @@ _SAMPLED_IN_A_PARTITION = 2
 
 Bucket = int | Position
 """A range of hashes or, under --no-shuffle, of a manifest's rows."""
-Lane = tuple[str, str]
+ShardGroup = tuple[str, str]
 """A split, and a value of --partition-by or "". Each lane is cut into shards of its own."""
 TakenKey = tuple[str, str]
 """A record's key, and the untouched partition that holds it."""
 
 
-class Part(Struct, gc=False):
+class DerivedRecord(Struct, gc=False):
     """A record that is made already, or the rejection of its source."""
 
     entry: Entry
     """As the row table will have it. Its offset, length and CRC are those in `staged`."""
     staged: str | None
     """The file that this build has put it in. Otherwise it is in an earlier shard."""
-    source: Pack[Row]
+    source: RowBlock[Row]
     """To make it again, if that shard cannot be read."""
 
     def is_like(self, other: Entry) -> bool:
@@ -60,12 +60,12 @@ class PlannedRecord(Struct, gc=False):
     previous: tuple[PreviousEntry, ...] = ()
     kept_split: str | None = None
     """The one in which its key was published, for --stratify."""
-    part: Part | None = None
+    part: DerivedRecord | None = None
     members: "Sequence[PlannedRecord]" = ()
     """The records that it stands for, while they are folded: see `sources`."""
 
     @property
-    def part_of(self) -> PartOf | None:
+    def part_of(self) -> DerivedFrom | None:
         return self.part.entry.part if self.part else None
 
 
@@ -85,23 +85,23 @@ class HashedRows(NamedTuple):
 
     low: int
     high: int
-    rows: Pack[Row]
+    rows: RowBlock[Row]
     are_skipped: bool = False
 
 
 class SortedRecords(NamedTuple):
     """Some records that follow each other in one lane."""
 
-    lane: Lane
+    lane: ShardGroup
     length: int
-    records: Pack[PlannedRecord]
+    records: RowBlock[PlannedRecord]
 
 
 @dataclass
-class BucketStats(Tally):
+class KeyRangeStats(Accumulator):
     """What the plan of the shards needs to know of all buckets."""
 
-    counts: dict[Bucket, dict[Lane, int]] = field(default_factory=dict)
+    counts: dict[Bucket, dict[ShardGroup, int]] = field(default_factory=dict)
     """The records of each bucket."""
     rows: int = 0
     duplicates: int = 0
@@ -126,7 +126,7 @@ class BucketStats(Tally):
     """By partition, so that the shards of one do not depend on the rows of another."""
 
     def add_conflict(self, example: str) -> None:
-        self.merge(BucketStats(conflicts=1, conflict_examples=[example]))
+        self.merge(KeyRangeStats(conflicts=1, conflict_examples=[example]))
 
     def skip(self, record: PlannedRecord, option: str, choices: tuple[str, ...]) -> None:
         self.skipped[option] += len(record.row.origins)
@@ -143,7 +143,7 @@ class BucketStats(Tally):
                 record.row.rejection or record.copy or (record.part and record.part.entry.reject)
             ):
                 by_partition[record.row.partition or ""].append(record)
-        self.merge(BucketStats(samples={name: _sample(it) for name, it in by_partition.items()}))
+        self.merge(KeyRangeStats(samples={name: _sample(it) for name, it in by_partition.items()}))
 
     def _count_absent_parts(self, excluded: tuple[str, ...], entry: Entry) -> None:
         """A source's first entry counts its excluded parts, unless it is rejected or unread."""
@@ -156,7 +156,7 @@ class BucketStats(Tally):
             if absent := len(excluded) - (entry.part.left_out or {}).get("exclude", 0):
                 # Where some of the keys did name a part, the row table does not say which.
                 example = excluded[0] if absent == len(excluded) else f"{entry.row_key}#..."
-                self.merge(BucketStats(absent_parts=absent, absent_part_keys=[example]))
+                self.merge(KeyRangeStats(absent_parts=absent, absent_part_keys=[example]))
 
 
 def published_keys(previous: Iterable[PreviousEntry]) -> list[str]:
@@ -175,7 +175,10 @@ def pack_by_hash(rows: list[Row], seed: int, are_skipped: bool = False) -> list[
     hashes = [order_hash(row.group or row.key, seed) for row in rows]
     return [
         HashedRows(
-            hashes[part[0]], hashes[part[-1]], Pack([rows[index] for index in part]), are_skipped
+            hashes[part[0]],
+            hashes[part[-1]],
+            RowBlock([rows[index] for index in part]),
+            are_skipped,
         )
         for part in in_slices(sorted(range(len(rows)), key=hashes.__getitem__))
     ]
@@ -200,13 +203,13 @@ def without_untouched(
 
 def scatter_keys(
     keys: list[TakenKey], seed: int, buckets: int
-) -> Iterator[tuple[int, Pack[TakenKey]]]:
+) -> Iterator[tuple[int, RowBlock[TakenKey]]]:
     return scatter((bucket_of(order_hash(it[0], seed), buckets), it) for it in keys)
 
 
 def scatter_by_key(
     packs: list[HashedRows], seed: int, buckets: int
-) -> Iterator[tuple[int, Pack[Row]]]:
+) -> Iterator[tuple[int, RowBlock[Row]]]:
     for low, high, pack, _ in packs:
         if bucket_of(low, buckets) == bucket_of(high, buckets):
             yield bucket_of(low, buckets), pack
@@ -231,7 +234,7 @@ def needs_reordering(spec: BuildSpec) -> bool:
 
 def scatter_by_order(
     records: list[PlannedRecord], buckets: int
-) -> Iterator[tuple[Bucket, Pack[PlannedRecord]]]:
+) -> Iterator[tuple[Bucket, RowBlock[PlannedRecord]]]:
     def bucket(order: int | Position) -> Bucket:
         if isinstance(order, int):
             return bucket_of(order, buckets)
@@ -248,15 +251,15 @@ def _rank(record: PlannedRecord) -> tuple[int | Position, str, int, int]:
 
 
 def sort_bucket(
-    bucket: Bucket, records: Iterable[PlannedRecord], stats: BucketStats
+    bucket: Bucket, records: Iterable[PlannedRecord], stats: KeyRangeStats
 ) -> list[SortedRecords]:
     """Sorts a bucket's records, and counts them into `stats`."""
-    by_lane: dict[Lane, list[PlannedRecord]] = defaultdict(list)
+    by_lane: dict[ShardGroup, list[PlannedRecord]] = defaultdict(list)
     for record in sorted(records, key=_rank):
         by_lane[record.split, record.row.partition or ""].append(record)
     stats.counts[bucket] = {lane: len(listed) for lane, listed in by_lane.items()}
     return [
-        SortedRecords(lane, len(part), Pack(part))
+        SortedRecords(lane, len(part), RowBlock(part))
         for lane, listed in by_lane.items()
         for part in in_slices(listed)
     ]

@@ -16,7 +16,7 @@ REDRAW = (
 )
 
 
-class Draw(NamedTuple):
+class AssignmentRule(NamedTuple):
     """The versions between two uses of --force=splits belong to one draw."""
 
     name: str = ""
@@ -28,14 +28,14 @@ class Draw(NamedTuple):
 
 def find_draw(
     options: Options, previous: Metadata | None, history: History, run: str, has_free_rows: bool
-) -> Draw:
+) -> AssignmentRule:
     """`has_free_rows` says that the manifests leave some rows without a split."""
     if "splits" in options.guards.force or (previous and "splits" not in previous.options):
-        return Draw(run if options.order.splits else "")
+        return AssignmentRule(run if options.order.splits else "")
     if previous is None:
         # Nothing is published, or --force=metadata has set it aside.
         name = next(reversed(history.draws), "")
-        return Draw(name, tuple(history.draws.get(name, ())))
+        return AssignmentRule(name, tuple(history.draws.get(name, ())))
     if has_free_rows and (changed := changed_options(previous.options, options.given)):
         listed = ", and ".join(
             f"{flag(name)} was {spelled(was)} and is {spelled(now)}"
@@ -45,7 +45,9 @@ def find_draw(
             f"Rows keep the splits that they have in {previous.version}, but {listed}. "
             f"Give the options as before. {REDRAW}"
         )
-    return Draw(previous.draw, tuple(history.draws.get(previous.draw, ())), is_binding=True)
+    return AssignmentRule(
+        previous.draw, tuple(history.draws.get(previous.draw, ())), is_binding=True
+    )
 
 
 def changed_options(

@@ -13,11 +13,11 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from beam_tfrec.building.packs import Pack, scatter, unpacked
+from beam_tfrec.building.packs import RowBlock, scatter, unpacked
 from beam_tfrec.dataset_format.order import bucket_of, order_hash
 from beam_tfrec.manifest.cells import without_zero_fraction
 from beam_tfrec.model import Row
-from beam_tfrec.model.tally import Tally, smallest
+from beam_tfrec.model.tally import Accumulator, smallest
 
 _EXAMPLES = 5
 
@@ -51,7 +51,7 @@ class Leak(NamedTuple):
 
 
 @dataclass
-class Leaks(Tally):
+class Leaks(Accumulator):
     count: int = 0
     examples: list[Leak] = smallest(_EXAMPLES)
     repeats: int = 0
@@ -68,7 +68,7 @@ class Leaks(Tally):
 
 def scatter_memberships(
     many: Iterable[Membership], buckets: int
-) -> Iterator[tuple[int, Pack[Membership]]]:
+) -> Iterator[tuple[int, RowBlock[Membership]]]:
     """One row for each value and split is enough, so a huge patient makes no huge bucket."""
     firsts: dict[tuple[int | str, str, bool], Membership] = {}
     for member in many:
@@ -82,7 +82,7 @@ def _hash(value: int | str) -> int:
     return value if isinstance(value, int) else order_hash(value, 0)
 
 
-def find_leaks(packs: Iterable[Pack[Membership]]) -> Leaks:
+def find_leaks(packs: Iterable[RowBlock[Membership]]) -> Leaks:
     firsts: dict[int | str, Membership] = {}
     found: dict[int | str, Leak] = {}
     pairs = []

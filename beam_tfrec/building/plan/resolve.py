@@ -7,17 +7,17 @@ from collections.abc import Iterable, Iterator, Mapping
 from beam_tfrec.building.choose import exclusions
 from beam_tfrec.building.choose.exclusions import Exclusions
 from beam_tfrec.building.plan import sets
-from beam_tfrec.building.plan.buckets import BucketStats, PlannedRecord, TakenKey, published_keys
-from beam_tfrec.building.plan.kept_splits import Draw
+from beam_tfrec.building.plan.buckets import KeyRangeStats, PlannedRecord, TakenKey, published_keys
+from beam_tfrec.building.plan.kept_splits import AssignmentRule
 from beam_tfrec.building.plan.leaks import Membership, memberships_of
 from beam_tfrec.building.reuse.earlier_entries import PreviousEntry
 from beam_tfrec.building.reuse.misread import without_misread
 from beam_tfrec.building.survey.keys import KeySamples
-from beam_tfrec.dataset.upkeep.drawn_splits import Drawn
+from beam_tfrec.dataset.upkeep.drawn_splits import SplitAssignment
 from beam_tfrec.dataset_format.order import SplitChooser, order_hash
 from beam_tfrec.errors import quoted
 from beam_tfrec.fields import file_fields
-from beam_tfrec.fields.setup import Setup
+from beam_tfrec.fields.setup import RecordSpec
 from beam_tfrec.model import Choice, Row
 from beam_tfrec.model.plain import PART_ENTRIES, plain_row
 from beam_tfrec.model.secrets import token_of
@@ -28,7 +28,7 @@ _BOOKKEEPING = {"manifest", "line", "position"}
 class Resolver:
     """Plans the records of one bucket."""
 
-    def __init__(self, setup: Setup, draw: Draw) -> None:
+    def __init__(self, setup: RecordSpec, draw: AssignmentRule) -> None:
         options, self._fields = setup.options, file_fields(setup)
         self._options, self._order = options, options.order
         self._duplicates = options.guards.duplicates
@@ -36,9 +36,9 @@ class Resolver:
         self._keeps_splits, self._has_record = draw.is_binding, bool(draw.files)
         self._drawn_splits = {name for name, share in options.order.splits if share}
         self._kept: dict[str, str] = {}
-        self.remembered: list[Drawn] = []
+        self.remembered: list[SplitAssignment] = []
         """The splits that a later build could not work out, if these keys were to leave."""
-        self.stats = BucketStats()
+        self.stats = KeyRangeStats()
         self.memberships: list[Membership] = []
         """Of the values of --split-by."""
 
@@ -46,7 +46,7 @@ class Resolver:
         self,
         rows: Iterable[Row],
         previous: Iterable[PreviousEntry],
-        drawn: Iterable[Drawn] = (),
+        drawn: Iterable[SplitAssignment] = (),
     ) -> list[PlannedRecord]:
         by_key: dict[str, list[Row]] = defaultdict(list)
         for row in rows:
@@ -136,7 +136,7 @@ class Resolver:
         order = self._order
         self._kept = {key: it for key, it in splits.items() if it in self._drawn_splits}
         self.remembered = [
-            Drawn(key, split)
+            SplitAssignment(key, split)
             for key, split in sorted(self._kept.items())
             if order.stratify or order.split_by or split != self._choose_split(key)
         ]
@@ -153,7 +153,7 @@ class Resolver:
             and "://" not in row.split_by
         ):
             moved = f"{row.place}: from {kept} to {drawn}, where {quoted(row.split_by)} is."
-            self.stats.merge(BucketStats(moved_rows=[moved]))
+            self.stats.merge(KeyRangeStats(moved_rows=[moved]))
         return kept or drawn
 
     def _sample_keys(self, by_key: dict[str, list[Row]], published: set[str]) -> None:
@@ -203,7 +203,7 @@ class Resolver:
             content = repr((row.label, row.meta, row.rejection, row.inputs.part))
             same = distinct.setdefault((identity, content), row)
             if same.unstored_hash != row.unstored_hash and self._duplicates != "keep":
-                self.stats.merge(BucketStats(unlike_duplicates=1, unlike_keys=[row.key]))
+                self.stats.merge(KeyRangeStats(unlike_duplicates=1, unlike_keys=[row.key]))
         if self._duplicates == "keep":
             return rows
         self.stats.duplicates += len(rows) - len(distinct)

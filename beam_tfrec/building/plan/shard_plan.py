@@ -11,9 +11,15 @@ from typing import NamedTuple
 from beam_tfrec import events, storage
 from beam_tfrec.building import findings
 from beam_tfrec.building.choose import exclusions
-from beam_tfrec.building.packs import Pack, scatter
+from beam_tfrec.building.packs import RowBlock, scatter
 from beam_tfrec.building.plan import cost
-from beam_tfrec.building.plan.buckets import Bucket, BucketStats, Lane, PlannedRecord, SortedRecords
+from beam_tfrec.building.plan.buckets import (
+    Bucket,
+    KeyRangeStats,
+    PlannedRecord,
+    ShardGroup,
+    SortedRecords,
+)
 from beam_tfrec.building.plan.cost import RowCost
 from beam_tfrec.building.plan.kept_splits import REDRAW
 from beam_tfrec.building.plan.leaks import Leaks
@@ -45,14 +51,14 @@ ShardId = tuple[str, int]
 """A split and a number. A plain tuple, since runners group by its encoded bytes."""
 
 
-class ShardPiece(NamedTuple):
+class ShardSlice(NamedTuple):
     """The records that one bucket gives to a shard."""
 
     bucket: Bucket
-    packs: list[Pack[PlannedRecord]]
+    packs: list[RowBlock[PlannedRecord]]
 
 
-class LanePlan(NamedTuple):
+class ShardGroupPlan(NamedTuple):
     records: int
     shards: int
     first: int
@@ -61,9 +67,9 @@ class LanePlan(NamedTuple):
 
 @dataclass(frozen=True)
 class Plan:
-    starts: dict[Bucket, dict[Lane, int]] = field(default_factory=dict)
+    starts: dict[Bucket, dict[ShardGroup, int]] = field(default_factory=dict)
     """For each bucket and lane, how many records of the lane come before the bucket."""
-    lanes: dict[Lane, LanePlan] = field(default_factory=dict)
+    lanes: dict[ShardGroup, ShardGroupPlan] = field(default_factory=dict)
     shards: dict[str, int] = field(default_factory=dict)
     """By split."""
     partitions: dict[str, list[str]] = field(default_factory=dict)
@@ -86,16 +92,16 @@ class Plan:
     def records(self) -> int:
         return sum(lane.records for lane in self.lanes.values())
 
-    def shard_of(self, lane: Lane, rank: int) -> ShardId:
+    def shard_of(self, lane: ShardGroup, rank: int) -> ShardId:
         records, shards, first = self.lanes[lane]
         return lane[0], first + rank * shards // records
 
 
-def make_plan(spec: BuildSpec, state: BuildState, buckets: BucketStats, leaks: Leaks) -> Plan:
+def make_plan(spec: BuildSpec, state: BuildState, buckets: KeyRangeStats, leaks: Leaks) -> Plan:
     if state.unchanged.report:
         return Plan()
     _refuse_contradictions(spec, state, buckets, leaks)
-    starts, totals, options = {}, Counter[Lane](), spec.options
+    starts, totals, options = {}, Counter[ShardGroup](), spec.options
     unmatched = exclusions.unmatched(
         options,
         buckets.excluded_keys + read_erased(spec.root).as_bytes(),
@@ -123,7 +129,7 @@ def make_plan(spec: BuildSpec, state: BuildState, buckets: BucketStats, leaks: L
         size = sizes.by_partition.get(partition, 0)
         count = len(earlier) or shard_count(records, size, options.order)
         carried_over |= {(split, number): it for number, it in enumerate(earlier, shards[split])}
-        lanes[lane] = LanePlan(records, count, shards[split])
+        lanes[lane] = ShardGroupPlan(records, count, shards[split])
         shards[split] += count
         if options.order.partition_by:
             partitions[split] += [partition] * count
@@ -156,15 +162,15 @@ def make_plan(spec: BuildSpec, state: BuildState, buckets: BucketStats, leaks: L
     )
 
 
-def _row_cost(spec: BuildSpec, state: BuildState, buckets: BucketStats) -> RowCost:
+def _row_cost(spec: BuildSpec, state: BuildState, buckets: KeyRangeStats) -> RowCost:
     if not spec.options.running.dry_run:
         return RowCost()
     samples = (record for _, listed in sorted(buckets.samples.items()) for record in listed)
     return cost.measure(samples, RecordMaker(state.setup(spec)))
 
 
-def _untouched_lanes(state: BuildState) -> dict[Lane, list[int]]:
-    lanes: dict[Lane, list[int]] = defaultdict(list)
+def _untouched_lanes(state: BuildState) -> dict[ShardGroup, list[int]]:
+    lanes: dict[ShardGroup, list[int]] = defaultdict(list)
     for partition, numbers in state.unchanged.partitions.items():
         for number in numbers:
             lanes[state.earlier[number].split or "", partition].append(number)
@@ -172,14 +178,18 @@ def _untouched_lanes(state: BuildState) -> dict[Lane, list[int]]:
 
 
 def _with_untouched(
-    sizes: RecordSizes, totals: Counter[Lane], untouched: list[ShardFiles]
+    sizes: RecordSizes, totals: Counter[ShardGroup], untouched: list[ShardFiles]
 ) -> RecordSizes:
     size = sizes.mean * totals.total() + sum(it.size for it in untouched)
     return sizes._replace(mean=size // (totals.total() + sum(it.records for it in untouched)))
 
 
 def _advice(
-    options: Options, state: BuildState, sizes: RecordSizes, totals: Counter[Lane], shards: int
+    options: Options,
+    state: BuildState,
+    sizes: RecordSizes,
+    totals: Counter[ShardGroup],
+    shards: int,
 ) -> Iterator[str]:
     size, is_raw = sizes.mean * totals.total(), state.settled.schema.image_encoding == "raw"
     if sizes.growth >= _BLOATED and is_raw:
@@ -209,7 +219,7 @@ def _announce(
 
 
 def _refuse_contradictions(
-    spec: BuildSpec, state: BuildState, buckets: BucketStats, leaks: Leaks
+    spec: BuildSpec, state: BuildState, buckets: KeyRangeStats, leaks: Leaks
 ) -> None:
     if buckets.conflicts:
         listed = "".join(f"\n  {example}" for example in buckets.conflict_examples)
@@ -270,10 +280,10 @@ def shard_count(records: int, record_bytes: int, order: OrderOptions) -> int:
 
 def cut_bucket(
     bucket: Bucket, runs: list[SortedRecords], plan: Plan
-) -> Iterator[tuple[ShardId, ShardPiece]]:
+) -> Iterator[tuple[ShardId, ShardSlice]]:
     """Cuts a sorted bucket into the pieces that belong to each shard."""
     ranks = dict(plan.starts[bucket])
-    pieces: dict[ShardId, list[Pack[PlannedRecord]]] = defaultdict(list)
+    pieces: dict[ShardId, list[RowBlock[PlannedRecord]]] = defaultdict(list)
     for lane, length, pack in runs:
         first = ranks[lane]
         ranks[lane] += length
@@ -283,4 +293,4 @@ def cut_bucket(
         ranked = enumerate(pack.open(), first)
         for shard, part in scatter((plan.shard_of(lane, rank), it) for rank, it in ranked):
             pieces[shard].append(part)
-    return ((shard, ShardPiece(bucket, packs)) for shard, packs in pieces.items())
+    return ((shard, ShardSlice(bucket, packs)) for shard, packs in pieces.items())

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
-from beam_tfrec.building.packs import Pack, scatter
+from beam_tfrec.building.packs import RowBlock, scatter
 from beam_tfrec.building.plan.buckets import PlannedRecord
 from beam_tfrec.dataset_format.order import bucket_of, order_hash
 from beam_tfrec.model import Choice, Label, Row
@@ -18,7 +18,7 @@ from beam_tfrec.model import Choice, Label, Row
 
 def scatter_by_source(
     records: list[PlannedRecord], buckets: int
-) -> Iterator[tuple[int, Pack[PlannedRecord]]]:
+) -> Iterator[tuple[int, RowBlock[PlannedRecord]]]:
     return scatter((bucket_of(order_hash(_source(it.row), 0), buckets), it) for it in records)
 
 

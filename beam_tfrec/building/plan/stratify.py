@@ -6,18 +6,18 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from beam_tfrec.building.choose.late import classes_by
-from beam_tfrec.building.packs import Pack, scatter
+from beam_tfrec.building.packs import RowBlock, scatter
 from beam_tfrec.building.plan.apportion import Counts, Kind, apportion
 from beam_tfrec.building.plan.buckets import PlannedRecord
-from beam_tfrec.dataset.upkeep.drawn_splits import Drawn
+from beam_tfrec.dataset.upkeep.drawn_splits import SplitAssignment
 from beam_tfrec.dataset_format.order import bucket_of, stratum_hash
 from beam_tfrec.errors import UsageError
-from beam_tfrec.fields.setup import Setup
-from beam_tfrec.model.tally import Tally
+from beam_tfrec.fields.setup import RecordSpec
+from beam_tfrec.model.tally import Accumulator
 
 _NO_CLASS = ""
 
-Member = PlannedRecord | Drawn
+Member = PlannedRecord | SplitAssignment
 """What is known of a unit: one of its records, or the split that its group had."""
 Quotas = dict[int, Counts]
 """For each bucket, how many of its free units of each kind go to each split."""
@@ -32,13 +32,13 @@ class _Unit(NamedTuple):
 
 
 @dataclass
-class UnitCounts(Tally):
+class UnitCounts(Accumulator):
     free: dict[int, Counter[Kind]] = field(default_factory=dict)
     """By bucket."""
     settled: Counts = field(default_factory=dict)
 
 
-def check(setup: Setup) -> None:
+def check(setup: RecordSpec) -> None:
     if setup.options.order.stratify and setup.vocabulary.type == "float":
         raise UsageError("--stratify takes classes, and these labels are floats. Leave it out.")
 
@@ -47,22 +47,24 @@ def _owner(record: PlannedRecord) -> str:
     return record.row.split_draw
 
 
-def scatter_by_owner(members: Iterable[Member], buckets: int) -> Iterator[tuple[int, Pack[Member]]]:
+def scatter_by_owner(
+    members: Iterable[Member], buckets: int
+) -> Iterator[tuple[int, RowBlock[Member]]]:
     def hashed(it: Member) -> int:
-        return int(it.owner) if isinstance(it, Drawn) else stratum_hash(_owner(it))
+        return int(it.owner) if isinstance(it, SplitAssignment) else stratum_hash(_owner(it))
 
     return scatter((bucket_of(hashed(it), buckets), it) for it in members)
 
 
-def remembered(members: Iterable[Member]) -> list[Drawn]:
+def remembered(members: Iterable[Member]) -> list[SplitAssignment]:
     """Once the records have their splits: every group so far, and the keys that are new."""
-    splits = {it.owner: it.split for it in members if isinstance(it, Drawn)}
+    splits = {it.owner: it.split for it in members if isinstance(it, SplitAssignment)}
     for record in records_among(members):
         if _owner(record) != record.row.key:
             splits[stratum_hash(_owner(record))] = record.split
         if not (record.kept_split or record.row.is_known_by_place):
             splits[record.row.key] = record.split
-    return sorted(map(Drawn._make, splits.items()), key=repr)
+    return sorted(map(SplitAssignment._make, splits.items()), key=repr)
 
 
 def records_among(members: Iterable[Member]) -> list[PlannedRecord]:
@@ -70,7 +72,7 @@ def records_among(members: Iterable[Member]) -> list[PlannedRecord]:
 
 
 class Stratifier:
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: RecordSpec) -> None:
         self._shares = {name: share for name, share in setup.options.order.splits if share}
         self._classes_of = classes_by(setup)
 
@@ -102,7 +104,7 @@ class Stratifier:
                 record.split = record.row.split = record.kept_split or split
 
     def _units(self, members: list[Member]) -> Iterator[_Unit]:
-        of_groups = {it.owner: it.split for it in members if isinstance(it, Drawn)}
+        of_groups = {it.owner: it.split for it in members if isinstance(it, SplitAssignment)}
         by_owner: dict[str, list[PlannedRecord]] = defaultdict(list)
         for record in records_among(members):
             by_owner[_owner(record)].append(record)

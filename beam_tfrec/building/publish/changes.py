@@ -8,8 +8,8 @@ from beam_tfrec.building.write.shard_stats import RowCounts
 from beam_tfrec.dataset_format.metadata import Metadata
 from beam_tfrec.errors import quoted
 from beam_tfrec.fields import all_accounts
-from beam_tfrec.fields.accounts import Night
-from beam_tfrec.fields.setup import Setup
+from beam_tfrec.fields.accounts import VersionChange
+from beam_tfrec.fields.setup import RecordSpec
 from beam_tfrec.model import Finding
 from beam_tfrec.model.problems import FINDING_EXAMPLES
 from beam_tfrec.model.text import counted
@@ -19,7 +19,7 @@ from beam_tfrec.reports import BuildReport
 
 
 def findings(
-    old: Metadata, report: BuildReport, counts: RowCounts, images: Leaks, setup: Setup
+    old: Metadata, report: BuildReport, counts: RowCounts, images: Leaks, setup: RecordSpec
 ) -> Iterator[Finding]:
     options = setup.options
     if report.moved:
@@ -45,7 +45,7 @@ def findings(
             images.moved_rows,
         )
     differing = differing_options(old.options, options.given)
-    night = Night(old, report, counts.changes, counts.changed_keys, not differing)
+    night = VersionChange(old, report, counts.changes, counts.changed_keys, not differing)
     yield from islice((it for accounts in all_accounts(setup) for it in accounts.drift(night)), 1)
     if differing:
         listed = ", ".join(

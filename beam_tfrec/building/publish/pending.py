@@ -18,9 +18,9 @@ from beam_tfrec.dataset_format import layout
 from beam_tfrec.dataset_format.metadata import COUNTS, FORMAT_VERSION, Metadata, Shard, SplitInfo
 from beam_tfrec.errors import DataError
 from beam_tfrec.fields import added, all_accounts, field_names
-from beam_tfrec.fields.accounts import Census
+from beam_tfrec.fields.accounts import FieldCounts
 from beam_tfrec.fields.class_map import class_map
-from beam_tfrec.fields.setup import Setup
+from beam_tfrec.fields.setup import RecordSpec
 from beam_tfrec.images import extras
 from beam_tfrec.model import merge_extents
 from beam_tfrec.model.problems import NO_IMAGE
@@ -39,7 +39,7 @@ class PendingVersion(NamedTuple):
     metadata: Metadata | None = None
     files: NamedShards = []  # noqa: RUF012 - never changed
     reject_files: list[str] = []  # noqa: RUF012
-    census: Mapping[str, Census] = {}
+    census: Mapping[str, FieldCounts] = {}
     """Of each split's rows."""
 
 
@@ -119,13 +119,13 @@ def new_metadata(
 
 
 def as_read_back(
-    metadata: Metadata, planned: Mapping[str, Census], facts: Mapping[str, ShardFacts]
+    metadata: Metadata, planned: Mapping[str, FieldCounts], facts: Mapping[str, ShardFacts]
 ) -> Metadata:
     """With the shapes and the counts that validation found in each shard."""
-    schema, splits, everyone = metadata.schema, {}, all_accounts(Setup.of(metadata))
+    schema, splits, everyone = metadata.schema, {}, all_accounts(RecordSpec.of(metadata))
     for name, split in metadata.splits.items():
         arrays = merge_extents(facts[shard.file].extents for shard in split.shards)
-        of_rows, found = planned.get(name, Census()), _census(split.shards, facts)
+        of_rows, found = planned.get(name, FieldCounts()), _census(split.shards, facts)
         splits[name] = dataclasses.replace(split, arrays=arrays)
         for accounts in everyone:
             splits[name] = accounts.describe_split(splits[name], of_rows, found)
@@ -148,9 +148,9 @@ def why_unreadable(metadata: Metadata, facts: Mapping[str, ShardFacts]) -> str |
                     f"array {name}, so no loader could batch them. Have --batch-transform give it "
                     "to every row, or skip the other rows."
                 )
-    found, accounts = _census(metadata.shards, facts), all_accounts(Setup.of(metadata))
+    found, accounts = _census(metadata.shards, facts), all_accounts(RecordSpec.of(metadata))
     return next(filter(None, (it.why_unreadable(found, metadata.records) for it in accounts)), None)
 
 
-def _census(shards: list[Shard], facts: Mapping[str, ShardFacts]) -> Census:
-    return functools.reduce(combined, (facts[shard.file].census for shard in shards), Census())
+def _census(shards: list[Shard], facts: Mapping[str, ShardFacts]) -> FieldCounts:
+    return functools.reduce(combined, (facts[shard.file].census for shard in shards), FieldCounts())

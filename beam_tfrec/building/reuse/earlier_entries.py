@@ -7,12 +7,12 @@ from contextlib import suppress
 from msgspec import Struct
 from msgspec.structs import replace
 
-from beam_tfrec.building.packs import Pack, scatter
+from beam_tfrec.building.packs import RowBlock, scatter
 from beam_tfrec.building.plan.leaks import Membership
 from beam_tfrec.building.reuse.shard_files import ShardFiles
 from beam_tfrec.dataset_format import provenance
 from beam_tfrec.dataset_format.order import bucket_of, order_hash
-from beam_tfrec.dataset_format.table import Entry, PartOf, read_table, with_public_key
+from beam_tfrec.dataset_format.table import DerivedFrom, Entry, read_table, with_public_key
 from beam_tfrec.errors import DataError
 from beam_tfrec.model.problems import TRANSFORM
 from beam_tfrec.model.secrets import without_secrets
@@ -59,7 +59,7 @@ def entries_of(files: ShardFiles) -> list[Entry]:
         for key, source in filter(
             None, map(_keys_of, payloads(files.file) if files.published else ())
         ):
-            part = PartOf(source, "", 0, 1) if key.startswith(f"{source}#") else None
+            part = DerivedFrom(source, "", 0, 1) if key.startswith(f"{source}#") else None
             entries.append(Entry(key, copies[key], _MATCHES_NOTHING, 0, part=part))
             copies[key] += 1
     return entries
@@ -102,7 +102,7 @@ def never_reused(previous: PreviousEntry) -> PreviousEntry:
 
 def scatter_entries(
     number: int, files: ShardFiles, entries: list[Entry], options: Options, buckets: int
-) -> Iterator[tuple[int, Pack[PreviousEntry]]]:
+) -> Iterator[tuple[int, RowBlock[PreviousEntry]]]:
     """Sends each entry to the bucket in which its key's new row will be."""
     entries = [_as_far_as_it_holds(entry, files, options) for entry in entries]
     seed = options.order.seed

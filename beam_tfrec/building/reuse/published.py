@@ -21,7 +21,7 @@ from beam_tfrec.dataset_format.metadata import Metadata, Shard, Version, read_po
 from beam_tfrec.errors import DataError, command
 from beam_tfrec.fields import all_accounts
 from beam_tfrec.fields.label.accounts import listed_classes
-from beam_tfrec.fields.setup import Setup
+from beam_tfrec.fields.setup import RecordSpec
 from beam_tfrec.options import Options
 from beam_tfrec.records.compression import SUFFIXES
 from beam_tfrec.records.files import Digest
@@ -44,7 +44,9 @@ class Published:
         if self.version is None:
             return None
         metadata = self.version.metadata
-        for accounts in () if self.last_check.metadata_digest else all_accounts(Setup.of(metadata)):
+        for accounts in (
+            () if self.last_check.metadata_digest else all_accounts(RecordSpec.of(metadata))
+        ):
             metadata = accounts.with_true_ids(self.version, metadata)
         return self.history.with_retired_ids(metadata)
 

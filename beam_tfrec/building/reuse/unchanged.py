@@ -25,7 +25,7 @@ from beam_tfrec.building.survey.manifest_stats import ManifestStats
 from beam_tfrec.dataset.check import consistency
 from beam_tfrec.dataset_format import provenance
 from beam_tfrec.dataset_format.metadata import Metadata, Version
-from beam_tfrec.fields.setup import Setup
+from beam_tfrec.fields.setup import RecordSpec
 from beam_tfrec.images import extras
 from beam_tfrec.model import Row
 from beam_tfrec.model.problems import CHANGE_CODES
@@ -64,7 +64,7 @@ def find(
     published: Published,
     shards: list[ShardFiles],
     stats: ManifestStats,
-    setup: Setup,
+    setup: RecordSpec,
     recipe: str,
     first_report: BuildReport,
     is_local: bool,
@@ -121,7 +121,7 @@ def _rows_stand_alone(options: Options, stats: ManifestStats) -> bool:
     return not (order.stratify or order.no_shuffle or may_leak or options.makes_parts or is_chosen)
 
 
-def _keeps_ids(old: Metadata, setup: Setup) -> bool:
+def _keeps_ids(old: Metadata, setup: RecordSpec) -> bool:
     return (
         setup.vocabulary.classes[: len(old.classes)] == old.classes
         and old.category_names.items() <= setup.categories.names.items()

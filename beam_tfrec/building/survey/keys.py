@@ -10,7 +10,7 @@ from beam_tfrec.dataset_format.order import order_hash
 from beam_tfrec.errors import quoted
 from beam_tfrec.manifest.cells import normal
 from beam_tfrec.model import Row
-from beam_tfrec.model.tally import Tally, smallest
+from beam_tfrec.model.tally import Accumulator, smallest
 from beam_tfrec.model.text import counted
 from beam_tfrec.options import Options
 from beam_tfrec.storage import paths
@@ -65,7 +65,7 @@ def _rank(key: str) -> tuple[int, str]:
 
 
 @dataclass
-class KeySamples(Tally):
+class KeySamples(Accumulator):
     """Keys that are new and keys that are gone, sampled by file name so that moved ones meet."""
 
     new: list[str] = smallest(_SAMPLED_KEYS, _rank)

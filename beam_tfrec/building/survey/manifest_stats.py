@@ -1,4 +1,4 @@
-"""What must be known of all rows before any record is made, and the Setup that follows from it."""
+"""What must be known of all rows before any record is made, and the RecordSpec that follows from it."""
 
 import heapq
 import secrets
@@ -13,12 +13,12 @@ from beam_tfrec.dataset_format.order import order_hash
 from beam_tfrec.errors import UsageError, quoted
 from beam_tfrec.fields import FIELDS
 from beam_tfrec.fields.class_map import class_map
-from beam_tfrec.fields.setup import AllRows, Setup, Survey
+from beam_tfrec.fields.setup import AllRows, RecordSpec, RowStats
 from beam_tfrec.limits import MAX_SHARDS, MAX_SPLITS
 from beam_tfrec.manifest.parts import Batch, ManifestNotes
 from beam_tfrec.model import GARDEN, Finding, Row, Schema
 from beam_tfrec.model.problems import FINDING_EXAMPLES
-from beam_tfrec.model.tally import Tally, by_key, joined_by, smallest
+from beam_tfrec.model.tally import Accumulator, by_key, joined_by, smallest
 from beam_tfrec.model.text import counted
 from beam_tfrec.options import Options
 
@@ -30,11 +30,11 @@ def _sample_rank(row: Row) -> int:
 
 
 @dataclass
-class ManifestStats(Tally):
+class ManifestStats(Accumulator):
     rows: int = 0
     """Without the skipped ones."""
     notes: ManifestNotes = field(default_factory=ManifestNotes)
-    surveys: dict[str, Survey] = field(
+    surveys: dict[str, RowStats] = field(
         default_factory=lambda: {name: it.survey() for name, it in FIELDS.items() if it.survey}
     )
     choices: EarlyChoices = field(default_factory=EarlyChoices)
@@ -125,20 +125,20 @@ class ManifestStats(Tally):
 
     def setup(
         self, options: Options, previous: Metadata | None = None, published: Metadata | None = None
-    ) -> Setup:
+    ) -> RecordSpec:
         """For `build` and for a user's chain alike. The versions are as `AllRows` has them."""
         whole, layout = self.whole(options, previous, published), options.kinds.binary_record
         has_files = "images" in whole.inputs or self.sample
         has_image = layout.part("image") if layout else has_files or options.kinds.image_shape
         encoding = options.storage.image_encoding if has_image else None
         schema = Schema(options.storage.schema, encoding, ignore_index=options.kinds.ignore_index)
-        setup = Setup(schema, options, inputs=whole.inputs)
+        setup = RecordSpec(schema, options, inputs=whole.inputs)
         # Labels come first: whether there are any decides what --map-classes and --classes are for.
         for name in sorted(self.surveys, key=lambda name: name != "label"):
             setup = self.surveys[name].settle(setup, whole)
         return setup
 
-    def findings(self, setup: Setup) -> list[Finding]:
+    def findings(self, setup: RecordSpec) -> list[Finding]:
         whole = self.whole(setup.options)
         found = [it for survey in self.surveys.values() for it in survey.findings(setup, whole)]
         if setup.options.order.splits and None not in self.splits:
@@ -146,7 +146,7 @@ class ManifestStats(Tally):
             found.append(Finding("ignored_option", message, 1, ["--splits"]))
         return [*found, *self._unused_classes(setup)]
 
-    def _unused_classes(self, setup: Setup) -> Iterator[Finding]:
+    def _unused_classes(self, setup: RecordSpec) -> Iterator[Finding]:
         mapping = class_map(setup.options)
         gone = mapping.new.keys() - mapping.new.values() if mapping else set()
         if left := sorted(gone & {*setup.vocabulary.classes, *setup.categories.ids}):

@@ -3,7 +3,7 @@
 from beam_tfrec.building.plan.buckets import PlannedRecord
 from beam_tfrec.building.write.record_maker import Content
 from beam_tfrec.dataset_format import provenance
-from beam_tfrec.dataset_format.table import Entry, PartOf
+from beam_tfrec.dataset_format.table import DerivedFrom, Entry
 from beam_tfrec.model import Labels, Rejection
 from beam_tfrec.model.plain import Plain
 from beam_tfrec.records import wire
@@ -22,7 +22,7 @@ def write_record(
     tags_hash: int = 0,
     label: Labels = None,
     source: Plain | None = None,
-    part: PartOf | None = None,
+    part: DerivedFrom | None = None,
 ) -> Entry:
     """Appends one record and returns its entry. The keywords are members of `Entry`.
 
@@ -57,7 +57,7 @@ def entry_without_record(
     *,
     source_hash: int = 0,
     tags_hash: int = 0,
-    part: PartOf | None = None,
+    part: DerivedFrom | None = None,
 ) -> Entry:
     """Returns the entry of a row that was rejected or skipped, or that a dry run did not read."""
     return Entry(

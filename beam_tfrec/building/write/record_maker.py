@@ -15,7 +15,7 @@ from beam_tfrec.errors import Reject
 from beam_tfrec.fields import added, file_fields, manifest_fields
 from beam_tfrec.fields.field import IMAGE_RANK, Encoded
 from beam_tfrec.fields.loading import Cut, Loading
-from beam_tfrec.fields.setup import Setup
+from beam_tfrec.fields.setup import RecordSpec
 from beam_tfrec.images.combine import combine
 from beam_tfrec.images.convert import fill_color
 from beam_tfrec.images.fingerprint import Fingerprint, fingerprint
@@ -46,7 +46,7 @@ class Content(Struct, gc=False):
 class RecordMaker:
     """Every method raises Reject for a row that can give no record."""
 
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: RecordSpec) -> None:
         self._setup, self.options, self._audits = setup, setup.options, setup.options.audits
         self._variants: dict[str, RecordMaker] = {}
         transform = setup.options.pixels.transform

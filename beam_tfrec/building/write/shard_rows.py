@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable, Iterator
 
 from msgspec import Struct
 
-from beam_tfrec.building.plan.buckets import Part, PlannedRecord
-from beam_tfrec.building.plan.shard_plan import Plan, ShardId, ShardPiece
+from beam_tfrec.building.plan.buckets import DerivedRecord, PlannedRecord
+from beam_tfrec.building.plan.shard_plan import Plan, ShardId, ShardSlice
 from beam_tfrec.building.spec import BuildSpec
 from beam_tfrec.building.state import BuildState
 from beam_tfrec.building.write.record_maker import Content, RecordMaker
@@ -53,8 +53,8 @@ class ShardRows:
         state: BuildState,
         plan: Plan,
         shard: ShardId,
-        pieces: Iterable[ShardPiece],
-        make_again: Callable[[Part, RecordMaker], Content],
+        pieces: Iterable[ShardSlice],
+        make_again: Callable[[DerivedRecord, RecordMaker], Content],
     ) -> None:
         """`make_again` makes a derived record, such as a tile, whose earlier copy is lost."""
         self.make_again = make_again

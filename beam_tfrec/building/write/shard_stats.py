@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from beam_tfrec.auditing.items import Item, Member, items_of
+from beam_tfrec.auditing.items import AuditedImage, Item, items_of
 from beam_tfrec.building.plan.buckets import PlannedRecord
 from beam_tfrec.building.plan.leaks import Membership
 from beam_tfrec.building.rejects import RejectLine, best_examples, lines_for
@@ -12,11 +12,11 @@ from beam_tfrec.dataset.check.consistency import MOST_COUNTED_CLASSES
 from beam_tfrec.dataset.upkeep.diff import changes
 from beam_tfrec.dataset_format.table import Entry
 from beam_tfrec.fields import all_accounts
-from beam_tfrec.fields.accounts import Census
-from beam_tfrec.fields.setup import Setup
+from beam_tfrec.fields.accounts import FieldCounts
+from beam_tfrec.fields.setup import RecordSpec
 from beam_tfrec.model import Label, Labels
 from beam_tfrec.model.problems import ERASED, FINDING_EXAMPLES, NO_PARTS, SKIPPED, TRANSFORM
-from beam_tfrec.model.tally import Tally, by_key, joined_by
+from beam_tfrec.model.tally import Accumulator, by_key, joined_by
 
 
 def _why_skipped(entry: Entry) -> str:
@@ -26,7 +26,7 @@ def _why_skipped(entry: Entry) -> str:
 
 
 @dataclass
-class RowCounts(Tally):
+class RowCounts(Accumulator):
     decoded: int = 0
     reused: int = 0
     skipped: Counter[str] = field(default_factory=Counter)
@@ -39,7 +39,9 @@ class RowCounts(Tally):
     classes: dict[str, Counter[Label]] | None = field(
         default_factory=lambda: defaultdict[str, Counter[Label]](Counter)
     )
-    census: dict[str, Census] = field(default_factory=lambda: defaultdict[str, Census](Counter))
+    census: dict[str, FieldCounts] = field(
+        default_factory=lambda: defaultdict[str, FieldCounts](Counter)
+    )
     """By split, as the manifests give it."""
     examples: list[RejectLine] = joined_by(best_examples, list)
     changes: Counter[str] = field(default_factory=Counter)
@@ -58,7 +60,7 @@ class RowCounts(Tally):
 
 
 class ShardStats:
-    def __init__(self, setup: Setup, tracks_images: bool) -> None:
+    def __init__(self, setup: RecordSpec, tracks_images: bool) -> None:
         self._label_type, self._accounts = setup.schema.label_type, all_accounts(setup)
         self._tracks_images, self._audits = tracks_images, setup.options.audits
         self.counts = RowCounts()
@@ -118,7 +120,7 @@ class ShardStats:
                 counts.classes[split][name] += 1
         if self._audits:
             # A manifest may itself say -1 for no label.
-            member = Member(split, entry.key, None if label == -1 else label)
+            member = AuditedImage(split, entry.key, None if label == -1 else label)
             self.audited += items_of(member, entry.fingerprints)
         if self._tracks_images:
             self.images.append(Membership(entry.image_hash, split, entry.key))

@@ -6,7 +6,7 @@ from typing import Protocol
 
 from beam_tfrec import events
 from beam_tfrec.dataset_format.metadata import Shard
-from beam_tfrec.fields.accounts import Census
+from beam_tfrec.fields.accounts import FieldCounts
 from beam_tfrec.fields.stored import Malformed, Shapes
 from beam_tfrec.model import Extent
 from beam_tfrec.parallel import runs_of
@@ -56,7 +56,7 @@ class FileCheck:
     notes: list[str] = field(default_factory=list)
     compared: int = 0
     is_shard: bool = True
-    census: Census = field(default_factory=Counter)
+    census: FieldCounts = field(default_factory=Counter)
     contents: ShardContents | None = None
 
     def add(self, message: str, record: int | None = None, key: str | None = None) -> None:

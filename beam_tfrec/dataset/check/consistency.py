@@ -12,9 +12,9 @@ from beam_tfrec.dataset_format import layout, table
 from beam_tfrec.dataset_format.metadata import Metadata, SplitInfo, Version
 from beam_tfrec.errors import DataError, quoted
 from beam_tfrec.fields import all_accounts, stored_fields
-from beam_tfrec.fields.accounts import Census, differing_counts
+from beam_tfrec.fields.accounts import FieldCounts, differing_counts
 from beam_tfrec.fields.label.accounts import misnamed
-from beam_tfrec.fields.setup import Setup
+from beam_tfrec.fields.setup import RecordSpec
 from beam_tfrec.model import merge_extents
 from beam_tfrec.model.problems import SKIPPED
 from beam_tfrec.model.tally import combined
@@ -86,7 +86,7 @@ def _has_derived_records(metadata: Metadata) -> bool:
 
 def _may_join_rows(metadata: Metadata) -> bool:
     joins = {"duplicates", "group_by", "combine", "transform"} & metadata.options.keys()
-    return bool(joins or any(field.joins_rows for field in stored_fields(Setup.of(metadata))))
+    return bool(joins or any(field.joins_rows for field in stored_fields(RecordSpec.of(metadata))))
 
 
 def _why_rejects_differ(version: Version) -> str | None:
@@ -157,8 +157,8 @@ def _wrong_in_split(metadata: Metadata, split: SplitInfo, checks: list[FileCheck
     has_none = not any(other.class_counts for other in metadata.splits.values())
     if not (has_none and metadata.records > MOST_COUNTED_CLASSES):
         yield from differing_counts("class_counts", split.class_counts, labels)
-    found = functools.reduce(combined, (check.census for check in checks), Census())
-    for accounts in all_accounts(Setup.of(metadata)):
+    found = functools.reduce(combined, (check.census for check in checks), FieldCounts())
+    for accounts in all_accounts(RecordSpec.of(metadata)):
         yield from accounts.miscounts(split, found)
 
 

@@ -4,9 +4,9 @@ import functools
 from typing import NamedTuple
 
 from beam_tfrec.fields import all_accounts
-from beam_tfrec.fields.accounts import Census
+from beam_tfrec.fields.accounts import FieldCounts
 from beam_tfrec.fields.reading import RecordReader
-from beam_tfrec.fields.setup import Setup
+from beam_tfrec.fields.setup import RecordSpec
 from beam_tfrec.fields.stored import Malformed, Shapes, shapes_of
 from beam_tfrec.model import Schema
 from beam_tfrec.records import cutting, example
@@ -44,9 +44,9 @@ class OwnRecords:
         self._deep = deep
         self._sound = _sound_records(repr((schema, deep)))
         self._cuts = schema.image_encoding == "raw"
-        self._accounts = all_accounts(Setup(schema))
+        self._accounts = all_accounts(RecordSpec(schema))
         self.notes: set[str] = set()
-        self.census = Census()
+        self.census = FieldCounts()
         self.named_labels: set[tuple[int, bytes]] = set()
 
     def shapes(self, payload: bytes) -> Shapes:

@@ -9,8 +9,8 @@ from beam_tfrec.dataset.read.feed import whole_number
 from beam_tfrec.dataset.read.pairs import Pairs
 from beam_tfrec.errors import UsageError
 from beam_tfrec.fields import stored_fields
-from beam_tfrec.fields.fit import Fit
-from beam_tfrec.fields.setup import Setup
+from beam_tfrec.fields.fit import ArrayFit
+from beam_tfrec.fields.setup import RecordSpec
 from beam_tfrec.model import Values
 
 Transform = Callable[[Values], Mapping[str, Any]]
@@ -22,9 +22,9 @@ IMAGE_SIZE = "image_size"
 class Batching:
     """The arguments that say how a loader turns records into batches."""
 
-    setup: Setup
+    setup: RecordSpec
     size: int | None
-    fit: Fit | None
+    fit: ArrayFit | None
     pairs: Pairs | None
     ragged: bool
     drop_remainder: bool

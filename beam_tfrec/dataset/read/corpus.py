@@ -12,13 +12,13 @@ from beam_tfrec.dataset.read.cache import Cache
 from beam_tfrec.dataset.read.shard import ShardReader
 from beam_tfrec.dataset_format.metadata import SplitInfo, Version
 from beam_tfrec.fields.reading import RecordReader
-from beam_tfrec.fields.setup import Setup
+from beam_tfrec.fields.setup import RecordSpec
 from beam_tfrec.images.picture import Array
 from beam_tfrec.model import Schema, Values, merge_extents
 
 
 @dataclass(frozen=True)
-class Part:
+class Component:
     """One stored split, as a component of a corpus. A mix has several."""
 
     version: Version
@@ -42,7 +42,7 @@ class Corpus:
 
     def __init__(
         self,
-        parts: Sequence[Part],
+        parts: Sequence[Component],
         schema: Schema,
         classes: Sequence[str],
         categories: Mapping[int, str],
@@ -59,7 +59,7 @@ class Corpus:
         self.starts = np.cumsum([0, *(reader.shard.records for reader in self.shards)])
         """The number of each shard's first record, and then the length."""
         arrays = merge_extents(part.info.arrays for part in parts)
-        first = Setup.of(parts[0].version.metadata)
+        first = RecordSpec.of(parts[0].version.metadata)
         self.setup = replace(first, schema=schema, arrays=arrays, records=len(self))
         self._readers = [RecordReader(part.version.metadata.schema) for part in parts]
 
@@ -80,7 +80,7 @@ class Corpus:
         ]
         return Corpus(parts, self.setup.schema, self.classes, self.categories)
 
-    def setup_of(self, part: Part) -> Setup:
+    def setup_of(self, part: Component) -> RecordSpec:
         """Returns what decodes one component's records into values like those of the others."""
         own = part.version.metadata.schema
         schema = replace(self.setup.schema, name=own.name, image_encoding=own.image_encoding)

@@ -47,7 +47,7 @@ class Share:
             )
 
 
-class Turns(NamedTuple):
+class ProcessTurns(NamedTuple):
     """Processes that take turns at one share, a batch each."""
 
     batch_size: int = 1
@@ -56,7 +56,7 @@ class Turns(NamedTuple):
     drop_remainder: bool = False
 
 
-class Drawn(NamedTuple):
+class LoadedRecord(NamedTuple):
     """A record that has been read, and is not yet decoded."""
 
     part: int
@@ -101,12 +101,12 @@ class Feed:
         first = share.start + (0 if self.shuffle else share.worker)
         return len(range(first, len(self), share.workers))
 
-    def first_record(self) -> Drawn:
+    def first_record(self) -> LoadedRecord:
         """Returns the first record of the stored order."""
         payload = self.corpus.shards[0].read(np.zeros(1, np.int64))[0]
-        return Drawn(self.corpus.part_of_shard[0], payload, (0, 0))
+        return LoadedRecord(self.corpus.part_of_shard[0], payload, (0, 0))
 
-    def records(self, share: Share, turns: Turns = Turns()) -> Iterator[Drawn]:  # noqa: B008
+    def records(self, share: Share, turns: ProcessTurns = ProcessTurns()) -> Iterator[LoadedRecord]:  # noqa: B008
         is_remote = any(reader.is_remote for reader in self.corpus.shards)
         # Processes that take turns share their downloads.
         requests = max(FETCH_THREADS // turns.processes, _FEWEST_REQUESTS)
@@ -122,7 +122,7 @@ class Feed:
             coming = next(windows, None)
             while coming:
                 window, draws = coming
-                loaded = map(Drawn, window.parts, window.payloads(), draws)
+                loaded = map(LoadedRecord, window.parts, window.payloads(), draws)
                 # Half a window on, half of its memory is free, and there is still time to read.
                 yield from itertools.islice(loaded, len(draws) // 2)
                 wait(window.reads)
@@ -143,7 +143,7 @@ class Feed:
         slack = _SLACK_IF_COMPRESSED if is_compressed else _SLACK
         return max(int(slack * order.WINDOW_BYTES / readers), _AHEAD_BYTES)
 
-    def _windows(self, share: Share, turns: Turns) -> Iterator[tuple[Array, Array]]:
+    def _windows(self, share: Share, turns: ProcessTurns) -> Iterator[tuple[Array, Array]]:
         """Yields the share's positions in each window, and the numbers of the records there."""
         count, length = self.count(share), len(self)
         if turns.drop_remainder:
@@ -165,7 +165,7 @@ class Feed:
                 numbers = epoch.records_at(positions % length)
                 yield positions, numbers + np.searchsorted(kept_before, numbers, "right")
 
-    def _order(self, share: Share, turns: Turns) -> Order:
+    def _order(self, share: Share, turns: ProcessTurns) -> Order:
         if self.shuffle:
             return ShuffledOrder(self._stocks, self.seed, share.epoch)
         own = min(_AHEAD_RECORDS, _AHEAD_BYTES // max(stock.record_bytes for stock in self._stocks))

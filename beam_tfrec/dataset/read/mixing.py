@@ -9,12 +9,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from beam_tfrec.dataset.read.corpus import Corpus, Part
+from beam_tfrec.dataset.read.corpus import Component, Corpus
 from beam_tfrec.dataset.read.shard import ShardReader
 from beam_tfrec.dataset_format.mask_ids import color_names, masks_hold_categories
 from beam_tfrec.errors import UsageError, quoted
 from beam_tfrec.fields import stored_fields
-from beam_tfrec.fields.setup import Setup
+from beam_tfrec.fields.setup import RecordSpec
 from beam_tfrec.model import MetaColumn, Schema
 
 _MAY_DIFFER = ("name", "image_encoding", "meta", "of_fields")
@@ -32,7 +32,7 @@ def mixed(corpora: Sequence[Corpus], weights: Sequence[float] | None) -> Corpus:
     return Corpus(parts, schema, classes, categories)
 
 
-def _weighted(corpora: Sequence[Corpus], weights: Sequence[float] | None) -> list[Part]:
+def _weighted(corpora: Sequence[Corpus], weights: Sequence[float] | None) -> list[Component]:
     if weights is None:
         if not any(part.weight for corpus in corpora for part in corpus.parts):
             return [part for corpus in corpora for part in corpus.parts]
@@ -55,7 +55,7 @@ def _weighted(corpora: Sequence[Corpus], weights: Sequence[float] | None) -> lis
     return parts
 
 
-def _facts(part: Part) -> dict[str, object]:
+def _facts(part: Component) -> dict[str, object]:
     """Returns what must be alike for records to share a batch, and their ids one meaning."""
     metadata = part.version.metadata
     facts = {
@@ -68,7 +68,7 @@ def _facts(part: Part) -> dict[str, object]:
     return facts | {"arrays": sorted(part.info.arrays), "has_categories": bool(metadata.categories)}
 
 
-def _check_alike(one: Part, other: Part) -> None:
+def _check_alike(one: Component, other: Component) -> None:
     ours, theirs = _facts(one), _facts(other)
     for name in ours | theirs:
         if ours.get(name) != theirs.get(name):
@@ -78,14 +78,14 @@ def _check_alike(one: Part, other: Part) -> None:
             )
 
 
-def _masks_can_follow(part: Part) -> bool:
+def _masks_can_follow(part: Component) -> bool:
     """Whether a component's masks are to get the ids that its categories have in the mix."""
     readers = (ShardReader(part.version, shard, None) for shard in part.info.shards)
     entries = (entry for reader in readers for entry in reader.entries())
     return masks_hold_categories(part.version.metadata, entries)
 
 
-def _check_colors(parts: Sequence[Part]) -> None:
+def _check_colors(parts: Sequence[Component]) -> None:
     """Refuses masks that number their colours differently, and that cannot be renumbered."""
     numbers: dict[str, int] = {}
     names: dict[int, str] = {}
@@ -100,7 +100,7 @@ def _check_colors(parts: Sequence[Part]) -> None:
                 )
 
 
-def _columns(parts: Sequence[Part]) -> dict[str, MetaColumn]:
+def _columns(parts: Sequence[Component]) -> dict[str, MetaColumn]:
     """Returns the kept columns. One that only some components have is blank in the others."""
     kept = [part.version.metadata.schema.meta for part in parts]
     columns = {}
@@ -119,7 +119,7 @@ def _columns(parts: Sequence[Part]) -> dict[str, MetaColumn]:
     return columns
 
 
-def _categories(parts: Sequence[Part], schema: Schema) -> dict[int, str]:
+def _categories(parts: Sequence[Component], schema: Schema) -> dict[int, str]:
     """Returns the mix's categories by id.
 
     The first component keeps its ids, and so does any later class whose id is free.
@@ -139,12 +139,12 @@ def _categories(parts: Sequence[Part], schema: Schema) -> dict[int, str]:
 
 
 def _new_ids(
-    part: Part, classes: Sequence[str], categories: Mapping[int, str]
+    part: Component, classes: Sequence[str], categories: Mapping[int, str]
 ) -> dict[str, dict[int, int]]:
     metadata = part.version.metadata
     new_ids = {"label": _moves(dict(enumerate(metadata.classes)), dict(enumerate(classes)))}
     moves = _moves(metadata.category_names, categories)
-    fields = stored_fields(Setup.of(metadata, part.name)) if moves else []
+    fields = stored_fields(RecordSpec.of(metadata, part.name)) if moves else []
     for field in fields:
         for name in field.with_categories:
             if name == "mask" and not _masks_can_follow(part):
@@ -169,7 +169,7 @@ def _moves(old: Mapping[int, str], new: Mapping[int, str]) -> dict[int, int]:
     return {number: ids[name] for number, name in old.items() if new.get(number) != name}
 
 
-def _can_move(part: Part, name: str, moves: Mapping[int, int]) -> bool:
+def _can_move(part: Component, name: str, moves: Mapping[int, int]) -> bool:
     if min(moves) < 0:
         return False
     if (extent := part.info.arrays.get(name)) is None:

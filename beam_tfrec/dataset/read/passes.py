@@ -11,7 +11,7 @@ MOST_LOOKS = 4
 """In a row. Without a bound, `next(iter(loader))` in a loop would give one batch for ever."""
 
 
-class Place(NamedTuple):
+class EpochPosition(NamedTuple):
     """A position in the order of the epochs, as a checkpoint saves it."""
 
     epoch: int
@@ -23,7 +23,7 @@ class Pass(Protocol):
     """One iteration over a loader."""
 
     @property
-    def place(self) -> Place:
+    def place(self) -> EpochPosition:
         """Where the pass began."""
 
     @property
@@ -47,7 +47,7 @@ class Pass(Protocol):
 class CountedPass:
     """A pass whose batches are counted by the code that hands them out."""
 
-    place: Place
+    place: EpochPosition
     length: int
     taken: int = 0
     has_ended: bool = False
@@ -57,7 +57,7 @@ class CountedPass:
 class Passes:
     """Follows the passes over one loader, and says where the next begins."""
 
-    def __init__(self, first: Place, batches_in_a_look: int = 1) -> None:
+    def __init__(self, first: EpochPosition, batches_in_a_look: int = 1) -> None:
         self.batches_in_a_look = batches_in_a_look
         """More than one where something reads ahead of the trainer."""
         self.latest: Pass | None = None
@@ -67,7 +67,7 @@ class Passes:
         self._earlier_taken = 0
         self._first, self._looks = first, 0
 
-    def go_to(self, place: Place) -> None:
+    def go_to(self, place: EpochPosition) -> None:
         self._set_aside(self.followed)
         self._first, self._looks, self.latest = place, 0, None
 
@@ -84,13 +84,13 @@ class Passes:
         return earlier if earlier and latest and latest.is_closed and self._was_a_look() else latest
 
     @property
-    def upcoming(self) -> Place:
+    def upcoming(self) -> EpochPosition:
         """Where the next pass will begin."""
         if self.latest is None:
             return self._first
         if self._was_a_look():
             return self.latest.place
-        return Place(self.latest.place.epoch + 1, 0)
+        return EpochPosition(self.latest.place.epoch + 1, 0)
 
     def begin(self, new_pass: Pass) -> None:
         self._set_aside(self.followed)

@@ -1,7 +1,7 @@
 """Reads a published dataset with neither Beam nor TensorFlow."""
 
 from beam_tfrec.dataset.read.cache import Cache
-from beam_tfrec.dataset.read.corpus import Corpus, Part
+from beam_tfrec.dataset.read.corpus import Component, Corpus
 from beam_tfrec.dataset.read.split import Split
 from beam_tfrec.dataset_format.metadata import Version, open_version
 from beam_tfrec.errors import UsageError, quoted, suggest
@@ -123,7 +123,7 @@ class Dataset:
         """
         names = split_names(self._version, name)
         metadata = self._version.metadata
-        parts = [Part(self._version, it, self._cache) for it in names]
+        parts = [Component(self._version, it, self._cache) for it in names]
         return Split(Corpus(parts, metadata.schema, metadata.classes, metadata.category_names))
 
 

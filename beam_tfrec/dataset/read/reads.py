@@ -20,7 +20,7 @@ class _Read(NamedTuple):
     cursor: Cursor | None
 
 
-class Window(NamedTuple):
+class ReadWindow(NamedTuple):
     """The records of one window, and the reads that are fetching them."""
 
     reads: list[Future[list[bytes]]]
@@ -61,7 +61,7 @@ class Reads:
         list(self._pool.map(measure, corpus.by_shard(numbers)))
         return lengths
 
-    def start(self, numbers: Array) -> Window:
+    def start(self, numbers: Array) -> ReadWindow:
         """The reads of the window before must have ended, since cursors go on from there."""
         corpus = self._corpus
         wanted, from_end, inverse = np.unique(numbers[::-1], True, True)
@@ -83,7 +83,7 @@ class Reads:
             reads[read] = self._pool.submit(corpus.shards[shard].read, within, cursor)
         last_uses = np.zeros(len(numbers), bool)
         last_uses[len(numbers) - 1 - from_end] = True
-        return Window(
+        return ReadWindow(
             [reads[read] for read in range(len(planned))],
             list(zip(read_of.tolist(), index_of.tolist(), strict=True)),
             np.take(corpus.part_of_shard, shards[inverse]).tolist(),

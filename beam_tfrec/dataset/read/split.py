@@ -19,7 +19,7 @@ from beam_tfrec.dataset.read.pairs import Pairs
 from beam_tfrec.dataset.read.shard import Cursor
 from beam_tfrec.dataset_format.order import order_hash
 from beam_tfrec.errors import UsageError
-from beam_tfrec.fields.fit import Fit
+from beam_tfrec.fields.fit import ArrayFit
 from beam_tfrec.model import Values
 from beam_tfrec.records.files import SharedIterator
 
@@ -269,7 +269,7 @@ class Split(Sequence[Values]):
             from beam_tfrec.dataset.read import tf_loader
         corpus, share = self._corpus, Share(epoch, start, worker, workers)
         pairs = Pairs(corpus, target) if supervised or target else None
-        fitting = Fit.of(corpus.setup, fit, size)
+        fitting = ArrayFit.of(corpus.setup, fit, size)
         batching = Batching(corpus.setup, batch_size, fitting, pairs, ragged, drop_remainder)
         feed = Feed(corpus, shuffle, seed, pairs.left_out(corpus) if pairs else None)
         return tf_loader.load(feed, share, batching)
@@ -342,7 +342,7 @@ class Split(Sequence[Values]):
             )
         corpus, share = self._corpus, Share(epoch, start, worker or 0, workers or 1)
         pairs = Pairs(corpus, target) if supervised or target else None
-        fitting = Fit.of(corpus.setup, fit, size)
+        fitting = ArrayFit.of(corpus.setup, fit, size)
         batching = Batching(
             corpus.setup, batch_size, fitting, pairs, ragged, drop_remainder, transform
         )

@@ -18,7 +18,7 @@ from beam_tfrec.fields import stored_fields
 from beam_tfrec.fields.field import Field
 from beam_tfrec.fields.pictures import CLIP_SHAPE
 from beam_tfrec.fields.stored import FeatureSpec
-from beam_tfrec.fields.tensors import Fit, Tensor, Tensors
+from beam_tfrec.fields.tensors import Tensor, TensorFit, Tensors
 from beam_tfrec.images.picture import Array
 
 _TYPES = {"int": tf.int64, "float": tf.float32, "text": tf.string}
@@ -88,7 +88,7 @@ def _decode(
     corpus: Corpus, batching: Batching, payload: Tensor, part: Tensor, draw: Tensor
 ) -> Tensors:
     asked = batching.fit
-    fit = Fit(asked.mode, asked.size, asked.only_crops, draw) if asked else None
+    fit = TensorFit(asked.mode, asked.size, asked.only_crops, draw) if asked else None
 
     def of_part(number: int) -> Tensors:
         fields = stored_fields(corpus.setup_of(corpus.parts[number]))
@@ -109,7 +109,7 @@ def _decode(
     return chosen
 
 
-def _true_size(corpus: Corpus, picture: str, parsed: Tensors, fit: Fit | None) -> Tensor:
+def _true_size(corpus: Corpus, picture: str, parsed: Tensors, fit: TensorFit | None) -> Tensor:
     """Returns the height and width without padding. Views have a size each."""
     if picture == "frames":
         size = tf.ensure_shape(parsed[CLIP_SHAPE][1:3], [2])

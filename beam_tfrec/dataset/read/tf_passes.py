@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from beam_tfrec.dataset.read.batching import Batching
 from beam_tfrec.dataset.read.feed import Feed, Share
-from beam_tfrec.dataset.read.passes import CountedPass, Passes, Place
+from beam_tfrec.dataset.read.passes import CountedPass, EpochPosition, Passes
 from beam_tfrec.fields.tensors import Tensor
 
 BATCHES_IN_A_LOOK = 6
@@ -23,7 +23,7 @@ class TfPasses:
         self._feed, self._first, self._batching = feed, first, batching
         # How far a look has read ahead is a matter of timing, on which hosts could disagree.
         batches_in_a_look = -1 if _is_in_a_cluster() else BATCHES_IN_A_LOOK
-        self._passes = Passes(Place(first.epoch, first.start), batches_in_a_look)
+        self._passes = Passes(EpochPosition(first.epoch, first.start), batches_in_a_look)
 
     def begin(self) -> Share:
         """Returns the share of the pass that is starting."""

@@ -11,12 +11,12 @@ from torch.utils.data import default_collate, default_convert
 
 from beam_tfrec.dataset.read.batching import IMAGE_SIZE, Batching
 from beam_tfrec.dataset.read.corpus import Corpus
-from beam_tfrec.dataset.read.feed import Drawn
+from beam_tfrec.dataset.read.feed import LoadedRecord
 from beam_tfrec.dataset.read.torch_memory import BatchMemory
 from beam_tfrec.dataset.read.torch_transform import Transformer, own_randomness
 from beam_tfrec.errors import UsageError, quoted
 from beam_tfrec.fields import stored_fields
-from beam_tfrec.fields.fit import Fit
+from beam_tfrec.fields.fit import ArrayFit
 from beam_tfrec.images.picture import Array
 from beam_tfrec.model import Values
 
@@ -43,7 +43,7 @@ class Batcher:
         transform = batching.transform
         self._transformer = Transformer(transform, corpus.setup) if transform else None
 
-    def __call__(self, loaded: Sequence[Drawn]) -> Batch:
+    def __call__(self, loaded: Sequence[LoadedRecord]) -> Batch:
         if self._transformer:
             batch = self._transformed_batch(self._transformer, loaded)
         elif self._batching.size is None:
@@ -54,7 +54,7 @@ class Batcher:
             batch = self._batch(loaded)
         return self._batching.pairs.pair(batch) if self._batching.pairs else batch
 
-    def _batch(self, loaded: Sequence[Drawn]) -> dict[str, Any]:
+    def _batch(self, loaded: Sequence[LoadedRecord]) -> dict[str, Any]:
         """Arrays of one shape go into the batch at once, so that their memory is used again."""
         first = self._record(loaded[0])
         spaces = {
@@ -73,14 +73,14 @@ class Batcher:
             for name in first
         }
 
-    def _record(self, loaded: Drawn) -> Values:
+    def _record(self, loaded: LoadedRecord) -> Values:
         stored, fit = self._corpus.decode(loaded.part, loaded.payload), self._fit_of(loaded)
         return self._narrowed(self._completed(stored, fit) | self._true_size(stored, fit))
 
-    def _fit_of(self, loaded: Drawn) -> Fit | None:
+    def _fit_of(self, loaded: LoadedRecord) -> ArrayFit | None:
         return self._batching.fit and replace(self._batching.fit, draw=loaded.draw)
 
-    def _completed(self, stored: Values, fit: Fit | None) -> Values:
+    def _completed(self, stored: Values, fit: ArrayFit | None) -> Values:
         """Returns a record that is fitted, with the same entries and types as all the others."""
         pairs = self._batching.pairs
         changed: Values = {}
@@ -99,7 +99,7 @@ class Batcher:
             record[name] = _as_type(record[name], self._common_types[name])
         return record
 
-    def _true_size(self, unfitted: Values, fit: Fit | None) -> Values:
+    def _true_size(self, unfitted: Values, fit: ArrayFit | None) -> Values:
         """Returns IMAGE_SIZE if the picture may get padding. Views have a size each."""
         picture = unfitted.get(self._batching.padded_picture or "")
         views = picture if isinstance(picture, list) else [picture]
@@ -117,7 +117,9 @@ class Batcher:
             record["label"] = (np.bincount(ids, minlength=pairs.classes) > 0).astype(np.float32)
         return record
 
-    def _transformed_batch(self, transformer: Transformer, loaded: Sequence[Drawn]) -> Values:
+    def _transformed_batch(
+        self, transformer: Transformer, loaded: Sequence[LoadedRecord]
+    ) -> Values:
         results: list[Values] = []
         changed: set[str] = set()
         with own_randomness():

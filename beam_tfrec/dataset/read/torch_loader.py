@@ -12,8 +12,8 @@ import torch.distributed
 from torch.utils.data import IterableDataset, get_worker_info
 
 from beam_tfrec.dataset.read.batching import Batching
-from beam_tfrec.dataset.read.feed import Feed, Share, Turns, whole_number
-from beam_tfrec.dataset.read.passes import CountedPass, Pass, Passes, Place
+from beam_tfrec.dataset.read.feed import Feed, ProcessTurns, Share, whole_number
+from beam_tfrec.dataset.read.passes import CountedPass, EpochPosition, Pass, Passes
 from beam_tfrec.dataset.read.torch_accelerate import DIVIDED_TWICE, Prepared
 from beam_tfrec.dataset.read.torch_batches import Batch, Batcher
 from beam_tfrec.dataset.read.torch_internals import (
@@ -21,7 +21,7 @@ from beam_tfrec.dataset.read.torch_internals import (
     starting_batch_size,
     starting_loader,
 )
-from beam_tfrec.dataset.read.torch_workers import Notice, Spool, WorkersPass
+from beam_tfrec.dataset.read.torch_workers import PassNotice, Spool, WorkersPass
 from beam_tfrec.errors import UsageError
 from beam_tfrec.parallel import map_ahead
 
@@ -43,15 +43,15 @@ class TorchBatches(IterableDataset[Batch]):
         self._given_rank = (first.worker, first.workers) if is_rank_given else None
         self._group_rank: tuple[int, int] | None = None
         self._spool = Spool()
-        self._notice: Notice | None = None
+        self._notice: PassNotice | None = None
         """For the workers of the DataLoader that was started last."""
         self._is_divided_twice = False
-        self._start_at(Place(first.epoch, first.start))
+        self._start_at(EpochPosition(first.epoch, first.start))
         if batching.pairs and not batching.transform and len(feed.corpus):
             # A wrong target should fail here, and not in a worker.
             Batcher(feed.corpus, batching)([feed.first_record()])
 
-    def _start_at(self, place: Place) -> None:
+    def _start_at(self, place: EpochPosition) -> None:
         """Sets all that a copy does not take from its original."""
         self._passes = Passes(place)
         self._is_loaded = False
@@ -80,7 +80,7 @@ class TorchBatches(IterableDataset[Batch]):
 
     def __len__(self) -> int:
         """The batches of a whole epoch."""
-        return self._length(Place(0, 0), *self._rank())
+        return self._length(EpochPosition(0, 0), *self._rank())
 
     def __iter__(self) -> Iterator[Batch]:
         if (worker := get_worker_info()) is None:
@@ -108,7 +108,7 @@ class TorchBatches(IterableDataset[Batch]):
         epoch = whole_number("epoch", epoch)
         if get_worker_info():
             posted = self._posted()
-            self._send_worker_to(posted if posted.epoch == epoch else Place(epoch, 0), 0)
+            self._send_worker_to(posted if posted.epoch == epoch else EpochPosition(epoch, 0), 0)
             return
         self._meet_accelerate()
         if self._prepared and self._is_divided_twice:
@@ -121,7 +121,9 @@ class TorchBatches(IterableDataset[Batch]):
         if latest and not latest.taken and upcoming.epoch == latest.place.epoch == epoch:
             # A DataLoader's workers begin at `iter`, so this pass may be the one that is meant.
             return
-        self._go_to(upcoming if upcoming.epoch == epoch else Place(epoch, 0), is_loaded=False)
+        self._go_to(
+            upcoming if upcoming.epoch == epoch else EpochPosition(epoch, 0), is_loaded=False
+        )
 
     def state_dict(self) -> dict[str, Any]:
         """The place after the last batch that was handed out.
@@ -148,7 +150,7 @@ class TorchBatches(IterableDataset[Batch]):
                 f"a new epoch with set_epoch({state['epoch'] + 1})."
             )
         self._feed.count(share := Share(state["epoch"], state["start"]))
-        place = Place(share.epoch, share.start)
+        place = EpochPosition(share.epoch, share.start)
         if not get_worker_info():
             self._go_to(place, is_loaded=True)
         elif state.get("stride") == self._size * self._rank()[1]:
@@ -165,12 +167,12 @@ class TorchBatches(IterableDataset[Batch]):
         found = self._given_rank or self._group_rank
         return found or (int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1)))
 
-    def _length(self, place: Place, rank: int, ranks: int) -> int:
+    def _length(self, place: EpochPosition, rank: int, ranks: int) -> int:
         return self._batching.count(self._feed.count(Share(*place, rank, ranks)))
 
-    def _after(self, place: Place, batches: int) -> Place:
+    def _after(self, place: EpochPosition, batches: int) -> EpochPosition:
         used = place.start + batches * self._size * self._rank()[1]
-        return Place(place.epoch, min(used, len(self._feed)))
+        return EpochPosition(place.epoch, min(used, len(self._feed)))
 
     def _batches(self, own: CountedPass, process: int, processes: int) -> Iterator[Batch]:
         """Yields the batches of one of several processes that take turns."""
@@ -181,7 +183,7 @@ class TorchBatches(IterableDataset[Batch]):
             corpus = feed.corpus.with_cache(self._spool.cache())
             feed = Feed(corpus, feed.shuffle, feed.seed, feed.left_out)
         share = Share(*self._after(own.place, own.taken * processes), *self._rank())
-        turns = Turns(self._size, process, processes, self._batching.drop_remainder)
+        turns = ProcessTurns(self._size, process, processes, self._batching.drop_remainder)
         records = feed.records(share, turns)
         groups = iter(lambda: list(itertools.islice(records, self._size)), [])
         # Decoders let go of the interpreter's lock, so threads can stand in for workers. A
@@ -212,7 +214,7 @@ class TorchBatches(IterableDataset[Batch]):
     def _follow(self, watch: LoaderWatch) -> None:
         """Begins to follow a DataLoader. It is called before the first worker starts."""
         self._meet_accelerate()
-        self._notice = notice = Notice()
+        self._notice = notice = PassNotice()
 
         def post() -> None:
             place, is_own = self._upcoming(), watch.dataset is self
@@ -227,7 +229,7 @@ class TorchBatches(IterableDataset[Batch]):
         post()
         watch.before_each_pass(post)
 
-    def _go_to(self, place: Place, is_loaded: bool) -> None:
+    def _go_to(self, place: EpochPosition, is_loaded: bool) -> None:
         self._unconfirmed.clear()
         self._passes.go_to(place)
         self._is_loaded = is_loaded
@@ -242,18 +244,18 @@ class TorchBatches(IterableDataset[Batch]):
         self._latest()
         return self._passes.followed
 
-    def _upcoming(self) -> Place:
+    def _upcoming(self) -> EpochPosition:
         is_just_loaded = self._latest() is None and self._is_loaded
         place = self._passes.upcoming
         if is_just_loaded and place.start and not self._length(place, 0, self._rank()[1]):
             # Saved after an epoch's last batch. A trainer would take an empty pass for an epoch.
-            return Place(place.epoch + 1, 0)
+            return EpochPosition(place.epoch + 1, 0)
         return place
 
-    def _place_reached(self) -> Place:
+    def _place_reached(self) -> EpochPosition:
         if (begun := self._followed()) is None:
             return self._passes.upcoming
-        next_epoch = Place(begun.place.epoch + 1, 0)
+        next_epoch = EpochPosition(begun.place.epoch + 1, 0)
         taken = self._prepared.handed_on(begun.taken) if self._prepared else begun.taken
         if taken is None or (begun.has_ended and taken == begun.taken):
             return next_epoch
@@ -278,14 +280,14 @@ class TorchBatches(IterableDataset[Batch]):
 
     # In a DataLoader's worker.
 
-    def _posted(self) -> Place:
+    def _posted(self) -> EpochPosition:
         """Returns where this worker's pass is to begin.
 
         There is no notice if a wrapper has made this dataset inside the worker.
         """
         return self._notice.posted if self._notice else self._passes.upcoming
 
-    def _send_worker_to(self, place: Place, taken: int) -> None:
+    def _send_worker_to(self, place: EpochPosition, taken: int) -> None:
         self._in_worker = CountedPass(place, self._length(place, *self._rank()), taken)
         self._notice_number = 0
 
@@ -304,7 +306,7 @@ class TorchBatches(IterableDataset[Batch]):
             place = self._posted()
             if is_wrapped and last and last.has_ended and number == self._notice_number:
                 # The wrapper goes through several epochs in one pass of its loader.
-                place = Place(last.place.epoch + 1, 0)
+                place = EpochPosition(last.place.epoch + 1, 0)
             self._send_worker_to(place, 0)
         assert self._in_worker is not None
         self._notice_number = number

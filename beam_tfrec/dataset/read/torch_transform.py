@@ -13,8 +13,8 @@ from beam_tfrec.dataset.read.batching import Transform
 from beam_tfrec.errors import UsageError, quoted
 from beam_tfrec.fields import stored_fields
 from beam_tfrec.fields.field import Field
-from beam_tfrec.fields.fit import Fit
-from beam_tfrec.fields.setup import Setup
+from beam_tfrec.fields.fit import ArrayFit
+from beam_tfrec.fields.setup import RecordSpec
 from beam_tfrec.model import Values
 
 
@@ -33,12 +33,12 @@ def own_randomness() -> Iterator[None]:
 class Transformer:
     """Calls a user's transform with seeded randomness, and checks what it returns."""
 
-    def __init__(self, transform: Transform, setup: Setup) -> None:
+    def __init__(self, transform: Transform, setup: RecordSpec) -> None:
         self._transform, self._setup = transform, setup
         self._fitting: list[tuple[Field, set[str]]] | None = None
         """The fields that a fit changes, each with the names of those values."""
 
-    def __call__(self, record: Values, draw: tuple[int, int], fit: Fit | None) -> Values:
+    def __call__(self, record: Values, draw: tuple[int, int], fit: ArrayFit | None) -> Values:
         """Call it under `own_randomness`. The result is not yet fitted."""
         if fit and self._fitting is None:
             self._fitting = self._fields_that_fit(record, fit)
@@ -62,7 +62,7 @@ class Transformer:
             )
         return {name: _without_pillow(value) for name, value in result.items()}
 
-    def fitted(self, result: Values, fit: Fit) -> Values:
+    def fitted(self, result: Values, fit: ArrayFit) -> Values:
         """Returns those values of the transform's result that the fit changes."""
         changed: Values = {}
         for field, names in self._fitting or ():
@@ -78,7 +78,7 @@ class Transformer:
                 ) from None
         return {name: value for name, value in changed.items() if name in result}
 
-    def _fields_that_fit(self, record: Values, fit: Fit) -> list[tuple[Field, set[str]]]:
+    def _fields_that_fit(self, record: Values, fit: ArrayFit) -> list[tuple[Field, set[str]]]:
         fitting = []
         for field in stored_fields(self._setup):
             names = set(field.fit_values(record, fit)) - {"num_views"}

@@ -14,23 +14,23 @@ import torch
 
 from beam_tfrec.dataset.read.cache import Cache
 from beam_tfrec.dataset.read.order import WINDOW_BYTES
-from beam_tfrec.dataset.read.passes import Place
+from beam_tfrec.dataset.read.passes import EpochPosition
 from beam_tfrec.dataset.read.torch_internals import LoaderWatch
 
 _SPOOL_BYTES = 4 * WINDOW_BYTES
 
 
-class Notice:
+class PassNotice:
     """A few numbers in shared memory, for one dataset and the workers of one DataLoader."""
 
     def __init__(self) -> None:
         self._numbers = torch.zeros(5, dtype=torch.int64, device="cpu").share_memory_()
 
-    def post(self, place: Place) -> None:
+    def post(self, place: EpochPosition) -> None:
         """Announces a pass. The trainer's process calls this before the pass begins."""
         self._numbers.numpy()[:] = (self.number + 1, *place, -1, -1)
 
-    def confirm(self, place: Place) -> None:
+    def confirm(self, place: EpochPosition) -> None:
         """Says where the pass did begin, which torchdata's saved state may have changed.
 
         The first worker calls this.
@@ -43,12 +43,12 @@ class Notice:
         return int(self._numbers[0])
 
     @property
-    def posted(self) -> Place:
-        return Place(*self._numbers[1:3].tolist())
+    def posted(self) -> EpochPosition:
+        return EpochPosition(*self._numbers[1:3].tolist())
 
     @property
-    def confirmed(self) -> Place | None:
-        place = Place(*self._numbers[3:].tolist())
+    def confirmed(self) -> EpochPosition | None:
+        place = EpochPosition(*self._numbers[3:].tolist())
         return place if min(place) >= 0 else None
 
 
@@ -57,11 +57,11 @@ class WorkersPass:
     """A pass of a DataLoader's workers, as the trainer's process sees it."""
 
     watch: LoaderWatch
-    notice: Notice
+    notice: PassNotice
     length: int | None
 
     @property
-    def place(self) -> Place:
+    def place(self) -> EpochPosition:
         return self.notice.confirmed or self.notice.posted
 
     @property

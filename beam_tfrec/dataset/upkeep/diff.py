@@ -18,7 +18,7 @@ from beam_tfrec.dataset_format.order import bucket_of, order_hash
 from beam_tfrec.dataset_format.table import Entry, read_table, with_public_key
 from beam_tfrec.fields.added import python_value
 from beam_tfrec.fields.meta import MetaField
-from beam_tfrec.fields.setup import Setup
+from beam_tfrec.fields.setup import RecordSpec
 from beam_tfrec.model.plain import Plain
 from beam_tfrec.model.secrets import scrubbed
 from beam_tfrec.options.comparison import differing_options
@@ -213,7 +213,7 @@ def _values(version: Version, cursor: RecordCursor, stored: _Stored) -> Plain:
         features = example.parse(
             cursor.payload(version.path(stored.shard), entry.offset, entry.key)
         )
-        kept = MetaField(Setup(schema)).decode(features).items()
+        kept = MetaField(RecordSpec(schema)).decode(features).items()
         values["meta"] = {
             name[len("meta/") :]: scrubbed(python_value(value)) for name, value in kept
         }

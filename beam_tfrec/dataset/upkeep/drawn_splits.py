@@ -18,7 +18,7 @@ from beam_tfrec.errors import DataError
 from beam_tfrec.storage import paths
 
 
-class Drawn(NamedTuple):
+class SplitAssignment(NamedTuple):
     """The split that one key or one group was assigned."""
 
     owner: str | int
@@ -29,14 +29,14 @@ class Drawn(NamedTuple):
     split: str
 
 
-def save(lock: Lock | None, name: str, assignments: Collection[Drawn]) -> None:
+def save(lock: Lock | None, name: str, assignments: Collection[SplitAssignment]) -> None:
     """Writes one file of a run's assignments. A dry run has no lock, and saves nothing."""
     if lock and assignments:
         lock.confirm()
         _write(paths.join(lock.root, layout.SPLITS, lock.run, f"{name}.json.gz"), assignments)
 
 
-def _write(path: str, assignments: Collection[Drawn]) -> None:
+def _write(path: str, assignments: Collection[SplitAssignment]) -> None:
     storage.write(path, igzip.compress(json.dumps(list(assignments)).encode(), 1, mtime=0))
 
 
@@ -47,10 +47,10 @@ def forget(root: str, file: str, is_erased: Callable[[str], bool]) -> None:
         _write(paths.join(root, layout.SPLITS, file), kept)
 
 
-def load(root: str, file: str) -> list[Drawn]:
+def load(root: str, file: str) -> list[SplitAssignment]:
     path = paths.join(root, layout.SPLITS, file)
     try:
-        return [Drawn(*pair) for pair in json.loads(igzip.decompress(storage.read(path)))]
+        return [SplitAssignment(*pair) for pair in json.loads(igzip.decompress(storage.read(path)))]
     except (OSError, EOFError, ValueError, TypeError, isal_zlib.error):
         raise DataError(
             f"{path} is missing or damaged. It holds the splits of rows that have left the "

@@ -16,7 +16,7 @@ from beam_tfrec.dataset.upkeep import drawn_splits, prune
 from beam_tfrec.dataset.upkeep.erased import Erased, contents_of, read_erased
 from beam_tfrec.dataset.upkeep.history import read_history
 from beam_tfrec.dataset.upkeep.holdings import (
-    Names,
+    RequestedNames,
     entries_in,
     files_of,
     keys_of,
@@ -177,7 +177,7 @@ def _trace(root: str, wanted: list[str], before: Erased) -> _Traces:
     """Raises UsageError for a name that nothing holds, or that cannot be erased by itself."""
     traces, unknown = _Traces(), {name for name in wanted if not before.knows(name)}
     # A place that was erased before may hold another row by now.
-    names = Names(name for name in wanted if name in unknown or before.covers(name))
+    names = RequestedNames(name for name in wanted if name in unknown or before.covers(name))
     for name, entry in _entries_named(root, names):
         if entry.part and name.startswith(f"{entry.row_key}#"):
             raise UsageError(
@@ -208,7 +208,7 @@ def _trace(root: str, wanted: list[str], before: Erased) -> _Traces:
     return traces
 
 
-def _entries_named(root: str, names: Names) -> Iterator[tuple[str, Entry]]:
+def _entries_named(root: str, names: RequestedNames) -> Iterator[tuple[str, Entry]]:
     """In every version, and in what a refused or stopped build has left."""
     for version in finished_versions(root):
         # A version that cannot be read is removed, since it may hold anything.

@@ -55,7 +55,7 @@ def files_of(entry: Entry) -> set[str]:
     return set(filter(None, [*named, entry.reject and entry.reject.path]))
 
 
-class Names:
+class RequestedNames:
     """What a person asks for. A path may be given from the working folder."""
 
     def __init__(self, names: Iterable[str]) -> None:
@@ -99,7 +99,7 @@ def entries_in(version: Version, may_matter: Callable[[bytes], bool] = bool) -> 
             yield Held(shard, with_public_key(entry))
 
 
-def named_in(version: Version, names: Names) -> Iterator[tuple[str, Held]]:
+def named_in(version: Version, names: RequestedNames) -> Iterator[tuple[str, Held]]:
     """Yields each entry with each name for it. A path names all the records cut from its file."""
     name_of_source: dict[str, str] = {}
     for held in entries_in(version, names.may_be_in):
@@ -109,6 +109,6 @@ def named_in(version: Version, names: Names) -> Iterator[tuple[str, Held]]:
             else:
                 yield name, held
     if name_of_source:
-        for held in entries_in(version, Names(name_of_source).may_be_in):
+        for held in entries_in(version, RequestedNames(name_of_source).may_be_in):
             if held.entry.row_key in name_of_source:
                 yield name_of_source[held.entry.row_key], held

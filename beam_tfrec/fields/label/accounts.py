@@ -8,21 +8,21 @@ from beam_tfrec import storage
 from beam_tfrec.dataset_format import layout
 from beam_tfrec.dataset_format.metadata import Metadata, Version
 from beam_tfrec.errors import DataError
-from beam_tfrec.fields.accounts import Accounts, Night, stored_ids
+from beam_tfrec.fields.accounts import FieldStats, VersionChange, stored_ids
 from beam_tfrec.model import Finding
 from beam_tfrec.records.example import text
 from beam_tfrec.records.wire import utf8
 from beam_tfrec.storage import paths
 
 
-class LabelAccounts(Accounts):
+class LabelStats(FieldStats):
     """Writes the file of classes, checks them against the records, and reports their drift."""
 
     def with_true_ids(self, version: Version, metadata: Metadata) -> Metadata:
         is_text = metadata.schema.label_type == "text"
         return replace(metadata, classes=_true_classes(version)) if is_text else metadata
 
-    def drift(self, night: Night) -> Iterator[Finding]:
+    def drift(self, night: VersionChange) -> Iterator[Finding]:
         old, report = night.old, night.report
         if (was := old.class_counts) and night.has_many("relabelled"):
             yield Finding(

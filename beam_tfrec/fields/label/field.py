@@ -8,9 +8,9 @@ from beam_tfrec.errors import Reject
 from beam_tfrec.fields import tfds_types
 from beam_tfrec.fields.class_ids import Class
 from beam_tfrec.fields.field import ManifestField
-from beam_tfrec.fields.label.accounts import LabelAccounts
-from beam_tfrec.fields.label.survey import LabelSurvey
-from beam_tfrec.fields.setup import Setup
+from beam_tfrec.fields.label.accounts import LabelStats
+from beam_tfrec.fields.label.survey import LabelRowStats
+from beam_tfrec.fields.setup import RecordSpec
 from beam_tfrec.fields.stored import FeatureSpec, decode_plain, values
 from beam_tfrec.model import GARDEN, Row, Values
 from beam_tfrec.records import wire
@@ -25,9 +25,9 @@ class LabelField(ManifestField):
     """The field of the label: its id or number, and for a text label its name too."""
 
     names = ("label", "label_text")
-    survey, accounts = LabelSurvey, LabelAccounts
+    survey, accounts = LabelRowStats, LabelStats
 
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: RecordSpec) -> None:
         super().__init__(setup)
         self._encoded = functools.lru_cache(1 << 14)(self._encode)
         self._type = "float" if self.schema.label_type == "float" else "int"

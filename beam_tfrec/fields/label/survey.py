@@ -11,7 +11,7 @@ from beam_tfrec.errors import DataError, UsageError, quoted
 from beam_tfrec.fields.class_ids import ClassIds, look_alikes, read_classes
 from beam_tfrec.fields.class_map import class_map
 from beam_tfrec.fields.label.vocabulary import Vocabulary
-from beam_tfrec.fields.setup import AllRows, Setup, Survey
+from beam_tfrec.fields.setup import AllRows, RecordSpec, RowStats
 from beam_tfrec.limits import MAX_CLASSES
 from beam_tfrec.manifest import cells
 from beam_tfrec.model import Finding, Label, Position, Row
@@ -45,7 +45,7 @@ class _Example(NamedTuple):
 
 
 @dataclass
-class LabelSurvey(Survey):
+class LabelRowStats(RowStats):
     """Row stats for labels, from which their type and their vocabulary are inferred."""
 
     names: set[Label] = joined_by(_up_to_the_most_classes, set)
@@ -102,7 +102,7 @@ class LabelSurvey(Survey):
                     "round it, or store the column with --keep-columns."
                 )
 
-    def settle(self, setup: Setup, whole: AllRows) -> Setup:
+    def settle(self, setup: RecordSpec, whole: AllRows) -> RecordSpec:
         options, notes, previous = whole.options, whole.notes, whole.previous
         if "annotations" in whole.inputs and not self.firsts:
             if previous and previous.schema.label_type:
@@ -126,7 +126,7 @@ class LabelSurvey(Survey):
         schema = replace(setup.schema, label_type=chosen.type, multi_label=chosen.multi)
         return replace(setup, schema=schema, vocabulary=chosen)
 
-    def findings(self, setup: Setup, whole: AllRows) -> Iterator[Finding]:
+    def findings(self, setup: RecordSpec, whole: AllRows) -> Iterator[Finding]:
         labels, vocabulary, count = whole.options.labels, setup.vocabulary, len(self.names)
         in_use = set(map(str, self.names))
         for message in itertools.islice(look_alikes(vocabulary.table.ids, in_use), 10):
@@ -178,7 +178,7 @@ class LabelSurvey(Survey):
 
 
 def choose_vocabulary(
-    stats: LabelSurvey,
+    stats: LabelRowStats,
     options: LabelOptions,
     previous: Metadata | None,
     listed: Sequence[str] = (),
@@ -230,7 +230,7 @@ def choose_vocabulary(
     return Vocabulary("text", multi, table)
 
 
-def _infer_type(stats: LabelSurvey, options: LabelOptions) -> str | None:
+def _infer_type(stats: LabelRowStats, options: LabelOptions) -> str | None:
     kinds = stats.firsts.keys()
     if not kinds or options.label_type != "auto":
         if options.label_type == "text" and "float" in kinds:
@@ -265,7 +265,7 @@ def _infer_type(stats: LabelSurvey, options: LabelOptions) -> str | None:
 
 
 def _refuse_other_types(
-    stats: LabelSurvey, options: LabelOptions, pinned: str, known: list[str]
+    stats: LabelRowStats, options: LabelOptions, pinned: str, known: list[str]
 ) -> None:
     advice = f"this dataset's labels are {_DESCRIPTIONS[pinned]}, as its first version decided"
     if options.label_type not in ("auto", pinned):

@@ -7,7 +7,13 @@ from dataclasses import replace
 from beam_tfrec.dataset_format import layout
 from beam_tfrec.dataset_format.metadata import Metadata, SplitInfo, Version
 from beam_tfrec.errors import quoted
-from beam_tfrec.fields.accounts import Accounts, Census, Night, differing_counts, stored_ids
+from beam_tfrec.fields.accounts import (
+    FieldCounts,
+    FieldStats,
+    VersionChange,
+    differing_counts,
+    stored_ids,
+)
 from beam_tfrec.fields.objects.features import (
     DIFFICULT,
     KEYPOINTS,
@@ -33,16 +39,16 @@ _COUNTED_VALUES = {
 }
 
 
-def _numbered(prefix: str, counts: Census) -> dict[int, int]:
+def _numbered(prefix: str, counts: FieldCounts) -> dict[int, int]:
     return {
         int(name[len(prefix) :]): count for name, count in counts.items() if name.startswith(prefix)
     }
 
 
-class ObjectAccounts(Accounts):
+class ObjectStats(FieldStats):
     """Counts objects by class, writes the label map, and reports missing classes and drift."""
 
-    def _by_class(self, counts: Census) -> dict[str, int]:
+    def _by_class(self, counts: FieldCounts) -> dict[str, int]:
         return self.setup.categories.counted(_numbered("object/", counts))
 
     def with_true_ids(self, version: Version, metadata: Metadata) -> Metadata:
@@ -66,14 +72,14 @@ class ObjectAccounts(Accounts):
         found = row.inputs.annotations
         return [f"object/{thing.category or 0}" for thing in found.things] if found else []
 
-    def report_rows(self, report: BuildReport, splits: Mapping[str, Census]) -> BuildReport:
+    def report_rows(self, report: BuildReport, splits: Mapping[str, FieldCounts]) -> BuildReport:
         """Adds the objects' counts, and a finding for classes that train lacks.
 
         A small split often lacks a rare object, but a class that train lacks is not learnt.
         """
         if "annotations" not in (self.setup.inputs or ()):
             return report
-        counts = {name: self._by_class(splits.get(name, Census())) for name in report.splits}
+        counts = {name: self._by_class(splits.get(name, FieldCounts())) for name in report.splits}
         report = replace(report, objects=counts)
         used = {name for by_class in counts.values() for name in by_class}
         if not (lacking := sorted(used.difference(counts.get("train", used)))):
@@ -83,7 +89,7 @@ class ObjectAccounts(Accounts):
         finding = Finding("class_missing", message, len(lacking), lacking[:FINDING_EXAMPLES])
         return report.with_findings([finding])
 
-    def drift(self, night: Night) -> Iterator[Finding]:
+    def drift(self, night: VersionChange) -> Iterator[Finding]:
         old, report = night.old, night.report
         was = sum((Counter(split.object_counts) for split in old.splits.values()), Counter())
         now = sum(map(Counter, report.objects.values()), Counter[str]())
@@ -109,7 +115,7 @@ class ObjectAccounts(Accounts):
         counted += [f"object/{number}" for number in features[LABELS]]
         return [*counted, f"keypoints/{n}"] if (n := keypoints_of_each(features)) else counted
 
-    def why_unreadable(self, found: Census, records: int) -> str | None:
+    def why_unreadable(self, found: FieldCounts, records: int) -> str | None:
         for name in (name for name in _COUNTED_VALUES if 0 < found[name] < records):
             return (
                 f"{found[name]:,} of {records:,} records have {name}. Have the transform give "
@@ -123,7 +129,7 @@ class ObjectAccounts(Accounts):
             )
         return None
 
-    def describe_schema(self, schema: Schema, found: Census, records: int) -> Schema:
+    def describe_schema(self, schema: Schema, found: FieldCounts, records: int) -> Schema:
         return replace(
             schema,
             has_boxes="boxes" in found,
@@ -132,7 +138,9 @@ class ObjectAccounts(Accounts):
             has_difficult="box_difficult" in found,
         )
 
-    def describe_split(self, split: SplitInfo, planned: Census, found: Census) -> SplitInfo:
+    def describe_split(
+        self, split: SplitInfo, planned: FieldCounts, found: FieldCounts
+    ) -> SplitInfo:
         """Adds the objects' counts. Those only painted into a mask are counted from the rows."""
         return replace(split, object_counts=self._by_class(found if "boxes" in found else planned))
 
@@ -150,7 +158,7 @@ class ObjectAccounts(Accounts):
         counts = {name: split.object_counts for name, split in metadata.splits.items()}
         return replace(report, objects=counts) if metadata.schema.has_boxes else report
 
-    def miscounts(self, split: SplitInfo, found: Census) -> list[str]:
+    def miscounts(self, split: SplitInfo, found: FieldCounts) -> list[str]:
         """Compares the objects' counts, if there are any: the first release stored none."""
         if not (split.object_counts and self.setup.schema.has_boxes):
             return []

@@ -8,17 +8,17 @@ from msgspec.structs import replace
 
 from beam_tfrec.errors import Reject
 from beam_tfrec.fields.field import Encoded, FileField, Joined
-from beam_tfrec.fields.fit import Fit as ArrayFit
+from beam_tfrec.fields.fit import ArrayFit
 from beam_tfrec.fields.loading import Loading, as_numbers
 from beam_tfrec.fields.objects import features as object_features
 from beam_tfrec.fields.objects import parts
-from beam_tfrec.fields.objects.accounts import ObjectAccounts
+from beam_tfrec.fields.objects.accounts import ObjectStats
 from beam_tfrec.fields.objects.features import CROWDS, DIFFICULT, KEYPOINTS, LABELS, MASKS, SIDES
 from beam_tfrec.fields.objects.geometry import geometry_of
-from beam_tfrec.fields.objects.survey import ObjectSurvey
+from beam_tfrec.fields.objects.survey import ObjectRowStats
 from beam_tfrec.fields.stored import FeatureSpec
 from beam_tfrec.images.picture import Array
-from beam_tfrec.images.tiles import Window
+from beam_tfrec.images.tiles import Rectangle
 from beam_tfrec.model import Annotations, Record, Row, Values
 from beam_tfrec.model.annotations import Details
 from beam_tfrec.records.example import Features
@@ -26,7 +26,7 @@ from beam_tfrec.records.example import Features
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-    from beam_tfrec.fields.tensors import Fit, Tensor, Tensors
+    from beam_tfrec.fields.tensors import Tensor, TensorFit, Tensors
 
 
 _LEAST_SHARE = 0.1
@@ -45,7 +45,7 @@ class ObjectsField(FileField):
     )
     with_categories = ("box_labels",)
     inputs = ("annotations",)
-    survey, accounts = ObjectSurvey, ObjectAccounts
+    survey, accounts = ObjectRowStats, ObjectStats
     joins_rows = True
 
     def join(self, rows: list[Row]) -> Joined | None:
@@ -91,7 +91,7 @@ class ObjectsField(FileField):
             return np.array(list(masks), np.uint8).reshape(-1, *size)
         return list(map(object_features.pack_mask, masks))
 
-    def follow_tile(self, loading: Loading, tile: Window) -> Values:
+    def follow_tile(self, loading: Loading, tile: Rectangle) -> Values:
         """The objects in a tile.
 
         One stays if a tenth remains: of its outline, or else of its box.
@@ -194,7 +194,7 @@ class ObjectsField(FileField):
     def decode(self, features: Features) -> Values:
         return object_features.decode(features, self.schema) if LABELS in features else {}
 
-    def decode_tensors(self, parsed: "Tensors", fit: "Fit | None") -> "Tensors":
+    def decode_tensors(self, parsed: "Tensors", fit: "TensorFit | None") -> "Tensors":
         import tensorflow as tf
 
         size = tf.cast([parsed["height"], parsed["width"]], tf.int32)
@@ -214,7 +214,7 @@ class ObjectsField(FileField):
         is_visible = tf.reduce_all(found["boxes"][:, 2:] > found["boxes"][:, :2], axis=1)
         return {name: tensor[is_visible] for name, tensor in found.items()}
 
-    def _mask_tensors(self, pngs: "Tensor", size: "Tensor", fit: "Fit | None") -> "Tensor":
+    def _mask_tensors(self, pngs: "Tensor", size: "Tensor", fit: "TensorFit | None") -> "Tensor":
         import tensorflow as tf
 
         def decode(png: "Tensor") -> "Tensor":
@@ -265,7 +265,7 @@ def _renumbered(found: Annotations, new_ids: Mapping[int | str, int | None]) -> 
     return replace(found, objects=kept)
 
 
-def _in_tile(keypoints: Array, size: tuple[int, int], tile: Window) -> Array:
+def _in_tile(keypoints: Array, size: tuple[int, int], tile: Rectangle) -> Array:
     """Moves keypoints onto a tile. A point that is not on the tile becomes all zeros."""
     # float32 has moved each by a little, which must not take one off the edge of a tile.
     places = np.round(keypoints[..., :2].astype(np.float64) * size, 2) - tile[:2]

@@ -14,14 +14,14 @@ from beam_tfrec.images import geometry, outlines
 from beam_tfrec.images.load import Loaded
 from beam_tfrec.images.outlines import Runs
 from beam_tfrec.images.picture import Array, upright
-from beam_tfrec.images.tiles import Window
+from beam_tfrec.images.tiles import Rectangle
 from beam_tfrec.model import Annotation, Annotations
 
 # Fewer pixels tell an object's shape worse than its box does, and a resize may lose them all.
 _FEWEST_PIXELS_OF_AN_OUTLINE = 16
 
 
-class Piece(NamedTuple):
+class ObjectFragment(NamedTuple):
     """What a tile shows of an object."""
 
     number: int
@@ -78,7 +78,7 @@ class ObjectGeometry:
         kept = [thing for thing, stays in zip(objects, is_kept, strict=True) if stays]
         return boxes[is_kept], kept
 
-    def in_tile(self, tile: Window, with_masks: bool) -> list[Piece]:
+    def in_tile(self, tile: Rectangle, with_masks: bool) -> list[ObjectFragment]:
         """The fragment that a tile shows of each `visible` object whose box it touches."""
         corner = np.tile(tile[:2], 2)
         clipped = np.clip(self._pixel_boxes, corner, corner + np.tile(tile.size, 2))
@@ -90,13 +90,15 @@ class ObjectGeometry:
         ):
             annotation = self.visible[1][index]
             mask = self.mask_in(annotation, tile) if with_masks else None
-            fragment = Piece(index, box, share, annotation.fill, mask)
+            fragment = ObjectFragment(index, box, share, annotation.fill, mask)
             if share < 1 and annotation.outlines:
                 fragment = self._by_its_outline(fragment, annotation, tile)
             fragments.append(fragment)
         return fragments
 
-    def _by_its_outline(self, fragment: Piece, annotation: Annotation, tile: Window) -> Piece:
+    def _by_its_outline(
+        self, fragment: ObjectFragment, annotation: Annotation, tile: Rectangle
+    ) -> ObjectFragment:
         """Fits a fragment to its outline, since a clipped box may hold little of the object."""
         area = self.area_of(annotation)
         if not area or (fragment.mask is None and area < _FEWEST_PIXELS_OF_AN_OUTLINE):
@@ -112,7 +114,7 @@ class ObjectGeometry:
         # Its stated area shrinks as its outline does.
         whole_area, box_area = _areas(np.stack([self._pixel_boxes[fragment.number], box]))
         fill = fragment.fill * whole_area * share / box_area
-        return Piece(fragment.number, box, share, fill, fragment.mask)
+        return ObjectFragment(fragment.number, box, share, fill, fragment.mask)
 
     @functools.cached_property
     def _pixel_boxes(self) -> Array:
@@ -122,7 +124,7 @@ class ObjectGeometry:
         """
         return np.asarray(np.round(self.visible[0] * np.tile(self._image.size, 2), 6))
 
-    def mask_in(self, thing: Annotation, tile: Window) -> Array:
+    def mask_in(self, thing: Annotation, tile: Rectangle) -> Array:
         """An object's mask in a tile.
 
         Only the tile's pixels are drawn, since a whole scene's would not fit in memory.
@@ -138,7 +140,7 @@ class ObjectGeometry:
         scale = math.prod(placement.scaled) / math.prod(self._size) if placement else 1
         return scale * sum(runs.area() for runs in self._runs_of(thing))
 
-    def _under(self, tile: Window) -> tuple[Array, Array]:
+    def _under(self, tile: Rectangle) -> tuple[Array, Array]:
         """The rows and columns of the annotated picture that a tile shows. Padding is -1."""
         size, lines = self._image.source_size, []
         placement = self._image.placement or geometry.Placement(size, size)
@@ -155,7 +157,7 @@ class ObjectGeometry:
         """Yields one mask at a time, since a hundred of them can be far larger than the image."""
         return (self._as_stored(self._drawn(thing), 0) for thing in objects)
 
-    def class_mask(self, ignore_index: int, tile: Window | None = None) -> Array:
+    def class_mask(self, ignore_index: int, tile: Rectangle | None = None) -> Array:
         """A mask in which each pixel has the class of the last object that covers it, or 0."""
         objects = self._annotations.objects
         classes = [0, ignore_index, *self._classes]
@@ -177,7 +179,7 @@ class ObjectGeometry:
     def _classes(self) -> set[int]:
         return {thing.category or 0 for thing in self._annotations.objects}
 
-    def _near(self, tile: Window) -> list[Annotation]:
+    def _near(self, tile: Rectangle) -> list[Annotation]:
         """The objects whose outlines may reach into the tile."""
         rows, columns = self._under(tile)
         low = [min(line[line >= 0], default=0) for line in (rows, columns)]

@@ -9,7 +9,7 @@ from beam_tfrec.errors import UsageError, quoted
 from beam_tfrec.fields.class_ids import ClassIds, look_alikes, read_classes
 from beam_tfrec.fields.class_map import ClassMap, class_map
 from beam_tfrec.fields.mask_colors import with_new_ids
-from beam_tfrec.fields.setup import AllRows, Setup, Survey
+from beam_tfrec.fields.setup import AllRows, RecordSpec, RowStats
 from beam_tfrec.limits import MAX_CLASSES
 from beam_tfrec.manifest.tables.nested_objects import (
     are_likely_corners,
@@ -26,7 +26,7 @@ _BACKGROUND = re.compile(r"_*background_*", re.IGNORECASE)
 
 
 @dataclass
-class ObjectSurvey(Survey):
+class ObjectRowStats(RowStats):
     """Row stats for objects: their classes, and whether they have outlines and keypoints."""
 
     classes: Counter[tuple[int | None, str]] = field(default_factory=Counter)
@@ -68,7 +68,7 @@ class ObjectSurvey(Survey):
                 self.bare += len(objects) - outlined
                 self.bare_keys = sorted({*self.bare_keys, row.key})[:FINDING_EXAMPLES]
 
-    def merge(self, other: "ObjectSurvey") -> None:
+    def merge(self, other: "ObjectRowStats") -> None:
         super().merge(other)
         if len(self.classes) > MAX_CLASSES:
             raise UsageError(f"The objects have more than {MAX_CLASSES:,} different classes.")
@@ -95,7 +95,7 @@ class ObjectSurvey(Survey):
         if lacking:
             raise UsageError(f"--annotations {','.join(wanted)}: the manifests have no {lacking}.")
 
-    def settle(self, setup: Setup, whole: AllRows) -> Setup:
+    def settle(self, setup: RecordSpec, whole: AllRows) -> RecordSpec:
         stored, schema = whole.options.objects.stored, setup.schema
         if "annotations" not in whole.inputs and not whole.notes.categories:
             setup = _with_classes_mapped(setup, whole, setup.categories)
@@ -151,11 +151,11 @@ class ObjectSurvey(Survey):
         }
         return replace(table, names=names)
 
-    def findings(self, setup: Setup, whole: AllRows) -> Iterator[Finding]:
+    def findings(self, setup: RecordSpec, whole: AllRows) -> Iterator[Finding]:
         return _findings(self, setup, whole.options)
 
 
-def _with_classes_mapped(setup: Setup, whole: AllRows, own: ClassIds) -> Setup:
+def _with_classes_mapped(setup: RecordSpec, whole: AllRows, own: ClassIds) -> RecordSpec:
     """Applies --map-classes. Returns `setup` itself if that names no class of objects or masks."""
     mapping, has_masks = class_map(whole.options), "mask" in whole.inputs
     if mapping and has_masks and not own.names:
@@ -199,7 +199,7 @@ def _with_classes_mapped(setup: Setup, whole: AllRows, own: ClassIds) -> Setup:
     return setup
 
 
-def _with_numbers_mapped(setup: Setup, whole: AllRows, mapping: ClassMap) -> Setup:
+def _with_numbers_mapped(setup: RecordSpec, whole: AllRows, mapping: ClassMap) -> RecordSpec:
     if setup.vocabulary.type:
         message = (
             "--map-classes changed these numbers in the masks as well as in the labels. If they "
@@ -237,7 +237,7 @@ def _with_file(given: dict[int, str], file: str) -> ClassIds:
     return replace(table, names=given | table.names)
 
 
-def _findings(stats: ObjectSurvey, setup: Setup, options: Options) -> Iterator[Finding]:
+def _findings(stats: ObjectRowStats, setup: RecordSpec, options: Options) -> Iterator[Finding]:
     categories, new_ids = setup.categories, setup.surveyed.get("new ids", {})
     wanted, names = options.objects, categories.names
     counts = Counter[int | None]()

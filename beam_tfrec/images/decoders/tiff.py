@@ -11,7 +11,7 @@ from beam_tfrec.errors import Reject
 from beam_tfrec.images.decoders import tiff_chunks, tiff_vendors
 from beam_tfrec.images.picture import Array, Picture, Request, check_size, cut
 from beam_tfrec.images.ruin import several_pages
-from beam_tfrec.images.tiles import Window
+from beam_tfrec.images.tiles import Rectangle
 
 if TYPE_CHECKING:
     from tifffile import TiffFile, TiffPage
@@ -122,7 +122,7 @@ def _decode_page(page: "TiffPage", file_size: int, request: Request) -> Picture:
     check_size(1, max(1, math.prod(page.chunks)), 4 * max_pixels, item_size)
     check_spans(page, file_size)
     if tiff_chunks.needs_our_reading(page):
-        pixels = tiff_chunks.pixels_in(page, Window(0, 0, page.imagelength, page.imagewidth))
+        pixels = tiff_chunks.pixels_in(page, Rectangle(0, 0, page.imagelength, page.imagewidth))
     else:
         # tifffile fills the chunks that a sparse file leaves out with this.
         page.nodata = tiff_vendors.nodata_of(page) or 0

@@ -8,7 +8,7 @@ import numpy as np
 
 from beam_tfrec.images.decoders import tiff_vendors
 from beam_tfrec.images.picture import Array, cut
-from beam_tfrec.images.tiles import Window
+from beam_tfrec.images.tiles import Rectangle
 
 if TYPE_CHECKING:
     from tifffile import TiffPage
@@ -33,7 +33,7 @@ def _has_masked_floats(page: "TiffPage") -> bool:
     return bool(page.compression == _LERC and page.dtype.kind == "f")
 
 
-def pixels_in(page: "TiffPage", window: Window) -> Array:
+def pixels_in(page: "TiffPage", window: Rectangle) -> Array:
     """A window's pixels, as height x width x samples. Only the chunks under it are read."""
     file = page.parent
     height = page.tilelength if page.is_tiled else page.rowsperstrip
@@ -54,7 +54,7 @@ def pixels_in(page: "TiffPage", window: Window) -> Array:
         chunk = _decoded(page, data, index)
         top, left = row * height - window.top, column * width - window.left
         part = chunk[max(-top, 0) : window.height - top, max(-left, 0) : window.width - left]
-        place = Window(max(top, 0), max(left, 0), *part.shape[:2])
+        place = Rectangle(max(top, 0), max(left, 0), *part.shape[:2])
         place.of(pixels)[:, :, plane * depth : (plane + 1) * depth] = part
     return pixels
 

@@ -6,8 +6,8 @@ from collections.abc import Collection
 
 from beam_tfrec.errors import Advice, quoted
 from beam_tfrec.manifest.folders.classes import ClassTree
-from beam_tfrec.manifest.folders.reading import Doubt
-from beam_tfrec.manifest.folders.survey import Survey
+from beam_tfrec.manifest.folders.reading import Ambiguity
+from beam_tfrec.manifest.folders.survey import FolderListing
 from beam_tfrec.model import Label, Row
 
 # With more pairs of a folder and a label than this, the labels are no classes.
@@ -17,7 +17,7 @@ _MOST_PAIRS = 100_000
 class LabelAgreement:
     """Collects the labels that lists and class folders give, and reports where they conflict."""
 
-    def __init__(self, listing: Survey, tree: ClassTree) -> None:
+    def __init__(self, listing: FolderListing, tree: ClassTree) -> None:
         self._listing, self._tree = listing, tree
         self._first_rows: dict[tuple[str, Label], Row] = {}
         """The first row seen for each pair of a folder's class and the label that a list gives."""
@@ -40,7 +40,7 @@ class LabelAgreement:
     def add_filled_in(self, row: Row, folder_class: str) -> None:
         self._filled_in.setdefault(folder_class, row)
 
-    def doubt(self) -> Doubt | None:
+    def doubt(self) -> Ambiguity | None:
         differing = [pair for pair in self._first_rows if not _are_alike(*pair)]
         if why := self._on_two_vocabularies() or (differing and self._on_contradiction(differing)):
             advice = []
@@ -49,7 +49,7 @@ class LabelAgreement:
                 advice.append(Advice("If the folders are right", ["--label-column", "folder"]))
             if self.column:
                 advice.append(Advice("If the list is right", ["--label-column", self.column]))
-            return Doubt(why, advice)
+            return Ambiguity(why, advice)
         return None
 
     def _on_two_vocabularies(self) -> str | None:

@@ -9,7 +9,7 @@ from beam_tfrec.manifest import names
 from beam_tfrec.manifest.cells import normal
 from beam_tfrec.manifest.color_table import read_colors
 from beam_tfrec.manifest.folders.reading import CLASS_LIST
-from beam_tfrec.manifest.folders.survey import START_BYTES, Survey
+from beam_tfrec.manifest.folders.survey import START_BYTES, FolderListing
 from beam_tfrec.manifest.parts import ManifestNotes
 from beam_tfrec.manifest.text import whole_text
 from beam_tfrec.storage import paths
@@ -31,7 +31,7 @@ def none() -> ClassLists:
     return ClassLists({}, ManifestNotes())
 
 
-def for_masks(listing: Survey) -> ClassLists:
+def for_masks(listing: FolderListing) -> ClassLists:
     found = none()
     files = [
         file for file in listing.files(".csv", ".txt") if not names.is_document(paths.name(file))

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from beam_tfrec import storage
 from beam_tfrec.errors import Advice, quoted
 from beam_tfrec.manifest import names
-from beam_tfrec.manifest.folders.reading import Doubt
-from beam_tfrec.manifest.folders.survey import Survey
+from beam_tfrec.manifest.folders.reading import Ambiguity
+from beam_tfrec.manifest.folders.survey import FolderListing
 from beam_tfrec.manifest.folders.tree import Folder
 from beam_tfrec.model.splits import split_in, usual_name
 
@@ -21,7 +21,7 @@ _NO_CLASS = re.compile(r"unknown|unlabell?ed|all(_?classes)?", re.IGNORECASE)
 _NO_LABELS = Advice("To store the images with no labels", ["--label-column", "none"])
 
 
-class Place(NamedTuple):
+class ClassPlace(NamedTuple):
     """A folder that holds images, and the class that they belong to, if any."""
 
     folder: Folder
@@ -32,12 +32,14 @@ class Place(NamedTuple):
 class ClassTree:
     """A folder's listing, interpreted as wrapping folders, splits and classes."""
 
-    def __init__(self, listing: Survey, holds_photos: Callable[[Folder], bool] | None = None):
+    def __init__(
+        self, listing: FolderListing, holds_photos: Callable[[Folder], bool] | None = None
+    ):
         self._listing = listing
         self._holds_photos = holds_photos or (lambda folder: folder.images_below > 0)
         self._wrappers: list[Folder] = []
-        self.split_doubts: list[Doubt] = []
-        self.label_doubts: list[Doubt] = []
+        self.split_doubts: list[Ambiguity] = []
+        self.label_doubts: list[Ambiguity] = []
         self.places = list(self._below(listing.root))
         self.labels = {
             folder: label for top, label in self.places if label for folder in top.walk()
@@ -86,9 +88,9 @@ class ClassTree:
     def _inside(self, folder: Folder) -> list[Folder]:
         return list(filter(self._holds_photos, folder.folders))
 
-    def _below(self, folder: Folder) -> Iterator[Place]:
+    def _below(self, folder: Folder) -> Iterator[ClassPlace]:
         if folder.images:
-            yield Place(folder, None)
+            yield ClassPlace(folder, None)
         inside = self._inside(folder)
         splits = (
             []
@@ -104,7 +106,7 @@ class ClassTree:
         else:
             if len(inside) > 1 and (ambiguity := self._against_classes(inside)):
                 self.label_doubts.append(ambiguity)
-            yield from (Place(inner, inner.name) for inner in inside)
+            yield from (ClassPlace(inner, inner.name) for inner in inside)
 
     def _only_wrap(self, parent: Folder, inside: list[Folder]) -> bool:
         if len(inside) > 1:
@@ -122,7 +124,7 @@ class ClassTree:
             or says_its_split
         )
 
-    def _in_splits(self, inside: list[Folder], splits: list[Folder]) -> Iterator[Place]:
+    def _in_splits(self, inside: list[Folder], splits: list[Folder]) -> Iterator[ClassPlace]:
         rests = {inner: named.rest if (named := split_in(inner.name)) else "" for inner in splits}
         rests = {
             inner: "" if rest.lower() in (inner.split or "").split("_") else rest
@@ -136,11 +138,11 @@ class ClassTree:
             self.label_doubts.append(_ambiguity(why, self._by_depth(splits[0])))
         for folder in inside:
             if are_classes and rests.get(folder):
-                yield Place(folder, rests[folder])
+                yield ClassPlace(folder, rests[folder])
             else:
                 yield from self._below(folder)
 
-    def _not_all_splits(self, splits: list[Folder], other: Folder) -> Doubt:
+    def _not_all_splits(self, splits: list[Folder], other: Folder) -> Ambiguity:
         named = [f"{folder.split}={folder.path}" for folder in splits]
         advice = [Advice("To read only the splits", manifests=named)]
         if not any(map(self._inside, [*splits, other])):
@@ -149,7 +151,7 @@ class ClassTree:
         why = f"{quoted(splits[0].name)} looks like a split, but {quoted(other.name)} does not."
         return _ambiguity(why, advice)
 
-    def _against_classes(self, folders: list[Folder]) -> Doubt | None:
+    def _against_classes(self, folders: list[Folder]) -> Ambiguity | None:
         if why := _named_otherwise(folders):
             pattern = self._pattern(folders[0], "{label}/**")
             apart = [folder for folder in folders if names.holds_images(folder.name)]
@@ -213,8 +215,8 @@ class ClassTree:
         return "/".join([*pieces, end])
 
 
-def _ambiguity(why: str, advice: list[Advice]) -> Doubt:
-    return Doubt(why, advice, is_of_labels=False, is_of_folders=True)
+def _ambiguity(why: str, advice: list[Advice]) -> Ambiguity:
+    return Ambiguity(why, advice, is_of_labels=False, is_of_folders=True)
 
 
 def _named_otherwise(folders: list[Folder]) -> str | None:

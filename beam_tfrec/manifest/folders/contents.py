@@ -11,14 +11,14 @@ from contextlib import suppress
 
 from beam_tfrec import storage
 from beam_tfrec.errors import UsageError
-from beam_tfrec.manifest.folders.survey import START_BYTES, Survey
+from beam_tfrec.manifest.folders.survey import START_BYTES, FolderListing
 from beam_tfrec.manifest.packed.parquet_files import open_parquet
 
 _ROWS = 1_000
 _MEMBERS = 8
 
 
-def text_of(listing: Survey, path: str) -> str:
+def text_of(listing: FolderListing, path: str) -> str:
     """The text of a file's first and last block, since it may list its images at the end."""
     start = listing.start_of(path)
     if start.startswith(b"PAR1"):
@@ -33,7 +33,7 @@ def text_of(listing: Survey, path: str) -> str:
     return _decoded(start)
 
 
-def is_binary(listing: Survey, path: str) -> bool:
+def is_binary(listing: FolderListing, path: str) -> bool:
     start = listing.start_of(path)
     if start.startswith((b"PAR1", b"PK\x03\x04")):
         return not path.lower().endswith((".xlsx", ".parquet"))
@@ -42,7 +42,7 @@ def is_binary(listing: Survey, path: str) -> bool:
     return not is_wide_text and any(byte < 9 for byte in sample)
 
 
-def members_of(listing: Survey, archive: str) -> list[str]:
+def members_of(listing: FolderListing, archive: str) -> list[str]:
     """A sample of the names of an archive's members.
 
     Only the start of a tar is read, since listing it takes reading all of it.
@@ -78,7 +78,7 @@ def _decompressed(start: bytes, limit: int = START_BYTES) -> bytes:
     return start
 
 
-def _parquet_rows(listing: Survey, path: str) -> str:
+def _parquet_rows(listing: FolderListing, path: str) -> str:
     with suppress(UsageError), open_parquet(listing.manifest._replace(path=path)) as file:
         columns = [column.name for column in file.schema_arrow if "binary" not in str(column.type)]
         for batch in file.iter_batches(_ROWS, columns=columns, use_threads=False):

@@ -16,7 +16,7 @@ from beam_tfrec.manifest import names
 from beam_tfrec.manifest.cells import MEDIA_EXTENSIONS, is_media_name, normal
 from beam_tfrec.manifest.folders import contents
 from beam_tfrec.manifest.folders.index import stem_of
-from beam_tfrec.manifest.folders.survey import Survey
+from beam_tfrec.manifest.folders.survey import FolderListing
 from beam_tfrec.manifest.folders.tree import Folder, extension_of
 from beam_tfrec.model.splits import is_split_word, words_in
 from beam_tfrec.storage import paths
@@ -48,7 +48,7 @@ _ID_OF_AN_IMAGE = re.compile(
 _CHECKSUM = re.compile(r"[0-9a-f]{32,128} [ *]?\S.*|\w+ \(.*\) = [0-9a-f]{32,128}")
 
 
-class Evidence(NamedTuple):
+class FileVerdict(NamedTuple):
     """The verdict that a file speaks of the images: what kind of sign shows it, and why."""
 
     kind: str
@@ -56,26 +56,26 @@ class Evidence(NamedTuple):
     """The reason, worded to follow the name of the file in a message."""
 
 
-class Judge:
+class FileClassifier:
     """Tells which of a folder's other files speak of the images, and so may hold labels."""
 
-    def __init__(self, listing: Survey) -> None:
+    def __init__(self, listing: FolderListing) -> None:
         self._listing = listing
         self.about = functools.cache(self._about)
         """What one file says of the images, if anything, given whether they have labels."""
 
-    def speaking(self, explained: Collection[str], has_labels: bool) -> dict[str, Evidence]:
+    def speaking(self, explained: Collection[str], has_labels: bool) -> dict[str, FileVerdict]:
         groups: dict[tuple[int, str], list[str]] = defaultdict(list)
         for folder in self._listing.folders():
             for kind in folder.others:
                 left = (path for path in folder.files(kind) if path not in explained)
                 groups[len(folder.parts), kind] += left
-        found: dict[str, Evidence] = {}
+        found: dict[str, FileVerdict] = {}
         for files in groups.values():
             found |= self._speaking_among(files, has_labels)
         return found
 
-    def _speaking_among(self, files: list[str], has_labels: bool) -> dict[str, Evidence]:
+    def _speaking_among(self, files: list[str], has_labels: bool) -> dict[str, FileVerdict]:
         if len(files) <= _MOST_JUDGED_ALONE:
             found = {path: verdict for path in files if (verdict := self.about(path, has_labels))}
             return found or self._as_a_series(files)
@@ -93,7 +93,7 @@ class Judge:
         written = (name for name in _phrases_in(text[:_START_OF_A_TABLE]) if is_media_name(name))
         return any(self._listing.matcher.knows(stem_of(name)) for name in written)
 
-    def _as_a_series(self, files: list[str]) -> dict[str, Evidence]:
+    def _as_a_series(self, files: list[str]) -> dict[str, FileVerdict]:
         """Verdicts for files that say nothing one by one, but of which each image has one."""
         files = [path for path in files if not names.is_about_the_dataset(paths.name(path))]
         images = self._listing.root.images_below
@@ -104,31 +104,31 @@ class Judge:
         alike = sum(1 for match in numbered if match and self._with_number(match[2]))
         is_most = 2 * len(files) >= min(images, 20)
         if is_most and 2 * sum(bool(self._image_named_like(path)) for path in sample) > len(sample):
-            return dict.fromkeys(files, Evidence(BY_STEM, "is named like an image"))
+            return dict.fromkeys(files, FileVerdict(BY_STEM, "is named like an image"))
         if names.is_document(paths.name(files[0])):
             return {}
         if is_most and 2 * alike > len(sample):
-            return dict.fromkeys(files, Evidence(BY_STEM, "is numbered as the images are"))
+            return dict.fromkeys(files, FileVerdict(BY_STEM, "is numbered as the images are"))
         folders = [self._folder_of(path) for path in sample]
         if (
             is_most
             and all(folder.images_below == 1 for folder in folders)
             and len(set(folders)) > 1
         ):
-            return dict.fromkeys(files, Evidence(BY_STEM, "lies alone with one image"))
+            return dict.fromkeys(files, FileVerdict(BY_STEM, "lies alone with one image"))
         return {}
 
-    def _about(self, path: str, has_labels: bool) -> Evidence | None:
+    def _about(self, path: str, has_labels: bool) -> FileVerdict | None:
         listing, name = self._listing, paths.name(path)
         if names.is_document(name) or names.is_an_example(name) or extension_of(name) == ".pbtxt":
             return None
         if not (start := listing.start_of(path)):
             is_missed = not has_labels and extension_of(name) in _OF_AN_EXPORT
-            return Evidence(AS_DATA, "is empty, as after a failed export") if is_missed else None
+            return FileVerdict(AS_DATA, "is empty, as after a failed export") if is_missed else None
         if storage.is_archive(path):
             return self._about_an_archive(path)
         if image := self._image_named_like(path):
-            return Evidence(BY_STEM, f"is named like the image {image}")
+            return FileVerdict(BY_STEM, f"is named like the image {image}")
         if _MEDIA.fullmatch(extension_of(name)):
             return None
         text, is_binary = contents.text_of(listing, path), contents.is_binary(listing, path)
@@ -142,11 +142,11 @@ class Judge:
         if named and has_labels and self._is_a_setting(name, phrases):
             return None
         if named:
-            return Evidence(BY_CONTENT, f"names the image {named}")
+            return FileVerdict(BY_CONTENT, f"names the image {named}")
         if folder := self._folder_listed_in(path, lines):
-            return Evidence(AS_DATA, f"puts the folder {folder} in a split")
+            return FileVerdict(AS_DATA, f"puts the folder {folder} in a split")
         why = self._as_data(path, start, lines, is_binary, has_labels)
-        return Evidence(AS_DATA, why) if why else None
+        return FileVerdict(AS_DATA, why) if why else None
 
     def _is_a_setting(self, name: str, phrases: set[str]) -> bool:
         """A program's configuration may name one image, to try a model on."""
@@ -182,7 +182,7 @@ class Judge:
         }
         return min(listed) if beside - listed else None
 
-    def _about_an_archive(self, path: str) -> Evidence | None:
+    def _about_an_archive(self, path: str) -> FileVerdict | None:
         """The verdict on an archive. An archive that has been unpacked here is only a copy."""
         folder, index = self._folder_of(path), self._listing.index
         members = [paths.name(member) for member in contents.members_of(self._listing, path)]
@@ -193,9 +193,9 @@ class Judge:
             if not is_media_name(name):
                 is_a_label = names.mentions_annotations(f"{name} {paths.name(path)}")
                 if is_a_label or self._image_named_like(folder.file(name)):
-                    return Evidence(AS_DATA, f"holds {name}, which is not unpacked")
+                    return FileVerdict(AS_DATA, f"holds {name}, which is not unpacked")
             elif not any(image.name == name for image in index.with_stem(stem_of(name))[:100]):
-                return Evidence(AS_DATA, f"holds other images, such as {name}")
+                return FileVerdict(AS_DATA, f"holds other images, such as {name}")
         return None
 
     def _as_data(

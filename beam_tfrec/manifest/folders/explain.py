@@ -10,7 +10,7 @@ from typing import Protocol
 from beam_tfrec import storage
 from beam_tfrec.errors import UsageError
 from beam_tfrec.manifest.cells import is_image_name, is_video_name
-from beam_tfrec.manifest.folders.evidence import BY_STEM, Evidence, Judge
+from beam_tfrec.manifest.folders.evidence import BY_STEM, FileClassifier, FileVerdict
 from beam_tfrec.manifest.folders.label_maps import with_ids_of_a_map
 from beam_tfrec.manifest.folders.layouts import (
     images,
@@ -25,10 +25,10 @@ from beam_tfrec.manifest.folders.layouts import (
 )
 from beam_tfrec.manifest.folders.losses import Losses
 from beam_tfrec.manifest.folders.project import project_of
-from beam_tfrec.manifest.folders.reading import PASSED_OVER, TABLE, Ledger, Reading
-from beam_tfrec.manifest.folders.survey import Survey
+from beam_tfrec.manifest.folders.reading import PASSED_OVER, TABLE, ImageUsage, LayoutMatch
+from beam_tfrec.manifest.folders.survey import FolderListing
 from beam_tfrec.manifest.folders.ways import Candidate, unexplained
-from beam_tfrec.manifest.parts import Batch, Manifest, ManifestNotes, Part
+from beam_tfrec.manifest.parts import Batch, Chunk, Manifest, ManifestNotes
 from beam_tfrec.manifest.tables.lakes import refuse_files_of_lake_tables
 from beam_tfrec.options import Options
 
@@ -36,7 +36,7 @@ from beam_tfrec.options import Options
 class Layout(Protocol):
     """One way in which a folder can be laid out. Each module in layouts/ is one."""
 
-    def read(self, listing: Survey, classifier: Judge) -> Reading | None:
+    def read(self, listing: FolderListing, classifier: FileClassifier) -> LayoutMatch | None:
         """The layout's match for the folder, or None if nothing there is of its kind."""
 
 
@@ -54,12 +54,12 @@ LAYOUTS: dict[str, Layout] = {
 }
 
 
-def explain(manifest: Manifest, options: Options) -> Iterator[Part | Manifest]:
+def explain(manifest: Manifest, options: Options) -> Iterator[Chunk | Manifest]:
     """Yields the chunks of a folder, or the files in it that hold its rows.
 
     Raises UsageError. An `Unexplained` error carries ways out, which are yet to be tried.
     """
-    listing = Survey(manifest._replace(folder=manifest.path), options)
+    listing = FolderListing(manifest._replace(folder=manifest.path), options)
     if not listing.root.images_below:
         listing.open_archives(shards.other_archives(listing))
     if not listing.root.images_below:
@@ -75,7 +75,7 @@ def explain(manifest: Manifest, options: Options) -> Iterator[Part | Manifest]:
         _refuse_the_other_medium(listing)
     if left or layout_match.doubts or _takes_the_projects_files(listing, layout_match):
         raise unexplained(listing, _all_candidates(listing, layout_match))
-    ledger, is_refused = Ledger(listing), False
+    ledger, is_refused = ImageUsage(listing), False
     try:
         yield from with_ids_of_a_map(listing, layout_match.parts(ledger), ledger)
     except UsageError as error:
@@ -90,7 +90,7 @@ def explain(manifest: Manifest, options: Options) -> Iterator[Part | Manifest]:
     yield Batch([], _account(listing, layout_match, ledger, losses))
 
 
-def _refuse_the_other_medium(listing: Survey) -> None:
+def _refuse_the_other_medium(listing: FolderListing) -> None:
     """Raises if the folder holds videos where images were asked for, or the other way round."""
     wants_videos = bool(listing.options.cuts.clip_frames)
     found = next(filter(is_image_name if wants_videos else is_video_name, listing.files()), None)
@@ -109,7 +109,7 @@ def _refuse_the_other_medium(listing: Survey) -> None:
         )
 
 
-def _takes_the_projects_files(listing: Survey, layout_match: Reading) -> bool:
+def _takes_the_projects_files(listing: FolderListing, layout_match: LayoutMatch) -> bool:
     """Whether the match would store a project's own plots or training output.
 
     A project's other pictures are ones that nothing lists, and are refused later.
@@ -124,7 +124,7 @@ def _takes_the_projects_files(listing: Survey, layout_match: Reading) -> bool:
     return any(map(project.was_trained_into, used))
 
 
-def _all_candidates(listing: Survey, best: Reading) -> list[Candidate]:
+def _all_candidates(listing: FolderListing, best: LayoutMatch) -> list[Candidate]:
     found = _candidates(listing, are_all_wanted=True)
     return sorted(found, key=lambda candidate: candidate.reading.description != best.description)
 
@@ -139,14 +139,14 @@ def _layouts_for(options: Options) -> list[Layout]:
     return [images]
 
 
-def _candidates(listing: Survey, are_all_wanted: bool = False) -> Iterator[Candidate]:
+def _candidates(listing: FolderListing, are_all_wanted: bool = False) -> Iterator[Candidate]:
     """Yields each layout's match, with the files that it leaves unread.
 
     A file that an earlier layout claims speaks of the images, whatever the classifier says.
     """
-    options, classifier = listing.options, Judge(listing)
+    options, classifier = listing.options, FileClassifier(listing)
     excused = {*options.tables.join, options.labels.classes, options.objects.mask_colors}
-    claimed: dict[str, Evidence] = {}
+    claimed: dict[str, FileVerdict] = {}
     for layout in _layouts_for(options):
         if not (layout_match := layout.read(listing, classifier)):
             continue
@@ -161,18 +161,18 @@ def _candidates(listing: Survey, are_all_wanted: bool = False) -> Iterator[Candi
             left = {path: verdict for path, verdict in left.items() if verdict.kind != BY_STEM}
         left |= {path: verdict for path, verdict in claimed.items() if path not in explained}
         for path in layout_match.unreadable.keys() - excused:
-            left[path] = claimed[path] = Evidence(TABLE, layout_match.unreadable[path].why)
+            left[path] = claimed[path] = FileVerdict(TABLE, layout_match.unreadable[path].why)
         yield Candidate(layout_match, left)
         if not (left or layout_match.doubts or are_all_wanted):
             return
-        evidence = Evidence(TABLE, f"is part of {layout_match.description}")
+        evidence = FileVerdict(TABLE, f"is part of {layout_match.description}")
         claimed |= {
             file: evidence for file, role in layout_match.claims.items() if role != PASSED_OVER
         }
 
 
 def _account(
-    listing: Survey, layout_match: Reading, ledger: Ledger, losses: Losses
+    listing: FolderListing, layout_match: LayoutMatch, ledger: ImageUsage, losses: Losses
 ) -> ManifestNotes:
     """Counts every file of the listing by the role that it was given."""
     files = Counter(

@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 from beam_tfrec.manifest import names
 from beam_tfrec.manifest.folders.reading import PASSED_OVER, TABLE
-from beam_tfrec.manifest.folders.survey import Survey
+from beam_tfrec.manifest.folders.survey import FolderListing
 from beam_tfrec.manifest.parts import Manifest, ManifestNotes
 from beam_tfrec.model import Finding
 from beam_tfrec.model.problems import FINDING_EXAMPLES
@@ -21,7 +21,7 @@ _PART_OF_AN_EXPORT = re.compile(
 _MOST_WRAPPERS = 3
 
 
-def with_key_root(listing: Survey, files: Collection[str]) -> Manifest:
+def with_key_root(listing: FolderListing, files: Collection[str]) -> Manifest:
     """The manifest with its keys starting at the export, however many lone folders wrap it."""
     manifest, folder = listing.manifest, listing.root
     homes = set(map(paths.parent, files))
@@ -35,7 +35,9 @@ def with_key_root(listing: Survey, files: Collection[str]) -> Manifest:
     return manifest
 
 
-def split_lists(listing: Survey, prefers_masks: bool) -> tuple[dict[str, str], dict[str, str]]:
+def split_lists(
+    listing: FolderListing, prefers_masks: bool
+) -> tuple[dict[str, str], dict[str, str]]:
     """The file that lists each split, such as ImageSets/Main/val.txt, and the role of every list.
 
     A list such as cat_train.txt has every image of its split, and so tells nothing new.
@@ -62,7 +64,7 @@ def split_lists(listing: Survey, prefers_masks: bool) -> tuple[dict[str, str], d
     return chosen, claims | dict.fromkeys(chosen.values(), TABLE)
 
 
-def on_withheld_annotations(listing: Survey, images: list[str]) -> ManifestNotes:
+def on_withheld_annotations(listing: FolderListing, images: list[str]) -> ManifestNotes:
     some_images = counted(len(images), "test image[s] [has|have] no annotations, and [is|are]")
     message = f"{some_images} stored with no objects. One is {images[0]}."
     examples = list(map(listing.relative, images[:FINDING_EXAMPLES]))

@@ -6,12 +6,12 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Collection
 
-from beam_tfrec.manifest.folders.survey import Survey
+from beam_tfrec.manifest.folders.survey import FolderListing
 from beam_tfrec.manifest.folders.tree import extension_of
 from beam_tfrec.storage import paths
 
 
-def globs_for(listing: Survey, files: Collection[str], kept: Collection[str]) -> list[str]:
+def globs_for(listing: FolderListing, files: Collection[str], kept: Collection[str]) -> list[str]:
     """Few patterns for --ignore-files that name all of `files`, and none that is `kept`."""
     by_extension: dict[str, list[str]] = defaultdict(list)
     for path in sorted(files):

@@ -19,7 +19,7 @@ from beam_tfrec.model.splits import usual_name, words_in
 _FEW = 8
 
 
-class Image(NamedTuple):
+class IndexedImage(NamedTuple):
     """One image of a listing: its number, its folder and its file name."""
 
     number: int
@@ -88,14 +88,14 @@ class ImageIndex:
         first = self._first_of.get(folder, 0)
         return range(first, first + len(folder.images))
 
-    def images_in(self, folder: Folder) -> Iterator[Image]:
+    def images_in(self, folder: Folder) -> Iterator[IndexedImage]:
         listed = zip(self.numbers_in(folder), folder.images, strict=True)
-        return (Image(number, folder, name) for number, name in listed)
+        return (IndexedImage(number, folder, name) for number, name in listed)
 
     def count(self, stem: str) -> int:
         return len(self._places(stem))
 
-    def with_stem(self, stem: str, folder: Folder | None = None) -> list[Image]:
+    def with_stem(self, stem: str, folder: Folder | None = None) -> list[IndexedImage]:
         places = self._places(stem)
         if folder:
             numbers = self.numbers_in(folder)
@@ -105,13 +105,15 @@ class ImageIndex:
             )
         return [self._image(self._numbers[place], stem) for place in places]
 
-    def at(self, path: str) -> Image | None:
+    def at(self, path: str) -> IndexedImage | None:
         above, _, name = path.rpartition("/")
         folder = self._by_path.get(above or "/")
         found = self.with_stem(stem_of(name), folder) if folder else []
         return next((image for image in found if normal(image.name) == normal(name)), None)
 
-    def nearest(self, stem: str, near: Folder, is_allowed: Callable[[Image], bool]) -> list[Image]:
+    def nearest(
+        self, stem: str, near: Folder, is_allowed: Callable[[IndexedImage], bool]
+    ) -> list[IndexedImage]:
         """The images of this stem that a file in `near` most likely goes with.
 
         There are several if nothing tells them apart. labels/dog never goes with images/cat, nor
@@ -119,7 +121,7 @@ class ImageIndex:
         """
         if beside := list(filter(is_allowed, self.with_stem(stem, near))):
             return beside
-        found: list[Image] = []
+        found: list[IndexedImage] = []
         if self.count(stem) > _FEW:
             twins = (twin for key in _with_one_gap(near.parts) for twin in self._twins.get(key, ()))
             found = [
@@ -170,10 +172,10 @@ class ImageIndex:
         first = bisect.bisect_left(self._hashes, hashed := hash(stem))
         return range(first, bisect.bisect_right(self._hashes, hashed, first))
 
-    def _image(self, number: int, stem: str) -> Image:
+    def _image(self, number: int, stem: str) -> IndexedImage:
         folder = self.folders[bisect.bisect_right(self._firsts, number) - 1]
         name = self._odd_names.get(number) or stem + self._ending_texts[self._endings[number]]
-        return Image(number, folder, name)
+        return IndexedImage(number, folder, name)
 
 
 def _is_vague(name: str) -> bool:

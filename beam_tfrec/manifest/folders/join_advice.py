@@ -6,13 +6,13 @@ from collections.abc import Collection, Iterator
 from beam_tfrec.errors import Advice
 from beam_tfrec.manifest.cells import normal
 from beam_tfrec.manifest.folders.index import stem_of
-from beam_tfrec.manifest.folders.survey import Survey
+from beam_tfrec.manifest.folders.survey import FolderListing
 from beam_tfrec.storage import paths
 
 _MOST_TABLES = 2
 
 
-def for_unread_tables(listing: Survey, files: Collection[str]) -> Iterator[Advice]:
+def for_unread_tables(listing: FolderListing, files: Collection[str]) -> Iterator[Advice]:
     """Yields a --join for unread tables.
 
     The first row suggests the column to join on, and a trial shows whether the other rows fit.
@@ -32,7 +32,7 @@ def for_unread_tables(listing: Survey, files: Collection[str]) -> Iterator[Advic
                 break
 
 
-def _column_with(listing: Survey, cell: str) -> str | None:
+def _column_with(listing: FolderListing, cell: str) -> str | None:
     """The folder's column in which some image has this cell."""
     if listing.index.with_stem(normal(cell)):
         return "stem"

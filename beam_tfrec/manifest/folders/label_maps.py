@@ -7,10 +7,10 @@ from beam_tfrec import storage
 from beam_tfrec.errors import Advice, quoted
 from beam_tfrec.manifest import label_map
 from beam_tfrec.manifest.folders.project import project_of
-from beam_tfrec.manifest.folders.reading import Doubt, Ledger
-from beam_tfrec.manifest.folders.survey import Survey
-from beam_tfrec.manifest.objects.sidecars import SidecarPart
-from beam_tfrec.manifest.parts import Batch, Manifest, ManifestNotes, Part
+from beam_tfrec.manifest.folders.reading import Ambiguity, ImageUsage
+from beam_tfrec.manifest.folders.survey import FolderListing
+from beam_tfrec.manifest.objects.sidecars import SidecarChunk
+from beam_tfrec.manifest.parts import Batch, Chunk, Manifest, ManifestNotes
 
 _MOST_FILES = 20
 _MOST_BYTES = 1 << 20
@@ -28,7 +28,7 @@ class LabelMap(NamedTuple):
         return self.path.lower().endswith(".pbtxt")
 
 
-def label_maps_in(listing: Survey) -> list[LabelMap]:
+def label_maps_in(listing: FolderListing) -> list[LabelMap]:
     found = []
     for extension in (".pbtxt", ".json"):
         folders = (
@@ -43,7 +43,7 @@ def label_maps_in(listing: Survey) -> list[LabelMap]:
     return found
 
 
-def _names_in(listing: Survey, path: str) -> dict[int, str]:
+def _names_in(listing: FolderListing, path: str) -> dict[int, str]:
     start = listing.start_of(path).decode("utf-8-sig", "replace")
     if not label_map.is_pbtxt(start):
         return label_map.from_json(start)
@@ -58,8 +58,8 @@ def _names_in(listing: Survey, path: str) -> dict[int, str]:
 
 
 def with_ids_of_a_map(
-    listing: Survey, chunks: Iterable[Part | Manifest], ledger: Ledger
-) -> Iterator[Part | Manifest]:
+    listing: FolderListing, chunks: Iterable[Chunk | Manifest], ledger: ImageUsage
+) -> Iterator[Chunk | Manifest]:
     """Yields the same chunks, and then the label map's ids.
 
     Any ambiguity is added to the image usage.
@@ -89,27 +89,27 @@ def with_ids_of_a_map(
                 purpose = f"To take the ids of {listing.relative(found.path)}"
                 advice.insert(-1, Advice(purpose, ["--classes", found.path]))
     why = f"{listing.relative(fitting[0].path)} gives the classes ids, but {why}"
-    ledger.doubts.append(Doubt(why, advice, is_of_labels=False))
+    ledger.doubts.append(Ambiguity(why, advice, is_of_labels=False))
 
 
 class _Classes:
     """What the first chunks of a layout match show of its classes."""
 
-    def __init__(self, listing: Survey) -> None:
+    def __init__(self, listing: FolderListing) -> None:
         self._listing = listing
         self._parsed = 0
         self._labels: set[str] = set()
         self._objects: set[str] = set()
         self._stated = ManifestNotes()
 
-    def look_at(self, chunk: Part) -> None:
+    def look_at(self, chunk: Chunk) -> None:
         if isinstance(chunk, Batch):
             self._stated.categories |= chunk.notes.categories
             self._stated.class_lists |= chunk.notes.class_lists
             self._stated.class_names = self._stated.class_names or chunk.notes.class_names
         if self._parsed == _SAMPLED_CHUNKS or (isinstance(chunk, Batch) and not chunk.rows):
             return
-        if isinstance(chunk, SidecarPart):
+        if isinstance(chunk, SidecarChunk):
             step = len(chunk.sidecars) // _SAMPLED_FILES + 1
             chunk = chunk._replace(sidecars=chunk.sidecars[::step])
         for batch in chunk.parse(self._listing.options):

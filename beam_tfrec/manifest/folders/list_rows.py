@@ -14,17 +14,17 @@ from beam_tfrec.manifest.cells import as_class_name, as_label, as_text
 from beam_tfrec.manifest.folders import exports
 from beam_tfrec.manifest.folders.agreement import LabelAgreement
 from beam_tfrec.manifest.folders.classes import ClassTree
-from beam_tfrec.manifest.folders.locator import SurveyLocator
+from beam_tfrec.manifest.folders.locator import ListingLocator
 from beam_tfrec.manifest.folders.masks import masks_of
 from beam_tfrec.manifest.folders.project import project_of
-from beam_tfrec.manifest.folders.reading import IMAGE, MASK, Doubt, Ledger
+from beam_tfrec.manifest.folders.reading import IMAGE, MASK, Ambiguity, ImageUsage
 from beam_tfrec.manifest.folders.split_folders import is_for_testing
-from beam_tfrec.manifest.folders.survey import Survey
+from beam_tfrec.manifest.folders.survey import FolderListing
 from beam_tfrec.manifest.folders.tree import Folder
 from beam_tfrec.manifest.formats import scan_file
 from beam_tfrec.manifest.objects import rules
 from beam_tfrec.manifest.objects.image_columns import ImageColumns
-from beam_tfrec.manifest.parts import PART_ROWS, Batch, Located, Manifest, ManifestNotes, Part
+from beam_tfrec.manifest.parts import PART_ROWS, Batch, Chunk, Located, Manifest, ManifestNotes
 from beam_tfrec.manifest.paths import key_of
 from beam_tfrec.manifest.tables.rows import RowMaker
 from beam_tfrec.model import Annotations, Finding, Inputs, Labels, Origin, Ref, Row
@@ -53,7 +53,7 @@ class ListFile(NamedTuple):
         return paths.name(self.path) in names.METADATA_FILES
 
 
-class ParsedPart(NamedTuple):
+class ParsedChunk(NamedTuple):
     """A chunk whose rows were parsed already, to see which images they name."""
 
     batch: bytes
@@ -62,9 +62,9 @@ class ParsedPart(NamedTuple):
         yield pickle.loads(isal_zlib.decompress(self.batch))
 
 
-def locator_for(listing: Survey, found: ListFile) -> SurveyLocator:
+def locator_for(listing: FolderListing, found: ListFile) -> ListingLocator:
     masks = masks_of(listing).files
-    return SurveyLocator(listing, found.path, found.split, lambda image: image.path not in masks)
+    return ListingLocator(listing, found.path, found.split, lambda image: image.path not in masks)
 
 
 def manifest_of(
@@ -72,7 +72,7 @@ def manifest_of(
     found: ListFile,
     file_number: int,
     tree: ClassTree,
-    locator: "_RecordingLocator | SurveyLocator",
+    locator: "_RecordingLocator | ListingLocator",
 ) -> Manifest:
     homes = (home for home in tree.labels if home.path == paths.parent(found.path))
     label = tree.labels.get(next(homes, Folder("", ()))) if tree.is_labelled else None
@@ -112,11 +112,11 @@ class ListReader:
 
     def __init__(
         self,
-        listing: Survey,
+        listing: FolderListing,
         tree: ClassTree,
         lists: list[ListFile],
         notes: ManifestNotes,
-        ledger: Ledger,
+        ledger: ImageUsage,
     ) -> None:
         self.survey, self._tree, self._lists = listing, tree, lists
         self._notes, self._ledger = notes, ledger
@@ -132,7 +132,7 @@ class ListReader:
         self._tested_on: list[str] = []
         self._has_objects = self._has_masks = False
 
-    def parts(self) -> Iterator[Part]:
+    def parts(self) -> Iterator[Chunk]:
         yield Batch([], self._notes)
         for file_number, found in enumerate(self._lists):
             manifest = manifest_of(
@@ -192,14 +192,14 @@ class ListReader:
             f"{listing.relative(path)}. To store the columns of two tables, give one as the "
             "manifest, and the other to --join."
         )
-        self._ledger.doubts.append(Doubt(why, advice))
+        self._ledger.doubts.append(Ambiguity(why, advice))
 
-    def _of_objects(self, chunk: Part) -> Iterator[Part]:
+    def _of_objects(self, chunk: Chunk) -> Iterator[Chunk]:
         if isinstance(chunk, Batch):
             self._has_objects |= any(row.inputs.annotations for row in chunk.rows[:1])
         yield chunk
 
-    def _of_a_table(self, manifest: Manifest, found: ListFile) -> Iterator[Part]:
+    def _of_a_table(self, manifest: Manifest, found: ListFile) -> Iterator[Chunk]:
         """Yields a table's chunks, parsed here and not by the workers, since only its rows tell
         which images it leaves.
         """
@@ -222,7 +222,7 @@ class ListReader:
                 batch.rows = rows
             for path in batch.discarded:
                 self._ledger.take_path(path)
-            yield ParsedPart(isal_zlib.compress(pickle.dumps(batch, pickle.HIGHEST_PROTOCOL), 1))
+            yield ParsedChunk(isal_zlib.compress(pickle.dumps(batch, pickle.HIGHEST_PROTOCOL), 1))
 
     def _take_unjoined(self, batch: Batch, maker: RowMaker) -> None:
         """Records the images of rows that await a join.

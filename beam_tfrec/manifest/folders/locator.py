@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 from beam_tfrec import storage
 from beam_tfrec.manifest.cells import is_media_name, normal
-from beam_tfrec.manifest.folders.index import Image, stem_of
+from beam_tfrec.manifest.folders.index import IndexedImage, stem_of
 from beam_tfrec.manifest.folders.split_folders import is_for_testing
-from beam_tfrec.manifest.folders.survey import Survey
+from beam_tfrec.manifest.folders.survey import FolderListing
 from beam_tfrec.manifest.folders.tree import Folder, extension_of
 from beam_tfrec.manifest.parts import Located
 from beam_tfrec.manifest.uploads import served_path
@@ -18,7 +18,7 @@ from beam_tfrec.storage import paths
 _OTHER_CELLS = re.compile(r"(?:^|\s)-?[\d.]+\s.*\s|[|,;=\t]")
 
 
-class SurveyLocator:
+class ListingLocator:
     """Finds the images that one file names. A path that is right as it is written always wins.
 
     Otherwise the name may lack its extension or its folder, be another machine's, or be spelled
@@ -27,7 +27,11 @@ class SurveyLocator:
     """
 
     def __init__(
-        self, listing: Survey, file: str, split: str | None, is_photo: Callable[[Image], bool]
+        self,
+        listing: FolderListing,
+        file: str,
+        split: str | None,
+        is_photo: Callable[[IndexedImage], bool],
     ) -> None:
         self._listing, self._split, self._is_photo = listing, split, is_photo
         home = listing.folder_at(paths.parent(file)) or listing.root
@@ -36,7 +40,7 @@ class SurveyLocator:
         self._scope = home.file("") if home.parts and any(map(is_photo, below)) else ""
         self._shuns_test_images = bool(split) and not is_for_testing(split)
         self._folders: dict[tuple[str, ...], Folder] = {}
-        self.ambiguous: list[Image] = []
+        self.ambiguous: list[IndexedImage] = []
         """The first images that one name could equally stand for."""
 
     def find(self, written: str, resolved: str, is_main: bool = True) -> str:
@@ -66,8 +70,8 @@ class SurveyLocator:
 
     def _candidates(
         self, stem: str, name: str, folders: tuple[str, ...], is_main: bool
-    ) -> list[Image]:
-        def fits(image: Image) -> bool:
+    ) -> list[IndexedImage]:
+        def fits(image: IndexedImage) -> bool:
             if is_media_name(name) and extension_of(image.name) != extension_of(name):
                 return False
             if not is_main:

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from beam_tfrec import storage
 from beam_tfrec.errors import Advice
 from beam_tfrec.manifest.cells import is_image_name
-from beam_tfrec.manifest.folders.reading import Ledger
-from beam_tfrec.manifest.folders.survey import Survey
+from beam_tfrec.manifest.folders.reading import ImageUsage
+from beam_tfrec.manifest.folders.survey import FolderListing
 from beam_tfrec.manifest.folders.tree import Folder
 from beam_tfrec.manifest.parts import PART_ROWS, Batch
 from beam_tfrec.manifest.paths import key_of
@@ -23,7 +23,7 @@ _LAST_CHUNK = 1 << 30
 class Losses:
     """The images that a layout match leaves unused, and the archive members that are hidden."""
 
-    def __init__(self, listing: Survey, ledger: Ledger) -> None:
+    def __init__(self, listing: FolderListing, ledger: ImageUsage) -> None:
         self._listing, self._ledger = listing, ledger
         counts = {
             folder: ledger.roles_in(folder)[None] for folder in listing.folders() if folder.images
@@ -116,7 +116,7 @@ class Losses:
             yield Batch(some)
 
 
-def _by_shared_name(listing: Survey, folders: list[Folder], ledger: Ledger) -> list[str]:
+def _by_shared_name(listing: FolderListing, folders: list[Folder], ledger: ImageUsage) -> list[str]:
     """Patterns that name the folders by a shared name, such as "depth" in each of many scenes."""
     found = {folder.name for folder in folders}
     namesakes = (folder for folder in listing.folders() if folder.name in found and folder.images)

@@ -7,11 +7,11 @@ from collections import defaultdict
 from beam_tfrec.errors import Advice, quoted
 from beam_tfrec.manifest import names
 from beam_tfrec.manifest.folders import mirrors
-from beam_tfrec.manifest.folders.index import Image
+from beam_tfrec.manifest.folders.index import IndexedImage
 from beam_tfrec.manifest.folders.looks import look_at
 from beam_tfrec.manifest.folders.mirrors import Mark, Relation
-from beam_tfrec.manifest.folders.reading import MASK, PASSED_OVER, Doubt, Ledger
-from beam_tfrec.manifest.folders.survey import Survey
+from beam_tfrec.manifest.folders.reading import MASK, PASSED_OVER, Ambiguity, ImageUsage
+from beam_tfrec.manifest.folders.survey import FolderListing
 from beam_tfrec.manifest.folders.tree import Folder
 from beam_tfrec.manifest.parts import ManifestNotes
 from beam_tfrec.model import Finding
@@ -25,7 +25,7 @@ _FOLDERS_LOOKED_AT = 8
 _NO_MASKS = Advice("To store no masks", ["--mask-column", "none"])
 
 
-def masks_of(listing: Survey) -> "Masks":
+def masks_of(listing: FolderListing) -> "Masks":
     """The listing's masks, found once: several layouts ask, and it takes reading pictures."""
     if not isinstance(found := listing.memos.get(Masks), Masks):
         found = listing.memos[Masks] = Masks(listing)
@@ -35,13 +35,13 @@ def masks_of(listing: Survey) -> "Masks":
 class Masks:
     """The masks of a listing, by the paths of their photos."""
 
-    def __init__(self, listing: Survey) -> None:
+    def __init__(self, listing: FolderListing) -> None:
         self._listing = listing
         self.relations = mirrors.find_relations(listing)
-        self.of: dict[str, Image] = {}
-        self.files: dict[str, Image] = {}
+        self.of: dict[str, IndexedImage] = {}
+        self.files: dict[str, IndexedImage] = {}
         """Every mask, be it stored or not."""
-        self.doubts: list[Doubt] = []
+        self.doubts: list[Ambiguity] = []
         self._orphans: list[str] = []
         self._unstored: dict[str, list[str]] = defaultdict(list)
         if relations := [relation for relation in self.relations if relation.kind == mirrors.MASKS]:
@@ -61,7 +61,7 @@ class Masks:
         files = self._listing.files(".json") if starts and self.of else ()
         return [path for path in files if path.endswith("_polygons.json") and path[:-14] in starts]
 
-    def account(self, ledger: Ledger) -> ManifestNotes:
+    def account(self, ledger: ImageUsage) -> ManifestNotes:
         for image in self.files.values():
             ledger.take(image, PASSED_OVER)
         for image in self.of.values():
@@ -81,10 +81,10 @@ class Masks:
             notes.findings.append(Finding("unused_data", message, len(files), examples))
         return notes
 
-    def _pair(self, relations: list[Relation]) -> dict[str, list[tuple[Mark, Image]]]:
+    def _pair(self, relations: list[Relation]) -> dict[str, list[tuple[Mark, IndexedImage]]]:
         """The masks of each photo, by its path. Each comes with the mark that it was known by."""
         index = self._listing.index
-        marked: dict[Image, list[tuple[Relation, str]]] = defaultdict(list)
+        marked: dict[IndexedImage, list[tuple[Relation, str]]] = defaultdict(list)
         for folder in index.folders:
             own = [covering for covering in relations if covering.mirror.covers(folder)]
             if not own:
@@ -93,7 +93,7 @@ class Masks:
                 for relation in own:
                     if (core := relation.mirror.core_of(image.name)) is not None:
                         marked[image].append((relation, core))
-        found: dict[str, list[tuple[Mark, Image]]] = defaultdict(list)
+        found: dict[str, list[tuple[Mark, IndexedImage]]] = defaultdict(list)
         for mask, ways in marked.items():
             for (photo, mirror, *_), core in ways:
                 stem = photo.prefix + core + photo.suffix
@@ -114,7 +114,7 @@ class Masks:
                     self._orphans.append(mask.path)
         return found
 
-    def _choose(self, found: dict[str, list[tuple[Mark, Image]]]) -> None:
+    def _choose(self, found: dict[str, list[tuple[Mark, IndexedImage]]]) -> None:
         wanted = self._listing.options.kinds.mask_column
         if wanted == "none":
             return
@@ -133,14 +133,16 @@ class Masks:
                     f"{self._listing.relative(chosen[0][1].path)} is a mask, and a JPEG, which "
                     "blurs class indices. To store such masks, round them and save them as PNG."
                 )
-                self.doubts.append(Doubt(why, [_NO_MASKS]))
+                self.doubts.append(Ambiguity(why, [_NO_MASKS]))
             for mark, mask in rivals:
                 if (mark, mask) in chosen:
                     self.of[photo] = mask
                 else:
                     self._unstored[mark.name].append(mask.path)
 
-    def _several_photos(self, mask: Image, mark: Mark, photos: list[Image]) -> Doubt:
+    def _several_photos(
+        self, mask: IndexedImage, mark: Mark, photos: list[IndexedImage]
+    ) -> Ambiguity:
         relative = self._listing.relative
         folders = list(dict.fromkeys(relative(photo.folder.path) for photo in photos))
         advice = [
@@ -159,9 +161,9 @@ class Masks:
             f"{relative(mask.path)} may be the mask of {relative(photos[0].path)} or of "
             f"{relative(photos[-1].path)}."
         )
-        return Doubt(why, [*advice, Advice("To leave the masks out", ignores=[glob_of(mark)])])
+        return Ambiguity(why, [*advice, Advice("To leave the masks out", ignores=[glob_of(mark)])])
 
-    def _several_masks(self, photo: str, rivals: list[tuple[Mark, Image]]) -> Doubt:
+    def _several_masks(self, photo: str, rivals: list[tuple[Mark, IndexedImage]]) -> Ambiguity:
         relative = self._listing.relative
         listed = " and ".join(relative(mask.path) for _, mask in rivals[:3])
         choices = [mark.name for mark, _ in rivals]
@@ -171,7 +173,7 @@ class Masks:
             if choices.count(mark.name) == 1
         ]
         advice.append(_NO_MASKS)
-        return Doubt(f"{listed} may each be the mask of {relative(photo)}.", advice)
+        return Ambiguity(f"{listed} may each be the mask of {relative(photo)}.", advice)
 
     def _note_unpaired_folders(self) -> None:
         """Notes an ambiguity for masks whose names do not tell their photos, so that they are not
@@ -192,11 +194,11 @@ class Masks:
                     "columns image and mask."
                 )
                 leave_out = Advice("To leave them out on purpose", ignores=[glob.escape(name)])
-                self.doubts.append(Doubt(why, [leave_out]))
+                self.doubts.append(Ambiguity(why, [leave_out]))
                 return
 
 
-def _best(rivals: list[tuple[Mark, Image]]) -> list[tuple[Mark, Image]]:
+def _best(rivals: list[tuple[Mark, IndexedImage]]) -> list[tuple[Mark, IndexedImage]]:
     plain = [rival for rival in rivals if not _OTHER_FORM.search(rival[0].text)]
     return plain if len(plain) == 1 and _OF_CLASSES.search(plain[0][0].text) else rivals
 

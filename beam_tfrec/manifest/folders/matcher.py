@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from urllib.parse import unquote
 
-from beam_tfrec.manifest.folders.index import Image, ImageIndex, stem_of
+from beam_tfrec.manifest.folders.index import ImageIndex, IndexedImage, stem_of
 from beam_tfrec.manifest.folders.tree import Folder
 from beam_tfrec.manifest.uploads import UPLOAD_PREFIX
 
@@ -20,7 +20,7 @@ _LONGEST_NAME = 255
 _HAS_A_PREFIX_OR_SPACE = re.compile(r"/[0-9a-f]{8}-| |%20")
 
 
-class Matcher:
+class ImageMatcher:
     """Finds images by their stems, allowing for the other ways in which a stem is spelled."""
 
     def __init__(self, index: ImageIndex) -> None:
@@ -28,7 +28,9 @@ class Matcher:
         # A name is asked for twice in a row: whether it is known, and then where.
         self.other_spellings = functools.lru_cache(4)(self._other_spellings)
 
-    def nearest(self, stem: str, near: Folder, is_allowed: Callable[[Image], bool]) -> list[Image]:
+    def nearest(
+        self, stem: str, near: Folder, is_allowed: Callable[[IndexedImage], bool]
+    ) -> list[IndexedImage]:
         """The images that a file in `near` means by this stem. Several, if nothing tells which."""
         if self._index.count(stem) and (found := self._index.nearest(stem, near, is_allowed)):
             return found

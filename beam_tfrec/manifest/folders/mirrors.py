@@ -16,7 +16,7 @@ from typing import NamedTuple
 from beam_tfrec.manifest import names
 from beam_tfrec.manifest.folders.index import stem_of
 from beam_tfrec.manifest.folders.looks import Look, look_at
-from beam_tfrec.manifest.folders.survey import Survey
+from beam_tfrec.manifest.folders.survey import FolderListing
 from beam_tfrec.manifest.folders.tree import Folder, extension_of
 from beam_tfrec.model.splits import usual_name, words_in
 from beam_tfrec.parallel import fetch_ahead
@@ -97,7 +97,7 @@ class _Member(NamedTuple):
 _Pair = tuple[_Member, _Member]
 
 
-def find_relations(listing: Survey) -> list[Relation]:
+def find_relations(listing: FolderListing) -> list[Relation]:
     families = _families(_sample(listing.root, _SAMPLED_IMAGES))
     candidates = _candidates(families)
     look = functools.cache(look_at)
@@ -242,7 +242,7 @@ def _companions_among(families: dict[object, list[_Member]], relation: Relation)
 
 
 def _classify(
-    listing: Survey,
+    listing: FolderListing,
     marks: tuple[Mark, Mark],
     pairs: list[_Pair],
     example: _Pair,
@@ -263,7 +263,7 @@ def _classify(
 
 
 class _Evidence(NamedTuple):
-    survey: Survey
+    survey: FolderListing
     photo: Mark
     mirror: Mark
     pairs: list[_Pair]

@@ -18,7 +18,7 @@ _MOST_SHOWN = 3
 
 
 @dataclass
-class Outcome:
+class TrialResult:
     """The result of a trial: the images and annotations that one way out would store and lose."""
 
     splits: dict[str, str] = field(default_factory=dict)
@@ -137,7 +137,7 @@ class Outcome:
         return "loses " + ("; ".join(phrases) or "nothing")
 
 
-def best_of(outcomes: Iterable[Outcome]) -> dict[str, set[str]]:
+def best_of(outcomes: Iterable[TrialResult]) -> dict[str, set[str]]:
     best: dict[str, set[str]] = {kind: set() for kind in KINDS}
     for outcome in outcomes:
         for kind, images in outcome.having.items():

@@ -7,10 +7,10 @@ from typing import NamedTuple
 from beam_tfrec.errors import Advice
 from beam_tfrec.images import named
 from beam_tfrec.manifest.folders import mirrors
-from beam_tfrec.manifest.folders.index import Image, stem_of
+from beam_tfrec.manifest.folders.index import IndexedImage, stem_of
 from beam_tfrec.manifest.folders.looks import Look, look_at
 from beam_tfrec.manifest.folders.mirrors import Relation
-from beam_tfrec.manifest.folders.survey import Survey
+from beam_tfrec.manifest.folders.survey import FolderListing
 from beam_tfrec.manifest.folders.tree import Folder, extension_of
 from beam_tfrec.model.splits import split_in, words_in
 from beam_tfrec.options.values import array_name
@@ -38,7 +38,7 @@ class _Side(NamedTuple):
 
 
 def for_relations(
-    listing: Survey, relations: Sequence[Relation], labels: Mapping[Folder, str]
+    listing: FolderListing, relations: Sequence[Relation], labels: Mapping[Folder, str]
 ) -> Iterator[Advice]:
     """Yields the options that store related pictures together.
 
@@ -70,7 +70,7 @@ def for_relations(
     yield from _advice(listing, sides, core, labels)
 
 
-def namesakes_beside(listing: Survey, relation: Relation) -> list[Image]:
+def namesakes_beside(listing: FolderListing, relation: Relation) -> list[IndexedImage]:
     """The further companions in sibling folders.
 
     Beside RGB/1.png and Depth/1.png, Normals/1.png is a third view and no class.
@@ -88,13 +88,13 @@ def namesakes_beside(listing: Survey, relation: Relation) -> list[Image]:
     ]
 
 
-def _is_near(image: Image, photo: Image, mark: mirrors.Mark) -> bool:
+def _is_near(image: IndexedImage, photo: IndexedImage, mark: mirrors.Mark) -> bool:
     """Whether the image lies where the photo does, apart from the folders that mark it."""
     others = [name for name in image.folder.parts if name not in mark.folders]
     return image.split == photo.split and set(others) <= set(photo.folder.parts)
 
 
-def for_unread_files(listing: Survey, files: Collection[str]) -> Iterator[Advice]:
+def for_unread_files(listing: FolderListing, files: Collection[str]) -> Iterator[Advice]:
     """Yields options for flow and disparity files, which are not listed as images."""
     path = min((file for file in files if file.lower().endswith(named.EXTENSIONS)), default=None)
     if not path or not (folder := listing.folder_at(paths.parent(path))):
@@ -131,7 +131,7 @@ def _side(folder: Folder, name: str, core: str, is_a_mask: bool = False) -> _Sid
 
 
 def _advice(
-    listing: Survey, sides: list[_Side], core: str, labels: Mapping[Folder, str]
+    listing: FolderListing, sides: list[_Side], core: str, labels: Mapping[Folder, str]
 ) -> Iterator[Advice]:
     """Yields the options that store the sides in one record.
 
@@ -175,7 +175,11 @@ def _by_folders(main: _Side, others: list[_Side], core: str) -> list[str] | None
 
 
 def _by_templates(
-    listing: Survey, main: _Side, others: list[_Side], core: str, labels: Mapping[Folder, str]
+    listing: FolderListing,
+    main: _Side,
+    others: list[_Side],
+    core: str,
+    labels: Mapping[Folder, str],
 ) -> list[str]:
     fields = _fields_of(listing, main, others, labels)
 
@@ -193,7 +197,7 @@ def _by_templates(
 
 
 def _fields_of(
-    listing: Survey, main: _Side, others: list[_Side], labels: Mapping[Folder, str]
+    listing: FolderListing, main: _Side, others: list[_Side], labels: Mapping[Folder, str]
 ) -> dict[str, str]:
     """A field of --layout for each folder that all sides share, and that has a sibling."""
     fields: dict[str, str] = {}

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from beam_tfrec.errors import quoted, suggest
 from beam_tfrec.images import named
 from beam_tfrec.manifest.cells import normal
-from beam_tfrec.manifest.folders.survey import Survey
+from beam_tfrec.manifest.folders.survey import FolderListing
 from beam_tfrec.manifest.folders.tree import Folder
 from beam_tfrec.storage import paths
 
@@ -17,14 +17,14 @@ Stems = dict[str, str]
 """The stem of each file, by the file's name or path."""
 
 
-class Mirror:
+class Companion:
     """The companions in every folder of one name.
 
     Each goes with the image that has its stem, and whose path differs from its own in that name
     alone.
     """
 
-    def __init__(self, listing: Survey, name: str) -> None:
+    def __init__(self, listing: FolderListing, name: str) -> None:
         self.folders = {inner for inner in listing.folders() if name in inner.parts}
         if not self.folders:
             known = sorted({inner.name for inner in listing.folders() if inner.parts})

@@ -14,7 +14,7 @@ from beam_tfrec.errors import quoted
 from beam_tfrec.manifest import names
 from beam_tfrec.manifest.folders.index import stem_of
 from beam_tfrec.manifest.folders.masks import masks_of
-from beam_tfrec.manifest.folders.survey import Survey
+from beam_tfrec.manifest.folders.survey import FolderListing
 from beam_tfrec.manifest.folders.tree import Folder, extension_of
 from beam_tfrec.manifest.packed.shard_names import is_shard_name
 from beam_tfrec.model.splits import words_in
@@ -28,7 +28,7 @@ _FILES_OF_A_KIND = 50
 _TITLE = re.compile(r"\D*[A-Za-z]{4}\D*|[A-Za-z\d]+(?:[_ -][A-Za-z]{3,})+")
 
 
-def project_of(listing: Survey) -> "Project":
+def project_of(listing: FolderListing) -> "Project":
     if not isinstance(found := listing.memos.get(Project), Project):
         found = listing.memos[Project] = Project(listing)
     return found
@@ -37,7 +37,7 @@ def project_of(listing: Survey) -> "Project":
 class Project:
     """The folders and pictures of a listing that belong to a project, and not to its dataset."""
 
-    def __init__(self, listing: Survey) -> None:
+    def __init__(self, listing: FolderListing) -> None:
         self._listing = listing
         self.folders: list[Folder] = []
         """The folders that are the project's own, and no part of its dataset."""

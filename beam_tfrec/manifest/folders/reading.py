@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from beam_tfrec.errors import Advice
-from beam_tfrec.manifest.folders.index import Image
-from beam_tfrec.manifest.folders.survey import Survey
+from beam_tfrec.manifest.folders.index import IndexedImage
+from beam_tfrec.manifest.folders.survey import FolderListing
 from beam_tfrec.manifest.folders.tree import Folder
-from beam_tfrec.manifest.parts import Manifest, Part
+from beam_tfrec.manifest.parts import Chunk, Manifest
 
 # The roles that a file can have. The result counts the files of each role.
 IMAGE, MASK, ANNOTATION, TABLE = "image", "mask", "annotation", "table"
@@ -17,7 +17,7 @@ CLASS_LIST, SHARD, PASSED_OVER = "class_list", "shard", "passed_over"
 _IMAGE_ROLES = (None, IMAGE, MASK, PASSED_OVER)
 
 
-class Doubt(NamedTuple):
+class Ambiguity(NamedTuple):
     """Why a layout match may be wrong, and the ways to decide."""
 
     why: str
@@ -28,17 +28,17 @@ class Doubt(NamedTuple):
     """The question is what the folders are, so one of them may be the whole dataset."""
 
 
-class Ledger:
+class ImageUsage:
     """The role that each image was given. An image that has none would be lost."""
 
-    def __init__(self, listing: Survey) -> None:
+    def __init__(self, listing: FolderListing) -> None:
         self._listing = listing
         self._roles = bytearray()
         self._rest: str | None = None
-        self.doubts: list[Doubt] = []
+        self.doubts: list[Ambiguity] = []
         """The ambiguities that show only while the rows are read."""
 
-    def take(self, image: Image, role: str = IMAGE) -> None:
+    def take(self, image: IndexedImage, role: str = IMAGE) -> None:
         if not self._roles:
             self._roles = bytearray(len(self._listing.index))
         self._roles[image.number] = _IMAGE_ROLES.index(role)
@@ -50,7 +50,7 @@ class Ledger:
     def take_the_rest(self, role: str) -> None:
         self._rest = role
 
-    def has(self, image: Image) -> bool:
+    def has(self, image: IndexedImage) -> bool:
         return bool(self._roles and self._roles[image.number])
 
     def roles_in(self, folder: Folder) -> Counter[str | None]:
@@ -63,7 +63,7 @@ class Ledger:
         found[self._rest] += len(folder.images) - found.total()
         return +found
 
-    def left_in(self, folder: Folder) -> Iterator[Image]:
+    def left_in(self, folder: Folder) -> Iterator[IndexedImage]:
         return (image for image in self._listing.index.images_in(folder) if not self.has(image))
 
     def is_untouched(self, folder: Folder) -> bool:
@@ -71,18 +71,18 @@ class Ledger:
 
 
 @dataclass
-class Reading:
+class LayoutMatch:
     """What one layout makes of a folder: the files that it explains, and how to get the rows."""
 
     description: str
     """The layout's name in a message, worded to follow "to read it as"."""
     claims: dict[str, str]
-    """The files that the match explains, each with its role. Images are in the `Ledger` instead."""
-    parts: Callable[[Ledger], Iterator[Part | Manifest]]
+    """The files that the match explains, each with its role. Images are in the `ImageUsage` instead."""
+    parts: Callable[[ImageUsage], Iterator[Chunk | Manifest]]
     """Yields the chunks of rows, or the files that hold them, and records each image that it
     uses.
     """
-    doubts: list[Doubt] = field(default_factory=list)
+    doubts: list[Ambiguity] = field(default_factory=list)
     has_labels: bool = True
     """Whether the images get labels.
 
@@ -90,7 +90,7 @@ class Reading:
     """
     has_objects: bool = False
     """Whether the claimed files hold objects, and so are what --annotations none leaves out."""
-    unreadable: dict[str, Doubt] = field(default_factory=dict)
+    unreadable: dict[str, Ambiguity] = field(default_factory=dict)
     """The files that the layout tried to read and could not."""
     is_empty: bool = False
     """Whether the unreadable files are all that the layout found."""

@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
 from beam_tfrec.errors import Advice, UsageError
-from beam_tfrec.manifest.folders.reading import PASSED_OVER, Ledger
-from beam_tfrec.manifest.folders.survey import Survey
+from beam_tfrec.manifest.folders.reading import PASSED_OVER, ImageUsage
+from beam_tfrec.manifest.folders.survey import FolderListing
 from beam_tfrec.manifest.folders.tree import Folder, extension_of
 from beam_tfrec.manifest.folders.trials import Offers
 from beam_tfrec.manifest.folders.ways import Unexplained
@@ -51,7 +51,7 @@ def refusal(refused: Unexplained, offers: Offers) -> UsageError:
     return UsageError("\n".join(map(one_line, lines)))
 
 
-def _command(listing: Survey, advice: Advice) -> str:
+def _command(listing: FolderListing, advice: Advice) -> str:
     command = listing.manifest.command
     others = [argument for argument in command.arguments if argument != command.own]
     given = [*others, *advice.manifests] if advice.manifests else command.arguments
@@ -61,7 +61,7 @@ def _command(listing: Survey, advice: Advice) -> str:
 
 
 def _rows(
-    folder: Folder, depth: int, roles: Mapping[str, str], ledger: Ledger
+    folder: Folder, depth: int, roles: Mapping[str, str], ledger: ImageUsage
 ) -> Iterator[tuple[str, str]]:
     indent = "  " * depth
     counts = ledger.roles_in(folder)

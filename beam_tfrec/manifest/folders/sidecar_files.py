@@ -8,12 +8,12 @@ from beam_tfrec.manifest import names
 from beam_tfrec.manifest.cells import is_image_name, normal
 from beam_tfrec.manifest.folders import exports
 from beam_tfrec.manifest.folders.classes import ClassTree
-from beam_tfrec.manifest.folders.index import Image, stem_of
-from beam_tfrec.manifest.folders.locator import SurveyLocator
+from beam_tfrec.manifest.folders.index import IndexedImage, stem_of
+from beam_tfrec.manifest.folders.locator import ListingLocator
 from beam_tfrec.manifest.folders.project import project_of
-from beam_tfrec.manifest.folders.reading import ANNOTATION, Ledger
+from beam_tfrec.manifest.folders.reading import ANNOTATION, ImageUsage
 from beam_tfrec.manifest.folders.split_folders import is_for_testing
-from beam_tfrec.manifest.folders.survey import Survey
+from beam_tfrec.manifest.folders.survey import FolderListing
 from beam_tfrec.manifest.folders.tree import Folder
 from beam_tfrec.manifest.objects import rules
 from beam_tfrec.manifest.objects.sidecars import Sidecar
@@ -38,7 +38,7 @@ _SNIFFED_FOLDERS = 30
 class Pairing:
     """The annotation file of each image, and the annotation files that have no image."""
 
-    files: dict[Image, str] = field(default_factory=dict)
+    files: dict[IndexedImage, str] = field(default_factory=dict)
     orphans: list[str] = field(default_factory=list)
     """Files of the format that go with no image."""
 
@@ -47,12 +47,12 @@ class Pairing:
         return dict.fromkeys([*self.files.values(), *self.orphans], ANNOTATION)
 
 
-def is_photo(image: Image) -> bool:
+def is_photo(image: IndexedImage) -> bool:
     return not any(map(names.holds_masks, image.folder.parts[-2:])) or bool(image.folder.others)
 
 
 def pair(
-    listing: Survey,
+    listing: FolderListing,
     extension: str,
     is_ours: IsOurs,
     stated_image: Callable[[str], str | None] | None = None,
@@ -115,10 +115,12 @@ def pair(
     return pairing
 
 
-class Members:
+class RowSelection:
     """Which images of a pairing become rows, and of which split."""
 
-    def __init__(self, listing: Survey, pairing: Pairing, prefers_masks: bool = False) -> None:
+    def __init__(
+        self, listing: FolderListing, pairing: Pairing, prefers_masks: bool = False
+    ) -> None:
         self._listing, self._pairing = listing, pairing
         self.lists, self.claims = exports.split_lists(listing, prefers_masks)
         self.claims |= pairing.claims
@@ -126,7 +128,7 @@ class Members:
         self.notes = ManifestNotes()
 
     def sidecars(
-        self, ledger: Ledger, bare_are_empty: bool, masked: Collection[Image] = ()
+        self, ledger: ImageUsage, bare_are_empty: bool, masked: Collection[IndexedImage] = ()
     ) -> list[Sidecar]:
         """The rows to read, one for each image and split.
 
@@ -175,10 +177,10 @@ class Members:
             return {}
         return ClassTree(self._listing).plain_labels()
 
-    def _listed(self) -> tuple[dict[Image, list[str | None]], list[Sidecar]]:
+    def _listed(self) -> tuple[dict[IndexedImage, list[str | None]], list[Sidecar]]:
         """The splits of each image that a list has, and rows for the names that are no image's."""
         listing = self._listing
-        listed: dict[Image, list[str | None]] = {}
+        listed: dict[IndexedImage, list[str | None]] = {}
         missing = []
         for name, path in sorted(self.lists.items(), key=lambda item: item[0] == exports.BOTH):
             is_rest = name == exports.BOTH
@@ -193,10 +195,10 @@ class Members:
 
 
 def images_in_list(
-    listing: Survey, path: str, split: str | None, is_allowed: Callable[[Image], bool]
-) -> Iterator[tuple[str, Image | None]]:
+    listing: FolderListing, path: str, split: str | None, is_allowed: Callable[[IndexedImage], bool]
+) -> Iterator[tuple[str, IndexedImage | None]]:
     """Yields each line's path with its image, or with None if there is no such image."""
-    locator = SurveyLocator(listing, path, split, is_allowed)
+    locator = ListingLocator(listing, path, split, is_allowed)
     prefixes = listing.options.tables.replace_prefix
     usual = next(
         (folder for folder in listing.index.folders if names.holds_images(folder.name)),

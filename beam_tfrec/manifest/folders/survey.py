@@ -17,9 +17,9 @@ from beam_tfrec.images.formats import EXTENSIONS, SNIFF_BYTES, looks_like_an_ima
 from beam_tfrec.manifest import names
 from beam_tfrec.manifest.cells import is_image_name, is_video_name
 from beam_tfrec.manifest.folders.index import ImageIndex, stem_of
-from beam_tfrec.manifest.folders.matcher import Matcher
+from beam_tfrec.manifest.folders.matcher import ImageMatcher
 from beam_tfrec.manifest.folders.split_folders import mark_splits
-from beam_tfrec.manifest.folders.tree import Folder, Names, NameSorter, extension_of
+from beam_tfrec.manifest.folders.tree import FileNames, Folder, NameSorter, extension_of
 from beam_tfrec.manifest.packed.archives import unwrapped
 from beam_tfrec.manifest.parts import Manifest
 from beam_tfrec.options import Options
@@ -40,13 +40,13 @@ _EMBEDDED = re.compile(r"""!\[[^\]\n]*\]\(<?([^)\s>]+)|\bsrc=["']([^"'\n]+)""")
 
 
 class _Children(NamedTuple):
-    files: dict[str, Names]
+    files: dict[str, FileNames]
     """The images, and the other files by extension."""
     folders: list[str]
     passed_over: int
 
 
-class Survey:
+class FolderListing:
     """The listing of the tree below one manifest, without the files that are hidden or ignored."""
 
     def __init__(self, manifest: Manifest, options: Options) -> None:
@@ -93,8 +93,8 @@ class Survey:
         return storage.stat(path) is None
 
     @functools.cached_property
-    def matcher(self) -> Matcher:
-        return Matcher(self.index)
+    def matcher(self) -> ImageMatcher:
+        return ImageMatcher(self.index)
 
     def glob_for(self, path: str) -> str:
         """The pattern for --ignore-files that names just this file or folder."""
@@ -133,7 +133,7 @@ class Survey:
         for parent in set(opened.values()):
             parent.folders.sort(key=lambda folder: folder.name)
             for kind, listed in parent.others.items():
-                parent.others[kind] = Names(
+                parent.others[kind] = FileNames(
                     file for file in listed if parent.file(file) not in opened
                 )
         self._grow(new)
@@ -179,7 +179,7 @@ class Survey:
 
     def _sort_children(
         self, folder: Folder, children: Iterable[storage.Child]
-    ) -> tuple[dict[str, Names], list[str], list[storage.Child]]:
+    ) -> tuple[dict[str, FileNames], list[str], list[storage.Child]]:
         sorters, folders, left_out = defaultdict[str, NameSorter](NameSorter), set(), []
         remaining = iter(children)
         while some := list(itertools.islice(remaining, _CHILDREN_AT_ONCE)):
@@ -230,7 +230,7 @@ class Survey:
             )
             if is_apart and all(folder.file(name) in shown for name in folder.images):
                 self.passed_over += len(folder.images)
-                folder.images = Names()
+                folder.images = FileNames()
 
 
 @functools.lru_cache(16)
@@ -274,7 +274,7 @@ def _is_an_output(folders: list[str]) -> bool:
     return "_work" in folders
 
 
-def _with_unnamed_images(folder: Folder, files: dict[str, Names]) -> dict[str, Names]:
+def _with_unnamed_images(folder: Folder, files: dict[str, FileNames]) -> dict[str, FileNames]:
     """Moves the files that have unusual names but turn out to be images among the images."""
 
     def is_image(name: str) -> bool:

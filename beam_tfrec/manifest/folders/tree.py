@@ -14,7 +14,7 @@ _NAMES_IN_A_BLOCK = 2_000
 _NAMES_SORTED_AT_ONCE = 100_000
 
 
-class Names:
+class FileNames:
     """File names in their order, compressed in blocks."""
 
     def __init__(self, in_order: Iterable[str] = ()) -> None:
@@ -48,18 +48,18 @@ class NameSorter:
     """Takes names in any order, without ever holding all of them as text."""
 
     def __init__(self) -> None:
-        self._runs: list[Names] = []
+        self._runs: list[FileNames] = []
         self._waiting: list[str] = []
 
     def add(self, names: Iterable[str]) -> None:
         self._waiting += names
         if len(self._waiting) >= _NAMES_SORTED_AT_ONCE:
-            self._runs.append(Names(sorted(self._waiting)))
+            self._runs.append(FileNames(sorted(self._waiting)))
             self._waiting = []
 
-    def finish(self) -> Names:
+    def finish(self) -> FileNames:
         self._waiting.sort()
-        return Names(heapq.merge(*self._runs, self._waiting) if self._runs else self._waiting)
+        return FileNames(heapq.merge(*self._runs, self._waiting) if self._runs else self._waiting)
 
 
 @dataclass(eq=False)
@@ -69,8 +69,8 @@ class Folder:
     path: str
     parts: tuple[str, ...]
     """The names of the folders from the top of the listing down to this one."""
-    images: Names = field(default_factory=Names)
-    others: dict[str, Names] = field(default_factory=dict)
+    images: FileNames = field(default_factory=FileNames)
+    others: dict[str, FileNames] = field(default_factory=dict)
     """The files that are no images, by their extension in lower case."""
     folders: list["Folder"] = field(default_factory=list)
     split: str | None = None

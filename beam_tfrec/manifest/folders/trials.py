@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from beam_tfrec.errors import Advice, UsageError, quoted
 from beam_tfrec.manifest.arguments import parse_argument
-from beam_tfrec.manifest.folders.outcome import Outcome, best_of
+from beam_tfrec.manifest.folders.outcome import TrialResult, best_of
 from beam_tfrec.manifest.folders.ways import Unexplained, Way
 from beam_tfrec.manifest.parts import Batch, Manifest, ManifestNotes
 from beam_tfrec.manifest.tables import joins
@@ -52,7 +52,7 @@ class Offers(NamedTuple):
 
 class _Tried(NamedTuple):
     way: Way
-    outcome: Outcome
+    outcome: TrialResult
 
     @property
     def throws_labels_away(self) -> bool:
@@ -92,7 +92,7 @@ def offers_for(refused: Unexplained, read: Reader) -> Offers:
     return Offers([], discarding[0]) if discarding else Offers([], obstacle=trials.obstacle)
 
 
-def _wins_by_its_folders(outcome: Outcome, rivals: list[_Tried]) -> bool:
+def _wins_by_its_folders(outcome: TrialResult, rivals: list[_Tried]) -> bool:
     """Whether a result outranks a rival only by reading folders as classes.
 
     Any folders can be read so, and that must not outrank annotations of half the images.
@@ -152,7 +152,7 @@ class _Trials:
     def _try(self, way: Way) -> _Tried:
         """Runs one way. Raises UsageError where the build would be refused for its input."""
         self._check_the_time()
-        advice, outcome = way.advice, Outcome()
+        advice, outcome = way.advice, TrialResult()
         options = with_flags(self._listing.options, advice.words)
         found = self._read(self._listing.manifest, advice.manifests, options)
         firsts: dict[str, Row] = {}
@@ -181,7 +181,7 @@ class _Trials:
         return _Tried(way, outcome)
 
     def _rows(
-        self, found: Iterable[Batch | Manifest], options: Options, outcome: Outcome
+        self, found: Iterable[Batch | Manifest], options: Options, outcome: TrialResult
     ) -> Iterator[Row]:
         notes, unjoined = ManifestNotes(), Batch()
         for batch in found:
@@ -198,7 +198,7 @@ class _Trials:
         if unjoined.unjoined:
             yield from joins.joined_in_memory(unjoined.unjoined, notes.joins, options).rows
 
-    def _unread(self, advice: Advice, options: Options, outcome: Outcome) -> list[str]:
+    def _unread(self, advice: Advice, options: Options, outcome: TrialResult) -> list[str]:
         listing = self._listing
         given = [parse_argument(text).pattern for text in advice.manifests]
         tops = [path for path in given if listing.folder_at(path)] or [listing.root.path]

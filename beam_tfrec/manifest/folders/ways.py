@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from beam_tfrec.errors import Advice, UsageError
 from beam_tfrec.manifest import names
-from beam_tfrec.manifest.folders.evidence import AS_DATA, BY_CONTENT, Evidence
+from beam_tfrec.manifest.folders.evidence import AS_DATA, BY_CONTENT, FileVerdict
 from beam_tfrec.manifest.folders.globs import globs_for
 from beam_tfrec.manifest.folders.join_advice import for_unread_tables
 from beam_tfrec.manifest.folders.label_maps import with_ids_of_a_map
@@ -13,8 +13,15 @@ from beam_tfrec.manifest.folders.losses import Losses
 from beam_tfrec.manifest.folders.masks import masks_of
 from beam_tfrec.manifest.folders.pair_advice import for_unread_files
 from beam_tfrec.manifest.folders.project import Project, project_of
-from beam_tfrec.manifest.folders.reading import IMAGE, PASSED_OVER, TABLE, Doubt, Ledger, Reading
-from beam_tfrec.manifest.folders.survey import Survey
+from beam_tfrec.manifest.folders.reading import (
+    IMAGE,
+    PASSED_OVER,
+    TABLE,
+    Ambiguity,
+    ImageUsage,
+    LayoutMatch,
+)
+from beam_tfrec.manifest.folders.survey import FolderListing
 from beam_tfrec.manifest.folders.tree import Folder
 from beam_tfrec.model.splits import split_of_folder, words_in
 from beam_tfrec.storage import paths
@@ -27,8 +34,8 @@ _MOST_SUBFOLDERS = 3
 class Candidate(NamedTuple):
     """A layout match, and the files that it leaves unexplained."""
 
-    reading: Reading
-    left: dict[str, Evidence]
+    reading: LayoutMatch
+    left: dict[str, FileVerdict]
     """The files that speak of the images, and that the match does not read."""
 
 
@@ -57,7 +64,7 @@ class Way(NamedTuple):
 class Unexplained(UsageError):
     """The refusal of a folder. Its message is not written until its ways out have been tried."""
 
-    def __init__(self, listing: Survey, best: Candidate, ledger: Ledger) -> None:
+    def __init__(self, listing: FolderListing, best: Candidate, ledger: ImageUsage) -> None:
         super().__init__(listing.root.path)
         self.survey, self.best, self.ledger = listing, best, ledger
         self.reasons: list[str] = []
@@ -66,7 +73,7 @@ class Unexplained(UsageError):
         """The files that may hold labels, by any layout match."""
 
 
-def unexplained(listing: Survey, candidates: list[Candidate]) -> Unexplained:
+def unexplained(listing: FolderListing, candidates: list[Candidate]) -> Unexplained:
     """The refusal for these candidates, of which the best comes first.
 
     Each candidate is run, so that its way out covers its losses too.
@@ -96,25 +103,25 @@ def unexplained(listing: Survey, candidates: list[Candidate]) -> Unexplained:
     return refused
 
 
-def _usage_of(listing: Survey, layout_match: Reading) -> Ledger:
-    ledger = Ledger(listing)
+def _usage_of(listing: FolderListing, layout_match: LayoutMatch) -> ImageUsage:
+    ledger = ImageUsage(listing)
     try:
         for _ in with_ids_of_a_map(listing, layout_match.parts(ledger), ledger):
             pass
     except UsageError as error:
-        ledger.doubts.append(Doubt(str(error), error.advice))
+        ledger.doubts.append(Ambiguity(str(error), error.advice))
         # The role of the images that the match did not reach is not known.
         ledger.take_the_rest(IMAGE)
     return ledger
 
 
-def _reasons(listing: Survey, best: Candidate, ledger: Ledger) -> list[str]:
+def _reasons(listing: FolderListing, best: Candidate, ledger: ImageUsage) -> list[str]:
     doubts = best.reading.doubts + ledger.doubts
     reasons = [*_why_left(listing, best.left), *(ambiguity.why for ambiguity in doubts[:1])]
     return reasons if ledger.doubts else [*reasons, *Losses(listing, ledger).reasons()]
 
 
-def _why_left(listing: Survey, left: dict[str, Evidence]) -> Iterator[str]:
+def _why_left(listing: FolderListing, left: dict[str, FileVerdict]) -> Iterator[str]:
     """Yields why files are left unread. One file of each kind stands for the others."""
     kinds: dict[tuple[str, str], list[str]] = {}
     for path, evidence in sorted(left.items()):
@@ -134,7 +141,7 @@ def _speaking(project: Project, candidates: list[Candidate]) -> set[str]:
     return {path for path in found if not (project.owns(path) or _is_a_result(project, path))}
 
 
-def _is_a_result(project: Project, path: str, evidence: Evidence | None = None) -> bool:
+def _is_a_result(project: Project, path: str, evidence: FileVerdict | None = None) -> bool:
     """Whether a file is a project's result, such as predictions.csv or a table of losses."""
     name = paths.name(path)
     if not project.is_worked_in or paths.parent(path) != project.top.path:
@@ -150,7 +157,7 @@ def _is_in_the_way(project: Project, best: Candidate) -> bool:
     return any(map(project.owns, [*best.left, *best.reading.claims]))
 
 
-def _ways_of_a_project(listing: Survey, project: Project, speaking: set[str]) -> list[Way]:
+def _ways_of_a_project(listing: FolderListing, project: Project, speaking: set[str]) -> list[Way]:
     """The ways to read a project's dataset without its own files.
 
     A subfolder comes first if it has all that speaks of the images, since its keys are plainer.
@@ -183,7 +190,7 @@ def _is_in_use(folder: Folder) -> bool:
     )
 
 
-def _subfolders(listing: Survey, project: Project) -> list[Folder]:
+def _subfolders(listing: FolderListing, project: Project) -> list[Folder]:
     """The subfolders that may be a whole dataset, unlike a split or one class of several."""
     free = [
         folder
@@ -200,13 +207,13 @@ def _subfolders(listing: Survey, project: Project) -> list[Folder]:
     return holders[:_MOST_SUBFOLDERS]
 
 
-def _reading_only(listing: Survey, folder: Folder) -> Way:
+def _reading_only(listing: FolderListing, folder: Folder) -> Way:
     split = listing.manifest.split
     argument = f"{split}={folder.path}" if split else folder.path
     return Way(Advice(f"To read only {listing.relative(folder.path)}/", manifests=[argument]))
 
 
-def _between_folders(listing: Survey, project: Project) -> set[str]:
+def _between_folders(listing: FolderListing, project: Project) -> set[str]:
     """The project's top folders that hold only one side of a pair, such as masks without photos."""
     found: set[str] = set()
     for relation in masks_of(listing).relations:
@@ -218,10 +225,10 @@ def _between_folders(listing: Survey, project: Project) -> set[str]:
     return found
 
 
-def _answers(listing: Survey, candidate: Candidate) -> Iterator[Way]:
+def _answers(listing: FolderListing, candidate: Candidate) -> Iterator[Way]:
     """Yields ways that answer the questions of the files that a candidate could not read."""
     layout_match, left = candidate
-    asked: list[Doubt] = []
+    asked: list[Ambiguity] = []
     for ambiguity in layout_match.unreadable.values():
         if any(ambiguity.advice == other.advice for other in asked):
             continue
@@ -247,12 +254,14 @@ def _answers(listing: Survey, candidate: Candidate) -> Iterator[Way]:
             yield Way(Advice(f"To join it to {listing.relative(path)}", manifests=[path]))
 
 
-def _answer(advice: Advice, ambiguity: Doubt) -> Way:
+def _answer(advice: Advice, ambiguity: Ambiguity) -> Way:
     gives_up = "none" in advice.flags and "--split-column" not in advice.flags
     return Way(advice, ambiguity.is_of_labels, has_no_labels=ambiguity.is_of_labels and gives_up)
 
 
-def _ways_of_a_match(listing: Survey, candidate: Candidate, ledger: Ledger) -> Iterator[Way]:
+def _ways_of_a_match(
+    listing: FolderListing, candidate: Candidate, ledger: ImageUsage
+) -> Iterator[Way]:
     layout_match, left = candidate
     settling = Advice("") if ledger.doubts else Losses(listing, ledger).advice()
     settling = settling.together_with(

@@ -13,11 +13,11 @@ from beam_tfrec.errors import quoted
 from beam_tfrec.manifest.cells import Cell, as_whole, folded
 from beam_tfrec.manifest.jsontext import JsonStream
 from beam_tfrec.manifest.objects import rules
-from beam_tfrec.manifest.objects.coco_rows import CocoPart, Image, packed, plain
+from beam_tfrec.manifest.objects.coco_rows import CocoChunk, CocoImage, packed, plain
 from beam_tfrec.manifest.objects.image_columns import flattened, named_by
 from beam_tfrec.manifest.objects.image_files import ImageFiles
 from beam_tfrec.manifest.opened import OpenManifest
-from beam_tfrec.manifest.parts import Batch, Manifest, ManifestNotes, Part
+from beam_tfrec.manifest.parts import Batch, Chunk, Manifest, ManifestNotes
 from beam_tfrec.model import Finding
 
 _OBJECT = re.compile(r'\s*\{\s*["}]')
@@ -40,7 +40,7 @@ def recognises(opened: OpenManifest) -> bool:
     return not rest and isinstance(first.get("images"), list)
 
 
-def scan(opened: OpenManifest) -> Iterator[Part]:
+def scan(opened: OpenManifest) -> Iterator[Chunk]:
     """Yields chunks of a COCO file's images.
 
     An image's annotations may lie all over the file, so all are held, in a compact form, until
@@ -48,7 +48,7 @@ def scan(opened: OpenManifest) -> Iterator[Part]:
     """
     manifest, options = opened.manifest, opened.options
     stream = JsonStream(manifest, opened.text())
-    images: dict[str, Image] = {}
+    images: dict[str, CocoImage] = {}
     annotations: dict[str, list[msgspec.Raw]] = defaultdict(list)
     notes = ManifestNotes(detected=[f"{manifest.path}: COCO annotations"])
     has_shapes, boxless, unknown = False, dict[str, Cell](), set[str]()
@@ -103,7 +103,7 @@ def scan(opened: OpenManifest) -> Iterator[Part]:
             for entry in listed[start : start + _IMAGES_IN_A_CHUNK]
         ]
         taken = [(file, image) for file, image in some if file]
-        yield CocoPart.of(
+        yield CocoChunk.of(
             manifest._replace(locator=None), notes.categories, taken, frozenset(field_names)
         )
     if annotations:
@@ -125,17 +125,17 @@ def _with(manifest: Manifest, line: int, item: Cell, *names: str) -> dict[str, C
 
 
 def _add_image(
-    manifest: Manifest, line: int, item: dict[str, Cell], images: dict[str, Image]
-) -> Image:
+    manifest: Manifest, line: int, item: dict[str, Cell], images: dict[str, CocoImage]
+) -> CocoImage:
     if (name := plain(item["id"])) in images:
         raise manifest.error(line, f"two images have the id {name}. Give each its own.")
     height, width = (as_whole(str(item.get(side))) or 0 for side in ("height", "width"))
     file_name = str(item["file_name"]).encode(errors="surrogatepass")
-    images[name] = Image(line, len(images), name, file_name, height, width, [])
+    images[name] = CocoImage(line, len(images), name, file_name, height, width, [])
     return images[name]
 
 
-def _name_of(image: Image) -> str:
+def _name_of(image: CocoImage) -> str:
     return image.file_name.decode(errors="surrogatepass")
 
 

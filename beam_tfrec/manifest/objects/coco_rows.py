@@ -13,7 +13,7 @@ from beam_tfrec.limits import MAX_KEYPOINTS
 from beam_tfrec.manifest.cells import Cell, as_whole
 from beam_tfrec.manifest.objects import rules
 from beam_tfrec.manifest.objects.image_columns import Fields, ImageColumns
-from beam_tfrec.manifest.objects.image_files import ImageFile
+from beam_tfrec.manifest.objects.image_files import LocatedImage
 from beam_tfrec.manifest.objects.rules import Remarks
 from beam_tfrec.manifest.parts import Batch, Manifest
 from beam_tfrec.model import Annotation, Annotations, Inputs, Outline, Ref, Rejection, Row
@@ -21,7 +21,7 @@ from beam_tfrec.model.annotations import fill_of
 from beam_tfrec.options import Options
 
 
-class Listed(msgspec.Struct, array_like=True, gc=False):
+class CocoAnnotation(msgspec.Struct, array_like=True, gc=False):
     """An annotation, as far as it can be read before the categories are known."""
 
     line: int
@@ -38,7 +38,7 @@ class Listed(msgspec.Struct, array_like=True, gc=False):
     area: float = 0
 
 
-class Image(msgspec.Struct, array_like=True, gc=False):
+class CocoImage(msgspec.Struct, array_like=True, gc=False):
     """One image of a COCO file, with its annotations still encoded."""
 
     line: int
@@ -53,7 +53,7 @@ class Image(msgspec.Struct, array_like=True, gc=False):
     """The image's other fields, pickled. Only those that an option names are kept."""
 
 
-class CocoPart(NamedTuple):
+class CocoChunk(NamedTuple):
     """A chunk of a COCO file: some of its images, with their annotations and their files."""
 
     manifest: Manifest
@@ -69,9 +69,9 @@ class CocoPart(NamedTuple):
         cls,
         manifest: Manifest,
         categories: dict[int, str],
-        found: list[tuple[ImageFile, Image]],
+        found: list[tuple[LocatedImage, CocoImage]],
         field_names: frozenset[str],
-    ) -> "CocoPart":
+    ) -> "CocoChunk":
         images = msgspec.msgpack.encode([image for _, image in found])
         files = pickle.dumps([file for file, _ in found])
         images, files = isal_zlib.compress(images, 1), isal_zlib.compress(files, 1)
@@ -80,7 +80,7 @@ class CocoPart(NamedTuple):
     def parse(self, options: Options) -> Iterator[Batch]:
         batch = Batch()
         remarks = Remarks(batch.notes)
-        images = msgspec.msgpack.decode(isal_zlib.decompress(self.images), type=list[Image])
+        images = msgspec.msgpack.decode(isal_zlib.decompress(self.images), type=list[CocoImage])
         files = pickle.loads(isal_zlib.decompress(self.files))
         batch.rows = [self._row(*pair, remarks) for pair in zip(files, images, strict=True)]
         remarks.finish()
@@ -90,12 +90,12 @@ class CocoPart(NamedTuple):
         ImageColumns(self.manifest, options).add_to(batch, fields, self.field_names)
         yield batch
 
-    def _row(self, file: ImageFile, image: Image, remarks: Remarks) -> Row:
+    def _row(self, file: LocatedImage, image: CocoImage, remarks: Remarks) -> Row:
         manifest, (path, key, split) = self.manifest, file
         found = Annotations(image.id, image.height, image.width, [])
         origin = manifest.origin(image.line, image.position)
         row = Row(key, split, None, Inputs((Ref(path),), annotations=found), origin)
-        for entry in (msgspec.msgpack.decode(raw, type=Listed) for raw in image.listed):
+        for entry in (msgspec.msgpack.decode(raw, type=CocoAnnotation) for raw in image.listed):
             place, what = f"{manifest.path}:{entry.line}", f"annotation {entry.id} of {key}"
             if entry.has_unstored_outline:
                 remarks.unstored("segmentation", rules.OUTLINES_UNSTORED, key)
@@ -135,7 +135,7 @@ class CocoPart(NamedTuple):
 def packed(line: int, item: dict[str, Cell], options: Options) -> msgspec.Raw:
     """Encodes an annotation, in a fraction of the memory that its Python objects would take."""
     is_crowd = int(str(item.get("iscrowd")).lower() in ("1", "true"))
-    listed = Listed(line, plain(item.get("id")), plain(item.get("category_id")), is_crowd)
+    listed = CocoAnnotation(line, plain(item.get("id")), plain(item.get("category_id")), is_crowd)
     box = _floats(item.get("bbox")) or ()
     listed.box = box if len(box) == 4 else ()
     (listed.area,) = _floats([item.get("area")]) or (0,)
@@ -167,7 +167,7 @@ def _floats(cell: Cell) -> tuple[float, ...] | None:
         return None
 
 
-def _add_outlines(listed: Listed, shapes: Cell, lacks_box: bool) -> None:
+def _add_outlines(listed: CocoAnnotation, shapes: Cell, lacks_box: bool) -> None:
     """Sets an annotation's outlines, and its box if it has none.
 
     Exporters use run lengths for any object, so the JSON's type decides, and not `iscrowd`.

@@ -16,7 +16,7 @@ from beam_tfrec.manifest.objects.image_files import ImageFiles
 from beam_tfrec.manifest.objects.rules import Damaged, Remarks
 from beam_tfrec.manifest.objects.xml_tree import Element, children_of_root
 from beam_tfrec.manifest.opened import OpenManifest
-from beam_tfrec.manifest.parts import Batch, Manifest, ManifestNotes, Part
+from beam_tfrec.manifest.parts import Batch, Chunk, Manifest, ManifestNotes
 from beam_tfrec.model import Annotation, Annotations, Inputs, Ref, Rejection, Row
 from beam_tfrec.model.splits import split_of_folder
 from beam_tfrec.options import Options
@@ -36,7 +36,7 @@ def recognises(opened: OpenManifest) -> bool:
     return may_be and bool(_START.search(opened.first_text[:1_000_000]))
 
 
-def scan(opened: OpenManifest) -> Iterator[Part]:
+def scan(opened: OpenManifest) -> Iterator[Chunk]:
     manifest, options = opened.manifest, opened.options
     rules.check_options(manifest, options, "CVAT")
     notes = ManifestNotes(detected=[f"{manifest.path}: CVAT's XML"])

@@ -16,7 +16,7 @@ from beam_tfrec.storage import paths
 _SOUGHT_IMAGES = 5
 
 
-class ImageFile(NamedTuple):
+class LocatedImage(NamedTuple):
     """An image that an annotation file names: its path, its key and its split."""
 
     path: str
@@ -47,7 +47,7 @@ class ImageFiles:
                 return name
         return spellings[-1]
 
-    def take(self, name: str) -> ImageFile | None:
+    def take(self, name: str) -> LocatedImage | None:
         """The image that a name stands for, or None if --ignore-files leaves it out."""
         path, split = self._path_of(name), self._split
         if locator := self._manifest.locator:
@@ -55,7 +55,7 @@ class ImageFiles:
                 self._notes.skipped += 1
                 return None
             split = located.split
-        return ImageFile(str(path), self._key_of(path, self._manifest), split)
+        return LocatedImage(str(path), self._key_of(path, self._manifest), split)
 
     def _path_of(self, name: str) -> str:
         path, locator = resolve_path(name, self._base, self._prefixes), self._manifest.locator

@@ -14,7 +14,7 @@ from beam_tfrec.manifest.objects.image_columns import ImageColumns, flattened
 from beam_tfrec.manifest.objects.image_files import ImageFiles
 from beam_tfrec.manifest.objects.rules import Damaged, Remarks
 from beam_tfrec.manifest.opened import OpenManifest
-from beam_tfrec.manifest.parts import Batch, Manifest, ManifestNotes, Part
+from beam_tfrec.manifest.parts import Batch, Chunk, Manifest, ManifestNotes
 from beam_tfrec.manifest.uploads import UPLOAD_PREFIX, served_path
 from beam_tfrec.model import Annotation, Annotations, Inputs, Ref, Rejection, Row
 from beam_tfrec.options import Options
@@ -65,7 +65,7 @@ def recognises(opened: OpenManifest) -> bool:
     return all(mark.search(opened.first_text) for mark in (*_MARKS, _RESULT))
 
 
-def scan(opened: OpenManifest) -> Iterator[Part]:
+def scan(opened: OpenManifest) -> Iterator[Chunk]:
     manifest, options = opened.manifest, opened.options
     notes = ManifestNotes(detected=[f"{manifest.path}: Label Studio's JSON"])
     has_shapes = bool(options.objects.stored) and bool(

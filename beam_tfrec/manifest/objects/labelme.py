@@ -21,7 +21,7 @@ from beam_tfrec.manifest.objects.image_columns import Fields, flattened
 from beam_tfrec.manifest.objects.rules import Damaged, Remarks
 from beam_tfrec.manifest.objects.sidecars import Sidecar, find_image, image_folders_near, parts_of
 from beam_tfrec.manifest.opened import OpenManifest
-from beam_tfrec.manifest.parts import Batch, Manifest, ManifestNotes, Part
+from beam_tfrec.manifest.parts import Batch, Chunk, Manifest, ManifestNotes
 from beam_tfrec.manifest.paths import resolve_path
 from beam_tfrec.manifest.tables.parquet import as_cell
 from beam_tfrec.model import Annotations, Outline, Ref, Row
@@ -117,7 +117,7 @@ def recognises(opened: OpenManifest) -> bool:
     return is_ours(opened.first_text.encode(errors="replace"))
 
 
-def scan(opened: OpenManifest) -> Iterator[Part]:
+def scan(opened: OpenManifest) -> Iterator[Chunk]:
     manifest, options = opened.manifest, opened.options
     rules.check_options(manifest, options, "LabelMe")
     root = options.columns.image_root

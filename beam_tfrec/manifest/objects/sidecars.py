@@ -45,7 +45,7 @@ class Reader(Protocol):
         """The annotations of an image that has no file."""
 
 
-class SidecarPart(NamedTuple):
+class SidecarChunk(NamedTuple):
     """A chunk of images that each have an annotation file, which parsing fetches."""
 
     manifest: Manifest
@@ -97,10 +97,10 @@ class SidecarPart(NamedTuple):
 
 def parts_of(
     manifest: Manifest, reader: Reader | None, sidecars: list[Sidecar], expects_masks: bool = False
-) -> Iterator[SidecarPart]:
+) -> Iterator[SidecarChunk]:
     for number, start in enumerate(range(0, len(sidecars), _FILES_IN_A_CHUNK)):
         some = sidecars[start : start + _FILES_IN_A_CHUNK]
-        yield SidecarPart(manifest, number, reader, some, expects_masks)
+        yield SidecarChunk(manifest, number, reader, some, expects_masks)
 
 
 def image_folders_near(file: str) -> list[str]:

@@ -9,11 +9,11 @@ import xxhash
 from beam_tfrec import storage
 from beam_tfrec.images.picture import Array
 from beam_tfrec.manifest.opened import OpenManifest
-from beam_tfrec.manifest.parts import PART_ROWS, Batch, Manifest, Part
+from beam_tfrec.manifest.parts import PART_ROWS, Batch, Chunk, Manifest
 from beam_tfrec.manifest.paths import key_of
 from beam_tfrec.model import Inputs, Label, Labels, Ref, Row
 from beam_tfrec.options import Options
-from beam_tfrec.options.binary import BinaryLayout, BinaryPart
+from beam_tfrec.options.binary import BinaryLayout, BinarySegment
 
 PART_BYTES = 8 << 20
 # A record this small weighs no more than its row, and rides along to save a request.
@@ -22,7 +22,7 @@ _INLINE_BYTES = 512
 _FLOATS_AS_INTS = range(0x3F800000, 0x47800001, 128)
 
 
-class Span(NamedTuple):
+class BinaryChunk(NamedTuple):
     """A chunk of a binary file: a run of records, by the index of the first and their count."""
 
     manifest: Manifest
@@ -59,7 +59,7 @@ class Span(NamedTuple):
             batch.notes.detected.append(f"{self.manifest.path}: binary records of {size} bytes")
         yield batch
 
-    def _labels(self, values: Array, segment: BinaryPart, options: Options) -> list[Labels]:
+    def _labels(self, values: Array, segment: BinarySegment, options: Options) -> list[Labels]:
         kind = options.labels.label_type
         if values.dtype.kind == "f":
             is_tiny = (values != 0) & (np.abs(values) < np.finfo(values.dtype).tiny)
@@ -75,7 +75,7 @@ class Span(NamedTuple):
         return [row[0] for row in rows]
 
     def _refuse(
-        self, values: Array, is_odd: Array, what: str, other: str, segment: BinaryPart
+        self, values: Array, is_odd: Array, what: str, other: str, segment: BinarySegment
     ) -> None:
         index = int(np.argmax(is_odd))
         raise self.manifest.error(
@@ -99,7 +99,7 @@ def recognises(opened: OpenManifest) -> bool:
     return opened.options.kinds.binary_record is not None
 
 
-def scan(opened: OpenManifest) -> Iterator[Part]:
+def scan(opened: OpenManifest) -> Iterator[Chunk]:
     manifest, options = opened.manifest, opened.options
     layout = options.kinds.binary_record
     assert layout
@@ -120,4 +120,4 @@ def scan(opened: OpenManifest) -> Iterator[Part]:
         )
     step = max(1, min(PART_ROWS, PART_BYTES // layout.size))
     for first in range(0, records, step):
-        yield Span(manifest, layout, first, min(step, records - first))
+        yield BinaryChunk(manifest, layout, first, min(step, records - first))

@@ -18,9 +18,9 @@ from beam_tfrec.errors import DataError, quoted, suggest
 from beam_tfrec.images.encode import CHANNELS
 from beam_tfrec.manifest.opened import OpenManifest
 from beam_tfrec.manifest.packed import boxes
-from beam_tfrec.manifest.packed.examples import Entry, ExampleFile, Layout
+from beam_tfrec.manifest.packed.examples import ExampleFile, FeatureLayout, ForeignExample
 from beam_tfrec.manifest.packed.values import as_decoded, entries_of
-from beam_tfrec.manifest.parts import PART_ROWS, Batch, Manifest, ManifestNotes, Part
+from beam_tfrec.manifest.parts import PART_ROWS, Batch, Chunk, Manifest, ManifestNotes
 from beam_tfrec.manifest.paths import key_of
 from beam_tfrec.model import (
     SOURCE_FEATURES,
@@ -48,7 +48,7 @@ _FOR_TABLES = (
 )
 
 
-class ShardPart(NamedTuple):
+class ShardChunk(NamedTuple):
     """A chunk of one of our own datasets: one whole shard."""
 
     manifest: Manifest
@@ -59,22 +59,22 @@ class ShardPart(NamedTuple):
     records: int | None
 
     def parse(self, options: Options) -> Iterator[Batch]:
-        entries = entries_of(self.file, Entry, self.file.needs_pack)
+        entries = entries_of(self.file, ForeignExample, self.file.needs_pack)
         numbered = enumerate(self._with_the_lost(entries), 1)
         while some := list(itertools.islice(numbered, PART_ROWS)):
             batch = Batch()
             batch.rows = [self._row(line, entry, options, batch.notes) for line, entry in some]
             yield batch
 
-    def _with_the_lost(self, entries: Iterator[Entry]) -> Iterator[Entry]:
+    def _with_the_lost(self, entries: Iterator[ForeignExample]) -> Iterator[ForeignExample]:
         count = 0
         for entry in entries:
             count += 1
             yield entry
         lost = Rejection("damaged", f"the shard should have {self.records} records, and ends here.")
-        yield from itertools.repeat(Entry(rejection=lost), (self.records or 0) - count)
+        yield from itertools.repeat(ForeignExample(rejection=lost), (self.records or 0) - count)
 
-    def _row(self, line: int, entry: Entry, options: Options, notes: ManifestNotes) -> Row:
+    def _row(self, line: int, entry: ForeignExample, options: Options, notes: ManifestNotes) -> Row:
         manifest, features = self.manifest, entry.features
         key = f"{key_of(manifest.path, manifest)}:{line}"
         row = Row(key, manifest.split, None, Inputs(), manifest.origin(line))
@@ -97,7 +97,7 @@ class ShardPart(NamedTuple):
                 row.cut_from["source_key"] = f"{start}{row.cut_from['source_key']}"
         return row
 
-    def _inputs(self, entry: Entry, options: Options) -> Inputs:
+    def _inputs(self, entry: ForeignExample, options: Options) -> Inputs:
         file, features = self.file, entry.features
         inputs = Inputs(
             images=tuple(file.ref(image, self.known_as) for image in entry.images),
@@ -203,7 +203,7 @@ def _open(manifest: Manifest, folder: str) -> Version:
         raise manifest.error(None, str(error)) from None
 
 
-def scan(opened: OpenManifest) -> Iterator[Part]:
+def scan(opened: OpenManifest) -> Iterator[Chunk]:
     manifest, options = opened.manifest, opened.options
     version = _open(manifest, manifest.path)
     folder, described, _ = version
@@ -222,8 +222,8 @@ def scan(opened: OpenManifest) -> Iterator[Part]:
         own = manifest._replace(
             path=path, part=file_number, split=manifest.split or _kept(split, options)
         )
-        file = ExampleFile(path, Layout(), described.compression != "none")
-        yield ShardPart(own, file, manifest.path, described.schema, shard.records)
+        file = ExampleFile(path, FeatureLayout(), described.compression != "none")
+        yield ShardChunk(own, file, manifest.path, described.schema, shard.records)
 
 
 def _kept(split: str, options: Options) -> str | None:
@@ -234,7 +234,7 @@ def _kept(split: str, options: Options) -> str | None:
     return None if is_dropped else split
 
 
-def loose_shard(manifest: Manifest, options: Options, is_compressed: bool) -> Iterator[Part]:
+def loose_shard(manifest: Manifest, options: Options, is_compressed: bool) -> Iterator[Chunk]:
     folder = paths.parent(manifest.path)
     version = _open(manifest, folder) if is_dataset(folder) else None
     described = version.metadata if version else None
@@ -246,8 +246,8 @@ def loose_shard(manifest: Manifest, options: Options, is_compressed: bool) -> It
                 if shard.file == paths.name(manifest.path):
                     schema, records = described.schema, shard.records
                     manifest = manifest._replace(split=manifest.split or _kept(split, options))
-    file = ExampleFile(manifest.path, Layout(), is_compressed)
-    yield ShardPart(manifest, file, manifest.path, schema, records)
+    file = ExampleFile(manifest.path, FeatureLayout(), is_compressed)
+    yield ShardChunk(manifest, file, manifest.path, schema, records)
 
 
 def _notes(

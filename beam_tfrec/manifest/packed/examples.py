@@ -14,7 +14,7 @@ from beam_tfrec.errors import Reject
 from beam_tfrec.manifest.packed.example_names import find_image, stated_sizes, with_depth
 from beam_tfrec.manifest.packed.values import Value
 from beam_tfrec.model import Ref, Rejection
-from beam_tfrec.model.ref import Put, Span
+from beam_tfrec.model.ref import ByteSpan, Put
 from beam_tfrec.model.row import FRAME
 from beam_tfrec.records import example
 from beam_tfrec.records.example import Features, FeatureValues, NotAnExample
@@ -30,7 +30,7 @@ _ALWAYS_KEPT = ("image/object/", "meta/", "key", "label", "source_key")
 _SMALL_FEATURE_BYTES = 1024
 
 
-class Entry(Struct, array_like=True, gc=False):
+class ForeignExample(Struct, array_like=True, gc=False):
     features: Features = {}
     """Those that are not among the values. One that is too large to keep is empty."""
     images: list[Value] = []
@@ -39,7 +39,7 @@ class Entry(Struct, array_like=True, gc=False):
     rejection: Rejection | None = None
 
 
-class Layout(NamedTuple):
+class FeatureLayout(NamedTuple):
     names: tuple[tuple[str, str], ...] = ()
     """The feature for each role, or for a size, its value. Empty for our own records."""
     dtype: str | None = None
@@ -48,7 +48,7 @@ class Layout(NamedTuple):
 
 class ExampleFile(NamedTuple):
     path: str
-    layout: Layout
+    layout: FeatureLayout
     needs_pack: bool
     """It is compressed, or its pixels are lists of numbers. Otherwise it is its own pack."""
 
@@ -57,7 +57,7 @@ class ExampleFile(NamedTuple):
             return value.ref(known_as, container=self)
         return value.ref(known_as, pack=self.path)
 
-    def entries(self, put: Put) -> Generator[Entry, None, None]:
+    def entries(self, put: Put) -> Generator[ForeignExample, None, None]:
         """What cannot be read is a reject, so that --max-rejects saves the rest."""
         with RecordFile(self.path) as file:
             try:
@@ -66,11 +66,11 @@ class ExampleFile(NamedTuple):
                         frame, put if self.needs_pack else functools.partial(_place, frame)
                     )
             except Damage as damage:
-                yield Entry(
+                yield ForeignExample(
                     rejection=Rejection("damaged", f"{damage} No record after that is read.")
                 )
 
-    def _entry(self, frame: Frame, put: Put) -> Entry:
+    def _entry(self, frame: Frame, put: Put) -> ForeignExample:
         try:
             if frame.fault:
                 raise Reject("damaged", frame.fault)
@@ -78,9 +78,9 @@ class ExampleFile(NamedTuple):
             taker = _Taker(features, put)
             entry = _foreign(taker, self.layout) if self.layout.names else _own(taker)
         except NotAnExample as error:
-            return Entry(rejection=Rejection("damaged", str(error)))
+            return ForeignExample(rejection=Rejection("damaged", str(error)))
         except Reject as reject:
-            return Entry(rejection=reject.rejection)
+            return ForeignExample(rejection=reject.rejection)
         entry.features = {
             name: values if self._is_kept(name, values) else []
             for name, values in features.items()
@@ -97,14 +97,14 @@ class ExampleFile(NamedTuple):
         )
 
 
-def _place(frame: Frame, data: bytes | memoryview) -> Span:
+def _place(frame: Frame, data: bytes | memoryview) -> ByteSpan:
     """Where a value lies in the file. Searching for its start alone is far quicker."""
     start = frame.payload.find(data[:64])
     if not frame.payload.startswith(data, start):
         start = frame.payload.find(data)
     if start < 0:
         raise Reject("wrong_shape", "its image is a list of numbers, unlike the first record's.")
-    return Span(frame.offset + HEADER_BYTES + start, len(data), xxh3_64_hexdigest(data))
+    return ByteSpan(frame.offset + HEADER_BYTES + start, len(data), xxh3_64_hexdigest(data))
 
 
 class _Taker:
@@ -140,9 +140,9 @@ class _Taker:
         return Value(self.put(data))
 
 
-def _own(taker: _Taker) -> Entry:
+def _own(taker: _Taker) -> ForeignExample:
     """As docs/format.md has it. The depth and type stay among the features, for encoded images."""
-    features, entry = taker.features, Entry()
+    features, entry = taker.features, ForeignExample()
     sides = [features.get(side, []) for side in ("height", "width", "depth")]
     shapes = list(zip(*sides, strict=False))
     if name := example.first_present(features, _OWN_IMAGES):
@@ -167,7 +167,7 @@ def _own(taker: _Taker) -> Entry:
     return _with_named_images(entry, taker)
 
 
-def _with_named_images(entry: Entry, taker: _Taker) -> Entry:
+def _with_named_images(entry: ForeignExample, taker: _Taker) -> ForeignExample:
     """And the frames of a clip. Each goes by the name that it has among a row's files."""
 
     def pictures(name: str, feature: str, shape: FeatureValues) -> list[Value]:
@@ -187,8 +187,8 @@ def _with_named_images(entry: Entry, taker: _Taker) -> Entry:
     return entry
 
 
-def _foreign(taker: _Taker, layout: Layout) -> Entry:
-    names, entry = dict(layout.names), Entry()
+def _foreign(taker: _Taker, layout: FeatureLayout) -> ForeignExample:
+    names, entry = dict(layout.names), ForeignExample()
     dtype = taker.dtype(names.get("dtype"), layout.dtype)
 
     def shape(index: int) -> tuple[int, ...]:

@@ -13,8 +13,8 @@ from beam_tfrec.limits import MAX_FILE_BYTES
 from beam_tfrec.manifest.cells import Cell, Number
 from beam_tfrec.manifest.opened import OpenManifest
 from beam_tfrec.manifest.packed import as_table
-from beam_tfrec.manifest.packed.values import PackedCell, Value, entries_of
-from beam_tfrec.manifest.parts import PART_ROWS, Batch, Manifest, Part
+from beam_tfrec.manifest.packed.values import EmbeddedCell, Value, entries_of
+from beam_tfrec.manifest.parts import PART_ROWS, Batch, Chunk, Manifest
 from beam_tfrec.manifest.tables.chooser import ColumnChooser
 from beam_tfrec.manifest.tables.columns import ColumnMap
 from beam_tfrec.manifest.tables.rows import RowMaker
@@ -29,7 +29,7 @@ _IMAGES, _LABELS = b"\0\0\x08\x03", b"\0\0\x08\x01"
 _BEFORE_THE_SPLIT = re.compile(r"(.*?)(?:train|test|t10k|val|images)", re.IGNORECASE)
 
 
-class ImageFile(NamedTuple):
+class IdxFile(NamedTuple):
     """An IDX file of images, as a container whose entries are the images."""
 
     path: str
@@ -52,9 +52,9 @@ class Images(NamedTuple):
     labels: bytes | None
 
     def parse(self, options: Options) -> Iterator[Batch]:
-        file = ImageFile(self.manifest.path)
+        file = IdxFile(self.manifest.path)
         records = (
-            (line, self._cells(PackedCell.of(value.ref(file.path, container=file)), line))
+            (line, self._cells(EmbeddedCell.of(value.ref(file.path, container=file)), line))
             for line, value in enumerate(entries_of(file, Value), 1)
         )
         maker = RowMaker(self.manifest, self.columns, options)
@@ -96,7 +96,7 @@ def label_files_of(images: str) -> list[str]:
     return [path for path in dict.fromkeys(found) if path != images]
 
 
-def scan(opened: OpenManifest) -> Iterator[Part]:
+def scan(opened: OpenManifest) -> Iterator[Chunk]:
     manifest = opened.manifest
     if holds_labels(opened):
         if manifest.is_alone:

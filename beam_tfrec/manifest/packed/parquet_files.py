@@ -55,7 +55,7 @@ class ImageCell(Struct, array_like=True, gc=False):
     views: "list[ImageCell] | None" = None
 
 
-class ImageColumn(NamedTuple):
+class ParquetImageColumn(NamedTuple):
     """One column of some row groups, as a container."""
 
     path: str

@@ -11,14 +11,14 @@ from beam_tfrec.manifest.opened import OpenManifest
 from beam_tfrec.manifest.packed import as_table, class_ids
 from beam_tfrec.manifest.packed.parquet_files import (
     ImageCell,
-    ImageColumn,
+    ParquetImageColumn,
     class_names,
     image_columns,
     nested_class_names,
     open_parquet,
 )
-from beam_tfrec.manifest.packed.values import PackedCell, PackedViews, entries_of
-from beam_tfrec.manifest.parts import PART_ROWS, Batch, Manifest, Part
+from beam_tfrec.manifest.packed.values import EmbeddedCell, EmbeddedViews, entries_of
+from beam_tfrec.manifest.parts import PART_ROWS, Batch, Chunk, Manifest
 from beam_tfrec.manifest.paths import resolve_path
 from beam_tfrec.manifest.tables import parquet
 from beam_tfrec.manifest.tables.chooser import ColumnChooser
@@ -68,15 +68,15 @@ class RowGroups(NamedTuple):
                 line += table.num_rows
 
     def _images(self, name: str) -> Iterator[Cell]:
-        column = ImageColumn(self.manifest.path, self.groups, name)
+        column = ParquetImageColumn(self.manifest.path, self.groups, name)
         return (_as_cell(entry, column) for entry in entries_of(column, ImageCell))
 
 
-def _as_cell(entry: ImageCell, column: ImageColumn) -> Cell:
+def _as_cell(entry: ImageCell, column: ParquetImageColumn) -> Cell:
     if entry.views is not None:
-        return PackedViews(_as_cell(view, column) for view in entry.views)
+        return EmbeddedViews(_as_cell(view, column) for view in entry.views)
     value = entry.value
-    return PackedCell.of(value.ref(column.path, container=column)) if value else entry.path
+    return EmbeddedCell.of(value.ref(column.path, container=column)) if value else entry.path
 
 
 def recognises(opened: OpenManifest) -> bool:
@@ -124,7 +124,7 @@ def _sample(file: "ParquetFile", images: list[str]) -> list[list[Cell]]:
     return [] if first is None else parquet.records_of(first, names)
 
 
-def scan(opened: OpenManifest) -> Iterator[Part]:
+def scan(opened: OpenManifest) -> Iterator[Chunk]:
     manifest = opened.manifest
     with open_parquet(manifest) as file:
         names, images = list(file.schema_arrow.names), image_columns(file)

@@ -15,9 +15,14 @@ from beam_tfrec.manifest.objects.rules import LATE_OBJECTS
 from beam_tfrec.manifest.opened import OpenManifest
 from beam_tfrec.manifest.packed import as_table, boxes, class_ids, dataset
 from beam_tfrec.manifest.packed.example_names import find_names, is_ours
-from beam_tfrec.manifest.packed.examples import MASK_FEATURES, Entry, ExampleFile, Layout
-from beam_tfrec.manifest.packed.values import PackedCell, PackedViews, entries_of
-from beam_tfrec.manifest.parts import PART_ROWS, Batch, Manifest, Part
+from beam_tfrec.manifest.packed.examples import (
+    MASK_FEATURES,
+    ExampleFile,
+    FeatureLayout,
+    ForeignExample,
+)
+from beam_tfrec.manifest.packed.values import EmbeddedCell, EmbeddedViews, entries_of
+from beam_tfrec.manifest.parts import PART_ROWS, Batch, Chunk, Manifest
 from beam_tfrec.manifest.tables import json_rows
 from beam_tfrec.manifest.tables.columns import ColumnMap, named_columns
 from beam_tfrec.manifest.tables.json_rows import JsonRow
@@ -48,7 +53,7 @@ class Records(NamedTuple):
 
     def parse(self, options: Options) -> Iterator[Batch]:
         options = class_ids.for_names(options) if self.classes else options
-        numbered = enumerate(entries_of(self.file, Entry, self.file.needs_pack), 1)
+        numbered = enumerate(entries_of(self.file, ForeignExample, self.file.needs_pack), 1)
         while entries := dict(itertools.islice(numbered, PART_ROWS)):
             rows = (self._named(line, entry, options) for line, entry in entries.items())
             batch = json_rows.batch_of(self.manifest, self.columns, options, rows)
@@ -61,14 +66,14 @@ class Records(NamedTuple):
             faults = {line: read.rejection for line, read in entries.items() if read.rejection}
             yield as_table.with_rejections(batch, faults)
 
-    def _named(self, line: int, entry: Entry, options: Options) -> JsonRow:
+    def _named(self, line: int, entry: ForeignExample, options: Options) -> JsonRow:
         cells = _cells(self.file, entry, self.has_boxes)
         for name, classes in self.classes.items():
             cells[name] = class_ids.named(cells.get(name), classes, self.manifest, line, options)
         return JsonRow(cells, line, line)
 
 
-def _cells(file: ExampleFile, entry: Entry, has_boxes: bool) -> dict[str, Cell]:
+def _cells(file: ExampleFile, entry: ForeignExample, has_boxes: bool) -> dict[str, Cell]:
     names = dict(file.layout.names)
     cells = {
         name: _cell(values)
@@ -77,10 +82,10 @@ def _cells(file: ExampleFile, entry: Entry, has_boxes: bool) -> dict[str, Cell]:
     }
     for role, value in (("image", next(iter(entry.images), None)), ("mask", entry.mask)):
         if role in names:
-            cells[names[role]] = PackedCell.of(file.ref(value, file.path)) if value else None
+            cells[names[role]] = EmbeddedCell.of(file.ref(value, file.path)) if value else None
     if len(entry.images) > 1:
-        cells[names["image"]] = PackedViews(
-            PackedCell.of(file.ref(image, file.path)) for image in entry.images
+        cells[names["image"]] = EmbeddedViews(
+            EmbeddedCell.of(file.ref(image, file.path)) for image in entry.images
         )
     return cells
 
@@ -114,7 +119,7 @@ def has_objects(manifest: Manifest) -> bool:
         return False
 
 
-def scan(opened: OpenManifest) -> Iterator[Part]:
+def scan(opened: OpenManifest) -> Iterator[Chunk]:
     manifest, options = opened.manifest, opened.options
     sample, is_compressed = _first_records(manifest)
     if is_ours(sample[0]):
@@ -156,11 +161,11 @@ def _tfds_classes(manifest: Manifest, feature: str) -> list[str]:
     return class_ids.distinct(storage.read(path).decode(errors="replace").rstrip().split("\n"))
 
 
-def _without_fault(entry: Entry, sample: list[Features]) -> Entry:
+def _without_fault(entry: ForeignExample, sample: list[Features]) -> ForeignExample:
     """An entry to choose columns by. If the options fit no record, the label must still show."""
     if not entry.rejection:
         return entry
-    return Entry(
+    return ForeignExample(
         {name: values for name, values in sample[0].items() if len(repr(values[:9])) < 200}
     )
 
@@ -191,7 +196,7 @@ def _first_records(manifest: Manifest) -> tuple[list[Features], bool]:
     return sample, file.compression != "none"
 
 
-def _layout(manifest: Manifest, sample: list[Features], options: Options) -> Layout:
+def _layout(manifest: Manifest, sample: list[Features], options: Options) -> FeatureLayout:
     features = {
         name: values for record in reversed(sample) for name, values in record.items() if values
     }
@@ -218,7 +223,9 @@ def _layout(manifest: Manifest, sample: list[Features], options: Options) -> Lay
         names["mask"] = mask
     named = set(map(folded, named_columns(options)))
     wanted = sorted(name for name in features if folded(name) in named)
-    return Layout(tuple(sorted(names.items())), options.tfrecords.tfrecord_dtype, tuple(wanted))
+    return FeatureLayout(
+        tuple(sorted(names.items())), options.tfrecords.tfrecord_dtype, tuple(wanted)
+    )
 
 
 def _listed(features: Features) -> str:

@@ -16,7 +16,7 @@ from beam_tfrec.errors import RunError
 from beam_tfrec.images.picture import Array
 from beam_tfrec.manifest.cells import Cell
 from beam_tfrec.model import Ref
-from beam_tfrec.model.ref import Container, Put, Span
+from beam_tfrec.model.ref import ByteSpan, Container, Put
 from beam_tfrec.options import Options
 from beam_tfrec.sources.packed import Packer
 from beam_tfrec.storage import indexes, segments, staging
@@ -29,7 +29,7 @@ _LENGTH = struct.Struct("<I")
 class Value(Struct, array_like=True, gc=False):
     """An embedded image or array: where its bytes lie, and the shape and type of bare ones."""
 
-    span: Span
+    span: ByteSpan
     shape: tuple[int, ...] = ()
     dtype: str = ""
     """The type of bare samples. Without one, the bytes are an encoded file."""
@@ -46,19 +46,19 @@ class Value(Struct, array_like=True, gc=False):
         return Ref(path, "packed", offset, length, header, stamp, pack, container)
 
 
-class PackedCell(str):
+class EmbeddedCell(str):
     """A cell that stands for an embedded image. Its text tells one image from another."""
 
     ref: Ref
 
     @classmethod
-    def of(cls, ref: Ref) -> "PackedCell":
+    def of(cls, ref: Ref) -> "EmbeddedCell":
         cell = cls(f"<image {ref.stamp}>")
         cell.ref = ref
         return cell
 
 
-class PackedViews(list[Cell]):
+class EmbeddedViews(list[Cell]):
     """The images of one row, in one cell."""
 
 

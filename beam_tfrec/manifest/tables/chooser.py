@@ -16,7 +16,7 @@ from beam_tfrec.manifest.tables.columns import (
     USUAL_TIMES,
     VAGUE_SPLIT_NAMES,
     ColumnMap,
-    TemplatePart,
+    TemplateSegment,
     single_options,
     template_parts,
 )
@@ -161,14 +161,14 @@ class ColumnChooser:
                 found.append(index)
         return found
 
-    def _template(self, option: str, spelled: str | None) -> list[TemplatePart]:
+    def _template(self, option: str, spelled: str | None) -> list[TemplateSegment]:
         def column(name: str) -> int:
             is_line = name == "line" and self._table.find(name) is None
             return LINE if is_line else self._required(option, name)
 
         segments = template_parts(option, spelled)
         return [
-            TemplatePart(text, column(name) if name else None, spec)
+            TemplateSegment(text, column(name) if name else None, spec)
             for text, name, spec in segments
         ]
 

@@ -33,7 +33,7 @@ LINE = -1
 """In place of a column's index: the row's line number."""
 
 
-class TemplatePart(NamedTuple):
+class TemplateSegment(NamedTuple):
     """One segment of a path template: some text, and then a cell in a format."""
 
     text: str
@@ -91,13 +91,13 @@ class ColumnMap:
     one_hot: dict[int, str] = field(default_factory=dict)
     """The class that each one-hot column stands for."""
     label_separator: str | None = None
-    template: list[TemplatePart] = field(default_factory=list)
-    mask_template: list[TemplatePart] = field(default_factory=list)
+    template: list[TemplateSegment] = field(default_factory=list)
+    mask_template: list[TemplateSegment] = field(default_factory=list)
     kept: dict[str, int] = field(default_factory=dict)
     features: list[int] = field(default_factory=list)
     arrays: dict[str, int] = field(default_factory=dict)
     """The column of each named array, and of each named image as NAME:KIND."""
-    array_templates: dict[str, list[TemplatePart]] = field(default_factory=dict)
+    array_templates: dict[str, list[TemplateSegment]] = field(default_factory=dict)
     times: dict[str, int] = field(default_factory=dict)
     """The start and the end of a video's row."""
     asked: dict[str, int] = field(default_factory=dict)

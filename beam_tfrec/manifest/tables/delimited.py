@@ -10,7 +10,7 @@ from beam_tfrec.errors import UsageError
 from beam_tfrec.limits import MAX_LINE_CHARACTERS
 from beam_tfrec.manifest.cells import MEDIA_EXTENSIONS, is_media_name, is_number
 from beam_tfrec.manifest.opened import OpenManifest
-from beam_tfrec.manifest.parts import PART_ROWS, Batch, Manifest, Part
+from beam_tfrec.manifest.parts import PART_ROWS, Batch, Chunk, Manifest
 from beam_tfrec.manifest.tables.columns import ColumnMap
 from beam_tfrec.manifest.tables.grids import choose_columns, table_batch
 from beam_tfrec.manifest.tables.header import SAMPLE_RECORDS, Records, Start, find_start
@@ -46,7 +46,7 @@ class _OpenQuote(Exception):
         self.line = line
 
 
-class TextPart(NamedTuple):
+class TextChunk(NamedTuple):
     """A chunk of a delimited table: whole records as text, and the number of the first line."""
 
     manifest: Manifest
@@ -64,7 +64,7 @@ def recognises(opened: OpenManifest) -> bool:
     return True
 
 
-def scan(opened: OpenManifest) -> Iterator[Part]:
+def scan(opened: OpenManifest) -> Iterator[Chunk]:
     manifest, options = opened.manifest, opened.options
     blocks = _without_gaps(line_blocks(manifest, opened.text()))
     head, delimiter = _first_pieces(blocks), options.columns.delimiter
@@ -85,7 +85,7 @@ def scan(opened: OpenManifest) -> Iterator[Part]:
     ]
     for block in _whole_records(manifest, itertools.chain(rest, blocks), delimiter):
         for line, text in _in_even_runs(*block):
-            yield TextPart(manifest, columns, line, text)
+            yield TextChunk(manifest, columns, line, text)
 
 
 def _in_even_runs(line: int, text: str) -> Iterator[tuple[int, str]]:

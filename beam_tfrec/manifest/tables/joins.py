@@ -110,7 +110,7 @@ def _path_cell(row: Unjoined, context: JoinContext, index: int) -> str:
     return path_cell(columns.of_path[index], path, key_of(path, manifest))
 
 
-class Matcher:
+class JoinMatcher:
     """Holds one key range of the joined table, while the manifests' rows stream past."""
 
     def __init__(
@@ -171,7 +171,7 @@ def joined_in_memory(rows: Iterable[Unjoined], contexts: Contexts, options: Opti
         for batch in (batch for chunk in scan_file(manifest, own) for batch in chunk.parse(own)):
             partners += batch.unjoined
             notes.merge(batch.notes)
-        matcher = Matcher(keyed(partners, notes.joins, None), options, number)
+        matcher = JoinMatcher(keyed(partners, notes.joins, None), options, number)
         rows = list(matcher.match(keyed(rows, contexts, number), contexts))
     return batch_of(rows, contexts, options)
 

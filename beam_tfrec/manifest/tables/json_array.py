@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from beam_tfrec.manifest.jsontext import JsonStream
 from beam_tfrec.manifest.opened import OpenManifest
-from beam_tfrec.manifest.parts import PART_ROWS, Batch, Manifest, Part
+from beam_tfrec.manifest.parts import PART_ROWS, Batch, Chunk, Manifest
 from beam_tfrec.manifest.tables import json_rows
 from beam_tfrec.manifest.tables.columns import ColumnMap
 from beam_tfrec.manifest.tables.json_rows import JsonRow
@@ -16,7 +16,7 @@ from beam_tfrec.options import Options
 _START = re.compile(r'\s*\[\s*(?:[{\["]|\]\s*$|$)')
 
 
-class ArrayPart(NamedTuple):
+class JsonArrayChunk(NamedTuple):
     """A chunk of a JSON array: some of its objects, decoded already."""
 
     manifest: Manifest
@@ -31,7 +31,7 @@ def recognises(opened: OpenManifest) -> bool:
     return _START.match(opened.first_text) is not None
 
 
-def scan(opened: OpenManifest) -> Iterator[Part]:
+def scan(opened: OpenManifest) -> Iterator[Chunk]:
     manifest, options, columns = opened.manifest, opened.options, None
     stream = JsonStream(manifest, opened.text())
     items = _numbered(stream)
@@ -39,7 +39,7 @@ def scan(opened: OpenManifest) -> Iterator[Part]:
         if columns is None:
             columns, notes = json_rows.choose_columns(manifest, options, objects, "a JSON array")
             yield Batch([], notes)
-        yield ArrayPart(manifest, columns, objects)
+        yield JsonArrayChunk(manifest, columns, objects)
     stream.expect_end()
 
 

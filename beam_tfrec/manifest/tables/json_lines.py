@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from beam_tfrec.manifest.jsontext import parse_line
 from beam_tfrec.manifest.opened import OpenManifest
-from beam_tfrec.manifest.parts import Batch, Manifest, Part
+from beam_tfrec.manifest.parts import Batch, Chunk, Manifest
 from beam_tfrec.manifest.tables import json_rows
 from beam_tfrec.manifest.tables.columns import ColumnMap
 from beam_tfrec.manifest.tables.json_rows import JsonRow
@@ -17,7 +17,7 @@ from beam_tfrec.options import Options
 _START = re.compile(r'\s*\{\s*["}]|(?:(?:#|//|```)[^\n]*\n)+\s*\{\s*"')
 
 
-class LinesPart(NamedTuple):
+class JsonLinesChunk(NamedTuple):
     """A chunk of a JSON Lines file: whole lines as text, and the number of the first."""
 
     manifest: Manifest
@@ -34,7 +34,7 @@ def recognises(opened: OpenManifest) -> bool:
     return _START.match(opened.first_text) is not None
 
 
-def scan(opened: OpenManifest) -> Iterator[Part]:
+def scan(opened: OpenManifest) -> Iterator[Chunk]:
     manifest, columns = opened.manifest, None
     blocks = line_blocks(manifest, opened.text())
     for line, text in (piece for block in blocks for piece in without_gaps(*block)):
@@ -44,7 +44,7 @@ def scan(opened: OpenManifest) -> Iterator[Part]:
             )
             yield Batch([], notes)
         if columns:
-            yield LinesPart(manifest, columns, line, text)
+            yield JsonLinesChunk(manifest, columns, line, text)
 
 
 def _objects_of(manifest: Manifest, first_line: int, text: str) -> Iterator[JsonRow]:

@@ -7,7 +7,7 @@ from beam_tfrec.errors import Advice, quoted
 from beam_tfrec.manifest import cells
 from beam_tfrec.manifest.cells import folded
 from beam_tfrec.manifest.tables import nested_objects
-from beam_tfrec.manifest.tables.columns import ColumnMap, ObjectColumns, TemplatePart
+from beam_tfrec.manifest.tables.columns import ColumnMap, ObjectColumns, TemplateSegment
 from beam_tfrec.manifest.tables.nested_objects import LARGEST_FRACTION
 from beam_tfrec.manifest.tables.sample import TableSample
 from beam_tfrec.options import Options
@@ -80,7 +80,7 @@ def choose_objects(table: TableSample, columns: ColumnMap, options: Options) -> 
     if ids is not None and table.find("LabelName") is not None and not has_path:
         # Open Images names its files by their ids.
         if not table.names_images(ids):
-            columns.template = [TemplatePart("", ids, ""), TemplatePart(".jpg", None, "")]
+            columns.template = [TemplateSegment("", ids, ""), TemplateSegment(".jpg", None, "")]
 
 
 def _gives_the_box_its_size(table: TableSample, found: ObjectColumns) -> bool:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from beam_tfrec.manifest.cells import Cell, Number
 from beam_tfrec.manifest.opened import OpenManifest
 from beam_tfrec.manifest.packed.parquet_files import open_parquet
-from beam_tfrec.manifest.parts import PART_ROWS, Batch, Manifest, Part
+from beam_tfrec.manifest.parts import PART_ROWS, Batch, Chunk, Manifest
 from beam_tfrec.manifest.tables.chooser import ColumnChooser
 from beam_tfrec.manifest.tables.columns import ColumnMap
 from beam_tfrec.manifest.tables.rows import RowMaker
@@ -41,7 +41,7 @@ def recognises(opened: OpenManifest) -> bool:
     return opened.first_bytes.startswith(b"PAR1") and not opened.first_bytes[4:5].isalnum()
 
 
-def scan(opened: OpenManifest) -> Iterator[Part]:
+def scan(opened: OpenManifest) -> Iterator[Chunk]:
     manifest, options = opened.manifest, opened.options
     with open_parquet(manifest) as file:
         names = list(file.schema_arrow.names)

@@ -9,7 +9,7 @@ from xxhash import xxh3_64_intdigest
 from beam_tfrec.errors import Reject, quoted
 from beam_tfrec.manifest import cells
 from beam_tfrec.manifest.cells import Cell, as_text, id_text, normal
-from beam_tfrec.manifest.packed.values import PackedCell, PackedViews
+from beam_tfrec.manifest.packed.values import EmbeddedCell, EmbeddedViews
 from beam_tfrec.manifest.parts import Batch, Manifest, ManifestNotes, Unjoined
 from beam_tfrec.manifest.paths import ExactPath, fill, key_of, resolve_path
 from beam_tfrec.manifest.tables import late_columns
@@ -183,7 +183,7 @@ class RowMaker:
                 if columns.template
                 else record[self._path or 0]
             )
-            if isinstance(cell, PackedViews):
+            if isinstance(cell, EmbeddedViews):
                 views = [self._file(view, row, "an image of the list") for view in cell or [None]]
                 inputs.images, inputs.is_set, row.key = tuple(filter(None, views)), True, ""
             elif image := self._file(cell, row, "the image's path"):
@@ -219,7 +219,7 @@ class RowMaker:
 
         A row's first file also gives its key.
         """
-        if isinstance(cell, PackedCell):
+        if isinstance(cell, EmbeddedCell):
             return cell.ref
         if (path := self._resolved(cell, is_main=not row.key)) is None:
             row.rejection = Rejection("blank", f"{what} is blank. Fill it in or remove the row.")
@@ -229,7 +229,7 @@ class RowMaker:
 
     def _add_mask(self, row: Row, cell: Cell) -> None:
         row.inputs.expects_mask = True
-        if isinstance(cell, PackedCell):
+        if isinstance(cell, EmbeddedCell):
             row.inputs.mask = cell.ref
         else:
             row.inputs.mask = Ref(path) if (path := self._resolved(cell)) else None

@@ -12,7 +12,7 @@ from beam_tfrec.errors import Error, quoted, suggest
 from beam_tfrec.limits import FREE_EXPANSION_BYTES, MAX_CELL_BYTES, MAX_EXPANSION
 from beam_tfrec.manifest.cells import is_media_name
 from beam_tfrec.manifest.opened import OpenManifest
-from beam_tfrec.manifest.parts import PART_ROWS, Batch, Manifest, Part
+from beam_tfrec.manifest.parts import PART_ROWS, Batch, Chunk, Manifest
 from beam_tfrec.manifest.tables.columns import ColumnMap
 from beam_tfrec.manifest.tables.grids import choose_columns, table_batch
 from beam_tfrec.manifest.tables.header import SAMPLE_RECORDS, Records, find_start
@@ -32,7 +32,7 @@ class _LongCell(Exception):
     """A cell is longer than the limit. The one argument is its line."""
 
 
-class SheetPart(NamedTuple):
+class SheetChunk(NamedTuple):
     """A chunk of a sheet: some of its records, read already."""
 
     manifest: Manifest
@@ -57,7 +57,7 @@ def recognises(opened: OpenManifest) -> bool:
     return opened.first_bytes.startswith(b"PK\x03\x04")
 
 
-def scan(opened: OpenManifest) -> Iterator[Part]:
+def scan(opened: OpenManifest) -> Iterator[Chunk]:
     import openpyxl
 
     manifest, options = opened.manifest, opened.options
@@ -79,7 +79,7 @@ def scan(opened: OpenManifest) -> Iterator[Part]:
         yield Batch([], notes)
         body = itertools.chain(sample[start.first_row :], records)
         while chunk := list(itertools.islice(body, PART_ROWS)):
-            yield SheetPart(manifest, columns, chunk)
+            yield SheetChunk(manifest, columns, chunk)
     except _LongCell as cell:
         raise _too_long(manifest, cell.args[0]) from None
     except (Error, MemoryError):

@@ -16,7 +16,6 @@ class NotPublic(OSError):
     """A link leads to an address that is not on the public internet."""
 
 
-
 def is_public(address: str) -> bool:
     """Whether this is a public IP address. A host name, or any other text, is not."""
     try:

@@ -13,10 +13,10 @@ from beam_tfrec.model.splits import split_of_folder
 from beam_tfrec.storage import files, indexes, paths, segments, staging
 from beam_tfrec.storage.archives import tars, zips
 from beam_tfrec.storage.archives.members import (
+    ArchiveMember,
     DamagedMember,
-    Member,
-    Members,
-    Place,
+    MemberLocation,
+    MemberNames,
     Unreadable,
     as_table,
 )
@@ -29,7 +29,7 @@ _SNIFFED_BYTES = 4096
 _FETCHED_TO_SNIFF = 1 << 18
 
 
-class Reading(NamedTuple):
+class ArchiveAccess(NamedTuple):
     """How to reach the archive's own bytes, which may lie in another archive."""
 
     stat: Callable[[str], Stat | None]
@@ -40,17 +40,17 @@ class Reading(NamedTuple):
 class Archive:
     """A zip or tar file, read as a folder."""
 
-    def __init__(self, path: str, found: Stat, reading: Reading) -> None:
+    def __init__(self, path: str, found: Stat, reading: ArchiveAccess) -> None:
         self.path, self.found, self._reading = path, found, reading
         self._area = area = staging.area()
         self._pack, self._index = area.pack(path, found.stamp), area.index_file(path)
         self._owner = indexes.Owner(path, found.stamp, area.recipe + (area.zip_encoding or ""))
-        self._members = Members(indexes.load(self._index, self._owner) or self._list())
+        self._members = MemberNames(indexes.load(self._index, self._owner) or self._list())
         self._wrappers = list(self._lone_folders())
 
-    def find(self, name: str) -> Member | None:
+    def find(self, name: str) -> ArchiveMember | None:
         member = self._members.find(self._spelled(name))
-        return member if member and member.place != Place.NOWHERE else None
+        return member if member and member.place != MemberLocation.NOWHERE else None
 
     def children(self, folder: str) -> Iterator[Child]:
         return self._members.children(self._spelled(folder) + b"/" if folder else b"")
@@ -86,12 +86,12 @@ class Archive:
             prefix += only.name.encode("utf-8", "surrogateescape") + b"/"
             yield prefix
 
-    def read(self, name: str, member: Member) -> bytes:
+    def read(self, name: str, member: ArchiveMember) -> bytes:
         with self._checked(name):
             data = self._fetch(member, 0, member.span)
-            if member.place in (Place.ZIP_STORED, Place.ZIP_DEFLATED):
+            if member.place in (MemberLocation.ZIP_STORED, MemberLocation.ZIP_DEFLATED):
                 return zips.content(member, data)
-            if xxh3_64_intdigest(data) != member.check and member.place != Place.TAR:
+            if xxh3_64_intdigest(data) != member.check and member.place != MemberLocation.TAR:
                 # Our copy is at fault, since the hash was taken from the archive.
                 files.delete(self._pack)
                 data = self._restaged(member, 0, member.span)
@@ -99,20 +99,20 @@ class Archive:
                 raise ValueError
             return data
 
-    def read_range(self, name: str, member: Member, offset: int, length: int) -> bytes:
+    def read_range(self, name: str, member: ArchiveMember, offset: int, length: int) -> bytes:
         if (length := min(length, member.size - offset)) <= 0:
             return b""
         with self._checked(name):
-            if member.place == Place.ZIP_STORED:
+            if member.place == MemberLocation.ZIP_STORED:
                 offset += zips.header_length(self._fetch(member, 0, zips.HEADER.size))
-            if member.place != Place.ZIP_DEFLATED:
+            if member.place != MemberLocation.ZIP_DEFLATED:
                 return self._fetch(member, offset, length)
             if offset + length <= _SNIFFED_BYTES:
                 start = self._fetch(member, 0, min(member.span, _FETCHED_TO_SNIFF))
                 return zips.inflated_start(start, offset + length)[offset:]
             return self._inflated_range(member, offset, length)
 
-    def _inflated_range(self, member: Member, offset: int, length: int) -> bytes:
+    def _inflated_range(self, member: ArchiveMember, offset: int, length: int) -> bytes:
         """Deflate cannot be sought in, so a member that is read in pieces is staged."""
         pack = self._area.pack(self.path, self.found.stamp, member.offset)
         with suppress(FileNotFoundError):
@@ -125,20 +125,20 @@ class Archive:
                     copy.write(block)
         return segments.read_range(pack, offset, length)
 
-    def _fetch(self, member: Member, offset: int, length: int) -> bytes:
-        if member.place not in (Place.PACK, Place.INDEX):
+    def _fetch(self, member: ArchiveMember, offset: int, length: int) -> bytes:
+        if member.place not in (MemberLocation.PACK, MemberLocation.INDEX):
             return self._reading.range(self.path, member.offset + offset, length)
         try:
             return self._from_copy(member, offset, length)
         except FileNotFoundError:
             return self._restaged(member, offset, length)
 
-    def _from_copy(self, member: Member, offset: int, length: int) -> bytes:
-        if member.place == Place.PACK:
+    def _from_copy(self, member: ArchiveMember, offset: int, length: int) -> bytes:
+        if member.place == MemberLocation.PACK:
             return segments.read_range(self._pack, member.offset + offset, length)
         return files.read_range(self._index, member.offset + offset, length)
 
-    def _restaged(self, member: Member, offset: int, length: int) -> bytes:
+    def _restaged(self, member: ArchiveMember, offset: int, length: int) -> bytes:
         with staging.alone(self._pack):
             with suppress(FileNotFoundError):
                 if files.stat(self._pack):

@@ -16,7 +16,7 @@ _HIDDEN = b"\0"
 _MEMBER = struct.Struct("<BQQQQ")
 
 
-class Place(enum.IntEnum):
+class MemberLocation(enum.IntEnum):
     """Where and how the bytes of an archive's member are stored."""
 
     TAR = 0
@@ -28,7 +28,7 @@ class Place(enum.IntEnum):
     """A link to something that the archive does not hold."""
 
 
-class Member(NamedTuple):
+class ArchiveMember(NamedTuple):
     """One file in an archive."""
 
     place: int
@@ -61,7 +61,7 @@ def clean_name(name: bytes) -> bytes:
     return b"" if b"__MACOSX" in parts else b"/".join(parts)
 
 
-def add(members: dict[bytes, Member], name: bytes, member: Member) -> None:
+def add(members: dict[bytes, ArchiveMember], name: bytes, member: ArchiveMember) -> None:
     """Adds a member. An earlier one of that name stays, under a name that no path can have."""
     if name in members:
         members[b"%s%s%d" % (name, _HIDDEN, len(members))] = members[name]
@@ -78,7 +78,7 @@ def check_limits(members: int, size: int, archive_size: int) -> None:
         )
 
 
-def as_table(members: Mapping[bytes, Member]) -> bytes:
+def as_table(members: Mapping[bytes, ArchiveMember]) -> bytes:
     """Returns a count, where each name ends, the members and the names, in order of name."""
     names, ends, end = sorted(members), bytearray(_COUNT.pack(0)), 0
     for name in names:
@@ -87,7 +87,7 @@ def as_table(members: Mapping[bytes, Member]) -> bytes:
     return b"".join([_COUNT.pack(len(names)), ends, rows, *names])
 
 
-class Members:
+class MemberNames:
     """The sorted names of an archive's members. A folder is a prefix, with its last slash."""
 
     def __init__(self, table: bytes) -> None:
@@ -103,11 +103,11 @@ class Members:
     def __getitem__(self, index: int) -> bytes:
         return self._table[self._names + self._ends[index] : self._names + self._ends[index + 1]]
 
-    def find(self, name: bytes) -> Member | None:
+    def find(self, name: bytes) -> ArchiveMember | None:
         index = bisect.bisect_left(self, name)
         if index == self._count or self[index] != name:
             return None
-        return Member(*_MEMBER.unpack_from(self._table, self._rows + _MEMBER.size * index))
+        return ArchiveMember(*_MEMBER.unpack_from(self._table, self._rows + _MEMBER.size * index))
 
     def hidden(self) -> Iterator[tuple[bytes, bool]]:
         """The name of each member that a later one hides, and whether their bytes differ."""

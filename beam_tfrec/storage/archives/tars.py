@@ -17,9 +17,9 @@ from isal import igzip, isal_zlib
 
 from beam_tfrec.storage import segments
 from beam_tfrec.storage.archives.members import (
-    Member,
-    Members,
-    Place,
+    ArchiveMember,
+    MemberLocation,
+    MemberNames,
     Unreadable,
     add,
     as_table,
@@ -79,8 +79,8 @@ def check_end(file: BufferedReader, size: int) -> None:
 
 def list_members(
     stream: BufferedIOBase, archive_size: int, copies: Copies | None
-) -> dict[bytes, Member]:
-    members: dict[bytes, Member] = {}
+) -> dict[bytes, ArchiveMember]:
+    members: dict[bytes, ArchiveMember] = {}
     links: dict[bytes, bytes] = {}
     reader = _Reader(stream, archive_size)
     for header in reader.headers():
@@ -98,11 +98,11 @@ def list_members(
     return members
 
 
-def _take(reader: "_Reader", name: bytes, size: int, copies: Copies | None) -> Member:
-    place, offset, copy = Place.TAR, reader.offset, None
+def _take(reader: "_Reader", name: bytes, size: int, copies: Copies | None) -> ArchiveMember:
+    place, offset, copy = MemberLocation.TAR, reader.offset, None
     if copies:
         is_text = _TEXT.search(name)
-        place = Place.INDEX if is_text else Place.PACK
+        place = MemberLocation.INDEX if is_text else MemberLocation.PACK
         copy = copies.texts if is_text else copies.pack
         offset = copy.tell()
     digest = xxhash.xxh3_64()
@@ -110,12 +110,14 @@ def _take(reader: "_Reader", name: bytes, size: int, copies: Copies | None) -> M
         digest.update(block)
         if copy:
             copy.write(block)
-    return Member(place, offset, size, size, digest.intdigest())
+    return ArchiveMember(place, offset, size, size, digest.intdigest())
 
 
-def _follow(links: dict[bytes, bytes], members: dict[bytes, Member], archive_size: int) -> None:
+def _follow(
+    links: dict[bytes, bytes], members: dict[bytes, ArchiveMember], archive_size: int
+) -> None:
     """Resolves links. A link reaches only what the archive holds, and no folder above itself."""
-    known = Members(as_table(members))
+    known = MemberNames(as_table(members))
     for name, target in links.items():
         for _ in range(_MOST_LINKS_IN_A_ROW):
             target = links.get(target, target)
@@ -126,7 +128,7 @@ def _follow(links: dict[bytes, bytes], members: dict[bytes, Member], archive_siz
                 members[name + below[len(target) :]] = members[below]
             check_limits(len(members), 0, archive_size)
         else:
-            members[name] = known.find(target) or Member(Place.NOWHERE, 0, 0, 0, 0)
+            members[name] = known.find(target) or ArchiveMember(MemberLocation.NOWHERE, 0, 0, 0, 0)
 
 
 class _Reader:

@@ -10,8 +10,8 @@ from isal import isal_zlib
 
 from beam_tfrec.model.text import is_misread
 from beam_tfrec.storage.archives.members import (
-    Member,
-    Place,
+    ArchiveMember,
+    MemberLocation,
     Unreadable,
     add,
     check_limits,
@@ -20,13 +20,18 @@ from beam_tfrec.storage.archives.members import (
 
 HEADER = struct.Struct("<4s22xHH")
 _LONGEST_HEADER = HEADER.size + 2 * 0xFFFF
-_PLACES = {zipfile.ZIP_STORED: Place.ZIP_STORED, zipfile.ZIP_DEFLATED: Place.ZIP_DEFLATED}
+_PLACES = {
+    zipfile.ZIP_STORED: MemberLocation.ZIP_STORED,
+    zipfile.ZIP_DEFLATED: MemberLocation.ZIP_DEFLATED,
+}
 _IS_ENCRYPTED, _IS_UTF8 = 0x1, 0x800
 _UNICODE_PATH = 0x7075
 _BLOCK_BYTES = 1 << 20
 
 
-def list_members(file: BinaryIO, archive_size: int, encoding: str | None) -> dict[bytes, Member]:
+def list_members(
+    file: BinaryIO, archive_size: int, encoding: str | None
+) -> dict[bytes, ArchiveMember]:
     try:
         entries = zipfile.ZipFile(file).infolist()
     except (zipfile.BadZipFile, NotImplementedError, ValueError, struct.error) as error:
@@ -37,7 +42,7 @@ def list_members(file: BinaryIO, archive_size: int, encoding: str | None) -> dic
     check_limits(len(entries), sum(entry.file_size for entry in entries), archive_size)
     entries.sort(key=lambda entry: entry.header_offset)
     ends = [entry.header_offset for entry in entries[1:]] + [archive_size]
-    members: dict[bytes, Member] = {}
+    members: dict[bytes, ArchiveMember] = {}
     for entry, end, text in zip(entries, ends, _names(entries, encoding), strict=False):
         # Some Windows tools write backslashes.
         spelled = text.replace("\\", "/").encode()
@@ -81,7 +86,7 @@ def _stated_name(entry: zipfile.ZipInfo) -> str | None:
     return None
 
 
-def _member(entry: zipfile.ZipInfo, end: int) -> Member:
+def _member(entry: zipfile.ZipInfo, end: int) -> ArchiveMember:
     if entry.flag_bits & _IS_ENCRYPTED:
         raise Unreadable("the zip file is encrypted. Unpack it with its password first.")
     if entry.compress_type not in _PLACES:
@@ -94,7 +99,7 @@ def _member(entry: zipfile.ZipInfo, end: int) -> Member:
     if entry.header_offset < 0 or room < HEADER.size + entry.compress_size:
         raise Unreadable("the zip file is damaged: its members overlap. Copy or download it again.")
     span = min(room, _LONGEST_HEADER + entry.compress_size)
-    return Member(
+    return ArchiveMember(
         _PLACES[entry.compress_type], entry.header_offset, span, entry.file_size, entry.CRC
     )
 
@@ -106,9 +111,9 @@ def header_length(start: bytes) -> int:
     return HEADER.size + int(sum(HEADER.unpack_from(start)[1:]))
 
 
-def content(member: Member, fetched: bytes) -> bytes:
+def content(member: ArchiveMember, fetched: bytes) -> bytes:
     start = header_length(fetched)
-    if member.place == Place.ZIP_STORED:
+    if member.place == MemberLocation.ZIP_STORED:
         data = fetched[start : start + member.size]
     else:
         data = inflated_start(fetched, member.size + 1)
@@ -126,7 +131,7 @@ def inflated_start(fetched: bytes, length: int) -> bytes:
         raise ValueError from None
 
 
-def inflated_blocks(member: Member, file: BinaryIO) -> Iterator[bytes]:
+def inflated_blocks(member: ArchiveMember, file: BinaryIO) -> Iterator[bytes]:
     file.seek(member.offset)
     file.seek(member.offset + header_length(file.read(HEADER.size)))
     inflater, size, crc = isal_zlib.decompressobj(-15), 0, 0

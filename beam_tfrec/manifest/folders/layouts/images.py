@@ -21,13 +21,20 @@ from beam_tfrec.manifest import names
 from beam_tfrec.manifest.cells import Cell, folded, normal
 from beam_tfrec.manifest.folders import class_lists, mirrors, pair_advice
 from beam_tfrec.manifest.folders.classes import ClassTree
-from beam_tfrec.manifest.folders.evidence import Judge
+from beam_tfrec.manifest.folders.evidence import FileClassifier
 from beam_tfrec.manifest.folders.masks import Masks, glob_of, masks_of
-from beam_tfrec.manifest.folders.pairs import Mirror
-from beam_tfrec.manifest.folders.reading import IMAGE, MASK, PASSED_OVER, Doubt, Ledger, Reading
-from beam_tfrec.manifest.folders.survey import Survey
+from beam_tfrec.manifest.folders.pairs import Companion
+from beam_tfrec.manifest.folders.reading import (
+    IMAGE,
+    MASK,
+    PASSED_OVER,
+    Ambiguity,
+    ImageUsage,
+    LayoutMatch,
+)
+from beam_tfrec.manifest.folders.survey import FolderListing
 from beam_tfrec.manifest.folders.tree import Folder
-from beam_tfrec.manifest.parts import Batch, Manifest, ManifestNotes, Part
+from beam_tfrec.manifest.parts import Batch, Chunk, Manifest, ManifestNotes
 from beam_tfrec.manifest.paths import ExactPath, fill, resolve_path
 from beam_tfrec.manifest.tables.chooser import ColumnChooser
 from beam_tfrec.manifest.tables.columns import ColumnMap
@@ -37,7 +44,7 @@ from beam_tfrec.model.problems import FINDING_EXAMPLES
 from beam_tfrec.model.splits import short_name
 from beam_tfrec.model.text import counted
 from beam_tfrec.options import Options
-from beam_tfrec.options.layout import Layout
+from beam_tfrec.options.layout import LayoutPattern
 from beam_tfrec.storage import paths
 
 _OWN_COLUMNS = ["path", "label", "split", "name", "stem", "folder"]
@@ -52,7 +59,7 @@ _Listed = tuple[str | None, ...]
 """An image's path, label, split and folder, then its mask or the columns of --layout."""
 
 
-class ImagesPart(NamedTuple):
+class ImagesChunk(NamedTuple):
     """A chunk of a folder's images, as the rows of a table."""
 
     manifest: Manifest
@@ -82,23 +89,23 @@ def _cells_of(listed: _Listed, exact: int) -> list[Cell]:
 
 class _Table(NamedTuple):
     form: str
-    rows: Callable[[Ledger], Iterator[_Listed]]
+    rows: Callable[[ImageUsage], Iterator[_Listed]]
     more_columns: tuple[str, ...] = ()
     has_splits: bool = False
     has_labels: bool = False
     has_masks: bool = False
-    notes: Callable[[Ledger], ManifestNotes] = lambda _: ManifestNotes()
+    notes: Callable[[ImageUsage], ManifestNotes] = lambda _: ManifestNotes()
     companions: int = 0
 
 
-def read(listing: Survey, classifier: Judge) -> Reading:
+def read(listing: FolderListing, classifier: FileClassifier) -> LayoutMatch:
     options = listing.options
     claims: dict[str, str] = {}
     layout = options.tables.layout
     if folders := _named_folders(listing):
-        table, doubts = _with_companions(listing, folders, claims), list[Doubt]()
+        table, doubts = _with_companions(listing, folders, claims), list[Ambiguity]()
     elif layout:
-        table, doubts = _by_layout(listing, layout), list[Doubt]()
+        table, doubts = _by_layout(listing, layout), list[Ambiguity]()
     elif masks_of(listing).files and not options.tables.mask_template:
         table, doubts = _with_masks(listing, masks_of(listing), claims)
     else:
@@ -110,16 +117,16 @@ def read(listing: Survey, classifier: Judge) -> Reading:
         files = _templated_files(listing, table)[1]
         claims |= {path: role for path, role in files.items() if not listing.index.at(path)}
     chunks = functools.partial(_chunks, listing, table)
-    return Reading(table.form, claims, chunks, doubts, has_labels, takes_every_image=True)
+    return LayoutMatch(table.form, claims, chunks, doubts, has_labels, takes_every_image=True)
 
 
-def _by_layout(listing: Survey, layout: Layout) -> _Table:
+def _by_layout(listing: FolderListing, layout: LayoutPattern) -> _Table:
     own = ("label", "split", "folder")
     more = tuple(name for name in layout.columns if name not in own)
     # A template needs "training" as the folder spells it, where the split is called train.
     has_own_split = "split" in layout.columns and _has_templates(listing.options)
 
-    def rows(ledger: Ledger) -> Iterator[_Listed]:
+    def rows(ledger: ImageUsage) -> Iterator[_Listed]:
         ledger.take_the_rest(PASSED_OVER)
         first, count = None, 0
         for folder, name in listing.root.images_in_order():
@@ -149,7 +156,7 @@ def _by_layout(listing: Survey, layout: Layout) -> _Table:
     return _Table("the paths of --layout", rows, columns, "split" in layout.columns, has_labels)
 
 
-def _named_folders(listing: Survey) -> list[str]:
+def _named_folders(listing: FolderListing) -> list[str]:
     """The folders that --image-columns names, unless it names the columns of a joined table."""
     options = listing.options
     wanted = [image.column for image in options.kinds.image_columns if "{" not in image.column]
@@ -163,9 +170,12 @@ def _named_folders(listing: Survey) -> list[str]:
     return list(dict.fromkeys([*wanted, *([mask] if mask and mask != "none" else [])]))
 
 
-def _with_companions(listing: Survey, folders: list[str], claims: dict[str, str]) -> _Table:
+def _with_companions(listing: FolderListing, folders: list[str], claims: dict[str, str]) -> _Table:
     """A table with a column for each folder of companions. Images elsewhere are the main ones."""
-    layout, companions = listing.options.tables.layout, [Mirror(listing, name) for name in folders]
+    layout, companions = (
+        listing.options.tables.layout,
+        [Companion(listing, name) for name in folders],
+    )
     taken = {folder for companion in companions for folder in companion.folders}
     claims |= {
         file: IMAGE
@@ -175,7 +185,7 @@ def _with_companions(listing: Survey, folders: list[str], claims: dict[str, str]
     }
     places: set[tuple[str | None, str]] = set()
 
-    def plain_rows(ledger: Ledger) -> Iterator[_Listed]:
+    def plain_rows(ledger: ImageUsage) -> Iterator[_Listed]:
         for folder, name in listing.root.images_in_order():
             if folder not in taken:
                 ledger.take_path(folder.file(name))
@@ -189,7 +199,7 @@ def _with_companions(listing: Survey, folders: list[str], claims: dict[str, str]
     def beside(folder: Folder) -> list[dict[str, list[str]]]:
         return [companion.beside(folder) for companion in companions]
 
-    def rows(ledger: Ledger) -> Iterator[_Listed]:
+    def rows(ledger: ImageUsage) -> Iterator[_Listed]:
         unpaired = {file for companion in companions for file in companion.files}
         owners: dict[str, str] = {}
         for row in table.rows(ledger):
@@ -215,7 +225,7 @@ def _with_companions(listing: Survey, folders: list[str], claims: dict[str, str]
                 "table, or leave these out with --ignore-files.",
             )
 
-    def notes(_: Ledger) -> ManifestNotes:
+    def notes(_: ImageUsage) -> ManifestNotes:
         by_split = Counter(split for split, _ in places)
         if max(by_split.values(), default=0) < 2 or listing.options.columns.label_column:
             return ManifestNotes()
@@ -230,12 +240,12 @@ def _with_companions(listing: Survey, folders: list[str], claims: dict[str, str]
     return _Table(form, rows, columns, table.has_splits, True, False, notes, len(folders))
 
 
-def _by_classes(listing: Survey) -> tuple[_Table, list[Doubt]]:
+def _by_classes(listing: FolderListing) -> tuple[_Table, list[Ambiguity]]:
     options, masks = listing.options, masks_of(listing)
     tree = ClassTree(listing, masks.holds_photos)
     keeps_splits = not listing.manifest.split
 
-    def rows(ledger: Ledger) -> Iterator[_Listed]:
+    def rows(ledger: ImageUsage) -> Iterator[_Listed]:
         ledger.take_the_rest(IMAGE)
         for top, label in tree.places:
             images = top.images_in_order() if label else zip(itertools.repeat(top), top.images)
@@ -253,7 +263,7 @@ def _by_classes(listing: Survey) -> tuple[_Table, list[Doubt]]:
     form = "classes" if tree.labels else "images"
     form = f"folders of splits and {form}" if has_splits else f"folders of {form}"
 
-    def notes(_: Ledger) -> ManifestNotes:
+    def notes(_: ImageUsage) -> ManifestNotes:
         if is_given:
             return ManifestNotes()
         return _on_loose_images(listing, tree) if tree.is_labelled else _on_labels_in_names(listing)
@@ -262,8 +272,8 @@ def _by_classes(listing: Survey) -> tuple[_Table, list[Doubt]]:
 
 
 def _with_masks(
-    listing: Survey, masks: Masks, claims: dict[str, str]
-) -> tuple[_Table, list[Doubt]]:
+    listing: FolderListing, masks: Masks, claims: dict[str, str]
+) -> tuple[_Table, list[Ambiguity]]:
     tree = ClassTree(listing, masks.holds_photos)
     lie_beside = any(paths.parent(photo) == mask.folder.path for photo, mask in masks.of.items())
     is_unmasked = not masks.of and not any(relation.mirror.folders for relation in masks.relations)
@@ -288,7 +298,7 @@ def _with_masks(
         )
         return bool(folder.split or folder in labels) and not is_beside_photos
 
-    def rows(ledger: Ledger) -> Iterator[_Listed]:
+    def rows(ledger: ImageUsage) -> Iterator[_Listed]:
         lacking.clear()
         read = {holder for holder in listing.folders() if holder.images and is_read(holder)}
         for folder, name in listing.root.images_in_order():
@@ -300,7 +310,7 @@ def _with_masks(
                 split = None if listing.manifest.split else folder.split_of(name)
                 yield path, labels.get(folder), split, folder.name, mask and mask.path
 
-    def notes(ledger: Ledger) -> ManifestNotes:
+    def notes(ledger: ImageUsage) -> ManifestNotes:
         found = masks.account(ledger)
         found.merge(listed.notes)
         found.unused_columns |= {"polygons"} if PASSED_OVER in claims.values() else set()
@@ -314,7 +324,7 @@ def _with_masks(
     return _Table("images and their masks", rows, ("mask",), True, False, True, notes), doubts
 
 
-def _on_companions(listing: Survey, tree: ClassTree) -> Iterator[Doubt]:
+def _on_companions(listing: FolderListing, tree: ClassTree) -> Iterator[Ambiguity]:
     """Yields an ambiguity for each set of companions that are not plainly masks.
 
     Within a class, a copy beside each photo is only one more photo of the class.
@@ -347,11 +357,11 @@ def _on_companions(listing: Survey, tree: ClassTree) -> Iterator[Doubt]:
         if not is_beside and (folder := listing.folder_at(paths.parent(example[1]))):
             pattern = tree.as_a_class(folder, companion.folders[:1])
             why += f" If the folders are classes, give --layout {shlex.quote(pattern)}."
-        yield Doubt(why, advice, is_of_labels=False)
+        yield Ambiguity(why, advice, is_of_labels=False)
 
 
 def _with_classes(
-    listing: Survey, tree: ClassTree, pair: tuple[str, str], advice: list[Advice]
+    listing: FolderListing, tree: ClassTree, pair: tuple[str, str], advice: list[Advice]
 ) -> Iterator[Advice]:
     """Adds a --layout to the advice for pairs inside a class: mug/rgb/1.jpg and mug/depth/1.png."""
     ours, theirs = (listing.folder_at(paths.parent(path)) for path in pair)
@@ -365,7 +375,7 @@ def _with_classes(
                 yield storing.followed_by(Advice(f"If {quoted(label)} is a class", layout))
 
 
-def _on_loose_images(listing: Survey, tree: ClassTree) -> ManifestNotes:
+def _on_loose_images(listing: FolderListing, tree: ClassTree) -> ManifestNotes:
     """Reports the images beside the folders of classes, where a plot or a cover would lie."""
     bare = [folder for folder, label in tree.places if label is None]
     loose = [folder for folder in bare if any(inner in tree.labels for inner in folder.folders)]
@@ -380,7 +390,7 @@ def _on_loose_images(listing: Survey, tree: ClassTree) -> ManifestNotes:
     return ManifestNotes(findings=[Finding("suspect_labels", message, count, [example])])
 
 
-def _on_labels_in_names(listing: Survey) -> ManifestNotes:
+def _on_labels_in_names(listing: FolderListing) -> ManifestNotes:
     """Reports names that may hold labels, such as cat.1.jpg and dog.1.jpg.
 
     Holiday photos are named so too, so this is only a finding.
@@ -400,7 +410,7 @@ def _on_labels_in_names(listing: Survey) -> ManifestNotes:
     return ManifestNotes()
 
 
-def _chunks(listing: Survey, table: _Table, ledger: Ledger) -> Iterator[Part]:
+def _chunks(listing: FolderListing, table: _Table, ledger: ImageUsage) -> Iterator[Chunk]:
     manifest, columns, _, notes = _choose_columns(listing, table)
     rows = table.rows(ledger)
     if _has_templates(listing.options):
@@ -416,12 +426,12 @@ def _chunks(listing: Survey, table: _Table, ledger: Ledger) -> Iterator[Part]:
             break
         listed = isal_zlib.compress(pickle.dumps(some), 1)
         exact = table.companions or (1 if table.has_masks else 0)
-        yield ImagesPart(manifest, columns, number, listed, exact)
+        yield ImagesChunk(manifest, columns, number, listed, exact)
     yield Batch([], table.notes(ledger))
 
 
 def _choose_columns(
-    listing: Survey, table: _Table
+    listing: FolderListing, table: _Table
 ) -> tuple[Manifest, ColumnMap, ColumnMap, ManifestNotes]:
     """The manifest, the columns read of each row, the columns after any join, and the notes."""
     manifest, options = listing.manifest, listing.options
@@ -456,14 +466,14 @@ def _has_templates(options: Options) -> bool:
     return bool(options.tables.mask_template) or of_images
 
 
-def _templated_files(listing: Survey, table: _Table) -> tuple[str | None, dict[str, str]]:
+def _templated_files(listing: FolderListing, table: _Table) -> tuple[str | None, dict[str, str]]:
     """Where the templates start, which may be above the folder, and each file's role."""
     _, columns, meaning, _ = _choose_columns(listing, table)
     if columns.awaits_join:
         return None, {}
     templates = [(template, IMAGE) for template in meaning.array_templates.values()]
     templates += [(meaning.mask_template, MASK)] if meaning.mask_template else []
-    records = [_cells_of(row, 0) for row in table.rows(Ledger(listing))]
+    records = [_cells_of(row, 0) for row in table.rows(ImageUsage(listing))]
     texts = {
         fill(template, record, None): role for template, role in templates for record in records
     }

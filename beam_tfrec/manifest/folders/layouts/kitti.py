@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from beam_tfrec.errors import quoted
 from beam_tfrec.manifest import cells
 from beam_tfrec.manifest.folders import sidecar_files
-from beam_tfrec.manifest.folders.evidence import Judge
-from beam_tfrec.manifest.folders.reading import PASSED_OVER, Ledger, Reading
-from beam_tfrec.manifest.folders.survey import Survey
+from beam_tfrec.manifest.folders.evidence import FileClassifier
+from beam_tfrec.manifest.folders.reading import PASSED_OVER, ImageUsage, LayoutMatch
+from beam_tfrec.manifest.folders.survey import FolderListing
 from beam_tfrec.manifest.objects import rules
 from beam_tfrec.manifest.objects.image_columns import Fields
 from beam_tfrec.manifest.objects.rules import Damaged, Remarks
 from beam_tfrec.manifest.objects.sidecars import parts_of
-from beam_tfrec.manifest.parts import Batch, Part
+from beam_tfrec.manifest.parts import Batch, Chunk
 from beam_tfrec.manifest.text import lines_of
 from beam_tfrec.model import Annotation, Annotations, Row
 from beam_tfrec.options import Options
@@ -52,10 +52,10 @@ class KittiReader:
         return {}
 
 
-def read(listing: Survey, classifier: Judge) -> Reading | None:
+def read(listing: FolderListing, classifier: FileClassifier) -> LayoutMatch | None:
     if not (pairing := sidecar_files.pair(listing, ".txt", _LINE.match)):
         return None
-    members = sidecar_files.Members(listing, pairing)
+    members = sidecar_files.RowSelection(listing, pairing)
     cameras = [
         path
         for folder in listing.folders()
@@ -63,7 +63,7 @@ def read(listing: Survey, classifier: Judge) -> Reading | None:
         for path in folder.files(".txt")
     ]
 
-    def parts(ledger: Ledger) -> Iterator[Part]:
+    def parts(ledger: ImageUsage) -> Iterator[Chunk]:
         rules.check_options(members.manifest, listing.options, "KITTI")
         sidecars = members.sidecars(ledger, bare_are_empty=False)
         members.report_orphans()
@@ -73,4 +73,4 @@ def read(listing: Survey, classifier: Judge) -> Reading | None:
         yield from parts_of(members.manifest, KittiReader(), sidecars)
 
     claims = dict.fromkeys(cameras, PASSED_OVER) | members.claims
-    return Reading("KITTI", claims, parts, has_objects=True)
+    return LayoutMatch("KITTI", claims, parts, has_objects=True)

@@ -7,24 +7,24 @@ from contextlib import suppress
 
 from beam_tfrec import storage
 from beam_tfrec.manifest.folders import sidecar_files
-from beam_tfrec.manifest.folders.evidence import Judge
-from beam_tfrec.manifest.folders.reading import Ledger, Reading
-from beam_tfrec.manifest.folders.survey import Survey
+from beam_tfrec.manifest.folders.evidence import FileClassifier
+from beam_tfrec.manifest.folders.reading import ImageUsage, LayoutMatch
+from beam_tfrec.manifest.folders.survey import FolderListing
 from beam_tfrec.manifest.objects import labelme, rules
 from beam_tfrec.manifest.objects.sidecars import Sidecar, parts_of
-from beam_tfrec.manifest.parts import Batch, Part
+from beam_tfrec.manifest.parts import Batch, Chunk
 from beam_tfrec.storage import paths
 
 _IMAGE_PATH = re.compile(rb'"imagePath"\s*:\s*("(?:[^"\\]|\\.)*")')
 
 
-def read(listing: Survey, classifier: Judge) -> Reading | None:
+def read(listing: FolderListing, classifier: FileClassifier) -> LayoutMatch | None:
     if not (pairing := sidecar_files.pair(listing, ".json", labelme.is_ours, _stated_image)):
         return None
-    members = sidecar_files.Members(listing, pairing)
+    members = sidecar_files.RowSelection(listing, pairing)
     manifest, options = members.manifest, listing.options
 
-    def parts(ledger: Ledger) -> Iterator[Part]:
+    def parts(ledger: ImageUsage) -> Iterator[Chunk]:
         rules.check_options(manifest, options, "LabelMe")
         sidecars = members.sidecars(ledger, bare_are_empty=False)
         # A LabelMe file that has no image beside it may have its image embedded.
@@ -35,7 +35,7 @@ def read(listing: Survey, classifier: Judge) -> Reading | None:
         yield Batch([], members.notes)
         yield from parts_of(manifest, labelme.LabelMeReader(manifest, []), sidecars)
 
-    return Reading("LabelMe", members.claims, parts, has_objects=True)
+    return LayoutMatch("LabelMe", members.claims, parts, has_objects=True)
 
 
 def _stated_image(path: str) -> str | None:

@@ -11,7 +11,7 @@ from beam_tfrec.manifest import names
 from beam_tfrec.manifest.cells import folded, is_media_name, normal
 from beam_tfrec.manifest.folders import class_lists, contents
 from beam_tfrec.manifest.folders.classes import ClassTree
-from beam_tfrec.manifest.folders.evidence import BY_CONTENT, BY_STEM, Judge
+from beam_tfrec.manifest.folders.evidence import BY_CONTENT, BY_STEM, FileClassifier
 from beam_tfrec.manifest.folders.list_rows import (
     KEEPS_ITS_SPLIT,
     OF_OBJECTS,
@@ -21,10 +21,16 @@ from beam_tfrec.manifest.folders.list_rows import (
     locator_for,
     manifest_of,
 )
-from beam_tfrec.manifest.folders.locator import SurveyLocator
+from beam_tfrec.manifest.folders.locator import ListingLocator
 from beam_tfrec.manifest.folders.masks import masks_of
-from beam_tfrec.manifest.folders.reading import ANNOTATION, PASSED_OVER, TABLE, Doubt, Reading
-from beam_tfrec.manifest.folders.survey import Survey
+from beam_tfrec.manifest.folders.reading import (
+    ANNOTATION,
+    PASSED_OVER,
+    TABLE,
+    Ambiguity,
+    LayoutMatch,
+)
+from beam_tfrec.manifest.folders.survey import FolderListing
 from beam_tfrec.manifest.folders.tree import extension_of
 from beam_tfrec.manifest.formats import format_of, scan_file
 from beam_tfrec.manifest.opened import OpenManifest
@@ -43,7 +49,7 @@ _EXTENSIONS |= {".gz", ".lst", ".list"}
 _MOST_IN_A_FOLDER = 20
 _MOST_IN_A_SERIES = 5_000
 _SAMPLED_ROWS = 200
-_NO_TABLE = Doubt("names some images, but not in a table that is understood")
+_NO_TABLE = Ambiguity("names some images, but not in a table that is understood")
 _WORD_LIST = re.compile("lists?", re.IGNORECASE)
 """The word "list" in a name such as trainlist01.txt."""
 _ONE_HOT_FILE = "_classes.csv"
@@ -56,10 +62,10 @@ _COCO_TASK = re.compile(r"(instances|person_keypoints|captions|panoptic|stuff|im
 _NO_LABEL = re.compile(r"^[^\w(<>+-]|[=|{}\[\]]|(?:(?<![A-Za-z\d.])\d[\d.]*\W+.*?){3}\d", re.DOTALL)
 
 
-def read(listing: Survey, classifier: Judge) -> Reading | None:
+def read(listing: FolderListing, classifier: FileClassifier) -> LayoutMatch | None:
     tree = ClassTree(listing, masks_of(listing).holds_photos)
     claims, notes = dict[str, str](), ManifestNotes()
-    lists, unreadable = list[ListFile](), dict[str, Doubt]()
+    lists, unreadable = list[ListFile](), dict[str, Ambiguity]()
     for path, may_be_a_table in _candidates(listing, classifier, tree):
         if isinstance(found := _try(listing, path, may_be_a_table, tree), ListFile):
             lists.append(found)
@@ -80,7 +86,7 @@ def read(listing: Survey, classifier: Judge) -> Reading | None:
     if len(lists) > 3:
         shown.append("others")
     description = f"the {' and '.join(formats) or 'rows'} in {' and '.join(shown) or 'no table'}"
-    return Reading(
+    return LayoutMatch(
         description,
         claims,
         lambda ledger: ListReader(listing, tree, lists, notes, ledger).parts(),
@@ -90,7 +96,9 @@ def read(listing: Survey, classifier: Judge) -> Reading | None:
     )
 
 
-def _candidates(listing: Survey, classifier: Judge, tree: ClassTree) -> Iterator[tuple[str, bool]]:
+def _candidates(
+    listing: FolderListing, classifier: FileClassifier, tree: ClassTree
+) -> Iterator[tuple[str, bool]]:
     """Yields each file that is worth trying, with whether it may be a table.
 
     An export is known even if its images are missing.
@@ -119,7 +127,9 @@ def _speaks_for_its_folder(path: str) -> bool:
     return bool(is_known) and extension_of(name) in _EXTENSIONS
 
 
-def _worth_trying(listing: Survey, classifier: Judge, path: str, tree: ClassTree) -> bool | None:
+def _worth_trying(
+    listing: FolderListing, classifier: FileClassifier, path: str, tree: ClassTree
+) -> bool | None:
     """True if a file may be a table, False if only an export, and None if neither.
 
     Its content decides, not its name.
@@ -140,7 +150,7 @@ def _worth_trying(listing: Survey, classifier: Judge, path: str, tree: ClassTree
     return False if extension in (".json", ".xml") else None
 
 
-def _is_a_table_of_labels(listing: Survey, path: str, tree: ClassTree) -> bool:
+def _is_a_table_of_labels(listing: FolderListing, path: str, tree: ClassTree) -> bool:
     """Whether a file that is named like a document is a table of labels. license-plates.csv is no
     licence, and a table of credits has no column for labels or boxes.
     """
@@ -152,8 +162,8 @@ def _is_a_table_of_labels(listing: Survey, path: str, tree: ClassTree) -> bool:
 
 
 def _try(
-    listing: Survey, path: str, may_be_a_table: bool, tree: ClassTree
-) -> ListFile | Doubt | None:
+    listing: FolderListing, path: str, may_be_a_table: bool, tree: ClassTree
+) -> ListFile | Ambiguity | None:
     """Reads the first rows of a file. None if it is nothing like a list that we know."""
     try:
         with OpenManifest(
@@ -179,7 +189,7 @@ def _try(
     return ambiguity or found
 
 
-def _against(listing: Survey, found: ListFile, tree: ClassTree) -> Doubt | None:
+def _against(listing: FolderListing, found: ListFile, tree: ClassTree) -> Ambiguity | None:
     """Why a file is no table of the images, if it is not.
 
     Any text can be read as a table, so a file that nobody named must prove to be one.
@@ -193,10 +203,10 @@ def _against(listing: Survey, found: ListFile, tree: ClassTree) -> Doubt | None:
         if "no column of image paths" in str(error):
             return _NO_TABLE
         why = str(error).removeprefix(found.path).lstrip(":0123456789 ")
-        return Doubt(f"as a table it leaves a question: {why}", error.advice)
+        return Ambiguity(f"as a table it leaves a question: {why}", error.advice)
 
 
-def _against_its_rows(listing: Survey, found: ListFile, tree: ClassTree) -> Doubt | None:
+def _against_its_rows(listing: FolderListing, found: ListFile, tree: ClassTree) -> Ambiguity | None:
     locator = locator_for(listing, found)
     manifest = manifest_of(listing.manifest, found, 0, tree, locator)
     notes, rows = ManifestNotes(), list[Row]()
@@ -219,7 +229,7 @@ def _against_its_rows(listing: Survey, found: ListFile, tree: ClassTree) -> Doub
             for kept in list(folders)[:3]
             if len(folders) > 1 and listing.root.path not in folders
         ]
-        return Doubt(f"has a name that may stand for {one} or for {other}", advice)
+        return Ambiguity(f"has a name that may stand for {one} or for {other}", advice)
     located = [row for row in rows if row.path and _is_known(locator.locate(row.path))]
     if 2 * len(located) <= len(rows):
         return _NO_TABLE
@@ -230,7 +240,7 @@ def _against_its_rows(listing: Survey, found: ListFile, tree: ClassTree) -> Doub
             None,
         ):
             why = f"has lines whose rest, such as {quoted(odd.label)}, is no label"
-            return Doubt(f"{why}. If it is one, give --label-type text")
+            return Ambiguity(f"{why}. If it is one, give --label-type text")
     return None
 
 
@@ -238,7 +248,7 @@ def _is_known(located: Located) -> bool:
     return located.is_there or located.is_ignored
 
 
-def _split_of(listing: Survey, path: str) -> str | None:
+def _split_of(listing: FolderListing, path: str) -> str | None:
     """The split that a file's name gives, spelled as its folder spells it if they agree."""
     folder = listing.folder_at(paths.parent(path)) or listing.root
     name = paths.name(path)
@@ -251,7 +261,7 @@ def _split_of(listing: Survey, path: str) -> str | None:
     return named.word if name.startswith(("instances", "person")) else short_name(named.word)
 
 
-def _options_for(listing: Survey, path: str) -> Options:
+def _options_for(listing: FolderListing, path: str) -> Options:
     """The options for a table, with what the folder shows and the table alone would not."""
     options = listing.options
     if place := _column_of_masks(listing, path):
@@ -272,7 +282,7 @@ def _options_for(listing: Survey, path: str) -> Options:
     return dataclasses.replace(options, tables=tables)
 
 
-def _column_of_masks(listing: Survey, path: str) -> int | None:
+def _column_of_masks(listing: FolderListing, path: str) -> int | None:
     """In a list with no header: the number of the column that names the masks of the folder."""
     masks, options = masks_of(listing).files, listing.options
     if not masks or options.kinds.mask_column or options.columns.label_column:
@@ -281,12 +291,12 @@ def _column_of_masks(listing: Survey, path: str) -> int | None:
     first, *others = re.split(r"[\s,;]+", line.strip())
     if len(others) != 1 or not (is_media_name(first) and is_media_name(others[0])):
         return None
-    locator = SurveyLocator(listing, path, None, lambda image: True)
+    locator = ListingLocator(listing, path, None, lambda image: True)
     resolved = resolve_path(others[0], paths.parent(path))
     return 2 if locator.find(others[0], resolved, is_main=False) in masks else None
 
 
-def _starts_with_an_id(listing: Survey, path: str) -> bool:
+def _starts_with_an_id(listing: FolderListing, path: str) -> bool:
     """Whether the first line starts with an image's stem, which would pass for a header."""
     start = listing.start_of(path)[:1000].decode("utf-8-sig", "replace")
     first = re.split(r"[\s,;|]", start.lstrip(), maxsplit=1)[0].strip('"')
@@ -299,7 +309,7 @@ def _multi(options: Options) -> Options:
     return dataclasses.replace(options, labels=labels)
 
 
-def _with_several_labels(listing: Survey, lists: list[ListFile]) -> list[ListFile]:
+def _with_several_labels(listing: FolderListing, lists: list[ListFile]) -> list[ListFile]:
     """If any row of a _classes.csv has two classes, every row has a list."""
     own = [file for file in lists if file.options.tables is not listing.options.tables]
     lines = (line for file in own for line in whole_text(file.path, file.options).splitlines()[1:])
@@ -310,7 +320,7 @@ def _with_several_labels(listing: Survey, lists: list[ListFile]) -> list[ListFil
 
 
 def _of_one_coco_task(
-    listing: Survey, lists: list[ListFile], claims: dict[str, str], notes: ManifestNotes
+    listing: FolderListing, lists: list[ListFile], claims: dict[str, str], notes: ManifestNotes
 ) -> list[ListFile]:
     """Keeps the files of the task that --annotations chooses. COCO has a file for each task."""
     wanted = "person_keypoints" if "keypoints" in listing.options.objects.stored else "instances"

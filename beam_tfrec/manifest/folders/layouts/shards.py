@@ -11,25 +11,25 @@ from beam_tfrec import storage
 from beam_tfrec.errors import Advice, UsageError, quoted
 from beam_tfrec.manifest import names
 from beam_tfrec.manifest.folders import contents
-from beam_tfrec.manifest.folders.evidence import Judge
+from beam_tfrec.manifest.folders.evidence import FileClassifier
 from beam_tfrec.manifest.folders.layouts import webdataset
 from beam_tfrec.manifest.folders.reading import (
     CLASS_LIST,
     PASSED_OVER,
     SHARD,
     TABLE,
-    Doubt,
-    Ledger,
-    Reading,
+    Ambiguity,
+    ImageUsage,
+    LayoutMatch,
 )
-from beam_tfrec.manifest.folders.survey import Survey
+from beam_tfrec.manifest.folders.survey import FolderListing
 from beam_tfrec.manifest.folders.tree import extension_of
 from beam_tfrec.manifest.formats import format_of
 from beam_tfrec.manifest.opened import OpenManifest
 from beam_tfrec.manifest.packed import idx, parquet_images, shard_names, tfrecords
 from beam_tfrec.manifest.packed.archives import unwrapped
 from beam_tfrec.manifest.packed.dataset_card import Configuration, configurations_in
-from beam_tfrec.manifest.parts import Batch, Manifest, ManifestNotes, Part
+from beam_tfrec.manifest.parts import Batch, Chunk, Manifest, ManifestNotes
 from beam_tfrec.manifest.tables import implied
 from beam_tfrec.model import Finding
 from beam_tfrec.model.problems import FINDING_EXAMPLES
@@ -45,7 +45,7 @@ _MOST_ILLUSTRATIONS = 10
 _MOST_UNNAMED_KINDS = 20
 
 
-class Packed(NamedTuple):
+class EmbeddedFormat(NamedTuple):
     """The files that turned out to have embedded images, and their formats."""
 
     formats: dict[str, str]
@@ -69,7 +69,7 @@ class Packed(NamedTuple):
         return dict(zip(files, found, strict=True))
 
 
-def among(files: Sequence[str], options: Options, by_any_name: bool = False) -> Packed:
+def among(files: Sequence[str], options: Options, by_any_name: bool = False) -> EmbeddedFormat:
     """Finds the files with embedded images.
 
     Of the files whose names differ only by their numbers, one is opened to see.
@@ -81,7 +81,7 @@ def among(files: Sequence[str], options: Options, by_any_name: bool = False) -> 
     def kind_of(path: str) -> str | None:
         manifest = Manifest(unwrapped(path), 0, None, "", True)
         if storage.is_archive(path):
-            return "webdataset" if webdataset.is_one(Survey(manifest, options)) else None
+            return "webdataset" if webdataset.is_one(FolderListing(manifest, options)) else None
         with OpenManifest(manifest, options) as opened:
             if opened.is_folder or not (format := _embedded_format(opened)):
                 return None
@@ -96,7 +96,7 @@ def among(files: Sequence[str], options: Options, by_any_name: bool = False) -> 
     formats = (
         {} if options.kinds.binary_record else {path: kind for path, kind in kinds.items() if kind}
     )
-    return Packed(formats, "objects" in traits, "hugging face" in traits)
+    return EmbeddedFormat(formats, "objects" in traits, "hugging face" in traits)
 
 
 def _embedded_format(opened: OpenManifest) -> str | None:
@@ -111,7 +111,7 @@ def _embedded_format(opened: OpenManifest) -> str | None:
     return format if format in ("tfrecords", "parquet-images", "idx") else None
 
 
-def other_archives(listing: Survey) -> list[str]:
+def other_archives(listing: FolderListing) -> list[str]:
     """The archives that are neither shards, nor unpacked already."""
     archives = [path for path in listing.files() if storage.ARCHIVE_SUFFIX.search(paths.name(path))]
     shards = among(archives, listing.options).formats
@@ -123,7 +123,7 @@ def other_archives(listing: Survey) -> list[str]:
     ]
 
 
-def read(listing: Survey, classifier: Judge) -> Reading | None:
+def read(listing: FolderListing, classifier: FileClassifier) -> LayoutMatch | None:
     embedded = among(_likely_files(listing), listing.options, by_any_name=True)
     if not embedded.formats:
         return None
@@ -133,7 +133,7 @@ def read(listing: Survey, classifier: Judge) -> Reading | None:
         embedded = embedded._replace(are_hugging_faces=True)
     claims = dict.fromkeys(embedded.formats, SHARD) | _accompanying_files(listing, embedded)
     files = [path for path, role in claims.items() if role == SHARD]
-    notes, doubts = ManifestNotes(), list[Doubt]()
+    notes, doubts = ManifestNotes(), list[Ambiguity]()
     listed = _configurations(listing, readme, files) if has_card else []
     if listed:
         named = _by_the_card(listing, listed, files, embedded, notes, doubts)
@@ -145,10 +145,10 @@ def read(listing: Survey, classifier: Judge) -> Reading | None:
     unreadable = _tables_beside(listing, claims, notes)
     chunks = functools.partial(_chunks, listing, named, embedded, notes)
     description = f"{counted(len(named), 'file[s] that [holds|hold]')} images"
-    return Reading(description, claims, chunks, doubts, unreadable=unreadable)
+    return LayoutMatch(description, claims, chunks, doubts, unreadable=unreadable)
 
 
-def _likely_files(listing: Survey) -> list[str]:
+def _likely_files(listing: FolderListing) -> list[str]:
     """The files that may be shards.
 
     Opening a tar takes reading it, which a folder of loose images should not pay for.
@@ -165,7 +165,7 @@ def _likely_files(listing: Survey) -> list[str]:
     return sorted(named + (unnamed if len(kinds) <= _MOST_UNNAMED_KINDS else []))
 
 
-def _accompanying_files(listing: Survey, embedded: Packed) -> dict[str, str]:
+def _accompanying_files(listing: FolderListing, embedded: EmbeddedFormat) -> dict[str, str]:
     claims = {}
     present, has_tars = set(listing.files()), "webdataset" in embedded.formats.values()
     for path in sorted(present - embedded.formats.keys()):
@@ -188,7 +188,7 @@ def _accompanying_files(listing: Survey, embedded: Packed) -> dict[str, str]:
     return claims
 
 
-def _configurations(listing: Survey, readme: str, files: list[str]) -> list[Configuration]:
+def _configurations(listing: FolderListing, readme: str, files: list[str]) -> list[Configuration]:
     """The card's configurations of which some file is here, since people download only one."""
     try:
         listed = configurations_in(storage.read(readme).decode("utf-8-sig", "replace"))
@@ -200,7 +200,7 @@ def _configurations(listing: Survey, readme: str, files: list[str]) -> list[Conf
 
 
 def _splits_in(
-    listing: Survey, chosen: Configuration, files: list[str], embedded: Packed
+    listing: FolderListing, chosen: Configuration, files: list[str], embedded: EmbeddedFormat
 ) -> list[tuple[str, str | None]]:
     own = [path for path in files if chosen.has(listing.relative(path))]
     if not chosen.globs:
@@ -209,12 +209,12 @@ def _splits_in(
 
 
 def _by_the_card(
-    listing: Survey,
+    listing: FolderListing,
     listed: list[Configuration],
     files: list[str],
-    embedded: Packed,
+    embedded: EmbeddedFormat,
     notes: ManifestNotes,
-    doubts: list[Doubt],
+    doubts: list[Ambiguity],
 ) -> dict[str, str | None]:
     chosen = next((config for config in listed if config.is_default), listed[0])
     if len(listed) > 1 and not chosen.is_default:
@@ -227,7 +227,7 @@ def _by_the_card(
         ]
         known = ", ".join(quoted(config.name) for config in listed[:10])
         doubts.append(
-            Doubt(f"README.md lists several configurations: {known}. Choose one.", advice)
+            Ambiguity(f"README.md lists several configurations: {known}. Choose one.", advice)
         )
     pairs = _splits_in(listing, chosen, files, embedded)
     named = dict(pairs)
@@ -236,7 +236,9 @@ def _by_the_card(
         apart = Advice(
             "To read each file once", manifests=_as_arguments(dict(pairs[::-1]).items(), files)
         )
-        doubts.append(Doubt(f"README.md puts {listing.relative(twice)} in two splits.", [apart]))
+        doubts.append(
+            Ambiguity(f"README.md puts {listing.relative(twice)} in two splits.", [apart])
+        )
     notes.detected.append(f"{listing.root.path}: the configuration {quoted(chosen.name)}")
     if others := [listing.relative(path) for path in files if path not in named]:
         message = (
@@ -266,8 +268,8 @@ def _as_arguments(pairs: Iterable[tuple[str, str | None]], files: list[str]) -> 
 
 
 def _on_several_datasets(
-    listing: Survey, named: dict[str, str | None], embedded: Packed
-) -> list[Doubt]:
+    listing: FolderListing, named: dict[str, str | None], embedded: EmbeddedFormat
+) -> list[Ambiguity]:
     """An ambiguity if the IDX files are of several datasets.
 
     EMNIST keeps six in one folder, and each numbers its classes in its own way.
@@ -284,10 +286,12 @@ def _on_several_datasets(
         advice.append(Advice(f"For {quoted(name)}", manifests=arguments))
     listed = ", ".join(map(quoted, datasets))
     why = f"It holds several datasets, whose labels mean different things: {listed}. Choose one."
-    return [Doubt(why, advice)]
+    return [Ambiguity(why, advice)]
 
 
-def _on_files_with_no_split(listing: Survey, named: dict[str, str | None]) -> list[Doubt]:
+def _on_files_with_no_split(
+    listing: FolderListing, named: dict[str, str | None]
+) -> list[Ambiguity]:
     unnamed = [path for path, split in named.items() if split is None]
     is_settled = listing.manifest.split or listing.options.columns.split_column
     if is_settled or not unnamed or not any(map(_unless_training, named.values())):
@@ -298,12 +302,12 @@ def _on_files_with_no_split(listing: Survey, named: dict[str, str | None]) -> li
         Advice("To train on such files", manifests=as_training),
         Advice("To leave them out on purpose", ignores=list(map(listing.glob_for, unnamed))),
     ]
-    return [Doubt(why, advice)]
+    return [Ambiguity(why, advice)]
 
 
 def _tables_beside(
-    listing: Survey, claims: dict[str, str], notes: ManifestNotes
-) -> dict[str, Doubt]:
+    listing: FolderListing, claims: dict[str, str], notes: ManifestNotes
+) -> dict[str, Ambiguity]:
     """The tables beside the shards that may hold labels, as far as names and text suggest.
 
     Only reading every shard would show whether a table speaks of the images inside.
@@ -327,16 +331,16 @@ def _tables_beside(
             Finding("unused_data", message, len(strays), strays[:FINDING_EXAMPLES])
         )
     why = "may hold labels for the images in the shards. To store them, give it to --join"
-    return dict.fromkeys(likely, Doubt(why))
+    return dict.fromkeys(likely, Ambiguity(why))
 
 
 def _chunks(
-    listing: Survey,
+    listing: FolderListing,
     named: dict[str, str | None],
-    embedded: Packed,
+    embedded: EmbeddedFormat,
     notes: ManifestNotes,
-    ledger: Ledger,
-) -> Iterator[Part | Manifest]:
+    ledger: ImageUsage,
+) -> Iterator[Chunk | Manifest]:
     manifest, options, root = listing.manifest, listing.options, listing.root
     if 0 < root.images_below <= _MOST_ILLUSTRATIONS:
         ledger.take_the_rest(PASSED_OVER)

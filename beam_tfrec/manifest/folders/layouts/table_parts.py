@@ -5,9 +5,15 @@ from collections.abc import Iterator
 
 from beam_tfrec import storage
 from beam_tfrec.manifest import names
-from beam_tfrec.manifest.folders.evidence import Judge
-from beam_tfrec.manifest.folders.reading import PASSED_OVER, TABLE, Doubt, Ledger, Reading
-from beam_tfrec.manifest.folders.survey import Survey
+from beam_tfrec.manifest.folders.evidence import FileClassifier
+from beam_tfrec.manifest.folders.reading import (
+    PASSED_OVER,
+    TABLE,
+    Ambiguity,
+    ImageUsage,
+    LayoutMatch,
+)
+from beam_tfrec.manifest.folders.survey import FolderListing
 from beam_tfrec.manifest.formats import scan_file
 from beam_tfrec.manifest.parts import Manifest
 from beam_tfrec.manifest.tables import implied
@@ -21,7 +27,7 @@ _NUMBERED_PART = re.compile(r"part[-_.]?\d.*|.*\d{12}\.[a-z.]+|.*\d-of-\d.*|.*\.
 _BARE_PART = re.compile(r"(?:part-(?:[mr]-)?\d{5}|(?:[^.]*\D)?\d{12})(?:\.gz)?")
 
 
-def read(listing: Survey, classifier: Judge) -> Reading | None:
+def read(listing: FolderListing, classifier: FileClassifier) -> LayoutMatch | None:
     if listing.root.images_below:
         return None
     # As in Hadoop, names such as _SUCCESS and _temporary/ are the writer's own.
@@ -31,7 +37,7 @@ def read(listing: Survey, classifier: Judge) -> Reading | None:
     if not files:
         return None
 
-    def parts(ledger: Ledger) -> Iterator[Manifest]:
+    def parts(ledger: ImageUsage) -> Iterator[Manifest]:
         manifests = [
             listing.manifest._replace(
                 path=path,
@@ -45,10 +51,10 @@ def read(listing: Survey, classifier: Judge) -> Reading | None:
 
     claims = dict.fromkeys(marks, PASSED_OVER) | dict.fromkeys(files, TABLE)
     description = f"one table in {counted(len(files), 'file')}"
-    return Reading(description, claims, parts, _on_several_tables(listing, files))
+    return LayoutMatch(description, claims, parts, _on_several_tables(listing, files))
 
 
-def _is_a_part(listing: Survey, path: str) -> bool:
+def _is_a_part(listing: FolderListing, path: str) -> bool:
     name = paths.name(path)
     if _BARE_PART.fullmatch(name):
         # Only a file that is named as a table gets its partitions as columns.
@@ -58,7 +64,7 @@ def _is_a_part(listing: Survey, path: str) -> bool:
     return bool(_NUMBERED_PART.fullmatch(name) or implied.folder_cells(path, listing.root.path))
 
 
-def _split_of(listing: Survey, path: str) -> str | None:
+def _split_of(listing: FolderListing, path: str) -> str | None:
     """The split of a file. Training files get none, so that --splits divides their rows."""
     if listing.options.columns.split_column or implied.has_a_split(path, listing.root.path):
         return None
@@ -68,7 +74,7 @@ def _split_of(listing: Survey, path: str) -> str | None:
     return None if usual_name(split) == "train" else split
 
 
-def _on_several_tables(listing: Survey, files: list[str]) -> list[Doubt]:
+def _on_several_tables(listing: FolderListing, files: list[str]) -> list[Ambiguity]:
     """An ambiguity unless the files lie in one folder, but for partitions and splits."""
     homes: dict[tuple[str, ...], str] = {}
     for folder in filter(None, map(listing.folder_at, map(paths.parent, files))):
@@ -78,7 +84,7 @@ def _on_several_tables(listing: Survey, files: list[str]) -> list[Doubt]:
         return []
     first, second, *_ = homes.values()
     why = f"{first}/ and {second}/ may hold different tables. Give each folder that is meant."
-    return [Doubt(why)]
+    return [Ambiguity(why)]
 
 
 def with_base(files: list[Manifest], top: str, options: Options) -> list[Manifest]:

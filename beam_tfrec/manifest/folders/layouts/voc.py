@@ -7,18 +7,24 @@ from collections.abc import Iterator
 from beam_tfrec.errors import Advice
 from beam_tfrec.manifest import names
 from beam_tfrec.manifest.folders import class_lists, exports, sidecar_files
-from beam_tfrec.manifest.folders.evidence import Judge
-from beam_tfrec.manifest.folders.index import Image, stem_of
-from beam_tfrec.manifest.folders.reading import MASK, PASSED_OVER, Doubt, Ledger, Reading
-from beam_tfrec.manifest.folders.sidecar_files import Members, Pairing
+from beam_tfrec.manifest.folders.evidence import FileClassifier
+from beam_tfrec.manifest.folders.index import IndexedImage, stem_of
+from beam_tfrec.manifest.folders.reading import (
+    MASK,
+    PASSED_OVER,
+    Ambiguity,
+    ImageUsage,
+    LayoutMatch,
+)
+from beam_tfrec.manifest.folders.sidecar_files import Pairing, RowSelection
 from beam_tfrec.manifest.folders.split_folders import is_for_testing
-from beam_tfrec.manifest.folders.survey import Survey
+from beam_tfrec.manifest.folders.survey import FolderListing
 from beam_tfrec.manifest.folders.tree import Folder
 from beam_tfrec.manifest.objects import rules
 from beam_tfrec.manifest.objects.sidecars import Sidecar, image_folders_near, parts_of
 from beam_tfrec.manifest.objects.voc import VocReader
 from beam_tfrec.manifest.opened import OpenManifest
-from beam_tfrec.manifest.parts import Batch, ManifestNotes, Part
+from beam_tfrec.manifest.parts import Batch, Chunk, ManifestNotes
 from beam_tfrec.model import Finding
 from beam_tfrec.model.problems import FINDING_EXAMPLES
 from beam_tfrec.model.splits import split_of_folder
@@ -46,10 +52,10 @@ def recognises(opened: OpenManifest) -> bool:
     return not manifest.is_alone or bool(_START.search(opened.first_text.encode()))
 
 
-def scan(opened: OpenManifest) -> Iterator[Part]:
+def scan(opened: OpenManifest) -> Iterator[Chunk]:
     manifest, options = opened.manifest, opened.options
     if listed := _LIST.fullmatch(manifest.path):
-        yield from _of_one_list(opened, Survey(manifest._replace(path=listed[1]), options))
+        yield from _of_one_list(opened, FolderListing(manifest._replace(path=listed[1]), options))
         return
     rules.check_options(manifest, options, "Pascal VOC")
     root = options.columns.image_root
@@ -58,7 +64,7 @@ def scan(opened: OpenManifest) -> Iterator[Part]:
     yield from parts_of(manifest, reader, [Sidecar(manifest.path, None, manifest.split)])
 
 
-def read(listing: Survey, classifier: Judge) -> Reading | None:
+def read(listing: FolderListing, classifier: FileClassifier) -> LayoutMatch | None:
     if not (export := _Export.of(listing)):
         return None
     doubts = []
@@ -73,12 +79,12 @@ def read(listing: Survey, classifier: Judge) -> Reading | None:
         > 1
     ):
         advice = [Advice(f"For {year.name}", manifests=[year.path]) for year in years]
-        doubts.append(Doubt("It holds several years of Pascal VOC. Give one, or each.", advice))
+        doubts.append(Ambiguity("It holds several years of Pascal VOC. Give one, or each.", advice))
     claims = export.members.claims | export.class_lists.claims
-    return Reading("Pascal VOC", claims, export.parts, doubts, has_objects=True)
+    return LayoutMatch("Pascal VOC", claims, export.parts, doubts, has_objects=True)
 
 
-def _of_one_list(opened: OpenManifest, listing: Survey) -> Iterator[Part]:
+def _of_one_list(opened: OpenManifest, listing: FolderListing) -> Iterator[Chunk]:
     manifest = opened.manifest
     lines = opened.first_text.splitlines()[:100]
     if lines and all(re.search(r"\s(?:-1|0|1)$", line.strip()) for line in lines if line.strip()):
@@ -107,11 +113,13 @@ def _of_one_list(opened: OpenManifest, listing: Survey) -> Iterator[Part]:
     if bare:
         export.members.notes.merge(exports.on_withheld_annotations(listing, bare))
     export.members.manifest = manifest
-    yield from export.parts_for(sidecars, Ledger(listing))
+    yield from export.parts_for(sidecars, ImageUsage(listing))
 
 
 class _Export:
-    def __init__(self, listing: Survey, pairing: Pairing | None, masks: list[Folder]) -> None:
+    def __init__(
+        self, listing: FolderListing, pairing: Pairing | None, masks: list[Folder]
+    ) -> None:
         self._listing, self._mask_folders = listing, masks
         self._has_boxes = pairing is not None
         # With no XML there are no boxes, so the class masks are what is meant.
@@ -120,11 +128,11 @@ class _Export:
         )
         self.needs_files = self._has_boxes and "boxes" in listing.options.objects.stored
         self.pairing = pairing or Pairing()
-        self.members = Members(listing, self.pairing, self._wants_masks)
+        self.members = RowSelection(listing, self.pairing, self._wants_masks)
         self.class_lists = class_lists.for_masks(listing) if masks else class_lists.none()
 
     @classmethod
-    def of(cls, listing: Survey) -> "_Export | None":
+    def of(cls, listing: FolderListing) -> "_Export | None":
         stated = functools.partial(_stated_image, listing)
         pairing = sidecar_files.pair(listing, ".xml", _START.search, stated)
         named = {folder: folder.name.lower() for folder in listing.folders()}
@@ -135,7 +143,7 @@ class _Export:
             return cls(listing, pairing, masks[:1])
         return None
 
-    def parts(self, ledger: Ledger) -> Iterator[Part]:
+    def parts(self, ledger: ImageUsage) -> Iterator[Chunk]:
         masks = self._masks() if self._wants_masks else {}
         sidecars = self.members.sidecars(ledger, False, () if self.needs_files else masks.keys())
         manifest = self.members.manifest
@@ -148,7 +156,7 @@ class _Export:
             self._pass_over_photos_with_no_mask(masks, ledger)
         yield from self.parts_for(sidecars, ledger)
 
-    def parts_for(self, sidecars: list[Sidecar], ledger: Ledger) -> Iterator[Part]:
+    def parts_for(self, sidecars: list[Sidecar], ledger: ImageUsage) -> Iterator[Chunk]:
         listing, manifest, notes = self._listing, self.members.manifest, self.members.notes
         rules.check_options(manifest, listing.options, "Pascal VOC")
         notes.detected = [f"{manifest.path}: Pascal VOC"]
@@ -168,7 +176,7 @@ class _Export:
         reader = VocReader(manifest, folders or [listing.root.path]) if self._has_boxes else None
         yield from parts_of(manifest, reader, sidecars, self._wants_masks)
 
-    def _masks(self) -> dict[Image, Image]:
+    def _masks(self) -> dict[IndexedImage, IndexedImage]:
         index = self._listing.index
         return {
             photo: mask
@@ -177,7 +185,9 @@ class _Export:
             for photo in index.nearest(stem_of(mask.name), folder, sidecar_files.is_photo)[:1]
         }
 
-    def _pass_over_photos_with_no_mask(self, masks: dict[Image, Image], ledger: Ledger) -> None:
+    def _pass_over_photos_with_no_mask(
+        self, masks: dict[IndexedImage, IndexedImage], ledger: ImageUsage
+    ) -> None:
         """Pascal VOC has masks for a sixth of its photos, and only those serve for segmenting."""
         folders = {photo.folder for photo in masks}
         left = [
@@ -193,7 +203,7 @@ class _Export:
             message = f"{some_images} left out. One is {examples[0]}."
             self.members.notes.findings.append(Finding("unused_data", message, len(left), examples))
 
-    def _pass_over_masks(self, ledger: Ledger, notes: ManifestNotes) -> None:
+    def _pass_over_masks(self, ledger: ImageUsage, notes: ManifestNotes) -> None:
         listing = self._listing
         for top in listing.folders():
             if top.name.lower() == _INSTANCE_MASKS:
@@ -212,6 +222,6 @@ class _Export:
                 notes.findings.append(Finding("unused_data", message, 1, [top.name]))
 
 
-def _stated_image(listing: Survey, path: str) -> str | None:
+def _stated_image(listing: FolderListing, path: str) -> str | None:
     found = _FILENAME.search(listing.start_of(path).replace(b"\0", b""))
     return found[1].decode(errors="replace") if found else None

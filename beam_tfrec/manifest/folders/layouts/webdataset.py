@@ -15,11 +15,11 @@ from beam_tfrec import storage
 from beam_tfrec.images.formats import EXTENSIONS
 from beam_tfrec.limits import MAX_LINE_CHARACTERS
 from beam_tfrec.manifest.cells import Cell, Number, folded, is_image_name
-from beam_tfrec.manifest.folders.evidence import Judge
-from beam_tfrec.manifest.folders.reading import ANNOTATION, IMAGE, Ledger, Reading
-from beam_tfrec.manifest.folders.survey import Survey
+from beam_tfrec.manifest.folders.evidence import FileClassifier
+from beam_tfrec.manifest.folders.reading import ANNOTATION, IMAGE, ImageUsage, LayoutMatch
+from beam_tfrec.manifest.folders.survey import FolderListing
 from beam_tfrec.manifest.packed import as_table
-from beam_tfrec.manifest.parts import Batch, Manifest, Part
+from beam_tfrec.manifest.parts import Batch, Chunk, Manifest
 from beam_tfrec.manifest.paths import ExactPath
 from beam_tfrec.manifest.tables import json_rows
 from beam_tfrec.manifest.tables.columns import ColumnMap, named_columns
@@ -37,7 +37,7 @@ _BOX = re.compile(rb"(?<![\d.])(?:-?[\d.]{1,30}[\s,;|:]{1,9}){3}-?\d")
 _SAMPLES_IN_A_CHUNK = 2_000
 
 
-class Sample(NamedTuple):
+class TarSample(NamedTuple):
     """The members of a tar that share a stem, and so make one row."""
 
     line: int
@@ -46,12 +46,12 @@ class Sample(NamedTuple):
     """The members' paths, by what follows the first dot of their names."""
 
 
-class Samples(NamedTuple):
+class TarSamplesChunk(NamedTuple):
     """A chunk of a WebDataset shard's samples."""
 
     manifest: Manifest
     columns: ColumnMap
-    samples: list[Sample]
+    samples: list[TarSample]
 
     def parse(self, options: Options) -> Iterator[Batch]:
         read = list(fetch_ahead(_read, self.samples))
@@ -59,7 +59,7 @@ class Samples(NamedTuple):
         yield as_table.with_rejections(batch, {row.line: fault for row, fault in read if fault})
 
 
-def _read(sample: Sample) -> tuple[JsonRow, Rejection | None]:
+def _read(sample: TarSample) -> tuple[JsonRow, Rejection | None]:
     cells: dict[str, Cell] = {"sample": paths.name(sample.stem)}
     fields: dict[str, Cell] = {}
     fault = None
@@ -87,7 +87,7 @@ def _text(path: str) -> str:
     return storage.read_stamped(path, MAX_LINE_CHARACTERS)[0].decode("utf-8-sig")
 
 
-def _image_of(sample: Sample) -> str | None:
+def _image_of(sample: TarSample) -> str | None:
     """The name of a sample's image.
 
     A JPEG comes before a PNG, which beside one is likely a mask.
@@ -95,7 +95,7 @@ def _image_of(sample: Sample) -> str | None:
     return next((name for name in EXTENSIONS if name in sample.members), None)
 
 
-def _samples(listing: Survey) -> Iterator[Sample]:
+def _samples(listing: FolderListing) -> Iterator[TarSample]:
     lines = itertools.count(1)
     for folder in listing.folders():
         listed = heapq.merge(folder.images, *folder.others.values())
@@ -107,10 +107,10 @@ def _samples(listing: Survey) -> Iterator[Sample]:
             }
             has_image = any(map(is_image_name, members.values()))
             if (has_image or members.keys() & {"cls", "json"}) and not stem.startswith("__"):
-                yield Sample(next(lines), folder.file(stem), members)
+                yield TarSample(next(lines), folder.file(stem), members)
 
 
-def is_one(listing: Survey) -> bool:
+def is_one(listing: FolderListing) -> bool:
     """Whether the listing is of a WebDataset shard.
 
     Folders of classes may have captions beside their images too, but no .cls.
@@ -124,7 +124,7 @@ def is_one(listing: Survey) -> bool:
     return "cls" in fields or bool(fields & {*_SIDECARS} and not listing.root.folders)
 
 
-def read(listing: Survey, classifier: Judge) -> Reading | None:
+def read(listing: FolderListing, classifier: FileClassifier) -> LayoutMatch | None:
     if not is_one(listing):
         return None
     named = {
@@ -142,10 +142,10 @@ def read(listing: Survey, classifier: Judge) -> Reading | None:
         for name, path in sample.members.items()
         if name.rpartition(".")[2] in known or folded(name) in named
     }
-    return Reading("WebDataset", claims, functools.partial(_chunks, listing))
+    return LayoutMatch("WebDataset", claims, functools.partial(_chunks, listing))
 
 
-def _chunks(listing: Survey, ledger: Ledger) -> Iterator[Part]:
+def _chunks(listing: FolderListing, ledger: ImageUsage) -> Iterator[Chunk]:
     manifest, samples = listing.manifest._replace(is_found=True), _samples(listing)
     ledger.take_the_rest(IMAGE)
     first = list(itertools.islice(samples, _SAMPLED))
@@ -165,4 +165,4 @@ def _chunks(listing: Survey, ledger: Ledger) -> Iterator[Part]:
     yield Batch([], notes)
     samples = itertools.chain(first, samples)
     while some := list(itertools.islice(samples, _SAMPLES_IN_A_CHUNK)):
-        yield Samples(manifest, columns, some)
+        yield TarSamplesChunk(manifest, columns, some)

@@ -10,24 +10,24 @@ from beam_tfrec.errors import Advice, quoted
 from beam_tfrec.manifest import names
 from beam_tfrec.manifest.cells import normal
 from beam_tfrec.manifest.folders import exports, sidecar_files
-from beam_tfrec.manifest.folders.evidence import Judge
+from beam_tfrec.manifest.folders.evidence import FileClassifier
 from beam_tfrec.manifest.folders.project import project_of
 from beam_tfrec.manifest.folders.reading import (
     ANNOTATION,
     CLASS_LIST,
     PASSED_OVER,
     TABLE,
-    Doubt,
-    Ledger,
-    Reading,
+    Ambiguity,
+    ImageUsage,
+    LayoutMatch,
 )
-from beam_tfrec.manifest.folders.survey import Survey
+from beam_tfrec.manifest.folders.survey import FolderListing
 from beam_tfrec.manifest.objects import rules
 from beam_tfrec.manifest.objects.sidecars import Sidecar, parts_of
 from beam_tfrec.manifest.objects.yolo_labels import YoloReader
 from beam_tfrec.manifest.objects.yolo_yaml import Description, describe
 from beam_tfrec.manifest.opened import OpenManifest
-from beam_tfrec.manifest.parts import Batch, Manifest, ManifestNotes, Part
+from beam_tfrec.manifest.parts import Batch, Chunk, Manifest, ManifestNotes
 from beam_tfrec.manifest.paths import resolve_path
 from beam_tfrec.manifest.text import lines_of, whole_text
 from beam_tfrec.model import Finding
@@ -55,7 +55,7 @@ def recognises(opened: OpenManifest) -> bool:
     return opened.manifest.path.lower().endswith(_YAML)
 
 
-def scan(opened: OpenManifest) -> Iterator[Part]:
+def scan(opened: OpenManifest) -> Iterator[Chunk]:
     """Yields the chunks of a data.yaml that was given.
 
     It says outright what is meant, so the files beside it are not classified.
@@ -63,8 +63,8 @@ def scan(opened: OpenManifest) -> Iterator[Part]:
     manifest, options = opened.manifest, opened.options
     described = _Described(manifest, manifest.path, options)
     sources = [path for found in described.sources.values() for path in found]
-    listing = Survey(manifest._replace(path=_root_of(sources, options)), options)
-    yield from described.parts(listing, described.pair(listing), Ledger(listing))
+    listing = FolderListing(manifest._replace(path=_root_of(sources, options)), options)
+    yield from described.parts(listing, described.pair(listing), ImageUsage(listing))
 
 
 def _root_of(sources: list[str], options: Options) -> str:
@@ -82,7 +82,7 @@ def _root_of(sources: list[str], options: Options) -> str:
     return paths.common_folder(above) or above[0]
 
 
-def read(listing: Survey, classifier: Judge) -> Reading | None:
+def read(listing: FolderListing, classifier: FileClassifier) -> LayoutMatch | None:
     files = [
         path for path in list(listing.files(*_YAML))[:_MOST_YAML_FILES] if _describes(listing, path)
     ]
@@ -98,31 +98,31 @@ def read(listing: Survey, classifier: Judge) -> Reading | None:
     doubts = []
     if len(files) > 1:
         advice = [Advice(f"For {listing.relative(file)}", manifests=[file]) for file in files[:5]]
-        doubts.append(Doubt("Several YAML files describe it. Give one of them.", advice))
+        doubts.append(Ambiguity("Several YAML files describe it. Give one of them.", advice))
     claims = caches | dict.fromkeys(files, CLASS_LIST) | (pairing.claims if pairing else {})
     if doubts or not listing.options.objects.stored:
-        return Reading("YOLO", claims, lambda _: iter(()), doubts, has_objects=True)
+        return LayoutMatch("YOLO", claims, lambda _: iter(()), doubts, has_objects=True)
     described = _Described(exports.with_key_root(listing, files), files[0], listing.options)
     sidecars = described.pair(listing)
     claims |= {sidecar.file: ANNOTATION for sidecar in sidecars if sidecar.file}
     claims |= {source: TABLE for found in described.sources.values() for source in found}
     chunks = functools.partial(described.parts, listing, sidecars)
-    return Reading("YOLO", claims, chunks, has_objects=True)
+    return LayoutMatch("YOLO", claims, chunks, has_objects=True)
 
 
-def _describes(listing: Survey, path: str) -> bool:
+def _describes(listing: FolderListing, path: str) -> bool:
     start = storage.read_range(path, 0, 1 << 20).replace(b"\0", b"").decode("ascii", "ignore")
     return all(key.search(start) for key in _KEYS)
 
 
 def _undescribed(
-    listing: Survey, pairing: sidecar_files.Pairing, claims: dict[str, str]
-) -> Reading:
-    members, options = sidecar_files.Members(listing, pairing), listing.options
+    listing: FolderListing, pairing: sidecar_files.Pairing, claims: dict[str, str]
+) -> LayoutMatch:
+    members, options = sidecar_files.RowSelection(listing, pairing), listing.options
     listed = [path for path in listing.files() if paths.name(path) in _NAME_FILES]
     listed.sort(key=lambda path: (path.count("/"), _NAME_FILES.index(paths.name(path))))
 
-    def parts(ledger: Ledger) -> Iterator[Part]:
+    def parts(ledger: ImageUsage) -> Iterator[Chunk]:
         # The export's own file says what its numbers mean. --classes then only orders the names.
         if not (file := next(iter(listed), options.labels.classes)):
             raise listing.manifest.error(
@@ -141,7 +141,7 @@ def _undescribed(
         yield from _chunks(listing.root.path, reader, sidecars, members.notes, options)
 
     claims |= members.claims | dict.fromkeys(listed, CLASS_LIST)
-    return Reading("YOLO", claims, parts, has_objects=True)
+    return LayoutMatch("YOLO", claims, parts, has_objects=True)
 
 
 class _Described:
@@ -160,7 +160,7 @@ class _Described:
         }
         """For each split, the folders and lists of images that are there."""
 
-    def pair(self, listing: Survey) -> list[Sidecar]:
+    def pair(self, listing: FolderListing) -> list[Sidecar]:
         labels, splits, sidecars = _LabelFiles(listing), dict[str, str](), []
         for split, sources in self.sources.items():
             listed = [image for source in sources for image in _images_in(listing, source, split)]
@@ -183,7 +183,9 @@ class _Described:
             )
         return sidecars
 
-    def parts(self, listing: Survey, sidecars: list[Sidecar], ledger: Ledger) -> Iterator[Part]:
+    def parts(
+        self, listing: FolderListing, sidecars: list[Sidecar], ledger: ImageUsage
+    ) -> Iterator[Chunk]:
         manifest, options, description = self._manifest, self._options, self._description
         for sidecar in sidecars:
             ledger.take_path(sidecar.image or "")
@@ -260,13 +262,13 @@ def _from_another_root(source: str, home: str, manifest: Manifest) -> Iterator[s
         yield from (paths.join(root, *steps[start:]) for root in roots)
 
 
-def _images_in(listing: Survey, source: str, split: str) -> list[str]:
+def _images_in(listing: FolderListing, source: str, split: str) -> list[str]:
     if folder := listing.folder_at(source):
         return [inner.file(name) for inner, name in folder.images_in_order()]
     if listing.is_ignored(source):
         return []
     if storage.is_folder(source):
-        elsewhere = Survey(listing.manifest._replace(path=source), listing.options)
+        elsewhere = FolderListing(listing.manifest._replace(path=source), listing.options)
         return _images_in(elsewhere, source, split)
     found = sidecar_files.images_in_list(listing, source, split, sidecar_files.is_photo)
     return [image.path if image else path for path, image in found]
@@ -277,7 +279,7 @@ class _LabelFiles:
     lies beside its image.
     """
 
-    def __init__(self, listing: Survey) -> None:
+    def __init__(self, listing: FolderListing) -> None:
         self._listing = listing
         self._folders: dict[str, dict[str, str]] = {}
         self._taken: set[str | None] = set()
@@ -318,14 +320,14 @@ class _LabelFiles:
     def _in(self, path: str) -> list[str]:
         listing = self._listing
         if not f"{path}/".startswith(listing.root.file("")):
-            listing = Survey(listing.manifest._replace(path=path), listing.options)
+            listing = FolderListing(listing.manifest._replace(path=path), listing.options)
         folder = listing.folder_at(path)
         return folder.files(".txt") if folder else []
 
 
 def _chunks(
     place: str, reader: YoloReader, sidecars: list[Sidecar], notes: ManifestNotes, options: Options
-) -> Iterator[Part]:
+) -> Iterator[Chunk]:
     manifest, shape = reader.manifest, reader.shape
     rules.check_options(manifest, options, "YOLO")
     if twice := [name for name, count in Counter(reader.names).items() if count > 1]:
