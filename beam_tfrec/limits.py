@@ -14,7 +14,7 @@ MAX_VIEWS = 10_000
 MAX_KEYPOINTS = 10_000
 MAX_FRAMES = 10_000
 # The records that one source may give.
-MAX_PARTS = 1_000_000
+MAX_DERIVED_RECORDS = 1_000_000
 # Of one image's annotation file. LabelMe's holds the image too.
 MAX_ANNOTATION_BYTES = 128 << 20
 # Shard numbers have five digits.

@@ -98,7 +98,7 @@ def costs(sample: Sample, rows: int, scratch: Path) -> dict[str, str]:
     earlier = _packed(earlier_entries.scatter_entries(0, files, entries, 0, 1, False)) / len(
         entries
     )
-    packs = buckets.pack_by_hash(part, 0)
+    packs = buckets.blocks_by_hash(part, 0)
     by_key = _packed(buckets.scatter_by_key(packs, 0, state.buckets)) / len(part)
     records = Resolver(OPTIONS, state.categories).resolve(part, [])
     by_shard = _size(buckets.sort_bucket(0, records, buckets.KeyRangeStats())) / len(records)

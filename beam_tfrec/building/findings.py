@@ -15,11 +15,15 @@ from beam_tfrec.reports import BuildReport
 _SAME_SPLIT = ({"train", "training"}, {"test", "testing"}, {"val", "valid", "validation"})
 
 
-def of_splits(report: BuildReport, options: Options, has_drawn_splits: bool) -> Iterator[Finding]:
+def of_splits(
+    report: BuildReport, options: Options, has_assigned_splits: bool
+) -> Iterator[Finding]:
     """Each labelled split should have every class."""
     order, classes = options.order, list(report.classes)
-    advice = " --stratify gives each split its share." * (has_drawn_splits and not order.stratify)
-    asked = [name for name, share in order.splits if share and has_drawn_splits]
+    advice = " --stratify gives each split its share." * (
+        has_assigned_splits and not order.stratify
+    )
+    asked = [name for name, share in order.splits if share and has_assigned_splits]
     if empty := [name for name in asked if name not in report.splits]:
         why = "--split-by leaves too few groups" if order.split_by else "there are too few rows"
         message = f"--splits asks for {', '.join(empty)}, but no row landed there: {why}.{advice}"

@@ -15,7 +15,7 @@ K = TypeVar("K", bound=Hashable)
 T = TypeVar("T")
 
 
-PACK_ROWS = 250
+BLOCK_ROWS = 250
 """Small enough that most packs go whole to one bucket or shard, unopened."""
 
 
@@ -50,7 +50,7 @@ def _restored(*stored: Any) -> RowBlock[Any]:
 
 
 def in_slices(values: list[T]) -> Iterator[list[T]]:
-    return (values[start : start + PACK_ROWS] for start in range(0, len(values), PACK_ROWS))
+    return (values[start : start + BLOCK_ROWS] for start in range(0, len(values), BLOCK_ROWS))
 
 
 def unpacked(packs: Iterable[RowBlock[T]]) -> Iterator[T]:

@@ -14,7 +14,7 @@ from beam_tfrec.building.choose.early import EarlyChoices
 from beam_tfrec.building.libraries import library_versions
 from beam_tfrec.building.plan import stratify
 from beam_tfrec.building.plan.buckets import bucket_count
-from beam_tfrec.building.plan.kept_splits import AssignmentRule, find_draw
+from beam_tfrec.building.plan.kept_splits import AssignmentRule, find_assignment_rule
 from beam_tfrec.building.reuse import unchanged
 from beam_tfrec.building.reuse.published import Published, find_published, next_version
 from beam_tfrec.building.reuse.shard_files import ShardFiles, unpublished_shards
@@ -142,7 +142,7 @@ def open_build(spec: BuildSpec, stats: ManifestStats) -> BuildState:
         setup = _settle(options, stats, published, settled)
         stratify.check(setup)
         exclusions.refuse_emptied(options, published.version and published.version.metadata)
-        draw = find_draw(options, settled, published.history, run, None in stats.splits)
+        draw = find_assignment_rule(options, settled, published.history, run, None in stats.splits)
     except DataError as error:
         spec.refuse(first_report(stats), str(error), lock)
     report = _with_first_findings(spec, stats, setup, lock)

@@ -7,7 +7,7 @@ from beam_tfrec import storage
 from beam_tfrec.dataset import tfds
 from beam_tfrec.dataset_format import layout
 from beam_tfrec.dataset_format.metadata import Metadata, Version
-from beam_tfrec.fields import all_accounts
+from beam_tfrec.fields import all_field_stats
 from beam_tfrec.fields.setup import RecordSpec
 from beam_tfrec.records.example import text
 from beam_tfrec.records.files import Digest
@@ -17,7 +17,7 @@ NAMES = (layout.CLASSES, layout.LABEL_MAP, layout.TFDS_INFO, layout.TFDS_LABELS)
 
 
 def side_files(metadata: Metadata) -> dict[str, bytes]:
-    parts = [field.side_files(metadata) for field in all_accounts(RecordSpec.of(metadata))]
+    parts = [field.side_files(metadata) for field in all_field_stats(RecordSpec.of(metadata))]
     return {name: data for files in (tfds.files(metadata), *parts) for name, data in files.items()}
 
 

@@ -71,5 +71,5 @@ def manifest_fields(setup: RecordSpec) -> list[ManifestField]:
     return [field for field in stored_fields(setup) if isinstance(field, ManifestField)]
 
 
-def all_accounts(setup: RecordSpec) -> list[FieldStats]:
+def all_field_stats(setup: RecordSpec) -> list[FieldStats]:
     return [kind.accounts(setup) for kind in FIELDS.values() if kind.accounts]

@@ -85,7 +85,7 @@ class FieldStats:
     def report_rows(self, report: BuildReport, splits: Mapping[str, FieldCounts]) -> BuildReport:
         return report
 
-    def drift(self, night: VersionChange) -> Iterable[Finding]:
+    def drift(self, version_change: VersionChange) -> Iterable[Finding]:
         """Findings about a version change, the likeliest first. A build reports only one."""
         return ()
 

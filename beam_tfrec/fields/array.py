@@ -39,7 +39,7 @@ class ArrayField(FileField):
                 loaded[name] = loading.read(ref, arrays.read_npy)
         if inputs.features is not None and not self.setup.options.kinds.image_shape:
             loaded["features"] = np.array(inputs.features, np.float32)
-        for name, array in loading.binary_parts(self.setup.options).items():
+        for name, array in loading.binary_segments(self.setup.options).items():
             loaded.setdefault(name, array)
 
     def accept(self, given: Values, accepted: Values) -> None:

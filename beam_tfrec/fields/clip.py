@@ -56,10 +56,10 @@ class ClipRowStats(RowStats):
         if not extras.installed(["video"]):
             raise UsageError('Videos need the video extra: pip install "beam_tfrec[video]"')
 
-    def settle(self, setup: RecordSpec, whole: AllRows) -> RecordSpec:
+    def infer(self, setup: RecordSpec, whole: AllRows) -> RecordSpec:
         if not (self.has_frames or whole.options.cuts.clip_frames):
             return setup
-        return replace(setup, surveyed={**setup.surveyed, "clip": True})
+        return replace(setup, inferred={**setup.inferred, "clip": True})
 
 
 class ClipStats(FieldStats):
@@ -84,7 +84,7 @@ class ClipField(PicturesField):
     survey, accounts = ClipRowStats, ClipStats
 
     def has_inputs(self) -> bool:
-        return self.setup.inputs is None or "clip" in self.setup.surveyed
+        return self.setup.inputs is None or "clip" in self.setup.inferred
 
     def load(self, loading: Loading) -> None:
         """Loads the frames of a clip that was cut before. A video's frames come from `cuts`."""

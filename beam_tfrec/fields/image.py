@@ -50,7 +50,7 @@ class ImageField(PicturesField):
     def _pixels_in_the_manifest(self, loading: Loading) -> Array | None:
         shape, numbers = self.setup.options.kinds.image_shape, loading.inputs.features
         if shape is None or numbers is None:
-            return loading.binary_parts(self.setup.options).get("image")
+            return loading.binary_segments(self.setup.options).get("image")
         if len(numbers) != math.prod(shape):
             raise Reject(
                 "wrong_shape",

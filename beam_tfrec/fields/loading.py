@@ -70,7 +70,7 @@ class Loading:
         images = self.inputs.images
         return Reject(reason, detail, ref.path, images.index(ref) if ref in images else 0)
 
-    def binary_parts(self, options: Options) -> dict[str, Array]:
+    def binary_segments(self, options: Options) -> dict[str, Array]:
         """A binary record's arrays by name, without its label. Empty for any other row."""
         ref, layout = self.inputs.binary_record, options.kinds.binary_record
         if ref is None or layout is None:

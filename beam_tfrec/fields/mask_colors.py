@@ -101,7 +101,7 @@ class MaskRowStats(RowStats):
         others = (mask.holds for mask in self.seen if mask.holds != TWO_TONES)
         return next(others, TWO_TONES if self.seen else None)
 
-    def settle(self, setup: RecordSpec, whole: AllRows) -> RecordSpec:
+    def infer(self, setup: RecordSpec, whole: AllRows) -> RecordSpec:
         options = whole.options
         if options.objects.mask_colors:
             return _with_colors(setup, read_colors(options.objects.mask_colors))

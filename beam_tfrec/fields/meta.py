@@ -69,7 +69,7 @@ class MetaRowStats(RowStats):
             if isinstance(value, list):
                 self.lists.add(name)
 
-    def settle(self, setup: RecordSpec, whole: AllRows) -> RecordSpec:
+    def infer(self, setup: RecordSpec, whole: AllRows) -> RecordSpec:
         are_lists = self.has_groups or whole.options.guards.duplicates == "merge"
         declared = {column.name: column.type for column in whole.options.columns.keep_columns}
         columns = {

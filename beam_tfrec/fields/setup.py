@@ -31,7 +31,7 @@ class RecordSpec:
     """For a writer: the members of Inputs that any row has, if that is known."""
     needs_pixels: bool = False
     """For a writer: users' code will see each image, so none can stay the file that it is."""
-    surveyed: Mapping[str, Any] = field(default_factory=dict)
+    inferred: Mapping[str, Any] = field(default_factory=dict)
     """For a writer, by a field's name: what was inferred that the schema does not say."""
     decisions: Mapping[str, str] = field(default_factory=dict)
     """For a writer: what goes into `Metadata.decisions`."""
@@ -134,7 +134,7 @@ class RowStats(Accumulator):
     def check(self, whole: AllRows) -> None:
         """Raises UsageError for rows that cannot become one dataset. No lock is taken yet."""
 
-    def settle(self, setup: RecordSpec, whole: AllRows) -> RecordSpec:
+    def infer(self, setup: RecordSpec, whole: AllRows) -> RecordSpec:
         """The record spec with what this field infers.
 
         The label goes first, and then the fields in the order of FIELDS.

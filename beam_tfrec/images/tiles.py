@@ -8,7 +8,7 @@ import numpy as np
 
 from beam_tfrec.errors import Reject
 from beam_tfrec.images.picture import Array
-from beam_tfrec.limits import MAX_PARTS
+from beam_tfrec.limits import MAX_DERIVED_RECORDS
 from beam_tfrec.options.cutting import CutOptions
 
 Size = tuple[int, int]
@@ -60,10 +60,10 @@ def corners(size: Size, options: CutOptions) -> tuple[list[int], list[int]]:
     for length, tile in zip(size, options.tile, strict=True):
         step, spare = tile - options.tile_overlap, max(length - tile, 0)
         lines.append((range(0, spare + step, step), spare))
-    if (count := len(lines[0][0]) * len(lines[1][0])) > MAX_PARTS:
+    if (count := len(lines[0][0]) * len(lines[1][0])) > MAX_DERIVED_RECORDS:
         raise Reject(
             "too_large",
-            f"it would give {count:,} tiles, over the limit of {MAX_PARTS:,}. Make them larger.",
+            f"it would give {count:,} tiles, over the limit of {MAX_DERIVED_RECORDS:,}. Make them larger.",
         )
     shifts = options.tile_edges == "shift"
     tops, lefts = (

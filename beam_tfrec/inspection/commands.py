@@ -11,7 +11,7 @@ from beam_tfrec.inspection.page import PAGE_MARKS, write_page
 from beam_tfrec.inspection.profile import Profile
 from beam_tfrec.inspection.sampling import MOST_SAMPLES, Selection
 from beam_tfrec.inspection.sheet import SHEET_MARK, write_sheet
-from beam_tfrec.inspection.survey import survey_of
+from beam_tfrec.inspection.survey import stats_of
 from beam_tfrec.model.problems import AUDIT_CODES
 from beam_tfrec.options import values
 from beam_tfrec.storage import paths
@@ -56,7 +56,7 @@ def inspect(
     html = html and writable(html, "--html", *PAGE_MARKS)
     target = find_target(patterns)
     selection = Selection(split, None if label is None else str(label), count)
-    profile = survey_of(target, selection, draws=bool(sheet or html))
+    profile = stats_of(target, selection, draws=bool(sheet or html))
     if sheet:
         write_sheet(profile, paths.absolute(sheet))
     elif not html and (label is not None or count):
@@ -68,7 +68,7 @@ def inspect(
 
 
 def write_audit_page(target: Target, report: AuditReport, path: str) -> None:
-    profile = survey_of(target, Selection(), draws=True, names_splits=True)
+    profile = stats_of(target, Selection(), draws=True, names_splits=True)
     of_the_build = [finding for finding in profile.findings if finding.code not in AUDIT_CODES]
     profile.findings = report.findings + of_the_build
     profile.audited, profile.groups_path = True, report.groups_path

@@ -30,10 +30,10 @@ _SPEC_TYPES = {"int64": "int", "float": "float", "bytes": "text"}
 
 
 def survey(patterns: Sequence[paths.PathLike]) -> Profile:
-    return survey_of(find_target(patterns), Selection(), draws=True)
+    return stats_of(find_target(patterns), Selection(), draws=True)
 
 
-def survey_of(
+def stats_of(
     target: Target, selection: Selection, draws: bool, names_splits: bool = False
 ) -> Profile:
     """Profiles a target.
@@ -116,7 +116,7 @@ class _Watcher(ForeignRecords):
         self.arrays: list[StoredArray] = []
         self.checked: list[FileCheck] = []
 
-    def survey_split(self, folder: str, files: list[str]) -> SplitProfile:
+    def split_stats(self, folder: str, files: list[str]) -> SplitProfile:
         split = self._split = SplitProfile(shards=len(files))
         self._sampler, self._labels = Sampler(split), Counter[str]()
         checked = [check_file(file, paths.relative(file, folder), self)[0] for file in files]
@@ -147,7 +147,7 @@ def _class_rank(name: str) -> tuple[int, str]:
 def _of_files(path: str, by_split: dict[str, list[str]]) -> Profile:
     watcher, files = _Watcher(), [file for listed in by_split.values() for file in listed]
     events.emit(events.Phase("Reading"))
-    splits = {name: watcher.survey_split(path, listed) for name, listed in by_split.items()}
+    splits = {name: watcher.split_stats(path, listed) for name, listed in by_split.items()}
     checked = watcher.checked
     report = validation.summarise(checked)
     compression = checked[0].compression

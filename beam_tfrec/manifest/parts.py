@@ -18,7 +18,7 @@ from beam_tfrec.model.problems import merge_findings
 from beam_tfrec.model.tally import Accumulator, by_key, joined_by, smallest
 from beam_tfrec.options import Options
 
-PART_ROWS = 10_000
+CHUNK_ROWS = 10_000
 _MOST_MESSAGES = 30
 
 

@@ -18,7 +18,7 @@ from beam_tfrec.model.row import Inputs, Meta, Row
 Plain = dict[str, Any]
 # The members of Annotations that appear only where they are set.
 _RARE = ("is_relative", "has_difficult", "keypoints", "is_partial", "is_format_assumed")
-PART_ENTRIES = {"annotations", "problem"}
+DERIVED_ENTRIES = {"annotations", "problem"}
 """The entries in which rows may differ, if each gives a fragment of one record."""
 
 

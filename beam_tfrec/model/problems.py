@@ -17,7 +17,7 @@ NOT_FINITE = "model_nan"
 """The note on a record to which a model has added NaN or an infinity."""
 ERASED = "erased"
 """Why a row is skipped whose key or image `erase` has removed."""
-NO_PARTS = "no_parts"
+NO_DERIVED_RECORDS = "no_parts"
 """Why a row is skipped that gave no tile to keep, or whose --transform yielded nothing."""
 
 

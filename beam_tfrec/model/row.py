@@ -184,12 +184,12 @@ class Row(Struct, gc=False):
         return is_embedded and self.key.endswith(f":{self.origin.line}")
 
     @property
-    def split_draw(self) -> str:
+    def split_key(self) -> str:
         """The text by which the row's split is assigned."""
         own = self.inputs.images[0].stamp if self.is_known_by_place else self.record_key
         return self.split_by or own
 
-    def as_part(self, name: str, place: CutFrom) -> "Row":
+    def as_derived(self, name: str, place: CutFrom) -> "Row":
         """The row of a derived record (a tile, clip or crop) that is cut from this one."""
         if self.cut_from and "#" in self.key.removeprefix(str(self.cut_from["source_key"])):
             return replace(self, key=f"{self.key}_{name}", cut_from=self.cut_from | place)

@@ -109,7 +109,7 @@ class Options:
         return self.guards.audit or bool(named & set(AUDIT_CODES) - {"leak"})
 
     @property
-    def makes_parts(self) -> bool:
+    def makes_records_early(self) -> bool:
         """Whether records are made before they get their place.
 
         They are if a row may give several, or must wait for a model's batch to fill.

@@ -63,11 +63,11 @@ def scatter_previous(spec: BuildSpec, number: int, state: BuildState) -> Emitted
             yield TaggedOutput("images", keyed)
 
 
-def list_drawn(state: BuildState) -> Emitted:
+def list_assignments(state: BuildState) -> Emitted:
     return enumerate(() if state.unchanged.report else state.draw.files)
 
 
-def scatter_drawn(spec: BuildSpec, file: str, state: BuildState) -> Emitted:
+def scatter_assignments(spec: BuildSpec, file: str, state: BuildState) -> Emitted:
     drawn, seed = drawn_splits.load(spec.root, file), spec.options.order.seed
     keyed = ((order_hash(it.owner, seed), it) for it in drawn if isinstance(it.owner, str))
     for bucket, pack in scatter((bucket_of(hashed, state.buckets), it) for hashed, it in keyed):
@@ -159,7 +159,7 @@ def _chosen(
     if spec.options.model.code_version and state.lock:
         stats.spot_checks = spot_check.candidates(records, state.lock.run, spec.options)
     downloads.download_for(records, bucket, spec, state)
-    if not spec.options.makes_parts:
+    if not spec.options.makes_records_early:
         stats.count(records)
     if buckets.needs_reordering(spec):
         return buckets.scatter_by_order(records, state.buckets)

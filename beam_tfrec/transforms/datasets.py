@@ -20,7 +20,7 @@ from beam_tfrec.fields.setup import RecordSpec
 from beam_tfrec.fields.stored import StoredArray
 from beam_tfrec.images.picture import Array
 from beam_tfrec.manifest.packed import boxes
-from beam_tfrec.manifest.parts import PART_ROWS, Batch, ManifestNotes
+from beam_tfrec.manifest.parts import CHUNK_ROWS, Batch, ManifestNotes
 from beam_tfrec.model import Row, Schema, Values
 from beam_tfrec.model.problems import SKIPPED
 from beam_tfrec.options import Options
@@ -48,7 +48,7 @@ class _IntoBatches(StorageDoFn):
 
     def process(self, element: Element, known: Element = ()) -> Iterator[Element]:
         self._batch.rows.append(self._row(element, known))
-        if len(self._batch.rows) == PART_ROWS or (self._pack and self._pack.is_full):
+        if len(self._batch.rows) == CHUNK_ROWS or (self._pack and self._pack.is_full):
             yield from self.finish_bundle()
 
     def _row(self, element: Element, known: Element) -> Row:
@@ -135,7 +135,9 @@ class WriteDataset(beam.PTransform):
             batches.append(notes | "JoinNotes" >> beam.Flatten() | step(_as_batch))
         if dropped := [link.dropped for link in chain.decoders]:
             lists = (
-                dropped | "JoinDropped" >> beam.Flatten() | beam.BatchElements(PART_ROWS, PART_ROWS)
+                dropped
+                | "JoinDropped" >> beam.Flatten()
+                | beam.BatchElements(CHUNK_ROWS, CHUNK_ROWS)
             )
             batches.append(lists | step(_count_dropped, "max_rejects" in chain.keywords))
         joined = batches | "JoinBatches" >> beam.Flatten() if len(batches) > 1 else batches[0]

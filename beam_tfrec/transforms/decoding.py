@@ -21,7 +21,7 @@ from beam_tfrec.fields.setup import RecordSpec
 from beam_tfrec.manifest.parts import Batch, ManifestNotes
 from beam_tfrec.model import Rejection, Row
 from beam_tfrec.model.plain import Plain, plain_row
-from beam_tfrec.model.problems import NO_PARTS, SKIPPED
+from beam_tfrec.model.problems import NO_DERIVED_RECORDS, SKIPPED
 from beam_tfrec.options import Options
 from beam_tfrec.storage import staging
 from beam_tfrec.transforms import chain
@@ -61,7 +61,7 @@ def _convert(
 def _records(are_sets: bool, group: Group[str, tuple[Row, Plain]]) -> Emitted:
     """Rows that share a key give one record if they are a set's views, or a record's parts."""
     members = sorted(group[1], key=lambda member: (member[0].origin.position, member[0].key))
-    if are_sets or sets.are_parts([row for row, _ in members]):
+    if are_sets or sets.are_derived([row for row, _ in members]):
         return [members]
     return ([member] for member in members)
 
@@ -95,7 +95,7 @@ def _decode(emits_rejects: bool, batch: list[Members], setup: RecordSpec) -> Emi
             rows = _decoded_rows(row, given, maker, setup)
             # A row that ends as a reject must not have given some of its parts.
             count = yield from _counted(list(rows) if emits_rejects else rows)
-            rejection = None if count else Rejection(SKIPPED, NO_PARTS)
+            rejection = None if count else Rejection(SKIPPED, NO_DERIVED_RECORDS)
         except Reject as reject:
             rejection = reject.rejection
         if rejection is None:
@@ -122,7 +122,7 @@ def _decoded_rows(
 ) -> Iterator[Plain]:
     options = setup.options
     # As in a build, a transform sees a split on every row.
-    split = source.split or SplitChooser(options.order.splits)(source.split_draw)
+    split = source.split or SplitChooser(options.order.splits)(source.split_key)
     added: Plain = {"vocabulary": setup.vocabulary, "meta_columns": setup.schema.meta}
     added |= {"box_classes": setup.categories} if source.inputs.annotations else {}
     added |= {"split": source.split, "decoded_from": source.record_key}
@@ -137,8 +137,8 @@ def _decoded_rows(
         files = row_files.fetch(source.inputs, options, regions)
         for record in maker.records(replace(source, split=split), files, []):
             plain = plain_row(record.row)
-            if source.split_draw != record.row.key:
-                plain["split_by"] = source.split_draw
+            if source.split_key != record.row.key:
+                plain["split_by"] = source.split_key
             if record.row.key != source.key:
                 plain["position"] = (*source.origin.position, next(numbers))
             plain = {name: value for name, value in plain.items() if name not in as_meta}
@@ -152,7 +152,7 @@ def _one_row(rows: list[Row], fields: list[FileField]) -> Row:
             detail = f"its {name} differs from that of {other.place}."
             raise Reject("bad_label", detail, first.path or "")
     row = sets.as_set(rows) if rows[0].group is not None else rows[0]
-    if sets.are_parts(rows):
+    if sets.are_derived(rows):
         row = sets.as_whole(rows, fields)
     sets.complete(row, fields)
     if row.rejection:

@@ -93,12 +93,12 @@ class _BuildExample(beam.DoFn):
     def _setup_for(
         self,
         row: Row,
-        surveyed: Vocabulary | None,
+        inferred: Vocabulary | None,
         columns: dict[str, MetaColumn],
         categories: ClassIds,
         of_fields: dict[str, object],
     ) -> RecordSpec:
-        options, vocabulary = self._options, self._vocabulary_for(row, surveyed)
+        options, vocabulary = self._options, self._vocabulary_for(row, inferred)
         declared = {
             it.name: MetaColumn(it.type, False, False)
             for it in options.columns.keep_columns
@@ -112,20 +112,20 @@ class _BuildExample(beam.DoFn):
             ignore_index=options.kinds.ignore_index,
             meta=columns | declared,
         )
-        setup = RecordSpec(schema, options, vocabulary, categories, surveyed=of_fields)
+        setup = RecordSpec(schema, options, vocabulary, categories, inferred=of_fields)
         if setup != self._setup:
             self._setup, self._maker = setup, RecordMaker(setup)
         return setup
 
-    def _vocabulary_for(self, row: Row, surveyed: Vocabulary | None) -> Vocabulary:
+    def _vocabulary_for(self, row: Row, inferred: Vocabulary | None) -> Vocabulary:
         if self._classes is not None:
             return Vocabulary("text", isinstance(row.label, list), self._classes)
         wanted = self._options.labels.label_type
-        if surveyed and (surveyed.type or row.label is None):
+        if inferred and (inferred.type or row.label is None):
             return (
-                dataclasses.replace(surveyed, type="float")
-                if (surveyed.type, wanted) == ("int", "float")
-                else surveyed
+                dataclasses.replace(inferred, type="float")
+                if (inferred.type, wanted) == ("int", "float")
+                else inferred
             )
         stats = LabelRowStats()
         stats.add([row])

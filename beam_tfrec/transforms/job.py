@@ -17,7 +17,7 @@ from beam_tfrec.transforms import choosing_steps as choosing
 from beam_tfrec.transforms import job_steps as do
 from beam_tfrec.transforms.auditing import find_groups
 from beam_tfrec.transforms.beam_types import Elements
-from beam_tfrec.transforms.parts import make_parts
+from beam_tfrec.transforms.parts import make_derived_records
 from beam_tfrec.transforms.steps import ELEMENT, Merged, Steps
 from beam_tfrec.transforms.users_code import UsersCode
 
@@ -47,8 +47,10 @@ class BuildDataset(beam.PTransform):
             # What follows takes its state from this step, and so makes no record until it passes.
             chosen = _stats_of(step, stages, "Chosen")
             states |= code.with_model(do.check_code_version, spec, chosen)
-        if spec.options.makes_parts:
-            stages.append(make_parts(step, code, spec, stages[-1].records, AsSingleton(states)))
+        if spec.options.makes_records_early:
+            stages.append(
+                make_derived_records(step, code, spec, stages[-1].records, AsSingleton(states))
+            )
         if needs_reordering(spec):
             grouped = stages[-1].records | "GroupOrder" >> beam.GroupByKey()
             stages.append(grouped | step(do.sort_bucket).with_outputs("stats", main="records"))
@@ -87,8 +89,8 @@ class BuildDataset(beam.PTransform):
         spec, state = self._spec, AsSingleton(states)
         arrivals = [packs | step(choosing.scatter_rows, spec, state), previous]
         if spec.options.order.splits:
-            files = states | step(choosing.list_drawn)
-            drawn = step.spread(files, choosing.scatter_drawn, spec, state, tagged="groups")
+            files = states | step(choosing.list_assignments)
+            drawn = step.spread(files, choosing.scatter_assignments, spec, state, tagged="groups")
             arrivals.append(drawn.main)
         resolve = step(choosing.resolve_bucket, spec, state)
         resolved = (

@@ -66,8 +66,8 @@ def count_rows(spec: BuildSpec, batch: Batch) -> Emitted:
     stats.choices, stats.erasures_seen = choices, {len(erased.hashes)}
     stats.add_skipped(skipped)
     stats.look_at_files(batch.rows, spec.options, functools.partial(published_if_sound, spec.root))
-    packs = buckets.pack_by_hash(batch.rows, spec.options.order.seed)
-    packs += buckets.pack_by_hash(skipped, spec.options.order.seed, are_skipped=True)
+    packs = buckets.blocks_by_hash(batch.rows, spec.options.order.seed)
+    packs += buckets.blocks_by_hash(skipped, spec.options.order.seed, are_skipped=True)
     stats.rows_hash = sum(it.rows.hash() for it in packs) if stamped.is_complete else None
     if spec.options.order.partition_by:
         stats.partition_hashes = unchanged.hash_partitions(batch.rows)
@@ -111,7 +111,7 @@ def write_shard(
 ) -> Emitted:
     rows = ShardRows(spec, state, plan, *group, making.made_again)
     if spec.options.running.dry_run:
-        stats = shard.survey_shard(rows)
+        stats = shard.shard_field_counts(rows)
     else:
         written, stats = shard.build_shard(rows)
         yield written

@@ -14,7 +14,7 @@ from beam_tfrec.building.plan.buckets import bucket_count
 from beam_tfrec.dataset_format.order import bucket_of, order_hash
 from beam_tfrec.errors import UsageError
 from beam_tfrec.manifest.formats import scan_file
-from beam_tfrec.manifest.parts import PART_ROWS, Batch, Chunk, Unjoined
+from beam_tfrec.manifest.parts import CHUNK_ROWS, Batch, Chunk, Unjoined
 from beam_tfrec.manifest.tables import joins
 from beam_tfrec.model.tally import Accumulator, joined_by
 from beam_tfrec.options import Options
@@ -120,7 +120,7 @@ def _match(options: Options, number: int, group: Group[int, JoinInput], own: Sid
         unpacked(it.rows for it in group[1] if it.is_partner), options, number
     )
     matched = matcher.match(unpacked(it.rows for it in group[1] if not it.is_partner), own.contexts)
-    while rows := list(itertools.islice(matched, PART_ROWS)):
+    while rows := list(itertools.islice(matched, CHUNK_ROWS)):
         yield RowBlock(rows)
     yield TaggedOutput("notes", Batch([], matcher.notes()))
 

@@ -29,7 +29,7 @@ class DerivedCount(Accumulator):
     records: int = 0
 
 
-def make_parts(
+def make_derived_records(
     step: Steps, code: UsersCode, spec: BuildSpec, sources: Elements, state: AsSingleton
 ) -> Elements:
     """From rows that have their splits to their `records`, by bucket, and `stats`."""
@@ -53,12 +53,12 @@ def _find_pieces(
 ) -> Emitted:
     maker = RecordMaker(state.setup(spec))
 
-    def pieces_of(record: PlannedRecord) -> list[Task]:
+    def tasks_of(record: PlannedRecord) -> list[Task]:
         state.keep_lock()
-        return pieces.pieces_of(record, maker)
+        return pieces.tasks_of(record, maker)
 
     records = sorted(unpacked(group[1]), key=_rank)
-    found = [piece for listed in fetch_ahead(pieces_of, records) for piece in listed]
+    found = [piece for listed in fetch_ahead(tasks_of, records) for piece in listed]
     yield from map(RowBlock, in_slices([it for it in found if it.entries is not None]))
     if unmade := [it for it in found if it.entries is None]:
         yield TaggedOutput("unmade", (group[0], RowBlock(unmade)))

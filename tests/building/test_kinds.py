@@ -205,7 +205,7 @@ def test_a_transforms_exception_names_the_row(photos, out, transforms, function,
 
 @pytest.mark.parametrize(("label", "code"), [("int32", "<i"), ("float32", "<f"), (">int16", ">h")])
 def test_binary_records(tmp_path, out, monkeypatch, label, code):
-    monkeypatch.setattr(binary, "PART_ROWS", 4)
+    monkeypatch.setattr(binary, "CHUNK_ROWS", 4)
     epochs = (
         struct.pack(code, i % 3) + b"??" + struct.pack("<3f", i, 0.5, -i) + struct.pack(">d", i)
         for i in range(10)

@@ -7,7 +7,7 @@ import tarfile
 import pytest
 
 from beam_tfrec import DataError, UsageError
-from beam_tfrec.manifest.parts import PART_ROWS
+from beam_tfrec.manifest.parts import CHUNK_ROWS
 from beam_tfrec.manifest.tables.header import SAMPLE_RECORDS
 from tests.support.data import build, encoded, noise, put, write_csv
 
@@ -45,7 +45,7 @@ def test_late_splits_do_not_go_to_train(tmp_path, out):
     ("name", "part"), [("ml_use", "split"), ("key", "key"), ("category", "label")]
 )
 def test_a_late_field_of_json_stops_the_build(tmp_path, out, name, part):
-    rows = [{"path": "a.png"}] * (PART_ROWS // 5) + [{"path": "a.png", name: "test"}]
+    rows = [{"path": "a.png"}] * (CHUNK_ROWS // 5) + [{"path": "a.png", name: "test"}]
     with pytest.raises(UsageError, match=f"--{part}-column {name}"):
         build(put(tmp_path / "m.json", json.dumps(rows)), out)
 

@@ -339,7 +339,7 @@ def test_what_cannot_be_tiled_is_refused(photos, out, options, message):
 
 
 def test_a_scene_that_cannot_be_cut_is_not_blamed_on_max_pixels(tmp_path, out, monkeypatch):
-    monkeypatch.setattr(tiles, "MAX_PARTS", 20)
+    monkeypatch.setattr(tiles, "MAX_DERIVED_RECORDS", 20)
 
     def scene(name, *shape):
         tifffile.imwrite(tmp_path / name, np.ones(shape, np.uint8), tile=(16, 16))

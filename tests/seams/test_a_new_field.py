@@ -25,7 +25,7 @@ class CaptionSurvey(RowStats):
     def add(self, rows):
         self.files += sum("caption" in (row.inputs.named or {}) for row in rows)
 
-    def settle(self, setup, whole):
+    def infer(self, setup, whole):
         of_fields = setup.schema.of_fields | {"caption": {"encoding": "utf-8"}}
         return replace(setup, schema=replace(setup.schema, of_fields=of_fields))
 

@@ -97,9 +97,9 @@ class Unmatched(NamedTuple):
 
 
 def unmatched(
-    options: Options, matched: bytes, absent_parts: int, examples: list[str]
+    options: Options, matched: bytes, absent_derived: int, examples: list[str]
 ) -> Unmatched:
-    """`absent_parts` counts the keys among `matched` whose row turned out to have no such part."""
+    """`absent_derived` counts the keys among `matched` whose row turned out to have no such part."""
     listed = exclusions_of(options)
     known, total = listed.among(np.frombuffer(matched, np.uint64)), len(listed)
     found = dict.fromkeys(examples)
@@ -110,7 +110,7 @@ def unmatched(
                 found[key] = None
             if len(found) >= FINDING_EXAMPLES:
                 break
-    count = total - len(known) + absent_parts
+    count = total - len(known) + absent_derived
     return Unmatched(count, list(found), are_all=0 < total <= count)
 
 

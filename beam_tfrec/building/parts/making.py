@@ -23,7 +23,7 @@ from beam_tfrec.dataset_format import provenance
 from beam_tfrec.dataset_format.table import DerivedFrom, Entry
 from beam_tfrec.errors import Reject, RunError
 from beam_tfrec.model import CutFrom, Record, Rejection, Row
-from beam_tfrec.model.problems import NO_PARTS, SKIPPED, TRANSFORM
+from beam_tfrec.model.problems import NO_DERIVED_RECORDS, SKIPPED, TRANSFORM
 from beam_tfrec.parallel import fetch_ahead
 
 
@@ -123,7 +123,7 @@ def _finished(making: Making, file: StagedFile) -> Task:
 def _entries(making: Making) -> Iterator[Entry]:
     record, made = making.piece.record, making.made
     if making.rejection or not made:
-        rejection = making.rejection or Rejection(SKIPPED, NO_PARTS)
+        rejection = making.rejection or Rejection(SKIPPED, NO_DERIVED_RECORDS)
         made = [(entry_without_record(record, rejection), None)]
     for number, (entry, cut_from) in enumerate(made):
         left_out = None if number else dict(Counter(making.left_out))

@@ -49,7 +49,7 @@ class Task:
         return ",".join(map(str, window_of(self.regions)[:2])) if self.regions else WHOLE
 
 
-def pieces_of(record: PlannedRecord, maker: RecordMaker) -> list[Task]:
+def tasks_of(record: PlannedRecord, maker: RecordMaker) -> list[Task]:
     """With their entries, where an earlier build made them from the files as they are now."""
     options = maker.options
     if not _is_usable(record.row, maker):

@@ -110,9 +110,9 @@ class KeyRangeStats(Accumulator):
     """The published records whose rows are skipped now, by the choices that skip them."""
     excluded_keys: bytes = b""
     """The keys of --exclude that name a row, or seem to name a part of one: see `exclusions`."""
-    absent_parts: int = 0
+    absent_derived: int = 0
     """How many of those name a part that their row does not give."""
-    absent_part_keys: list[str] = smallest()
+    absent_derived_keys: list[str] = smallest()
     conflicts: int = 0
     conflict_examples: list[str] = smallest()
     moved_rows: list[str] = smallest()
@@ -156,7 +156,7 @@ class KeyRangeStats(Accumulator):
             if absent := len(excluded) - (entry.part.left_out or {}).get("exclude", 0):
                 # Where some of the keys did name a part, the row table does not say which.
                 example = excluded[0] if absent == len(excluded) else f"{entry.row_key}#..."
-                self.merge(KeyRangeStats(absent_parts=absent, absent_part_keys=[example]))
+                self.merge(KeyRangeStats(absent_derived=absent, absent_derived_keys=[example]))
 
 
 def published_keys(previous: Iterable[PreviousEntry]) -> list[str]:
@@ -170,7 +170,7 @@ def _sample(records: list[PlannedRecord]) -> list[PlannedRecord]:
     return heapq.nsmallest(count, records, lambda it: order_hash(it.row.key, 0))
 
 
-def pack_by_hash(rows: list[Row], seed: int, are_skipped: bool = False) -> list[HashedRows]:
+def blocks_by_hash(rows: list[Row], seed: int, are_skipped: bool = False) -> list[HashedRows]:
     """Rows are packed before the number of buckets is known, so in order of their hashes."""
     hashes = [order_hash(row.group or row.key, seed) for row in rows]
     return [
@@ -198,7 +198,7 @@ def without_untouched(
         for row in rows
         if row.partition in untouched and not row.skipped_by
     ]
-    return pack_by_hash([it for it in rows if it.partition not in untouched], seed), taken
+    return blocks_by_hash([it for it in rows if it.partition not in untouched], seed), taken
 
 
 def scatter_keys(
@@ -228,7 +228,7 @@ def needs_reordering(spec: BuildSpec) -> bool:
     """Whether records must meet in other buckets than those of their keys' hashes."""
     options = spec.options
     order, keeps_copies = options.order, options.guards.duplicates == "keep"
-    has_moved = order.stratify or options.choices.has_limits or options.makes_parts
+    has_moved = order.stratify or options.choices.has_limits or options.makes_records_early
     return order.no_shuffle or keeps_copies or has_moved or spec.folds_sources
 
 
@@ -254,12 +254,12 @@ def sort_bucket(
     bucket: Bucket, records: Iterable[PlannedRecord], stats: KeyRangeStats
 ) -> list[SortedRecords]:
     """Sorts a bucket's records, and counts them into `stats`."""
-    by_lane: dict[ShardGroup, list[PlannedRecord]] = defaultdict(list)
+    by_shard_group: dict[ShardGroup, list[PlannedRecord]] = defaultdict(list)
     for record in sorted(records, key=_rank):
-        by_lane[record.split, record.row.partition or ""].append(record)
-    stats.counts[bucket] = {lane: len(listed) for lane, listed in by_lane.items()}
+        by_shard_group[record.split, record.row.partition or ""].append(record)
+    stats.counts[bucket] = {lane: len(listed) for lane, listed in by_shard_group.items()}
     return [
         SortedRecords(lane, len(part), RowBlock(part))
-        for lane, listed in by_lane.items()
+        for lane, listed in by_shard_group.items()
         for part in in_slices(listed)
     ]

@@ -26,7 +26,7 @@ class AssignmentRule(NamedTuple):
     """Whether the published version's splits must be kept."""
 
 
-def find_draw(
+def find_assignment_rule(
     options: Options, previous: Metadata | None, history: History, run: str, has_free_rows: bool
 ) -> AssignmentRule:
     """`has_free_rows` says that the manifests leave some rows without a split."""

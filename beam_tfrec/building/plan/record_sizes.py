@@ -75,7 +75,7 @@ def _mean(lengths: list[int]) -> int:
 
 def _length_or_files(record: PlannedRecord, options: Options) -> int | RowFiles:
     """An earlier record has the size that a new one would."""
-    if record.part or options.makes_parts:
+    if record.part or options.makes_records_early:
         return record.part.entry.content_length if record.part else 0
     for previous in record.previous:
         if row_files.is_current(previous.entry, record.row, options):

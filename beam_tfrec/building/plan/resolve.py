@@ -19,7 +19,7 @@ from beam_tfrec.errors import quoted
 from beam_tfrec.fields import file_fields
 from beam_tfrec.fields.setup import RecordSpec
 from beam_tfrec.model import Choice, Row
-from beam_tfrec.model.plain import PART_ENTRIES, plain_row
+from beam_tfrec.model.plain import DERIVED_ENTRIES, plain_row
 from beam_tfrec.model.secrets import token_of
 
 _BOOKKEEPING = {"manifest", "line", "position"}
@@ -108,7 +108,7 @@ class Resolver:
         """Marks the rows of one record, or their parts. Returns the keys that name them."""
         naming = [key for row in rows for key in excluded.naming(row)]
         of_parts = excluded.of_parts(rows[0].record_key)
-        if not (naming or self._options.makes_parts):
+        if not (naming or self._options.makes_records_early):
             return []
         for row in rows:
             if naming:
@@ -142,7 +142,7 @@ class Resolver:
         ]
 
     def _draw(self, key: str, row: Row) -> str:
-        drawn = self._choose_split(row.split_draw)
+        drawn = self._choose_split(row.split_key)
         kept = None if row.is_known_by_place else self._kept.get(key)
         # A link that is a group may have been drawn with its signature. Leaks are checked later.
         if (
@@ -176,7 +176,7 @@ class Resolver:
             self.memberships += memberships_of(row, row.split)
         if len(rows) > 1:
             rows = self._without_repeats(key, rows, is_set)
-        if rows[0].inputs.part and sets.are_parts(rows):
+        if rows[0].inputs.part and sets.are_derived(rows):
             return [sets.as_whole(rows, self._fields, self._duplicates == "merge")]
         if self._duplicates == "merge":
             return [sets.as_merged(rows)]
@@ -188,8 +188,8 @@ class Resolver:
             # Floats are not classes, so they cannot be merged into a list.
             has_floats = any(isinstance(row.label, float) for row in rows)
             may_differ = {"meta", "problem"} | (set() if has_floats else {"label"})
-        if sets.are_parts(rows):
-            may_differ |= PART_ENTRIES
+        if sets.are_derived(rows):
+            may_differ |= DERIVED_ENTRIES
         firsts: dict[str, Row] = {}
         distinct: dict[tuple[str, str], Row] = {}
         for row in rows:

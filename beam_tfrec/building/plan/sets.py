@@ -41,7 +41,7 @@ def as_set(rows: list[Row]) -> Row:
     )
 
 
-def are_parts(rows: list[Row]) -> bool:
+def are_derived(rows: list[Row]) -> bool:
     return all(row.inputs.part for row in rows)
 
 

@@ -105,8 +105,8 @@ def make_plan(spec: BuildSpec, state: BuildState, buckets: KeyRangeStats, leaks:
     unmatched = exclusions.unmatched(
         options,
         buckets.excluded_keys + read_erased(spec.root).as_bytes(),
-        buckets.absent_parts,
-        buckets.absent_part_keys,
+        buckets.absent_derived,
+        buckets.absent_derived_keys,
     )
     # A list that the last version had too may name only rows that have since been deleted.
     if unmatched.are_all and not (state.previous and "exclude" in state.previous.metadata.options):

@@ -44,7 +44,7 @@ def check(setup: RecordSpec) -> None:
 
 
 def _owner(record: PlannedRecord) -> str:
-    return record.row.split_draw
+    return record.row.split_key
 
 
 def scatter_by_owner(

@@ -7,7 +7,7 @@ from beam_tfrec.building.plan.leaks import Leaks
 from beam_tfrec.building.write.shard_stats import RowCounts
 from beam_tfrec.dataset_format.metadata import Metadata
 from beam_tfrec.errors import quoted
-from beam_tfrec.fields import all_accounts
+from beam_tfrec.fields import all_field_stats
 from beam_tfrec.fields.accounts import VersionChange
 from beam_tfrec.fields.setup import RecordSpec
 from beam_tfrec.model import Finding
@@ -45,8 +45,10 @@ def findings(
             images.moved_rows,
         )
     differing = differing_options(old.options, options.given)
-    night = VersionChange(old, report, counts.changes, counts.changed_keys, not differing)
-    yield from islice((it for accounts in all_accounts(setup) for it in accounts.drift(night)), 1)
+    version_change = VersionChange(old, report, counts.changes, counts.changed_keys, not differing)
+    yield from islice(
+        (it for accounts in all_field_stats(setup) for it in accounts.drift(version_change)), 1
+    )
     if differing:
         listed = ", ".join(
             f"{flag(name)} was {spelled(was)} and is {spelled(now)}"

@@ -29,15 +29,15 @@ from beam_tfrec.dataset.upkeep.last_check import (
 )
 from beam_tfrec.dataset.upkeep.prune import (
     delete_all,
-    pack_folder,
-    staged_packs,
+    staging_files,
+    staging_folder,
     version_files,
     work_files,
 )
 from beam_tfrec.dataset_format import layout
 from beam_tfrec.dataset_format.metadata import Metadata, Version, read_version
 from beam_tfrec.errors import RunError
-from beam_tfrec.fields import all_accounts
+from beam_tfrec.fields import all_field_stats
 from beam_tfrec.parallel import fetch_ahead
 from beam_tfrec.records.files import Digest
 from beam_tfrec.reports import BuildReport, Problem
@@ -74,7 +74,7 @@ def _final_report(spec: BuildSpec, state: BuildState, pending: PendingVersion) -
     report, is_new = pending.report, pending.metadata is not None
     folder = state.previous.folder if state.previous and not is_new else state.folder
     metadata = read_version(folder).metadata
-    for accounts in all_accounts(state.settled):
+    for accounts in all_field_stats(state.settled):
         report = accounts.report_version(report, metadata)
     return dataclasses.replace(
         report,
@@ -235,7 +235,7 @@ def _tidy(spec: BuildSpec, state: BuildState, report: BuildReport) -> None:
     known = read_last_check(spec.root, read_version(report.path))
     lists = (layout.WORK_REJECTS, layout.WORK_AUDIT_GROUPS, layout.PROGRESS)
     needed = {newer_table(spec.root, digest) for digest in known.newer_tables.values()}
-    doomed = [*work_files(spec.root), *map(spec.path, lists), *staged_packs(spec.root)]
+    doomed = [*work_files(spec.root), *map(spec.path, lists), *staging_files(spec.root)]
     doomed += set(storage.walk(spec.path(layout.NEWER_TABLES))) - needed
     if storage.is_folder(spec.path(layout.SPLITS)):
         doomed += drawn_splits.unused_files(
@@ -247,4 +247,4 @@ def _tidy(spec: BuildSpec, state: BuildState, report: BuildReport) -> None:
     delete_all(doomed)
     for folder in (layout.NEWER_TABLES, layout.SPLITS, paths.name(state.folder)):
         storage.remove_empty_folders(spec.path(folder))
-    storage.remove_empty_folders(pack_folder(spec.root))
+    storage.remove_empty_folders(staging_folder(spec.root))

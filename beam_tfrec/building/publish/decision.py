@@ -30,7 +30,7 @@ from beam_tfrec.dataset.upkeep.prune import delete_all, version_files, work_file
 from beam_tfrec.dataset_format import layout
 from beam_tfrec.dataset_format.metadata import Metadata
 from beam_tfrec.errors import DataError, RunError
-from beam_tfrec.fields import all_accounts
+from beam_tfrec.fields import all_field_stats
 from beam_tfrec.model import Finding
 from beam_tfrec.model.problems import MISSING
 from beam_tfrec.model.text import counted
@@ -42,7 +42,7 @@ from beam_tfrec.storage import paths
 def summarise(spec: BuildSpec, state: BuildState, plan: Plan, counts: RowCounts) -> BuildReport:
     report, kept = first_report(state.stats), counts.changes["kept"]
     skipped = Counter(report.skip_reasons) + plan.skipped + counts.skipped
-    left_out = counts.left_out + Counter(map_classes=state.settled.surveyed.get("dropped", 0))
+    left_out = counts.left_out + Counter(map_classes=state.settled.inferred.get("dropped", 0))
     report = dataclasses.replace(
         report,
         skipped=skipped.total(),
@@ -67,10 +67,10 @@ def summarise(spec: BuildSpec, state: BuildState, plan: Plan, counts: RowCounts)
         conversions=dict(sorted(counts.notes.items())),
         warnings=report.warnings + plan.warnings,
     )
-    has_drawn_splits = bool(spec.options.order.splits) and None in state.stats.splits
-    of_splits = findings.of_splits(report, spec.options, has_drawn_splits)
+    has_assigned_splits = bool(spec.options.order.splits) and None in state.stats.splits
+    of_splits = findings.of_splits(report, spec.options, has_assigned_splits)
     report = report.with_findings([*plan.findings, *of_splits])
-    for accounts in all_accounts(state.settled):
+    for accounts in all_field_stats(state.settled):
         report = accounts.report_rows(report, counts.census)
     report = report.with_findings(
         [*findings.of_masks(counts.notes), *findings.of_model(counts.notes)]
@@ -98,7 +98,7 @@ def dry_run_report(
     size = plan.record_bytes * report.records
     if spec.options.model.batch_transform and report.decoded:
         warnings.append("A dry run runs no model, so its size and its time leave the model out.")
-    if spec.options.makes_parts and report.decoded:
+    if spec.options.makes_records_early and report.decoded:
         size = round(plan.row_cost.bytes * report.written)
         warnings.append(
             "A dry run reads only a few files, so it counts each new row as one record."

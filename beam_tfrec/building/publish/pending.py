@@ -17,7 +17,7 @@ from beam_tfrec.dataset.upkeep.last_check import ShardFacts
 from beam_tfrec.dataset_format import layout
 from beam_tfrec.dataset_format.metadata import COUNTS, FORMAT_VERSION, Metadata, Shard, SplitInfo
 from beam_tfrec.errors import DataError
-from beam_tfrec.fields import added, all_accounts, field_names
+from beam_tfrec.fields import added, all_field_stats, field_names
 from beam_tfrec.fields.accounts import FieldCounts
 from beam_tfrec.fields.class_map import class_map
 from beam_tfrec.fields.setup import RecordSpec
@@ -122,7 +122,7 @@ def as_read_back(
     metadata: Metadata, planned: Mapping[str, FieldCounts], facts: Mapping[str, ShardFacts]
 ) -> Metadata:
     """With the shapes and the counts that validation found in each shard."""
-    schema, splits, everyone = metadata.schema, {}, all_accounts(RecordSpec.of(metadata))
+    schema, splits, everyone = metadata.schema, {}, all_field_stats(RecordSpec.of(metadata))
     for name, split in metadata.splits.items():
         arrays = merge_extents(facts[shard.file].extents for shard in split.shards)
         of_rows, found = planned.get(name, FieldCounts()), _census(split.shards, facts)
@@ -148,7 +148,7 @@ def why_unreadable(metadata: Metadata, facts: Mapping[str, ShardFacts]) -> str |
                     f"array {name}, so no loader could batch them. Have --batch-transform give it "
                     "to every row, or skip the other rows."
                 )
-    found, accounts = _census(metadata.shards, facts), all_accounts(RecordSpec.of(metadata))
+    found, accounts = _census(metadata.shards, facts), all_field_stats(RecordSpec.of(metadata))
     return next(filter(None, (it.why_unreadable(found, metadata.records) for it in accounts)), None)
 
 

@@ -14,7 +14,7 @@ from beam_tfrec.dataset.check.validation import FileToCheck
 from beam_tfrec.dataset.upkeep.last_check import ShardFacts
 from beam_tfrec.dataset_format import layout, table
 from beam_tfrec.errors import RunError
-from beam_tfrec.fields import all_accounts
+from beam_tfrec.fields import all_field_stats
 from beam_tfrec.fields.accounts import FieldCounts
 from beam_tfrec.records.files import Digest
 from beam_tfrec.storage import paths
@@ -79,6 +79,6 @@ def _needs_no_reading(state: BuildState, files: ShardFiles) -> bool:
         return False
     # What a --transform adds is known only from the shards, and so is in no planned schema.
     old = planned = state.previous.metadata.schema
-    for accounts in all_accounts(state.settled):
+    for accounts in all_field_stats(state.settled):
         planned = accounts.describe_schema(planned, FieldCounts(), 0)
     return state.settled.schema in (old, planned)

@@ -19,7 +19,7 @@ from beam_tfrec.dataset.upkeep.prune import version_files, work_files
 from beam_tfrec.dataset_format import layout
 from beam_tfrec.dataset_format.metadata import Metadata, Shard, Version, read_pointer, read_version
 from beam_tfrec.errors import DataError, command
-from beam_tfrec.fields import all_accounts
+from beam_tfrec.fields import all_field_stats
 from beam_tfrec.fields.label.accounts import listed_classes
 from beam_tfrec.fields.setup import RecordSpec
 from beam_tfrec.options import Options
@@ -45,7 +45,7 @@ class Published:
             return None
         metadata = self.version.metadata
         for accounts in (
-            () if self.last_check.metadata_digest else all_accounts(RecordSpec.of(metadata))
+            () if self.last_check.metadata_digest else all_field_stats(RecordSpec.of(metadata))
         ):
             metadata = accounts.with_true_ids(self.version, metadata)
         return self.history.with_retired_ids(metadata)

@@ -79,7 +79,7 @@ def find(
     tables = (setup.vocabulary.table, setup.categories)
     # New classes do not touch a partition, since they take new ids.
     lookups = [dataclasses.replace(it, names={}) for it in tables]
-    settings = (provenance.RULES, given, extras.installed(), setup.schema, setup.surveyed, recipe)
+    settings = (provenance.RULES, given, extras.installed(), setup.schema, setup.inferred, recipe)
     shared = xxh3_128_hexdigest(ascii((settings, lookups, *excluded)).encode())
     whole = xxh3_128_hexdigest(ascii((shared, stats.rows_hash, tables, first_report)).encode())
     hashes = {name: f"{shared}:{it:x}" for name, it in stats.partition_hashes.items() if name}
@@ -118,7 +118,9 @@ def _rows_stand_alone(options: Options, stats: ManifestStats) -> bool:
     may_leak = options.order.split_by and set(stats.splits) != {None}
     order = options.order
     is_chosen = options.choices.has_limits or options.choices.exclude
-    return not (order.stratify or order.no_shuffle or may_leak or options.makes_parts or is_chosen)
+    return not (
+        order.stratify or order.no_shuffle or may_leak or options.makes_records_early or is_chosen
+    )
 
 
 def _keeps_ids(old: Metadata, setup: RecordSpec) -> bool:

@@ -135,7 +135,7 @@ class ManifestStats(Accumulator):
         setup = RecordSpec(schema, options, inputs=whole.inputs)
         # Labels come first: whether there are any decides what --map-classes and --classes are for.
         for name in sorted(self.surveys, key=lambda name: name != "label"):
-            setup = self.surveys[name].settle(setup, whole)
+            setup = self.surveys[name].infer(setup, whole)
         return setup
 
     def findings(self, setup: RecordSpec) -> list[Finding]:

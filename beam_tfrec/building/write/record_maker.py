@@ -19,7 +19,7 @@ from beam_tfrec.fields.setup import RecordSpec
 from beam_tfrec.images.combine import combine
 from beam_tfrec.images.convert import fill_color
 from beam_tfrec.images.fingerprint import Fingerprint, fingerprint
-from beam_tfrec.limits import MAX_PARTS, MAX_RECORD_BYTES
+from beam_tfrec.limits import MAX_DERIVED_RECORDS, MAX_RECORD_BYTES
 from beam_tfrec.model import Record, Row, Values
 from beam_tfrec.model.problems import SKIPPED, TRANSFORM
 from beam_tfrec.records.files import JOIN_BELOW_BYTES
@@ -127,16 +127,18 @@ class RecordMaker:
             if not any(field.is_marked(values) for field in self.fields):
                 loading.left_out.append("empty_tile")
                 return None
-        return Record(whole.row.as_part(cut.name, cut.place), values, whole.notes | cut.notes)
+        return Record(whole.row.as_derived(cut.name, cut.place), values, whole.notes | cut.notes)
 
     def _finished(self, record: Record) -> Iterator[Record]:
         if not self._function:
             yield self._combined(record)
             return
         for number, values in enumerate(user_code.transformed(record, self._function, self.accept)):
-            if number == MAX_PARTS:
-                raise Reject(TRANSFORM, f"{self._function.who} yields over {MAX_PARTS:,} values.")
-            row = record.row.as_part(str(number), {}) if self._function.yields else record.row
+            if number == MAX_DERIVED_RECORDS:
+                raise Reject(
+                    TRANSFORM, f"{self._function.who} yields over {MAX_DERIVED_RECORDS:,} values."
+                )
+            row = record.row.as_derived(str(number), {}) if self._function.yields else record.row
             yield self._combined(Record(row, values, set(record.notes), record.source_size))
 
     def _combined(self, record: Record) -> Record:

@@ -80,7 +80,7 @@ def _stats_of_earlier_attempt(rows: ShardRows, files: ShardFiles) -> ShardStats:
     return stats
 
 
-def survey_shard(rows: ShardRows) -> ShardStats:
+def shard_field_counts(rows: ShardRows) -> ShardStats:
     """For a dry run: accounts for the rows as far as can be done without reading a file."""
     stats = rows.new_stats()
     with events.Meter() as meter:

@@ -53,7 +53,7 @@ def outcomes(rows: ShardRows, matches: list[Matches], stats: ShardStats) -> Iter
         return outcome
 
     matched = rows.with_matches(matches)
-    if options.makes_parts:
+    if options.makes_records_early:
         yield from runs_of(_derived(rows, matched), _weigh)
         return
     fetched = in_runs(fetch_ahead(fetch, matched, _weigh), _weigh)

@@ -11,18 +11,24 @@ from beam_tfrec.building.rejects import RejectLine, best_examples, lines_for
 from beam_tfrec.dataset.check.consistency import MOST_COUNTED_CLASSES
 from beam_tfrec.dataset.upkeep.diff import changes
 from beam_tfrec.dataset_format.table import Entry
-from beam_tfrec.fields import all_accounts
+from beam_tfrec.fields import all_field_stats
 from beam_tfrec.fields.accounts import FieldCounts
 from beam_tfrec.fields.setup import RecordSpec
 from beam_tfrec.model import Label, Labels
-from beam_tfrec.model.problems import ERASED, FINDING_EXAMPLES, NO_PARTS, SKIPPED, TRANSFORM
+from beam_tfrec.model.problems import (
+    ERASED,
+    FINDING_EXAMPLES,
+    NO_DERIVED_RECORDS,
+    SKIPPED,
+    TRANSFORM,
+)
 from beam_tfrec.model.tally import Accumulator, by_key, joined_by
 
 
 def _why_skipped(entry: Entry) -> str:
     """A source that has no record left says why in its detail. Users' code may say anything."""
     detail = entry.reject.detail if entry.reject else ""
-    return detail if detail in (NO_PARTS, ERASED) else TRANSFORM
+    return detail if detail in (NO_DERIVED_RECORDS, ERASED) else TRANSFORM
 
 
 @dataclass
@@ -61,7 +67,7 @@ class RowCounts(Accumulator):
 
 class ShardStats:
     def __init__(self, setup: RecordSpec, tracks_images: bool) -> None:
-        self._label_type, self._accounts = setup.schema.label_type, all_accounts(setup)
+        self._label_type, self._accounts = setup.schema.label_type, all_field_stats(setup)
         self._tracks_images, self._audits = tracks_images, setup.options.audits
         self.counts = RowCounts()
         self.rejects: list[RejectLine] = []

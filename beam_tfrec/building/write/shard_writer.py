@@ -82,8 +82,8 @@ def _skip_erased(run: list[Outcome], erased: Erased) -> None:
     """An erased image that comes under a new name is known only once it has been read."""
     for outcome in run:
         if content := outcome.content:
-            is_a_part = outcome.record.part is not None
-            if erased.contents & contents_of(outcome.files_hash, content.image_hash, is_a_part):
+            is_derived = outcome.record.part is not None
+            if erased.contents & contents_of(outcome.files_hash, content.image_hash, is_derived):
                 outcome.content, outcome.rejection = None, Rejection(SKIPPED, ERASED)
 
 

@@ -11,7 +11,7 @@ from beam_tfrec.dataset.check.checks import FileCheck, ShardContents
 from beam_tfrec.dataset_format import layout, table
 from beam_tfrec.dataset_format.metadata import Metadata, SplitInfo, Version
 from beam_tfrec.errors import DataError, quoted
-from beam_tfrec.fields import all_accounts, stored_fields
+from beam_tfrec.fields import all_field_stats, stored_fields
 from beam_tfrec.fields.accounts import FieldCounts, differing_counts
 from beam_tfrec.fields.label.accounts import misnamed
 from beam_tfrec.fields.setup import RecordSpec
@@ -158,7 +158,7 @@ def _wrong_in_split(metadata: Metadata, split: SplitInfo, checks: list[FileCheck
     if not (has_none and metadata.records > MOST_COUNTED_CLASSES):
         yield from differing_counts("class_counts", split.class_counts, labels)
     found = functools.reduce(combined, (check.census for check in checks), FieldCounts())
-    for accounts in all_accounts(RecordSpec.of(metadata)):
+    for accounts in all_field_stats(RecordSpec.of(metadata)):
         yield from accounts.miscounts(split, found)
 
 

@@ -3,7 +3,7 @@
 import functools
 from typing import NamedTuple
 
-from beam_tfrec.fields import all_accounts
+from beam_tfrec.fields import all_field_stats
 from beam_tfrec.fields.accounts import FieldCounts
 from beam_tfrec.fields.reading import RecordReader
 from beam_tfrec.fields.setup import RecordSpec
@@ -44,7 +44,7 @@ class OwnRecords:
         self._deep = deep
         self._sound = _sound_records(repr((schema, deep)))
         self._cuts = schema.image_encoding == "raw"
-        self._accounts = all_accounts(RecordSpec(schema))
+        self._accounts = all_field_stats(RecordSpec(schema))
         self.notes: set[str] = set()
         self.census = FieldCounts()
         self.named_labels: set[tuple[int, bytes]] = set()

@@ -80,7 +80,7 @@ class Corpus:
         ]
         return Corpus(parts, self.setup.schema, self.classes, self.categories)
 
-    def setup_of(self, part: Component) -> RecordSpec:
+    def record_spec_of(self, part: Component) -> RecordSpec:
         """Returns what decodes one component's records into values like those of the others."""
         own = part.version.metadata.schema
         schema = replace(self.setup.schema, name=own.name, image_encoding=own.image_encoding)

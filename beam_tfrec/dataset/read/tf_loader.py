@@ -91,7 +91,7 @@ def _decode(
     fit = TensorFit(asked.mode, asked.size, asked.only_crops, draw) if asked else None
 
     def of_part(number: int) -> Tensors:
-        fields = stored_fields(corpus.setup_of(corpus.parts[number]))
+        fields = stored_fields(corpus.record_spec_of(corpus.parts[number]))
         parsed = _parse(payload, fields)
         record: Tensors = {}
         for field in fields:

@@ -56,12 +56,12 @@ class Erased:
         storage.write(paths.join(root, layout.ERASED), json.dumps(stored).encode())
 
 
-def contents_of(files_hash: int, image_hash: int, is_a_part: bool) -> set[int]:
+def contents_of(files_hash: int, image_hash: int, is_derived: bool) -> set[int]:
     """Returns the hashes by which an erased record's image is known again.
 
     A tile's pixels may well be another tile's, as when both are blank, so only its file counts.
     """
-    return {files_hash, 0 if is_a_part else image_hash} - {0}
+    return {files_hash, 0 if is_derived else image_hash} - {0}
 
 
 def read_erased(root: str) -> Erased:

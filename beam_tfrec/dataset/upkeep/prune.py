@@ -75,7 +75,7 @@ def _prune(root: str, keep: int, pruning: Pruning, is_idle: bool) -> Pruning:
 
 def _abandoned_work(root: str, history: History) -> list[str]:
     """Returns the files that only a running build could need."""
-    files = [*work_files(root), *staged_packs(root), *dead_indexes(root)]
+    files = [*work_files(root), *staging_files(root), *dead_indexes(root)]
     for folder in (root, paths.join(root, layout.WORK)):
         for child in storage.children(folder):
             target = layout.scratch_target(child.name) or ""
@@ -150,12 +150,12 @@ def delete_all(files: Iterable[str]) -> None:
             pass
 
 
-def pack_folder(root: str) -> str:
+def staging_folder(root: str) -> str:
     return paths.join(root, layout.WORK, staging.PACKS)
 
 
-def staged_packs(root: str) -> list[str]:
-    return list(storage.walk(pack_folder(root)))
+def staging_files(root: str) -> list[str]:
+    return list(storage.walk(staging_folder(root)))
 
 
 def dead_indexes(root: str) -> list[str]:

@@ -22,18 +22,18 @@ class LabelStats(FieldStats):
         is_text = metadata.schema.label_type == "text"
         return replace(metadata, classes=_true_classes(version)) if is_text else metadata
 
-    def drift(self, night: VersionChange) -> Iterator[Finding]:
-        old, report = night.old, night.report
-        if (was := old.class_counts) and night.has_many("relabelled"):
+    def drift(self, version_change: VersionChange) -> Iterator[Finding]:
+        old, report = version_change.old, version_change.report
+        if (was := old.class_counts) and version_change.has_many("relabelled"):
             yield Finding(
                 "class_drift",
-                f"{report.relabelled:,} of the {night.changes['kept']:,} records that "
+                f"{report.relabelled:,} of the {version_change.changes['kept']:,} records that "
                 f"{old.version} has too have another label now. `beam-tfrec diff --rows` lists "
                 "them once they are published.",
                 report.relabelled,
-                night.keys["relabelled"],
+                version_change.keys["relabelled"],
             )
-        yield from night.shift(was, Counter(report.classes))
+        yield from version_change.shift(was, Counter(report.classes))
 
     def side_files(self, metadata: Metadata) -> dict[str, bytes]:
         """The file of classes, one a line.

@@ -40,7 +40,7 @@ class LabelField(ManifestField):
             classes = (Class(math.nan if self._type == "float" else -1, ""),)
         numbers, names = [label.value for label in classes], [label.name for label in classes]
         is_garden, data = self.schema.name == GARDEN, b""
-        garden_id, garden_name = _OF_CLIPS if "clip" in self.setup.surveyed else _OF_IMAGES
+        garden_id, garden_name = _OF_CLIPS if "clip" in self.setup.inferred else _OF_IMAGES
         id_features, name_features = ["label"], ["label_text"]
         if is_garden:
             id_features.append(garden_id)

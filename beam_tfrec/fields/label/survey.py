@@ -102,7 +102,7 @@ class LabelRowStats(RowStats):
                     "round it, or store the column with --keep-columns."
                 )
 
-    def settle(self, setup: RecordSpec, whole: AllRows) -> RecordSpec:
+    def infer(self, setup: RecordSpec, whole: AllRows) -> RecordSpec:
         options, notes, previous = whole.options, whole.notes, whole.previous
         if "annotations" in whole.inputs and not self.firsts:
             if previous and previous.schema.label_type:

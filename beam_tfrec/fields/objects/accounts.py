@@ -89,24 +89,28 @@ class ObjectStats(FieldStats):
         finding = Finding("class_missing", message, len(lacking), lacking[:FINDING_EXAMPLES])
         return report.with_findings([finding])
 
-    def drift(self, night: VersionChange) -> Iterator[Finding]:
-        old, report = night.old, night.report
+    def drift(self, version_change: VersionChange) -> Iterator[Finding]:
+        old, report = version_change.old, version_change.report
         was = sum((Counter(split.object_counts) for split in old.splits.values()), Counter())
         now = sum(map(Counter, report.objects.values()), Counter[str]())
         if was and not (now or report.classes) and old.schema.has_boxes:
             message = f"{old.version} has {counted(was.total(), 'object')}, and now there is none."
             yield Finding("class_drift", message, was.total(), sorted(was)[:FINDING_EXAMPLES])
-        if report.objects and night.has_same_options and night.has_many("same_image"):
+        if (
+            report.objects
+            and version_change.has_same_options
+            and version_change.has_many("same_image")
+        ):
             yield Finding(
                 "class_drift",
-                f"{night.changes['same_image']:,} of the {night.changes['kept']:,} images that "
+                f"{version_change.changes['same_image']:,} of the {version_change.changes['kept']:,} images that "
                 f"{old.version} has too have other objects now. If the names of the classes were "
                 "reordered, the label files must follow.",
-                night.changes["same_image"],
-                night.keys["same_image"],
+                version_change.changes["same_image"],
+                version_change.keys["same_image"],
             )
         if not report.classes:
-            yield from night.shift(was, now)
+            yield from version_change.shift(was, now)
 
     def count_record(self, features: Features) -> list[str]:
         if LABELS not in features:

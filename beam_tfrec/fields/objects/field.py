@@ -54,9 +54,9 @@ class ObjectsField(FileField):
     def complete(self, row: Row) -> None:
         """Gives the row's objects their ids, and all that the dataset's other objects have."""
         if found := row.inputs.annotations:
-            found.keypoints, found.has_difficult = self.setup.surveyed["objects"]
+            found.keypoints, found.has_difficult = self.setup.inferred["objects"]
             categories = self.setup.categories
-            if new_ids := self.setup.surveyed.get("new ids"):
+            if new_ids := self.setup.inferred.get("new ids"):
                 row.inputs.annotations = found = _renumbered(found, new_ids)
             for thing in found.things:
                 if thing.category is None:

@@ -95,7 +95,7 @@ class ObjectRowStats(RowStats):
         if lacking:
             raise UsageError(f"--annotations {','.join(wanted)}: the manifests have no {lacking}.")
 
-    def settle(self, setup: RecordSpec, whole: AllRows) -> RecordSpec:
+    def infer(self, setup: RecordSpec, whole: AllRows) -> RecordSpec:
         stored, schema = whole.options.objects.stored, setup.schema
         if "annotations" not in whole.inputs and not whole.notes.categories:
             setup = _with_classes_mapped(setup, whole, setup.categories)
@@ -108,21 +108,21 @@ class ObjectRowStats(RowStats):
         if "annotations" in whole.inputs and "boxes" in stored and not whole.options.has_users_code:
             schema = replace(schema, has_boxes=True, has_box_masks="masks" in stored)
             schema = replace(schema, keypoints=keypoints, has_difficult=self.has_difficult)
-        surveyed = {**setup.surveyed, "objects": (keypoints, self.has_difficult)}
-        setup = replace(setup, schema=schema, surveyed=surveyed)
+        inferred = {**setup.inferred, "objects": (keypoints, self.has_difficult)}
+        setup = replace(setup, schema=schema, inferred=inferred)
         if whole.options.choices.map_classes:
             # The manifests' own classes, to which earlier versions and --classes do not speak.
             own = whole._replace(
                 previous=None, published=None, options=whole.options.changed(classes=None)
             )
             if (mapped := _with_classes_mapped(setup, whole, self._categories(own))) is not setup:
-                new_ids = mapped.surveyed.get("new ids", {})
+                new_ids = mapped.inferred.get("new ids", {})
                 dropped = sum(
                     count
                     for (number, name), count in self.classes.items()
                     if new_ids.get(name if number is None else number, 0) is None
                 )
-                return replace(mapped, surveyed={**mapped.surveyed, "dropped": dropped})
+                return replace(mapped, inferred={**mapped.inferred, "dropped": dropped})
         return replace(setup, categories=self._categories(whole))
 
     def _categories(self, whole: AllRows) -> ClassIds:
@@ -183,7 +183,7 @@ def _with_classes_mapped(setup: RecordSpec, whole: AllRows, own: ClassIds) -> Re
     by_name = {name: new_ids[number] for number, name in own.names.items()}
     of_colors = setup.categories.names
     setup = replace(
-        setup, categories=table, surveyed={**setup.surveyed, "new ids": new_ids | by_name}
+        setup, categories=table, inferred={**setup.inferred, "new ids": new_ids | by_name}
     )
     if not has_masks:
         return setup
@@ -238,7 +238,7 @@ def _with_file(given: dict[int, str], file: str) -> ClassIds:
 
 
 def _findings(stats: ObjectRowStats, setup: RecordSpec, options: Options) -> Iterator[Finding]:
-    categories, new_ids = setup.categories, setup.surveyed.get("new ids", {})
+    categories, new_ids = setup.categories, setup.inferred.get("new ids", {})
     wanted, names = options.objects, categories.names
     counts = Counter[int | None]()
     for (number, name), count in stats.classes.items():

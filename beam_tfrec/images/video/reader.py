@@ -18,7 +18,7 @@ from beam_tfrec.images.video.clock import PacketOfRun
 from beam_tfrec.images.video.decoding import TimedFrame, frames_of
 from beam_tfrec.images.video.file import VideoFile, damaged
 from beam_tfrec.images.video.timeline import MISSING_SECONDS, SLACK_SECONDS, Timeline, timeline_of
-from beam_tfrec.limits import MAX_PARTS, MAX_RECORD_BYTES
+from beam_tfrec.limits import MAX_DERIVED_RECORDS, MAX_RECORD_BYTES
 from beam_tfrec.options.cutting import CutOptions
 from beam_tfrec.options.groups import PixelOptions
 
@@ -94,8 +94,8 @@ def _clips(file: VideoFile, timeline: Timeline, request: ClipRequest) -> Iterato
     if cuts.clips == "center":
         spare = max(end - start - count / rate, 0)
         start += math.floor(spare * timeline.rate / 2 + SLACK_SECONDS) / timeline.rate
-    if (clips := max(steps // count, 1) if cuts.clips == "all" else 1) > MAX_PARTS:
-        raise Reject("too_large", f"the video gives {clips:,} clips, over {MAX_PARTS:,}.")
+    if (clips := max(steps // count, 1) if cuts.clips == "all" else 1) > MAX_DERIVED_RECORDS:
+        raise Reject("too_large", f"the video gives {clips:,} clips, over {MAX_DERIVED_RECORDS:,}.")
     lead = 0.5 / rate if timeline.is_uneven and not cuts.clip_fps else 0
     times = (start + step / rate for step in range(min(steps, clips * count)))
     shown = _on_screen(file, timeline, start, times, lead)

@@ -40,7 +40,7 @@ class LabelAgreement:
     def add_filled_in(self, row: Row, folder_class: str) -> None:
         self._filled_in.setdefault(folder_class, row)
 
-    def doubt(self) -> Ambiguity | None:
+    def ambiguity(self) -> Ambiguity | None:
         differing = [pair for pair in self._first_rows if not _are_alike(*pair)]
         if why := self._on_two_vocabularies() or (differing and self._on_contradiction(differing)):
             advice = []

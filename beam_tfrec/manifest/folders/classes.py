@@ -38,8 +38,8 @@ class ClassTree:
         self._listing = listing
         self._holds_photos = holds_photos or (lambda folder: folder.images_below > 0)
         self._wrappers: list[Folder] = []
-        self.split_doubts: list[Ambiguity] = []
-        self.label_doubts: list[Ambiguity] = []
+        self.split_ambiguities: list[Ambiguity] = []
+        self.label_ambiguities: list[Ambiguity] = []
         self.places = list(self._below(listing.root))
         self.labels = {
             folder: label for top, label in self.places if label for folder in top.walk()
@@ -53,14 +53,14 @@ class ClassTree:
                 why = (
                     f"{quoted(wrapper.name)} is a class in one split, and holds folders in another."
                 )
-                self.label_doubts.append(_ambiguity(why, self._by_depth(wrapper)))
+                self.label_ambiguities.append(_ambiguity(why, self._by_depth(wrapper)))
 
     def plain_labels(self) -> dict[Folder, str]:
         """The class of each folder, for images that have annotations already.
 
         The result is empty unless the folders are plainly classes, which patient_7 is not.
         """
-        is_plain = self.is_labelled and not self.label_doubts and not self.split_doubts
+        is_plain = self.is_labelled and not self.label_ambiguities and not self.split_ambiguities
         is_wanted = self._listing.options.columns.label_column != "none"
         return self.labels if is_plain and is_wanted and not self.has_numbers else {}
 
@@ -105,7 +105,7 @@ class ClassTree:
                 yield from self._below(wrapper)
         else:
             if len(inside) > 1 and (ambiguity := self._against_classes(inside)):
-                self.label_doubts.append(ambiguity)
+                self.label_ambiguities.append(ambiguity)
             yield from (ClassPlace(inner, inner.name) for inner in inside)
 
     def _only_wrap(self, parent: Folder, inside: list[Folder]) -> bool:
@@ -132,10 +132,10 @@ class ClassTree:
         }
         are_classes = len({rest.lower() for rest in rests.values() if rest}) > 1
         if others := [inner for inner in inside if inner not in splits]:
-            self.split_doubts.append(self._not_all_splits(splits, others[0]))
+            self.split_ambiguities.append(self._not_all_splits(splits, others[0]))
         elif are_classes and any(map(self._inside, splits)):
             why = f"{_some(splits)} name a split and something else, and hold folders too."
-            self.label_doubts.append(_ambiguity(why, self._by_depth(splits[0])))
+            self.label_ambiguities.append(_ambiguity(why, self._by_depth(splits[0])))
         for folder in inside:
             if are_classes and rests.get(folder):
                 yield ClassPlace(folder, rests[folder])

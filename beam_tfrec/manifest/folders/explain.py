@@ -66,28 +66,28 @@ def explain(manifest: Manifest, options: Options) -> Iterator[Chunk | Manifest]:
         refuse_files_of_lake_tables(listing.files())
     candidates = sorted(
         _candidates(listing),
-        key=lambda candidate: (candidate.reading.is_empty, len(candidate.left)),
+        key=lambda candidate: (candidate.layout_match.is_empty, len(candidate.left)),
     )
     layout_match, left = candidates[0]
     if listing.root.images_below:
         refuse_files_of_lake_tables([*layout_match.claims, *left])
     elif not layout_match.claims:
         _refuse_the_other_medium(listing)
-    if left or layout_match.doubts or _takes_the_projects_files(listing, layout_match):
+    if left or layout_match.ambiguities or _takes_the_projects_files(listing, layout_match):
         raise unexplained(listing, _all_candidates(listing, layout_match))
-    ledger, is_refused = ImageUsage(listing), False
+    usage, is_refused = ImageUsage(listing), False
     try:
-        yield from with_ids_of_a_map(listing, layout_match.parts(ledger), ledger)
+        yield from with_ids_of_a_map(listing, layout_match.chunks(usage), usage)
     except UsageError as error:
         if not layout_match.claims or isinstance(error, storage.DamagedMember):
             raise
         is_refused = True
-    losses = Losses(listing, ledger)
+    losses = Losses(listing, usage)
     is_refused |= bool(losses.count and not options.guards.max_rejects.amount)
-    if is_refused or ledger.doubts or losses.folders:
+    if is_refused or usage.ambiguities or losses.folders:
         raise unexplained(listing, _all_candidates(listing, layout_match))
     yield from losses.as_rejects()
-    yield Batch([], _account(listing, layout_match, ledger, losses))
+    yield Batch([], _account(listing, layout_match, usage, losses))
 
 
 def _refuse_the_other_medium(listing: FolderListing) -> None:
@@ -126,7 +126,9 @@ def _takes_the_projects_files(listing: FolderListing, layout_match: LayoutMatch)
 
 def _all_candidates(listing: FolderListing, best: LayoutMatch) -> list[Candidate]:
     found = _candidates(listing, are_all_wanted=True)
-    return sorted(found, key=lambda candidate: candidate.reading.description != best.description)
+    return sorted(
+        found, key=lambda candidate: candidate.layout_match.description != best.description
+    )
 
 
 def _layouts_for(options: Options) -> list[Layout]:
@@ -163,7 +165,7 @@ def _candidates(listing: FolderListing, are_all_wanted: bool = False) -> Iterato
         for path in layout_match.unreadable.keys() - excused:
             left[path] = claimed[path] = FileVerdict(TABLE, layout_match.unreadable[path].why)
         yield Candidate(layout_match, left)
-        if not (left or layout_match.doubts or are_all_wanted):
+        if not (left or layout_match.ambiguities or are_all_wanted):
             return
         evidence = FileVerdict(TABLE, f"is part of {layout_match.description}")
         claimed |= {
@@ -172,7 +174,7 @@ def _candidates(listing: FolderListing, are_all_wanted: bool = False) -> Iterato
 
 
 def _account(
-    listing: FolderListing, layout_match: LayoutMatch, ledger: ImageUsage, losses: Losses
+    listing: FolderListing, layout_match: LayoutMatch, usage: ImageUsage, losses: Losses
 ) -> ManifestNotes:
     """Counts every file of the listing by the role that it was given."""
     files = Counter(
@@ -181,7 +183,7 @@ def _account(
     files["image"] = losses.replaced_images
     joined = dict.fromkeys(listing.options.tables.join, TABLE)
     for folder in listing.folders():
-        for role, count in ledger.roles_in(folder).items():
+        for role, count in usage.roles_in(folder).items():
             files[role or "image"] += count
         files.update(
             layout_match.claims.get(path) or joined.get(path, PASSED_OVER)

@@ -58,7 +58,7 @@ def _names_in(listing: FolderListing, path: str) -> dict[int, str]:
 
 
 def with_ids_of_a_map(
-    listing: FolderListing, chunks: Iterable[Chunk | Manifest], ledger: ImageUsage
+    listing: FolderListing, chunks: Iterable[Chunk | Manifest], usage: ImageUsage
 ) -> Iterator[Chunk | Manifest]:
     """Yields the same chunks, and then the label map's ids.
 
@@ -89,7 +89,7 @@ def with_ids_of_a_map(
                 purpose = f"To take the ids of {listing.relative(found.path)}"
                 advice.insert(-1, Advice(purpose, ["--classes", found.path]))
     why = f"{listing.relative(fitting[0].path)} gives the classes ids, but {why}"
-    ledger.doubts.append(Ambiguity(why, advice, is_of_labels=False))
+    usage.ambiguities.append(Ambiguity(why, advice, is_of_labels=False))
 
 
 class _Classes:

@@ -24,7 +24,7 @@ from beam_tfrec.manifest.folders.tree import Folder
 from beam_tfrec.manifest.formats import scan_file
 from beam_tfrec.manifest.objects import rules
 from beam_tfrec.manifest.objects.image_columns import ImageColumns
-from beam_tfrec.manifest.parts import PART_ROWS, Batch, Chunk, Located, Manifest, ManifestNotes
+from beam_tfrec.manifest.parts import CHUNK_ROWS, Batch, Chunk, Located, Manifest, ManifestNotes
 from beam_tfrec.manifest.paths import key_of
 from beam_tfrec.manifest.tables.rows import RowMaker
 from beam_tfrec.model import Annotations, Finding, Inputs, Labels, Origin, Ref, Row
@@ -100,7 +100,7 @@ class _RecordingLocator:
 
     def __init__(self, reader: "ListReader", found: ListFile) -> None:
         self._reader, self._found = reader, found
-        self._locator = locator_for(reader.survey, found)
+        self._locator = locator_for(reader.listing, found)
         self.find = self._locator.find
 
     def locate(self, path: str) -> Located:
@@ -116,10 +116,10 @@ class ListReader:
         tree: ClassTree,
         lists: list[ListFile],
         notes: ManifestNotes,
-        ledger: ImageUsage,
+        usage: ImageUsage,
     ) -> None:
-        self.survey, self._tree, self._lists = listing, tree, lists
-        self._notes, self._ledger = notes, ledger
+        self.listing, self._tree, self._lists = listing, tree, lists
+        self._notes, self._ledger = notes, usage
         is_export = any(
             file.format in OF_OBJECTS or "_annotations" in paths.name(file.path) for file in lists
         )
@@ -132,7 +132,7 @@ class ListReader:
         self._tested_on: list[str] = []
         self._has_objects = self._has_masks = False
 
-    def parts(self) -> Iterator[Chunk]:
+    def chunks(self) -> Iterator[Chunk]:
         yield Batch([], self._notes)
         for file_number, found in enumerate(self._lists):
             manifest = manifest_of(
@@ -145,10 +145,10 @@ class ListReader:
             else:
                 yield from self._of_a_table(manifest, found)
         if self._has_masks:
-            yield Batch([], masks_of(self.survey).account(self._ledger))
+            yield Batch([], masks_of(self.listing).account(self._ledger))
         yield from self._unlisted_folders()
-        if ambiguity := self._agreement.doubt():
-            self._ledger.doubts.append(ambiguity)
+        if ambiguity := self._agreement.ambiguity():
+            self._ledger.ambiguities.append(ambiguity)
         if tested := self._tested_on:
             message = f"A list of training images has some of a test folder, such as {tested[0]}."
             finding = Finding("suspect_splits", message, len(tested), tested[:FINDING_EXAMPLES])
@@ -156,15 +156,15 @@ class ListReader:
 
     def take(self, path: str, found: ListFile, located: Located) -> Located:
         """Records an image as used, and returns `located` with the split that its row gets."""
-        if image := self.survey.index.at(path):
+        if image := self.listing.index.at(path):
             self._ledger.take(image)
             owner = self._numbers[found.path]
             if self._owners[image.number] not in (0, owner):
                 self._listed_twice(path, self._lists[self._owners[image.number] - 1], found)
             self._owners[image.number] = owner
             if usual_name(found.split) == "train" and usual_name(image.split) == "test":
-                self._tested_on.append(self.survey.relative(path))
-        split, options = found.split or located.split, self.survey.options
+                self._tested_on.append(self.listing.relative(path))
+        split, options = found.split or located.split, self.listing.options
         is_kept = KEEPS_ITS_SPLIT.fullmatch(paths.name(found.path))
         if usual_name(split) == "train" and options.order.splits and not is_kept:
             split = None
@@ -174,9 +174,9 @@ class ListReader:
         return located._replace(split=self._manifest.split)
 
     def _listed_twice(self, path: str, first: ListFile, second: ListFile) -> None:
-        if self._ledger.doubts or "duplicates" in self.survey.options.given:
+        if self._ledger.ambiguities or "duplicates" in self.listing.options.given:
             return
-        listing = self.survey
+        listing = self.listing
         rivals = [file for file in self._lists if file.split in (first.split, second.split)]
         advice = []
         for kept in rivals[:3]:
@@ -192,7 +192,7 @@ class ListReader:
             f"{listing.relative(path)}. To store the columns of two tables, give one as the "
             "manifest, and the other to --join."
         )
-        self._ledger.doubts.append(Ambiguity(why, advice))
+        self._ledger.ambiguities.append(Ambiguity(why, advice))
 
     def _of_objects(self, chunk: Chunk) -> Iterator[Chunk]:
         if isinstance(chunk, Batch):
@@ -241,7 +241,7 @@ class ListReader:
     def _complete_row(self, row: Row, found: ListFile, manifest: Manifest) -> bool:
         """Adds what the folders say of a row. Returns False if the row's image is ignored."""
         assert manifest.locator
-        inputs, listing = row.inputs, self.survey
+        inputs, listing = row.inputs, self.listing
         located = manifest.locator.locate(row.path or "")
         if located.is_ignored:
             return False
@@ -263,8 +263,8 @@ class ListReader:
         return True
 
     def _complete_label(self, row: Row, found: ListFile) -> None:
-        folder = self.survey.folder_at(paths.parent(row.path or ""))
-        named = self.survey.options.columns.label_column
+        folder = self.listing.folder_at(paths.parent(row.path or ""))
+        named = self.listing.options.columns.label_column
         if folder is None or not self._tree.is_labelled:
             return
         folder_class = self._tree.labels.get(folder)
@@ -281,10 +281,12 @@ class ListReader:
             self._agreement.add_filled_in(row, self._tree.labels[folder])
 
     def _label_of(self, folder: Folder) -> Labels:
-        tree, options = self._tree, self.survey.options
-        if tree.label_doubts and not (self._ledger.doubts or options.columns.label_column):
-            ambiguity = tree.label_doubts[0]
-            self._ledger.doubts.append(ambiguity._replace(advice=ambiguity.advice[-1:]))
+        tree, options = self._tree, self.listing.options
+        if tree.label_ambiguities and not (
+            self._ledger.ambiguities or options.columns.label_column
+        ):
+            ambiguity = tree.label_ambiguities[0]
+            self._ledger.ambiguities.append(ambiguity._replace(advice=ambiguity.advice[-1:]))
         kind = "text" if options.labels.classes else options.labels.label_type
         label = as_class_name(as_text(tree.labels[folder]), kind)
         return [label] if options.labels.multi_label else label
@@ -294,7 +296,7 @@ class ListReader:
 
         A test split may come without labels, and so may a split that has no metadata file.
         """
-        listing, manifest = self.survey, self._manifest
+        listing, manifest = self.listing, self._manifest
         described = {usual_name(file.split) for file in self._lists}
         are_metadata = all(file.is_metadata for file in self._lists)
         # ImageNet sorts its training images into folders, and lists only the others.
@@ -320,9 +322,9 @@ class ListReader:
         folders = [folder for folder in listing.folders() if folder.images and is_free(folder)]
         images = [free for top in folders for free in listing.index.images_in(top)]
         images = [free for free in images if free.path not in masks_of(listing).files]
-        for start in range(0, len(images), PART_ROWS):
+        for start in range(0, len(images), CHUNK_ROWS):
             batch = Batch()
-            for place, image in enumerate(images[start : start + PART_ROWS], start):
+            for place, image in enumerate(images[start : start + CHUNK_ROWS], start):
                 self._ledger.take(image)
                 mask = masks_of(listing).of.get(image.path) if self._has_masks else None
                 inputs = Inputs((Ref(image.path),), expects_mask=self._has_masks)

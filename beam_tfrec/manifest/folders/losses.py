@@ -10,7 +10,7 @@ from beam_tfrec.manifest.cells import is_image_name
 from beam_tfrec.manifest.folders.reading import ImageUsage
 from beam_tfrec.manifest.folders.survey import FolderListing
 from beam_tfrec.manifest.folders.tree import Folder
-from beam_tfrec.manifest.parts import PART_ROWS, Batch
+from beam_tfrec.manifest.parts import CHUNK_ROWS, Batch
 from beam_tfrec.manifest.paths import key_of
 from beam_tfrec.model import Inputs, Origin, Ref, Rejection, Row
 from beam_tfrec.model.text import counted
@@ -23,10 +23,10 @@ _LAST_CHUNK = 1 << 30
 class Losses:
     """The images that a layout match leaves unused, and the archive members that are hidden."""
 
-    def __init__(self, listing: FolderListing, ledger: ImageUsage) -> None:
-        self._listing, self._ledger = listing, ledger
+    def __init__(self, listing: FolderListing, usage: ImageUsage) -> None:
+        self._listing, self._ledger = listing, usage
         counts = {
-            folder: ledger.roles_in(folder)[None] for folder in listing.folders() if folder.images
+            folder: usage.roles_in(folder)[None] for folder in listing.folders() if folder.images
         }
         self.folders = list(self._untouched(listing.root))
         """The folders below which no image is read. They are left out by name, never as rejects."""
@@ -112,13 +112,13 @@ class Losses:
             )
             for place, (path, suffix, rejection) in enumerate(lost)
         )
-        while some := list(itertools.islice(rows, PART_ROWS)):
+        while some := list(itertools.islice(rows, CHUNK_ROWS)):
             yield Batch(some)
 
 
-def _by_shared_name(listing: FolderListing, folders: list[Folder], ledger: ImageUsage) -> list[str]:
+def _by_shared_name(listing: FolderListing, folders: list[Folder], usage: ImageUsage) -> list[str]:
     """Patterns that name the folders by a shared name, such as "depth" in each of many scenes."""
     found = {folder.name for folder in folders}
     namesakes = (folder for folder in listing.folders() if folder.name in found and folder.images)
-    is_safe = len(found) <= 20 and all(map(ledger.is_untouched, namesakes))
+    is_safe = len(found) <= 20 and all(map(usage.is_untouched, namesakes))
     return sorted(map(glob.escape, found)) if is_safe else []

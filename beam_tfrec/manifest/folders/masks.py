@@ -41,7 +41,7 @@ class Masks:
         self.of: dict[str, IndexedImage] = {}
         self.files: dict[str, IndexedImage] = {}
         """Every mask, be it stored or not."""
-        self.doubts: list[Ambiguity] = []
+        self.ambiguities: list[Ambiguity] = []
         self._orphans: list[str] = []
         self._unstored: dict[str, list[str]] = defaultdict(list)
         if relations := [relation for relation in self.relations if relation.kind == mirrors.MASKS]:
@@ -61,11 +61,11 @@ class Masks:
         files = self._listing.files(".json") if starts and self.of else ()
         return [path for path in files if path.endswith("_polygons.json") and path[:-14] in starts]
 
-    def account(self, ledger: ImageUsage) -> ManifestNotes:
+    def account(self, usage: ImageUsage) -> ManifestNotes:
         for image in self.files.values():
-            ledger.take(image, PASSED_OVER)
+            usage.take(image, PASSED_OVER)
         for image in self.of.values():
-            ledger.take(image, MASK)
+            usage.take(image, MASK)
         notes, root = ManifestNotes(unused_columns=set(self._unstored)), self._listing.root.path
         if self._listing.options.kinds.mask_column:
             self._unstored.clear()
@@ -86,12 +86,12 @@ class Masks:
         index = self._listing.index
         marked: dict[IndexedImage, list[tuple[Relation, str]]] = defaultdict(list)
         for folder in index.folders:
-            own = [covering for covering in relations if covering.mirror.covers(folder)]
+            own = [covering for covering in relations if covering.companion.covers(folder)]
             if not own:
                 continue
             for image in index.images_in(folder):
                 for relation in own:
-                    if (core := relation.mirror.core_of(image.name)) is not None:
+                    if (core := relation.companion.core_of(image.name)) is not None:
                         marked[image].append((relation, core))
         found: dict[str, list[tuple[Mark, IndexedImage]]] = defaultdict(list)
         for mask, ways in marked.items():
@@ -100,8 +100,8 @@ class Masks:
                 if photos := index.nearest(
                     stem, mask.folder, lambda candidate: candidate not in marked
                 ):
-                    if len({candidate.folder for candidate in photos}) > 1 and not self.doubts:
-                        self.doubts.append(self._several_photos(mask, mirror, photos))
+                    if len({candidate.folder for candidate in photos}) > 1 and not self.ambiguities:
+                        self.ambiguities.append(self._several_photos(mask, mirror, photos))
                     for paired in photos:
                         found[paired.path].append((mirror, mask))
                     self.files[mask.path] = mask
@@ -109,7 +109,7 @@ class Masks:
             else:
                 # A file that only its extension marks, and that is no photo's companion, is a
                 # photo.
-                if any(relation.mirror.text.strip() for relation, _ in ways):
+                if any(relation.companion.text.strip() for relation, _ in ways):
                     self.files[mask.path] = mask
                     self._orphans.append(mask.path)
         return found
@@ -126,14 +126,14 @@ class Masks:
                 else _best(rivals)
             )
             if len(chosen) > 1:
-                self.doubts.append(self._several_masks(photo, chosen))
+                self.ambiguities.append(self._several_masks(photo, chosen))
                 return
-            if chosen and chosen[0][0].extension in (".jpg", ".jpeg") and not self.doubts:
+            if chosen and chosen[0][0].extension in (".jpg", ".jpeg") and not self.ambiguities:
                 why = (
                     f"{self._listing.relative(chosen[0][1].path)} is a mask, and a JPEG, which "
                     "blurs class indices. To store such masks, round them and save them as PNG."
                 )
-                self.doubts.append(Ambiguity(why, [_NO_MASKS]))
+                self.ambiguities.append(Ambiguity(why, [_NO_MASKS]))
             for mark, mask in rivals:
                 if (mark, mask) in chosen:
                     self.of[photo] = mask
@@ -194,7 +194,7 @@ class Masks:
                     "columns image and mask."
                 )
                 leave_out = Advice("To leave them out on purpose", ignores=[glob.escape(name)])
-                self.doubts.append(Ambiguity(why, [leave_out]))
+                self.ambiguities.append(Ambiguity(why, [leave_out]))
                 return
 
 

@@ -72,7 +72,7 @@ class Relation(NamedTuple):
     """How a set of photos is paired with their companions, and what kind those are."""
 
     photo: Mark
-    mirror: Mark
+    companion: Mark
     example: tuple[str, str]
     """The paths of one photo and of its companion."""
     kind: str
@@ -228,7 +228,7 @@ def _marks_of(one: _Member, other: _Member) -> tuple[Mark, Mark]:
 
 
 def _companions_among(families: dict[object, list[_Member]], relation: Relation) -> Iterator[str]:
-    photo, companion = relation.photo, relation.mirror
+    photo, companion = relation.photo, relation.companion
     for family in families.values():
         marked = [
             member
@@ -263,9 +263,9 @@ def _classify(
 
 
 class _Evidence(NamedTuple):
-    survey: FolderListing
+    listing: FolderListing
     photo: Mark
-    mirror: Mark
+    companion: Mark
     pairs: list[_Pair]
     looks: list[tuple[Look, Look]]
     """The traits of each photo and its companion, for the pairs that could be decoded."""
@@ -283,14 +283,15 @@ class _Evidence(NamedTuple):
     @property
     def may_be_classes(self) -> bool:
         """Whether the sides differ only by their folders, or by the first words of their names."""
-        return self.photo.suffix == self.mirror.suffix and (
-            self.photo.folders != self.mirror.folders or self.photo.prefix != self.mirror.prefix
+        return self.photo.suffix == self.companion.suffix and (
+            self.photo.folders != self.companion.folders
+            or self.photo.prefix != self.companion.prefix
         )
 
     @property
     def has_rivals(self) -> bool:
         """A third folder beside the two has images, as in a set of classes."""
-        parent = self.survey.folder_at(self.pairs[0][1].folder.path.rpartition("/")[0])
+        parent = self.listing.folder_at(self.pairs[0][1].folder.path.rpartition("/")[0])
         siblings = [folder for folder in parent.folders if folder.images] if parent else []
         return len(siblings) > 2 and self.pairs[0][0].folder in siblings
 
@@ -305,8 +306,8 @@ class _Evidence(NamedTuple):
 
 
 def _are_masks(evidence: _Evidence) -> str | None:
-    photo, companion = evidence.photo, evidence.mirror
-    if evidence.survey.options.kinds.mask_column == companion.name:
+    photo, companion = evidence.photo, evidence.companion
+    if evidence.listing.options.kinds.mask_column == companion.name:
         return MASKS
     is_hinted = names.mentions_masks(companion.text) and not names.mentions_masks(photo.text)
     is_flat = any(b.is_flat for _, b in evidence.looks) and not any(
@@ -336,7 +337,7 @@ def _are_masks(evidence: _Evidence) -> str | None:
 
 
 def _are_other_pictures(evidence: _Evidence) -> str | None:
-    photo, companion = evidence.photo, evidence.mirror
+    photo, companion = evidence.photo, evidence.companion
     if companion.extension == ".npy" != photo.extension and not evidence.has_rivals:
         return OTHER_VALUES
     words = [{word.lower() for word in words_in(side.text)} for side in (photo, companion)]

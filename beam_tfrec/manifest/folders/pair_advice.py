@@ -48,9 +48,9 @@ def for_relations(
     photo, companion = (listing.index.at(path) for path in first.example)
     if not (photo and companion):
         return
-    marks = [mark for relation in relations for mark in (relation.photo, relation.mirror)]
+    marks = [mark for relation in relations for mark in (relation.photo, relation.companion)]
     core = first.photo.core_of(photo.name) or ""
-    masks = [relation.mirror for relation in relations if relation.kind == mirrors.MASKS]
+    masks = [relation.companion for relation in relations if relation.kind == mirrors.MASKS]
     family = dict.fromkeys([photo, companion])
     for mark in marks:
         namesakes = listing.index.with_stem(mark.prefix + core + mark.suffix)

@@ -35,7 +35,7 @@ class ImageUsage:
         self._listing = listing
         self._roles = bytearray()
         self._rest: str | None = None
-        self.doubts: list[Ambiguity] = []
+        self.ambiguities: list[Ambiguity] = []
         """The ambiguities that show only while the rows are read."""
 
     def take(self, image: IndexedImage, role: str = IMAGE) -> None:
@@ -78,11 +78,11 @@ class LayoutMatch:
     """The layout's name in a message, worded to follow "to read it as"."""
     claims: dict[str, str]
     """The files that the match explains, each with its role. Images are in the `ImageUsage` instead."""
-    parts: Callable[[ImageUsage], Iterator[Chunk | Manifest]]
+    chunks: Callable[[ImageUsage], Iterator[Chunk | Manifest]]
     """Yields the chunks of rows, or the files that hold them, and records each image that it
     uses.
     """
-    doubts: list[Ambiguity] = field(default_factory=list)
+    ambiguities: list[Ambiguity] = field(default_factory=list)
     has_labels: bool = True
     """Whether the images get labels.
 

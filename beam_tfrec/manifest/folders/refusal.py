@@ -28,9 +28,9 @@ def refusal(refused: Unexplained, offers: Offers) -> UsageError:
 
     Its message has no blank line, at which a runner's report of it would be cut.
     """
-    listing, (layout_match, left) = refused.survey, refused.best
+    listing, (layout_match, left) = refused.listing, refused.best
     roles = layout_match.claims | dict.fromkeys(left, _NOT_READ)
-    rows = list(_rows(listing.root, 1, roles, refused.ledger))
+    rows = list(_rows(listing.root, 1, roles, refused.usage))
     width = min(44, max(len(name) for name, _ in rows[:_MOST_LINES]))
     lines = [
         f"{listing.root.path} cannot be read without guessing, or without losing something.",
@@ -61,10 +61,10 @@ def _command(listing: FolderListing, advice: Advice) -> str:
 
 
 def _rows(
-    folder: Folder, depth: int, roles: Mapping[str, str], ledger: ImageUsage
+    folder: Folder, depth: int, roles: Mapping[str, str], usage: ImageUsage
 ) -> Iterator[tuple[str, str]]:
     indent = "  " * depth
-    counts = ledger.roles_in(folder)
+    counts = usage.roles_in(folder)
     images = ", ".join(_images(count, role) for role, count in counts.items())
     split = f"the split {folder.split}" if folder.names_its_split else ""
     yield f"{indent}{folder.name}/", "; ".join(filter(None, (split, images)))
@@ -79,13 +79,13 @@ def _rows(
     unread = {paths.parent(path) for path, role in roles.items() if role == _NOT_READ}
 
     def is_at_fault(top: Folder) -> bool:
-        return any(below.path in unread or None in ledger.roles_in(below) for below in top.walk())
+        return any(below.path in unread or None in usage.roles_in(below) for below in top.walk())
 
     shown = folder.folders
     if len(shown) > _MOST_FOLDERS + 1:
         shown = sorted(shown, key=lambda child: not is_at_fault(child))[:_MOST_FOLDERS]
     for inner in sorted(shown, key=lambda child: child.name):
-        yield from _rows(inner, depth + 1, roles, ledger)
+        yield from _rows(inner, depth + 1, roles, usage)
     if more := len(folder.folders) - len(shown):
         yield f"{indent}  ...", f"{more:,} more folders"
 

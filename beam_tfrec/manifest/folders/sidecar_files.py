@@ -128,7 +128,7 @@ class RowSelection:
         self.notes = ManifestNotes()
 
     def sidecars(
-        self, ledger: ImageUsage, bare_are_empty: bool, masked: Collection[IndexedImage] = ()
+        self, usage: ImageUsage, bare_are_empty: bool, masked: Collection[IndexedImage] = ()
     ) -> list[Sidecar]:
         """The rows to read, one for each image and split.
 
@@ -152,7 +152,7 @@ class RowSelection:
                 if not bare_are_empty:
                     withheld.append(image.path)
             for split in splits:
-                ledger.take(image)
+                usage.take(image)
                 own = rules.own_split(split, self.manifest, listing.options)
                 rows.append(
                     Sidecar(files.get(image), image.path, own, label=labels.get(image.folder))

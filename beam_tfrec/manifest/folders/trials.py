@@ -58,7 +58,7 @@ class _Tried(NamedTuple):
     def throws_labels_away(self) -> bool:
         if self.outcome.unread and self.outcome.leaves_a_split_bare:
             return True
-        return self.outcome.is_bare and (self.way.settles_labels or bool(self.outcome.unread))
+        return self.outcome.is_bare and (self.way.decides_labels or bool(self.outcome.unread))
 
 
 class _OutOfTime(Exception):
@@ -108,7 +108,7 @@ def _wins_by_its_folders(outcome: TrialResult, rivals: list[_Tried]) -> bool:
 
 class _Trials:
     def __init__(self, refused: Unexplained, read: Reader) -> None:
-        self._listing, self._read = refused.survey, read
+        self._listing, self._read = refused.listing, read
         self._speaking = set(refused.speaking)
         is_too_large = self._listing.root.images_below > _MOST_IMAGES
         self._deadline = 0 if is_too_large else time.monotonic() + _MOST_SECONDS
@@ -139,7 +139,7 @@ class _Trials:
             self._speaking |= error.speaking
             return error.ways
         self.obstacle = self.obstacle or str(error)
-        return [Way(advice, settles_labels=True) for advice in error.advice]
+        return [Way(advice, decides_labels=True) for advice in error.advice]
 
     def _keep(self, new: _Tried) -> None:
         def merit(tried: _Tried) -> tuple[object, ...]:

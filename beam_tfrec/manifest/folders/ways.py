@@ -34,7 +34,7 @@ _MOST_SUBFOLDERS = 3
 class Candidate(NamedTuple):
     """A layout match, and the files that it leaves unexplained."""
 
-    reading: LayoutMatch
+    layout_match: LayoutMatch
     left: dict[str, FileVerdict]
     """The files that speak of the images, and that the match does not read."""
 
@@ -43,7 +43,7 @@ class Way(NamedTuple):
     """One way out of a refusal: advice to try, and what is known of it before the trial."""
 
     advice: Advice
-    settles_labels: bool = False
+    decides_labels: bool = False
     """The way answers a question about labels, so it throws them away if it ends with none."""
     has_no_labels: bool = False
     """The way is known to throw the labels away, without a trial."""
@@ -57,16 +57,16 @@ class Way(NamedTuple):
             advice = advice._replace(purpose=self.advice.purpose)
         elif self.is_plain or (other.advice.manifests and not self.advice.flags):
             advice = advice._replace(purpose=other.advice.purpose)
-        settles_labels = self.settles_labels or other.settles_labels
-        return Way(advice, settles_labels, other.has_no_labels, self.is_plain and other.is_plain)
+        decides_labels = self.decides_labels or other.decides_labels
+        return Way(advice, decides_labels, other.has_no_labels, self.is_plain and other.is_plain)
 
 
 class Unexplained(UsageError):
     """The refusal of a folder. Its message is not written until its ways out have been tried."""
 
-    def __init__(self, listing: FolderListing, best: Candidate, ledger: ImageUsage) -> None:
+    def __init__(self, listing: FolderListing, best: Candidate, usage: ImageUsage) -> None:
         super().__init__(listing.root.path)
-        self.survey, self.best, self.ledger = listing, best, ledger
+        self.listing, self.best, self.usage = listing, best, usage
         self.reasons: list[str] = []
         self.ways: list[Way] = []
         self.speaking: set[str] = set()
@@ -79,7 +79,7 @@ def unexplained(listing: FolderListing, candidates: list[Candidate]) -> Unexplai
     Each candidate is run, so that its way out covers its losses too.
     """
     project = project_of(listing)
-    usages = [_usage_of(listing, candidate.reading) for candidate in candidates]
+    usages = [_usage_of(listing, candidate.layout_match) for candidate in candidates]
     refused = Unexplained(listing, candidates[0], usages[0])
     refused.reasons = _reasons(listing, candidates[0], usages[0])
     refused.speaking = _speaking(project, candidates)
@@ -89,14 +89,14 @@ def unexplained(listing: FolderListing, candidates: list[Candidate]) -> Unexplai
         return refused
     answers = [way for candidate in candidates for way in _answers(listing, candidate)]
     refused.ways = answers[:_MOST_ANSWERS]
-    for candidate, ledger in zip(candidates, usages, strict=True):
-        refused.ways += _ways_of_a_match(listing, candidate, ledger)
+    for candidate, usage in zip(candidates, usages, strict=True):
+        refused.ways += _ways_of_a_match(listing, candidate, usage)
     if project.is_worked_in or any(
-        ambiguity.is_of_folders for ambiguity in candidates[0].reading.doubts
+        ambiguity.is_of_folders for ambiguity in candidates[0].layout_match.ambiguities
     ):
         refused.ways += (_reading_only(listing, folder) for folder in _subfolders(listing, project))
     results = [path for path in candidates[0].left if _is_a_result(project, path)]
-    results += [path for path in candidates[0].reading.claims if _is_a_result(project, path)]
+    results += [path for path in candidates[0].layout_match.claims if _is_a_result(project, path)]
     if results:
         ignores = list(map(listing.glob_for, results))
         refused.ways.insert(0, Way(Advice("To leave the project's results out", ignores=ignores)))
@@ -104,21 +104,21 @@ def unexplained(listing: FolderListing, candidates: list[Candidate]) -> Unexplai
 
 
 def _usage_of(listing: FolderListing, layout_match: LayoutMatch) -> ImageUsage:
-    ledger = ImageUsage(listing)
+    usage = ImageUsage(listing)
     try:
-        for _ in with_ids_of_a_map(listing, layout_match.parts(ledger), ledger):
+        for _ in with_ids_of_a_map(listing, layout_match.chunks(usage), usage):
             pass
     except UsageError as error:
-        ledger.doubts.append(Ambiguity(str(error), error.advice))
+        usage.ambiguities.append(Ambiguity(str(error), error.advice))
         # The role of the images that the match did not reach is not known.
-        ledger.take_the_rest(IMAGE)
-    return ledger
+        usage.take_the_rest(IMAGE)
+    return usage
 
 
-def _reasons(listing: FolderListing, best: Candidate, ledger: ImageUsage) -> list[str]:
-    doubts = best.reading.doubts + ledger.doubts
-    reasons = [*_why_left(listing, best.left), *(ambiguity.why for ambiguity in doubts[:1])]
-    return reasons if ledger.doubts else [*reasons, *Losses(listing, ledger).reasons()]
+def _reasons(listing: FolderListing, best: Candidate, usage: ImageUsage) -> list[str]:
+    ambiguities = best.layout_match.ambiguities + usage.ambiguities
+    reasons = [*_why_left(listing, best.left), *(ambiguity.why for ambiguity in ambiguities[:1])]
+    return reasons if usage.ambiguities else [*reasons, *Losses(listing, usage).reasons()]
 
 
 def _why_left(listing: FolderListing, left: dict[str, FileVerdict]) -> Iterator[str]:
@@ -154,7 +154,7 @@ def _is_a_result(project: Project, path: str, evidence: FileVerdict | None = Non
 def _is_in_the_way(project: Project, best: Candidate) -> bool:
     if project.pictures or any(folder.images_below for folder in project.folders):
         return True
-    return any(map(project.owns, [*best.left, *best.reading.claims]))
+    return any(map(project.owns, [*best.left, *best.layout_match.claims]))
 
 
 def _ways_of_a_project(listing: FolderListing, project: Project, speaking: set[str]) -> list[Way]:
@@ -260,19 +260,21 @@ def _answer(advice: Advice, ambiguity: Ambiguity) -> Way:
 
 
 def _ways_of_a_match(
-    listing: FolderListing, candidate: Candidate, ledger: ImageUsage
+    listing: FolderListing, candidate: Candidate, usage: ImageUsage
 ) -> Iterator[Way]:
     layout_match, left = candidate
-    settling = Advice("") if ledger.doubts else Losses(listing, ledger).advice()
+    settling = Advice("") if usage.ambiguities else Losses(listing, usage).advice()
     settling = settling.together_with(
         Advice("", ignores=globs_for(listing, left, layout_match.claims))
     )
-    if doubts := layout_match.doubts + ledger.doubts:
-        for advice in doubts[0].advice:
+    if ambiguities := layout_match.ambiguities + usage.ambiguities:
+        for advice in ambiguities[0].advice:
             if left and "--image-columns" in advice.flags:
                 # A table that could not be read may list the pairs, or give them labels.
-                yield _answer(advice, doubts[0])
-            yield _answer(advice if advice.manifests else advice.together_with(settling), doubts[0])
+                yield _answer(advice, ambiguities[0])
+            yield _answer(
+                advice if advice.manifests else advice.together_with(settling), ambiguities[0]
+            )
     elif not layout_match.is_empty and (listing.root.images_below or layout_match.claims):
         advice = settling._replace(purpose=f"To read it as {layout_match.description}")
         yield Way(advice, has_no_labels=bool(left) and not layout_match.has_labels, is_plain=True)

@@ -19,7 +19,7 @@ from beam_tfrec.manifest.cells import normal
 from beam_tfrec.manifest.objects import rules
 from beam_tfrec.manifest.objects.image_columns import Fields, flattened
 from beam_tfrec.manifest.objects.rules import Damaged, Remarks
-from beam_tfrec.manifest.objects.sidecars import Sidecar, find_image, image_folders_near, parts_of
+from beam_tfrec.manifest.objects.sidecars import Sidecar, chunks_of, find_image, image_folders_near
 from beam_tfrec.manifest.opened import OpenManifest
 from beam_tfrec.manifest.parts import Batch, Chunk, Manifest, ManifestNotes
 from beam_tfrec.manifest.paths import resolve_path
@@ -123,7 +123,7 @@ def scan(opened: OpenManifest) -> Iterator[Chunk]:
     root = options.columns.image_root
     reader = LabelMeReader(manifest, [root] if root else image_folders_near(manifest.path))
     yield Batch([], ManifestNotes(detected=[f"{paths.parent(manifest.path)}: LabelMe files"]))
-    yield from parts_of(manifest, reader, [Sidecar(manifest.path, None, manifest.split)])
+    yield from chunks_of(manifest, reader, [Sidecar(manifest.path, None, manifest.split)])
 
 
 def is_ours(start: bytes) -> bool:

@@ -95,7 +95,7 @@ class SidecarChunk(NamedTuple):
         return Row(image_key(image or str(file), self.manifest), split, label, inputs, origin)
 
 
-def parts_of(
+def chunks_of(
     manifest: Manifest, reader: Reader | None, sidecars: list[Sidecar], expects_masks: bool = False
 ) -> Iterator[SidecarChunk]:
     for number, start in enumerate(range(0, len(sidecars), _FILES_IN_A_CHUNK)):

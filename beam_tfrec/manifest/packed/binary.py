@@ -9,13 +9,13 @@ import xxhash
 from beam_tfrec import storage
 from beam_tfrec.images.picture import Array
 from beam_tfrec.manifest.opened import OpenManifest
-from beam_tfrec.manifest.parts import PART_ROWS, Batch, Chunk, Manifest
+from beam_tfrec.manifest.parts import CHUNK_ROWS, Batch, Chunk, Manifest
 from beam_tfrec.manifest.paths import key_of
 from beam_tfrec.model import Inputs, Label, Labels, Ref, Row
 from beam_tfrec.options import Options
 from beam_tfrec.options.binary import BinaryLayout, BinarySegment
 
-PART_BYTES = 8 << 20
+CHUNK_BYTES = 8 << 20
 # A record this small weighs no more than its row, and rides along to save a request.
 _INLINE_BYTES = 512
 # Read as int32, the float32 values from 1.0 to 65536.0 fall in this range.
@@ -118,6 +118,6 @@ def scan(opened: OpenManifest) -> Iterator[Chunk]:
             f"bytes: {max(records, 0)} records leave {left} over. Check --binary-record, whose "
             "sizes count values and not bytes, and --binary-header.",
         )
-    step = max(1, min(PART_ROWS, PART_BYTES // layout.size))
+    step = max(1, min(CHUNK_ROWS, CHUNK_BYTES // layout.size))
     for first in range(0, records, step):
         yield BinaryChunk(manifest, layout, first, min(step, records - first))

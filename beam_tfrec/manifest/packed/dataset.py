@@ -20,7 +20,7 @@ from beam_tfrec.manifest.opened import OpenManifest
 from beam_tfrec.manifest.packed import boxes
 from beam_tfrec.manifest.packed.examples import ExampleFile, FeatureLayout, ForeignExample
 from beam_tfrec.manifest.packed.values import as_decoded, entries_of
-from beam_tfrec.manifest.parts import PART_ROWS, Batch, Chunk, Manifest, ManifestNotes
+from beam_tfrec.manifest.parts import CHUNK_ROWS, Batch, Chunk, Manifest, ManifestNotes
 from beam_tfrec.manifest.paths import key_of
 from beam_tfrec.model import (
     SOURCE_FEATURES,
@@ -59,9 +59,9 @@ class ShardChunk(NamedTuple):
     records: int | None
 
     def parse(self, options: Options) -> Iterator[Batch]:
-        entries = entries_of(self.file, ForeignExample, self.file.needs_pack)
+        entries = entries_of(self.file, ForeignExample, self.file.needs_staging_file)
         numbered = enumerate(self._with_the_lost(entries), 1)
-        while some := list(itertools.islice(numbered, PART_ROWS)):
+        while some := list(itertools.islice(numbered, CHUNK_ROWS)):
             batch = Batch()
             batch.rows = [self._row(line, entry, options, batch.notes) for line, entry in some]
             yield batch
@@ -92,7 +92,7 @@ class ShardChunk(NamedTuple):
             row.follow_source(cast(CutFrom, found))
         if start := manifest.key_start:
             # Its split still goes by the key that it had.
-            row.split_by, row.key = row.split_draw, start + row.key
+            row.split_by, row.key = row.split_key, start + row.key
             if row.cut_from:
                 row.cut_from["source_key"] = f"{start}{row.cut_from['source_key']}"
         return row

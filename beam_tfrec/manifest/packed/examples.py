@@ -49,11 +49,11 @@ class FeatureLayout(NamedTuple):
 class ExampleFile(NamedTuple):
     path: str
     layout: FeatureLayout
-    needs_pack: bool
+    needs_staging_file: bool
     """It is compressed, or its pixels are lists of numbers. Otherwise it is its own pack."""
 
     def ref(self, value: Value, known_as: str) -> Ref:
-        if self.needs_pack:
+        if self.needs_staging_file:
             return value.ref(known_as, container=self)
         return value.ref(known_as, pack=self.path)
 
@@ -63,7 +63,7 @@ class ExampleFile(NamedTuple):
             try:
                 for frame in file.frames():
                     yield self._entry(
-                        frame, put if self.needs_pack else functools.partial(_place, frame)
+                        frame, put if self.needs_staging_file else functools.partial(_place, frame)
                     )
             except Damage as damage:
                 yield ForeignExample(

@@ -14,7 +14,7 @@ from beam_tfrec.manifest.cells import Cell, Number
 from beam_tfrec.manifest.opened import OpenManifest
 from beam_tfrec.manifest.packed import as_table
 from beam_tfrec.manifest.packed.values import EmbeddedCell, Value, entries_of
-from beam_tfrec.manifest.parts import PART_ROWS, Batch, Chunk, Manifest
+from beam_tfrec.manifest.parts import CHUNK_ROWS, Batch, Chunk, Manifest
 from beam_tfrec.manifest.tables.chooser import ColumnChooser
 from beam_tfrec.manifest.tables.columns import ColumnMap
 from beam_tfrec.manifest.tables.rows import RowMaker
@@ -58,7 +58,7 @@ class Images(NamedTuple):
             for line, value in enumerate(entries_of(file, Value), 1)
         )
         maker = RowMaker(self.manifest, self.columns, options)
-        while some := list(itertools.islice(records, PART_ROWS)):
+        while some := list(itertools.islice(records, CHUNK_ROWS)):
             yield maker.batch(some)
 
     def _cells(self, image: Cell, line: int) -> list[Cell]:

@@ -18,7 +18,7 @@ from beam_tfrec.manifest.packed.parquet_files import (
     open_parquet,
 )
 from beam_tfrec.manifest.packed.values import EmbeddedCell, EmbeddedViews, entries_of
-from beam_tfrec.manifest.parts import PART_ROWS, Batch, Chunk, Manifest
+from beam_tfrec.manifest.parts import CHUNK_ROWS, Batch, Chunk, Manifest
 from beam_tfrec.manifest.paths import resolve_path
 from beam_tfrec.manifest.tables import parquet
 from beam_tfrec.manifest.tables.chooser import ColumnChooser
@@ -55,7 +55,7 @@ class RowGroups(NamedTuple):
             self.manifest, self.columns, class_ids.for_names(options) if self.classes else options
         )
         with open_parquet(self.manifest) as file:
-            for table in file.iter_batches(PART_ROWS, self.groups, wanted, use_threads=False):
+            for table in file.iter_batches(CHUNK_ROWS, self.groups, wanted, use_threads=False):
                 records = parquet.records_of(table, names)
                 for number, record in enumerate(records, line):
                     for index, cells in images.items():

@@ -22,7 +22,7 @@ from beam_tfrec.manifest.packed.examples import (
     ForeignExample,
 )
 from beam_tfrec.manifest.packed.values import EmbeddedCell, EmbeddedViews, entries_of
-from beam_tfrec.manifest.parts import PART_ROWS, Batch, Chunk, Manifest
+from beam_tfrec.manifest.parts import CHUNK_ROWS, Batch, Chunk, Manifest
 from beam_tfrec.manifest.tables import json_rows
 from beam_tfrec.manifest.tables.columns import ColumnMap, named_columns
 from beam_tfrec.manifest.tables.json_rows import JsonRow
@@ -53,8 +53,8 @@ class Records(NamedTuple):
 
     def parse(self, options: Options) -> Iterator[Batch]:
         options = class_ids.for_names(options) if self.classes else options
-        numbered = enumerate(entries_of(self.file, ForeignExample, self.file.needs_pack), 1)
-        while entries := dict(itertools.islice(numbered, PART_ROWS)):
+        numbered = enumerate(entries_of(self.file, ForeignExample, self.file.needs_staging_file), 1)
+        while entries := dict(itertools.islice(numbered, CHUNK_ROWS)):
             rows = (self._named(line, entry, options) for line, entry in entries.items())
             batch = json_rows.batch_of(self.manifest, self.columns, options, rows)
             for row in batch.rows:

@@ -69,7 +69,7 @@ def _npy_header(shape: tuple[int, ...], dtype: str) -> bytes:
     return buffer.getvalue()
 
 
-def entries_of(container: Container, kind: type[T], needs_pack: bool = True) -> Iterator[T]:
+def entries_of(container: Container, kind: type[T], needs_staging_file: bool = True) -> Iterator[T]:
     """Yields a container's entries.
 
     They come from its index if it has not changed, and then nothing is staged. Otherwise it is
@@ -81,7 +81,7 @@ def entries_of(container: Container, kind: type[T], needs_pack: bool = True) -> 
     index, owner = area.index_file(container), indexes.Owner(path, found.stamp, area.recipe)
     if (listed := indexes.load(index, owner)) is None:
         events.emit(events.Activity(f"reading {path}"))
-        is_staged = needs_pack and area.is_eager
+        is_staged = needs_staging_file and area.is_eager
         with segments.create(area.pack(container)) if is_staged else nullcontext() as pack:
             encoded = map(msgspec.msgpack.encode, container.entries(Packer(pack)))
             listed = b"".join(_LENGTH.pack(len(entry)) + entry for entry in encoded)

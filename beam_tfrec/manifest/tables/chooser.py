@@ -18,7 +18,7 @@ from beam_tfrec.manifest.tables.columns import (
     ColumnMap,
     TemplateSegment,
     single_options,
-    template_parts,
+    template_segments,
 )
 from beam_tfrec.manifest.tables.label_columns import LabelChooser
 from beam_tfrec.manifest.tables.object_columns import choose_objects
@@ -166,7 +166,7 @@ class ColumnChooser:
             is_line = name == "line" and self._table.find(name) is None
             return LINE if is_line else self._required(option, name)
 
-        segments = template_parts(option, spelled)
+        segments = template_segments(option, spelled)
         return [
             TemplateSegment(text, column(name) if name else None, spec)
             for text, name, spec in segments

@@ -69,7 +69,7 @@ class ObjectColumns:
     """A row is an image, and one cell lists all of its objects."""
     is_format_assumed: bool = False
 
-    def parts(self) -> Iterator[tuple[int, str]]:
+    def roles(self) -> Iterator[tuple[int, str]]:
         yield from ((i, "box") for i in (*self.box, *self.other_corners))
         yield from ((i, "run lengths") for i in (self.runs,) if i is not None)
         yield from ((i, _ROLE_NAMES.get(role, role)) for role, i in self.others.items())
@@ -123,7 +123,7 @@ class ColumnMap:
     def with_folder_cells(self, record: Sequence[Cell]) -> list[Cell]:
         return [self.of_folders.get(index, cell) for index, cell in enumerate(record)]
 
-    def parts(self) -> Iterator[tuple[int, str]]:
+    def roles(self) -> Iterator[tuple[int, str]]:
         """Yields the index of each column that has a role, and what the column becomes."""
         yield from ((i, _ROLE_NAMES.get(role, role)) for role, i in self.single.items())
         yield from ((i, "label") for i in (*self.labels, *self.one_hot))
@@ -134,7 +134,7 @@ class ColumnMap:
         yield from ((i, name.partition(":")[0]) for name, i in self.arrays.items())
         yield from ((i, f"clip {name}") for name, i in self.times.items())
         if self.objects:
-            yield from self.objects.parts()
+            yield from self.objects.roles()
         yield from ((join.key, "join") for join in self.joins)
         named = (
             (name.partition(":")[0], segments) for name, segments in self.array_templates.items()
@@ -145,7 +145,7 @@ class ColumnMap:
     def used(self) -> set[int]:
         if self.awaits_join:
             return {i for i, name in enumerate(self.names) if name or not self.has_header}
-        return {index for index, _ in self.parts()} | {*self.asked.values()}
+        return {index for index, _ in self.roles()} | {*self.asked.values()}
 
 
 _ROLE_NAMES = {"mask_path": "mask", "height": "image size", "width": "image size"}
@@ -163,7 +163,7 @@ def single_options(options: Options) -> dict[str, tuple[str, str | None]]:
     }
 
 
-def template_parts(option: str, spelled: str | None) -> list[tuple[str, str | None, str]]:
+def template_segments(option: str, spelled: str | None) -> list[tuple[str, str | None, str]]:
     """A template's segments: each text, with the name and format of the column that follows."""
     try:
         parsed = string.Formatter().parse(spelled or "")
@@ -187,13 +187,13 @@ def named_columns(options: Options) -> Iterator[str]:
         ("path_template", columns.path_template),
         ("mask_template", tables.mask_template),
     ):
-        named += [name for _, name, _ in template_parts(option, spelled)]
+        named += [name for _, name, _ in template_segments(option, spelled)]
     named += [column.name for column in columns.keep_columns]
     named += [column for _, column in options.kinds.array_columns]
     for column in (image.column for image in options.kinds.image_columns):
         is_template = "{" in column
         named += (
-            [segment[1] for segment in template_parts("image_columns", column)]
+            [segment[1] for segment in template_segments("image_columns", column)]
             if is_template
             else [column]
         )

@@ -10,7 +10,7 @@ from beam_tfrec.errors import UsageError
 from beam_tfrec.limits import MAX_LINE_CHARACTERS
 from beam_tfrec.manifest.cells import MEDIA_EXTENSIONS, is_media_name, is_number
 from beam_tfrec.manifest.opened import OpenManifest
-from beam_tfrec.manifest.parts import PART_ROWS, Batch, Chunk, Manifest
+from beam_tfrec.manifest.parts import CHUNK_ROWS, Batch, Chunk, Manifest
 from beam_tfrec.manifest.tables.columns import ColumnMap
 from beam_tfrec.manifest.tables.grids import choose_columns, table_batch
 from beam_tfrec.manifest.tables.header import SAMPLE_RECORDS, Records, Start, find_start
@@ -90,7 +90,7 @@ def scan(opened: OpenManifest) -> Iterator[Chunk]:
 
 def _in_even_runs(line: int, text: str) -> Iterator[tuple[int, str]]:
     """Cuts a block of many short lines into chunks, which is safe only if it has no quote."""
-    runs = -(-count_lines(text) // PART_ROWS)
+    runs = -(-count_lines(text) // CHUNK_ROWS)
     if runs < 2 or line > _LINES_TO_SHARE_OUT or '"' in text:
         yield line, text
         return

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from beam_tfrec.manifest.jsontext import JsonStream
 from beam_tfrec.manifest.opened import OpenManifest
-from beam_tfrec.manifest.parts import PART_ROWS, Batch, Chunk, Manifest
+from beam_tfrec.manifest.parts import CHUNK_ROWS, Batch, Chunk, Manifest
 from beam_tfrec.manifest.tables import json_rows
 from beam_tfrec.manifest.tables.columns import ColumnMap
 from beam_tfrec.manifest.tables.json_rows import JsonRow
@@ -35,7 +35,7 @@ def scan(opened: OpenManifest) -> Iterator[Chunk]:
     manifest, options, columns = opened.manifest, opened.options, None
     stream = JsonStream(manifest, opened.text())
     items = _numbered(stream)
-    while objects := list(itertools.islice(items, PART_ROWS // 5)):
+    while objects := list(itertools.islice(items, CHUNK_ROWS // 5)):
         if columns is None:
             columns, notes = json_rows.choose_columns(manifest, options, objects, "a JSON array")
             yield Batch([], notes)

@@ -114,7 +114,7 @@ def batch_of(
                 record[index] = cell
             elif name not in judged:
                 batch.notes.unused_columns.add(name)
-                if maker.judge_late(name, cell, row.line, batch.notes):
+                if maker.classify_late(name, cell, row.line, batch.notes):
                     judged.add(name)
         suffix = f"#{row.earlier_on_line + 1}" if row.earlier_on_line else ""
         maker.add(batch, record, manifest.origin(row.line, row.place), suffix)

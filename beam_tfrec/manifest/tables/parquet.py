@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from beam_tfrec.manifest.cells import Cell, Number
 from beam_tfrec.manifest.opened import OpenManifest
 from beam_tfrec.manifest.packed.parquet_files import open_parquet
-from beam_tfrec.manifest.parts import PART_ROWS, Batch, Chunk, Manifest
+from beam_tfrec.manifest.parts import CHUNK_ROWS, Batch, Chunk, Manifest
 from beam_tfrec.manifest.tables.chooser import ColumnChooser
 from beam_tfrec.manifest.tables.columns import ColumnMap
 from beam_tfrec.manifest.tables.rows import RowMaker
@@ -32,7 +32,7 @@ class RowGroup(NamedTuple):
         wanted = [names[index] for index in sorted(needed)]
         maker = RowMaker(self.manifest, self.columns, options)
         with open_parquet(self.manifest) as file:
-            for table in file.iter_batches(PART_ROWS, [self.group], wanted, use_threads=False):
+            for table in file.iter_batches(CHUNK_ROWS, [self.group], wanted, use_threads=False):
                 yield maker.batch(enumerate(records_of(table, names), line))
                 line += table.num_rows
 

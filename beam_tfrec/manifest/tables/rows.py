@@ -66,7 +66,9 @@ class RowMaker:
             )
             return
         for index in [index for index in self._unjudged if record[index]]:
-            if self.judge_late(self._columns.names[index], record[index], origin.line, batch.notes):
+            if self.classify_late(
+                self._columns.names[index], record[index], origin.line, batch.notes
+            ):
                 self._unjudged.remove(index)
         try:
             row = self._row(record, origin, suffix, batch.notes)
@@ -81,7 +83,7 @@ class RowMaker:
             self._objects.add(row, record, batch.notes)
         batch.rows.append(row)
 
-    def judge_late(self, name: str, cell: Cell, line: int | None, notes: ManifestNotes) -> bool:
+    def classify_late(self, name: str, cell: Cell, line: int | None, notes: ManifestNotes) -> bool:
         """Classifies a column that was blank in the first rows. False if it is blank here too."""
         manifest = self._manifest
         try:

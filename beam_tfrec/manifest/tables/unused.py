@@ -68,7 +68,7 @@ def account_for(
     notes: ManifestNotes,
 ) -> None:
     roles: dict[int, dict[str, None]] = {}
-    for index, role in columns.parts():
+    for index, role in columns.roles():
         is_image = role == "features" and options.kinds.image_shape
         roles.setdefault(index, {})["image" if is_image else role] = None
     wanted: dict[int, str] = {}

@@ -12,7 +12,7 @@ from beam_tfrec.errors import Error, quoted, suggest
 from beam_tfrec.limits import FREE_EXPANSION_BYTES, MAX_CELL_BYTES, MAX_EXPANSION
 from beam_tfrec.manifest.cells import is_media_name
 from beam_tfrec.manifest.opened import OpenManifest
-from beam_tfrec.manifest.parts import PART_ROWS, Batch, Chunk, Manifest
+from beam_tfrec.manifest.parts import CHUNK_ROWS, Batch, Chunk, Manifest
 from beam_tfrec.manifest.tables.columns import ColumnMap
 from beam_tfrec.manifest.tables.grids import choose_columns, table_batch
 from beam_tfrec.manifest.tables.header import SAMPLE_RECORDS, Records, find_start
@@ -78,7 +78,7 @@ def scan(opened: OpenManifest) -> Iterator[Chunk]:
         columns, notes = choose_columns(manifest, options, sample, start, form, "\t")
         yield Batch([], notes)
         body = itertools.chain(sample[start.first_row :], records)
-        while chunk := list(itertools.islice(body, PART_ROWS)):
+        while chunk := list(itertools.islice(body, CHUNK_ROWS)):
             yield SheetChunk(manifest, columns, chunk)
     except _LongCell as cell:
         raise _too_long(manifest, cell.args[0]) from None

@@ -103,21 +103,21 @@ def read(listing: FolderListing, classifier: FileClassifier) -> LayoutMatch:
     claims: dict[str, str] = {}
     layout = options.tables.layout
     if folders := _named_folders(listing):
-        table, doubts = _with_companions(listing, folders, claims), list[Ambiguity]()
+        table, ambiguities = _with_companions(listing, folders, claims), list[Ambiguity]()
     elif layout:
-        table, doubts = _by_layout(listing, layout), list[Ambiguity]()
+        table, ambiguities = _by_layout(listing, layout), list[Ambiguity]()
     elif masks_of(listing).files and not options.tables.mask_template:
-        table, doubts = _with_masks(listing, masks_of(listing), claims)
+        table, ambiguities = _with_masks(listing, masks_of(listing), claims)
     else:
-        table, doubts = _by_classes(listing)
+        table, ambiguities = _by_classes(listing)
     is_given = options.tables.join or options.tables.label_pattern or _has_templates(options)
     has_labels = table.has_labels or table.has_masks or bool(is_given)
     has_labels |= options.columns.label_column is not None or not listing.root.images_below
-    if not doubts and _has_templates(options) and options.kinds.image_columns:
+    if not ambiguities and _has_templates(options) and options.kinds.image_columns:
         files = _templated_files(listing, table)[1]
         claims |= {path: role for path, role in files.items() if not listing.index.at(path)}
     chunks = functools.partial(_chunks, listing, table)
-    return LayoutMatch(table.form, claims, chunks, doubts, has_labels, takes_every_image=True)
+    return LayoutMatch(table.form, claims, chunks, ambiguities, has_labels, takes_every_image=True)
 
 
 def _by_layout(listing: FolderListing, layout: LayoutPattern) -> _Table:
@@ -126,14 +126,14 @@ def _by_layout(listing: FolderListing, layout: LayoutPattern) -> _Table:
     # A template needs "training" as the folder spells it, where the split is called train.
     has_own_split = "split" in layout.columns and _has_templates(listing.options)
 
-    def rows(ledger: ImageUsage) -> Iterator[_Listed]:
-        ledger.take_the_rest(PASSED_OVER)
+    def rows(usage: ImageUsage) -> Iterator[_Listed]:
+        usage.take_the_rest(PASSED_OVER)
         first, count = None, 0
         for folder, name in listing.root.images_in_order():
             relative = "/".join([*folder.parts, name])
             first = first or relative
             if found := layout.pattern.fullmatch(normal(relative)):
-                ledger.take_path(path := folder.file(name))
+                usage.take_path(path := folder.file(name))
                 count, cells = count + 1, found.groupdict()
                 split = cells.get("split") and short_name(cells["split"])
                 written = [cells["split"]] if has_own_split else []
@@ -185,10 +185,10 @@ def _with_companions(listing: FolderListing, folders: list[str], claims: dict[st
     }
     places: set[tuple[str | None, str]] = set()
 
-    def plain_rows(ledger: ImageUsage) -> Iterator[_Listed]:
+    def plain_rows(usage: ImageUsage) -> Iterator[_Listed]:
         for folder, name in listing.root.images_in_order():
             if folder not in taken:
-                ledger.take_path(folder.file(name))
+                usage.take_path(folder.file(name))
                 split = None if listing.manifest.split else folder.split_of(name)
                 places.add((split, folder.name))
                 yield folder.file(name), None, split, folder.name
@@ -199,10 +199,10 @@ def _with_companions(listing: FolderListing, folders: list[str], claims: dict[st
     def beside(folder: Folder) -> list[dict[str, list[str]]]:
         return [companion.beside(folder) for companion in companions]
 
-    def rows(ledger: ImageUsage) -> Iterator[_Listed]:
+    def rows(usage: ImageUsage) -> Iterator[_Listed]:
         unpaired = {file for companion in companions for file in companion.files}
         owners: dict[str, str] = {}
-        for row in table.rows(ledger):
+        for row in table.rows(usage):
             path = row[0] or ""
             if (folder := listing.folder_at(paths.parent(path))) is None or folder in taken:
                 continue
@@ -213,7 +213,7 @@ def _with_companions(listing: FolderListing, folders: list[str], claims: dict[st
                     one, first, second = map(listing.relative, rivals)
                     why = f"{one} may go with {first} or {second}. Give one to --ignore-files."
                     raise listing.manifest.error(None, why)
-                ledger.take_path(own[0])
+                usage.take_path(own[0])
                 unpaired.discard(own[0])
             yield *row, *(own[0] if own else None for own in files)
         if unpaired:
@@ -245,8 +245,8 @@ def _by_classes(listing: FolderListing) -> tuple[_Table, list[Ambiguity]]:
     tree = ClassTree(listing, masks.holds_photos)
     keeps_splits = not listing.manifest.split
 
-    def rows(ledger: ImageUsage) -> Iterator[_Listed]:
-        ledger.take_the_rest(IMAGE)
+    def rows(usage: ImageUsage) -> Iterator[_Listed]:
+        usage.take_the_rest(IMAGE)
         for top, label in tree.places:
             images = top.images_in_order() if label else zip(itertools.repeat(top), top.images)
             for folder, name in images:
@@ -254,9 +254,9 @@ def _by_classes(listing: FolderListing) -> tuple[_Table, list[Ambiguity]]:
                 yield f"{folder.path}/{name}", label, split, label or folder.name
 
     is_given = options.tables.join or options.tables.label_pattern or options.columns.label_column
-    doubts = tree.split_doubts + ([] if is_given else tree.label_doubts)
+    ambiguities = tree.split_ambiguities + ([] if is_given else tree.label_ambiguities)
     if not options.tables.mask_template:
-        doubts = [*_on_companions(listing, tree), *masks.doubts, *doubts]
+        ambiguities = [*_on_companions(listing, tree), *masks.ambiguities, *ambiguities]
     has_splits = keeps_splits and any(
         folder.split or folder.has_splits_in_names for folder in listing.folders()
     )
@@ -268,7 +268,7 @@ def _by_classes(listing: FolderListing) -> tuple[_Table, list[Ambiguity]]:
             return ManifestNotes()
         return _on_loose_images(listing, tree) if tree.is_labelled else _on_labels_in_names(listing)
 
-    return _Table(form, rows, (), has_splits, tree.is_labelled, notes=notes), doubts
+    return _Table(form, rows, (), has_splits, tree.is_labelled, notes=notes), ambiguities
 
 
 def _with_masks(
@@ -276,7 +276,9 @@ def _with_masks(
 ) -> tuple[_Table, list[Ambiguity]]:
     tree = ClassTree(listing, masks.holds_photos)
     lie_beside = any(paths.parent(photo) == mask.folder.path for photo, mask in masks.of.items())
-    is_unmasked = not masks.of and not any(relation.mirror.folders for relation in masks.relations)
+    is_unmasked = not masks.of and not any(
+        relation.companion.folders for relation in masks.relations
+    )
     labels = tree.plain_labels() if lie_beside or is_unmasked or tree.sorts_images() else {}
     if all(folder.images_below <= 2 for folder in labels) and any(
         relation.photo.prefix for relation in masks.relations
@@ -298,20 +300,20 @@ def _with_masks(
         )
         return bool(folder.split or folder in labels) and not is_beside_photos
 
-    def rows(ledger: ImageUsage) -> Iterator[_Listed]:
+    def rows(usage: ImageUsage) -> Iterator[_Listed]:
         lacking.clear()
         read = {holder for holder in listing.folders() if holder.images and is_read(holder)}
         for folder, name in listing.root.images_in_order():
             if folder in read and (path := folder.file(name)) not in masks.files:
-                ledger.take_path(path)
+                usage.take_path(path)
                 mask = masks.of.get(path)
                 if masks.of and not mask and (folder.path in masked or not folder.split):
                     lacking.append(path)
                 split = None if listing.manifest.split else folder.split_of(name)
                 yield path, labels.get(folder), split, folder.name, mask and mask.path
 
-    def notes(ledger: ImageUsage) -> ManifestNotes:
-        found = masks.account(ledger)
+    def notes(usage: ImageUsage) -> ManifestNotes:
+        found = masks.account(usage)
         found.merge(listed.notes)
         found.unused_columns |= {"polygons"} if PASSED_OVER in claims.values() else set()
         if lacking:
@@ -320,8 +322,8 @@ def _with_masks(
             found.findings.append(Finding("unused_data", message, len(lacking), examples))
         return found
 
-    doubts = [*_on_companions(listing, tree), *masks.doubts, *tree.split_doubts]
-    return _Table("images and their masks", rows, ("mask",), True, False, True, notes), doubts
+    ambiguities = [*_on_companions(listing, tree), *masks.ambiguities, *tree.split_ambiguities]
+    return _Table("images and their masks", rows, ("mask",), True, False, True, notes), ambiguities
 
 
 def _on_companions(listing: FolderListing, tree: ClassTree) -> Iterator[Ambiguity]:
@@ -347,7 +349,7 @@ def _on_companions(listing: FolderListing, tree: ClassTree) -> Iterator[Ambiguit
             advice = [*_with_classes(listing, tree, example, advice), *advice]
             if not advice:
                 why += " To store both, list the pairs in a table, and give --path-column A,B."
-        globs = sorted({glob_of(other.mirror) for other in relations if other.kind == kind})
+        globs = sorted({glob_of(other.companion) for other in relations if other.kind == kind})
         for image in pair_advice.namesakes_beside(listing, relation):
             if kind == mirrors.OTHER_VALUES and image.path not in masks_of(listing).files:
                 globs.append(glob.escape(image.folder.name))
@@ -410,15 +412,15 @@ def _on_labels_in_names(listing: FolderListing) -> ManifestNotes:
     return ManifestNotes()
 
 
-def _chunks(listing: FolderListing, table: _Table, ledger: ImageUsage) -> Iterator[Chunk]:
+def _chunks(listing: FolderListing, table: _Table, usage: ImageUsage) -> Iterator[Chunk]:
     manifest, columns, _, notes = _choose_columns(listing, table)
-    rows = table.rows(ledger)
+    rows = table.rows(usage)
     if _has_templates(listing.options):
         # The files that a template names are no samples.
         base, files = _templated_files(listing, table)
         listed_rows = [row for row in rows if row[0] not in files]
         for path, role in files.items():
-            ledger.take_path(path, role)
+            usage.take_path(path, role)
         manifest, rows = manifest._replace(base=base), iter(listed_rows)
     yield Batch([], notes)
     for number in itertools.count():
@@ -427,7 +429,7 @@ def _chunks(listing: FolderListing, table: _Table, ledger: ImageUsage) -> Iterat
         listed = isal_zlib.compress(pickle.dumps(some), 1)
         exact = table.companions or (1 if table.has_masks else 0)
         yield ImagesChunk(manifest, columns, number, listed, exact)
-    yield Batch([], table.notes(ledger))
+    yield Batch([], table.notes(usage))
 
 
 def _choose_columns(

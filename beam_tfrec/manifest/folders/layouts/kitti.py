@@ -12,7 +12,7 @@ from beam_tfrec.manifest.folders.survey import FolderListing
 from beam_tfrec.manifest.objects import rules
 from beam_tfrec.manifest.objects.image_columns import Fields
 from beam_tfrec.manifest.objects.rules import Damaged, Remarks
-from beam_tfrec.manifest.objects.sidecars import parts_of
+from beam_tfrec.manifest.objects.sidecars import chunks_of
 from beam_tfrec.manifest.parts import Batch, Chunk
 from beam_tfrec.manifest.text import lines_of
 from beam_tfrec.model import Annotation, Annotations, Row
@@ -63,14 +63,14 @@ def read(listing: FolderListing, classifier: FileClassifier) -> LayoutMatch | No
         for path in folder.files(".txt")
     ]
 
-    def parts(ledger: ImageUsage) -> Iterator[Chunk]:
+    def chunks(usage: ImageUsage) -> Iterator[Chunk]:
         rules.check_options(members.manifest, listing.options, "KITTI")
-        sidecars = members.sidecars(ledger, bare_are_empty=False)
+        sidecars = members.sidecars(usage, bare_are_empty=False)
         members.report_orphans()
         members.notes.detected = [f"{listing.root.path}: KITTI"]
         members.notes.unused_columns |= {"calib"} if cameras else set()
         yield Batch([], members.notes)
-        yield from parts_of(members.manifest, KittiReader(), sidecars)
+        yield from chunks_of(members.manifest, KittiReader(), sidecars)
 
     claims = dict.fromkeys(cameras, PASSED_OVER) | members.claims
-    return LayoutMatch("KITTI", claims, parts, has_objects=True)
+    return LayoutMatch("KITTI", claims, chunks, has_objects=True)

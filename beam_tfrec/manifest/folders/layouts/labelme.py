@@ -11,7 +11,7 @@ from beam_tfrec.manifest.folders.evidence import FileClassifier
 from beam_tfrec.manifest.folders.reading import ImageUsage, LayoutMatch
 from beam_tfrec.manifest.folders.survey import FolderListing
 from beam_tfrec.manifest.objects import labelme, rules
-from beam_tfrec.manifest.objects.sidecars import Sidecar, parts_of
+from beam_tfrec.manifest.objects.sidecars import Sidecar, chunks_of
 from beam_tfrec.manifest.parts import Batch, Chunk
 from beam_tfrec.storage import paths
 
@@ -24,18 +24,18 @@ def read(listing: FolderListing, classifier: FileClassifier) -> LayoutMatch | No
     members = sidecar_files.RowSelection(listing, pairing)
     manifest, options = members.manifest, listing.options
 
-    def parts(ledger: ImageUsage) -> Iterator[Chunk]:
+    def chunks(usage: ImageUsage) -> Iterator[Chunk]:
         rules.check_options(manifest, options, "LabelMe")
-        sidecars = members.sidecars(ledger, bare_are_empty=False)
+        sidecars = members.sidecars(usage, bare_are_empty=False)
         # A LabelMe file that has no image beside it may have its image embedded.
         for path in pairing.orphans:
             folder = listing.folder_at(paths.parent(path)) or listing.root
             sidecars.append(Sidecar(path, None, rules.own_split(folder.split, manifest, options)))
         members.notes.detected = [f"{manifest.path}: LabelMe files"]
         yield Batch([], members.notes)
-        yield from parts_of(manifest, labelme.LabelMeReader(manifest, []), sidecars)
+        yield from chunks_of(manifest, labelme.LabelMeReader(manifest, []), sidecars)
 
-    return LayoutMatch("LabelMe", members.claims, parts, has_objects=True)
+    return LayoutMatch("LabelMe", members.claims, chunks, has_objects=True)
 
 
 def _stated_image(path: str) -> str | None:

@@ -89,7 +89,7 @@ def read(listing: FolderListing, classifier: FileClassifier) -> LayoutMatch | No
     return LayoutMatch(
         description,
         claims,
-        lambda ledger: ListReader(listing, tree, lists, notes, ledger).parts(),
+        lambda usage: ListReader(listing, tree, lists, notes, usage).chunks(),
         has_objects=bool(formats),
         unreadable=unreadable,
         is_empty=not lists,

@@ -133,19 +133,19 @@ def read(listing: FolderListing, classifier: FileClassifier) -> LayoutMatch | No
         embedded = embedded._replace(are_hugging_faces=True)
     claims = dict.fromkeys(embedded.formats, SHARD) | _accompanying_files(listing, embedded)
     files = [path for path, role in claims.items() if role == SHARD]
-    notes, doubts = ManifestNotes(), list[Ambiguity]()
+    notes, ambiguities = ManifestNotes(), list[Ambiguity]()
     listed = _configurations(listing, readme, files) if has_card else []
     if listed:
-        named = _by_the_card(listing, listed, files, embedded, notes, doubts)
+        named = _by_the_card(listing, listed, files, embedded, notes, ambiguities)
         claims |= {path: PASSED_OVER for path in files if path not in named}
     else:
         named = embedded.named_splits(files, listing.root.path)
-        doubts += _on_several_datasets(listing, named, embedded)
-        doubts += _on_files_with_no_split(listing, named)
+        ambiguities += _on_several_datasets(listing, named, embedded)
+        ambiguities += _on_files_with_no_split(listing, named)
     unreadable = _tables_beside(listing, claims, notes)
     chunks = functools.partial(_chunks, listing, named, embedded, notes)
     description = f"{counted(len(named), 'file[s] that [holds|hold]')} images"
-    return LayoutMatch(description, claims, chunks, doubts, unreadable=unreadable)
+    return LayoutMatch(description, claims, chunks, ambiguities, unreadable=unreadable)
 
 
 def _likely_files(listing: FolderListing) -> list[str]:
@@ -214,7 +214,7 @@ def _by_the_card(
     files: list[str],
     embedded: EmbeddedFormat,
     notes: ManifestNotes,
-    doubts: list[Ambiguity],
+    ambiguities: list[Ambiguity],
 ) -> dict[str, str | None]:
     chosen = next((config for config in listed if config.is_default), listed[0])
     if len(listed) > 1 and not chosen.is_default:
@@ -226,7 +226,7 @@ def _by_the_card(
             for config in listed[:10]
         ]
         known = ", ".join(quoted(config.name) for config in listed[:10])
-        doubts.append(
+        ambiguities.append(
             Ambiguity(f"README.md lists several configurations: {known}. Choose one.", advice)
         )
     pairs = _splits_in(listing, chosen, files, embedded)
@@ -236,7 +236,7 @@ def _by_the_card(
         apart = Advice(
             "To read each file once", manifests=_as_arguments(dict(pairs[::-1]).items(), files)
         )
-        doubts.append(
+        ambiguities.append(
             Ambiguity(f"README.md puts {listing.relative(twice)} in two splits.", [apart])
         )
     notes.detected.append(f"{listing.root.path}: the configuration {quoted(chosen.name)}")
@@ -339,11 +339,11 @@ def _chunks(
     named: dict[str, str | None],
     embedded: EmbeddedFormat,
     notes: ManifestNotes,
-    ledger: ImageUsage,
+    usage: ImageUsage,
 ) -> Iterator[Chunk | Manifest]:
     manifest, options, root = listing.manifest, listing.options, listing.root
     if 0 < root.images_below <= _MOST_ILLUSTRATIONS:
-        ledger.take_the_rest(PASSED_OVER)
+        usage.take_the_rest(PASSED_OVER)
         loose = [listing.relative(folder.file(name)) for folder, name in root.images_in_order()]
         message = f"{root.path}: a few loose images lie beside the shards, and are not stored."
         yield Batch(

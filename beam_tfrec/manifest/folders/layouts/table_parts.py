@@ -37,7 +37,7 @@ def read(listing: FolderListing, classifier: FileClassifier) -> LayoutMatch | No
     if not files:
         return None
 
-    def parts(ledger: ImageUsage) -> Iterator[Manifest]:
+    def chunks(usage: ImageUsage) -> Iterator[Manifest]:
         manifests = [
             listing.manifest._replace(
                 path=path,
@@ -51,7 +51,7 @@ def read(listing: FolderListing, classifier: FileClassifier) -> LayoutMatch | No
 
     claims = dict.fromkeys(marks, PASSED_OVER) | dict.fromkeys(files, TABLE)
     description = f"one table in {counted(len(files), 'file')}"
-    return LayoutMatch(description, claims, parts, _on_several_tables(listing, files))
+    return LayoutMatch(description, claims, chunks, _on_several_tables(listing, files))
 
 
 def _is_a_part(listing: FolderListing, path: str) -> bool:

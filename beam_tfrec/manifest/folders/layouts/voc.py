@@ -21,7 +21,7 @@ from beam_tfrec.manifest.folders.split_folders import is_for_testing
 from beam_tfrec.manifest.folders.survey import FolderListing
 from beam_tfrec.manifest.folders.tree import Folder
 from beam_tfrec.manifest.objects import rules
-from beam_tfrec.manifest.objects.sidecars import Sidecar, image_folders_near, parts_of
+from beam_tfrec.manifest.objects.sidecars import Sidecar, chunks_of, image_folders_near
 from beam_tfrec.manifest.objects.voc import VocReader
 from beam_tfrec.manifest.opened import OpenManifest
 from beam_tfrec.manifest.parts import Batch, Chunk, ManifestNotes
@@ -61,13 +61,13 @@ def scan(opened: OpenManifest) -> Iterator[Chunk]:
     root = options.columns.image_root
     reader = VocReader(manifest, [root] if root else image_folders_near(manifest.path))
     yield Batch([], ManifestNotes(detected=[f"{paths.parent(manifest.path)}: Pascal VOC files"]))
-    yield from parts_of(manifest, reader, [Sidecar(manifest.path, None, manifest.split)])
+    yield from chunks_of(manifest, reader, [Sidecar(manifest.path, None, manifest.split)])
 
 
 def read(listing: FolderListing, classifier: FileClassifier) -> LayoutMatch | None:
     if not (export := _Export.of(listing)):
         return None
-    doubts = []
+    ambiguities = []
     if (
         len(
             years := [
@@ -79,9 +79,11 @@ def read(listing: FolderListing, classifier: FileClassifier) -> LayoutMatch | No
         > 1
     ):
         advice = [Advice(f"For {year.name}", manifests=[year.path]) for year in years]
-        doubts.append(Ambiguity("It holds several years of Pascal VOC. Give one, or each.", advice))
+        ambiguities.append(
+            Ambiguity("It holds several years of Pascal VOC. Give one, or each.", advice)
+        )
     claims = export.members.claims | export.class_lists.claims
-    return LayoutMatch("Pascal VOC", claims, export.parts, doubts, has_objects=True)
+    return LayoutMatch("Pascal VOC", claims, export.chunks, ambiguities, has_objects=True)
 
 
 def _of_one_list(opened: OpenManifest, listing: FolderListing) -> Iterator[Chunk]:
@@ -113,7 +115,7 @@ def _of_one_list(opened: OpenManifest, listing: FolderListing) -> Iterator[Chunk
     if bare:
         export.members.notes.merge(exports.on_withheld_annotations(listing, bare))
     export.members.manifest = manifest
-    yield from export.parts_for(sidecars, ImageUsage(listing))
+    yield from export.chunks_for(sidecars, ImageUsage(listing))
 
 
 class _Export:
@@ -143,9 +145,9 @@ class _Export:
             return cls(listing, pairing, masks[:1])
         return None
 
-    def parts(self, ledger: ImageUsage) -> Iterator[Chunk]:
+    def chunks(self, usage: ImageUsage) -> Iterator[Chunk]:
         masks = self._masks() if self._wants_masks else {}
-        sidecars = self.members.sidecars(ledger, False, () if self.needs_files else masks.keys())
+        sidecars = self.members.sidecars(usage, False, () if self.needs_files else masks.keys())
         manifest = self.members.manifest
         if not self.members.lists:
             for path in self.pairing.orphans:
@@ -153,19 +155,19 @@ class _Export:
                 split = rules.own_split(folder.split, manifest, self._listing.options)
                 sidecars.append(Sidecar(path, None, split))
         if masks:
-            self._pass_over_photos_with_no_mask(masks, ledger)
-        yield from self.parts_for(sidecars, ledger)
+            self._pass_over_photos_with_no_mask(masks, usage)
+        yield from self.chunks_for(sidecars, usage)
 
-    def parts_for(self, sidecars: list[Sidecar], ledger: ImageUsage) -> Iterator[Chunk]:
+    def chunks_for(self, sidecars: list[Sidecar], usage: ImageUsage) -> Iterator[Chunk]:
         listing, manifest, notes = self._listing, self.members.manifest, self.members.notes
         rules.check_options(manifest, listing.options, "Pascal VOC")
         notes.detected = [f"{manifest.path}: Pascal VOC"]
-        self._pass_over_masks(ledger, notes)
+        self._pass_over_masks(usage, notes)
         if self._wants_masks:
             masks = {photo.path: mask for photo, mask in self._masks().items()}
             found = [masks.get(sidecar.image or "") for sidecar in sidecars]
             for mask in filter(None, found):
-                ledger.take(mask, MASK)
+                usage.take(mask, MASK)
             sidecars = [
                 sidecar._replace(mask=mask and mask.path)
                 for sidecar, mask in zip(sidecars, found, strict=True)
@@ -174,7 +176,7 @@ class _Export:
         yield Batch([], notes)
         folders = [folder.path for folder in listing.index.folders[:3]]
         reader = VocReader(manifest, folders or [listing.root.path]) if self._has_boxes else None
-        yield from parts_of(manifest, reader, sidecars, self._wants_masks)
+        yield from chunks_of(manifest, reader, sidecars, self._wants_masks)
 
     def _masks(self) -> dict[IndexedImage, IndexedImage]:
         index = self._listing.index
@@ -186,15 +188,15 @@ class _Export:
         }
 
     def _pass_over_photos_with_no_mask(
-        self, masks: dict[IndexedImage, IndexedImage], ledger: ImageUsage
+        self, masks: dict[IndexedImage, IndexedImage], usage: ImageUsage
     ) -> None:
         """Pascal VOC has masks for a sixth of its photos, and only those serve for segmenting."""
         folders = {photo.folder for photo in masks}
         left = [
-            photo for folder in folders for photo in ledger.left_in(folder) if photo not in masks
+            photo for folder in folders for photo in usage.left_in(folder) if photo not in masks
         ]
         for image in left:
-            ledger.take(image, PASSED_OVER)
+            usage.take(image, PASSED_OVER)
         if left:
             examples = sorted(self._listing.relative(photo.path) for photo in left)[
                 :FINDING_EXAMPLES
@@ -203,7 +205,7 @@ class _Export:
             message = f"{some_images} left out. One is {examples[0]}."
             self.members.notes.findings.append(Finding("unused_data", message, len(left), examples))
 
-    def _pass_over_masks(self, ledger: ImageUsage, notes: ManifestNotes) -> None:
+    def _pass_over_masks(self, usage: ImageUsage, notes: ManifestNotes) -> None:
         listing = self._listing
         for top in listing.folders():
             if top.name.lower() == _INSTANCE_MASKS:
@@ -215,7 +217,7 @@ class _Export:
             for image in (
                 mask for folder in top.walk() for mask in listing.index.images_in(folder)
             ):
-                ledger.take(image, PASSED_OVER)
+                usage.take(image, PASSED_OVER)
             if advice:
                 notes.unused_columns.add(top.name)
                 message = f"The masks in {top.path} are not stored. {advice}"

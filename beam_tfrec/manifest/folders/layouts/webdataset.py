@@ -145,9 +145,9 @@ def read(listing: FolderListing, classifier: FileClassifier) -> LayoutMatch | No
     return LayoutMatch("WebDataset", claims, functools.partial(_chunks, listing))
 
 
-def _chunks(listing: FolderListing, ledger: ImageUsage) -> Iterator[Chunk]:
+def _chunks(listing: FolderListing, usage: ImageUsage) -> Iterator[Chunk]:
     manifest, samples = listing.manifest._replace(is_found=True), _samples(listing)
-    ledger.take_the_rest(IMAGE)
+    usage.take_the_rest(IMAGE)
     first = list(itertools.islice(samples, _SAMPLED))
     rows = [row for row, _ in fetch_ahead(_read, first)]
     fields = {name for sample in first for name in sample.members}

@@ -23,7 +23,7 @@ from beam_tfrec.manifest.folders.reading import (
 )
 from beam_tfrec.manifest.folders.survey import FolderListing
 from beam_tfrec.manifest.objects import rules
-from beam_tfrec.manifest.objects.sidecars import Sidecar, parts_of
+from beam_tfrec.manifest.objects.sidecars import Sidecar, chunks_of
 from beam_tfrec.manifest.objects.yolo_labels import YoloReader
 from beam_tfrec.manifest.objects.yolo_yaml import Description, describe
 from beam_tfrec.manifest.opened import OpenManifest
@@ -64,7 +64,7 @@ def scan(opened: OpenManifest) -> Iterator[Chunk]:
     described = _Described(manifest, manifest.path, options)
     sources = [path for found in described.sources.values() for path in found]
     listing = FolderListing(manifest._replace(path=_root_of(sources, options)), options)
-    yield from described.parts(listing, described.pair(listing), ImageUsage(listing))
+    yield from described.chunks(listing, described.pair(listing), ImageUsage(listing))
 
 
 def _root_of(sources: list[str], options: Options) -> str:
@@ -95,18 +95,18 @@ def read(listing: FolderListing, classifier: FileClassifier) -> LayoutMatch | No
     caches = dict.fromkeys(listing.files(".cache"), PASSED_OVER)
     if pairing and not files:
         return _undescribed(listing, pairing, caches)
-    doubts = []
+    ambiguities = []
     if len(files) > 1:
         advice = [Advice(f"For {listing.relative(file)}", manifests=[file]) for file in files[:5]]
-        doubts.append(Ambiguity("Several YAML files describe it. Give one of them.", advice))
+        ambiguities.append(Ambiguity("Several YAML files describe it. Give one of them.", advice))
     claims = caches | dict.fromkeys(files, CLASS_LIST) | (pairing.claims if pairing else {})
-    if doubts or not listing.options.objects.stored:
-        return LayoutMatch("YOLO", claims, lambda _: iter(()), doubts, has_objects=True)
+    if ambiguities or not listing.options.objects.stored:
+        return LayoutMatch("YOLO", claims, lambda _: iter(()), ambiguities, has_objects=True)
     described = _Described(exports.with_key_root(listing, files), files[0], listing.options)
     sidecars = described.pair(listing)
     claims |= {sidecar.file: ANNOTATION for sidecar in sidecars if sidecar.file}
     claims |= {source: TABLE for found in described.sources.values() for source in found}
-    chunks = functools.partial(described.parts, listing, sidecars)
+    chunks = functools.partial(described.chunks, listing, sidecars)
     return LayoutMatch("YOLO", claims, chunks, has_objects=True)
 
 
@@ -122,7 +122,7 @@ def _undescribed(
     listed = [path for path in listing.files() if paths.name(path) in _NAME_FILES]
     listed.sort(key=lambda path: (path.count("/"), _NAME_FILES.index(paths.name(path))))
 
-    def parts(ledger: ImageUsage) -> Iterator[Chunk]:
+    def chunks(usage: ImageUsage) -> Iterator[Chunk]:
         # The export's own file says what its numbers mean. --classes then only orders the names.
         if not (file := next(iter(listed), options.labels.classes)):
             raise listing.manifest.error(
@@ -134,14 +134,14 @@ def _undescribed(
         for other in listed[1:]:
             if _names_in(members.manifest, other, options) != classes:
                 raise listing.manifest.error(None, f"{file} and {other} list different classes.")
-        sidecars = members.sidecars(ledger, bare_are_empty=True)
+        sidecars = members.sidecars(usage, bare_are_empty=True)
         members.report_orphans()
         shape = KeypointShape(0, 0) if options.objects.needs_outlines else None
         reader = YoloReader(members.manifest, classes, options.objects.keypoint_shape or shape)
         yield from _chunks(listing.root.path, reader, sidecars, members.notes, options)
 
     claims |= members.claims | dict.fromkeys(listed, CLASS_LIST)
-    return LayoutMatch("YOLO", claims, parts, has_objects=True)
+    return LayoutMatch("YOLO", claims, chunks, has_objects=True)
 
 
 class _Described:
@@ -183,12 +183,12 @@ class _Described:
             )
         return sidecars
 
-    def parts(
-        self, listing: FolderListing, sidecars: list[Sidecar], ledger: ImageUsage
+    def chunks(
+        self, listing: FolderListing, sidecars: list[Sidecar], usage: ImageUsage
     ) -> Iterator[Chunk]:
         manifest, options, description = self._manifest, self._options, self._description
         for sidecar in sidecars:
-            ledger.take_path(sidecar.image or "")
+            usage.take_path(sidecar.image or "")
         if isinstance(classes := description.names, str):
             if not storage.stat(path := resolve_path(classes, paths.parent(self._file))):
                 raise manifest.error(
@@ -340,7 +340,7 @@ def _chunks(
     notes.class_lists[manifest.number] = reader.names
     notes.detected.append(f"{place}: YOLO, with {len(reader.names):,} classes")
     yield Batch([], notes)
-    yield from parts_of(manifest, reader, sidecars)
+    yield from chunks_of(manifest, reader, sidecars)
 
 
 def _lines(path: str, options: Options) -> list[str]:
