@@ -7,14 +7,14 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, TypeVar
 
-from beam_tfrec.building.packs import RowBlock
-from beam_tfrec.building.plan import buckets, leaks, shard_plan
+from beam_tfrec.building.input_stats.manifest_stats import ManifestStats
+from beam_tfrec.building.plan import key_ranges, leaks, shard_plan
 from beam_tfrec.building.plan.resolve import Resolver
 from beam_tfrec.building.reuse import earlier_entries
 from beam_tfrec.building.reuse.published import Published
+from beam_tfrec.building.row_blocks import RowBlock
 from beam_tfrec.building.spec import BuildSpec
 from beam_tfrec.building.state import BuildState, open_build
-from beam_tfrec.building.survey.manifest_stats import ManifestStats
 from beam_tfrec.building.write.shard import WrittenShard
 from beam_tfrec.building.write.shard_stats import RowCounts
 from beam_tfrec.dataset.upkeep.history import History
@@ -98,10 +98,10 @@ def costs(sample: Sample, rows: int, scratch: Path) -> dict[str, str]:
     earlier = _packed(earlier_entries.scatter_entries(0, files, entries, 0, 1, False)) / len(
         entries
     )
-    packs = buckets.blocks_by_hash(part, 0)
-    by_key = _packed(buckets.scatter_by_key(packs, 0, state.buckets)) / len(part)
+    packs = key_ranges.blocks_by_hash(part, 0)
+    by_key = _packed(key_ranges.scatter_by_key(packs, 0, state.buckets)) / len(part)
     records = Resolver(OPTIONS, state.categories).resolve(part, [])
-    by_shard = _size(buckets.sort_bucket(0, records, buckets.KeyRangeStats())) / len(records)
+    by_shard = _size(key_ranges.sort_bucket(0, records, key_ranges.KeyRangeStats())) / len(records)
     images = [leaks.Membership(it.image_hash, "train", it.key) for it in entries[: rows // shards]]
     by_image = _packed(leaks.scatter_memberships(images, state.buckets)) / len(images)
     text = sample.text_bytes / sample.rows

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from beam_tfrec.auditing.items import AuditedImage, Group, Item
 from beam_tfrec.images.fingerprint import Fingerprint
-from beam_tfrec.model.tally import Accumulator
+from beam_tfrec.model.accumulator import Accumulator
 
 _TINY_SHARE = 1 / 16
 """An image is tiny below this share of the median's pixels: a quarter of its height and width."""

@@ -13,7 +13,7 @@ import numpy as np
 
 from beam_tfrec.images.fingerprint import PATTERN_BYTES, Fingerprint
 from beam_tfrec.images.picture import Array
-from beam_tfrec.model.tally import Accumulator
+from beam_tfrec.model.accumulator import Accumulator
 
 _BANDS = 8
 _ORDERS_START_AT = range(0, 24, 3)

@@ -18,7 +18,7 @@ from beam_tfrec.fields.reading import RecordReader
 from beam_tfrec.fields.stored import Malformed, StoredArray, to_array
 from beam_tfrec.images.fingerprint import Fingerprint, fingerprint
 from beam_tfrec.model import Label, Labels, Schema
-from beam_tfrec.model.tally import Accumulator, smallest
+from beam_tfrec.model.accumulator import Accumulator, smallest
 from beam_tfrec.records import example
 from beam_tfrec.records.example import Features, NotAnExample
 from beam_tfrec.records.files import payloads

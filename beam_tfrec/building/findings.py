@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from beam_tfrec.building.choose.exclusions import Unmatched
 from beam_tfrec.building.plan.leaks import Leaks
 from beam_tfrec.errors import quoted
-from beam_tfrec.fields.mask_colors import ONLY_WHITE, WHAT_IS_WHITE
+from beam_tfrec.fields.kinds.mask_colors import ONLY_WHITE, WHAT_IS_WHITE
 from beam_tfrec.model import GARDEN, Finding, Schema
 from beam_tfrec.model.problems import FINDING_EXAMPLES, NOT_FINITE
 from beam_tfrec.model.text import counted

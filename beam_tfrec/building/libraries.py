@@ -3,7 +3,8 @@
 import functools
 import importlib
 
-from beam_tfrec.images import bilinear, extras
+from beam_tfrec.images import extras
+from beam_tfrec.images.pixels import bilinear
 
 # By the names they are installed and imported under.
 LIBRARIES = {

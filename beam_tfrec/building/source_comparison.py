@@ -8,8 +8,8 @@ from dataclasses import replace
 import numpy as np
 
 from beam_tfrec import storage
+from beam_tfrec.building.derived.making import make_one
 from beam_tfrec.building.libraries import library_versions
-from beam_tfrec.building.parts.making import make_one
 from beam_tfrec.building.write import row_files
 from beam_tfrec.building.write.record_maker import Content, RecordMaker
 from beam_tfrec.dataset.check.checks import FileCheck
@@ -21,7 +21,7 @@ from beam_tfrec.dataset_format.order import order_hash
 from beam_tfrec.dataset_format.table import Entry, read_table
 from beam_tfrec.errors import Reject
 from beam_tfrec.fields.reading import RecordReader
-from beam_tfrec.fields.setup import RecordSpec
+from beam_tfrec.fields.record_spec import RecordSpec
 from beam_tfrec.fields.stored import to_array
 from beam_tfrec.images.picture import Array
 from beam_tfrec.model import Origin, Row

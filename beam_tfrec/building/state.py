@@ -11,16 +11,16 @@ from beam_tfrec import events, sources, storage
 from beam_tfrec.building import findings, rejects
 from beam_tfrec.building.choose import exclusions
 from beam_tfrec.building.choose.early import EarlyChoices
+from beam_tfrec.building.input_stats.keys import KeyRule
+from beam_tfrec.building.input_stats.manifest_stats import SAMPLED_ROWS, ManifestStats
 from beam_tfrec.building.libraries import library_versions
 from beam_tfrec.building.plan import stratify
-from beam_tfrec.building.plan.buckets import bucket_count
 from beam_tfrec.building.plan.kept_splits import AssignmentRule, find_assignment_rule
+from beam_tfrec.building.plan.key_ranges import bucket_count
 from beam_tfrec.building.reuse import unchanged
 from beam_tfrec.building.reuse.published import Published, find_published, next_version
 from beam_tfrec.building.reuse.shard_files import ShardFiles, unpublished_shards
 from beam_tfrec.building.spec import BuildSpec
-from beam_tfrec.building.survey.keys import KeyRule
-from beam_tfrec.building.survey.manifest_stats import SAMPLED_ROWS, ManifestStats
 from beam_tfrec.dataset.upkeep.erased import read_erased
 from beam_tfrec.dataset.upkeep.last_check import Stamps
 from beam_tfrec.dataset.upkeep.lock import Lock
@@ -28,7 +28,7 @@ from beam_tfrec.dataset_format import layout, provenance
 from beam_tfrec.dataset_format.metadata import Metadata, Version, published_if_sound
 from beam_tfrec.errors import DataError, RunError
 from beam_tfrec.fields.class_ids import ClassIds
-from beam_tfrec.fields.setup import RecordSpec
+from beam_tfrec.fields.record_spec import RecordSpec
 from beam_tfrec.model import Rejection
 from beam_tfrec.model.problems import MISSING
 from beam_tfrec.options import Options

@@ -8,7 +8,7 @@ from beam_tfrec.dataset import tfds
 from beam_tfrec.dataset_format import layout
 from beam_tfrec.dataset_format.metadata import Metadata, Version
 from beam_tfrec.fields import all_field_stats
-from beam_tfrec.fields.setup import RecordSpec
+from beam_tfrec.fields.record_spec import RecordSpec
 from beam_tfrec.records.example import text
 from beam_tfrec.records.files import Digest
 from beam_tfrec.reports import Problem

@@ -5,7 +5,7 @@ import json
 from beam_tfrec.dataset_format import layout
 from beam_tfrec.dataset_format.metadata import Metadata
 from beam_tfrec.fields import FIELDS, stored_fields, tfds_types
-from beam_tfrec.fields.setup import RecordSpec
+from beam_tfrec.fields.record_spec import RecordSpec
 
 
 def files(metadata: Metadata) -> dict[str, bytes]:

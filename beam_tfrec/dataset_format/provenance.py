@@ -10,7 +10,7 @@ from typing import Any
 
 from xxhash import xxh3_64_intdigest, xxh3_128_hexdigest
 
-from beam_tfrec.images import bilinear
+from beam_tfrec.images.pixels import bilinear
 from beam_tfrec.model import Rejection, Row, Schema
 from beam_tfrec.model.plain import Plain, plain_inputs
 from beam_tfrec.options import DEFAULTS, Options

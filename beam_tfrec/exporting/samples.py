@@ -8,7 +8,7 @@ import numpy as np
 from beam_tfrec.dataset_format.metadata import Metadata
 from beam_tfrec.fields import stored_fields
 from beam_tfrec.fields.reading import RecordReader
-from beam_tfrec.fields.setup import RecordSpec
+from beam_tfrec.fields.record_spec import RecordSpec
 from beam_tfrec.fields.stored import FeatureSpec, to_array
 from beam_tfrec.images.encode import Stored, encode
 from beam_tfrec.images.picture import Array

@@ -5,22 +5,22 @@ checking and counting them, decoding them for NumPy and TensorFlow, its TFDS typ
 To add one, write a subclass of `FileField` or `ManifestField`, and name it in FIELDS.
 """
 
-from beam_tfrec.fields.accounts import FieldStats
-from beam_tfrec.fields.array import ArrayField
-from beam_tfrec.fields.clip import ClipField
 from beam_tfrec.fields.field import Field, FileField, ManifestField
-from beam_tfrec.fields.garden_ids import GardenIdsField
-from beam_tfrec.fields.image import ImageField
-from beam_tfrec.fields.key import KeyField
-from beam_tfrec.fields.label.field import LabelField
+from beam_tfrec.fields.field_stats import FieldStats
+from beam_tfrec.fields.kinds.array import ArrayField
+from beam_tfrec.fields.kinds.clip import ClipField
+from beam_tfrec.fields.kinds.garden_ids import GardenIdsField
+from beam_tfrec.fields.kinds.image import ImageField
+from beam_tfrec.fields.kinds.key import KeyField
+from beam_tfrec.fields.kinds.label.field import LabelField
+from beam_tfrec.fields.kinds.mask import MaskField
+from beam_tfrec.fields.kinds.meta import MetaField
+from beam_tfrec.fields.kinds.named_images import NamedImagesField
+from beam_tfrec.fields.kinds.objects.field import ObjectsField
+from beam_tfrec.fields.kinds.parent import ParentField
+from beam_tfrec.fields.kinds.views import ViewsField
 from beam_tfrec.fields.loading import KINDS
-from beam_tfrec.fields.mask import MaskField
-from beam_tfrec.fields.meta import MetaField
-from beam_tfrec.fields.named_images import NamedImagesField
-from beam_tfrec.fields.objects.field import ObjectsField
-from beam_tfrec.fields.setup import RecordSpec
-from beam_tfrec.fields.source import ParentField
-from beam_tfrec.fields.views import ViewsField
+from beam_tfrec.fields.record_spec import RecordSpec
 
 # A field loads, and draws, after those above it. The order of the manifest's fields is that of
 # their bytes in a record, and so is part of the format.

@@ -14,7 +14,7 @@ from uuid import UUID
 import numpy as np
 
 from beam_tfrec.errors import DataError, Reject, quoted
-from beam_tfrec.fields import meta
+from beam_tfrec.fields.kinds import meta
 from beam_tfrec.model import Meta, MetaColumn, MetaValue, Record, Values
 from beam_tfrec.model.secrets import scrubbed
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from beam_tfrec.errors import DataError, Reject, quoted, suggest
 from beam_tfrec.manifest import cells, label_map
-from beam_tfrec.manifest.parts import Manifest
+from beam_tfrec.manifest.chunks import Manifest
 from beam_tfrec.manifest.text import lines_in, lines_of
 from beam_tfrec.storage import paths
 

@@ -13,8 +13,8 @@ from beam_tfrec.errors import UsageError, quoted
 from beam_tfrec.fields.class_ids import ClassIds
 from beam_tfrec.limits import MAX_CLASSES
 from beam_tfrec.manifest import cells
+from beam_tfrec.manifest.chunks import ManifestNotes
 from beam_tfrec.manifest.color_table import read_colors
-from beam_tfrec.manifest.parts import ManifestNotes
 from beam_tfrec.manifest.text import lines_in
 from beam_tfrec.model import Label
 from beam_tfrec.options import Options

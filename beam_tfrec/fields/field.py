@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, ClassVar, NamedTuple
 from msgspec import Struct
 
 from beam_tfrec.fields import tfds_types
-from beam_tfrec.fields.accounts import FieldStats
+from beam_tfrec.fields.field_stats import FieldStats
 from beam_tfrec.fields.fit import ArrayFit
 from beam_tfrec.fields.loading import Cut, Loading
-from beam_tfrec.fields.setup import RecordSpec, RowStats
+from beam_tfrec.fields.record_spec import RecordSpec, RowStats
 from beam_tfrec.fields.stored import FeatureSpec, StoredArray
 from beam_tfrec.images.encode import Stored
 from beam_tfrec.images.picture import Array
-from beam_tfrec.images.tiles import Rectangle
+from beam_tfrec.images.pixels.tiles import Rectangle
 from beam_tfrec.model import Inputs, Record, Rejection, Row, Values
 from beam_tfrec.records.example import Features
 from beam_tfrec.records.framing import Buffer

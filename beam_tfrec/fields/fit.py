@@ -7,10 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from beam_tfrec.errors import UsageError, quoted, suggest
-from beam_tfrec.fields.setup import RecordSpec
-from beam_tfrec.images import bilinear, extras, geometry
-from beam_tfrec.images.convert import rounded
+from beam_tfrec.fields.record_spec import RecordSpec
+from beam_tfrec.images import extras
 from beam_tfrec.images.picture import Array
+from beam_tfrec.images.pixels import bilinear, geometry
+from beam_tfrec.images.pixels.convert import rounded
 
 _MODES = ("random_crop", "center_crop", "pad", "resize")
 _PICTURES = ("image", "views", "frames")

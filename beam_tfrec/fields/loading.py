@@ -9,8 +9,8 @@ from xxhash import xxh3_64_hexdigest
 from beam_tfrec.errors import Reject, RunError
 from beam_tfrec.images.load import Loaded
 from beam_tfrec.images.picture import Array
+from beam_tfrec.images.pixels.tiles import Rectangle
 from beam_tfrec.images.scene import Region
-from beam_tfrec.images.tiles import Rectangle
 from beam_tfrec.model import CutFrom, Record, Ref, Rejection, Values
 from beam_tfrec.options import Options
 from beam_tfrec.options.binary import PADDING

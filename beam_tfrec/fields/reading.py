@@ -3,7 +3,7 @@
 from beam_tfrec.fields import all_fields
 from beam_tfrec.fields.diagnosis import check_array
 from beam_tfrec.fields.field import FileField
-from beam_tfrec.fields.setup import RecordSpec
+from beam_tfrec.fields.record_spec import RecordSpec
 from beam_tfrec.fields.stored import Malformed, StoredArray
 from beam_tfrec.model import Schema, Values
 from beam_tfrec.records import example

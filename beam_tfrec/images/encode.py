@@ -7,11 +7,11 @@ import imagecodecs
 import numpy as np
 
 from beam_tfrec.errors import Reject
-from beam_tfrec.images import geometry, ruin
-from beam_tfrec.images.convert import convert
 from beam_tfrec.images.decoders import jpeg
 from beam_tfrec.images.formats import decode_known, format_of, header_of
 from beam_tfrec.images.picture import Array, Header, Preview, Request
+from beam_tfrec.images.pixels import geometry, ruin
+from beam_tfrec.images.pixels.convert import convert
 from beam_tfrec.images.position import without_position
 from beam_tfrec.options.groups import PixelOptions
 

@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 import xxhash
 
+from beam_tfrec.images.decoder_support.headers import jpeg_header
 from beam_tfrec.images.decoders import jpeg
 from beam_tfrec.images.encode import Stored, decode_stored
-from beam_tfrec.images.geometry import opencv
-from beam_tfrec.images.headers import jpeg_header
 from beam_tfrec.images.picture import Array, Preview
+from beam_tfrec.images.pixels.geometry import opencv
 
 PATTERN_BYTES = 32
 _SIDE = 32

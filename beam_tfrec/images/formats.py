@@ -3,8 +3,8 @@
 import re
 
 from beam_tfrec.errors import Reject
+from beam_tfrec.images.decoder_support.headers import jpeg_header, png_header
 from beam_tfrec.images.decoders import DECODERS
-from beam_tfrec.images.headers import jpeg_header, png_header
 from beam_tfrec.images.picture import Header, Picture, Request, blame, check_size
 
 SNIFF_BYTES = 256

@@ -6,15 +6,15 @@ import numpy as np
 from msgspec import Struct
 
 from beam_tfrec.errors import Reject
-from beam_tfrec.images import geometry, mask_colors, nodata, ruin
-from beam_tfrec.images.convert import convert, fill_color
 from beam_tfrec.images.encode import Stored
 from beam_tfrec.images.formats import decode, decode_known, format_of, header_of
-from beam_tfrec.images.geometry import Placement
 from beam_tfrec.images.picture import Array, Picture, Request, check_size, upright
+from beam_tfrec.images.pixels import geometry, mask_colors, nodata, ruin
+from beam_tfrec.images.pixels.convert import convert, fill_color
+from beam_tfrec.images.pixels.geometry import Placement
+from beam_tfrec.images.pixels.tiles import Rectangle
+from beam_tfrec.images.pixels.window import windowed
 from beam_tfrec.images.scene import Region
-from beam_tfrec.images.tiles import Rectangle
-from beam_tfrec.images.window import windowed
 from beam_tfrec.model import MaskColor
 from beam_tfrec.options.groups import PixelOptions
 

@@ -8,12 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from beam_tfrec.errors import Reject
-from beam_tfrec.images import flow, geometry, nodata
-from beam_tfrec.images.convert import convert
+from beam_tfrec.images import flow
 from beam_tfrec.images.formats import decode, format_of
-from beam_tfrec.images.geometry import Placement
 from beam_tfrec.images.load import Loaded
 from beam_tfrec.images.picture import Array, Picture, check_size, cut, damaged
+from beam_tfrec.images.pixels import geometry, nodata
+from beam_tfrec.images.pixels.convert import convert
+from beam_tfrec.images.pixels.geometry import Placement
 from beam_tfrec.images.scene import Region
 from beam_tfrec.options import Options
 from beam_tfrec.options.groups import PixelOptions

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from beam_tfrec.images.picture import Array
-from beam_tfrec.images.tiles import Rectangle
+from beam_tfrec.images.pixels.tiles import Rectangle
 from beam_tfrec.model import Outline
 
 # pycocotools rounds every corner to a fifth of a pixel before it draws, so nothing finer is kept.

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from beam_tfrec.images.headers import exif_tags
+from beam_tfrec.images.decoder_support.headers import exif_tags
 
 _GPS_TAG = 0x8825
 # As XMP, a drone's XMP and MP4 spell it.

@@ -11,9 +11,10 @@ import numpy as np
 
 from beam_tfrec import storage
 from beam_tfrec.errors import Error, Reject, RunError
-from beam_tfrec.images.decoders import tiff, tiff_chunks
+from beam_tfrec.images.decoder_support import tiff_chunks
+from beam_tfrec.images.decoders import tiff
 from beam_tfrec.images.picture import Picture, blame
-from beam_tfrec.images.tiles import Rectangle, Size
+from beam_tfrec.images.pixels.tiles import Rectangle, Size
 from beam_tfrec.model import Rejection
 
 if TYPE_CHECKING:

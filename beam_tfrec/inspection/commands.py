@@ -11,7 +11,7 @@ from beam_tfrec.inspection.page import PAGE_MARKS, write_page
 from beam_tfrec.inspection.profile import Profile
 from beam_tfrec.inspection.sampling import MOST_SAMPLES, Selection
 from beam_tfrec.inspection.sheet import SHEET_MARK, write_sheet
-from beam_tfrec.inspection.survey import stats_of
+from beam_tfrec.inspection.version_stats import stats_of
 from beam_tfrec.model.problems import AUDIT_CODES
 from beam_tfrec.options import values
 from beam_tfrec.storage import paths

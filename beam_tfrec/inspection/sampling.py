@@ -22,7 +22,7 @@ from beam_tfrec.dataset_format.table import read_table
 from beam_tfrec.errors import DataError, Reject, UsageError, quoted, suggest
 from beam_tfrec.fields import all_fields
 from beam_tfrec.fields.reading import RecordReader
-from beam_tfrec.fields.setup import RecordSpec
+from beam_tfrec.fields.record_spec import RecordSpec
 from beam_tfrec.fields.stored import Malformed, StoredArray, to_array
 from beam_tfrec.inspection.profile import NO_CLASS, SplitProfile, Thumbnail
 from beam_tfrec.model import Labels, Values

@@ -8,7 +8,7 @@ from PIL.PngImagePlugin import PngInfo
 from beam_tfrec import storage
 from beam_tfrec.errors import UsageError
 from beam_tfrec.fields.drawing import PAPER, SIDE, Font, font
-from beam_tfrec.fields.objects.drawing import legend
+from beam_tfrec.fields.kinds.objects.drawing import legend
 from beam_tfrec.inspection.profile import Profile
 from beam_tfrec.storage import paths
 

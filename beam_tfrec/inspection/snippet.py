@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from beam_tfrec.dataset_format.metadata import Version
 from beam_tfrec.fields import stored_fields
-from beam_tfrec.fields.setup import RecordSpec
+from beam_tfrec.fields.record_spec import RecordSpec
 from beam_tfrec.fields.stored import FeatureSpec, StoredArray
 from beam_tfrec.records.compression import SUFFIXES, TENSORFLOW_NAMES
 from beam_tfrec.storage import paths

@@ -5,7 +5,7 @@ import re
 from beam_tfrec import storage
 from beam_tfrec.errors import UsageError, quoted
 from beam_tfrec.manifest import cells
-from beam_tfrec.manifest.parts import Manifest
+from beam_tfrec.manifest.chunks import Manifest
 from beam_tfrec.manifest.text import Text, lines_of, open_bytes
 from beam_tfrec.model import MaskColor
 

@@ -7,16 +7,16 @@ from beam_tfrec import storage
 from beam_tfrec.dataset_format.metadata import is_dataset
 from beam_tfrec.errors import UsageError
 from beam_tfrec.manifest.arguments import ManifestArgument, parse_argument
+from beam_tfrec.manifest.chunks import Batch, BuildCommand, Chunk, Manifest
+from beam_tfrec.manifest.embedded.archives import unwrapped
+from beam_tfrec.manifest.embedded.dataset import share_keys
+from beam_tfrec.manifest.folders.advice.refusal import refusal
+from beam_tfrec.manifest.folders.advice.trials import offers_for
+from beam_tfrec.manifest.folders.advice.ways import Unexplained
 from beam_tfrec.manifest.folders.explain import explain
 from beam_tfrec.manifest.folders.layouts import shards, table_parts
-from beam_tfrec.manifest.folders.refusal import refusal
-from beam_tfrec.manifest.folders.trials import offers_for
-from beam_tfrec.manifest.folders.ways import Unexplained
 from beam_tfrec.manifest.formats import scan_file
-from beam_tfrec.manifest.packed.archives import unwrapped
-from beam_tfrec.manifest.packed.dataset import share_keys
-from beam_tfrec.manifest.parts import Batch, BuildCommand, Chunk, Manifest
-from beam_tfrec.manifest.tables import implied
+from beam_tfrec.manifest.tables.columns import implied
 from beam_tfrec.manifest.tables.joins import joined_tables
 from beam_tfrec.manifest.tables.lakes import is_in_a_log, refuse_files_of_lake_tables
 from beam_tfrec.model.splits import split_in, split_of_folder, usual_name

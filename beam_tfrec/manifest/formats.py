@@ -7,12 +7,12 @@ import re
 from collections.abc import Iterator
 from typing import Protocol
 
+from beam_tfrec.manifest.chunks import Batch, Chunk, Manifest, ManifestNotes
+from beam_tfrec.manifest.embedded import binary, dataset, idx, parquet_images, tfrecords
 from beam_tfrec.manifest.folders.layouts import voc, yolo
 from beam_tfrec.manifest.objects import coco, cvat, label_studio, labelme
 from beam_tfrec.manifest.opened import OpenManifest
-from beam_tfrec.manifest.packed import binary, dataset, idx, parquet_images, tfrecords
-from beam_tfrec.manifest.parts import Batch, Chunk, Manifest, ManifestNotes
-from beam_tfrec.manifest.tables import delimited, json_array, json_lines, parquet, workbook
+from beam_tfrec.manifest.tables.formats import delimited, json_array, json_lines, parquet, workbook
 from beam_tfrec.options import Options
 
 

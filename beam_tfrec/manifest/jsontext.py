@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from beam_tfrec.limits import MAX_JSON_DEPTH, MAX_LINE_CHARACTERS
 from beam_tfrec.manifest.cells import Cell, Number
-from beam_tfrec.manifest.parts import Manifest
+from beam_tfrec.manifest.chunks import Manifest
 
 _DECODER = json.JSONDecoder(
     parse_int=Number,

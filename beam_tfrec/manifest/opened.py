@@ -7,7 +7,7 @@ from functools import cached_property
 from io import BufferedIOBase
 
 from beam_tfrec import storage
-from beam_tfrec.manifest.parts import Manifest
+from beam_tfrec.manifest.chunks import Manifest
 from beam_tfrec.manifest.text import Text, open_bytes
 from beam_tfrec.options import Options
 

@@ -4,9 +4,9 @@ import posixpath
 from collections.abc import Sequence
 
 from beam_tfrec.manifest.cells import Cell, as_whole, id_text, normal
-from beam_tfrec.manifest.packed.archives import as_unpacked
-from beam_tfrec.manifest.parts import Manifest
-from beam_tfrec.manifest.tables.columns import LINE, TemplateSegment
+from beam_tfrec.manifest.chunks import Manifest
+from beam_tfrec.manifest.embedded.archives import as_unpacked
+from beam_tfrec.manifest.tables.columns.roles import LINE, TemplateSegment
 from beam_tfrec.model.secrets import without_secrets
 from beam_tfrec.options.tables import Replacement
 from beam_tfrec.storage import paths

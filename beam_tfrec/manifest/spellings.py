@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from beam_tfrec.manifest import cells
-from beam_tfrec.model.tally import Accumulator, joined_by
+from beam_tfrec.model.accumulator import Accumulator, joined_by
 
 # A column with more different values than this holds measurements, and not codes.
 _MOST_CODES = 100_000

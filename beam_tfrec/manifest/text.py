@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from beam_tfrec import storage
 from beam_tfrec.errors import UsageError
 from beam_tfrec.limits import MAX_LINE_CHARACTERS
-from beam_tfrec.manifest.parts import Manifest
+from beam_tfrec.manifest.chunks import Manifest
 from beam_tfrec.model.text import is_misread
 from beam_tfrec.options import Options
 from beam_tfrec.records import framing

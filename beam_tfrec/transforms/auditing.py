@@ -15,7 +15,7 @@ from beam_tfrec.auditing.items import Item
 from beam_tfrec.auditing.near import Links
 from beam_tfrec.auditing.reading import FileToAudit, ReadSummary, files_of, read_items
 from beam_tfrec.auditing.report import AuditReport
-from beam_tfrec.building.packs import RowBlock, scatter, unpacked
+from beam_tfrec.building.row_blocks import RowBlock, scatter, unpacked
 from beam_tfrec.dataset.check.target import Target
 from beam_tfrec.dataset_format.order import bucket_of
 from beam_tfrec.errors import UsageError

@@ -6,10 +6,9 @@ from apache_beam.pvalue import TaggedOutput
 
 from beam_tfrec.building.choose import late, limits
 from beam_tfrec.building.choose.limits import KindCounts, Quota
-from beam_tfrec.building.packs import RowBlock, scatter, unpacked
-from beam_tfrec.building.parts import spot_check
-from beam_tfrec.building.plan import buckets, leaks, sources, stratify
-from beam_tfrec.building.plan.buckets import (
+from beam_tfrec.building.derived import spot_check
+from beam_tfrec.building.plan import key_ranges, leaks, sources, stratify
+from beam_tfrec.building.plan.key_ranges import (
     HashedRows,
     KeyRangeStats,
     PlannedRecord,
@@ -19,14 +18,15 @@ from beam_tfrec.building.plan.resolve import Resolver
 from beam_tfrec.building.plan.stratify import Member, Quotas, Stratifier, UnitCounts
 from beam_tfrec.building.reuse import earlier_entries
 from beam_tfrec.building.reuse.earlier_entries import PreviousEntry
+from beam_tfrec.building.row_blocks import RowBlock, scatter, unpacked
 from beam_tfrec.building.spec import BuildSpec
 from beam_tfrec.building.state import BuildState
 from beam_tfrec.building.write import downloads
-from beam_tfrec.dataset.upkeep import drawn_splits
-from beam_tfrec.dataset.upkeep.drawn_splits import SplitAssignment
+from beam_tfrec.dataset.upkeep import assigned_splits
+from beam_tfrec.dataset.upkeep.assigned_splits import SplitAssignment
 from beam_tfrec.dataset_format.order import bucket_of, order_hash
 from beam_tfrec.model import Row
-from beam_tfrec.model.tally import Accumulator
+from beam_tfrec.model.accumulator import Accumulator
 from beam_tfrec.transforms.beam_types import Emitted, Group
 from beam_tfrec.transforms.steps import Step
 
@@ -68,7 +68,7 @@ def list_assignments(state: BuildState) -> Emitted:
 
 
 def scatter_assignments(spec: BuildSpec, file: str, state: BuildState) -> Emitted:
-    drawn, seed = drawn_splits.load(spec.root, file), spec.options.order.seed
+    drawn, seed = assigned_splits.load(spec.root, file), spec.options.order.seed
     keyed = ((order_hash(it.owner, seed), it) for it in drawn if isinstance(it.owner, str))
     for bucket, pack in scatter((bucket_of(hashed, state.buckets), it) for hashed, it in keyed):
         yield bucket, Arrival(drawn=pack)
@@ -85,10 +85,10 @@ def scatter_rows(spec: BuildSpec, packs: list[HashedRows], state: BuildState) ->
         # Only these need to meet the rows that are left out.
         packs = [pack for pack in packs if not pack.are_skipped]
     seed, rule = spec.options.order.seed, state.key_rule(spec.options)
-    packs, taken = buckets.without_untouched(packs, seed, rule, state.unchanged.partitions)
-    for bucket, pack in buckets.scatter_by_key(packs, seed, state.buckets):
+    packs, taken = key_ranges.without_untouched(packs, seed, rule, state.unchanged.partitions)
+    for bucket, pack in key_ranges.scatter_by_key(packs, seed, state.buckets):
         yield bucket, Arrival(rows=pack)
-    for bucket, keys in buckets.scatter_keys(taken, seed, state.buckets):
+    for bucket, keys in key_ranges.scatter_keys(taken, seed, state.buckets):
         yield bucket, Arrival(taken=keys)
 
 
@@ -101,7 +101,7 @@ def resolve_bucket(spec: BuildSpec, group: Group[int, Arrival], state: BuildStat
         unpacked(it.previous for it in arrivals if it.previous),
         unpacked(it.drawn for it in arrivals if it.drawn),
     )
-    drawn_splits.save(state.lock, f"keys-{bucket}", resolver.remembered)
+    assigned_splits.save(state.lock, f"keys-{bucket}", resolver.remembered)
     resolver.check_taken(records, unpacked(it.taken for it in arrivals if it.taken))
     if spec.folds_sources:
         yield from sources.scatter_by_source(records, state.buckets)
@@ -161,9 +161,9 @@ def _chosen(
     downloads.download_for(records, bucket, spec, state)
     if not spec.options.makes_records_early:
         stats.count(records)
-    if buckets.needs_reordering(spec):
-        return buckets.scatter_by_order(records, state.buckets)
-    return [(bucket, buckets.sort_bucket(bucket, records, stats))]
+    if key_ranges.needs_reordering(spec):
+        return key_ranges.scatter_by_order(records, state.buckets)
+    return [(bucket, key_ranges.sort_bucket(bucket, records, stats))]
 
 
 def count_units(spec: BuildSpec, group: Group[int, RowBlock[Member]], state: BuildState) -> Emitted:
@@ -180,7 +180,7 @@ def assign_splits(
     state.keep_lock()
     bucket, members = group[0], list(unpacked(group[1]))
     Stratifier(state.setup(spec)).assign(members, quotas[bucket])
-    drawn_splits.save(state.lock, f"dealt-{bucket}", stratify.remembered(members))
+    assigned_splits.save(state.lock, f"dealt-{bucket}", stratify.remembered(members))
     records = stratify.records_among(members)
     owned = (
         membership

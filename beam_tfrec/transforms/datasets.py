@@ -16,11 +16,11 @@ from beam_tfrec.dataset_format.metadata import open_version
 from beam_tfrec.errors import UsageError
 from beam_tfrec.fields.loading import KINDS
 from beam_tfrec.fields.reading import RecordReader
-from beam_tfrec.fields.setup import RecordSpec
+from beam_tfrec.fields.record_spec import RecordSpec
 from beam_tfrec.fields.stored import StoredArray
 from beam_tfrec.images.picture import Array
-from beam_tfrec.manifest.packed import boxes
-from beam_tfrec.manifest.parts import CHUNK_ROWS, Batch, ManifestNotes
+from beam_tfrec.manifest.chunks import CHUNK_ROWS, Batch, ManifestNotes
+from beam_tfrec.manifest.embedded import boxes
 from beam_tfrec.model import Row, Schema, Values
 from beam_tfrec.model.problems import SKIPPED
 from beam_tfrec.options import Options

@@ -9,16 +9,16 @@ from apache_beam.pvalue import AsSingleton, TaggedOutput
 from apache_beam.typehints.decorators import IOTypeHints
 from msgspec.structs import replace
 
-from beam_tfrec.building.parts.scenes import regions_of
+from beam_tfrec.building.derived.scenes import regions_of
+from beam_tfrec.building.input_stats.manifest_stats import ManifestStats
 from beam_tfrec.building.plan import sets
-from beam_tfrec.building.survey.manifest_stats import ManifestStats
 from beam_tfrec.building.write import row_files, user_code
 from beam_tfrec.building.write.record_maker import RecordMaker
 from beam_tfrec.dataset_format.order import SplitChooser
 from beam_tfrec.errors import DataError, Reject
 from beam_tfrec.fields.field import FileField
-from beam_tfrec.fields.setup import RecordSpec
-from beam_tfrec.manifest.parts import Batch, ManifestNotes
+from beam_tfrec.fields.record_spec import RecordSpec
+from beam_tfrec.manifest.chunks import Batch, ManifestNotes
 from beam_tfrec.model import Rejection, Row
 from beam_tfrec.model.plain import Plain, plain_row
 from beam_tfrec.model.problems import NO_DERIVED_RECORDS, SKIPPED

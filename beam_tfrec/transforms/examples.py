@@ -8,14 +8,14 @@ import apache_beam as beam
 
 from beam_tfrec.building.write.record_maker import RecordMaker
 from beam_tfrec.errors import DataError, Reject, UsageError
-from beam_tfrec.fields import meta
 from beam_tfrec.fields.class_ids import ClassIds
-from beam_tfrec.fields.label.survey import LabelRowStats, choose_vocabulary
-from beam_tfrec.fields.label.vocabulary import Vocabulary
+from beam_tfrec.fields.kinds import meta
+from beam_tfrec.fields.kinds.label.row_stats import LabelRowStats, choose_vocabulary
+from beam_tfrec.fields.kinds.label.vocabulary import Vocabulary
 from beam_tfrec.fields.loading import KINDS
-from beam_tfrec.fields.setup import RecordSpec
+from beam_tfrec.fields.record_spec import RecordSpec
 from beam_tfrec.model import MetaColumn, Record, Row, Schema
-from beam_tfrec.model.tally import Accumulator, by_key
+from beam_tfrec.model.accumulator import Accumulator, by_key
 from beam_tfrec.options import Options
 from beam_tfrec.options.groups import LabelOptions
 from beam_tfrec.records import wire

@@ -6,18 +6,18 @@ import apache_beam as beam
 from apache_beam.pvalue import AsIter, AsSingleton
 
 from beam_tfrec.building import state as starting
-from beam_tfrec.building.plan.buckets import KeyRangeStats, needs_reordering
+from beam_tfrec.building.input_stats.manifest_stats import ManifestStats
+from beam_tfrec.building.plan.key_ranges import KeyRangeStats, needs_reordering
 from beam_tfrec.building.plan.leaks import Leaks
 from beam_tfrec.building.publish import commit, decision
 from beam_tfrec.building.spec import BuildSpec
-from beam_tfrec.building.survey.manifest_stats import ManifestStats
 from beam_tfrec.building.write.shard_stats import RowCounts
 from beam_tfrec.dataset.upkeep.lock import let_lapse
 from beam_tfrec.transforms import choosing_steps as choosing
 from beam_tfrec.transforms import job_steps as do
 from beam_tfrec.transforms.auditing import find_groups
 from beam_tfrec.transforms.beam_types import Elements
-from beam_tfrec.transforms.parts import make_derived_records
+from beam_tfrec.transforms.derived import make_derived_records
 from beam_tfrec.transforms.steps import ELEMENT, Merged, Steps
 from beam_tfrec.transforms.users_code import UsersCode
 

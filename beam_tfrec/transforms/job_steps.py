@@ -12,10 +12,13 @@ from apache_beam.pvalue import TaggedOutput
 from beam_tfrec.auditing.grouping import bucket_count
 from beam_tfrec.building.choose import early, exclusions
 from beam_tfrec.building.choose.early import EarlyChoices
-from beam_tfrec.building.packs import RowBlock, unpacked
-from beam_tfrec.building.parts import making, spot_check
-from beam_tfrec.building.plan import buckets, leaks, shard_plan
-from beam_tfrec.building.plan.buckets import (
+from beam_tfrec.building.derived import making, spot_check
+from beam_tfrec.building.input_stats.file_stamps import stamp_files
+from beam_tfrec.building.input_stats.keys import KeyRule
+from beam_tfrec.building.input_stats.manifest_stats import ManifestStats
+from beam_tfrec.building.input_stats.recordings import parted_recordings
+from beam_tfrec.building.plan import key_ranges, leaks, shard_plan
+from beam_tfrec.building.plan.key_ranges import (
     Bucket,
     KeyRangeStats,
     PlannedRecord,
@@ -28,19 +31,16 @@ from beam_tfrec.building.publish.pending import PendingVersion
 from beam_tfrec.building.publish.verification import shards_to_verify, verify_shard
 from beam_tfrec.building.reuse import unchanged
 from beam_tfrec.building.reuse.shard_files import ShardFiles
+from beam_tfrec.building.row_blocks import RowBlock, unpacked
 from beam_tfrec.building.spec import BuildSpec
 from beam_tfrec.building.state import BuildState
-from beam_tfrec.building.survey.file_stamps import stamp_files
-from beam_tfrec.building.survey.keys import KeyRule
-from beam_tfrec.building.survey.manifest_stats import ManifestStats
-from beam_tfrec.building.survey.recordings import parted_recordings
 from beam_tfrec.building.write import shard
 from beam_tfrec.building.write.shard_rows import ShardRows
 from beam_tfrec.building.write.shard_stats import RowCounts, ShardStats
 from beam_tfrec.dataset.check.validation import FileToCheck
 from beam_tfrec.dataset.upkeep.erased import read_erased
 from beam_tfrec.dataset_format.metadata import published_if_sound
-from beam_tfrec.manifest.parts import Batch
+from beam_tfrec.manifest.chunks import Batch
 from beam_tfrec.model import Row
 from beam_tfrec.transforms.auditing import scatter_items
 from beam_tfrec.transforms.beam_types import Emitted, Group
@@ -66,8 +66,8 @@ def count_rows(spec: BuildSpec, batch: Batch) -> Emitted:
     stats.choices, stats.erasures_seen = choices, {len(erased.hashes)}
     stats.add_skipped(skipped)
     stats.look_at_files(batch.rows, spec.options, functools.partial(published_if_sound, spec.root))
-    packs = buckets.blocks_by_hash(batch.rows, spec.options.order.seed)
-    packs += buckets.blocks_by_hash(skipped, spec.options.order.seed, are_skipped=True)
+    packs = key_ranges.blocks_by_hash(batch.rows, spec.options.order.seed)
+    packs += key_ranges.blocks_by_hash(skipped, spec.options.order.seed, are_skipped=True)
     stats.rows_hash = sum(it.rows.hash() for it in packs) if stamped.is_complete else None
     if spec.options.order.partition_by:
         stats.partition_hashes = unchanged.hash_partitions(batch.rows)
@@ -84,7 +84,7 @@ def check_code_version(spec: BuildSpec, state: BuildState, stats: KeyRangeStats)
 
 def sort_bucket(group: Group[Bucket, RowBlock[PlannedRecord]]) -> Emitted:
     bucket, stats = group[0], KeyRangeStats()
-    yield bucket, buckets.sort_bucket(bucket, unpacked(group[1]), stats)
+    yield bucket, key_ranges.sort_bucket(bucket, unpacked(group[1]), stats)
     yield TaggedOutput("stats", stats)
 
 

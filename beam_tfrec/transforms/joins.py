@@ -9,14 +9,14 @@ from typing import NamedTuple
 import apache_beam as beam
 from apache_beam.pvalue import TaggedOutput
 
-from beam_tfrec.building.packs import RowBlock, scatter, unpacked
-from beam_tfrec.building.plan.buckets import bucket_count
+from beam_tfrec.building.plan.key_ranges import bucket_count
+from beam_tfrec.building.row_blocks import RowBlock, scatter, unpacked
 from beam_tfrec.dataset_format.order import bucket_of, order_hash
 from beam_tfrec.errors import UsageError
+from beam_tfrec.manifest.chunks import CHUNK_ROWS, Batch, Chunk, Unjoined
 from beam_tfrec.manifest.formats import scan_file
-from beam_tfrec.manifest.parts import CHUNK_ROWS, Batch, Chunk, Unjoined
 from beam_tfrec.manifest.tables import joins
-from beam_tfrec.model.tally import Accumulator, joined_by
+from beam_tfrec.model.accumulator import Accumulator, joined_by
 from beam_tfrec.options import Options
 from beam_tfrec.storage import staging
 from beam_tfrec.transforms.beam_types import Element, Elements, Emitted, Group

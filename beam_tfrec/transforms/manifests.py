@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 
 import apache_beam as beam
 
-from beam_tfrec.building.packs import RowBlock
+from beam_tfrec.building.row_blocks import RowBlock
 from beam_tfrec.errors import UsageError
 from beam_tfrec.manifest.arguments import ManifestArgument, parse_argument
-from beam_tfrec.manifest.parts import Batch, Chunk, Manifest, ManifestNotes
+from beam_tfrec.manifest.chunks import Batch, Chunk, Manifest, ManifestNotes
 from beam_tfrec.model.plain import Plain, users_row
 from beam_tfrec.options import Options
 from beam_tfrec.storage import paths, staging

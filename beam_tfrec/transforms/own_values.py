@@ -18,9 +18,9 @@ from beam_tfrec.fields.loading import KINDS, as_numbers
 from beam_tfrec.images.encode import CHANNELS
 from beam_tfrec.images.picture import Array
 from beam_tfrec.manifest.cells import normal
-from beam_tfrec.manifest.packed import boxes
-from beam_tfrec.manifest.packed.values import Value, as_decoded
-from beam_tfrec.manifest.parts import ManifestNotes
+from beam_tfrec.manifest.chunks import ManifestNotes
+from beam_tfrec.manifest.embedded import boxes
+from beam_tfrec.manifest.embedded.values import Value, as_decoded
 from beam_tfrec.model import Choice, Inputs, Labels, Ref, Row
 from beam_tfrec.model.plain import Plain
 from beam_tfrec.model.row import FRAME

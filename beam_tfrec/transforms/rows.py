@@ -13,9 +13,9 @@ import numpy as np
 
 from beam_tfrec.errors import UsageError, quoted
 from beam_tfrec.fields.added import as_meta, python_value
-from beam_tfrec.fields.label.vocabulary import Vocabulary
+from beam_tfrec.fields.kinds.label.vocabulary import Vocabulary
+from beam_tfrec.fields.kinds.objects.field import ObjectsField
 from beam_tfrec.fields.loading import KINDS
-from beam_tfrec.fields.objects.field import ObjectsField
 from beam_tfrec.model import SOURCE_FEATURES, Choice, Labels, Meta, Origin, Rejection, Row
 from beam_tfrec.model.plain import EmbeddedInputs, Plain, WhereCells, typed_inputs
 from beam_tfrec.options import DEFINITIONS, Options, values

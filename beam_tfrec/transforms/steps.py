@@ -13,8 +13,8 @@ from apache_beam.transforms.window import GlobalWindows
 
 from beam_tfrec import storage
 from beam_tfrec.building.libraries import pinned_versions
-from beam_tfrec.manifest.parts import Batch
-from beam_tfrec.model.tally import Accumulator
+from beam_tfrec.manifest.chunks import Batch
+from beam_tfrec.model.accumulator import Accumulator
 from beam_tfrec.runners import wheel
 from beam_tfrec.runners.flags import runner_kind, storage_settings
 from beam_tfrec.runners.throttling import counting_throttling

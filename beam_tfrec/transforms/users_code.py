@@ -8,8 +8,8 @@ import apache_beam as beam
 from apache_beam.internal import pickler
 from apache_beam.pvalue import AsSingleton
 
+from beam_tfrec.building.derived.model import is_handler
 from beam_tfrec.building.libraries import pinned_versions
-from beam_tfrec.building.parts.model import is_handler
 from beam_tfrec.options import Options
 from beam_tfrec.options.transform import Transform
 from beam_tfrec.runners import wheel

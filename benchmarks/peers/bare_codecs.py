@@ -18,7 +18,7 @@ def by_area(pixels, size):
 
 
 def by_bilinear(pixels, size):
-    from beam_tfrec.images import bilinear
+    from beam_tfrec.images.pixels import bilinear
 
     return bilinear.scaled(pixels, size)
 

@@ -190,7 +190,7 @@ def test_a_refusal_leaves_the_last_version_whole(photos, out, fault):
 
 
 def test_validation_gates_publishing(photos, out, monkeypatch):
-    from beam_tfrec.fields import pictures
+    from beam_tfrec.fields.kinds import pictures
 
     truthful = pictures._description
     monkeypatch.setattr(

@@ -7,7 +7,7 @@ from PIL import Image
 
 import beam_tfrec
 from beam_tfrec import DataError, RunError, UsageError, open_dataset
-from beam_tfrec.manifest.packed import binary
+from beam_tfrec.manifest.embedded import binary
 from tests.support import kinds
 from tests.support.data import (
     build,

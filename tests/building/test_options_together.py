@@ -5,8 +5,8 @@ import pytest
 
 from beam_tfrec import diff
 from beam_tfrec.dataset.upkeep import diff as diffing
-from beam_tfrec.fields.label.vocabulary import Vocabulary
-from beam_tfrec.manifest.parts import ManifestNotes
+from beam_tfrec.fields.kinds.label.vocabulary import Vocabulary
+from beam_tfrec.manifest.chunks import ManifestNotes
 from beam_tfrec.model import Finding
 from tests.support.data import build, noise, put, records, validate, write_csv
 from tests.support.trees import COLORS, WHITE, draw

@@ -12,10 +12,10 @@ from beam_tfrec.building import state
 from beam_tfrec.building.plan import shard_plan
 from beam_tfrec.building.publish import commit, decision
 from beam_tfrec.building.write import downloads, shard
-from beam_tfrec.dataset.upkeep import drawn_splits
+from beam_tfrec.dataset.upkeep import assigned_splits
 from beam_tfrec.dataset.upkeep.lock import is_held
 from beam_tfrec.storage import files
-from beam_tfrec.transforms import job_steps, parts
+from beam_tfrec.transforms import derived, job_steps
 from tests.support.data import Photos, build, digests, noise, put, validate
 from tests.support.web import web_site
 
@@ -23,8 +23,8 @@ from tests.support.web import web_site
 STEPS = [
     (state, "open_build"),
     (downloads, "download_for"),
-    (drawn_splits, "save"),
-    (parts, "_make_pieces"),
+    (assigned_splits, "save"),
+    (derived, "_make_pieces"),
     (shard_plan, "make_plan"),
     (shard, "build_shard"),
     (decision, "decide"),

@@ -6,9 +6,9 @@ from collections import Counter
 import pytest
 
 from beam_tfrec import UsageError
+from beam_tfrec.building.input_stats.manifest_stats import ManifestStats
 from beam_tfrec.building.rejects import RejectLine, best_examples
-from beam_tfrec.building.survey.manifest_stats import ManifestStats
-from beam_tfrec.manifest.parts import Batch, ManifestNotes
+from beam_tfrec.manifest.chunks import Batch, ManifestNotes
 from beam_tfrec.model import Annotation, Annotations, Inputs, Origin, Ref, Row
 from beam_tfrec.options import Options
 

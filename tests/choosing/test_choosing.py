@@ -15,7 +15,7 @@ from beam_tfrec import DataError, UsageError, open_dataset
 from beam_tfrec.building.choose import limits
 from beam_tfrec.building.choose.conditions import CellTest
 from beam_tfrec.building.choose.limits import Kind, KindCounts
-from beam_tfrec.building.plan import buckets
+from beam_tfrec.building.plan import key_ranges
 from beam_tfrec.building.write import row_files
 from beam_tfrec.fields.class_map import class_map
 from beam_tfrec.options import Options
@@ -175,7 +175,7 @@ def test_limits_hold_in_each_split_whatever_the_buckets_and_grow_by_adding(
     assert chosen(table, out, sample=4, **SPLITS).splits == {"test": 4, "train": 4}
     halves = chosen(table, out, sample="50%", **SPLITS)
     assert halves.splits == {split: -(-n // 2) for split, n in everyone.splits.items()}
-    monkeypatch.setattr(buckets, "ROWS_IN_A_BUCKET", 7)
+    monkeypatch.setattr(key_ranges, "ROWS_IN_A_BUCKET", 7)
     chosen(table, tmp_path / "buckets", sample="50%", **SPLITS)
     assert digests(out) == digests(tmp_path / "buckets")
 

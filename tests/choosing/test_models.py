@@ -8,7 +8,7 @@ import pytest
 
 import beam_tfrec
 from beam_tfrec import DataError, UsageError, open_dataset, storage
-from beam_tfrec.building.plan import buckets
+from beam_tfrec.building.plan import key_ranges
 from tests.support.data import (
     Photos,
     build,
@@ -158,7 +158,7 @@ def test_nan_or_an_infinity_from_the_model_is_a_finding(photos, out, model, name
 
 
 def test_a_night_runs_it_on_the_new_rows_and_on_a_few_others(tmp_path, out, model, monkeypatch):
-    monkeypatch.setattr(buckets, "ROWS_IN_A_BUCKET", 30)
+    monkeypatch.setattr(key_ranges, "ROWS_IN_A_BUCKET", 30)
     photos, seen = Photos(tmp_path / "photos", 100), []
     build(photos.manifest, out, **model.options())
     assert len(model.batches()) == 20

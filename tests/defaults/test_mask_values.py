@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from beam_tfrec import DataError
-from beam_tfrec.fields.mask_colors import MaskRowStats
+from beam_tfrec.fields.kinds.mask_colors import MaskRowStats
 from tests.support.data import build, current, encoded, noise, put, records, write_csv
 from tests.support.web import web_site
 
@@ -58,7 +58,7 @@ def test_a_dataset_keeps_its_decision_as_it_grows_and_shrinks(tmp_path, out):
 def test_a_decided_dataset_reads_no_mask_to_decide_again(tmp_path, out, monkeypatch):
     manifest = listed(tmp_path, [painted(), painted(2)])
     build(manifest, out, mask_column="mask")
-    monkeypatch.setattr("beam_tfrec.fields.mask_colors._what_it_holds", None)
+    monkeypatch.setattr("beam_tfrec.fields.kinds.mask_colors._what_it_holds", None)
     assert build(manifest, out, mask_column="mask").status == "unchanged"
 
 

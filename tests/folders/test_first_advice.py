@@ -5,7 +5,7 @@ import struct
 import numpy as np
 import pytest
 
-from beam_tfrec.manifest.folders import trials
+from beam_tfrec.manifest.folders.advice import trials
 from tests.folders.test_read_unaided import CVAT, XML, YOLO
 from tests.folders.test_refusals import DEPTH
 from tests.support.data import encoded, put, records

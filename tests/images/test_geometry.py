@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from beam_tfrec.images.combine import combine
 from beam_tfrec.images.load import load_image, load_mask
+from beam_tfrec.images.pixels.combine import combine
 from beam_tfrec.limits import MAX_PIXELS
 from beam_tfrec.options import Options
 from tests.support.data import build, encoded, noise, npy, smooth, validate

@@ -9,7 +9,7 @@ from beam_tfrec.cli.main import main
 from beam_tfrec.inspection import page_findings
 from beam_tfrec.inspection.page import write_page
 from beam_tfrec.inspection.sheet import write_sheet
-from beam_tfrec.inspection.survey import survey
+from beam_tfrec.inspection.version_stats import survey
 from beam_tfrec.model.problems import FINDING_CODES
 from tests.support.data import build, pillow_pixels, put, records, shards
 from tests.support.kinds import KINDS

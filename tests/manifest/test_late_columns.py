@@ -7,7 +7,7 @@ import tarfile
 import pytest
 
 from beam_tfrec import DataError, UsageError
-from beam_tfrec.manifest.parts import CHUNK_ROWS
+from beam_tfrec.manifest.chunks import CHUNK_ROWS
 from beam_tfrec.manifest.tables.header import SAMPLE_RECORDS
 from tests.support.data import build, encoded, noise, put, write_csv
 

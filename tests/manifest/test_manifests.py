@@ -244,7 +244,7 @@ def test_parts_end_between_records_and_know_their_lines(tmp_path, monkeypatch, n
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 def test_a_block_of_short_lines_is_shared_out(tmp_path, monkeypatch, newline):
-    monkeypatch.setattr("beam_tfrec.manifest.tables.delimited.CHUNK_ROWS", 150)
+    monkeypatch.setattr("beam_tfrec.manifest.tables.formats.delimited.CHUNK_ROWS", 150)
     lines = ["path,label", *(f"{i}.jpg,{i}" for i in range(400))]
     found = [it.rows for it in batches(put(tmp_path / "m", newline.join(lines))) if it.rows]
     assert len(found) >= 3 and max(map(len, found)) <= 150

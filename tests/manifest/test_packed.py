@@ -12,9 +12,9 @@ import beam_tfrec
 from beam_tfrec import DataError, UsageError, sources
 from beam_tfrec.images.formats import decode
 from beam_tfrec.manifest.arguments import parse_argument
+from beam_tfrec.manifest.chunks import ManifestNotes
+from beam_tfrec.manifest.embedded.parquet_files import ParquetImageColumn
 from beam_tfrec.manifest.find import find, scan
-from beam_tfrec.manifest.packed.parquet_files import ParquetImageColumn
-from beam_tfrec.manifest.parts import ManifestNotes
 from beam_tfrec.options import Options
 from tests.support.archives import files_in, pack
 from tests.support.data import (

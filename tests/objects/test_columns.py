@@ -165,7 +165,7 @@ def test_frames_that_are_parted_give_a_finding(tmp_path):
     ],
 )
 def test_what_looks_like_frames(tmp_path, form, label, are_frames):
-    from beam_tfrec.building.survey.recordings import parted_recordings
+    from beam_tfrec.building.input_stats.recordings import parted_recordings
     from beam_tfrec.options import Options
 
     lines = [f"{form},{label}".format(group=g, number=n) for g in (1, 2) for n in range(6)]

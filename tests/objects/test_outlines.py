@@ -10,7 +10,7 @@ from pycocotools import mask as coco
 from beam_tfrec.building.write import row_files
 from beam_tfrec.building.write.record_maker import RecordMaker
 from beam_tfrec.errors import Reject
-from beam_tfrec.fields.setup import RecordSpec
+from beam_tfrec.fields.record_spec import RecordSpec
 from beam_tfrec.images import outlines
 from beam_tfrec.model import Annotation, Annotations, Inputs, Origin, Ref, Row
 from beam_tfrec.options import Options

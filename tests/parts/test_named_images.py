@@ -13,8 +13,8 @@ from beam_tfrec import DataError, UsageError, open_dataset
 from beam_tfrec.dataset_format.metadata import open_version
 from beam_tfrec.errors import Reject
 from beam_tfrec.fields.fit import ArrayFit
-from beam_tfrec.fields.named_images import NamedImagesField
-from beam_tfrec.fields.setup import RecordSpec
+from beam_tfrec.fields.kinds.named_images import NamedImagesField
+from beam_tfrec.fields.record_spec import RecordSpec
 from beam_tfrec.images.load import Loaded
 from beam_tfrec.images.named import load_named
 from beam_tfrec.options import Options

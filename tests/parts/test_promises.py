@@ -9,7 +9,7 @@ import pytest
 
 import beam_tfrec
 from beam_tfrec import DataError, RunError, open_dataset
-from beam_tfrec.building.parts import making
+from beam_tfrec.building.derived import making
 from beam_tfrec.building.write import shard
 from beam_tfrec.transforms import DecodeImages, ReadDataset, ReadManifest, WriteDataset
 from tests.support.data import (

@@ -5,7 +5,7 @@ import pytest
 import tifffile
 
 from beam_tfrec import DataError
-from beam_tfrec.building.parts import scenes
+from beam_tfrec.building.derived import scenes
 from tests.support.data import build, noise, put, records, smooth, write_csv
 
 # rasterio warns of its own use of another library.

@@ -9,9 +9,10 @@ from PIL import Image, ImageOps
 from pycocotools import mask as coco
 
 from beam_tfrec import DataError, UsageError
-from beam_tfrec.building.parts import scenes
-from beam_tfrec.images import outlines, tiles
-from beam_tfrec.images.tiles import Rectangle
+from beam_tfrec.building.derived import scenes
+from beam_tfrec.images import outlines
+from beam_tfrec.images.pixels import tiles
+from beam_tfrec.images.pixels.tiles import Rectangle
 from beam_tfrec.options import Options
 from tests.support.data import (
     build,

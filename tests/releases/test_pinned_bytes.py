@@ -5,7 +5,7 @@ import platform
 
 import pytest
 
-from beam_tfrec.fields.source import ParentField
+from beam_tfrec.fields.kinds.parent import ParentField
 from tests.releases.pins import CASES, PINS, build_case, summary
 
 pytestmark = pytest.mark.skipif(

@@ -9,9 +9,9 @@ import pytest
 from beam_tfrec import open_dataset
 from beam_tfrec.dataset_format.metadata import open_version
 from beam_tfrec.fields import FIELDS
-from beam_tfrec.fields.accounts import FieldStats
 from beam_tfrec.fields.field import Encoded, FileField
-from beam_tfrec.fields.setup import RowStats
+from beam_tfrec.fields.field_stats import FieldStats
+from beam_tfrec.fields.record_spec import RowStats
 from beam_tfrec.fields.stored import FeatureSpec
 from beam_tfrec.model import Finding
 from beam_tfrec.records import wire

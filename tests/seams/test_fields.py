@@ -9,7 +9,7 @@ from beam_tfrec.dataset.read.tf_loader import parser_of
 from beam_tfrec.dataset_format.metadata import open_version
 from beam_tfrec.fields import FIELDS
 from beam_tfrec.fields.reading import RecordReader
-from beam_tfrec.fields.setup import RecordSpec
+from beam_tfrec.fields.record_spec import RecordSpec
 from beam_tfrec.fields.stored import Malformed
 from beam_tfrec.options.values import array_name
 from beam_tfrec.records import example

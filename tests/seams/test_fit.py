@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from beam_tfrec.fields import tensors
 from beam_tfrec.fields.fit import ArrayFit
-from beam_tfrec.fields.setup import RecordSpec
+from beam_tfrec.fields.record_spec import RecordSpec
 from beam_tfrec.model import Extent
 from tests.support.data import encoded, noise
 

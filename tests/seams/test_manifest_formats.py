@@ -10,12 +10,12 @@ import pyarrow.parquet
 import pytest
 
 from beam_tfrec.manifest.arguments import parse_argument
+from beam_tfrec.manifest.chunks import Manifest
 from beam_tfrec.manifest.find import find, scan
 from beam_tfrec.manifest.folders import explain
-from beam_tfrec.manifest.folders.survey import FolderListing
+from beam_tfrec.manifest.folders.listing.folder_listing import FolderListing
 from beam_tfrec.manifest.formats import FORMATS, format_of
 from beam_tfrec.manifest.opened import OpenManifest
-from beam_tfrec.manifest.parts import Manifest
 from beam_tfrec.options import Options
 from beam_tfrec.records import framing, wire
 from tests.support.archives import pack

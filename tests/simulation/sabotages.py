@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from beam_tfrec.building.choose import conditions, exclusions
 from beam_tfrec.building.publish import decision
-from beam_tfrec.fields import mask_colors
-from beam_tfrec.fields.label.survey import LabelRowStats
-from beam_tfrec.fields.objects import survey as object_survey
+from beam_tfrec.fields.kinds import mask_colors
+from beam_tfrec.fields.kinds.label.row_stats import LabelRowStats
+from beam_tfrec.fields.kinds.objects import row_stats as object_survey
 from beam_tfrec.storage import local
 from tests.simulation.inputs import Kind
 from tests.simulation.settings import Condition, Settings

@@ -14,7 +14,7 @@ from azure.storage.blob import ContainerClient
 from beam_tfrec import RunError, events, open_dataset, parallel, storage
 from beam_tfrec.dataset.upkeep.lock import LauncherProcess, Lock
 from beam_tfrec.dataset.upkeep.prune import prune
-from beam_tfrec.inspection.survey import survey
+from beam_tfrec.inspection.version_stats import survey
 from beam_tfrec.storage import retry
 from beam_tfrec.storage.clients import store_of
 from beam_tfrec.storage.objects import PART_BYTES

@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from beam_tfrec import RunError
-from beam_tfrec.building.packs import RowBlock
+from beam_tfrec.building.row_blocks import RowBlock
 from beam_tfrec.storage import segments, spill, staging_file
 from beam_tfrec.storage.staging_file import StagingFile
 from tests.support.data import Photos, build, digests, python

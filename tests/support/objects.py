@@ -6,8 +6,8 @@ import numpy as np
 
 from beam_tfrec.images import outlines
 from beam_tfrec.manifest.arguments import parse_argument
+from beam_tfrec.manifest.chunks import ManifestNotes
 from beam_tfrec.manifest.find import find, scan
-from beam_tfrec.manifest.parts import ManifestNotes
 from beam_tfrec.options import Options
 from tests.support.data import put, smooth
 

@@ -11,10 +11,10 @@ from beam_tfrec.fields.class_ids import read_classes
 from beam_tfrec.fields.class_map import ClassMap, class_map, listed_classes
 from beam_tfrec.limits import MAX_CLASSES
 from beam_tfrec.manifest import cells
-from beam_tfrec.manifest.parts import ManifestNotes
+from beam_tfrec.manifest.chunks import ManifestNotes
 from beam_tfrec.model import Choice, Finding, Label, Row
+from beam_tfrec.model.accumulator import Accumulator, by_key, combined, joined_by
 from beam_tfrec.model.problems import FINDING_EXAMPLES
-from beam_tfrec.model.tally import Accumulator, by_key, combined, joined_by
 from beam_tfrec.model.text import counted
 from beam_tfrec.options import Options
 from beam_tfrec.options.choices import OWN_COLUMNS, Condition, blank_in

@@ -10,7 +10,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from beam_tfrec import storage
-from beam_tfrec.building.survey.keys import KeyRule
+from beam_tfrec.building.input_stats.keys import KeyRule
 from beam_tfrec.dataset.upkeep.erased import Erased
 from beam_tfrec.dataset_format import layout
 from beam_tfrec.dataset_format.metadata import Metadata

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 
 from beam_tfrec.building.choose.conditions import CellTest
-from beam_tfrec.building.plan.buckets import KeyRangeStats, PlannedRecord
+from beam_tfrec.building.plan.key_ranges import KeyRangeStats, PlannedRecord
 from beam_tfrec.errors import UsageError
 from beam_tfrec.fields import file_fields, manifest_fields
-from beam_tfrec.fields.setup import RecordSpec
+from beam_tfrec.fields.record_spec import RecordSpec
 from beam_tfrec.manifest.cells import Number
 from beam_tfrec.model import Row
 

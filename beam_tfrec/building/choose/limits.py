@@ -10,11 +10,11 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from beam_tfrec.building.choose.late import classes_by
-from beam_tfrec.building.packs import RowBlock, scatter
-from beam_tfrec.building.plan.buckets import KeyRangeStats, PlannedRecord
+from beam_tfrec.building.plan.key_ranges import KeyRangeStats, PlannedRecord
+from beam_tfrec.building.row_blocks import RowBlock, scatter
 from beam_tfrec.dataset_format.order import bucket_of, choice_hash
-from beam_tfrec.fields.setup import RecordSpec
-from beam_tfrec.model.tally import Accumulator
+from beam_tfrec.fields.record_spec import RecordSpec
+from beam_tfrec.model.accumulator import Accumulator
 from beam_tfrec.options.choices import ChoiceOptions
 
 

@@ -4,8 +4,8 @@ import time
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from beam_tfrec.building.parts.scenes import regions_of
-from beam_tfrec.building.plan.buckets import PlannedRecord
+from beam_tfrec.building.derived.scenes import regions_of
+from beam_tfrec.building.plan.key_ranges import PlannedRecord
 from beam_tfrec.building.write import row_files
 from beam_tfrec.building.write.record_maker import RecordMaker
 from beam_tfrec.errors import Reject

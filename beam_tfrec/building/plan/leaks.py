@@ -13,11 +13,11 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from beam_tfrec.building.packs import RowBlock, scatter, unpacked
+from beam_tfrec.building.row_blocks import RowBlock, scatter, unpacked
 from beam_tfrec.dataset_format.order import bucket_of, order_hash
 from beam_tfrec.manifest.cells import without_zero_fraction
 from beam_tfrec.model import Row
-from beam_tfrec.model.tally import Accumulator, smallest
+from beam_tfrec.model.accumulator import Accumulator, smallest
 
 _EXAMPLES = 5
 

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from typing import NamedTuple
 
 from beam_tfrec import events
-from beam_tfrec.building.plan.buckets import PlannedRecord, ShardGroup
+from beam_tfrec.building.plan.key_ranges import PlannedRecord, ShardGroup
 from beam_tfrec.building.write import row_files
 from beam_tfrec.building.write.record_maker import RecordMaker
 from beam_tfrec.building.write.row_files import RowFiles

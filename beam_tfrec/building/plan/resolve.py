@@ -6,18 +6,23 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from beam_tfrec.building.choose import exclusions
 from beam_tfrec.building.choose.exclusions import Exclusions
+from beam_tfrec.building.input_stats.keys import KeySamples
 from beam_tfrec.building.plan import sets
-from beam_tfrec.building.plan.buckets import KeyRangeStats, PlannedRecord, TakenKey, published_keys
 from beam_tfrec.building.plan.kept_splits import AssignmentRule
+from beam_tfrec.building.plan.key_ranges import (
+    KeyRangeStats,
+    PlannedRecord,
+    TakenKey,
+    published_keys,
+)
 from beam_tfrec.building.plan.leaks import Membership, memberships_of
 from beam_tfrec.building.reuse.earlier_entries import PreviousEntry
 from beam_tfrec.building.reuse.misread import without_misread
-from beam_tfrec.building.survey.keys import KeySamples
-from beam_tfrec.dataset.upkeep.drawn_splits import SplitAssignment
+from beam_tfrec.dataset.upkeep.assigned_splits import SplitAssignment
 from beam_tfrec.dataset_format.order import SplitChooser, order_hash
 from beam_tfrec.errors import quoted
 from beam_tfrec.fields import file_fields
-from beam_tfrec.fields.setup import RecordSpec
+from beam_tfrec.fields.record_spec import RecordSpec
 from beam_tfrec.model import Choice, Row
 from beam_tfrec.model.plain import DERIVED_ENTRIES, plain_row
 from beam_tfrec.model.secrets import token_of

@@ -11,20 +11,20 @@ from typing import NamedTuple
 from beam_tfrec import events, storage
 from beam_tfrec.building import findings
 from beam_tfrec.building.choose import exclusions
-from beam_tfrec.building.packs import RowBlock, scatter
 from beam_tfrec.building.plan import cost
-from beam_tfrec.building.plan.buckets import (
+from beam_tfrec.building.plan.cost import RowCost
+from beam_tfrec.building.plan.kept_splits import REDRAW
+from beam_tfrec.building.plan.key_ranges import (
     Bucket,
     KeyRangeStats,
     PlannedRecord,
     ShardGroup,
     SortedRecords,
 )
-from beam_tfrec.building.plan.cost import RowCost
-from beam_tfrec.building.plan.kept_splits import REDRAW
 from beam_tfrec.building.plan.leaks import Leaks
 from beam_tfrec.building.plan.record_sizes import RecordSizes, measure_records
 from beam_tfrec.building.reuse.shard_files import ShardFiles
+from beam_tfrec.building.row_blocks import RowBlock, scatter
 from beam_tfrec.building.spec import BuildSpec
 from beam_tfrec.building.state import BuildState, first_report
 from beam_tfrec.building.write.record_maker import RecordMaker

@@ -10,8 +10,8 @@ from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
-from beam_tfrec.building.packs import RowBlock, scatter
-from beam_tfrec.building.plan.buckets import PlannedRecord
+from beam_tfrec.building.plan.key_ranges import PlannedRecord
+from beam_tfrec.building.row_blocks import RowBlock, scatter
 from beam_tfrec.dataset_format.order import bucket_of, order_hash
 from beam_tfrec.model import Choice, Label, Row
 

@@ -6,14 +6,14 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from beam_tfrec.building.choose.late import classes_by
-from beam_tfrec.building.packs import RowBlock, scatter
 from beam_tfrec.building.plan.apportion import Counts, Kind, apportion
-from beam_tfrec.building.plan.buckets import PlannedRecord
-from beam_tfrec.dataset.upkeep.drawn_splits import SplitAssignment
+from beam_tfrec.building.plan.key_ranges import PlannedRecord
+from beam_tfrec.building.row_blocks import RowBlock, scatter
+from beam_tfrec.dataset.upkeep.assigned_splits import SplitAssignment
 from beam_tfrec.dataset_format.order import bucket_of, stratum_hash
 from beam_tfrec.errors import UsageError
-from beam_tfrec.fields.setup import RecordSpec
-from beam_tfrec.model.tally import Accumulator
+from beam_tfrec.fields.record_spec import RecordSpec
+from beam_tfrec.model.accumulator import Accumulator
 
 _NO_CLASS = ""
 

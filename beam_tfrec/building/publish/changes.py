@@ -8,8 +8,8 @@ from beam_tfrec.building.write.shard_stats import RowCounts
 from beam_tfrec.dataset_format.metadata import Metadata
 from beam_tfrec.errors import quoted
 from beam_tfrec.fields import all_field_stats
-from beam_tfrec.fields.accounts import VersionChange
-from beam_tfrec.fields.setup import RecordSpec
+from beam_tfrec.fields.field_stats import VersionChange
+from beam_tfrec.fields.record_spec import RecordSpec
 from beam_tfrec.model import Finding
 from beam_tfrec.model.problems import FINDING_EXAMPLES
 from beam_tfrec.model.text import counted

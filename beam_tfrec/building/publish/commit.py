@@ -18,7 +18,7 @@ from beam_tfrec.building.spec import BuildSpec
 from beam_tfrec.building.state import BuildState
 from beam_tfrec.dataset.check import consistency, validation
 from beam_tfrec.dataset.side_files import side_files
-from beam_tfrec.dataset.upkeep import drawn_splits
+from beam_tfrec.dataset.upkeep import assigned_splits
 from beam_tfrec.dataset.upkeep.history import read_history
 from beam_tfrec.dataset.upkeep.last_check import (
     LastCheck,
@@ -166,7 +166,7 @@ def _absent_or_stray(
 def _remember_splits(spec: BuildSpec, state: BuildState, version: str) -> None:
     """Before the pointer moves, so that every published split is on record."""
     assert state.lock
-    if files := drawn_splits.files_of(spec.root, state.lock.run):
+    if files := assigned_splits.files_of(spec.root, state.lock.run):
         history = read_history(spec.root, version)
         history.draws.pop(state.draw.name, None)
         history.draws[state.draw.name] = files
@@ -238,7 +238,7 @@ def _tidy(spec: BuildSpec, state: BuildState, report: BuildReport) -> None:
     doomed = [*work_files(spec.root), *map(spec.path, lists), *staging_files(spec.root)]
     doomed += set(storage.walk(spec.path(layout.NEWER_TABLES))) - needed
     if storage.is_folder(spec.path(layout.SPLITS)):
-        doomed += drawn_splits.unused_files(
+        doomed += assigned_splits.unused_files(
             spec.root, read_history(spec.root, report.version).draws
         )
     if not layout.is_finished(spec.root, paths.name(state.folder)):

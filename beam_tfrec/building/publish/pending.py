@@ -18,14 +18,14 @@ from beam_tfrec.dataset_format import layout
 from beam_tfrec.dataset_format.metadata import COUNTS, FORMAT_VERSION, Metadata, Shard, SplitInfo
 from beam_tfrec.errors import DataError
 from beam_tfrec.fields import added, all_field_stats, field_names
-from beam_tfrec.fields.accounts import FieldCounts
 from beam_tfrec.fields.class_map import class_map
-from beam_tfrec.fields.setup import RecordSpec
+from beam_tfrec.fields.field_stats import FieldCounts
+from beam_tfrec.fields.record_spec import RecordSpec
 from beam_tfrec.images import extras
 from beam_tfrec.model import merge_extents
+from beam_tfrec.model.accumulator import combined
 from beam_tfrec.model.problems import NO_IMAGE
 from beam_tfrec.model.secrets import scrubbed
-from beam_tfrec.model.tally import combined
 from beam_tfrec.reports import BuildReport
 from beam_tfrec.storage import paths
 

@@ -15,7 +15,7 @@ from beam_tfrec.dataset.upkeep.last_check import ShardFacts
 from beam_tfrec.dataset_format import layout, table
 from beam_tfrec.errors import RunError
 from beam_tfrec.fields import all_field_stats
-from beam_tfrec.fields.accounts import FieldCounts
+from beam_tfrec.fields.field_stats import FieldCounts
 from beam_tfrec.records.files import Digest
 from beam_tfrec.storage import paths
 

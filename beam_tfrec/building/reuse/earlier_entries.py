@@ -7,9 +7,9 @@ from contextlib import suppress
 from msgspec import Struct
 from msgspec.structs import replace
 
-from beam_tfrec.building.packs import RowBlock, scatter
 from beam_tfrec.building.plan.leaks import Membership
 from beam_tfrec.building.reuse.shard_files import ShardFiles
+from beam_tfrec.building.row_blocks import RowBlock, scatter
 from beam_tfrec.dataset_format import provenance
 from beam_tfrec.dataset_format.order import bucket_of, order_hash
 from beam_tfrec.dataset_format.table import DerivedFrom, Entry, read_table, with_public_key

@@ -20,8 +20,8 @@ from beam_tfrec.dataset_format import layout
 from beam_tfrec.dataset_format.metadata import Metadata, Shard, Version, read_pointer, read_version
 from beam_tfrec.errors import DataError, command
 from beam_tfrec.fields import all_field_stats
-from beam_tfrec.fields.label.accounts import listed_classes
-from beam_tfrec.fields.setup import RecordSpec
+from beam_tfrec.fields.kinds.label.stats import listed_classes
+from beam_tfrec.fields.record_spec import RecordSpec
 from beam_tfrec.options import Options
 from beam_tfrec.records.compression import SUFFIXES
 from beam_tfrec.records.files import Digest

@@ -16,16 +16,16 @@ import msgspec
 from xxhash import xxh3_128_hexdigest, xxh3_128_intdigest
 
 from beam_tfrec.building import rejects
+from beam_tfrec.building.input_stats.manifest_stats import ManifestStats
 from beam_tfrec.building.plan import kept_splits
 from beam_tfrec.building.publish import image_findings
 from beam_tfrec.building.rejects import RejectLine
 from beam_tfrec.building.reuse.published import Published, if_intact
 from beam_tfrec.building.reuse.shard_files import ShardFiles
-from beam_tfrec.building.survey.manifest_stats import ManifestStats
 from beam_tfrec.dataset.check import consistency
 from beam_tfrec.dataset_format import provenance
 from beam_tfrec.dataset_format.metadata import Metadata, Version
-from beam_tfrec.fields.setup import RecordSpec
+from beam_tfrec.fields.record_spec import RecordSpec
 from beam_tfrec.images import extras
 from beam_tfrec.model import Row
 from beam_tfrec.model.problems import CHANGE_CODES

@@ -13,7 +13,7 @@ from contextlib import closing
 from typing import TYPE_CHECKING
 
 from beam_tfrec import events, storage
-from beam_tfrec.building.plan.buckets import PlannedRecord
+from beam_tfrec.building.plan.key_ranges import PlannedRecord
 from beam_tfrec.building.spec import BuildSpec
 from beam_tfrec.building.state import BuildState
 from beam_tfrec.building.write import row_files

@@ -1,6 +1,6 @@
 """Writes a record and makes its entry in a row table, for shards and staging files alike."""
 
-from beam_tfrec.building.plan.buckets import PlannedRecord
+from beam_tfrec.building.plan.key_ranges import PlannedRecord
 from beam_tfrec.building.write.record_maker import Content
 from beam_tfrec.dataset_format import provenance
 from beam_tfrec.dataset_format.table import DerivedFrom, Entry

@@ -15,10 +15,10 @@ from beam_tfrec.errors import Reject
 from beam_tfrec.fields import added, file_fields, manifest_fields
 from beam_tfrec.fields.field import IMAGE_RANK, Encoded
 from beam_tfrec.fields.loading import Cut, Loading
-from beam_tfrec.fields.setup import RecordSpec
-from beam_tfrec.images.combine import combine
-from beam_tfrec.images.convert import fill_color
+from beam_tfrec.fields.record_spec import RecordSpec
 from beam_tfrec.images.fingerprint import Fingerprint, fingerprint
+from beam_tfrec.images.pixels.combine import combine
+from beam_tfrec.images.pixels.convert import fill_color
 from beam_tfrec.limits import MAX_DERIVED_RECORDS, MAX_RECORD_BYTES
 from beam_tfrec.model import Record, Row, Values
 from beam_tfrec.model.problems import SKIPPED, TRANSFORM

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from msgspec import Struct
 
-from beam_tfrec.building.plan.buckets import DerivedRecord, PlannedRecord
+from beam_tfrec.building.plan.key_ranges import DerivedRecord, PlannedRecord
 from beam_tfrec.building.plan.shard_plan import Plan, ShardId, ShardSlice
 from beam_tfrec.building.spec import BuildSpec
 from beam_tfrec.building.state import BuildState

@@ -5,16 +5,17 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from beam_tfrec.auditing.items import AuditedImage, Item, items_of
-from beam_tfrec.building.plan.buckets import PlannedRecord
+from beam_tfrec.building.plan.key_ranges import PlannedRecord
 from beam_tfrec.building.plan.leaks import Membership
 from beam_tfrec.building.rejects import RejectLine, best_examples, lines_for
 from beam_tfrec.dataset.check.consistency import MOST_COUNTED_CLASSES
 from beam_tfrec.dataset.upkeep.diff import changes
 from beam_tfrec.dataset_format.table import Entry
 from beam_tfrec.fields import all_field_stats
-from beam_tfrec.fields.accounts import FieldCounts
-from beam_tfrec.fields.setup import RecordSpec
+from beam_tfrec.fields.field_stats import FieldCounts
+from beam_tfrec.fields.record_spec import RecordSpec
 from beam_tfrec.model import Label, Labels
+from beam_tfrec.model.accumulator import Accumulator, by_key, joined_by
 from beam_tfrec.model.problems import (
     ERASED,
     FINDING_EXAMPLES,
@@ -22,7 +23,6 @@ from beam_tfrec.model.problems import (
     SKIPPED,
     TRANSFORM,
 )
-from beam_tfrec.model.tally import Accumulator, by_key, joined_by
 
 
 def _why_skipped(entry: Entry) -> str:

@@ -6,7 +6,7 @@ from typing import Protocol
 
 from beam_tfrec import events
 from beam_tfrec.dataset_format.metadata import Shard
-from beam_tfrec.fields.accounts import FieldCounts
+from beam_tfrec.fields.field_stats import FieldCounts
 from beam_tfrec.fields.stored import Malformed, Shapes
 from beam_tfrec.model import Extent
 from beam_tfrec.parallel import runs_of

@@ -12,12 +12,12 @@ from beam_tfrec.dataset_format import layout, table
 from beam_tfrec.dataset_format.metadata import Metadata, SplitInfo, Version
 from beam_tfrec.errors import DataError, quoted
 from beam_tfrec.fields import all_field_stats, stored_fields
-from beam_tfrec.fields.accounts import FieldCounts, differing_counts
-from beam_tfrec.fields.label.accounts import misnamed
-from beam_tfrec.fields.setup import RecordSpec
+from beam_tfrec.fields.field_stats import FieldCounts, differing_counts
+from beam_tfrec.fields.kinds.label.stats import misnamed
+from beam_tfrec.fields.record_spec import RecordSpec
 from beam_tfrec.model import merge_extents
+from beam_tfrec.model.accumulator import combined
 from beam_tfrec.model.problems import SKIPPED
-from beam_tfrec.model.tally import combined
 from beam_tfrec.records.example import text
 from beam_tfrec.records.files import digest_of
 from beam_tfrec.reports import Problem

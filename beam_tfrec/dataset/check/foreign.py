@@ -10,7 +10,7 @@ from beam_tfrec.fields.reading import RecordReader
 from beam_tfrec.fields.stored import ITEM_SIZES, Malformed, Shapes, StoredArray, shapes_of
 from beam_tfrec.images.encode import Stored, raw
 from beam_tfrec.images.formats import SNIFF_BYTES, readable_format
-from beam_tfrec.manifest.packed.example_names import (
+from beam_tfrec.manifest.embedded.example_names import (
     find_image,
     find_names,
     is_ours,

@@ -4,9 +4,9 @@ import functools
 from typing import NamedTuple
 
 from beam_tfrec.fields import all_field_stats
-from beam_tfrec.fields.accounts import FieldCounts
+from beam_tfrec.fields.field_stats import FieldCounts
 from beam_tfrec.fields.reading import RecordReader
-from beam_tfrec.fields.setup import RecordSpec
+from beam_tfrec.fields.record_spec import RecordSpec
 from beam_tfrec.fields.stored import Malformed, Shapes, shapes_of
 from beam_tfrec.model import Schema
 from beam_tfrec.records import cutting, example

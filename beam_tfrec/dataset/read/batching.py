@@ -10,7 +10,7 @@ from beam_tfrec.dataset.read.pairs import Pairs
 from beam_tfrec.errors import UsageError
 from beam_tfrec.fields import stored_fields
 from beam_tfrec.fields.fit import ArrayFit
-from beam_tfrec.fields.setup import RecordSpec
+from beam_tfrec.fields.record_spec import RecordSpec
 from beam_tfrec.model import Values
 
 Transform = Callable[[Values], Mapping[str, Any]]

@@ -12,7 +12,7 @@ from beam_tfrec.dataset.read.cache import Cache
 from beam_tfrec.dataset.read.shard import ShardReader
 from beam_tfrec.dataset_format.metadata import SplitInfo, Version
 from beam_tfrec.fields.reading import RecordReader
-from beam_tfrec.fields.setup import RecordSpec
+from beam_tfrec.fields.record_spec import RecordSpec
 from beam_tfrec.images.picture import Array
 from beam_tfrec.model import Schema, Values, merge_extents
 

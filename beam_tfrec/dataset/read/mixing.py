@@ -14,7 +14,7 @@ from beam_tfrec.dataset.read.shard import ShardReader
 from beam_tfrec.dataset_format.mask_ids import color_names, masks_hold_categories
 from beam_tfrec.errors import UsageError, quoted
 from beam_tfrec.fields import stored_fields
-from beam_tfrec.fields.setup import RecordSpec
+from beam_tfrec.fields.record_spec import RecordSpec
 from beam_tfrec.model import MetaColumn, Schema
 
 _MAY_DIFFER = ("name", "image_encoding", "meta", "of_fields")

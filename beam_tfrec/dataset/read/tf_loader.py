@@ -16,7 +16,7 @@ from beam_tfrec.dataset.read.pairs import Pairs
 from beam_tfrec.dataset.read.tf_passes import TfPasses, divided_once, with_length
 from beam_tfrec.fields import stored_fields
 from beam_tfrec.fields.field import Field
-from beam_tfrec.fields.pictures import CLIP_SHAPE
+from beam_tfrec.fields.kinds.pictures import CLIP_SHAPE
 from beam_tfrec.fields.stored import FeatureSpec
 from beam_tfrec.fields.tensors import Tensor, TensorFit, Tensors
 from beam_tfrec.images.picture import Array

@@ -14,7 +14,7 @@ from beam_tfrec.errors import UsageError, quoted
 from beam_tfrec.fields import stored_fields
 from beam_tfrec.fields.field import Field
 from beam_tfrec.fields.fit import ArrayFit
-from beam_tfrec.fields.setup import RecordSpec
+from beam_tfrec.fields.record_spec import RecordSpec
 from beam_tfrec.model import Values
 
 

@@ -17,8 +17,8 @@ from beam_tfrec.dataset_format.metadata import Version, open_version
 from beam_tfrec.dataset_format.order import bucket_of, order_hash
 from beam_tfrec.dataset_format.table import Entry, read_table, with_public_key
 from beam_tfrec.fields.added import python_value
-from beam_tfrec.fields.meta import MetaField
-from beam_tfrec.fields.setup import RecordSpec
+from beam_tfrec.fields.kinds.meta import MetaField
+from beam_tfrec.fields.record_spec import RecordSpec
 from beam_tfrec.model.plain import Plain
 from beam_tfrec.model.secrets import scrubbed
 from beam_tfrec.options.comparison import differing_options

@@ -12,7 +12,7 @@ from dataclasses import asdict, dataclass, field
 
 from beam_tfrec import storage
 from beam_tfrec.dataset.check import consistency
-from beam_tfrec.dataset.upkeep import drawn_splits, prune
+from beam_tfrec.dataset.upkeep import assigned_splits, prune
 from beam_tfrec.dataset.upkeep.erased import Erased, contents_of, read_erased
 from beam_tfrec.dataset.upkeep.history import read_history
 from beam_tfrec.dataset.upkeep.holdings import (
@@ -153,7 +153,7 @@ def _erase(root: str, wanted: list[str], lock: Lock | None) -> EraseReport:
     report = EraseReport(dry_run=lock is None, keys=len(wanted), removed=list(holders))
     report.kept = [name for name in finished_versions(root) if name not in holders]
     history = read_history(root, current)
-    doomed = [*_work_files(root), *drawn_splits.unused_files(root, history.draws)]
+    doomed = [*_work_files(root), *assigned_splits.unused_files(root, history.draws)]
     report.work_files = len(doomed)
     # A version that is unfinished has no list of what it holds.
     gone = [name for name in layout.versions(root) if name not in report.kept]
@@ -169,7 +169,7 @@ def _erase(root: str, wanted: list[str], lock: Lock | None) -> EraseReport:
             storage.link(paths.join(root, layout.LATEST), current)
         prune.remove(root, doomed, [*gone, layout.SPLITS, layout.WORK])
         for file in (file for files in history.draws.values() for file in files):
-            drawn_splits.forget(root, file, erased.covers)
+            assigned_splits.forget(root, file, erased.covers)
     return report
 
 
@@ -189,7 +189,7 @@ def _trace(root: str, wanted: list[str], before: Erased) -> _Traces:
     if unknown:
         # The versions that held a key may have been pruned.
         for files in read_history(root, None).draws.values():
-            dealt = {drawn.owner for file in files for drawn in drawn_splits.load(root, file)}
+            dealt = {drawn.owner for file in files for drawn in assigned_splits.load(root, file)}
             traces.names.update(name for name in unknown if name in dealt)
     if listed := [name for name in wanted if name in unknown and name not in traces.names]:
         raise UsageError(

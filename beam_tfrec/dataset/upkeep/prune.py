@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from beam_tfrec import storage
-from beam_tfrec.dataset.upkeep import drawn_splits
+from beam_tfrec.dataset.upkeep import assigned_splits
 from beam_tfrec.dataset.upkeep.history import History, read_history
 from beam_tfrec.dataset.upkeep.lock import LauncherProcess, Lock, is_held
 from beam_tfrec.dataset.upkeep.versions import dataset_folder, pinned_versions
@@ -81,7 +81,7 @@ def _abandoned_work(root: str, history: History) -> list[str]:
             target = layout.scratch_target(child.name) or ""
             if paths.relative(paths.join(folder, target), root) in layout.POINTERS_AND_REPORTS:
                 files.append(paths.join(folder, child.name))
-    return files + drawn_splits.unused_files(root, history.draws)
+    return files + assigned_splits.unused_files(root, history.draws)
 
 
 def remove(root: str, files: list[str], folders: list[str]) -> None:

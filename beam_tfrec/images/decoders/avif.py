@@ -2,7 +2,7 @@
 
 import imagecodecs
 
-from beam_tfrec.images import pillow
+from beam_tfrec.images.decoder_support import pillow
 from beam_tfrec.images.picture import Picture, Request
 
 MAGIC = rb"....ftyp(?:....){0,8}?avi[fs]"

@@ -1,6 +1,6 @@
 """BMP, through Pillow."""
 
-from beam_tfrec.images import pillow
+from beam_tfrec.images.decoder_support import pillow
 from beam_tfrec.images.picture import Picture, Request
 
 MAGIC = rb"BM.{12}[\x0c-\x7c]\0\0\0"

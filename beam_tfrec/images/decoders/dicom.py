@@ -13,11 +13,11 @@ import imagecodecs
 import numpy as np
 
 from beam_tfrec.errors import Reject
-from beam_tfrec.images import dicom_values
+from beam_tfrec.images.decoder_support import dicom_values
+from beam_tfrec.images.decoder_support.headers import jpeg_header
 from beam_tfrec.images.extras import imported
-from beam_tfrec.images.headers import jpeg_header
 from beam_tfrec.images.picture import Array, Picture, Request, check_size, cut, damaged
-from beam_tfrec.images.ruin import several_pages
+from beam_tfrec.images.pixels.ruin import several_pages
 
 if TYPE_CHECKING:
     from pydicom import Dataset

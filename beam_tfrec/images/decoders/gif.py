@@ -1,6 +1,6 @@
 """GIF, through Pillow."""
 
-from beam_tfrec.images import pillow
+from beam_tfrec.images.decoder_support import pillow
 from beam_tfrec.images.picture import Picture, Request
 
 MAGIC = rb"GIF8[79]a"

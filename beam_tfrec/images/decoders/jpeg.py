@@ -5,8 +5,8 @@ import re
 import simplejpeg
 
 from beam_tfrec.errors import Reject
-from beam_tfrec.images import pillow
-from beam_tfrec.images.headers import jpeg_header
+from beam_tfrec.images.decoder_support import pillow
+from beam_tfrec.images.decoder_support.headers import jpeg_header
 from beam_tfrec.images.picture import Array, Header, Picture, Preview, Request, blame, cut, damaged
 
 MAGIC = rb"\xff\xd8\xff"

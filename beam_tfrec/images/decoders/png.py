@@ -2,8 +2,8 @@
 
 import imagecodecs
 
-from beam_tfrec.images import pillow
-from beam_tfrec.images.headers import png_header
+from beam_tfrec.images.decoder_support import pillow
+from beam_tfrec.images.decoder_support.headers import png_header
 from beam_tfrec.images.picture import Picture, Request
 
 MAGIC = rb"\x89PNG\r\n\x1a\n"

@@ -5,7 +5,7 @@ import re
 
 import numpy as np
 
-from beam_tfrec.images import pillow
+from beam_tfrec.images.decoder_support import pillow
 from beam_tfrec.images.picture import Picture, Request, check_size, cut, damaged
 
 MAGIC = rb"P[1-6]\s+[#\d]"

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from beam_tfrec.errors import Reject
-from beam_tfrec.images.decoders import tiff_chunks, tiff_vendors
+from beam_tfrec.images.decoder_support import tiff_chunks, tiff_vendors
 from beam_tfrec.images.picture import Array, Picture, Request, check_size, cut
-from beam_tfrec.images.ruin import several_pages
-from beam_tfrec.images.tiles import Rectangle
+from beam_tfrec.images.pixels.ruin import several_pages
+from beam_tfrec.images.pixels.tiles import Rectangle
 
 if TYPE_CHECKING:
     from tifffile import TiffFile, TiffPage

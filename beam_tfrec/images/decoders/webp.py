@@ -1,6 +1,6 @@
 """WebP, through Pillow."""
 
-from beam_tfrec.images import pillow
+from beam_tfrec.images.decoder_support import pillow
 from beam_tfrec.images.picture import Picture, Request
 
 MAGIC = rb"RIFF....WEBP"

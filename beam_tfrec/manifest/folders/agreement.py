@@ -6,8 +6,8 @@ from collections.abc import Collection
 
 from beam_tfrec.errors import Advice, quoted
 from beam_tfrec.manifest.folders.classes import ClassTree
-from beam_tfrec.manifest.folders.reading import Ambiguity
-from beam_tfrec.manifest.folders.survey import FolderListing
+from beam_tfrec.manifest.folders.layout_match import Ambiguity
+from beam_tfrec.manifest.folders.listing.folder_listing import FolderListing
 from beam_tfrec.model import Label, Row
 
 # With more pairs of a folder and a label than this, the labels are no classes.

@@ -7,10 +7,10 @@ from typing import NamedTuple
 from beam_tfrec.errors import UsageError
 from beam_tfrec.manifest import names
 from beam_tfrec.manifest.cells import normal
+from beam_tfrec.manifest.chunks import ManifestNotes
 from beam_tfrec.manifest.color_table import read_colors
-from beam_tfrec.manifest.folders.reading import CLASS_LIST
-from beam_tfrec.manifest.folders.survey import START_BYTES, FolderListing
-from beam_tfrec.manifest.parts import ManifestNotes
+from beam_tfrec.manifest.folders.layout_match import CLASS_LIST
+from beam_tfrec.manifest.folders.listing.folder_listing import START_BYTES, FolderListing
 from beam_tfrec.manifest.text import whole_text
 from beam_tfrec.storage import paths
 

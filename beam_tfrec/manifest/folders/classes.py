@@ -8,9 +8,9 @@ from typing import NamedTuple
 from beam_tfrec import storage
 from beam_tfrec.errors import Advice, quoted
 from beam_tfrec.manifest import names
-from beam_tfrec.manifest.folders.reading import Ambiguity
-from beam_tfrec.manifest.folders.survey import FolderListing
-from beam_tfrec.manifest.folders.tree import Folder
+from beam_tfrec.manifest.folders.layout_match import Ambiguity
+from beam_tfrec.manifest.folders.listing.folder_listing import FolderListing
+from beam_tfrec.manifest.folders.listing.tree import Folder
 from beam_tfrec.model.splits import split_in, usual_name
 
 _NUMBERED_PART = re.compile(

@@ -14,10 +14,10 @@ from typing import NamedTuple
 from beam_tfrec import storage
 from beam_tfrec.manifest import names
 from beam_tfrec.manifest.cells import MEDIA_EXTENSIONS, is_media_name, normal
-from beam_tfrec.manifest.folders import contents
-from beam_tfrec.manifest.folders.index import stem_of
-from beam_tfrec.manifest.folders.survey import FolderListing
-from beam_tfrec.manifest.folders.tree import Folder, extension_of
+from beam_tfrec.manifest.folders.listing import contents
+from beam_tfrec.manifest.folders.listing.folder_listing import FolderListing
+from beam_tfrec.manifest.folders.listing.index import stem_of
+from beam_tfrec.manifest.folders.listing.tree import Folder, extension_of
 from beam_tfrec.model.splits import is_split_word, words_in
 from beam_tfrec.storage import paths
 

@@ -10,8 +10,12 @@ from typing import Protocol
 from beam_tfrec import storage
 from beam_tfrec.errors import UsageError
 from beam_tfrec.manifest.cells import is_image_name, is_video_name
+from beam_tfrec.manifest.chunks import Batch, Chunk, Manifest, ManifestNotes
+from beam_tfrec.manifest.folders.advice.losses import Losses
+from beam_tfrec.manifest.folders.advice.ways import Candidate, unexplained
 from beam_tfrec.manifest.folders.evidence import BY_STEM, FileClassifier, FileVerdict
 from beam_tfrec.manifest.folders.label_maps import with_ids_of_a_map
+from beam_tfrec.manifest.folders.layout_match import PASSED_OVER, TABLE, ImageUsage, LayoutMatch
 from beam_tfrec.manifest.folders.layouts import (
     images,
     kitti,
@@ -23,12 +27,8 @@ from beam_tfrec.manifest.folders.layouts import (
     webdataset,
     yolo,
 )
-from beam_tfrec.manifest.folders.losses import Losses
+from beam_tfrec.manifest.folders.listing.folder_listing import FolderListing
 from beam_tfrec.manifest.folders.project import project_of
-from beam_tfrec.manifest.folders.reading import PASSED_OVER, TABLE, ImageUsage, LayoutMatch
-from beam_tfrec.manifest.folders.survey import FolderListing
-from beam_tfrec.manifest.folders.ways import Candidate, unexplained
-from beam_tfrec.manifest.parts import Batch, Chunk, Manifest, ManifestNotes
 from beam_tfrec.manifest.tables.lakes import refuse_files_of_lake_tables
 from beam_tfrec.options import Options
 

@@ -4,9 +4,9 @@ import re
 from collections.abc import Collection
 
 from beam_tfrec.manifest import names
-from beam_tfrec.manifest.folders.reading import PASSED_OVER, TABLE
-from beam_tfrec.manifest.folders.survey import FolderListing
-from beam_tfrec.manifest.parts import Manifest, ManifestNotes
+from beam_tfrec.manifest.chunks import Manifest, ManifestNotes
+from beam_tfrec.manifest.folders.layout_match import PASSED_OVER, TABLE
+from beam_tfrec.manifest.folders.listing.folder_listing import FolderListing
 from beam_tfrec.model import Finding
 from beam_tfrec.model.problems import FINDING_EXAMPLES
 from beam_tfrec.model.splits import is_split_word, split_of_folder

@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterator
 
 from beam_tfrec.errors import Advice
 from beam_tfrec.manifest.cells import normal
-from beam_tfrec.manifest.folders.index import stem_of
-from beam_tfrec.manifest.folders.survey import FolderListing
+from beam_tfrec.manifest.folders.listing.folder_listing import FolderListing
+from beam_tfrec.manifest.folders.listing.index import stem_of
 from beam_tfrec.storage import paths
 
 _MOST_TABLES = 2

@@ -6,11 +6,11 @@ from typing import NamedTuple
 from beam_tfrec import storage
 from beam_tfrec.errors import Advice, quoted
 from beam_tfrec.manifest import label_map
+from beam_tfrec.manifest.chunks import Batch, Chunk, Manifest, ManifestNotes
+from beam_tfrec.manifest.folders.layout_match import Ambiguity, ImageUsage
+from beam_tfrec.manifest.folders.listing.folder_listing import FolderListing
 from beam_tfrec.manifest.folders.project import project_of
-from beam_tfrec.manifest.folders.reading import Ambiguity, ImageUsage
-from beam_tfrec.manifest.folders.survey import FolderListing
 from beam_tfrec.manifest.objects.sidecars import SidecarChunk
-from beam_tfrec.manifest.parts import Batch, Chunk, Manifest, ManifestNotes
 
 _MOST_FILES = 20
 _MOST_BYTES = 1 << 20

@@ -11,20 +11,20 @@ from isal import isal_zlib
 from beam_tfrec.errors import Advice
 from beam_tfrec.manifest import names
 from beam_tfrec.manifest.cells import as_class_name, as_label, as_text
+from beam_tfrec.manifest.chunks import CHUNK_ROWS, Batch, Chunk, Located, Manifest, ManifestNotes
 from beam_tfrec.manifest.folders import exports
 from beam_tfrec.manifest.folders.agreement import LabelAgreement
 from beam_tfrec.manifest.folders.classes import ClassTree
-from beam_tfrec.manifest.folders.locator import ListingLocator
-from beam_tfrec.manifest.folders.masks import masks_of
+from beam_tfrec.manifest.folders.companions.masks import masks_of
+from beam_tfrec.manifest.folders.layout_match import IMAGE, MASK, Ambiguity, ImageUsage
+from beam_tfrec.manifest.folders.listing.folder_listing import FolderListing
+from beam_tfrec.manifest.folders.listing.locator import ListingLocator
+from beam_tfrec.manifest.folders.listing.tree import Folder
 from beam_tfrec.manifest.folders.project import project_of
-from beam_tfrec.manifest.folders.reading import IMAGE, MASK, Ambiguity, ImageUsage
 from beam_tfrec.manifest.folders.split_folders import is_for_testing
-from beam_tfrec.manifest.folders.survey import FolderListing
-from beam_tfrec.manifest.folders.tree import Folder
 from beam_tfrec.manifest.formats import scan_file
 from beam_tfrec.manifest.objects import rules
 from beam_tfrec.manifest.objects.image_columns import ImageColumns
-from beam_tfrec.manifest.parts import CHUNK_ROWS, Batch, Chunk, Located, Manifest, ManifestNotes
 from beam_tfrec.manifest.paths import key_of
 from beam_tfrec.manifest.tables.rows import RowMaker
 from beam_tfrec.model import Annotations, Finding, Inputs, Labels, Origin, Ref, Row

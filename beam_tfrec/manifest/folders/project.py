@@ -12,11 +12,11 @@ from collections.abc import Iterator
 from beam_tfrec import storage
 from beam_tfrec.errors import quoted
 from beam_tfrec.manifest import names
-from beam_tfrec.manifest.folders.index import stem_of
-from beam_tfrec.manifest.folders.masks import masks_of
-from beam_tfrec.manifest.folders.survey import FolderListing
-from beam_tfrec.manifest.folders.tree import Folder, extension_of
-from beam_tfrec.manifest.packed.shard_names import is_shard_name
+from beam_tfrec.manifest.embedded.shard_names import is_shard_name
+from beam_tfrec.manifest.folders.companions.masks import masks_of
+from beam_tfrec.manifest.folders.listing.folder_listing import FolderListing
+from beam_tfrec.manifest.folders.listing.index import stem_of
+from beam_tfrec.manifest.folders.listing.tree import Folder, extension_of
 from beam_tfrec.model.splits import words_in
 from beam_tfrec.storage import paths
 

@@ -6,18 +6,18 @@ from dataclasses import dataclass, field
 
 from beam_tfrec.manifest import names
 from beam_tfrec.manifest.cells import is_image_name, normal
+from beam_tfrec.manifest.chunks import Manifest, ManifestNotes
 from beam_tfrec.manifest.folders import exports
 from beam_tfrec.manifest.folders.classes import ClassTree
-from beam_tfrec.manifest.folders.index import IndexedImage, stem_of
-from beam_tfrec.manifest.folders.locator import ListingLocator
+from beam_tfrec.manifest.folders.layout_match import ANNOTATION, ImageUsage
+from beam_tfrec.manifest.folders.listing.folder_listing import FolderListing
+from beam_tfrec.manifest.folders.listing.index import IndexedImage, stem_of
+from beam_tfrec.manifest.folders.listing.locator import ListingLocator
+from beam_tfrec.manifest.folders.listing.tree import Folder
 from beam_tfrec.manifest.folders.project import project_of
-from beam_tfrec.manifest.folders.reading import ANNOTATION, ImageUsage
 from beam_tfrec.manifest.folders.split_folders import is_for_testing
-from beam_tfrec.manifest.folders.survey import FolderListing
-from beam_tfrec.manifest.folders.tree import Folder
 from beam_tfrec.manifest.objects import rules
 from beam_tfrec.manifest.objects.sidecars import Sidecar
-from beam_tfrec.manifest.parts import Manifest, ManifestNotes
 from beam_tfrec.manifest.paths import resolve_path
 from beam_tfrec.manifest.text import lines_of, whole_text
 from beam_tfrec.model import Finding

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 
 from beam_tfrec.manifest import names
-from beam_tfrec.manifest.folders.tree import Folder
+from beam_tfrec.manifest.folders.listing.tree import Folder
 from beam_tfrec.model.splits import (
     short_name,
     split_in,

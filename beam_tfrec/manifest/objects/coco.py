@@ -11,13 +11,13 @@ from msgspec.structs import replace
 
 from beam_tfrec.errors import quoted
 from beam_tfrec.manifest.cells import Cell, as_whole, folded
+from beam_tfrec.manifest.chunks import Batch, Chunk, Manifest, ManifestNotes
 from beam_tfrec.manifest.jsontext import JsonStream
 from beam_tfrec.manifest.objects import rules
 from beam_tfrec.manifest.objects.coco_rows import CocoChunk, CocoImage, packed, plain
 from beam_tfrec.manifest.objects.image_columns import flattened, named_by
 from beam_tfrec.manifest.objects.image_files import ImageFiles
 from beam_tfrec.manifest.opened import OpenManifest
-from beam_tfrec.manifest.parts import Batch, Chunk, Manifest, ManifestNotes
 from beam_tfrec.model import Finding
 
 _OBJECT = re.compile(r'\s*\{\s*["}]')

@@ -11,11 +11,11 @@ from isal import isal_zlib
 from beam_tfrec.images import outlines
 from beam_tfrec.limits import MAX_KEYPOINTS
 from beam_tfrec.manifest.cells import Cell, as_whole
+from beam_tfrec.manifest.chunks import Batch, Manifest
 from beam_tfrec.manifest.objects import rules
 from beam_tfrec.manifest.objects.image_columns import Fields, ImageColumns
 from beam_tfrec.manifest.objects.image_files import LocatedImage
 from beam_tfrec.manifest.objects.rules import Remarks
-from beam_tfrec.manifest.parts import Batch, Manifest
 from beam_tfrec.model import Annotation, Annotations, Inputs, Outline, Ref, Rejection, Row
 from beam_tfrec.model.annotations import fill_of
 from beam_tfrec.options import Options

@@ -10,13 +10,13 @@ import numpy as np
 from beam_tfrec.errors import quoted
 from beam_tfrec.manifest import cells
 from beam_tfrec.manifest.cells import Cell
+from beam_tfrec.manifest.chunks import Batch, Chunk, Manifest, ManifestNotes
 from beam_tfrec.manifest.objects import rules
 from beam_tfrec.manifest.objects.image_columns import Fields, ImageColumns
 from beam_tfrec.manifest.objects.image_files import ImageFiles
 from beam_tfrec.manifest.objects.rules import Damaged, Remarks
 from beam_tfrec.manifest.objects.xml_tree import Element, children_of_root
 from beam_tfrec.manifest.opened import OpenManifest
-from beam_tfrec.manifest.parts import Batch, Chunk, Manifest, ManifestNotes
 from beam_tfrec.model import Annotation, Annotations, Inputs, Ref, Rejection, Row
 from beam_tfrec.model.splits import split_of_folder
 from beam_tfrec.options import Options

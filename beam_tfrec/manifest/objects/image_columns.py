@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from beam_tfrec.errors import UsageError, quoted
 from beam_tfrec.manifest.cells import Cell, folded, normal
-from beam_tfrec.manifest.parts import (
+from beam_tfrec.manifest.chunks import (
     Batch,
     JoinContext,
     JoinedTable,
@@ -17,9 +17,9 @@ from beam_tfrec.manifest.parts import (
     ManifestNotes,
     Unjoined,
 )
-from beam_tfrec.manifest.tables import join_columns
-from beam_tfrec.manifest.tables.columns import USUAL_NAMES, ColumnMap
-from beam_tfrec.manifest.tables.implied import PATH_COLUMNS, path_cell
+from beam_tfrec.manifest.tables.columns import join_columns
+from beam_tfrec.manifest.tables.columns.implied import PATH_COLUMNS, path_cell
+from beam_tfrec.manifest.tables.columns.roles import USUAL_NAMES, ColumnMap
 from beam_tfrec.manifest.tables.rows import RowMaker
 from beam_tfrec.manifest.tables.sample import TableSample
 from beam_tfrec.model import Finding, Origin, Row

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from beam_tfrec import storage
 from beam_tfrec.manifest import names
+from beam_tfrec.manifest.chunks import Manifest, ManifestNotes
 from beam_tfrec.manifest.objects import rules
-from beam_tfrec.manifest.parts import Manifest, ManifestNotes
 from beam_tfrec.manifest.paths import key_of, resolve_path
 from beam_tfrec.model import Ref
 from beam_tfrec.model.splits import split_in

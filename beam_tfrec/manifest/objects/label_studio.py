@@ -8,13 +8,13 @@ import msgspec
 
 from beam_tfrec.errors import Advice, quoted
 from beam_tfrec.manifest.cells import Cell, is_image_name, normal
+from beam_tfrec.manifest.chunks import Batch, Chunk, Manifest, ManifestNotes
 from beam_tfrec.manifest.jsontext import JsonStream
 from beam_tfrec.manifest.objects import rules
 from beam_tfrec.manifest.objects.image_columns import ImageColumns, flattened
 from beam_tfrec.manifest.objects.image_files import ImageFiles
 from beam_tfrec.manifest.objects.rules import Damaged, Remarks
 from beam_tfrec.manifest.opened import OpenManifest
-from beam_tfrec.manifest.parts import Batch, Chunk, Manifest, ManifestNotes
 from beam_tfrec.manifest.uploads import UPLOAD_PREFIX, served_path
 from beam_tfrec.model import Annotation, Annotations, Inputs, Ref, Rejection, Row
 from beam_tfrec.options import Options

@@ -16,14 +16,14 @@ from beam_tfrec.errors import Reject, quoted
 from beam_tfrec.images import outlines
 from beam_tfrec.images.formats import decode
 from beam_tfrec.manifest.cells import normal
+from beam_tfrec.manifest.chunks import Batch, Chunk, Manifest, ManifestNotes
 from beam_tfrec.manifest.objects import rules
 from beam_tfrec.manifest.objects.image_columns import Fields, flattened
 from beam_tfrec.manifest.objects.rules import Damaged, Remarks
 from beam_tfrec.manifest.objects.sidecars import Sidecar, chunks_of, find_image, image_folders_near
 from beam_tfrec.manifest.opened import OpenManifest
-from beam_tfrec.manifest.parts import Batch, Chunk, Manifest, ManifestNotes
 from beam_tfrec.manifest.paths import resolve_path
-from beam_tfrec.manifest.tables.parquet import as_cell
+from beam_tfrec.manifest.tables.formats.parquet import as_cell
 from beam_tfrec.model import Annotations, Outline, Ref, Row
 from beam_tfrec.options import Options
 from beam_tfrec.storage import paths

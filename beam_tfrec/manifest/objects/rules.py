@@ -10,7 +10,7 @@ from beam_tfrec.errors import Advice, quoted
 from beam_tfrec.images import outlines
 from beam_tfrec.images.picture import Array
 from beam_tfrec.manifest.cells import normal
-from beam_tfrec.manifest.parts import Manifest, ManifestNotes
+from beam_tfrec.manifest.chunks import Manifest, ManifestNotes
 from beam_tfrec.model import Annotation, Annotations, Finding, Labels, Outline
 from beam_tfrec.model.problems import FINDING_EXAMPLES
 from beam_tfrec.options import Options, flag

@@ -8,10 +8,10 @@ from typing import NamedTuple, Protocol
 from beam_tfrec import storage
 from beam_tfrec.errors import UsageError
 from beam_tfrec.limits import MAX_ANNOTATION_BYTES
+from beam_tfrec.manifest.chunks import Batch, Manifest
 from beam_tfrec.manifest.names import stem
 from beam_tfrec.manifest.objects.image_columns import Fields, ImageColumns
 from beam_tfrec.manifest.objects.rules import Damaged, Remarks, image_key
-from beam_tfrec.manifest.parts import Batch, Manifest
 from beam_tfrec.manifest.text import Text
 from beam_tfrec.model import Annotations, Inputs, Origin, Ref, Rejection, Row
 from beam_tfrec.options import Options

@@ -5,11 +5,11 @@ from typing import NamedTuple
 from beam_tfrec.errors import quoted
 from beam_tfrec.manifest import cells
 from beam_tfrec.manifest.cells import Cell
+from beam_tfrec.manifest.chunks import Manifest
 from beam_tfrec.manifest.objects.image_columns import Fields, flattened
 from beam_tfrec.manifest.objects.rules import Damaged, Remarks, image_key
 from beam_tfrec.manifest.objects.sidecars import find_image
 from beam_tfrec.manifest.objects.xml_tree import Element, parse
-from beam_tfrec.manifest.parts import Manifest
 from beam_tfrec.model import Annotation, Annotations, Ref, Row
 from beam_tfrec.options import Options
 

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 from beam_tfrec.errors import quoted
 from beam_tfrec.manifest import cells
+from beam_tfrec.manifest.chunks import Manifest
 from beam_tfrec.manifest.objects import rules
 from beam_tfrec.manifest.objects.image_columns import Fields
 from beam_tfrec.manifest.objects.rules import Damaged, Remarks
-from beam_tfrec.manifest.parts import Manifest
 from beam_tfrec.manifest.text import lines_of
 from beam_tfrec.model import Annotation, Annotations, Row
 from beam_tfrec.options import Options

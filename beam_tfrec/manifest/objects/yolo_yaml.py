@@ -5,7 +5,7 @@ from typing import NamedTuple
 from beam_tfrec.errors import quoted
 from beam_tfrec.limits import MAX_CLASSES
 from beam_tfrec.manifest.cells import as_whole, normal
-from beam_tfrec.manifest.parts import Manifest
+from beam_tfrec.manifest.chunks import Manifest
 from beam_tfrec.model.splits import is_split_word
 from beam_tfrec.options.objects import KeypointShape, keypoint_shape
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator
 
 from beam_tfrec.manifest.cells import is_media_name
-from beam_tfrec.manifest.parts import Batch, Manifest, ManifestNotes
-from beam_tfrec.manifest.tables.chooser import ColumnChooser
-from beam_tfrec.manifest.tables.columns import ColumnMap
+from beam_tfrec.manifest.chunks import Batch, Manifest, ManifestNotes
+from beam_tfrec.manifest.tables.columns.chooser import ColumnChooser
+from beam_tfrec.manifest.tables.columns.roles import ColumnMap
 from beam_tfrec.manifest.tables.header import Records, Start
 from beam_tfrec.manifest.tables.rows import RowMaker
 from beam_tfrec.options import Options

@@ -5,7 +5,7 @@ import re
 from typing import NamedTuple
 
 from beam_tfrec.manifest.cells import folded, is_media_name, is_number
-from beam_tfrec.manifest.tables.columns import USUAL_NAMES, named_columns
+from beam_tfrec.manifest.tables.columns.roles import USUAL_NAMES, named_columns
 from beam_tfrec.options import Options
 from beam_tfrec.storage import paths
 

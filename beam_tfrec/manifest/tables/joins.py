@@ -8,9 +8,7 @@ from msgspec.structs import replace
 from beam_tfrec import storage
 from beam_tfrec.errors import UsageError, quoted
 from beam_tfrec.manifest.cells import Cell, id_text, normal
-from beam_tfrec.manifest.formats import scan_file
-from beam_tfrec.manifest.objects.image_columns import add_annotated
-from beam_tfrec.manifest.parts import (
+from beam_tfrec.manifest.chunks import (
     Batch,
     JoinContext,
     JoinedTable,
@@ -18,9 +16,11 @@ from beam_tfrec.manifest.parts import (
     ManifestNotes,
     Unjoined,
 )
+from beam_tfrec.manifest.formats import scan_file
+from beam_tfrec.manifest.objects.image_columns import add_annotated
 from beam_tfrec.manifest.paths import ExactPath, key_of, resolve_path
-from beam_tfrec.manifest.tables.implied import path_cell
-from beam_tfrec.manifest.tables.join_columns import stem_of
+from beam_tfrec.manifest.tables.columns.implied import path_cell
+from beam_tfrec.manifest.tables.columns.join_columns import stem_of
 from beam_tfrec.manifest.tables.lakes import refuse_files_of_lake_tables
 from beam_tfrec.manifest.tables.rows import RowMaker
 from beam_tfrec.model import Finding, Origin, Rejection

@@ -6,9 +6,9 @@ from msgspec import Struct
 
 from beam_tfrec.errors import quoted
 from beam_tfrec.manifest.cells import Cell, folded
-from beam_tfrec.manifest.parts import Batch, Manifest, ManifestNotes
-from beam_tfrec.manifest.tables.chooser import ColumnChooser
-from beam_tfrec.manifest.tables.columns import ColumnMap
+from beam_tfrec.manifest.chunks import Batch, Manifest, ManifestNotes
+from beam_tfrec.manifest.tables.columns.chooser import ColumnChooser
+from beam_tfrec.manifest.tables.columns.roles import ColumnMap
 from beam_tfrec.manifest.tables.rows import RowMaker
 from beam_tfrec.options import Options
 

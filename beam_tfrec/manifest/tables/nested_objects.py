@@ -6,7 +6,7 @@ from typing import NamedTuple
 from beam_tfrec.errors import Advice, quoted
 from beam_tfrec.manifest import cells
 from beam_tfrec.manifest.cells import Cell
-from beam_tfrec.manifest.tables.columns import ObjectColumns
+from beam_tfrec.manifest.tables.columns.roles import ObjectColumns
 from beam_tfrec.manifest.tables.sample import TableSample
 from beam_tfrec.options import Options
 

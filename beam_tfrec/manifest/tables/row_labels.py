@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from beam_tfrec.errors import Reject, quoted
 from beam_tfrec.manifest import cells
 from beam_tfrec.manifest.cells import Cell, as_text
-from beam_tfrec.manifest.parts import Manifest, ManifestNotes
+from beam_tfrec.manifest.chunks import Manifest, ManifestNotes
 from beam_tfrec.manifest.spellings import Spellings
-from beam_tfrec.manifest.tables.columns import ColumnMap
+from beam_tfrec.manifest.tables.columns.roles import ColumnMap
 from beam_tfrec.model import Finding, Label, Labels
 from beam_tfrec.options import Options
 from beam_tfrec.storage import paths

@@ -7,10 +7,10 @@ from beam_tfrec.errors import quoted
 from beam_tfrec.images import outlines
 from beam_tfrec.manifest import cells
 from beam_tfrec.manifest.cells import Cell, as_text
+from beam_tfrec.manifest.chunks import ManifestNotes
 from beam_tfrec.manifest.objects.rules import Remarks, fault_of
-from beam_tfrec.manifest.parts import ManifestNotes
 from beam_tfrec.manifest.tables import nested_objects
-from beam_tfrec.manifest.tables.columns import ColumnMap
+from beam_tfrec.manifest.tables.columns.roles import ColumnMap
 from beam_tfrec.manifest.tables.nested_objects import LARGEST_FRACTION
 from beam_tfrec.model import Annotation, Annotations, Rejection, Row
 from beam_tfrec.model.annotations import fill_of

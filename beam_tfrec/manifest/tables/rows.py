@@ -9,12 +9,12 @@ from xxhash import xxh3_64_intdigest
 from beam_tfrec.errors import Reject, quoted
 from beam_tfrec.manifest import cells
 from beam_tfrec.manifest.cells import Cell, as_text, id_text, normal
-from beam_tfrec.manifest.packed.values import EmbeddedCell, EmbeddedViews
-from beam_tfrec.manifest.parts import Batch, Manifest, ManifestNotes, Unjoined
+from beam_tfrec.manifest.chunks import Batch, Manifest, ManifestNotes, Unjoined
+from beam_tfrec.manifest.embedded.values import EmbeddedCell, EmbeddedViews
 from beam_tfrec.manifest.paths import ExactPath, fill, key_of, resolve_path
-from beam_tfrec.manifest.tables import late_columns
-from beam_tfrec.manifest.tables.columns import ColumnMap
-from beam_tfrec.manifest.tables.implied import with_path_cells
+from beam_tfrec.manifest.tables.columns import late_columns
+from beam_tfrec.manifest.tables.columns.implied import with_path_cells
+from beam_tfrec.manifest.tables.columns.roles import ColumnMap
 from beam_tfrec.manifest.tables.row_labels import LabelReader
 from beam_tfrec.manifest.tables.row_objects import ObjectReader
 from beam_tfrec.model import Choice, Inputs, Meta, Origin, Ref, Rejection, Row

@@ -9,8 +9,8 @@ from collections.abc import Iterable, Sequence
 from beam_tfrec.errors import UsageError, quoted, suggest
 from beam_tfrec.manifest import cells
 from beam_tfrec.manifest.cells import Cell, folded
-from beam_tfrec.manifest.parts import Manifest
-from beam_tfrec.manifest.tables.columns import USUAL_NAMES
+from beam_tfrec.manifest.chunks import Manifest
+from beam_tfrec.manifest.tables.columns.roles import USUAL_NAMES
 from beam_tfrec.model.splits import FLAGS, is_split_word, splits_of_flag
 from beam_tfrec.options import flag
 from beam_tfrec.storage import paths

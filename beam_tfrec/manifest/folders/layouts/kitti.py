@@ -5,15 +5,15 @@ from collections.abc import Iterator
 
 from beam_tfrec.errors import quoted
 from beam_tfrec.manifest import cells
+from beam_tfrec.manifest.chunks import Batch, Chunk
 from beam_tfrec.manifest.folders import sidecar_files
 from beam_tfrec.manifest.folders.evidence import FileClassifier
-from beam_tfrec.manifest.folders.reading import PASSED_OVER, ImageUsage, LayoutMatch
-from beam_tfrec.manifest.folders.survey import FolderListing
+from beam_tfrec.manifest.folders.layout_match import PASSED_OVER, ImageUsage, LayoutMatch
+from beam_tfrec.manifest.folders.listing.folder_listing import FolderListing
 from beam_tfrec.manifest.objects import rules
 from beam_tfrec.manifest.objects.image_columns import Fields
 from beam_tfrec.manifest.objects.rules import Damaged, Remarks
 from beam_tfrec.manifest.objects.sidecars import chunks_of
-from beam_tfrec.manifest.parts import Batch, Chunk
 from beam_tfrec.manifest.text import lines_of
 from beam_tfrec.model import Annotation, Annotations, Row
 from beam_tfrec.options import Options

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from beam_tfrec import storage
+from beam_tfrec.manifest.chunks import Batch, Chunk
 from beam_tfrec.manifest.folders import sidecar_files
 from beam_tfrec.manifest.folders.evidence import FileClassifier
-from beam_tfrec.manifest.folders.reading import ImageUsage, LayoutMatch
-from beam_tfrec.manifest.folders.survey import FolderListing
+from beam_tfrec.manifest.folders.layout_match import ImageUsage, LayoutMatch
+from beam_tfrec.manifest.folders.listing.folder_listing import FolderListing
 from beam_tfrec.manifest.objects import labelme, rules
 from beam_tfrec.manifest.objects.sidecars import Sidecar, chunks_of
-from beam_tfrec.manifest.parts import Batch, Chunk
 from beam_tfrec.storage import paths
 
 _IMAGE_PATH = re.compile(rb'"imagePath"\s*:\s*("(?:[^"\\]|\\.)*")')

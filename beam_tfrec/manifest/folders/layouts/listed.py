@@ -9,9 +9,18 @@ from collections.abc import Iterator
 from beam_tfrec.errors import Advice, UsageError, quoted
 from beam_tfrec.manifest import names
 from beam_tfrec.manifest.cells import folded, is_media_name, normal
-from beam_tfrec.manifest.folders import class_lists, contents
+from beam_tfrec.manifest.chunks import Located, ManifestNotes
+from beam_tfrec.manifest.folders import class_lists
 from beam_tfrec.manifest.folders.classes import ClassTree
+from beam_tfrec.manifest.folders.companions.masks import masks_of
 from beam_tfrec.manifest.folders.evidence import BY_CONTENT, BY_STEM, FileClassifier
+from beam_tfrec.manifest.folders.layout_match import (
+    ANNOTATION,
+    PASSED_OVER,
+    TABLE,
+    Ambiguity,
+    LayoutMatch,
+)
 from beam_tfrec.manifest.folders.list_rows import (
     KEEPS_ITS_SPLIT,
     OF_OBJECTS,
@@ -21,22 +30,14 @@ from beam_tfrec.manifest.folders.list_rows import (
     locator_for,
     manifest_of,
 )
-from beam_tfrec.manifest.folders.locator import ListingLocator
-from beam_tfrec.manifest.folders.masks import masks_of
-from beam_tfrec.manifest.folders.reading import (
-    ANNOTATION,
-    PASSED_OVER,
-    TABLE,
-    Ambiguity,
-    LayoutMatch,
-)
-from beam_tfrec.manifest.folders.survey import FolderListing
-from beam_tfrec.manifest.folders.tree import extension_of
+from beam_tfrec.manifest.folders.listing import contents
+from beam_tfrec.manifest.folders.listing.folder_listing import FolderListing
+from beam_tfrec.manifest.folders.listing.locator import ListingLocator
+from beam_tfrec.manifest.folders.listing.tree import extension_of
 from beam_tfrec.manifest.formats import format_of, scan_file
 from beam_tfrec.manifest.opened import OpenManifest
-from beam_tfrec.manifest.parts import Located, ManifestNotes
 from beam_tfrec.manifest.paths import resolve_path
-from beam_tfrec.manifest.tables.columns import USUAL_NAMES
+from beam_tfrec.manifest.tables.columns.roles import USUAL_NAMES
 from beam_tfrec.manifest.text import whole_text
 from beam_tfrec.model import Finding, Row
 from beam_tfrec.model.splits import short_name, split_in, usual_name

@@ -10,10 +10,12 @@ from typing import NamedTuple
 from beam_tfrec import storage
 from beam_tfrec.errors import Advice, UsageError, quoted
 from beam_tfrec.manifest import names
-from beam_tfrec.manifest.folders import contents
+from beam_tfrec.manifest.chunks import Batch, Chunk, Manifest, ManifestNotes
+from beam_tfrec.manifest.embedded import idx, parquet_images, shard_names, tfrecords
+from beam_tfrec.manifest.embedded.archives import unwrapped
+from beam_tfrec.manifest.embedded.dataset_card import Configuration, configurations_in
 from beam_tfrec.manifest.folders.evidence import FileClassifier
-from beam_tfrec.manifest.folders.layouts import webdataset
-from beam_tfrec.manifest.folders.reading import (
+from beam_tfrec.manifest.folders.layout_match import (
     CLASS_LIST,
     PASSED_OVER,
     SHARD,
@@ -22,15 +24,13 @@ from beam_tfrec.manifest.folders.reading import (
     ImageUsage,
     LayoutMatch,
 )
-from beam_tfrec.manifest.folders.survey import FolderListing
-from beam_tfrec.manifest.folders.tree import extension_of
+from beam_tfrec.manifest.folders.layouts import webdataset
+from beam_tfrec.manifest.folders.listing import contents
+from beam_tfrec.manifest.folders.listing.folder_listing import FolderListing
+from beam_tfrec.manifest.folders.listing.tree import extension_of
 from beam_tfrec.manifest.formats import format_of
 from beam_tfrec.manifest.opened import OpenManifest
-from beam_tfrec.manifest.packed import idx, parquet_images, shard_names, tfrecords
-from beam_tfrec.manifest.packed.archives import unwrapped
-from beam_tfrec.manifest.packed.dataset_card import Configuration, configurations_in
-from beam_tfrec.manifest.parts import Batch, Chunk, Manifest, ManifestNotes
-from beam_tfrec.manifest.tables import implied
+from beam_tfrec.manifest.tables.columns import implied
 from beam_tfrec.model import Finding
 from beam_tfrec.model.problems import FINDING_EXAMPLES
 from beam_tfrec.model.splits import split_in

@@ -5,18 +5,18 @@ from collections.abc import Iterator
 
 from beam_tfrec import storage
 from beam_tfrec.manifest import names
+from beam_tfrec.manifest.chunks import Manifest
 from beam_tfrec.manifest.folders.evidence import FileClassifier
-from beam_tfrec.manifest.folders.reading import (
+from beam_tfrec.manifest.folders.layout_match import (
     PASSED_OVER,
     TABLE,
     Ambiguity,
     ImageUsage,
     LayoutMatch,
 )
-from beam_tfrec.manifest.folders.survey import FolderListing
+from beam_tfrec.manifest.folders.listing.folder_listing import FolderListing
 from beam_tfrec.manifest.formats import scan_file
-from beam_tfrec.manifest.parts import Manifest
-from beam_tfrec.manifest.tables import implied
+from beam_tfrec.manifest.tables.columns import implied
 from beam_tfrec.model.splits import short_name, split_in, usual_name
 from beam_tfrec.model.text import counted
 from beam_tfrec.options import Options

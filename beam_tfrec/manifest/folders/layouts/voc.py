@@ -6,25 +6,25 @@ from collections.abc import Iterator
 
 from beam_tfrec.errors import Advice
 from beam_tfrec.manifest import names
+from beam_tfrec.manifest.chunks import Batch, Chunk, ManifestNotes
 from beam_tfrec.manifest.folders import class_lists, exports, sidecar_files
 from beam_tfrec.manifest.folders.evidence import FileClassifier
-from beam_tfrec.manifest.folders.index import IndexedImage, stem_of
-from beam_tfrec.manifest.folders.reading import (
+from beam_tfrec.manifest.folders.layout_match import (
     MASK,
     PASSED_OVER,
     Ambiguity,
     ImageUsage,
     LayoutMatch,
 )
+from beam_tfrec.manifest.folders.listing.folder_listing import FolderListing
+from beam_tfrec.manifest.folders.listing.index import IndexedImage, stem_of
+from beam_tfrec.manifest.folders.listing.tree import Folder
 from beam_tfrec.manifest.folders.sidecar_files import Pairing, RowSelection
 from beam_tfrec.manifest.folders.split_folders import is_for_testing
-from beam_tfrec.manifest.folders.survey import FolderListing
-from beam_tfrec.manifest.folders.tree import Folder
 from beam_tfrec.manifest.objects import rules
 from beam_tfrec.manifest.objects.sidecars import Sidecar, chunks_of, image_folders_near
 from beam_tfrec.manifest.objects.voc import VocReader
 from beam_tfrec.manifest.opened import OpenManifest
-from beam_tfrec.manifest.parts import Batch, Chunk, ManifestNotes
 from beam_tfrec.model import Finding
 from beam_tfrec.model.problems import FINDING_EXAMPLES
 from beam_tfrec.model.splits import split_of_folder

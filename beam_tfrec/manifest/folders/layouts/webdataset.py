@@ -15,14 +15,14 @@ from beam_tfrec import storage
 from beam_tfrec.images.formats import EXTENSIONS
 from beam_tfrec.limits import MAX_LINE_CHARACTERS
 from beam_tfrec.manifest.cells import Cell, Number, folded, is_image_name
+from beam_tfrec.manifest.chunks import Batch, Chunk, Manifest
+from beam_tfrec.manifest.embedded import as_table
 from beam_tfrec.manifest.folders.evidence import FileClassifier
-from beam_tfrec.manifest.folders.reading import ANNOTATION, IMAGE, ImageUsage, LayoutMatch
-from beam_tfrec.manifest.folders.survey import FolderListing
-from beam_tfrec.manifest.packed import as_table
-from beam_tfrec.manifest.parts import Batch, Chunk, Manifest
+from beam_tfrec.manifest.folders.layout_match import ANNOTATION, IMAGE, ImageUsage, LayoutMatch
+from beam_tfrec.manifest.folders.listing.folder_listing import FolderListing
 from beam_tfrec.manifest.paths import ExactPath
 from beam_tfrec.manifest.tables import json_rows
-from beam_tfrec.manifest.tables.columns import ColumnMap, named_columns
+from beam_tfrec.manifest.tables.columns.roles import ColumnMap, named_columns
 from beam_tfrec.manifest.tables.json_rows import JsonRow
 from beam_tfrec.model import Rejection
 from beam_tfrec.options import Options

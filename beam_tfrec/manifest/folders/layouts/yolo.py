@@ -9,10 +9,10 @@ from beam_tfrec import storage
 from beam_tfrec.errors import Advice, quoted
 from beam_tfrec.manifest import names
 from beam_tfrec.manifest.cells import normal
+from beam_tfrec.manifest.chunks import Batch, Chunk, Manifest, ManifestNotes
 from beam_tfrec.manifest.folders import exports, sidecar_files
 from beam_tfrec.manifest.folders.evidence import FileClassifier
-from beam_tfrec.manifest.folders.project import project_of
-from beam_tfrec.manifest.folders.reading import (
+from beam_tfrec.manifest.folders.layout_match import (
     ANNOTATION,
     CLASS_LIST,
     PASSED_OVER,
@@ -21,13 +21,13 @@ from beam_tfrec.manifest.folders.reading import (
     ImageUsage,
     LayoutMatch,
 )
-from beam_tfrec.manifest.folders.survey import FolderListing
+from beam_tfrec.manifest.folders.listing.folder_listing import FolderListing
+from beam_tfrec.manifest.folders.project import project_of
 from beam_tfrec.manifest.objects import rules
 from beam_tfrec.manifest.objects.sidecars import Sidecar, chunks_of
 from beam_tfrec.manifest.objects.yolo_labels import YoloReader
 from beam_tfrec.manifest.objects.yolo_yaml import Description, describe
 from beam_tfrec.manifest.opened import OpenManifest
-from beam_tfrec.manifest.parts import Batch, Chunk, Manifest, ManifestNotes
 from beam_tfrec.manifest.paths import resolve_path
 from beam_tfrec.manifest.text import lines_of, whole_text
 from beam_tfrec.model import Finding

@@ -1,0 +1,160 @@
+"""Sorts rows into what is made already and what must be made, and joins the results.
+
+A piece is what one worker makes at one go: a whole source, or one region of a scene.
+"""
+
+import dataclasses
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from beam_tfrec import sources
+from beam_tfrec.building.derived.scenes import Regions, regions_of, window_of
+from beam_tfrec.building.plan.key_ranges import Bucket, DerivedRecord, PlannedRecord
+from beam_tfrec.building.reuse.earlier_entries import PreviousEntry
+from beam_tfrec.building.row_blocks import RowBlock, scatter
+from beam_tfrec.building.write import row_files
+from beam_tfrec.building.write.entries import entry_without_record
+from beam_tfrec.building.write.record_maker import RecordMaker
+from beam_tfrec.building.write.row_files import HashScope
+from beam_tfrec.dataset_format import provenance
+from beam_tfrec.dataset_format.order import order_hash
+from beam_tfrec.dataset_format.table import DerivedFrom, Entry
+from beam_tfrec.errors import Reject
+from beam_tfrec.model import Row
+from beam_tfrec.model.accumulator import Accumulator
+from beam_tfrec.model.problems import SKIPPED
+from beam_tfrec.options import Options
+
+WHOLE = ""
+# A runner deals tasks out, so there must be many more than workers.
+_FEWEST_TASKS = 32
+_MOST_IN_A_TASK, _MOST_REGIONS_IN_A_TASK = 512, 8
+
+
+@dataclasses.dataclass
+class Task:
+    record: PlannedRecord
+    """Its source's. Of the regions of a scene, only the first has the earlier entries."""
+    regions: Regions | None = None
+    entries: list[Entry] | None = None
+    """Once it is made. One that gives no record has one entry, with the reason."""
+    staged: str | None = None
+
+    @property
+    def name(self) -> str:
+        return ",".join(map(str, window_of(self.regions)[:2])) if self.regions else WHOLE
+
+
+def tasks_of(record: PlannedRecord, maker: RecordMaker) -> list[Task]:
+    """With their entries, where an earlier build made them from the files as they are now."""
+    options = maker.options
+    if not _is_usable(record.row, maker):
+        return [Task(record, entries=[])]
+    scopes = {HashScope.of(it.entry.notes, it.entry.reject) for it in record.previous}
+    now = {scope: row_files.current_hash(record.row, options, scope) for scope in scopes}
+    known = complete_sets(
+        record, lambda it: it.source_hash == now[HashScope.of(it.notes, it.reject)]
+    )
+    if WHOLE in known:
+        return [Task(record, entries=known[WHOLE])]
+    if options.running.dry_run:
+        unread = entry_without_record(record, part=DerivedFrom(record.row.key, WHOLE, 0, 1))
+        has_files = all(map(sources.stamp, record.row.inputs.files()))
+        return [Task(record, entries=[unread] * has_files)]
+    bare = replace(record, previous=())
+    divided = enumerate(regions_of(record.row, options))
+    pieces = [Task(bare if number else record, regions) for number, regions in divided]
+    for piece in pieces:
+        piece.entries = known.get(piece.name)
+    return pieces or [Task(record)]
+
+
+def _is_usable(row: Row, maker: RecordMaker) -> bool:
+    try:
+        maker.manifest_features(row)
+    except Reject:
+        return False
+    return not row.rejection
+
+
+def complete_sets(
+    record: PlannedRecord, is_good: Callable[[Entry], bool]
+) -> dict[str, list[Entry]]:
+    """By the name of their piece. A build that was stopped may have left only some of a set."""
+    sets: dict[tuple[str, int], dict[int, Entry]] = defaultdict(dict)
+    for entry in (it.entry for it in record.previous if is_good(it.entry)):
+        if part := entry.part:
+            sets[part.piece, part.total].setdefault(part.number, entry)
+    return {
+        piece: [found[number] for number in range(total)]
+        for (piece, total), found in sets.items()
+        if len(found) == total
+    }
+
+
+@dataclasses.dataclass
+class Backlog(Accumulator):
+    """The pieces that must be made."""
+
+    by_bucket: dict[Bucket, int] = dataclasses.field(default_factory=dict)
+    has_regions: bool = False
+
+    def tasks(
+        self, bucket: Bucket, pieces: list[Task], options: Options
+    ) -> Iterator[tuple[int, RowBlock[Task]]]:
+        """They are numbered across the buckets, so that a model has only one short batch."""
+        step = options.model.batch_size if options.model.batch_transform else 1
+        most = _MOST_REGIONS_IN_A_TASK if self.has_regions else _MOST_IN_A_TASK
+        size = min(math.ceil(sum(self.by_bucket.values()) / _FEWEST_TASKS), most)
+        size = size if self.has_regions else math.ceil(size / step) * step
+        first = sum(count for other, count in self.by_bucket.items() if repr(other) < repr(bucket))
+        return scatter((rank // size, piece) for rank, piece in enumerate(pieces, first))
+
+
+class _Made(NamedTuple):
+    entry: Entry
+    staged: str | None
+
+
+def joined(pieces: Iterable[Task], options: Options) -> list[PlannedRecord]:
+    """The records of one source, from all of its pieces. If one was rejected, the source is."""
+    in_order = sorted(pieces, key=lambda it: window_of(it.regions) if it.regions else ())
+    source = in_order[0].record
+    made = [_Made(entry, piece.staged) for piece in in_order for entry in piece.entries or ()]
+    if not made:
+        return [replace(source, previous=tuple(it for it in source.previous if not it.entry.part))]
+    left_out = Counter[str]()
+    for it in made:
+        left_out.update(it.entry.part.left_out if it.entry.part else None)
+    rejected = [it for it in made if it.entry.reject and it.entry.reject.reason != SKIPPED]
+    kept = rejected[:1] or [it for it in made if not it.entry.reject] or made[:1]
+    earlier: dict[str, list[PreviousEntry]] = defaultdict(list)
+    for previous in source.previous:
+        earlier[previous.entry.key].append(previous)
+    whole, records = RowBlock([source.row]), []
+    # The first part answers for the row. The others need not each carry all that is in the image.
+    light = replace(source.row, inputs=source.row.inputs.without_bulk(), joined=())
+    for number, (entry, staged) in enumerate(kept):
+        assert entry.part
+        row = replace(source.row if number == 0 else light, key=entry.key)
+        row.cut_from = entry.part.cut_from or row.cut_from
+        counts = dict(sorted(left_out.items())) if number == 0 and not rejected else None
+        entry = entry._replace(
+            part=DerivedFrom(
+                source.row.key, WHOLE, number, len(kept), entry.part.cut_from, counts or None
+            ),
+            source=provenance.source_of(source.row, options) if number == 0 else None,
+        )
+        order = source.order
+        if not options.order.no_shuffle:
+            order = order_hash(row.key, options.order.seed, source.copy)
+        part, previous_entries = (
+            DerivedRecord(entry, staged, whole),
+            tuple(earlier.get(row.key, ())),
+        )
+        records.append(replace(source, order=order, row=row, previous=previous_entries, part=part))
+    return records

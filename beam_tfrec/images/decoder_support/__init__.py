@@ -1,0 +1,1 @@
+"""What the decoders share, and the longer parts of the TIFF and DICOM decoders."""

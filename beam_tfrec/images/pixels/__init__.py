@@ -1,0 +1,1 @@
+"""Changes to decoded pixels: types, channels, resizing, combining and tiling."""

@@ -1,0 +1,1 @@
+"""For a folder that is refused: the commands that could read it, tried and ranked."""

@@ -1,0 +1,1 @@
+"""Pictures that go with another picture: masks, depth maps, and the same scene again."""

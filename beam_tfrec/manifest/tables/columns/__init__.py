@@ -1,0 +1,1 @@
+"""Which column has which role: path, label, split and so on."""

@@ -1,0 +1,113 @@
+"""The part of the job in which rows become their many records. `building/derived` has the logic."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import apache_beam as beam
+from apache_beam.pvalue import AsSingleton, TaggedOutput
+
+from beam_tfrec.building.derived import making, task_plan
+from beam_tfrec.building.derived.task_plan import Backlog, Task
+from beam_tfrec.building.plan import key_ranges
+from beam_tfrec.building.plan.key_ranges import Bucket, KeyRangeStats, PlannedRecord
+from beam_tfrec.building.row_blocks import RowBlock, in_slices, unpacked
+from beam_tfrec.building.spec import BuildSpec
+from beam_tfrec.building.state import BuildState
+from beam_tfrec.building.write.record_maker import RecordMaker
+from beam_tfrec.model.accumulator import Accumulator
+from beam_tfrec.parallel import fetch_ahead
+from beam_tfrec.transforms.beam_types import Elements, Emitted, Group
+from beam_tfrec.transforms.steps import Steps
+from beam_tfrec.transforms.users_code import UsersCode
+
+_RECORDS_IN_A_PACK = 16_000
+
+
+@dataclass
+class DerivedCount(Accumulator):
+    records: int = 0
+
+
+def make_derived_records(
+    step: Steps, code: UsersCode, spec: BuildSpec, sources: Elements, state: AsSingleton
+) -> Elements:
+    """From rows that have their splits to their `records`, by bucket, and `stats`."""
+    sorting = step(_find_pieces, spec, state).with_outputs("unmade", "backlog", main="made")
+    found = sources | "GroupSources" >> beam.GroupByKey() | sorting
+    tasks = found.unmade | step(_deal_pieces, spec, step.merged(found.backlog, Backlog))
+    make = code.with_model(_make_pieces, spec, state)
+    made = (found.made, tasks | "GroupTasks" >> beam.GroupByKey() | make)
+    joining = step(_join_sources, spec).with_outputs("regions", main="records")
+    joined = made | "JoinPieces" >> beam.Flatten() | joining
+    records = joined.records
+    if spec.options.cuts.tile:
+        scenes = joined.regions | "GroupRegions" >> beam.GroupByKey() | step(_join_scene, spec)
+        records = (records, scenes) | "JoinScenes" >> beam.Flatten()
+    count = step.merged(records | step(_count_parts), DerivedCount)
+    return records | step(_scatter_parts, count).with_outputs("stats", main="records")
+
+
+def _find_pieces(
+    spec: BuildSpec, group: Group[Bucket, RowBlock[PlannedRecord]], state: BuildState
+) -> Emitted:
+    maker = RecordMaker(state.setup(spec))
+
+    def tasks_of(record: PlannedRecord) -> list[Task]:
+        state.keep_lock()
+        return task_plan.tasks_of(record, maker)
+
+    records = sorted(unpacked(group[1]), key=_rank)
+    found = [piece for listed in fetch_ahead(tasks_of, records) for piece in listed]
+    yield from map(RowBlock, in_slices([it for it in found if it.entries is not None]))
+    if unmade := [it for it in found if it.entries is None]:
+        yield TaggedOutput("unmade", (group[0], RowBlock(unmade)))
+        has_regions = any(it.regions for it in unmade)
+        yield TaggedOutput("backlog", Backlog({group[0]: len(unmade)}, has_regions))
+
+
+def _deal_pieces(
+    spec: BuildSpec, unmade: tuple[Bucket, RowBlock[Task]], backlog: Backlog
+) -> Emitted:
+    return backlog.tasks(unmade[0], unmade[1].open(), spec.options)
+
+
+def _make_pieces(spec: BuildSpec, task: Group[int, RowBlock[Task]], state: BuildState) -> Emitted:
+    in_order = sorted(unpacked(task[1]), key=lambda it: _rank(it.record))
+    return map(RowBlock, in_slices(list(making.make(in_order, spec, state))))
+
+
+def _rank(record: PlannedRecord) -> tuple[object, ...]:
+    return record.order, record.row.key, record.copy
+
+
+def _join_sources(spec: BuildSpec, made: RowBlock[Task]) -> Emitted:
+    records: list[PlannedRecord] = []
+    regions: dict[tuple[bytes, int], list[Task]] = defaultdict(list)
+    for piece in made.open():
+        if piece.regions:
+            regions[ascii(piece.record.row.key).encode(), piece.record.copy].append(piece)
+        else:
+            records += task_plan.joined([piece], spec.options)
+    yield from _packed(records)
+    yield from (TaggedOutput("regions", (scene, RowBlock(some))) for scene, some in regions.items())
+
+
+def _join_scene(spec: BuildSpec, group: Group[object, RowBlock[Task]]) -> Emitted:
+    return _packed(task_plan.joined(unpacked(group[1]), spec.options))
+
+
+def _packed(records: list[PlannedRecord]) -> Iterable[tuple[int, RowBlock[PlannedRecord]]]:
+    for start in range(0, len(records), _RECORDS_IN_A_PACK):
+        yield len(some := records[start : start + _RECORDS_IN_A_PACK]), RowBlock(some)
+
+
+def _count_parts(packed: tuple[int, RowBlock[PlannedRecord]]) -> Emitted:
+    yield DerivedCount(packed[0])
+
+
+def _scatter_parts(packed: tuple[int, RowBlock[PlannedRecord]], count: DerivedCount) -> Emitted:
+    records, stats = packed[1].open(), KeyRangeStats()
+    stats.count(records)
+    yield from key_ranges.scatter_by_order(records, key_ranges.bucket_count(count.records))
+    yield TaggedOutput("stats", stats)
