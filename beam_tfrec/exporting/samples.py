@@ -52,7 +52,7 @@ class ExportedSample(NamedTuple):
     """One record for export: its pictures and arrays, and its plain values."""
 
     parts: dict[str, list[ExportedImage | Array]]
-    """The pictures and arrays by name. Only names in `ExportedSamples.lists` have other than one."""
+    """The pictures and arrays by name. Only names in `SampleMaker.lists` have other than one."""
     plain: dict[str, PlainValue]
 
     @property

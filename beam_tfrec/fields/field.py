@@ -54,7 +54,7 @@ class Field(ABC):
     names: ClassVar[tuple[str, ...]] = ()
     """The names of the field's values in a decoded record, and in the row that users see."""
     with_categories: ClassVar[tuple[str, ...]] = ()
-    """The names of the values that hold ids of `RecordSpec.categories`, which a mix may renumber."""
+    """The values that hold ids of `RecordSpec.categories`, which a mix may renumber."""
     survey: ClassVar[type[RowStats] | None] = None
     accounts: ClassVar[type[FieldStats] | None] = None
     joins_rows: ClassVar[bool] = False

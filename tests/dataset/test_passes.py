@@ -4,10 +4,10 @@ import itertools
 
 import pytest
 
-from beam_tfrec.dataset.read.passes import MOST_LOOKS, CountedPass, Passes, Place
+from beam_tfrec.dataset.read.passes import MOST_LOOKS, CountedPass, EpochPosition, Passes
 from tests.support.numbered import numbered, numbers
 
-RESUMED = Place(2, 80)
+RESUMED = EpochPosition(2, 80)
 
 
 def places_of(takings, length=10):
@@ -21,20 +21,25 @@ def places_of(takings, length=10):
 
 @pytest.mark.parametrize("taken", [2, 9, 10])
 def test_a_pass_that_trained_is_an_epoch_even_if_it_was_left(taken):
-    assert places_of([taken] * 3) == [RESUMED, Place(3, 0), Place(4, 0)]
+    assert places_of([taken] * 3) == [RESUMED, EpochPosition(3, 0), EpochPosition(4, 0)]
 
 
 def test_a_look_and_an_unused_iterator_keep_the_place():
-    assert places_of([1, *[0] * 9, 1, 10, 1, 10]) == [RESUMED] * 12 + [Place(3, 0)] * 2
+    assert places_of([1, *[0] * 9, 1, 10, 1, 10]) == [RESUMED] * 12 + [EpochPosition(3, 0)] * 2
 
 
 def test_an_epoch_of_one_batch_is_no_look():
-    assert places_of([1, 1], length=1) == [RESUMED, Place(3, 0)]
+    assert places_of([1, 1], length=1) == [RESUMED, EpochPosition(3, 0)]
 
 
 def test_a_loop_of_looks_does_not_give_one_batch_for_ever():
     places = places_of([1] * (MOST_LOOKS + 4))
-    assert places[MOST_LOOKS:] == [RESUMED, Place(3, 0), Place(4, 0), Place(5, 0)]
+    assert places[MOST_LOOKS:] == [
+        RESUMED,
+        EpochPosition(3, 0),
+        EpochPosition(4, 0),
+        EpochPosition(5, 0),
+    ]
 
 
 @pytest.fixture(scope="module")

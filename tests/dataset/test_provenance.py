@@ -5,8 +5,8 @@ import pytest
 from beam_tfrec.building.write.record_maker import RecordMaker
 from beam_tfrec.dataset_format import provenance
 from beam_tfrec.fields.class_ids import ClassIds
-from beam_tfrec.fields.label.vocabulary import Vocabulary
-from beam_tfrec.fields.setup import Setup
+from beam_tfrec.fields.kinds.label.vocabulary import Vocabulary
+from beam_tfrec.fields.record_spec import RecordSpec
 from beam_tfrec.model import (
     Annotation,
     Annotations,
@@ -83,7 +83,7 @@ def test_tags_hashes():
         "model-garden", label_type="text", meta={"age": MetaColumn("float", False, False)}
     )
     maker = RecordMaker(
-        Setup(schema, vocabulary=Vocabulary("text", False, ClassIds.of(["cat", "dog"])))
+        RecordSpec(schema, vocabulary=Vocabulary("text", False, ClassIds.of(["cat", "dog"])))
     )
     row = Row("k", "train", "dog", Inputs((Ref("/d/é.jpg"),)), Origin(), {"age": 3})
     assert provenance.tags_hash(maker.manifest_features(row), None) == 0xDAA31A75015EBFCA

@@ -99,7 +99,7 @@ class Unmatched(NamedTuple):
 def unmatched(
     options: Options, matched: bytes, absent_derived: int, examples: list[str]
 ) -> Unmatched:
-    """`absent_derived` counts the keys among `matched` whose row turned out to have no such part."""
+    """`absent_derived` counts the keys among `matched` whose row gave no such record."""
     listed = exclusions_of(options)
     known, total = listed.among(np.frombuffer(matched, np.uint64)), len(listed)
     found = dict.fromkeys(examples)

@@ -1,4 +1,4 @@
-"""What must be known of all rows before any record is made, and the RecordSpec that follows from it."""
+"""What must be known of all rows before any record is made, and the resulting RecordSpec."""
 
 import heapq
 import secrets

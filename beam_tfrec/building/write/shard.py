@@ -8,7 +8,7 @@ from beam_tfrec.building.reuse.shard_files import ShardFiles, load_receipt
 from beam_tfrec.building.write import shard_reuse
 from beam_tfrec.building.write.entries import entry_without_record
 from beam_tfrec.building.write.read_back import with_read_back
-from beam_tfrec.building.write.shard_rows import Outcome, ShardRows
+from beam_tfrec.building.write.shard_rows import ShardRow, ShardRows
 from beam_tfrec.building.write.shard_stats import ShardStats
 from beam_tfrec.building.write.shard_writer import write_shard
 from beam_tfrec.dataset_format import layout
@@ -92,7 +92,7 @@ def shard_field_counts(rows: ShardRows) -> ShardStats:
     return stats
 
 
-def _foreseen(outcome: Outcome) -> Entry:
+def _foreseen(outcome: ShardRow) -> Entry:
     record = outcome.record
     if record.part:
         entry = record.part.entry

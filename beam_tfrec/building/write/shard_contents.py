@@ -8,7 +8,7 @@ from beam_tfrec.building.reuse.earlier_entries import PreviousRecords, content_i
 from beam_tfrec.building.write import row_files
 from beam_tfrec.building.write.record_maker import Content, RecordMaker
 from beam_tfrec.building.write.row_files import RowHashes
-from beam_tfrec.building.write.shard_rows import Matches, Outcome, ShardRows
+from beam_tfrec.building.write.shard_rows import Matches, ShardRow, ShardRows
 from beam_tfrec.building.write.shard_stats import ShardStats
 from beam_tfrec.dataset_format import provenance
 from beam_tfrec.dataset_format.table import Entry
@@ -27,26 +27,28 @@ _THREADS_PAY_ABOVE_BYTES = 16_000
 _TIMED_DECODES = 200
 
 
-def _weigh(outcome: Outcome) -> int:
+def _weigh(outcome: ShardRow) -> int:
     return outcome.content.length if outcome.content else outcome.files.size if outcome.files else 0
 
 
-def outcomes(rows: ShardRows, matches: list[Matches], stats: ShardStats) -> Iterator[list[Outcome]]:
+def outcomes(
+    rows: ShardRows, matches: list[Matches], stats: ShardStats
+) -> Iterator[list[ShardRow]]:
     """The one loop that makes records. Each stage works through a run of rows before the next."""
     options = rows.spec.options
 
-    def fetch(outcome: Outcome) -> Outcome:
+    def fetch(outcome: ShardRow) -> ShardRow:
         outcome.source = provenance.source_of(outcome.record.row, options)
         if not (outcome.rejection or outcome.matches):
             _read(outcome, options)
         return outcome
 
-    def decode(outcome: Outcome) -> Outcome:
+    def decode(outcome: ShardRow) -> ShardRow:
         if outcome.files:
             _decode(outcome, rows.maker, stats)
         return outcome
 
-    def reuse(outcome: Outcome) -> Outcome:
+    def reuse(outcome: ShardRow) -> ShardRow:
         if not (outcome.content or outcome.rejection or _reuse(outcome, previous, options)):
             _read(outcome, options, may_match=False)
             _decode(outcome, rows.maker, stats)
@@ -66,10 +68,10 @@ def outcomes(rows: ShardRows, matches: list[Matches], stats: ShardStats) -> Iter
         yield from runs_of(map(reuse, decoded) if rows.state.earlier else decoded, _weigh)
 
 
-def _derived(rows: ShardRows, matched: Iterable[Outcome]) -> Iterator[Outcome]:
+def _derived(rows: ShardRows, matched: Iterable[ShardRow]) -> Iterator[ShardRow]:
     """Finds the records that were made before they had their place: staged, or in a shard."""
 
-    def fetch(outcome: Outcome) -> Outcome:
+    def fetch(outcome: ShardRow) -> ShardRow:
         if part := outcome.record.part:
             made = part.entry
             outcome.source, outcome.rejection = made.source, made.reject
@@ -104,7 +106,7 @@ def _staged_content(path: str, entry: Entry) -> memoryview:
     raise RunError(f"{path} changed while the build was reading it. Run the build again.")
 
 
-def _read(outcome: Outcome, options: Options, may_match: bool = True) -> None:
+def _read(outcome: ShardRow, options: Options, may_match: bool = True) -> None:
     """Reads the row's files. If they were only touched or moved, it finds their earlier record."""
     assert outcome.source is not None
     inputs = outcome.record.row.inputs
@@ -118,7 +120,7 @@ def _read(outcome: Outcome, options: Options, may_match: bool = True) -> None:
             outcome.source_hash, _ = hashes.for_entry(old.entry.notes, old.entry.reject)
 
 
-def _decode(outcome: Outcome, maker: RecordMaker, stats: ShardStats) -> None:
+def _decode(outcome: ShardRow, maker: RecordMaker, stats: ShardStats) -> None:
     """Turns the files that `_read` left into content or a rejection, and lets go of them."""
     files, hashes = outcome.files, outcome.hashes
     assert files and hashes
@@ -142,7 +144,7 @@ def _suits_threads(rows: ShardRows) -> bool:
     return not (is_tiny or rows.spec.options.pixels.transform)
 
 
-def _reuse(outcome: Outcome, records: PreviousRecords, options: Options) -> bool:
+def _reuse(outcome: ShardRow, records: PreviousRecords, options: Options) -> bool:
     """False if no earlier record can be read: its shard is damaged, or too costly to seek in."""
     for previous in map(outcome.record.previous.__getitem__, outcome.matches):
         old = previous.entry

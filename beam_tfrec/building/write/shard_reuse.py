@@ -4,7 +4,7 @@ from beam_tfrec.building.reuse.published import if_intact
 from beam_tfrec.building.reuse.shard_files import ShardFiles
 from beam_tfrec.building.write import row_files
 from beam_tfrec.building.write.row_files import HashScope
-from beam_tfrec.building.write.shard_rows import Matches, Outcome, ShardRows
+from beam_tfrec.building.write.shard_rows import Matches, ShardRow, ShardRows
 from beam_tfrec.building.write.shard_stats import ShardStats
 from beam_tfrec.dataset_format import provenance
 from beam_tfrec.parallel import fetch_ahead
@@ -14,7 +14,7 @@ def find_matches(rows: ShardRows) -> list[Matches]:
     """For each row, or empty if there is nothing earlier."""
     options = rows.spec.options
 
-    def match(outcome: Outcome) -> Matches:
+    def match(outcome: ShardRow) -> Matches:
         rows.state.keep_lock()
         entries = [it.entry for it in outcome.record.previous]
         if outcome.record.part:

@@ -20,7 +20,7 @@ Matches = tuple[int, ...]
 """Which of a record's previous entries were made from its files as they are now."""
 
 
-class Outcome(Struct, gc=False):
+class ShardRow(Struct, gc=False):
     """One row on its way to a shard. In the end it has `content` or a `rejection`."""
 
     record: PlannedRecord
@@ -66,16 +66,16 @@ class ShardRows:
         in_order = sorted(pieces, key=lambda piece: piece.bucket)
         self._packs = [pack for piece in in_order for pack in piece.packs]
 
-    def __iter__(self) -> Iterator[Outcome]:
+    def __iter__(self) -> Iterator[ShardRow]:
         """Each walk gives new outcomes, which hold only what the manifest decides."""
         for pack in self._packs:
             yield from [self._outcome_of(record) for record in pack.open()]
 
-    def with_matches(self, matches: list[Matches]) -> Iterable[Outcome]:
+    def with_matches(self, matches: list[Matches]) -> Iterable[ShardRow]:
         """Walks the rows, and gives each its `matches`. An empty list means that none has any."""
         return map(_with_matches, self, matches) if matches else self
 
-    def _outcome_of(self, record: PlannedRecord) -> Outcome:
+    def _outcome_of(self, record: PlannedRecord) -> ShardRow:
         row = record.row
         try:
             label = self.state.settled.vocabulary.known_as(row.label)
@@ -83,12 +83,12 @@ class ShardRows:
         except Reject as reject:
             label, features, rejection = None, b"", reject.rejection
         tags_hash = provenance.tags_hash(features, rejection)
-        return Outcome(record, features, label, tags_hash, rejection)
+        return ShardRow(record, features, label, tags_hash, rejection)
 
     def new_stats(self) -> ShardStats:
         return ShardStats(self.state.setup(self.spec), len(self.plan.shards) > 1)
 
 
-def _with_matches(outcome: Outcome, matches: Matches) -> Outcome:
+def _with_matches(outcome: ShardRow, matches: Matches) -> ShardRow:
     outcome.matches = matches
     return outcome

@@ -12,7 +12,7 @@ from beam_tfrec.building.reuse.shard_files import ShardFiles, save_receipt
 from beam_tfrec.building.write.entries import entry_without_record, write_record
 from beam_tfrec.building.write.shard_contents import outcomes
 from beam_tfrec.building.write.shard_reuse import published_twin
-from beam_tfrec.building.write.shard_rows import Matches, Outcome, ShardRows
+from beam_tfrec.building.write.shard_rows import Matches, ShardRow, ShardRows
 from beam_tfrec.building.write.shard_stats import ShardStats
 from beam_tfrec.dataset.upkeep.erased import Erased, contents_of, read_erased
 from beam_tfrec.dataset_format import layout
@@ -78,7 +78,7 @@ def _write(rows: ShardRows, matches: list[Matches], stem: str) -> tuple[ShardFil
     return files, stats
 
 
-def _skip_erased(run: list[Outcome], erased: Erased) -> None:
+def _skip_erased(run: list[ShardRow], erased: Erased) -> None:
     """An erased image that comes under a new name is known only once it has been read."""
     for outcome in run:
         if content := outcome.content:
@@ -102,7 +102,7 @@ def _claim(rows: ShardRows, stem: str, digest: str | None) -> None:
     rows.state.lock.confirm()
 
 
-def _append(writer: RecordWriter, outcome: Outcome) -> Entry:
+def _append(writer: RecordWriter, outcome: ShardRow) -> Entry:
     record, source = outcome.record, outcome.source
     if outcome.content is None:
         return entry_without_record(

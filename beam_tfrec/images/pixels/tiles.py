@@ -63,7 +63,8 @@ def corners(size: Size, options: CutOptions) -> tuple[list[int], list[int]]:
     if (count := len(lines[0][0]) * len(lines[1][0])) > MAX_DERIVED_RECORDS:
         raise Reject(
             "too_large",
-            f"it would give {count:,} tiles, over the limit of {MAX_DERIVED_RECORDS:,}. Make them larger.",
+            f"it would give {count:,} tiles, over the limit of {MAX_DERIVED_RECORDS:,}. "
+            "Make them larger.",
         )
     shifts = options.tile_edges == "shift"
     tops, lefts = (

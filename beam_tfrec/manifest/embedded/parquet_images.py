@@ -169,7 +169,7 @@ def _the_image(images: list[str], opened: OpenManifest) -> str | None:
 
 
 def _refuse_other_uses(manifest: Manifest, columns: ColumnMap, images: list[int]) -> None:
-    for index, role in columns.parts():
+    for index, role in columns.roles():
         if index in images and role not in _ROLES_FOR_IMAGES and role not in columns.arrays:
             raise manifest.error(
                 None,

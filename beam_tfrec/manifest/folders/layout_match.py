@@ -77,7 +77,7 @@ class LayoutMatch:
     description: str
     """The layout's name in a message, worded to follow "to read it as"."""
     claims: dict[str, str]
-    """The files that the match explains, each with its role. Images are in the `ImageUsage` instead."""
+    """The files that the match explains, each with its role. Images are in `ImageUsage`."""
     chunks: Callable[[ImageUsage], Iterator[Chunk | Manifest]]
     """Yields the chunks of rows, or the files that hold them, and records each image that it
     uses.

@@ -119,7 +119,7 @@ class ListReader:
         usage: ImageUsage,
     ) -> None:
         self.listing, self._tree, self._lists = listing, tree, lists
-        self._notes, self._ledger = notes, usage
+        self._notes, self._usage = notes, usage
         is_export = any(
             file.format in OF_OBJECTS or "_annotations" in paths.name(file.path) for file in lists
         )
@@ -145,10 +145,10 @@ class ListReader:
             else:
                 yield from self._of_a_table(manifest, found)
         if self._has_masks:
-            yield Batch([], masks_of(self.listing).account(self._ledger))
+            yield Batch([], masks_of(self.listing).account(self._usage))
         yield from self._unlisted_folders()
         if ambiguity := self._agreement.ambiguity():
-            self._ledger.ambiguities.append(ambiguity)
+            self._usage.ambiguities.append(ambiguity)
         if tested := self._tested_on:
             message = f"A list of training images has some of a test folder, such as {tested[0]}."
             finding = Finding("suspect_splits", message, len(tested), tested[:FINDING_EXAMPLES])
@@ -157,7 +157,7 @@ class ListReader:
     def take(self, path: str, found: ListFile, located: Located) -> Located:
         """Records an image as used, and returns `located` with the split that its row gets."""
         if image := self.listing.index.at(path):
-            self._ledger.take(image)
+            self._usage.take(image)
             owner = self._numbers[found.path]
             if self._owners[image.number] not in (0, owner):
                 self._listed_twice(path, self._lists[self._owners[image.number] - 1], found)
@@ -174,7 +174,7 @@ class ListReader:
         return located._replace(split=self._manifest.split)
 
     def _listed_twice(self, path: str, first: ListFile, second: ListFile) -> None:
-        if self._ledger.ambiguities or "duplicates" in self.listing.options.given:
+        if self._usage.ambiguities or "duplicates" in self.listing.options.given:
             return
         listing = self.listing
         rivals = [file for file in self._lists if file.split in (first.split, second.split)]
@@ -192,7 +192,7 @@ class ListReader:
             f"{listing.relative(path)}. To store the columns of two tables, give one as the "
             "manifest, and the other to --join."
         )
-        self._ledger.ambiguities.append(Ambiguity(why, advice))
+        self._usage.ambiguities.append(Ambiguity(why, advice))
 
     def _of_objects(self, chunk: Chunk) -> Iterator[Chunk]:
         if isinstance(chunk, Batch):
@@ -221,7 +221,7 @@ class ListReader:
                 batch.notes.skipped += len(batch.rows) - len(rows)
                 batch.rows = rows
             for path in batch.discarded:
-                self._ledger.take_path(path)
+                self._usage.take_path(path)
             yield ParsedChunk(isal_zlib.compress(pickle.dumps(batch, pickle.HIGHEST_PROTOCOL), 1))
 
     def _take_unjoined(self, batch: Batch, maker: RowMaker) -> None:
@@ -234,9 +234,9 @@ class ListReader:
             maker.add(made, row.cells, row.origin)
         files = [ref.path for row in made.rows for ref in row.inputs.files()] + made.discarded
         for path in files:
-            self._ledger.take_path(path)
+            self._usage.take_path(path)
         if not files:
-            self._ledger.take_the_rest(IMAGE)
+            self._usage.take_the_rest(IMAGE)
 
     def _complete_row(self, row: Row, found: ListFile, manifest: Manifest) -> bool:
         """Adds what the folders say of a row. Returns False if the row's image is ignored."""
@@ -249,7 +249,7 @@ class ListReader:
             row.split = located.split
         self._has_objects |= inputs.annotations is not None
         for ref in inputs.files()[1:]:
-            self._ledger.take_path(ref.path, MASK if ref is inputs.mask else IMAGE)
+            self._usage.take_path(ref.path, MASK if ref is inputs.mask else IMAGE)
         self._has_masks |= inputs.mask is not None and inputs.mask.path in masks_of(listing).files
         if (
             not (inputs.expects_mask or inputs.annotations or inputs.is_set)
@@ -282,11 +282,9 @@ class ListReader:
 
     def _label_of(self, folder: Folder) -> Labels:
         tree, options = self._tree, self.listing.options
-        if tree.label_ambiguities and not (
-            self._ledger.ambiguities or options.columns.label_column
-        ):
+        if tree.label_ambiguities and not (self._usage.ambiguities or options.columns.label_column):
             ambiguity = tree.label_ambiguities[0]
-            self._ledger.ambiguities.append(ambiguity._replace(advice=ambiguity.advice[-1:]))
+            self._usage.ambiguities.append(ambiguity._replace(advice=ambiguity.advice[-1:]))
         kind = "text" if options.labels.classes else options.labels.label_type
         label = as_class_name(as_text(tree.labels[folder]), kind)
         return [label] if options.labels.multi_label else label
@@ -301,13 +299,13 @@ class ListReader:
         are_metadata = all(file.is_metadata for file in self._lists)
         # ImageNet sorts its training images into folders, and lists only the others.
         touched = (
-            folder for folder in listing.index.folders if not self._ledger.is_untouched(folder)
+            folder for folder in listing.index.folders if not self._usage.is_untouched(folder)
         )
         unlisted = {"train", "validation"} - {usual_name(folder.split) for folder in touched}
         homes = tuple(paths.parent(file.path) + "/" for file in self._lists)
 
         def is_free(folder: Folder) -> bool:
-            if not self._ledger.is_untouched(folder) or manifest.joined:
+            if not self._usage.is_untouched(folder) or manifest.joined:
                 return False
             if project_of(listing).owns(folder.file("")):
                 return False
@@ -325,7 +323,7 @@ class ListReader:
         for start in range(0, len(images), CHUNK_ROWS):
             batch = Batch()
             for place, image in enumerate(images[start : start + CHUNK_ROWS], start):
-                self._ledger.take(image)
+                self._usage.take(image)
                 mask = masks_of(listing).of.get(image.path) if self._has_masks else None
                 inputs = Inputs((Ref(image.path),), expects_mask=self._has_masks)
                 inputs.mask = mask and Ref(mask.path)

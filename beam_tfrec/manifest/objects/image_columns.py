@@ -158,7 +158,7 @@ class ImageColumns:
                 notes.columns[folded(name)] = ""
             elif option not in self._lenient:
                 notes.columns.setdefault(folded(name), str(known.no_such_column(option, name)))
-        roles = {folded(self._table.names[index]): role for index, role in self._columns.parts()}
+        roles = {folded(self._table.names[index]): role for index, role in self._columns.roles()}
         for name in present[len(PATH_COLUMNS) :]:
             if folded(name) in roles:
                 notes.stored_columns[name] = roles[folded(name)]

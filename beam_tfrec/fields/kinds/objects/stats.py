@@ -103,7 +103,8 @@ class ObjectStats(FieldStats):
         ):
             yield Finding(
                 "class_drift",
-                f"{version_change.changes['same_image']:,} of the {version_change.changes['kept']:,} images that "
+                f"{version_change.changes['same_image']:,} of the "
+                f"{version_change.changes['kept']:,} images that "
                 f"{old.version} has too have other objects now. If the names of the classes were "
                 "reordered, the label files must follow.",
                 version_change.changes["same_image"],

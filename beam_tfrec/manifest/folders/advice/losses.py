@@ -24,7 +24,7 @@ class Losses:
     """The images that a layout match leaves unused, and the archive members that are hidden."""
 
     def __init__(self, listing: FolderListing, usage: ImageUsage) -> None:
-        self._listing, self._ledger = listing, usage
+        self._listing, self._usage = listing, usage
         counts = {
             folder: usage.roles_in(folder)[None] for folder in listing.folders() if folder.images
         }
@@ -55,7 +55,7 @@ class Losses:
     def _untouched(self, folder: Folder) -> Iterator[Folder]:
         for inner in folder.folders:
             below = [nested for nested in inner.walk() if nested.images]
-            if below and all(map(self._ledger.is_untouched, below)):
+            if below and all(map(self._usage.is_untouched, below)):
                 yield from [inner] if not any(nested.others for nested in inner.walk()) else below
             else:
                 yield from self._untouched(inner)
@@ -78,14 +78,14 @@ class Losses:
     def advice(self) -> Advice:
         ignores = [self._listing.glob_for(folder.path) for folder in self.folders]
         if len(ignores) > 20:
-            ignores = _by_shared_name(self._listing, self.folders, self._ledger) or ignores
+            ignores = _by_shared_name(self._listing, self.folders, self._usage) or ignores
         if self.count == self.unlisted <= _MOST_REASONS:
             return Advice("", (), [*ignores, *map(self._listing.glob_for, self._unlisted())])
         is_allowed = self._listing.options.guards.max_rejects.amount or not self.count
         return Advice("", [] if is_allowed else ["--max-rejects", str(self.count)], ignores)
 
     def _unlisted(self) -> Iterator[str]:
-        return (image.path for folder in self._partly for image in self._ledger.left_in(folder))
+        return (image.path for folder in self._partly for image in self._usage.left_in(folder))
 
     def as_rejects(self) -> Iterator[Batch]:
         """Yields the lost images as rejects, so that --max-rejects bounds them and each has its

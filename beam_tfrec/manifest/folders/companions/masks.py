@@ -7,9 +7,9 @@ from collections import defaultdict
 from beam_tfrec.errors import Advice, quoted
 from beam_tfrec.manifest import names
 from beam_tfrec.manifest.chunks import ManifestNotes
-from beam_tfrec.manifest.folders.companions import relations
+from beam_tfrec.manifest.folders.companions import detection
+from beam_tfrec.manifest.folders.companions.detection import Mark, Relation
 from beam_tfrec.manifest.folders.companions.looks import look_at
-from beam_tfrec.manifest.folders.companions.relations import Mark, Relation
 from beam_tfrec.manifest.folders.layout_match import MASK, PASSED_OVER, Ambiguity, ImageUsage
 from beam_tfrec.manifest.folders.listing.folder_listing import FolderListing
 from beam_tfrec.manifest.folders.listing.index import IndexedImage
@@ -37,7 +37,7 @@ class Masks:
 
     def __init__(self, listing: FolderListing) -> None:
         self._listing = listing
-        self.relations = relations.find_relations(listing)
+        self.relations = detection.find_relations(listing)
         self.of: dict[str, IndexedImage] = {}
         self.files: dict[str, IndexedImage] = {}
         """Every mask, be it stored or not."""
@@ -45,7 +45,7 @@ class Masks:
         self._orphans: list[str] = []
         self._unstored: dict[str, list[str]] = defaultdict(list)
         if relations := [
-            relation for relation in self.relations if relation.kind == relations.MASKS
+            relation for relation in self.relations if relation.kind == detection.MASKS
         ]:
             self._choose(self._pair(relations))
         self._note_unpaired_folders()

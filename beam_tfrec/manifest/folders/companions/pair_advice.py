@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from beam_tfrec.errors import Advice
 from beam_tfrec.images import named
-from beam_tfrec.manifest.folders.companions import relations
+from beam_tfrec.manifest.folders.companions import detection
+from beam_tfrec.manifest.folders.companions.detection import Relation
 from beam_tfrec.manifest.folders.companions.looks import Look, look_at
-from beam_tfrec.manifest.folders.companions.relations import Relation
 from beam_tfrec.manifest.folders.listing.folder_listing import FolderListing
 from beam_tfrec.manifest.folders.listing.index import IndexedImage, stem_of
 from beam_tfrec.manifest.folders.listing.tree import Folder, extension_of
@@ -44,13 +44,13 @@ def for_relations(
 
     `labels` has the class of each folder that is one.
     """
-    first = next(relation for relation in relations if relation.kind != relations.MASKS)
+    first = next(relation for relation in relations if relation.kind != detection.MASKS)
     photo, companion = (listing.index.at(path) for path in first.example)
     if not (photo and companion):
         return
     marks = [mark for relation in relations for mark in (relation.photo, relation.companion)]
     core = first.photo.core_of(photo.name) or ""
-    masks = [relation.companion for relation in relations if relation.kind == relations.MASKS]
+    masks = [relation.companion for relation in relations if relation.kind == detection.MASKS]
     family = dict.fromkeys([photo, companion])
     for mark in marks:
         namesakes = listing.index.with_stem(mark.prefix + core + mark.suffix)
@@ -88,7 +88,7 @@ def namesakes_beside(listing: FolderListing, relation: Relation) -> list[Indexed
     ]
 
 
-def _is_near(image: IndexedImage, photo: IndexedImage, mark: relations.Mark) -> bool:
+def _is_near(image: IndexedImage, photo: IndexedImage, mark: detection.Mark) -> bool:
     """Whether the image lies where the photo does, apart from the folders that mark it."""
     others = [name for name in image.folder.parts if name not in mark.folders]
     return image.split == photo.split and set(others) <= set(photo.folder.parts)

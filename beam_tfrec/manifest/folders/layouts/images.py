@@ -22,7 +22,7 @@ from beam_tfrec.manifest.cells import Cell, folded, normal
 from beam_tfrec.manifest.chunks import Batch, Chunk, Manifest, ManifestNotes
 from beam_tfrec.manifest.folders import class_lists
 from beam_tfrec.manifest.folders.classes import ClassTree
-from beam_tfrec.manifest.folders.companions import pair_advice
+from beam_tfrec.manifest.folders.companions import detection, pair_advice
 from beam_tfrec.manifest.folders.companions.masks import Masks, glob_of, masks_of
 from beam_tfrec.manifest.folders.companions.pairs import Companion
 from beam_tfrec.manifest.folders.evidence import FileClassifier
@@ -338,11 +338,11 @@ def _on_companions(listing: FolderListing, tree: ClassTree) -> Iterator[Ambiguit
     for relation in relations:
         photo, companion, example, kind = relation
         is_beside = photo.folders == companion.folders
-        if kind == relations.MASKS or (kind == relations.SCENES and is_beside and tree.is_labelled):
+        if kind == detection.MASKS or (kind == detection.SCENES and is_beside and tree.is_labelled):
             continue
         ours, theirs = map(listing.relative, example)
         why = f"{theirs} goes with {ours}, and others likewise. They seem to be {kind}."
-        if kind == relations.PERHAPS_MASKS:
+        if kind == detection.PERHAPS_MASKS:
             advice = [Advice("If they are masks", ["--mask-column", companion.name])]
         else:
             labels = tree.plain_labels() if is_beside else {}
@@ -352,10 +352,10 @@ def _on_companions(listing: FolderListing, tree: ClassTree) -> Iterator[Ambiguit
                 why += " To store both, list the pairs in a table, and give --path-column A,B."
         globs = sorted({glob_of(other.companion) for other in relations if other.kind == kind})
         for image in pair_advice.namesakes_beside(listing, relation):
-            if kind == relations.OTHER_VALUES and image.path not in masks_of(listing).files:
+            if kind == detection.OTHER_VALUES and image.path not in masks_of(listing).files:
                 globs.append(glob.escape(image.folder.name))
         advice.append(Advice(f"To leave out those like {theirs}", ignores=globs))
-        if kind == relations.SCENES and photo.text.strip():
+        if kind == detection.SCENES and photo.text.strip():
             advice.append(Advice(f"To leave out those like {ours}", ignores=[glob_of(photo)]))
         if not is_beside and (folder := listing.folder_at(paths.parent(example[1]))):
             pattern = tree.as_a_class(folder, companion.folders[:1])
