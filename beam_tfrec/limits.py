@@ -1,4 +1,4 @@
-"""The sizes past which input is refused. docs/rejects.md lists them."""
+"""The sizes past which input is refused. docs/results.md lists them."""
 
 MAX_PIXELS = 250_000_000
 MAX_FILE_BYTES = 1 << 30

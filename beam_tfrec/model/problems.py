@@ -46,7 +46,7 @@ FINDING_CODES = (
     "not_jpeg",
     "not_finite",
 )
-"""What --fail-on accepts. docs/findings.md explains each."""
+"""What --fail-on accepts. docs/results.md explains each."""
 FINDING_EXAMPLES = 5
 _QUOTED = re.compile(r'"([^"]+)"')
 _WITHHELD = "(an excluded key)"
