@@ -4,10 +4,26 @@ from setuptools import find_packages, setup
 
 setup(
     name="beam_tfrec",
-    version="1.0.0",
+    # The only place for this number: the code reads it from the installed metadata.
+    version="2.0.0",
     description="Turn manifests of images and labels into validated, sharded TFRecords.",
     long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
+    classifiers=[
+        "Development Status :: 4 - Beta",
+        "Environment :: Console",
+        "Intended Audience :: Developers",
+        "Intended Audience :: Science/Research",
+        "Operating System :: POSIX :: Linux",
+        "Programming Language :: Python :: 3 :: Only",
+        "Programming Language :: Python :: 3.11",
+        "Programming Language :: Python :: 3.12",
+        "Programming Language :: Python :: 3.13",
+        "Programming Language :: Python :: 3.14",
+        "Topic :: Scientific/Engineering :: Artificial Intelligence",
+        "Topic :: Scientific/Engineering :: Image Processing",
+        "Typing :: Typed",
+    ],
     python_requires=">=3.11",
     packages=find_packages(include=["beam_tfrec*"]),
     package_data={"beam_tfrec": ["py.typed", "inspection/*.css"]},

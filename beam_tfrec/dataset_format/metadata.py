@@ -84,6 +84,8 @@ class Metadata:
     """Of the lines of --map-classes, to tell when they have been edited."""
     decisions: dict[str, str] = dataclasses.field(default_factory=dict)
     """By a field's name: what the rows' files have shown, which later versions keep to."""
+    release: str = ""
+    """The release of beam_tfrec that wrote it, or empty before 2.0.0. No decision depends on it."""
 
     @property
     def has_exclusions(self) -> bool:

@@ -3,6 +3,7 @@
 import dataclasses
 import datetime
 import functools
+import importlib.metadata
 from collections import defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -115,6 +116,7 @@ def new_metadata(
         ],
         class_map_hash=mapping.hash if (mapping := class_map(options)) else "",
         decisions=dict(state.settled.decisions),
+        release=importlib.metadata.version("beam_tfrec"),
     )
 
 
