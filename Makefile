@@ -9,7 +9,7 @@ BEAM_GO_VERSION = v2.78.0
 # The newest Python for which Beam has wheels.
 NEWEST_PYTHON = 3.14
 
-.PHONY: demo test check constraints test-long test-simulation test-newest test-readers test-stores test-install test-flink test-cluster test-prism benchmarks benchmark-hosts
+.PHONY: demo test check docs dist constraints test-long test-simulation test-newest test-readers test-stores test-install test-flink test-cluster test-prism benchmarks benchmark-hosts
 
 demo: .venv/installed
 	$(BIN)/python pipelines/sample.py demo/images
@@ -26,6 +26,19 @@ check: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The manual as a site, in site/. A broken link or anchor fails it.
+docs: .tools/docs/installed
+	rm -rf build/manual site
+	mkdir -p build/manual
+	cp -R README.md CHANGELOG.md CONTRIBUTING.md docs build/manual
+	.tools/docs/bin/zensical build --clean --strict
+
+# The wheel and the sdist, in dist/, checked as a package index would check them.
+dist: .tools/dist/installed
+	rm -rf dist
+	.tools/dist/bin/python -m build --quiet
+	.tools/dist/bin/twine check --strict dist/*
 
 # Moves every pin to the newest release. Run .ci/run before you commit the result.
 constraints:
@@ -81,6 +94,16 @@ benchmarks: .venv/installed-dev
 
 benchmark-hosts: .tools/minio/bin/minio .tools/cluster/container
 	$(IN_A_CLUSTER) python -m benchmarks.hosts
+
+.tools/docs/installed: requirements-docs.txt
+	$(PYTHON) -m venv --clear .tools/docs
+	.tools/docs/bin/python -m pip install -q -r requirements-docs.txt
+	touch $@
+
+.tools/dist/installed:
+	$(PYTHON) -m venv --clear .tools/dist
+	.tools/dist/bin/python -m pip install -q build twine
+	touch $@
 
 .tools/minio/bin/minio:
 	micromamba create -q -y -p $(CURDIR)/.tools/minio -c conda-forge minio-server
