@@ -1,4 +1,4 @@
-"""Each guide's `sh` and `python` blocks run in order, in a practice folder of its own."""
+"""The `sh` and `python` blocks of the tutorial and each guide run in order, on practice data."""
 
 import functools
 import os
@@ -16,7 +16,7 @@ from tests.support.data import ROOT
 
 GUIDES = ROOT / "docs/guides"
 PRINTED = {
-    "auditing": [
+    "leaks": [
         "leak",
         "label_conflict",
         "blank_image",
@@ -44,8 +44,8 @@ PRINTED = {
     ],
     "requests": [r"v000002 +train", "pinned", "[Nn]o version holds"],
     "reshape": ["exit status 1", r"record 11: image_raw has 16384 bytes.* fits depth 4", "19 rec"],
-    "sources": ["from-zip/v000001", "from-parquet/v000001", "from-urls/v000001"],
-    "tables": ["^0 patients are in both"],
+    "archives": ["from-zip/v000001", "from-parquet/v000001", "from-urls/v000001"],
+    "csv": ["^0 patients are in both"],
 }
 
 
@@ -64,6 +64,29 @@ def practice(tmp_path_factory):
         server.shutdown()
 
 
+def blocks(languages, page):
+    return re.findall(rf"^```({languages})\n(.*?)^```", page.read_text(), re.S | re.M)
+
+
+def follow(steps, practice, tmp_path):
+    """Runs the blocks in a copy of the practice folder, and returns what they printed."""
+    folder, printed = shutil.copytree(practice, tmp_path / "practice"), ""
+    path = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    for language, code in steps:
+        command = ["bash", "-ec", code] if language == "sh" else [sys.executable, "-c", code]
+        done = subprocess.run(
+            command, cwd=folder, env=os.environ | path, capture_output=True, text=True, timeout=240
+        )
+        assert done.returncode == 0, code + done.stdout + done.stderr
+        printed += done.stdout
+    return printed
+
+
+def on_any_machine(output):
+    """Without the folder, the time, and the size, which depends on the JPEG library."""
+    return re.sub(r"\S*/practice/|[\d.]+ (KB|s)\b", "", output)
+
+
 @pytest.mark.long
 @pytest.mark.parametrize(
     "guide",
@@ -73,14 +96,25 @@ def practice(tmp_path_factory):
     ],
 )
 def test_a_guide_can_be_followed(guide, practice, tmp_path):
-    folder, printed = shutil.copytree(practice, tmp_path / "practice"), ""
-    path = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-    text = (GUIDES / f"{guide}.md").read_text()
-    for language, code in re.findall(r"^```(sh|python)\n(.*?)^```", text, re.S | re.M):
-        command = ["bash", "-ec", code] if language == "sh" else [sys.executable, "-c", code]
-        done = subprocess.run(
-            command, cwd=folder, env=os.environ | path, capture_output=True, text=True, timeout=240
-        )
-        assert done.returncode == 0, code + done.stdout + done.stderr
-        printed += done.stdout
-    assert [it for it in PRINTED[guide] if not re.search(it, printed, re.M)] == [], printed
+    printed = follow(blocks("sh|python", GUIDES / f"{guide}.md"), practice, tmp_path)
+    missing = [pattern for pattern in PRINTED[guide] if not re.search(pattern, printed, re.M)]
+    assert missing == [], printed
+
+
+@pytest.mark.long
+def test_the_tutorial_prints_what_it_shows(practice, tmp_path):
+    page = ROOT / "docs/tutorial.md"
+    printed = on_any_machine(follow(blocks("sh|python", page), practice, tmp_path))
+    shown = [on_any_machine(text) for _, text in blocks("text", page)]
+    assert shown
+    assert [text for text in shown if text not in printed] == [], printed
+    assert "exit status 1" in printed
+
+
+@pytest.mark.long
+def test_the_readme_shows_what_a_build_prints(practice, tmp_path):
+    page = ROOT / "README.md"
+    ((_, session),) = blocks("console", page)
+    command, _, shown = session.removeprefix("$ ").partition("\n")
+    printed = follow([("sh", command), *blocks("python", page)], practice, tmp_path)
+    assert on_any_machine(printed) == on_any_machine(shown)

@@ -9,9 +9,10 @@ import pytest
 import beam_tfrec
 from beam_tfrec import transforms
 from beam_tfrec.model.problems import FINDING_CODES
+from tests.docs import options_page
 from tests.support.data import ROOT
 
-PAGES = [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]
 
 
 def named_in(page):
@@ -43,11 +44,23 @@ def test_every_field_of_a_result_is_explained(report):
 
 
 def test_every_finding_is_explained():
-    assert set(FINDING_CODES) <= named_in("findings.md")
+    assert set(FINDING_CODES) <= named_in("results.md")
 
 
 @pytest.mark.parametrize("name", transforms.__all__)
 def test_a_transform_has_the_signature_that_is_given(name):
     signature = inspect.signature(getattr(transforms, name).__init__)
     bare = [it.replace(annotation=it.empty) for it in signature.parameters.values()][1:]
-    assert f"{name}{inspect.Signature(bare)}" in named_in("python.md")
+    assert f"{name}{inspect.Signature(bare)}" in named_in("beam.md")
+
+
+def test_the_page_of_options_is_current():
+    advice = "Run: python -m tests.docs.options_page"
+    assert options_page.PAGE.read_text() == options_page.current_text(), advice
+
+
+def test_every_page_is_in_the_contents_and_in_the_sites_menu():
+    contents, menu = (ROOT / "docs/README.md").read_text(), (ROOT / "mkdocs.yml").read_text()
+    names = {str(page.relative_to(ROOT / "docs")) for page in ROOT.glob("docs/**/*.md")}
+    assert names - set(re.findall(r"\]\(([^)#]*)", contents)) == {"README.md"}
+    assert names == set(re.findall(r" docs/(\S+)", menu))
