@@ -32,6 +32,8 @@ docs: .tools/docs/installed
 	rm -rf build/manual site
 	mkdir -p build/manual
 	cp -R README.md CHANGELOG.md CONTRIBUTING.md docs build/manual
+	# GitHub needs a bar inside a table's code to be escaped, and the site would show the backslash.
+	find build/manual -name '*.md' -exec perl -pi -e 's/\\\|/|/g if /^\|/' {} +
 	.tools/docs/bin/zensical build --clean --strict
 
 # The wheel and the sdist, in dist/, checked as a package index would check them.

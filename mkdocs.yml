@@ -20,6 +20,8 @@ theme:
     - {media: "(prefers-color-scheme: light)", scheme: default}
     - {media: "(prefers-color-scheme: dark)", scheme: slate}
 
+extra_css: [docs/site.css]
+
 markdown_extensions:
   - tables
   - toc: {permalink: true}
@@ -42,6 +44,7 @@ plugins:
             show_bases: false
             merge_init_into_class: true
             separate_signature: true
+            show_signature_annotations: true
 
 nav:
   - Overview: README.md

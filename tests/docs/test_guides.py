@@ -109,6 +109,7 @@ def test_the_tutorial_prints_what_it_shows(practice, tmp_path):
     assert shown
     assert [text for text in shown if text not in printed] == [], printed
     assert "exit status 1" in printed
+    assert re.search(r"Test accuracy: \d+%", printed)
 
 
 @pytest.mark.long

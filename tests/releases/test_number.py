@@ -6,8 +6,8 @@ import re
 
 import pytest
 
-from beam_tfrec import build, open_dataset, validate
-from tests.support.data import ROOT, Photos
+from beam_tfrec import open_dataset
+from tests.support.data import ROOT, Photos, build, validate
 
 
 def test_the_changelog_starts_with_the_number_in_setup_py():
