@@ -36,6 +36,11 @@ plugins:
           paths: [.]
           options:
             docstring_style: google
+            # A "Returns:" section is one paragraph, with no name or type before it.
+            docstring_options:
+              returns_multiple_items: false
+              returns_named_value: false
+              warn_missing_types: false
             filters: ["!^_"]
             show_root_heading: true
             show_root_full_path: false
