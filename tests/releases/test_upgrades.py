@@ -100,6 +100,8 @@ def with_images(write):
 
 
 _WRITERS = FORMAT_WRITERS | {f"a folder of {name}": it for name, it in LAYOUT_WRITERS.items()}
+# No release read a folder of a table's parts.
+del _WRITERS["a folder of table-parts"]
 EVERY_CASE = CASES | KINDS
 EVERY_CASE |= {name: (with_images(it), OPTIONS.get(name, {})) for name, it in _WRITERS.items()}
 _UNRELEASED = ("idx", "cvat", "label-studio", "voc", "a folder of shards", "a folder of kitti")
