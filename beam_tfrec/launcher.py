@@ -70,8 +70,10 @@ def build(
     """
     try:
         settings = read_config(config) if config else Config("", [], None, {}, [])
-        arguments = [parse_argument(it) for it in paths.listed(manifests)]
-        arguments = arguments or [parse_argument(it, settings.folder) for it in settings.manifests]
+        arguments = [parse_argument(given) for given in paths.listed(manifests)]
+        arguments = arguments or [
+            parse_argument(given, settings.folder) for given in settings.manifests
+        ]
         if not (output := output or settings.output):
             raise UsageError("Say where the dataset goes, with --output DIR.")
         parsed = Options.parse(settings.options | options)
@@ -87,7 +89,7 @@ def build(
 def _build(
     arguments: list[ManifestArgument], root: str, options: Options, engine: Engine
 ) -> BuildReport:
-    warnings = warn(engine, [root, *(it.pattern for it in arguments), *options.paths()])
+    warnings = warn(engine, [root, *(argument.pattern for argument in arguments), *options.paths()])
     if not paths.scheme(root) and os.path.isfile(root):
         raise UsageError(f"--output {root} is a file. Give a folder.")
     with ExitStack() as stack:
@@ -111,7 +113,7 @@ def _build(
                 status="dry-run", warnings=[*warnings, "The job was prepared, and not run."]
             )
         if engine.kind != "local":
-            preflight.check(engine, root, (it.pattern for it in arguments), options)
+            preflight.check(engine, root, (argument.pattern for argument in arguments), options)
             stack.enter_context(watching(spec))
         report = _run(spec, read, engine)
     return dataclasses.replace(report, warnings=warnings + report.warnings)

@@ -127,11 +127,11 @@ class BuildReport:
 
     @classmethod
     def from_dict(cls, values: Plain) -> "BuildReport":
-        return replace(cls(**values), findings=[Finding(**it) for it in values["findings"]])
+        return replace(cls(**values), findings=[Finding(**stored) for stored in values["findings"]])
 
     def with_findings(self, findings: Iterable[Finding]) -> "BuildReport":
         added = [finding for finding in findings if finding not in self.findings]
-        messages = [it.message for it in added if it.message not in self.warnings]
+        messages = [finding.message for finding in added if finding.message not in self.warnings]
         return replace(self, findings=self.findings + added, warnings=self.warnings + messages)
 
     def to_dict(self) -> Plain:

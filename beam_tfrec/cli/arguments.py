@@ -23,6 +23,8 @@ COMMON_FLAGS = {
 
 
 class Subcommand(NamedTuple):
+    """The definition of one command, such as `build` or `diff`."""
+
     summary: str
     operands: str
     operand_help: str
@@ -163,6 +165,8 @@ COMMANDS = {
 
 @dataclass
 class Arguments:
+    """A command line, parsed."""
+
     command: str
     operands: list[str] = field(default_factory=list)
     flags: dict[str, Any] = field(default_factory=dict)
@@ -172,7 +176,7 @@ class Arguments:
 
 
 def parse(argv: list[str]) -> Arguments:
-    """By hand, because argparse cannot tell the value of one of Beam's flags from a manifest."""
+    """Parses by hand, since argparse cannot tell the value of a Beam flag from a manifest."""
     name, tokens = argv[0], deque(argv[1:])
     if name not in COMMANDS:
         hint = suggest(name, COMMANDS) or f" The commands are {', '.join(COMMANDS)}."

@@ -15,6 +15,8 @@ from beam_tfrec.options.config import read_config
 
 
 class CommandResult(NamedTuple):
+    """What a command gives: values for --json, lines for a person, and the exit status."""
+
     values: Mapping[str, object]
     lines: Iterable[str]
     exit_status: int = 0
@@ -38,7 +40,7 @@ def _prepare_engine(arguments: Arguments, owns_process: bool) -> None:
 
 
 def _own_flags(arguments: Arguments) -> dict[str, Any]:
-    """They are the keywords of the command's Python function."""
+    """Returns the command's flags as the keywords of its Python function."""
     own = COMMANDS[arguments.command].flags
     return {name: value for name, value in arguments.flags.items() if name in own}
 
@@ -123,8 +125,8 @@ def _versions(arguments: Arguments, _: bool) -> CommandResult:
     from beam_tfrec.cli import upkeep
 
     listed = beam_tfrec.versions(*_operands(arguments, 1))
-    current = next((it.version for it in listed if it.current), None)
-    values = {"current": current, "versions": [it.to_dict() for it in listed]}
+    current = next((summary.version for summary in listed if summary.current), None)
+    values = {"current": current, "versions": [summary.to_dict() for summary in listed]}
     return CommandResult(values, upkeep.of_versions(listed))
 
 

@@ -69,13 +69,16 @@ def help_text(name: str | None, is_whole: bool) -> str:
         formatter_class=lambda prog: argparse.HelpFormatter(prog, max_help_position=32),
     )
     if name == "build" and not is_whole:
-        usual = {"output": command.flags["output"]} | {it: DEFINITIONS[it] for it in _USUAL_OPTIONS}
+        usual = {"output": command.flags["output"]} | {
+            option: DEFINITIONS[option] for option in _USUAL_OPTIONS
+        }
         _add(parser.add_argument_group("usual options"), usual)
         more = "--help-all lists the rest: masks, boxes, tiles, video, filters, URLs, runners."
         return f"{parser.format_help()}\n{_EXAMPLES}\n{more}\n"
     _add(parser.add_argument_group("options"), command.flags | COMMON_FLAGS)
-    for title, job in _JOBS.items() if name == "build" else ():
-        _add(parser.add_argument_group(job, GROUPS[title].__doc__), definitions(GROUPS[title]))
+    if name == "build":
+        for title, job in _JOBS.items():
+            _add(parser.add_argument_group(job, GROUPS[title].__doc__), definitions(GROUPS[title]))
     parser.epilog = _EXIT_STATUSES
     return parser.format_help()
 
@@ -98,7 +101,7 @@ def completion(shell: str) -> str:
 
 
 def _add(parser: Any, flags: Mapping[str, Definition]) -> list[argparse.Action]:
-    """To a parser, or one of its groups."""
+    """Adds flags to a parser, or to one of its groups."""
     actions = []
     for option, (_, metavar, help, *_) in flags.items():
         shape = {"metavar": metavar} if metavar else {"action": "store_true"}

@@ -96,8 +96,9 @@ def _execute(argv: list[str], owns_process: bool) -> tuple[str, int]:
         if flags.get("debug"):
             traceback.print_exc()
         error = _as_error(raised)
-        for warning in error.report.warnings if error.report else ():
-            progress(events.Notice(warning))
+        if error.report:
+            for warning in error.report.warnings:
+                progress(events.Notice(warning))
         word = "refused" if error.report and error.report.status == "refused" else "error"
         print(f"{word}: {printable(str(error))}", file=sys.stderr)
         return json.dumps(_failure(argv[0], error)) if flags.get("json") else "", error.exit_status

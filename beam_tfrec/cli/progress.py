@@ -17,6 +17,8 @@ _NOTABLE_WAIT_SECONDS = 4
 
 
 class Progress:
+    """Shows a job's events on stderr."""
+
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._shown: set[str] = set()
@@ -45,7 +47,7 @@ class Progress:
                 self._bar = None
 
     def _warn(self, text: str) -> None:
-        """Each warning once, though it comes both live and in the report."""
+        """Shows a warning once, though it comes both live and in the report."""
         if text not in self._shown:
             self._shown.add(text)
             print(f"warning: {printable(text)}", file=sys.stderr)

@@ -55,17 +55,18 @@ def of_build(report: BuildReport, seconds: float) -> Iterator[str]:
     # These change what is stored, so they are always shown.
     guesses = (": text in ", "The masks hold ")
     is_dry = report.status == "dry-run"
-    detected = [it for it in report.detected if is_dry or any(mark in it for mark in guesses)]
+    detected = [text for text in report.detected if is_dry or any(mark in text for mark in guesses)]
     yield from (line("detected", text) for text in detected)
     parts = {"written": report.written, "rejected": report.rejected}
     parts |= {"duplicates": report.duplicates, "skipped": report.skipped}
     yield line(
-        "rows", f"{report.rows:,} = " + " + ".join(f"{n:,} {it}" for it, n in parts.items() if n)
+        "rows",
+        f"{report.rows:,} = " + " + ".join(f"{n:,} {outcome}" for outcome, n in parts.items() if n),
     )
     for index, (reason, count) in enumerate(report.skip_reasons.items()):
-        yield line("skipped" * (not index), f"{counted(count, 'row')} {SKIPS[reason]}")
+        yield line("" if index else "skipped", f"{counted(count, 'row')} {SKIPS[reason]}")
     for index, (reason, count) in enumerate(report.left_out.items()):
-        yield line("left out" * (not index), counted(count, LEFT_OUT[reason]))
+        yield line("" if index else "left out", counted(count, LEFT_OUT[reason]))
     if report.reused:
         yield line("work", f"{report.decoded:,} decoded, {report.reused:,} reused")
     kinds = ("added", "removed", "changed", "relabelled", "moved")
@@ -75,13 +76,15 @@ def of_build(report: BuildReport, seconds: float) -> Iterator[str]:
     yield line("splits", by_name(report.splits) or "none")
     if report.classes:
         yield line("classes", by_name(report.classes))
-    for split, classes in report.split_classes.items() if len(report.splits) > 1 else ():
-        if classes:
+    for split, classes in report.split_classes.items():
+        if classes and len(report.splits) > 1:
             yield line("", f"in {split}: {by_name(classes)}")
     for index, (split, counts) in enumerate(report.objects.items()):
-        yield line("objects" * (not index), f"in {split}: {by_name(counts) or 'none'}")
+        yield line("" if index else "objects", f"in {split}: {by_name(counts) or 'none'}")
     if report.annotation_files.keys() - {"read"}:
-        files = ", ".join(f"{count:,} {it}" for it, count in report.annotation_files.items())
+        files = ", ".join(
+            f"{count:,} {outcome}" for outcome, count in report.annotation_files.items()
+        )
         yield line("files", f"of annotations: {files}")
     if masks := report.files.get("mask"):
         yield line("masks", f"from {counted(masks, 'file')}")
@@ -178,9 +181,10 @@ def of_profile(profile: "Profile", sheet: str | None, page: str | None) -> Itera
             )
             yield line(
                 "mean",
-                ", ".join(f"{it:.5g}" for it in split.mean) + f"  (by channel, over {sample})",
+                ", ".join(f"{value:.5g}" for value in split.mean)
+                + f"  (by channel, over {sample})",
             )
-            yield line("std", ", ".join(f"{it:.5g}" for it in split.std))
+            yield line("std", ", ".join(f"{value:.5g}" for value in split.std))
     yield ""
     yield from (line("feature", f"{name}: {kind}") for name, kind in profile.features.items())
     if profile.version:

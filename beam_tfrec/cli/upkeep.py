@@ -21,7 +21,7 @@ def of_difference(difference: Difference) -> Iterator[str]:
         count, examples = difference.counts[kind], difference.examples.get(kind, [])[:3]
         more = ", ..." if count > len(examples) else ""
         yield line(kind, f"{count:,}" + (f"  ({', '.join(examples)}{more})" if examples else ""))
-    shifts = sorted(difference.classes.items(), key=lambda it: -abs(it[1][1] - it[1][0]))
+    shifts = sorted(difference.classes.items(), key=lambda item: -abs(item[1][1] - item[1][0]))
     for name, (old, new) in shifts[:MOST_LINES]:
         yield line("class", f"{name}: {old:,} -> {new:,} ({new - old:+,})")
     moved = [*difference.class_ids.items(), *difference.category_ids.items()]
@@ -32,30 +32,34 @@ def of_difference(difference: Difference) -> Iterator[str]:
     for number, names in list(difference.reused_ids.items())[:MOST_LINES]:
         yield line("", f"id {number} was {quoted(names[0])}, and is {quoted(names[1])}")
     for name, sides in difference.options.items():
-        was, now = ("not given" if it is None else quoted(it) for it in sides)
+        was, now = ("not given" if side is None else quoted(side) for side in sides)
         yield line("option", f"{flag(name)}: {was} -> {now}")
 
 
 def of_versions(versions: list[VersionSummary]) -> Iterator[str]:
     if not versions:
         yield "No build has succeeded here yet."
-    for it in versions:
-        state = "  (current)" if it.current else "  (rolled back)" if it.rolled_back else ""
-        if it.pinned:
+    for summary in versions:
+        state = (
+            "  (current)" if summary.current else "  (rolled back)" if summary.rolled_back else ""
+        )
+        if summary.pinned:
             state += "  (pinned)"
-        if it.problem:
-            yield f"{it.version}  {it.problem}{state}"
+        if summary.problem:
+            yield f"{summary.version}  {summary.problem}{state}"
             continue
-        size = f"{counted(it.records, 'record')}, {spell_bytes(it.bytes)}"
-        yield f"{it.version}  {it.created}  {size}{state}"
-        yield line("splits", by_name(it.splits))
-        if it.rejected:
-            yield line("rejected", counted(it.rejected, "row"))
-        yield from (line("finding", f"{found.code}: {found.message}") for found in it.findings)
+        size = f"{counted(summary.records, 'record')}, {spell_bytes(summary.bytes)}"
+        yield f"{summary.version}  {summary.created}  {size}{state}"
+        yield line("splits", by_name(summary.splits))
+        if summary.rejected:
+            yield line("rejected", counted(summary.rejected, "row"))
+        yield from (line("finding", f"{found.code}: {found.message}") for found in summary.findings)
 
 
 def of_rollback(report: RollbackReport) -> Iterator[str]:
-    instead = f", in place of {report.previous}" * (report.previous not in (None, report.version))
+    instead = (
+        "" if report.previous in (None, report.version) else f", in place of {report.previous}"
+    )
     yield f"{report.path} is published{instead}: {counted(report.records, 'record')}, validated."
 
 

@@ -23,6 +23,8 @@ DEFAULT_GROUPS = "audit-groups.jsonl"
 
 
 class AuditFailed(DataError):
+    """An audit has a finding that --fail-on names."""
+
     def __init__(self, report: AuditReport) -> None:
         super().__init__(report.error)
         self.report: AuditReport = report  # type: ignore[assignment]

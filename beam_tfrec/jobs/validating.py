@@ -39,7 +39,7 @@ def validate(
         >>> report = beam_tfrec.validate("out", deep=True)
         >>> print(report.ok, report.records, report.problems)
     """
-    targets = [paths.absolute(it) for it in paths.listed(path)]
+    targets = [paths.absolute(target) for target in paths.listed(path)]
     if not targets:
         raise UsageError("Give a dataset or TFRecord files to validate.")
     engine = Engine(flags.pipeline_options(pipeline_options), workers)

@@ -27,6 +27,8 @@ _POLLS_FOR_A_CAUSE = 10
 
 
 class DataflowJob:
+    """Follows a job that has been submitted to Dataflow."""
+
     def __init__(
         self, result: "DataflowPipelineResult", runner: "DataflowRunner", options: PipelineOptions
     ) -> None:
@@ -100,7 +102,7 @@ class DataflowJob:
         return RunError(f"Dataflow job {job} failed: {cause}\nSee {console}")
 
     def _read_messages(self) -> None:
-        """Quotas and workers that cannot start are reported only here."""
+        """Reads the job's messages, the only place that tells of quotas or of failed starts."""
         try:
             since, page = self._newest, None
             while True:

@@ -32,6 +32,8 @@ shows_logs = False
 
 
 class Engine:
+    """Runs a job on the runner that the options name."""
+
     def __init__(self, options: PipelineOptions, workers: int | None, local: bool = False) -> None:
         """With `local`, the job runs here whatever runner the options name."""
         self.kind = "local" if local else runner_kind(options)
@@ -167,7 +169,12 @@ class Engine:
 
 def _image_command() -> str:
     """A worker fails every bundle unless its Beam and Python are the launcher's."""
-    names = ["aws", "azure", "gcp", *(it.name for it in EXTRAS.values() if version(it.library))]
+    names = [
+        "aws",
+        "azure",
+        "gcp",
+        *(extra.name for extra in EXTRAS.values() if version(extra.library)),
+    ]
     return (
         "docker build --platform linux/amd64 --file pipelines/dataflow/Dockerfile --target worker "
         f"--build-arg BEAM_VERSION={beam.__version__} "

@@ -85,7 +85,7 @@ def beam_name(spelled: str, ours: Iterable[str] = DEFINITIONS) -> str:
     for candidate in (name, name.replace("-", "_")):
         if spelled.startswith("--") and candidate in beam_names():
             return candidate
-    known = [*map(flag, ours), *(f"--{it}" for it in beam_names())]
+    known = [*map(flag, ours), *(f"--{beam_flag}" for beam_flag in beam_names())]
     hint = suggest_option(name, known)
     raise UsageError(f"There is no option {spelled}, here or in Beam.{hint}")
 
@@ -104,7 +104,9 @@ def pipeline_options(given: GivenOptions, first: Iterable[str] = ()) -> Pipeline
     if isinstance(given, str):
         raise UsageError("pipeline_options is a list of flags, a dict or a PipelineOptions.")
     if isinstance(given, Mapping):
-        pairs = ((name, it if isinstance(it, list) else [it]) for name, it in given.items())
+        pairs = (
+            (name, value if isinstance(value, list) else [value]) for name, value in given.items()
+        )
         given = [
             f"--{name}={value}" for name, values in pairs for value in values if value is not None
         ]
@@ -123,7 +125,7 @@ def pipeline_options(given: GivenOptions, first: Iterable[str] = ()) -> Pipeline
         _parser().parse_known_args(flags)
     options = _Remembering(flags)
     options.__dict__.update(
-        _spelled=[it[2:].partition("=")[0] for it in flags if it.startswith("--")]
+        _spelled=[word[2:].partition("=")[0] for word in flags if word.startswith("--")]
     )
     return options
 

@@ -25,12 +25,14 @@ _BUNDLES_FOR_EACH_WORKER = 8
 
 
 class Elements(NamedTuple):
+    """The encoded elements that go into or come out of one transform."""
+
     transform: str
     encoded: bytes
 
 
 class Bundle(NamedTuple):
-    """Beam's messages cannot be pickled, so they cross the pipe serialized."""
+    """One bundle of work. Beam's messages cannot be pickled, so they travel serialized."""
 
     request: bytes
     descriptor: bytes
@@ -40,12 +42,14 @@ class Bundle(NamedTuple):
 
 
 class Result(NamedTuple):
+    """What a worker sends back for a bundle."""
+
     response: bytes
     outputs: list[Elements]
 
 
 class StateRequest(NamedTuple):
-    """For a page of a side input."""
+    """A worker's request for a page of a side input."""
 
     key: bytes
     token: bytes | None
@@ -63,7 +67,10 @@ def _feed(channel: data_plane.DataChannel, instruction: str, data: list[Elements
 
 
 def _drain(channel: data_plane.DataChannel, instruction: str) -> list[Elements]:
-    return [Elements(it.transform_id, it.data) for it in channel.input_elements(instruction, None)]
+    return [
+        Elements(chunk.transform_id, chunk.data)
+        for chunk in channel.input_elements(instruction, None)
+    ]
 
 
 @dataclass
@@ -95,7 +102,7 @@ class _Handler(worker_handlers.WorkerHandler):
         instruction, channel = request.instruction_id, self.data_conn.inverse()
         inputs = _drain(channel, instruction)
         response = api.InstructionResponse(instruction_id=instruction, process_bundle={})
-        if any(it.encoded for it in inputs):
+        if any(elements.encoded for elements in inputs):
             descriptor = self._manager.get_process_bundle_descriptor(request.process_bundle)
             messages = request.SerializeToString(), descriptor.SerializeToString()
             bundle = Bundle(*messages, inputs, self._provision.users_options)
@@ -121,7 +128,7 @@ class _Handler(worker_handlers.WorkerHandler):
 
 def _make_handler(*arguments: object, **named: object) -> worker_handlers.WorkerHandler:
     """Every embedded engine of the process comes through here, and only ours is given a pool."""
-    is_ours = any(isinstance(it, _Provision) for it in (*arguments, *named.values()))
+    is_ours = any(isinstance(argument, _Provision) for argument in (*arguments, *named.values()))
     kind: type = _Handler if is_ours else worker_handlers.EmbeddedWorkerHandler
     return kind(*arguments, **named)
 
@@ -130,7 +137,7 @@ worker_handlers.WorkerHandler.register_environment(python_urns.EMBEDDED_PYTHON, 
 
 
 class PooledRunner(fn_runner.FnApiRunner):
-    """The launcher's half."""
+    """Beam's local engine, in the launcher, with its bundles sent to our pool of workers."""
 
     def __init__(self, run_bundle: RunBundle, workers: int, has_users_code: bool) -> None:
         self._provision = _Provision(run_bundle)
@@ -173,7 +180,7 @@ class _NoSampler(statesampler.StateSampler):
 
 
 class Harness:
-    """The worker's half. It takes over its process."""
+    """Runs bundles in a worker, and takes over that process."""
 
     def __init__(self, read_state: ReadState, users_options: dict[str, object] | None) -> None:
         if users_options is None:

@@ -82,7 +82,10 @@ class _Process:
 
 
 class Pool:
-    """With `fork`, workers skip their imports. That is safe only in a process with no threads."""
+    """The local workers.
+
+    With `fork` they skip their imports, which is safe only in a process with no threads.
+    """
 
     def __init__(self, size: int, fork: bool) -> None:
         self.size = size
@@ -130,7 +133,7 @@ class Pool:
             self._count(-1)
 
     def _count(self, change: int) -> None:
-        """Of the bundles that run or wait."""
+        """Changes the count of the bundles that run or wait."""
         with self._lock:
             self._bundles += change
             self._share.divide(self.size, self._bundles)

@@ -33,15 +33,19 @@ def check(engine: Engine, root: str, inputs: Iterable[str], options: Options) ->
     if engine.kind == "dataflow":
         _check_disk(engine, options)
     _check_output(root)
-    for path in inputs if not workers.sdk_container_image else ():
-        _check_extras(path)
+    if not workers.sdk_container_image:
+        for path in inputs:
+            _check_extras(path)
 
 
 def _check_output(root: str) -> None:
-    """On a disk it writes nothing, since a launch that fails must leave no folder."""
+    """Checks that the output can be written.
+
+    On a disk it writes nothing, since a launch that fails must leave no folder.
+    """
     refusal = "No job was submitted, since --output cannot be written."
     if not paths.scheme(root):
-        nearest = next(it for it in (Path(root), *Path(root).parents) if it.exists())
+        nearest = next(folder for folder in (Path(root), *Path(root).parents) if folder.exists())
         if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
             raise RunError(f"{refusal} {nearest} is no folder that this user may write to.")
         return
@@ -75,13 +79,13 @@ def _some_names(path: str, levels: int = _SAMPLED_LEVELS) -> Iterator[str]:
         yield files.read_range(path, 0, _SAMPLED_BYTES).decode("latin-1")
     elif levels and not storage.is_in_archive(path):
         children = storage.children(path, _SAMPLED_NAMES)
-        yield from (it.name for it in children)
-        for folder in [it.name for it in children if it.is_folder][:2]:
+        yield from (child.name for child in children)
+        for folder in [child.name for child in children if child.is_folder][:2]:
             yield from _some_names(paths.join(path, folder), levels - 1)
 
 
 def _check_disk(engine: Engine, options: Options) -> None:
-    """Each thread holds one shard, or two segments of a pack, until it is uploaded."""
+    """Checks the workers' disks. Each thread holds a shard or two segments until uploaded."""
     workers = engine.options.view_as(WorkerOptions)
     cores = re.search(r"[a-z]-(\d+)", workers.machine_type or "")
     each = engine.options.view_as(DebugOptions).number_of_worker_harness_threads or 1

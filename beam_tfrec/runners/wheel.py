@@ -59,8 +59,10 @@ def _wheel(pins: tuple[tuple[str, str], ...], with_torch: bool) -> str:
     }
     info = f"{_NAME}-{installed.version}.dist-info"
     head = ["Metadata-Version: 2.1", f"Name: {_NAME}", f"Version: {installed.version}"]
-    declared = [it for it in installed.requires or [] if with_torch or not it.startswith("torch")]
-    needs = [f"Requires-Dist: {it}" for it in _requirements(declared, dict(pins))]
+    declared = [
+        need for need in installed.requires or [] if with_torch or not need.startswith("torch")
+    ]
+    needs = [f"Requires-Dist: {need}" for need in _requirements(declared, dict(pins))]
     files[f"{info}/METADATA"] = "\n".join([*head, *needs, ""]).encode()
     files[f"{info}/WHEEL"] = b"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
     record = [f"{name},sha256={_digest(data)},{len(data)}" for name, data in files.items()]
@@ -78,19 +80,20 @@ def _requirements(declared: Sequence[str], pins: Mapping[str, str]) -> list[str]
     from packaging.specifiers import SpecifierSet
     from packaging.utils import canonicalize_name
 
-    needs, pinned = [], {canonicalize_name(name): it for name, it in pins.items()}
-    for it in map(Requirement, declared):
-        if "extra ==" in str(it.marker):
+    needs, pinned = [], {canonicalize_name(name): pin for name, pin in pins.items()}
+    for requirement in map(Requirement, declared):
+        if "extra ==" in str(requirement.marker):
             # Workers need the libraries of whichever extras the launcher has.
-            if it.name.startswith(_NOT_FOR_WORKERS) or not _is_installed(it.name):
+            if requirement.name.startswith(_NOT_FOR_WORKERS) or not _is_installed(requirement.name):
                 continue
-            it.marker = None
+            requirement.marker = None
         # The workers' platform may not be ours, so a pin keeps its condition.
-        if version := pinned.get(canonicalize_name(it.name)):
+        if version := pinned.get(canonicalize_name(requirement.name)):
             # conda records three parts of the four that OpenCV's releases have.
-            is_short = it.name.startswith("opencv") and version.count(".") < 3
-            it.specifier = SpecifierSet(f"=={version}{'.*' * is_short}")
-        needs.append(str(it))
+            if requirement.name.startswith("opencv") and version.count(".") < 3:
+                version += ".*"
+            requirement.specifier = SpecifierSet(f"=={version}")
+        needs.append(str(requirement))
     return needs
 
 

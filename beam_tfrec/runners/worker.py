@@ -25,6 +25,8 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 class Failure(NamedTuple):
+    """What a worker sends back when a bundle raises."""
+
     traceback: str
 
 

@@ -123,12 +123,12 @@ class Dataset:
         """
         names = split_names(self._version, name)
         metadata = self._version.metadata
-        parts = [Component(self._version, it, self._cache) for it in names]
+        parts = [Component(self._version, split_name, self._cache) for split_name in names]
         return Split(Corpus(parts, metadata.schema, metadata.classes, metadata.category_names))
 
 
 def split_names(version: Version, joined: str) -> list[str]:
-    known, names = list(version.metadata.splits), [it.strip() for it in str(joined).split("+")]
+    known, names = list(version.metadata.splits), [name.strip() for name in str(joined).split("+")]
     for name in names:
         if name not in known:
             raise UsageError(

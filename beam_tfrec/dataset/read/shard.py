@@ -125,7 +125,8 @@ class ShardReader:
 
     def _stored_bytes(self, offset: int, length: int) -> Buffer:
         # One byte more shows a file that is longer than it should be.
-        data = storage.read_range(self.path, offset, length + (offset + length == self.shard.size))
+        is_last = offset + length == self.shard.size
+        data = storage.read_range(self.path, offset, length + 1 if is_last else length)
         if len(data) != length:
             raise Damage(f"it should have {self.shard.size} bytes.")
         return data

@@ -213,7 +213,7 @@ class Split(Sequence[Values]):
         feed.count(share)
         # Decoding is outside the shared lock, so that threads decode in parallel.
         drawn = SharedIterator(feed.records(share))
-        return map(lambda it: self._corpus.decode(it.part, it.payload), drawn)  # noqa: C417
+        return map(lambda loaded: self._corpus.decode(loaded.part, loaded.payload), drawn)  # noqa: C417
 
     def to_tf(
         self,
@@ -372,7 +372,7 @@ def mix(splits: Sequence[Split], weights: Sequence[float] | None = None) -> Spli
         >>> both = beam_tfrec.mix([pets, strays], weights=[3, 1])
     """
     listed = [] if isinstance(splits, Split) or not isinstance(splits, Iterable) else list(splits)
-    if not listed or not all(isinstance(it, Split) for it in listed):
+    if not listed or not all(isinstance(split, Split) for split in listed):
         raise UsageError('mix takes a list of splits, as in [a.split("train"), b.split("train")].')
     return Split(mixing.mixed([split._corpus for split in listed], weights))
 
