@@ -9,11 +9,11 @@ from beam_tfrec.inspection.profile import Profile
 from beam_tfrec.model import Finding
 
 _ADVICE = {
-    "leak": "Scores on these measure memory. Keep each image in one split.",
-    "near_leak": "Scores on these are too kind. Keep each group in one split.",
+    "leak": "A model is tested on images that it was trained on. Keep each image in one split.",
+    "near_leak": "These make test scores too high. Keep each group in one split.",
     "label_conflict": "At most one label of each group is right.",
-    "duplicate_image": "Each repeat adds weight to its image, and nothing new.",
-    "near_duplicate": "Resized, saved again or retouched, or else shots of one moment.",
+    "duplicate_image": "A repeated image counts several times in training.",
+    "near_duplicate": "They were resized, saved again or retouched, or taken moments apart.",
     "blank_image": "They are often failed downloads or captures.",
     "tiny_image": "They are often thumbnails or placeholders.",
 }

@@ -49,7 +49,7 @@ class UrlOptions:
     """For paths that start with http:// or https://. The limits are for each worker."""
 
     allow_private_urls: bool = switch("also download from addresses that are not public")
-    ignore_robots: bool = switch("for links that are your own: pass over X-Robots-Tag")
+    ignore_robots: bool = switch("for links that are your own: ignore X-Robots-Tag")
     url_connections: int = option(
         values.whole(1, 4096), "N", "downloads in flight (default: 256)", 256
     )

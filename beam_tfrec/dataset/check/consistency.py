@@ -100,8 +100,13 @@ def _why_rejects_differ(version: Version) -> str | None:
     except (ValueError, LookupError, TypeError):
         return "a line of it is damaged."
     if reasons != metadata.reject_reasons:
-        return f"it lists {dict(reasons)}, but {layout.METADATA} has {metadata.reject_reasons}."
+        stated = _in_words(metadata.reject_reasons)
+        return f"it lists {_in_words(reasons)}, but {layout.METADATA} has {stated}."
     return None
+
+
+def _in_words(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{count} {name}" for name, count in counts.items()) or "none"
 
 
 def reject_lines(version: Version) -> Iterator[Mapping[str, str]]:
@@ -133,7 +138,7 @@ def _wrong_classes(classes: list[str], contents: list[ShardContents]) -> Iterato
 def _wrong_totals(metadata: Metadata, contents: list[ShardContents]) -> Iterator[str]:
     conversions, counts = sum((shard.conversions for shard in contents), Counter()), metadata.counts
     if conversions != Counter(metadata.conversions):
-        yield f"conversions should be {dict(conversions)}."
+        yield f"conversions should be {_in_words(conversions)}."
     unlabelled = sum(shard.unlabelled for shard in contents) if metadata.schema.label_type else 0
     # `counts` is of rows. Several may have gone into a record, and one may have given several.
     fewest, most = unlabelled, unlabelled + counts["written"] - counts["records"]

@@ -107,7 +107,7 @@ class Cache:
             pass
         except OSError as error:
             message = (
-                f"The cache {self._folder} cannot be written, and is passed by: {error.strerror}."
+                f"The cache {self._folder} cannot be written, and is not used: {error.strerror}."
             )
             warnings.warn(message, stacklevel=1)
         return memoryview(download() if data is None else data)

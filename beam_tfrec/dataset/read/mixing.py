@@ -43,7 +43,7 @@ def _weighted(corpora: Sequence[Corpus], weights: Sequence[float] | None) -> lis
     if len(weights) != len(corpora) or not are_sound:
         raise UsageError(
             f"weights must have a number above 0 for each of the {len(corpora)} splits, "
-            f"and not be {list(weights)}."
+            f"but they are {', '.join(map(repr, weights)) or 'none'}."
         )
     parts = []
     for corpus, weight in zip(corpora, map(float, weights), strict=True):

@@ -94,5 +94,5 @@ def _images(count: int, role: str | None) -> str:
     noun = "mask" if role == "mask" else "image"
     if count != 1:
         noun += "s"
-    fate = {None: f" {_NOT_READ}", PASSED_OVER: " passed over"}.get(role, "")
+    fate = {None: f" {_NOT_READ}", PASSED_OVER: " ignored"}.get(role, "")
     return f"{count:,} {noun}{fate}"

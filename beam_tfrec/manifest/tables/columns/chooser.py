@@ -231,7 +231,7 @@ class ColumnChooser:
                 raise self._manifest.error(
                     None,
                     f"{table.describe(index)} seems to bound a part of each video. Give the "
-                    "columns start and end, in seconds. To pass it over, give --ignore-columns "
+                    "columns start and end, in seconds. To ignore it, give --ignore-columns "
                     f"{table.as_argument(index)}.",
                 )
 
