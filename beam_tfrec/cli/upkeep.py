@@ -12,6 +12,7 @@ from beam_tfrec.errors import quoted
 from beam_tfrec.exporting.found import FindReport, Match
 from beam_tfrec.model.text import counted
 from beam_tfrec.options import flag
+from beam_tfrec.options.comparison import spelled
 from beam_tfrec.reports import spell_bytes
 
 
@@ -32,7 +33,7 @@ def of_difference(difference: Difference) -> Iterator[str]:
     for number, names in list(difference.reused_ids.items())[:MOST_LINES]:
         yield line("", f"id {number} was {quoted(names[0])}, and is {quoted(names[1])}")
     for name, sides in difference.options.items():
-        was, now = ("not given" if side is None else quoted(side) for side in sides)
+        was, now = map(spelled, sides)
         yield line("option", f"{flag(name)}: {was} -> {now}")
 
 

@@ -46,6 +46,9 @@ def new_choices(old: Mapping[str, object], options: Options) -> set[str]:
 
 
 def spelled(given: object) -> str:
+    """Returns an option's value for a message."""
+    if isinstance(given, list):
+        return ", ".join(map(quoted, given))
     return "not given" if given is None else quoted(given)
 
 

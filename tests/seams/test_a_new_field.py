@@ -19,42 +19,46 @@ from tests.support.data import ROOT, build, noise, put, validate, write_csv
 
 
 @dataclass
-class CaptionSurvey(RowStats):
+class CaptionRowStats(RowStats):
     files: int = 0
 
     def add(self, rows):
         self.files += sum("caption" in (row.inputs.named or {}) for row in rows)
 
     def infer(self, setup, whole):
+        if not self.files:
+            return setup
         of_fields = setup.schema.of_fields | {"caption": {"encoding": "utf-8"}}
         return replace(setup, schema=replace(setup.schema, of_fields=of_fields))
 
     def findings(self, setup, whole):
-        yield Finding("unused_data", f"{self.files} captions")
+        if self.files:
+            yield Finding("unused_data", f"{self.files} captions")
 
 
-class CaptionAccounts(FieldStats):
+class CaptionStats(FieldStats):
     def count_record(self, features):
         return ["captions"] * len(features.get("caption", ()))
 
     def why_unreadable(self, found, records):
-        return None if found["captions"] == records else "A record has no caption."
+        return None if found["captions"] in (0, records) else "A record has no caption."
 
 
 class CaptionField(FileField):
     names, inputs = ("caption",), ("named",)
-    survey, accounts = CaptionSurvey, CaptionAccounts
+    survey, accounts = CaptionRowStats, CaptionStats
 
     def load(self, loading):
-        loading.record.values["caption"] = loading.read(
-            loading.inputs.named["caption"], bytes.decode
-        )
+        if ref := (loading.inputs.named or {}).get("caption"):
+            loading.record.values["caption"] = loading.read(ref, bytes.decode)
 
     def accept(self, given, accepted):
-        accepted["caption"] = given["caption"]
+        if "caption" in given:
+            accepted["caption"] = given["caption"]
 
     def encode(self, record):
-        yield Encoded("caption", [wire.texts("caption", [record.values["caption"]])])
+        if "caption" in record.values:
+            yield Encoded("caption", [wire.texts("caption", [record.values["caption"]])])
 
     def is_stored(self):
         return "caption" in self.schema.of_fields
@@ -63,7 +67,13 @@ class CaptionField(FileField):
         return {"caption": FeatureSpec("text")}
 
     def decode(self, features):
-        return {"caption": features["caption"][0].decode()}
+        return {"caption": features["caption"][0].decode()} if "caption" in features else {}
+
+
+def test_a_new_kind_leaves_other_datasets_alone(photos, out, monkeypatch):
+    monkeypatch.setitem(FIELDS, "caption", CaptionField)
+    assert not build(photos.manifest, out).warnings
+    assert not any("caption" in record for record in open_dataset(out).split("train"))
 
 
 def test_a_new_kind_is_built_checked_reused_and_read(tmp_path, out, monkeypatch):
