@@ -4,7 +4,6 @@ import subprocess
 from fractions import Fraction
 
 import av
-import imageio_ffmpeg
 import numpy as np
 
 from beam_tfrec.images.video import reader
@@ -60,6 +59,9 @@ def clips(path, span=None, **given):
 
 
 def ffmpeg(*arguments):
+    # The environment for Flink loads this module too, and has no FFmpeg.
+    import imageio_ffmpeg
+
     command = [imageio_ffmpeg.get_ffmpeg_exe(), "-v", "error", "-y", *map(str, arguments)]
     return subprocess.run(command, capture_output=True, check=True).stdout
 
