@@ -1,5 +1,5 @@
 """The steps of a build, as plain functions. `transforms.job` wires them into a Beam job.
 
-A folder for each phase: survey, plan, write and publish. `reuse` is what they take from earlier
-builds.
+There is a folder for each phase: input_stats, choose, plan, derived, write and publish. `reuse`
+holds what they take from earlier builds.
 """

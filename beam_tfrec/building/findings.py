@@ -18,11 +18,11 @@ _SAME_SPLIT = ({"train", "training"}, {"test", "testing"}, {"val", "valid", "val
 def of_splits(
     report: BuildReport, options: Options, has_assigned_splits: bool
 ) -> Iterator[Finding]:
-    """Each labelled split should have every class."""
+    """Yields findings about empty, misspelled or incomplete splits."""
     order, classes = options.order, list(report.classes)
-    advice = " --stratify gives each split its share." * (
-        has_assigned_splits and not order.stratify
-    )
+    advice = ""
+    if has_assigned_splits and not order.stratify:
+        advice = " --stratify gives each split its share."
     asked = [name for name, share in order.splits if share and has_assigned_splits]
     if empty := [name for name in asked if name not in report.splits]:
         why = "--split-by leaves too few groups" if order.split_by else "there are too few rows"
@@ -91,14 +91,14 @@ def of_parted_sources(leaks: Leaks) -> Iterator[Finding]:
 
 
 def refusal(report: BuildReport, options: Options) -> str | None:
-    """Why --fail-on refuses the build, if it does."""
-    fatal = [it for it in report.findings if it.code in options.guards.fail_on]
-    listed = "".join(f"\n  {it.code}: {it.message}" for it in fatal)
+    """Returns why --fail-on refuses the build, or None if it does not."""
+    fatal = [finding for finding in report.findings if finding.code in options.guards.fail_on]
+    listed = "".join(f"\n  {finding.code}: {finding.message}" for finding in fatal)
     return f"--fail-on refuses {counted(len(fatal), 'finding')}:{listed}" if fatal else None
 
 
 def of_model_garden(schema: Schema, notes: Mapping[str, int]) -> Iterator[Finding]:
-    """Of Model Garden's parsers, only the classifier's minds a PNG."""
+    """Yields a finding about PNGs, which Model Garden's classifier alone cannot parse."""
     count = notes.get("png", 0)
     if count and schema.name == GARDEN and schema.label_type:
         some_images = counted(count, "image[s] [is|are]")

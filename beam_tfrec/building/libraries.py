@@ -6,7 +6,7 @@ import importlib
 from beam_tfrec.images import extras
 from beam_tfrec.images.pixels import bilinear
 
-# By the names they are installed and imported under.
+# The name that each library is installed under, and the name that it is imported under.
 LIBRARIES = {
     "imagecodecs": "imagecodecs",
     "isal": "isal",
@@ -32,7 +32,7 @@ def library_versions() -> dict[str, str]:
 
 
 def pinned_versions() -> dict[str, str]:
-    """What a cluster's workers install, so that they write what this machine would."""
+    """Returns the versions that workers install, so that they write what this machine would."""
     resizer = extras.version(bilinear.LIBRARY)
     return (
         library_versions() | extras.installed() | ({bilinear.LIBRARY: resizer} if resizer else {})

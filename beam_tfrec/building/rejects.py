@@ -26,6 +26,8 @@ _SET_REJECTED = "set_rejected"
 
 
 class RejectLine(NamedTuple):
+    """One line of rejects.jsonl: a row of a manifest, and why it gave no record."""
+
     key: str
     manifest: str | None
     line: int | None
@@ -43,7 +45,7 @@ class RejectLine(NamedTuple):
 
 
 def lines_for(row: Row, rejection: Rejection) -> Iterator[RejectLine]:
-    """A line for each row of the manifest: one bad view takes the rest of its set with it."""
+    """Yields a line for each row of the manifest: one bad view rejects the rest of its set."""
     rejection = _without_private_links(rejection, row)
     for index, origin in enumerate(row.origins):
         place = (row.key, origin.manifest, origin.line)
@@ -80,14 +82,15 @@ def with_hints(
 
 
 def why_all_are_missing(lines: Sequence[RejectLine], options: Options) -> str:
-    """The option that would find the first image, if a usual mistake explains its absence."""
-    path, manifest = next(((it.path, it.manifest) for it in lines if it.path), ("", None))
+    """Returns advice on the option that would find the first image, after a usual mistake."""
+    path, manifest = next(((line.path, line.manifest) for line in lines if line.path), ("", None))
     base = options.columns.image_root or paths.parent(manifest or "")
     folders = path.split("/")
-    for depth in range(1, len(folders)) if not path.startswith(f"{base}/") else ():
-        if storage.stat(paths.join(base, *folders[depth:])):
-            prefix = "/".join(folders[:depth])
-            return f"They are found with --replace-prefix {shlex.quote(f'{prefix}/=')}."
+    if not path.startswith(f"{base}/"):
+        for depth in range(1, len(folders)):
+            if storage.stat(paths.join(base, *folders[depth:])):
+                prefix = "/".join(folders[:depth])
+                return f"They are found with --replace-prefix {shlex.quote(f'{prefix}/=')}."
     first_word, space, _ = paths.name(path).partition(" ")
     if space and not options.columns.delimiter:
         extension = path.rpartition(".")[2]
@@ -97,8 +100,8 @@ def why_all_are_missing(lines: Sequence[RejectLine], options: Options) -> str:
 
 
 def best_examples(some: list[RejectLine], more: list[RejectLine]) -> list[RejectLine]:
-    """The first line of each reason, then the second. It does not matter who saw which."""
-    lines = sorted(some + more, key=lambda it: (it.manifest or "", it.line or 0, it.key))
+    """Returns each reason's first line, then its second, whichever worker saw which."""
+    lines = sorted(some + more, key=lambda line: (line.manifest or "", line.line or 0, line.key))
     earlier, ranks = Counter[str](), []
     for place, line in enumerate(lines):
         ranks.append((line.reason == _SET_REJECTED, earlier[line.reason], place))
@@ -107,29 +110,29 @@ def best_examples(some: list[RejectLine], more: list[RejectLine]) -> list[Reject
 
 
 def describe(lines: Iterable[RejectLine]) -> str:
-    """Masks share one list of colours, so that it can be pasted once."""
+    """Returns the lines as text. Masks share one list of colours, to be pasted once."""
     text, colors = "", defaultdict[str, set[tuple[int, ...]]](set)
     for line in lines:
         if found := _COLOR_ADVICE.search(line.detail):
             line = line._replace(detail=line.detail[: found.start()])
             color_lines = found[2].strip().splitlines()
-            colors[found[1]] |= {tuple(map(int, it.split())) for it in color_lines}
+            colors[found[1]] |= {tuple(map(int, numbers.split())) for numbers in color_lines}
         text += f"\n  {line}"
     for advice, listed in colors.items():
-        text += f"\n{advice}" + "".join("\n{} {} {}".format(*it) for it in sorted(listed))
+        text += f"\n{advice}" + "".join("\n{} {} {}".format(*color) for color in sorted(listed))
     return text
 
 
 def lines_in(files: Iterable[str]) -> Iterator[RejectLine]:
     texts = fetch_ahead(storage.read, files, len)
-    return (RejectLine(**json.loads(it)) for text in texts for it in text.splitlines())
+    return (RejectLine(**json.loads(line)) for text in texts for line in text.splitlines())
 
 
-def join_files(parts: Iterable[str], path: str, classes: ClassIds) -> str:
-    """Returns the digest of the whole."""
+def join_files(files: Iterable[str], path: str, classes: ClassIds) -> str:
+    """Joins files of reject lines into one at `path`, adding hints. Returns its digest."""
     digest = Digest()
     with storage.create(path) as file:
-        for line in with_hints(lines_in(parts), classes):
+        for line in with_hints(lines_in(files), classes):
             file.write(data := line.to_json())
             digest.update(data)
     return str(digest)

@@ -1,4 +1,4 @@
-"""Rows cross a shuffle in compressed packs: a runner's cost is for each element, not each byte."""
+"""Rows cross a shuffle in compressed blocks: a runner's cost is per element, not per byte."""
 
 import itertools
 import pickle
@@ -16,7 +16,7 @@ T = TypeVar("T")
 
 
 BLOCK_ROWS = 250
-"""Small enough that most packs go whole to one bucket or shard, unopened."""
+"""The rows in a block: so few that most blocks go whole to one key range or shard, unopened."""
 
 
 class RowBlock(Generic[T]):
@@ -44,20 +44,21 @@ class RowBlock(Generic[T]):
 
 
 def _restored(*stored: Any) -> RowBlock[Any]:
-    pack: RowBlock[Any] = object.__new__(RowBlock)
-    pack.stored = spill.Spilled(*stored) if stored[1:] else stored[0]
-    return pack
+    block: RowBlock[Any] = object.__new__(RowBlock)
+    block.stored = spill.Spilled(*stored) if stored[1:] else stored[0]
+    return block
 
 
 def in_slices(values: list[T]) -> Iterator[list[T]]:
     return (values[start : start + BLOCK_ROWS] for start in range(0, len(values), BLOCK_ROWS))
 
 
-def unpacked(packs: Iterable[RowBlock[T]]) -> Iterator[T]:
-    return itertools.chain.from_iterable(pack.open() for pack in packs)
+def unpacked(blocks: Iterable[RowBlock[T]]) -> Iterator[T]:
+    return itertools.chain.from_iterable(block.open() for block in blocks)
 
 
 def scatter(keyed: Iterable[tuple[K, T]]) -> Iterator[tuple[K, RowBlock[T]]]:
+    """Yields one block for each key, with all the values that have the key."""
     groups: dict[K, list[T]] = defaultdict(list)
     for key, value in keyed:
         groups[key].append(value)

@@ -37,9 +37,11 @@ _TOLERATED_MEAN_DIFFERENCE = 1.0
 
 
 def _options_of(metadata: Metadata) -> Options:
-    """All that the version was built with, since some are refused without the others."""
+    """Returns all the options of the version's build, since some are refused without others."""
     lasting = DEFINITIONS.keys() - names_of(Effect.EFFORT)
-    return Options.parse({name: it for name, it in metadata.options.items() if name in lasting})
+    return Options.parse(
+        {name: value for name, value in metadata.options.items() if name in lasting}
+    )
 
 
 def compare_with_sources(task: FileToCheck, count: int, result: FileCheck) -> None:
@@ -50,9 +52,11 @@ def compare_with_sources(task: FileToCheck, count: int, result: FileCheck) -> No
         _options_of(version.metadata),
         version.metadata.libraries == library_versions(),
     )
-    stored = [it for it in read_table(*_newest_table(version, task.shard)) if not it.reject]
+    stored = [
+        entry for entry in read_table(*_newest_table(version, task.shard)) if not entry.reject
+    ]
     known = [(index, entry, entry.source) for index, entry in enumerate(stored) if entry.source]
-    # Of the parts of a source, only the first says where it came from.
+    # Of the derived records of a source, only the first says where it came from.
     if not known and not any(entry.part and entry.part.number for entry in stored):
         result.notes.append("Values that came in the manifest have no source to compare with.")
     if elsewhere := {index for index, _, source in known if _is_staged(source)}:
@@ -60,11 +64,11 @@ def compare_with_sources(task: FileToCheck, count: int, result: FileCheck) -> No
             "Images that were downloaded, or came inside a table, a TFRecord or a row, "
             "are not compared with their source."
         )
-        known = [it for it in known if it[0] not in elsewhere]
-    sample = heapq.nsmallest(count, known, key=lambda it: order_hash(it[1].key, 1))
+        known = [file for file in known if file[0] not in elsewhere]
+    sample = heapq.nsmallest(count, known, key=lambda candidate: order_hash(candidate[1].key, 1))
     maker = RecordMaker(replace(RecordSpec.of(version.metadata), options=options))
     with closing(RecordCursor()) as cursor:
-        for index, entry, source in sorted(sample, key=lambda it: it[0]):
+        for index, entry, source in sorted(sample, key=lambda candidate: candidate[0]):
             row = _row_from(entry.row_key, source, options)
             payload = cursor.payload(task.path, entry.offset, index)
             for message in _differences(row, entry, payload, maker, is_exact):
@@ -73,7 +77,7 @@ def compare_with_sources(task: FileToCheck, count: int, result: FileCheck) -> No
 
 
 def _newest_table(version: Version, shard: Shard) -> tuple[str, str]:
-    """With its digest. A later build that changed nothing may have seen the files elsewhere."""
+    """Returns a row table's path and digest. A later build may have seen the files elsewhere."""
     root = paths.parent(version.folder)
     digest = read_last_check(root, version).newer_tables.get(shard.file)
     if digest and storage.stat(newer_table(root, digest)):
@@ -82,7 +86,9 @@ def _newest_table(version: Version, shard: Shard) -> tuple[str, str]:
 
 
 def _is_staged(source: Plain) -> bool:
-    return "is_packed" in source or any(it.is_url for it in typed_inputs(source, 0).files())
+    return "is_packed" in source or any(
+        candidate.is_url for candidate in typed_inputs(source, 0).files()
+    )
 
 
 def _row_from(key: str, source: Plain, options: Options) -> Row:

@@ -17,7 +17,7 @@ from beam_tfrec.storage import paths, staging
 
 @dataclass(frozen=True)
 class BuildSpec:
-    """What the graph holds. It does not grow with the rows."""
+    """The settings of a build, which the job's graph holds. They do not grow with the rows."""
 
     root: str
     options: Options
@@ -28,7 +28,7 @@ class BuildSpec:
     scratch: str | None = None
     """Where a dry run stages, since it writes nothing to `root`."""
     findings: tuple[Finding, ...] = ()
-    """Those that the launcher made."""
+    """The findings that the launcher made."""
     is_decoded: bool = False
     """The rows come from DecodeImages, which may have made several of one. See `plan.sources`."""
 
@@ -55,7 +55,7 @@ class BuildSpec:
         storage.write(self.report_path, json.dumps(values, indent=1).encode())
 
     def load_report(self) -> BuildReport | None:
-        """This launch's report, if its job got as far as writing one."""
+        """Returns this launch's report, if its job got as far as writing one."""
         try:
             values = json.loads(storage.read(self.report_path))
         except (FileNotFoundError, ValueError):
@@ -67,7 +67,7 @@ class BuildSpec:
         )
 
     def refuse(self, report: BuildReport, why: str, lock: Lock | None = None) -> NoReturn:
-        """The report comes first, so that a launcher can tell a refusal from a broken runner."""
+        """Raises DataError. It saves the report first, to tell a refusal from a broken runner."""
         error = DataError(why)
         error.report = dataclasses.replace(report, status="refused", error=why)
         if lock:

@@ -42,20 +42,20 @@ class BuildState:
     """What the job learns as it starts. Every later step has it as a side input."""
 
     lock: Lock | None
-    """None in a dry run."""
+    """The dataset's lock, or None in a dry run."""
     stats: ManifestStats
     settled: RecordSpec
-    """Without the options, in which a --transform may be a function that no coder can send."""
+    """The record spec without its options, whose --transform may be one that no coder can send."""
     previous: Version | None
     pointer_stamp: str | None
     earlier: list[ShardFiles]
     libraries: dict[str, str]
     recipe: str
     folder: str
-    """That of the version to be written."""
+    """The folder of the version to be written."""
     rolled_back: dict[str, str]
     stamps: Stamps
-    """Of the published version's files, from before any of them was checked."""
+    """The stamps of the published version's files, from before any of them was checked."""
     unchanged: unchanged.Unchanged
     draw: AssignmentRule
     new_choices: set[str]
@@ -67,11 +67,11 @@ class BuildState:
 
     @functools.cached_property
     def published_by_digest(self) -> dict[str, ShardFiles]:
-        return {it.digest: it for it in self.earlier if it.published and it.records}
+        return {files.digest: files for files in self.earlier if files.published and files.records}
 
     @property
     def buckets(self) -> int:
-        """The entries of the last version meet the rows, and may far outnumber them."""
+        """The number of key ranges. It allows for earlier entries, which may outnumber the rows."""
         rows = self.stats.rows + self.stats.choices.skipped.total()
         return bucket_count(max(rows, self._earlier_records))
 
@@ -80,7 +80,7 @@ class BuildState:
         return self.previous.metadata.records if self.previous else 0
 
     def image_buckets(self, records: int) -> int:
-        """Earlier images were dealt out before the new ones were counted."""
+        """The number of key ranges for images. Earlier ones were sent before any new count."""
         return self.buckets if self.previous else bucket_count(records)
 
     @property
@@ -89,7 +89,7 @@ class BuildState:
 
     @property
     def known_classes(self) -> ClassIds:
-        """What to suggest for an unknown label, be it an image's or an object's."""
+        """The classes to suggest for an unknown label, be it an image's or an object's."""
         return (
             self.settled.vocabulary.table
             if self.settled.vocabulary.type
@@ -97,6 +97,7 @@ class BuildState:
         )
 
     def setup(self, spec: BuildSpec) -> RecordSpec:
+        """Returns the record spec with the build's options put back."""
         return dataclasses.replace(self.settled, options=spec.options)
 
     def key_rule(self, options: Options) -> KeyRule:
@@ -108,7 +109,7 @@ class BuildState:
 
 
 def first_report(stats: ManifestStats) -> BuildReport:
-    """All that the manifests alone tell. Later steps add to it."""
+    """Returns a report of all that the manifests alone tell. Later steps add to it."""
     notes = stats.notes
     skipped = stats.choices.skipped + Counter(discard=notes.skipped)
     return BuildReport(
@@ -138,22 +139,24 @@ def open_build(spec: BuildSpec, stats: ManifestStats) -> BuildState:
         if stats.erasures_seen - {len(read_erased(spec.root).hashes)}:
             raise RunError("Records were erased while the manifests were being read. Build again.")
         published = find_published(spec.root, "metadata" in options.guards.force)
-        settled = published.settled()
-        setup = _settle(options, stats, published, settled)
-        stratify.check(setup)
+        binding_metadata = published.settled()
+        record_spec = _infer_record_spec(options, stats, published, binding_metadata)
+        stratify.check(record_spec)
         exclusions.refuse_emptied(options, published.version and published.version.metadata)
-        draw = find_assignment_rule(options, settled, published.history, run, None in stats.splits)
+        assignment_rule = find_assignment_rule(
+            options, binding_metadata, published.history, run, None in stats.splits
+        )
     except DataError as error:
         spec.refuse(first_report(stats), str(error), lock)
-    report = _with_first_findings(spec, stats, setup, lock)
-    recipe = provenance.recipe(options, libraries, setup.schema)
+    report = _with_first_findings(spec, stats, record_spec, lock)
+    recipe = provenance.recipe(options, libraries, record_spec.schema)
     if options.has_users_code and not options.model.code_version:
         recipe = provenance.for_one_run(recipe, run)
     has_no_rival = bool(lock and lock.has_no_rival)
     folder = spec.path(next_version(spec.root, published.history, published.version, has_no_rival))
     shards = published.shards(spec.root, recipe, options)
     is_local = spec.local_workers is not None
-    same = unchanged.find(published, shards, stats, setup, recipe, report, is_local, excluded)
+    same = unchanged.find(published, shards, stats, record_spec, recipe, report, is_local, excluded)
     if not same.report:
         # The published shards come first, so that an unchanged dataset is seen to be one.
         target = folder if lock else None
@@ -168,7 +171,7 @@ def open_build(spec: BuildSpec, stats: ManifestStats) -> BuildState:
             partition_hashes=Counter(),
             choices=EarlyChoices(stats.choices.skipped),
         ),
-        dataclasses.replace(setup, options=RecordSpec().options),
+        dataclasses.replace(record_spec, options=RecordSpec().options),
         published.version,
         published.pointer_stamp,
         [] if same.report else shards,
@@ -178,25 +181,25 @@ def open_build(spec: BuildSpec, stats: ManifestStats) -> BuildState:
         published.history.rolled_back,
         published.stamps,
         same,
-        draw,
+        assignment_rule,
         new_choices(published.version.metadata.options, options) if published.version else set(),
     )
 
 
-def _settle(
-    options: Options, stats: ManifestStats, published: Published, settled: Metadata | None
+def _infer_record_spec(
+    options: Options, stats: ManifestStats, published: Published, binding_metadata: Metadata | None
 ) -> RecordSpec:
     if "classes" in options.guards.force:
         return stats.setup(options)
     stats.notes.class_names = published.rescued_classes + stats.notes.class_names
-    return stats.setup(options, settled, published.version and published.version.metadata)
+    return stats.setup(options, binding_metadata, published.version and published.version.metadata)
 
 
 def _with_first_findings(
-    spec: BuildSpec, stats: ManifestStats, setup: RecordSpec, lock: Lock | None
+    spec: BuildSpec, stats: ManifestStats, record_spec: RecordSpec, lock: Lock | None
 ) -> BuildReport:
-    """Those that need no image can refuse the build before any is read."""
-    stats.notes.findings += [*spec.findings, *stats.findings(setup)]
+    """Returns the first report. Findings that need no image can refuse the build already."""
+    stats.notes.findings += [*spec.findings, *stats.findings(record_spec)]
     if spec.options.has_users_code and not (spec.options.model.code_version or spec.is_decoded):
         stats.notes.warnings.append(
             "Every build runs your code on all rows. To reuse its records, give --code-version 1, "
@@ -220,7 +223,11 @@ def _check_rows(spec: BuildSpec, stats: ManifestStats) -> None:
         if notes.passed_over:
             why = f"none of its {notes.passed_over} files is an image"
         if stats.choices.skipped:
-            why = f"all are skipped. {' '.join(it.message for it in notes.findings)}".strip(" .")
+            why = (
+                f"all are skipped. {' '.join(finding.message for finding in notes.findings)}".strip(
+                    " ."
+                )
+            )
         spec.refuse(first_report(stats), f"The input has no rows to build from: {why}.")
     if spec.is_on_other_machines and stats.local_path:
         notes.warnings.append(
