@@ -24,9 +24,9 @@ _LONGEST_EXPONENT = 5
 
 
 def texts_of(value: object) -> list[str]:
-    """The values in a cell, as text. A number is a `Number`, and a blank is one empty text."""
+    """Returns the values in a cell as text. A number is a `Number`, and a blank is one ""."""
     if isinstance(value, list):
-        return [text for part in value for text in texts_of(part)] or [""]
+        return [text for member in value for text in texts_of(member)] or [""]
     if isinstance(value, dict):
         raise ValueError("it holds an object. Name a column that has one value, or a list")
     if isinstance(value, Number | int | float) and not isinstance(value, bool):
@@ -47,7 +47,7 @@ class CellTest:
                 self._by_number.setdefault(number, []).append(value)
 
     def equal_values(self, texts: Iterable[str]) -> list[str]:
-        """The condition's values, as they were typed, that equal one of `texts`."""
+        """Returns the condition's values, as they were typed, that equal one of `texts`."""
         found = []
         for text in texts:
             if isinstance(text, Number) and (number := _number(text)) is not None:
@@ -57,7 +57,10 @@ class CellTest:
         return found
 
     def holds(self, texts: Iterable[str]) -> bool:
-        """For any of `texts`, or with != for all. No order holds for a blank. Raises ValueError."""
+        """Whether the condition holds for any of `texts`, or with != for all of them.
+
+        No comparison of order holds for a blank. Raises ValueError.
+        """
         if not self.condition.is_ordered:
             return bool(self.equal_values(texts)) == (self.condition.operator == "=")
         return any(self._is_in_order(text) for text in texts if text.lower() not in _BLANKS)
@@ -87,7 +90,7 @@ def _number(text: str) -> Decimal | None:
 
 
 def _for_the_alphabet(text: str, bound: str) -> tuple[str, str]:
-    """The two, so that the alphabet orders them rightly. A day stands for all of its times."""
+    """Returns both texts in a form that sorts rightly. A day stands for all of its times."""
     if date := next(filter(_OTHER_DATE.fullmatch, (bound, text)), None):
         raise ValueError(f"{quoted(date)} has no sure order. Write dates as 2026-03-02")
     if _DATE.fullmatch(text) and _DATE.fullmatch(bound):

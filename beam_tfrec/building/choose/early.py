@@ -31,18 +31,18 @@ class EarlyChoices(Accumulator):
 
     skipped: Counter[str] = field(default_factory=Counter)
     classes: set[str] = joined_by(lambda a, b: a if len(a) > MAX_CLASSES else combined(a, b), set)
-    """Of labels and objects, as the manifests have them."""
+    """The classes of labels and objects, as the manifests have them."""
     splits: set[str] = field(default_factory=set)
     met: set[tuple[str, str]] = field(default_factory=set)
     """Each column and value of --where that some row has."""
     values: dict[str, set[str]] = by_key(lambda a, b: set(sorted(a | b)[:_MOST_SUGGESTED]))
-    """Some of each column that is there."""
+    """Some of the values of each column of --where that the rows have."""
     has_floats: bool = False
     has_masks: bool = False
 
 
 def choose(rows: list[Row], options: Options) -> tuple[list[Row], list[Row], EarlyChoices]:
-    """The rows that are wanted, and those that are skipped. The labels of both are mapped."""
+    """Returns the wanted rows, the skipped rows, and what was seen. All labels are mapped."""
     found, mapping, wanted, skipped = EarlyChoices(), class_map(options), [], []
     tests = {condition.name: CellTest(condition) for condition in options.choices.where}
     for row in rows:
@@ -75,15 +75,15 @@ def _labels(row: Row) -> list[Label]:
 
 
 def _classes_of(row: Row) -> tuple[str, ...]:
-    labels = dict.fromkeys(str(it) for it in _labels(row) if not isinstance(it, float))
+    labels = dict.fromkeys(str(label) for label in _labels(row) if not isinstance(label, float))
     return tuple(labels or sorted(row.inputs.classes()))
 
 
 def _map_labels(row: Row, mapping: ClassMap) -> bool:
-    """False if it had labels, and all of them are dropped."""
+    """Maps the row's labels in place. Returns False if it had some, and all are dropped."""
     if not (old := _labels(row)):
         return True
-    new = [label for it in old if (label := mapping.label(it)) is not None]
+    new = [label for old_label in old if (label := mapping.label(old_label)) is not None]
     if new:
         row.label = list(dict.fromkeys(new)) if isinstance(row.label, list) else new[0]
     return bool(new)
@@ -92,13 +92,13 @@ def _map_labels(row: Row, mapping: ClassMap) -> bool:
 def _is_met(
     test: CellTest, row: Row, asked: dict[str, object], options: Options, found: EarlyChoices
 ) -> bool:
-    """True too where only the whole record, with its split, can tell: see `late`."""
+    """Whether the row meets the condition. Also True if only `late` can tell, from the record."""
     column = test.condition.column
     value: object
     if column == "label":
         is_joined = row.group or options.guards.duplicates == "merge"
         # A number may stand for a line of --classes.
-        is_named = _labels(row) and not any(cells.is_number(str(it)) for it in _labels(row))
+        is_named = _labels(row) and not any(cells.is_number(str(label)) for label in _labels(row))
         value = row.label if is_named and not is_joined else None
     else:
         value = _value(column, row, asked)
@@ -136,7 +136,7 @@ def _value(column: str, row: Row, asked: dict[str, object]) -> object:
 
 
 def cells_of_its_path(row: Row) -> dict[str, object]:
-    """The columns that every row with a file has."""
+    """Returns the cells that every row with a file has: its path, name, stem and folder."""
     if not row.path:
         return {}
     path = row.key if row.inputs.images and row.inputs.images[0].source == "packed" else row.path
@@ -224,8 +224,8 @@ def _check_condition(
             CellTest(condition).equal_values(map(cells.Number if are_numbers else str, known))
         )
     elif column == "split":
-        drawn = dict(options.order.splits) or ["train"]
-        kind, known = "split", found.splits - {""} | {*(drawn if "" in found.splits else ())}
+        assignable = dict(options.order.splits) or ["train"]
+        kind, known = "split", found.splits - {""} | {*(assignable if "" in found.splits else ())}
         met = known
     else:
         known = found.values.get(column, set())

@@ -30,18 +30,18 @@ class Exclusions:
 
     def __init__(self, keys: Iterable[str]) -> None:
         hashes = array("Q")
-        self._parts: dict[str, set[str]] = defaultdict(set)
+        self._derived_keys: dict[str, set[str]] = defaultdict(set)
         for key in keys:
             hashes.append(_hash(key))
             for source in possible_sources(key):
-                self._parts[source].add(key)
+                self._derived_keys[source].add(key)
         self._hashes = np.unique(np.asarray(hashes, np.uint64))
 
     def __len__(self) -> int:
         return len(self._hashes)
 
     def among(self, hashes: Array) -> Array:
-        """Its own, of these hashes of keys. They are sorted."""
+        """Returns those of the given hashes of keys that are excluded, sorted."""
         return np.intersect1d(self._hashes, hashes)
 
     def _has(self, key: str) -> bool:
@@ -50,22 +50,22 @@ class Exclusions:
         return bool(place < len(self) and self._hashes[place] == wanted)
 
     def naming(self, row: Row) -> list[str]:
-        """The keys that leave this row out: its own, and those of what it was made from."""
+        """Returns the keys that leave this row out: its own, and those of its parents."""
         names = {row.record_key, row.key, row.source_key}
         if row.cut_from:
             names.update(possible_sources(row.key))
         return sorted(filter(self._has, names))
 
     def covers(self, key: str) -> bool:
-        """Whether the record with this key is left out, by itself or with what it is a part of."""
+        """Whether the record with this key is left out, by its own key or by a parent's."""
         return any(map(self._has, (key, *possible_sources(key))))
 
     def of_parts(self, key: str) -> list[str]:
-        """The keys that may name a tile, a clip or a generator's record of the row with `key`."""
-        return sorted(self._parts.get(key, ()))
+        """Returns the keys that may name a derived record of the row with `key`."""
+        return sorted(self._derived_keys.get(key, ()))
 
     def outermost(self, keys: list[str]) -> tuple[str, ...]:
-        """Without those that lie within another, as a tile's crop lies within the tile."""
+        """Returns the keys that lie within no other excluded key, as a crop lies within a tile."""
         return tuple(key for key in keys if not any(map(self._has, possible_sources(key))))
 
 
@@ -84,7 +84,7 @@ def _hash(key: str) -> int:
 
 
 def as_bytes(keys: Iterable[str]) -> bytes:
-    """Keys that have named a row, in a form that is small and joins by adding."""
+    """Returns keys that have named a row, in a form that is small and joins by adding."""
     return array("Q", map(_hash, keys)).tobytes()
 
 
@@ -115,7 +115,7 @@ def unmatched(
 
 
 def digests(root: str, options: Options) -> list[str]:
-    """Of the files, so that a night on which only they change is not taken for unchanged."""
+    """Returns the digests of the --exclude files, so that a change to them alone is noticed."""
     for path in options.choices.exclude:
         if path.startswith(
             (paths.join(root, layout.LATEST) + "/", paths.join(root, layout.WORK) + "/")
@@ -127,11 +127,12 @@ def digests(root: str, options: Options) -> list[str]:
 
 
 def refuse_emptied(options: Options, published: Metadata | None) -> None:
-    """An export that failed leaves an empty list, and so does a second audit that is clean."""
+    """Refuses a list that has become empty, as after a failed export or a clean second audit."""
     if not (published and "exclude" in published.options):
         return
     given = published.options["exclude"]
-    names = {paths.name(str(path)) for path in (given if isinstance(given, list) else [given])}
+    given_paths = given if isinstance(given, list) else [given]
+    names = {paths.name(str(path)) for path in given_paths}
     for path in options.choices.exclude:
         had_keys = paths.name(path) in names and paths.name(path) not in published.empty_exclusions
         if had_keys and published.has_exclusions and is_empty(path):
@@ -147,7 +148,7 @@ def is_empty(path: str) -> bool:
 
 
 def without_erased(rows: list[Row], erased: Erased, rule: KeyRule) -> list[Row]:
-    """They go as soon as they are read, so that no later step can note their keys."""
+    """Drops erased rows as soon as they are read, so that no later step can note their keys."""
     renamed = [replace(row) for row in rows]
     rule.apply(renamed)
 

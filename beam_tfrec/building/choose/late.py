@@ -11,22 +11,25 @@ from beam_tfrec.manifest.cells import Number
 from beam_tfrec.model import Row
 
 
-def classes_by(setup: RecordSpec) -> Callable[[Row], list[str]]:
-    """A row's labels as they are stored, or else the classes of its objects."""
-    fields = [*manifest_fields(setup), *file_fields(setup)]
+def classes_by(record_spec: RecordSpec) -> Callable[[Row], list[str]]:
+    """Returns a function that gives a row's labels as stored, or else its objects' classes."""
+    fields = [*manifest_fields(record_spec), *file_fields(record_spec)]
     return lambda row: next(filter(None, (field.classes_in(row) for field in fields)), [])
 
 
 def choose(
-    records: list[PlannedRecord], setup: RecordSpec, stats: KeyRangeStats
+    records: list[PlannedRecord], record_spec: RecordSpec, stats: KeyRangeStats
 ) -> list[PlannedRecord]:
-    """Leaves out the records that an earlier step has skipped, too."""
+    """Returns the records that meet the conditions, and that no earlier step has skipped."""
     tests = {
         condition.name: CellTest(condition)
-        for condition in setup.options.choices.where
+        for condition in record_spec.options.choices.where
         if condition.column in ("split", "label")
     }
-    classes_of, are_numbers = classes_by(setup), setup.vocabulary.type in ("int", "float")
+    classes_of, are_numbers = (
+        classes_by(record_spec),
+        record_spec.vocabulary.type in ("int", "float"),
+    )
 
     def holds(test: CellTest, record: PlannedRecord) -> bool:
         row = record.row

@@ -1,6 +1,6 @@
 """--max-per-class and --sample: the first rows of each split, in the order of their keys' hash.
 
-Buckets are ranges of that order. Each counts its rows, and gets its part of every quota.
+Key ranges divide that order. Each counts its rows, and gets its share of every quota.
 """
 
 import math
@@ -19,7 +19,7 @@ from beam_tfrec.options.choices import ChoiceOptions
 
 
 class Kind(NamedTuple):
-    """Rows of one kind are interchangeable."""
+    """A split and a set of classes. Rows of one kind are interchangeable."""
 
     split: str
     classes: tuple[str, ...]
@@ -27,50 +27,56 @@ class Kind(NamedTuple):
 
 @dataclass
 class KindCounts(Accumulator):
+    """The number of rows of each kind in each key range."""
+
     by_bucket: dict[int, Counter[Kind]] = field(default_factory=dict)
 
 
 class Quota(NamedTuple):
-    """How many of one bucket's rows each limit takes."""
+    """How many of one key range's rows each limit takes."""
 
     kinds: Counter[Kind]
     splits: Counter[str]
 
 
 def scatter_by_choice(
-    records: list[PlannedRecord], buckets: int
+    records: list[PlannedRecord], range_count: int
 ) -> Iterator[tuple[int, RowBlock[PlannedRecord]]]:
-    return scatter((bucket_of(choice_hash(it.row.key), buckets), it) for it in records)
+    return scatter(
+        (bucket_of(choice_hash(record.row.key), range_count), record) for record in records
+    )
 
 
 def _with_kinds(
-    records: Iterable[PlannedRecord], setup: RecordSpec
+    records: Iterable[PlannedRecord], record_spec: RecordSpec
 ) -> Iterator[tuple[PlannedRecord, Kind]]:
-    """Rows that have no class count as one class."""
-    classes_of, has_cap = classes_by(setup), setup.options.choices.max_per_class
+    """Pairs each record with its kind. Rows that have no class count as one class."""
+    classes_of, has_cap = classes_by(record_spec), record_spec.options.choices.max_per_class
     for record in records:
         classes = sorted(classes_of(record.row)) if has_cap else ()
         yield record, Kind(record.split, tuple(classes) or ("",))
 
 
-def count(bucket: int, records: Iterable[PlannedRecord], setup: RecordSpec) -> KindCounts:
-    return KindCounts({bucket: Counter(kind for _, kind in _with_kinds(records, setup))})
+def count(key_range: int, records: Iterable[PlannedRecord], record_spec: RecordSpec) -> KindCounts:
+    return KindCounts({key_range: Counter(kind for _, kind in _with_kinds(records, record_spec))})
 
 
 def quotas(counts: KindCounts, options: ChoiceOptions) -> dict[int, Quota]:
     totals = Counter[Kind]()
-    for in_bucket in counts.by_bucket.values():
-        totals.update(in_bucket)
+    for in_range in counts.by_bucket.values():
+        totals.update(in_range)
     kinds = _capped(totals, options.max_per_class) if options.max_per_class else totals
     splits = _by_split(kinds)
     if sample := options.sample:
-        splits = Counter({name: math.ceil(round(sample.of(it), 6)) for name, it in splits.items()})
+        splits = Counter(
+            {name: math.ceil(round(sample.of(rows), 6)) for name, rows in splits.items()}
+        )
     found = {}
-    for bucket, in_bucket in sorted(counts.by_bucket.items()):
-        own = in_bucket & kinds
-        found[bucket] = Quota(own, _by_split(own) & splits)
+    for key_range, in_range in sorted(counts.by_bucket.items()):
+        own = in_range & kinds
+        found[key_range] = Quota(own, _by_split(own) & splits)
         kinds.subtract(own)
-        splits.subtract(found[bucket].splits)
+        splits.subtract(found[key_range].splits)
     return found
 
 
@@ -99,13 +105,16 @@ def _capped(totals: Counter[Kind], most: int) -> Counter[Kind]:
 
 
 def choose(
-    records: Iterable[PlannedRecord], quota: Quota, setup: RecordSpec, stats: KeyRangeStats
+    records: Iterable[PlannedRecord], quota: Quota, record_spec: RecordSpec, stats: KeyRangeStats
 ) -> list[PlannedRecord]:
     kinds, splits, chosen = quota.kinds.copy(), quota.splits.copy(), []
-    in_order = sorted(records, key=lambda it: (choice_hash(it.row.key), it.row.key, it.copy))
-    for record, kind in _with_kinds(in_order, setup):
+    in_order = sorted(
+        records, key=lambda record: (choice_hash(record.row.key), record.row.key, record.copy)
+    )
+    for record, kind in _with_kinds(in_order, record_spec):
         kinds[kind] -= 1
-        splits[kind.split] -= kinds[kind] >= 0
+        if kinds[kind] >= 0:
+            splits[kind.split] -= 1
         if kinds[kind] >= 0 and splits[kind.split] >= 0:
             chosen.append(record)
         else:
