@@ -19,13 +19,15 @@ from beam_tfrec.model.problems import NO_IMAGE, NOT_FINITE, SKIPPED, TRANSFORM
 
 
 class PendingSource(Protocol):
+    """A row whose records are on their way through a model."""
+
     def give_up(self, record: Record, reject: Reject) -> None:
-        """The model has skipped one of its records, or failed on it."""
+        """Notes that the model has skipped one of this row's records, or failed on it."""
 
 
 S = TypeVar("S", bound=PendingSource)
 Steps = Generator[tuple[S, Record | None], None, None]
-"""The records of each source, and then None."""
+"""A stream of the records of each source, with None after a source's last record."""
 
 
 def through_model(steps: Steps[S], model: Model, maker: RecordMaker) -> Steps[S]:
@@ -35,7 +37,9 @@ def through_model(steps: Steps[S], model: Model, maker: RecordMaker) -> Steps[S]
         batch, records = [], 0
         for step in steps:
             batch.append(step)
-            if (records := records + bool(step[1])) == size:
+            if step[1]:
+                records += 1
+            if records == size:
                 break
         return batch
 
@@ -44,7 +48,7 @@ def through_model(steps: Steps[S], model: Model, maker: RecordMaker) -> Steps[S]
         ahead = decoder.submit(context.run, next_batch)
         while batch := ahead.result():
             ahead = decoder.submit(context.run, next_batch)
-            outcomes = iter(_outcomes([it for _, it in batch if it], model, maker))
+            outcomes = iter(_outcomes([record for _, record in batch if record], model, maker))
             for source, record in batch:
                 if record and (reject := next(outcomes)):
                     source.give_up(record, reject)
@@ -69,7 +73,7 @@ def _outcomes(records: list[Record], model: Model, maker: RecordMaker) -> list[R
 
 
 def _alone(record: Record, model: Model, size: int) -> object:
-    """In a batch of one. A model that takes only full batches gets one, of copies."""
+    """Runs the model on one record. A model that takes only full batches gets copies of it."""
     try:
         return _call([record], model, 1)[0]
     except Reject as reject:
@@ -85,13 +89,18 @@ def _call(records: list[Record], model: Model, size: int) -> list[object]:
     """A short batch is padded with its last row, since a result can depend on the batch's size."""
     padded = [*records, *records[-1:] * (size - len(records))]
     # Copies, so that a batch which fails half way leaves the records as they were.
-    rows = [copy.deepcopy(user_code.writable(it) | user_code.facts_of(it.row)) for it in padded]
+    rows = [
+        copy.deepcopy(user_code.writable(record) | user_code.facts_of(record.row))
+        for record in padded
+    ]
     with user_code.calling(model.who, records[0].row.key):
         returned = model(rows)
         results: list[Any] = (
             list(returned) if isinstance(returned, list | tuple | Iterator) else [returned]
         )
-    if returned is None or not all(it is None or isinstance(it, dict) for it in results):
+    if returned is None or not all(
+        result is None or isinstance(result, dict) for result in results
+    ):
         raise Reject(
             TRANSFORM, f"{model.who} must return a list of rows, with None for any to skip."
         )
@@ -103,26 +112,30 @@ def _call(records: list[Record], model: Model, size: int) -> list[object]:
     by_key: dict[str, deque[Values]] = defaultdict(deque)
     for result in filter(None, results):
         by_key[str(result["key"])].append(result)
-    if by_key.keys() - {it.row.key for it in records}:
+    if by_key.keys() - {record.row.key for record in records}:
         raise Reject(TRANSFORM, f"{model.who} may change a row's arrays, but not its key.")
-    given = Counter(it.row.key for it in padded)
+    given = Counter(record.row.key for record in padded)
     if any(len(same) > given[key] for key, same in by_key.items()):
         raise Reject(
             TRANSFORM,
             f"{model.who} returned several rows for one. To make more records, give a --transform "
             "that yields them.",
         )
-    return [by_key[it.row.key].popleft() if by_key[it.row.key] else None for it in records]
+    return [
+        by_key[record.row.key].popleft() if by_key[record.row.key] else None for record in records
+    ]
 
 
 def _take(record: Record, result: object, who: str, maker: RecordMaker) -> Reject | None:
     if not isinstance(result, dict):
         return result if isinstance(result, Reject) else Reject(SKIPPED, "")
-    pictures = ["image", "views", *["frames"] * ("frames" in record.values.get(KINDS, ()))]
+    pictures = ["image", "views"]
+    if "frames" in record.values.get(KINDS, ()):
+        pictures.append("frames")
     dropped = pictures if maker.options.storage.image_encoding == "none" else ()
     given = {
-        name: as_array(it) if hasattr(it, "detach") or hasattr(it, "numpy") else it
-        for name, it in result.items()
+        name: as_array(value) if hasattr(value, "detach") or hasattr(value, "numpy") else value
+        for name, value in result.items()
         if name not in dropped
     }
     had = set(record.values)

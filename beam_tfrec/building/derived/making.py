@@ -1,4 +1,4 @@
-"""Makes the records of some pieces, and stages them."""
+"""Makes the derived records of some tasks, and stages them."""
 
 import functools
 from collections import Counter
@@ -29,7 +29,7 @@ from beam_tfrec.parallel import fetch_ahead
 
 @dataclass
 class Making:
-    """A piece while its records are being made."""
+    """A task while its records are being made."""
 
     piece: Task
     hashes: RowHashes
@@ -44,13 +44,13 @@ class Making:
             self.rejection = self.rejection or reject.rejection
 
 
-def make(pieces: list[Task], spec: BuildSpec, state: BuildState) -> Iterator[Task]:
-    """Each piece comes back with its entries, once the file that they point into is stored."""
+def make(tasks: list[Task], spec: BuildSpec, state: BuildState) -> Iterator[Task]:
+    """Yields each task with its entries, once the file that they point into is stored."""
     maker = RecordMaker(state.setup(spec))
     state.keep_lock()
     events.emit(events.Phase("Making records"))
     model = load_model(spec)
-    with closing(_steps(pieces, maker, model)) as steps, events.Meter() as meter:
+    with closing(_steps(tasks, maker, model)) as steps, events.Meter() as meter:
         while True:
             done: list[Task] = []
             with ExitStack() as stack:
@@ -61,34 +61,34 @@ def make(pieces: list[Task], spec: BuildSpec, state: BuildState) -> Iterator[Tas
                         _add(record, making, maker, file)
                         continue
                     done.append(_finished(making, file))
-                    meter.advance(not making.piece.regions)
+                    meter.advance(0 if making.piece.regions else 1)
                     if file.is_full:
                         break
-            new = [piece for piece in done if piece.staged]
-            file.describe([entry for piece in new for entry in piece.entries or ()])
+            new = [task for task in done if task.staged]
+            file.describe([entry for task in new for entry in task.entries or ()])
             yield from done
-            if done[-1] is pieces[-1]:
+            if done[-1] is tasks[-1]:
                 return
 
 
-def _steps(pieces: Iterable[Task], maker: RecordMaker, model: Model | None) -> Steps[Making]:
-    loaded = _loaded(pieces, maker)
+def _steps(tasks: Iterable[Task], maker: RecordMaker, model: Model | None) -> Steps[Making]:
+    loaded = _loaded(tasks, maker)
     return through_model(loaded, model, maker) if model else loaded
 
 
-def _loaded(pieces: Iterable[Task], maker: RecordMaker) -> Steps[Making]:
-    def fetch(piece: Task) -> tuple[Task, RowFiles]:
-        return piece, row_files.fetch(piece.record.row.inputs, maker.options, piece.regions)
+def _loaded(tasks: Iterable[Task], maker: RecordMaker) -> Steps[Making]:
+    def fetch(task: Task) -> tuple[Task, RowFiles]:
+        return task, row_files.fetch(task.record.row.inputs, maker.options, task.regions)
 
-    for piece, files in fetch_ahead(fetch, pieces, lambda it: it[1].size):
-        row = piece.record.row
+    for task, files in fetch_ahead(fetch, tasks, lambda fetched: fetched[1].size):
+        row = task.record.row
         events.emit(events.Activity(f"reading {row.key}"))
         hashes = RowHashes(provenance.source_of(row, maker.options), row.inputs, files)
-        making = Making(piece, hashes)
+        making = Making(task, hashes)
         # Files that were only touched or moved have their entries after all.
-        piece.entries = complete_sets(piece.record, hashes.has_same_bytes).get(WHOLE)
+        task.entries = complete_sets(task.record, hashes.has_same_bytes).get(WHOLE)
         try:
-            if not piece.entries:
+            if not task.entries:
                 for record in maker.records(row, files, making.left_out):
                     yield making, record
         except Reject as reject:
@@ -106,18 +106,18 @@ def _add(record: Record, making: Making, maker: RecordMaker, file: StagedFile) -
 
 
 def _finished(making: Making, file: StagedFile) -> Task:
-    piece = making.piece
+    task = making.piece
     # A source may give very many records, and nearly all have the same notes.
     hashes_for = functools.cache(making.hashes.for_entry)
-    if piece.entries is None:
-        piece.entries, piece.staged = list(_entries(making)), file.path
-    for number, entry in enumerate(piece.entries):
+    if task.entries is None:
+        task.entries, task.staged = list(_entries(making)), file.path
+    for number, entry in enumerate(task.entries):
         source_hash, files_hash = hashes_for(tuple(entry.notes), entry.reject)
         if entry.reject and entry.reject.reason != SKIPPED:
             # What is wrong with a file may be told by its path, so a reject never outlasts a move.
             files_hash = 0
-        piece.entries[number] = entry._replace(source_hash=source_hash, files_hash=files_hash)
-    return piece
+        task.entries[number] = entry._replace(source_hash=source_hash, files_hash=files_hash)
+    return task
 
 
 def _entries(making: Making) -> Iterator[Entry]:
@@ -127,19 +127,19 @@ def _entries(making: Making) -> Iterator[Entry]:
         made = [(entry_without_record(record, rejection), None)]
     for number, (entry, cut_from) in enumerate(made):
         left_out = None if number else dict(Counter(making.left_out))
-        part = DerivedFrom(record.row.key, making.piece.name, number, len(made), cut_from, left_out)
-        yield entry._replace(part=part)
+        derived_from = DerivedFrom(
+            record.row.key, making.piece.name, number, len(made), cut_from, left_out
+        )
+        yield entry._replace(part=derived_from)
 
 
 def make_one(source: Row, entry: Entry, maker: RecordMaker) -> Content:
-    """The content of one entry, from its source. Raises Reject."""
+    """Makes the content of one entry again, from its source. Raises Reject."""
     assert entry.part
     regions = scenes.region_with(source, entry.part.cut_from or {}, maker.options)
-    piece, given = (
-        Task(PlannedRecord(0, 0, "", source), regions),
-        maker.options.model.batch_transform,
-    )
-    with closing(_steps([piece], maker, model_of(given) if given else None)) as steps:
+    task = Task(PlannedRecord(0, 0, "", source), regions)
+    given = maker.options.model.batch_transform
+    with closing(_steps([task], maker, model_of(given) if given else None)) as steps:
         for making, record in steps:
             if making.rejection:
                 raise Reject(*making.rejection)
@@ -148,12 +148,12 @@ def make_one(source: Row, entry: Entry, maker: RecordMaker) -> Content:
     raise Reject(SKIPPED, f"{source.key} has no such part.")
 
 
-def made_again(part: DerivedRecord, maker: RecordMaker) -> Content:
-    """For one whose earlier shard turns out to be damaged, or too costly to seek in."""
+def made_again(derived: DerivedRecord, maker: RecordMaker) -> Content:
+    """Makes a record again whose earlier shard is damaged, or too costly to seek in."""
     try:
-        return make_one(part.source.open()[0], part.entry, maker)
+        return make_one(derived.source.open()[0], derived.entry, maker)
     except Reject as reject:
         raise RunError(
-            f"{part.entry.key} cannot be read from its earlier shard, nor be made again: {reject} "
-            "Build once with --full."
+            f"{derived.entry.key} cannot be read from its earlier shard, nor be made again: "
+            f"{reject} Build once with --full."
         ) from None

@@ -22,6 +22,8 @@ _loading = threading.Lock()
 
 
 class Model:
+    """A loaded --batch-transform, which is called with a batch of rows."""
+
     def __init__(self, transform: Transform) -> None:
         self.who = f"--batch-transform {transform.name}"
         self._call: Callable[[list[Values]], object]
@@ -36,7 +38,7 @@ class Model:
         self._lock = threading.Lock()
 
     def batch_size(self, asked: int) -> int:
-        """A handler's own limits come first."""
+        """Returns the size of a batch: the one asked for, within a handler's own limits."""
         least, most = self._limits.get("min_batch_size"), self._limits.get("max_batch_size")
         return int(min(max(asked, least or 1), most or sys.maxsize))
 
@@ -128,9 +130,10 @@ def _as_embeddings(result: Any) -> Values:
     output = getattr(result, "inference", result)
     if not isinstance(output, Mapping):
         return {EMBEDDING: as_array(output)}
-    named = {name: as_array(it) for name, it in output.items() if it is not None}
+    named = {name: as_array(value) for name, value in output.items() if value is not None}
     return {
-        f"{EMBEDDING}_{name}" if len(named) > 1 else EMBEDDING: it for name, it in named.items()
+        f"{EMBEDDING}_{name}" if len(named) > 1 else EMBEDDING: value
+        for name, value in named.items()
     }
 
 
@@ -143,7 +146,8 @@ def as_array(value: Any) -> Array:
 
 
 def _layers(handler: Any) -> Iterator[Any]:
-    """It, and the handlers that it wraps."""
+    """Yields a handler, and the handlers that it wraps."""
     yield handler
     for inner in getattr(handler, "__dict__", {}).values():
-        yield from _layers(inner) if hasattr(inner, "run_inference") else ()
+        if hasattr(inner, "run_inference"):
+            yield from _layers(inner)

@@ -18,16 +18,20 @@ _REGION_BYTES = 24 << 20
 _CORNER = Rectangle(0, 0, 1, 1)
 
 Regions = dict[Ref, Region]
-"""The same ground in the image, and in each picture that goes with it."""
+"""One region of a scene: the same ground in the image and in each of its companions."""
 
 
 def regions_of(row: Row, options: Options) -> list[Regions]:
-    """Empty for a row that is decoded whole."""
+    """Returns the regions of a row's scene, or none for a row that is decoded whole."""
     options = options.changed(**row.inputs.pixel_options or {})
     window = options.pixels.dicom_window
     if not options.cuts.tile or options.pixels.resize or (window and window.source == "minmax"):
         return []
-    refs = [*row.inputs.images, *filter(None, [row.inputs.mask]), *(it[2] for it in files_of(row))]
+    refs = [
+        *row.inputs.images,
+        *filter(None, [row.inputs.mask]),
+        *(named_file[2] for named_file in files_of(row)),
+    ]
     if not (refs and all(ref.path.lower().endswith(scene.EXTENSIONS) for ref in refs)):
         return []
     paths = {ref: path for ref in refs if (path := sources.file.path_of(ref))}
@@ -66,7 +70,7 @@ def _divide(paths: dict[Ref, str], mask: Ref | None, options: Options) -> list[R
 
 
 def _corners(paths: dict[Ref, str], scenes: dict[Ref, Scene]) -> Regions:
-    """For a scene that will be a reject. Cutting one pixel of it meets the true reason.
+    """Returns one pixel of a scene that will be a reject. Cutting that meets the true reason.
 
     Decoding it whole would only find that it is past --max-pixels.
     """
@@ -74,12 +78,12 @@ def _corners(paths: dict[Ref, str], scenes: dict[Ref, Scene]) -> Regions:
 
 
 def window_of(regions: Regions) -> Rectangle:
-    """In the main image."""
+    """Returns the rectangle that the regions cover in the main image."""
     return next(iter(regions.values())).window
 
 
 def region_with(row: Row, place: CutFrom, options: Options) -> Regions | None:
-    """The one that holds a tile of the row, if the row is read by region."""
+    """Returns the region that holds a tile of the row, if the row is read by region."""
     for regions in reversed(regions_of(row, options)):
         window = window_of(regions)
         if window.top <= int(place["tile/y"]) and window.left <= int(place["tile/x"]):

@@ -44,7 +44,7 @@ _PIXELS = ("image", "views", "frames")
 
 
 def candidates(records: list[PlannedRecord], run: str, options: Options) -> list[SpotCheck]:
-    """Other rows in each run. Those whose files have their old stamps come first."""
+    """Picks rows to check, other ones in each run. Those with untouched files come first."""
 
     def rank(record: PlannedRecord) -> int:
         return order_hash(f"{run} {record.row.key}", 0)
@@ -58,7 +58,7 @@ def candidates(records: list[PlannedRecord], run: str, options: Options) -> list
 
 
 def _reusable(record: PlannedRecord) -> list[PreviousEntry]:
-    """Records, and the notes that users' code skipped the row."""
+    """Returns the earlier entries that hold a record, or say that users' code skipped the row."""
     return [
         old
         for old in record.previous
@@ -132,7 +132,8 @@ def _differences(checks: list[SpotCheck], spec: BuildSpec, state: BuildState) ->
             if old and old.entry.content_hash != new.content_hash:
                 if (stored := earlier.content(old)) is not None:
                     both = (
-                        example.parse(b"".join(wire.example(it))) for it in ([stored], new.pieces)
+                        example.parse(b"".join(wire.example(pieces)))
+                        for pieces in ([stored], new.pieces)
                     )
                     if name := _differing_value(*both):
                         yield f"{name} differs in {quoted(key)}"
@@ -142,16 +143,18 @@ def _made_again(checks: list[SpotCheck], maker: RecordMaker) -> Steps[_Remade]:
     options = maker.options
     for _, rank, record in checks:
         row, entries = record.row, _reusable(record)
-        part = entries[rank % len(entries)].entry.part
+        derived_from = entries[rank % len(entries)].entry.part
         regions = (
-            scenes.region_with(row, part.cut_from, options) if part and part.cut_from else None
+            scenes.region_with(row, derived_from.cut_from, options)
+            if derived_from and derived_from.cut_from
+            else None
         )
         files = row_files.fetch(row.inputs, options, regions)
         if not (entries := _made_from(files, row, entries, options)):
             continue
         earlier = {old.entry.key: old for old in entries if not old.entry.reject}
         # A build that was stopped may have left only some of a row's records.
-        if len({old.entry.key for old in entries}) < (part.total if part else 1):
+        if len({old.entry.key for old in entries}) < (derived_from.total if derived_from else 1):
             continue
         remade = _Remade(row, earlier, not regions and len(earlier) < _MOST_RECORDS_OF_A_ROW)
         try:
@@ -165,7 +168,7 @@ def _made_again(checks: list[SpotCheck], maker: RecordMaker) -> Steps[_Remade]:
 def _made_from(
     files: RowFiles, row: Row, entries: list[PreviousEntry], options: Options
 ) -> list[PreviousEntry]:
-    """The entries that were made from these very bytes. A scene or a video goes by its stamp."""
+    """Returns the entries made from these very bytes. A scene or a video goes by its stamp."""
     if any(isinstance(data, Rejection) for data in files.data.values()):
         return []
     hashes = RowHashes(provenance.source_of(row, options), row.inputs, files)
@@ -180,7 +183,9 @@ def _made_from(
 
 def _differing_value(old: Features, new: Features) -> str | None:
     """Pixels must be the same. Other floats may be close, since a model's vary by machine."""
-    was, now = ({it.feature: it for it in RecordReader().arrays(side)} for side in (old, new))
+    was, now = (
+        {array.feature: array for array in RecordReader().arrays(side)} for side in (old, new)
+    )
     for name in sorted(old.keys() | new.keys()):
         before, after = list(old.get(name, ())), list(new.get(name, ()))
         if before == after:

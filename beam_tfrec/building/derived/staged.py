@@ -17,7 +17,7 @@ _FULL_SECONDS = 60
 
 
 class StagedFile:
-    """Every attempt has a name of its own, since users' code need not repeat its bytes."""
+    """A staging file of records. Each attempt has its own, since users' code may vary."""
 
     def __init__(self, spec: BuildSpec, state: BuildState, stack: ExitStack) -> None:
         """The file is stored when the `stack` closes."""
@@ -37,7 +37,7 @@ class StagedFile:
         return write_record(self._writer, key, copy, content)
 
     def describe(self, entries: list[Entry]) -> None:
-        """Once it is stored: its row table and its receipt, by which a later build finds it."""
+        """Saves the stored file's row table and its receipt, by which a later build finds it."""
         table, digest, path = TableWriter(), self._writer.digest, f"{self._stem}.rows"
         table.extend(entries)
         facts = (self._writer.records, digest.size, str(digest), table.save(path), "none")

@@ -1,6 +1,6 @@
 """Sorts rows into what is made already and what must be made, and joins the results.
 
-A piece is what one worker makes at one go: a whole source, or one region of a scene.
+A task is what one worker makes at one go: a whole source, or one region of a scene.
 """
 
 import dataclasses
@@ -37,11 +37,13 @@ _MOST_IN_A_TASK, _MOST_REGIONS_IN_A_TASK = 512, 8
 
 @dataclasses.dataclass
 class Task:
+    """The making of the derived records of one source, or of one region of a scene."""
+
     record: PlannedRecord
-    """Its source's. Of the regions of a scene, only the first has the earlier entries."""
+    """The source's planned record. Of a scene's regions, only the first has earlier entries."""
     regions: Regions | None = None
     entries: list[Entry] | None = None
-    """Once it is made. One that gives no record has one entry, with the reason."""
+    """The entries, once they are made. A task that gives no record has one, with the reason."""
     staged: str | None = None
 
     @property
@@ -50,27 +52,27 @@ class Task:
 
 
 def tasks_of(record: PlannedRecord, maker: RecordMaker) -> list[Task]:
-    """With their entries, where an earlier build made them from the files as they are now."""
+    """Returns a row's tasks, with entries where an earlier build made them from the same files."""
     options = maker.options
     if not _is_usable(record.row, maker):
         return [Task(record, entries=[])]
-    scopes = {HashScope.of(it.entry.notes, it.entry.reject) for it in record.previous}
+    scopes = {HashScope.of(old.entry.notes, old.entry.reject) for old in record.previous}
     now = {scope: row_files.current_hash(record.row, options, scope) for scope in scopes}
     known = complete_sets(
-        record, lambda it: it.source_hash == now[HashScope.of(it.notes, it.reject)]
+        record, lambda entry: entry.source_hash == now[HashScope.of(entry.notes, entry.reject)]
     )
     if WHOLE in known:
         return [Task(record, entries=known[WHOLE])]
     if options.running.dry_run:
         unread = entry_without_record(record, part=DerivedFrom(record.row.key, WHOLE, 0, 1))
         has_files = all(map(sources.stamp, record.row.inputs.files()))
-        return [Task(record, entries=[unread] * has_files)]
+        return [Task(record, entries=[unread] if has_files else [])]
     bare = replace(record, previous=())
     divided = enumerate(regions_of(record.row, options))
-    pieces = [Task(bare if number else record, regions) for number, regions in divided]
-    for piece in pieces:
-        piece.entries = known.get(piece.name)
-    return pieces or [Task(record)]
+    tasks = [Task(bare if number else record, regions) for number, regions in divided]
+    for task in tasks:
+        task.entries = known.get(task.name)
+    return tasks or [Task(record)]
 
 
 def _is_usable(row: Row, maker: RecordMaker) -> bool:
@@ -84,35 +86,37 @@ def _is_usable(row: Row, maker: RecordMaker) -> bool:
 def complete_sets(
     record: PlannedRecord, is_good: Callable[[Entry], bool]
 ) -> dict[str, list[Entry]]:
-    """By the name of their piece. A build that was stopped may have left only some of a set."""
+    """Returns each task's entries, by its name, if a stopped build has not left only some."""
     sets: dict[tuple[str, int], dict[int, Entry]] = defaultdict(dict)
-    for entry in (it.entry for it in record.previous if is_good(it.entry)):
-        if part := entry.part:
-            sets[part.piece, part.total].setdefault(part.number, entry)
+    for entry in (old.entry for old in record.previous if is_good(old.entry)):
+        if derived_from := entry.part:
+            sets[derived_from.piece, derived_from.total].setdefault(derived_from.number, entry)
     return {
-        piece: [found[number] for number in range(total)]
-        for (piece, total), found in sets.items()
+        task_name: [found[number] for number in range(total)]
+        for (task_name, total), found in sets.items()
         if len(found) == total
     }
 
 
 @dataclasses.dataclass
 class Backlog(Accumulator):
-    """The pieces that must be made."""
+    """The number of tasks that must be made, in each key range."""
 
     by_bucket: dict[Bucket, int] = dataclasses.field(default_factory=dict)
     has_regions: bool = False
 
     def tasks(
-        self, bucket: Bucket, pieces: list[Task], options: Options
+        self, key_range: Bucket, tasks: list[Task], options: Options
     ) -> Iterator[tuple[int, RowBlock[Task]]]:
-        """They are numbered across the buckets, so that a model has only one short batch."""
+        """Groups tasks for workers. Ranks run across key ranges, so only one batch is short."""
         step = options.model.batch_size if options.model.batch_transform else 1
         most = _MOST_REGIONS_IN_A_TASK if self.has_regions else _MOST_IN_A_TASK
         size = min(math.ceil(sum(self.by_bucket.values()) / _FEWEST_TASKS), most)
         size = size if self.has_regions else math.ceil(size / step) * step
-        first = sum(count for other, count in self.by_bucket.items() if repr(other) < repr(bucket))
-        return scatter((rank // size, piece) for rank, piece in enumerate(pieces, first))
+        first = sum(
+            count for other, count in self.by_bucket.items() if repr(other) < repr(key_range)
+        )
+        return scatter((rank // size, task) for rank, task in enumerate(tasks, first))
 
 
 class _Made(NamedTuple):
@@ -120,23 +124,27 @@ class _Made(NamedTuple):
     staged: str | None
 
 
-def joined(pieces: Iterable[Task], options: Options) -> list[PlannedRecord]:
-    """The records of one source, from all of its pieces. If one was rejected, the source is."""
-    in_order = sorted(pieces, key=lambda it: window_of(it.regions) if it.regions else ())
+def joined(tasks: Iterable[Task], options: Options) -> list[PlannedRecord]:
+    """Returns the records of one source, from all of its tasks. One reject rejects the source."""
+    in_order = sorted(tasks, key=lambda task: window_of(task.regions) if task.regions else ())
     source = in_order[0].record
-    made = [_Made(entry, piece.staged) for piece in in_order for entry in piece.entries or ()]
+    made = [_Made(entry, task.staged) for task in in_order for entry in task.entries or ()]
     if not made:
-        return [replace(source, previous=tuple(it for it in source.previous if not it.entry.part))]
+        return [
+            replace(source, previous=tuple(old for old in source.previous if not old.entry.part))
+        ]
     left_out = Counter[str]()
-    for it in made:
-        left_out.update(it.entry.part.left_out if it.entry.part else None)
-    rejected = [it for it in made if it.entry.reject and it.entry.reject.reason != SKIPPED]
-    kept = rejected[:1] or [it for it in made if not it.entry.reject] or made[:1]
+    for result in made:
+        left_out.update(result.entry.part.left_out if result.entry.part else None)
+    rejected = [
+        result for result in made if result.entry.reject and result.entry.reject.reason != SKIPPED
+    ]
+    kept = rejected[:1] or [result for result in made if not result.entry.reject] or made[:1]
     earlier: dict[str, list[PreviousEntry]] = defaultdict(list)
     for previous in source.previous:
         earlier[previous.entry.key].append(previous)
     whole, records = RowBlock([source.row]), []
-    # The first part answers for the row. The others need not each carry all that is in the image.
+    # The first record answers for the row. The others need not carry all that is in the image.
     light = replace(source.row, inputs=source.row.inputs.without_bulk(), joined=())
     for number, (entry, staged) in enumerate(kept):
         assert entry.part
@@ -152,9 +160,9 @@ def joined(pieces: Iterable[Task], options: Options) -> list[PlannedRecord]:
         order = source.order
         if not options.order.no_shuffle:
             order = order_hash(row.key, options.order.seed, source.copy)
-        part, previous_entries = (
-            DerivedRecord(entry, staged, whole),
-            tuple(earlier.get(row.key, ())),
+        derived = DerivedRecord(entry, staged, whole)
+        previous_entries = tuple(earlier.get(row.key, ()))
+        records.append(
+            replace(source, order=order, row=row, previous=previous_entries, part=derived)
         )
-        records.append(replace(source, order=order, row=row, previous=previous_entries, part=part))
     return records
