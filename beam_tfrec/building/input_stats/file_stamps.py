@@ -17,8 +17,10 @@ _ENOUGH_MISSING = 64
 
 
 class Stamped(NamedTuple):
+    """How far the files of some rows could be stamped."""
+
     is_complete: bool
-    """The rows now change whenever one of their files does."""
+    """Whether the rows now change whenever one of their files does."""
     has_unseen: bool = False
     """Some files go by a URL or a checksum, and are looked at only once they have been rejected."""
 

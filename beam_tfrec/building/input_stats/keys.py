@@ -19,7 +19,7 @@ _SAMPLED_KEYS = 64
 
 
 class KeyRule(NamedTuple):
-    """What earlier versions have settled about keys."""
+    """What earlier versions have fixed about keys."""
 
     are_relative: bool = True
     """False for a dataset begun when ../images/a.jpg got its absolute path as its key."""
@@ -30,7 +30,7 @@ class KeyRule(NamedTuple):
     def of(cls, previous: Metadata | None, options: Options) -> "KeyRule":
         known = previous.key_prefixes if previous else {}
         prefixes = sorted(
-            (known | dict(options.order.key_prefix)).items(), key=lambda it: (-len(it[0]), it)
+            (known | dict(options.order.key_prefix)).items(), key=lambda pair: (-len(pair[0]), pair)
         )
         are_relative = (
             previous is None or previous.has_relative_keys or bool(options.columns.key_column)
@@ -46,7 +46,7 @@ class KeyRule(NamedTuple):
             if not self.are_relative and row.key.startswith("../") and row.origin.manifest:
                 files = [normal(ref.path) for ref in row.inputs.files()[:1]]
                 row.key = next(
-                    (it for it in files if it.endswith(row.key.rpartition("../")[2])), row.key
+                    (file for file in files if file.endswith(row.key.rpartition("../")[2])), row.key
                 )
             for now, before in self.prefixes:
                 if row.key.startswith(now):
@@ -55,6 +55,8 @@ class KeyRule(NamedTuple):
 
 
 class Move(NamedTuple):
+    """A change in how keys start, from `before` to `now`, with a key that has gone by it."""
+
     now: str
     before: str
     example: str
@@ -73,7 +75,7 @@ class KeySamples(Accumulator):
     gone_count: int = 0
 
     def why_refused(self, previous: Metadata) -> str | None:
-        """A few files that leave as others of their names arrive are no move."""
+        """Returns why a move is refused. A few namesakes that come and go are no move."""
         move = self.likeliest_move()
         if not move:
             return None
@@ -92,20 +94,22 @@ class KeySamples(Accumulator):
         )
 
     def likeliest_move(self) -> Move | None:
-        """The change of prefix that explains at least half of the keys that are gone."""
+        """Returns the change of prefix that explains at least half of the keys that are gone."""
         moves: dict[tuple[str, str], set[str]] = {}
         for gone in self.gone:
             for new in self.new:
                 if paths.name(new) == paths.name(gone):
                     moves.setdefault(_differing_starts(new, gone), set()).add(gone)
         starts, keys = max(
-            sorted(moves.items()), key=lambda it: len(it[1]), default=(("", ""), set())
+            sorted(moves.items()), key=lambda move: len(move[1]), default=(("", ""), set())
         )
         return Move(*starts, min(keys)) if keys and 2 * len(keys) >= len(self.gone) else None
 
 
 def _differing_starts(new: str, old: str) -> tuple[str, str]:
-    parts = [key.split("/") for key in (new, old)]
-    shared = len(os.path.commonprefix([it[::-1] for it in parts]))
-    now, before = ("".join(f"{name}/" for name in it[: len(it) - shared]) for it in parts)
+    split_keys = [key.split("/") for key in (new, old)]
+    shared = len(os.path.commonprefix([names[::-1] for names in split_keys]))
+    now, before = (
+        "".join(f"{name}/" for name in names[: len(names) - shared]) for names in split_keys
+    )
     return now, before

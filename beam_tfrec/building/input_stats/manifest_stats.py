@@ -31,11 +31,15 @@ def _sample_rank(row: Row) -> int:
 
 @dataclass
 class ManifestStats(Accumulator):
+    """What the rows of the manifests show as a whole. Each batch's stats are merged into one."""
+
     rows: int = 0
-    """Without the skipped ones."""
+    """The number of rows, without the skipped ones."""
     notes: ManifestNotes = field(default_factory=ManifestNotes)
     surveys: dict[str, RowStats] = field(
-        default_factory=lambda: {name: it.survey() for name, it in FIELDS.items() if it.survey}
+        default_factory=lambda: {
+            name: kind.survey() for name, kind in FIELDS.items() if kind.survey
+        }
     )
     choices: EarlyChoices = field(default_factory=EarlyChoices)
     splits: Counter[str | None] = field(default_factory=Counter)
@@ -45,11 +49,11 @@ class ManifestStats(Accumulator):
     """A fair sample of the rows that name a file."""
     local_path: str = joined_by(max, str)
     partitions: Counter[str] = field(default_factory=Counter)
-    """The rows of each value of --partition-by."""
+    """The number of rows for each value of --partition-by."""
     rows_hash: int | None = 0
     """A sum over the rows and their files' stamps, or None where those were not looked at."""
     partition_hashes: Counter[str] = field(default_factory=Counter)
-    """Such a sum for each partition. They count only where there is a `rows_hash`."""
+    """A sum like `rows_hash` for each partition. They count only where there is a `rows_hash`."""
     has_unseen_files: bool = False
     erasures_seen: set[int] = field(default_factory=set)
     """How many names had been erased as each batch was read, which is before the lock is taken."""
@@ -60,8 +64,8 @@ class ManifestStats(Accumulator):
     def of(cls, batch: Batch) -> "ManifestStats":
         rows = batch.rows
         stats = cls(len(rows), batch.notes, splits=Counter([row.split for row in rows]))
-        for survey in stats.surveys.values():
-            survey.add(rows)
+        for row_stats in stats.surveys.values():
+            row_stats.add(rows)
         stats.partitions.update([row.partition for row in rows if row.partition])
         stats.nonce = secrets.randbits(64)
         firsts = {row.inputs.kinds(): row for row in reversed(rows) if not row.rejection}
@@ -73,16 +77,16 @@ class ManifestStats(Accumulator):
         return stats
 
     def add_skipped(self, rows: list[Row]) -> None:
-        """The classes that --map-classes drops get no ids."""
+        """Adds skipped rows to the row stats, except those whose classes --map-classes drops."""
         of_other_rows = [row for row in rows if "map_classes" not in row.skipped_by]
-        for survey in self.surveys.values():
-            survey.add_skipped(of_other_rows)
+        for row_stats in self.surveys.values():
+            row_stats.add_skipped(of_other_rows)
 
     def look_at_files(
         self, rows: list[Row], options: Options, published: Callable[[], Metadata | None]
     ) -> None:
-        for survey in self.surveys.values():
-            survey.look_at_files(rows, options, published)
+        for row_stats in self.surveys.values():
+            row_stats.look_at_files(rows, options, published)
 
     def merge(self, other: "ManifestStats") -> None:
         super().merge(other)
@@ -120,36 +124,40 @@ class ManifestStats(Accumulator):
         whole.refuse_a_mix("is_set", "views")
 
     def check_fields(self, options: Options) -> None:
-        for survey in self.surveys.values():
-            survey.check(self.whole(options))
+        for row_stats in self.surveys.values():
+            row_stats.check(self.whole(options))
 
     def setup(
         self, options: Options, previous: Metadata | None = None, published: Metadata | None = None
     ) -> RecordSpec:
-        """For `build` and for a user's chain alike. The versions are as `AllRows` has them."""
+        """Infers the record spec. The versions are as `AllRows` has them."""
         whole, layout = self.whole(options, previous, published), options.kinds.binary_record
         has_files = "images" in whole.inputs or self.sample
         has_image = layout.part("image") if layout else has_files or options.kinds.image_shape
         encoding = options.storage.image_encoding if has_image else None
         schema = Schema(options.storage.schema, encoding, ignore_index=options.kinds.ignore_index)
-        setup = RecordSpec(schema, options, inputs=whole.inputs)
+        record_spec = RecordSpec(schema, options, inputs=whole.inputs)
         # Labels come first: whether there are any decides what --map-classes and --classes are for.
         for name in sorted(self.surveys, key=lambda name: name != "label"):
-            setup = self.surveys[name].infer(setup, whole)
-        return setup
+            record_spec = self.surveys[name].infer(record_spec, whole)
+        return record_spec
 
-    def findings(self, setup: RecordSpec) -> list[Finding]:
-        whole = self.whole(setup.options)
-        found = [it for survey in self.surveys.values() for it in survey.findings(setup, whole)]
-        if setup.options.order.splits and None not in self.splits:
+    def findings(self, record_spec: RecordSpec) -> list[Finding]:
+        whole = self.whole(record_spec.options)
+        found = [
+            finding
+            for row_stats in self.surveys.values()
+            for finding in row_stats.findings(record_spec, whole)
+        ]
+        if record_spec.options.order.splits and None not in self.splits:
             message = "--splits changed nothing: every row has a split of its own."
             found.append(Finding("ignored_option", message, 1, ["--splits"]))
-        return [*found, *self._unused_classes(setup)]
+        return [*found, *self._unused_classes(record_spec)]
 
-    def _unused_classes(self, setup: RecordSpec) -> Iterator[Finding]:
-        mapping = class_map(setup.options)
+    def _unused_classes(self, record_spec: RecordSpec) -> Iterator[Finding]:
+        mapping = class_map(record_spec.options)
         gone = mapping.new.keys() - mapping.new.values() if mapping else set()
-        if left := sorted(gone & {*setup.vocabulary.classes, *setup.categories.ids}):
+        if left := sorted(gone & {*record_spec.vocabulary.classes, *record_spec.categories.ids}):
             message = (
                 f"{counted(len(left), 'emptied class[es] still [has its id|have their ids]')}, "
                 f"such as {quoted(left[0])}. --force=classes numbers the rest anew, and keeps the "

@@ -1,4 +1,4 @@
-"""Notices when --splits would part the frames of one recording, which are near copies."""
+"""Notices when --splits would separate the frames of one recording, which are near copies."""
 
 import itertools
 import re
@@ -30,14 +30,14 @@ _MESSAGE = (
 
 
 def parted_recordings(rows: list[Row], options: Options) -> list[Finding]:
-    """Judged by the names of the first rows of a batch."""
-    drawn = [name for name, share in options.order.splits if share]
-    if len(drawn) < 2 or options.order.split_by or options.cuts.clip_frames:
+    """Returns a finding if the names of a batch's first rows look like a recording's frames."""
+    assignable = [name for name, share in options.order.splits if share]
+    if len(assignable) < 2 or options.order.split_by or options.cuts.clip_frames:
         return []
     series: dict[str, dict[int, Row]] = defaultdict(dict)
     for row in itertools.islice(rows, _ROWS_LOOKED_AT):
-        is_drawn_alone = not (row.split or row.split_by or row.inputs.is_set)
-        if is_drawn_alone and (numbered := _NUMBERED.fullmatch(row.key)):
+        is_assigned_alone = not (row.split or row.split_by or row.inputs.is_set)
+        if is_assigned_alone and (numbered := _NUMBERED.fullmatch(row.key)):
             series[numbered[1]][int(numbered[2])] = row
     found = [
         start
@@ -54,14 +54,14 @@ def parted_recordings(rows: list[Row], options: Options) -> list[Finding]:
 
 
 def _without_its_class(start: str, frames: dict[int, Row]) -> str:
-    """picture_frame/1.jpg shows a frame, and is none."""
+    """Removes a class's folder from a name: picture_frame/1.jpg shows a frame, and is none."""
     label = next(iter(frames.values())).label
     is_a_word = isinstance(label, str) and not re.search(r"\d", label)
     return start.replace(f"{label}/", "") if is_a_word else start
 
 
 def _numbered_alike(series: dict[str, dict[int, Row]]) -> list[str]:
-    """Several runs that each count up from the same number, and that are no classes or splits."""
+    """Returns the series that count up from the same number, and are no classes or splits."""
     by_first: dict[int, list[str]] = defaultdict(list)
     for start, frames in series.items():
         numbers = sorted(frames)
