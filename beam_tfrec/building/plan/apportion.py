@@ -19,7 +19,7 @@ _MOST_KINDS_TO_SWAP = 100
 
 
 class _Change(NamedTuple):
-    """Less is better, and a class that is missing from a split outweighs any imbalance."""
+    """What some moves would change. Less is better, and a gap outweighs any imbalance."""
 
     gaps: int
     imbalance: float
@@ -35,18 +35,21 @@ class _Balance:
     """How far each class is from its shares."""
 
     def __init__(
-        self, free: Mapping[Kind, int], settled: Counts, shares: Mapping[str, float]
+        self, free: Mapping[Kind, int], assigned: Counts, shares: Mapping[str, float]
     ) -> None:
         self._shares = shares
         self._rows: Counter[tuple[str, str]] = Counter()
         self.totals: Counter[str] = Counter()
         units: Counter[str] = Counter()
-        for kind, count in [*free.items(), *((kind, it.total()) for kind, it in settled.items())]:
+        for kind, count in [
+            *free.items(),
+            *((kind, splits_of_kind.total()) for kind, splits_of_kind in assigned.items()),
+        ]:
             for name, rows in kind:
                 self.totals[name] += rows * count
                 units[name] += count
         self._has_enough = {name for name, count in units.items() if count >= len(shares)}
-        for kind, splits in settled.items():
+        for kind, splits in assigned.items():
             for split, count in splits.items():
                 self.apply([_Move(kind, None, split)], count)
 
@@ -65,7 +68,11 @@ class _Balance:
             before, total = self._rows[name, split], self.totals[name]
             excess = before - total * self._shares[split]
             imbalance += ((excess + shift) ** 2 - excess**2) / total
-            gaps += (name in self._has_enough) * ((before + shift == 0) - (before == 0))
+            if name in self._has_enough:
+                if before != 0 and before + shift == 0:
+                    gaps += 1
+                elif before == 0 and before + shift != 0:
+                    gaps -= 1
         return _Change(gaps, round(imbalance, 12))
 
     def apply(self, moves: Sequence[_Move], times: int = 1) -> None:
@@ -73,9 +80,9 @@ class _Balance:
             self._rows[place] += shift * times
 
 
-def apportion(free: Mapping[Kind, int], settled: Counts, shares: Mapping[str, float]) -> Counts:
-    """Places the free units, so that with the settled ones each class has its shares."""
-    balance, splits = _Balance(free, settled, shares), sorted(shares)
+def apportion(free: Mapping[Kind, int], assigned: Counts, shares: Mapping[str, float]) -> Counts:
+    """Places the free units, so that with the assigned ones each class has its shares."""
+    balance, splits = _Balance(free, assigned, shares), sorted(shares)
 
     def urgency(kind: Kind) -> tuple[int, int, Kind]:
         return min(balance.totals[name] for name, _ in kind), -sum(rows for _, rows in kind), kind
@@ -102,7 +109,9 @@ def _improve(counts: Counts, balance: _Balance, splits: list[str]) -> bool:
 
     def try_moves(*moves: _Move) -> None:
         nonlocal has_improved
-        while all(counts[it.kind][it.old or ""] for it in moves) and balance.change(moves) < (0, 0):
+        while all(counts[move.kind][move.old or ""] for move in moves):
+            if not balance.change(moves) < (0, 0):
+                break
             balance.apply(moves)
             for kind, old, new in moves:
                 counts[kind].update({str(old): -1, new: 1})
@@ -111,7 +120,8 @@ def _improve(counts: Counts, balance: _Balance, splits: list[str]) -> bool:
     for kind in kinds:
         for old, new in itertools.permutations(splits, 2):
             try_moves(_Move(kind, old, new))
-    for one, other in itertools.combinations(kinds if len(kinds) <= _MOST_KINDS_TO_SWAP else [], 2):
-        for old, new in itertools.permutations(splits, 2):
-            try_moves(_Move(one, old, new), _Move(other, new, old))
+    if len(kinds) <= _MOST_KINDS_TO_SWAP:
+        for one, other in itertools.combinations(kinds, 2):
+            for old, new in itertools.permutations(splits, 2):
+                try_moves(_Move(one, old, new), _Move(other, new, old))
     return has_improved

@@ -20,7 +20,7 @@ _SECONDS_FOR_A_BYTE = 2e-9
 
 
 class RowCost(NamedTuple):
-    """The means for one row that must be decoded."""
+    """The mean cost of one row that must be decoded."""
 
     seconds: float = 0
     records: float = 1
@@ -32,7 +32,7 @@ class RowCost(NamedTuple):
 
 
 def measure(samples: Iterable[PlannedRecord], maker: RecordMaker) -> RowCost:
-    """A model is not run, since the machine that has its GPU may be another."""
+    """Times a few rows. A model is not run, since the machine with its GPU may be another."""
     costs: list[RowCost] = []
     deadline = time.monotonic() + _ENOUGH_SECONDS
     rows = [record.row for record in samples if not (record.part_of and record.part_of.number)]
@@ -49,7 +49,7 @@ def measure(samples: Iterable[PlannedRecord], maker: RecordMaker) -> RowCost:
 
 
 def _cost_of(row: Row, maker: RecordMaker) -> RowCost:
-    """Of a scene, the middle region stands for all. Raises Reject."""
+    """Times one row. The middle region of a scene stands for all of them. Raises Reject."""
     regions = regions_of(row, maker.options) or [{}]
     files = row_files.fetch(row.inputs, maker.options, regions[len(regions) // 2])
     started = time.perf_counter()

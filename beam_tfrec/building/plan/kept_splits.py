@@ -17,11 +17,11 @@ REDRAW = (
 
 
 class AssignmentRule(NamedTuple):
-    """The versions between two uses of --force=splits belong to one draw."""
+    """The assignment of splits that all versions between two uses of --force=splits share."""
 
     name: str = ""
     files: tuple[str, ...] = ()
-    """What `drawn_splits` holds of it."""
+    """The files in which `assigned_splits` keeps this assignment."""
     is_binding: bool = False
     """Whether the published version's splits must be kept."""
 
@@ -54,4 +54,4 @@ def changed_options(
     old: Mapping[str, object], new: Mapping[str, object]
 ) -> dict[str, tuple[object, object]]:
     differing = differing_options(old, new)
-    return {name: it for name, it in differing.items() if name in names_of(Effect.SPLITS)}
+    return {name: change for name, change in differing.items() if name in names_of(Effect.SPLITS)}

@@ -23,6 +23,8 @@ _EXAMPLES = 5
 
 
 class Membership(Struct, order=True, gc=False):
+    """Says that a value, which must not be in two splits, is in one split."""
+
     value: int | str
     """A value of --split-by, or an image's hash."""
     split: str
@@ -31,13 +33,13 @@ class Membership(Struct, order=True, gc=False):
     rows: int = 1
     """How many rows it stands for."""
     is_old: bool = False
-    """It is of the published version."""
+    """Whether the membership comes from the published version."""
     is_source: bool = False
-    """The value is the key of a video or an image that several rows were cut from."""
+    """Whether the value is the key of a video or an image that several rows were cut from."""
 
 
 def memberships_of(row: Row, split: str) -> Iterator[Membership]:
-    """What must not be in two splits, of a row that has a value of --split-by."""
+    """Yields what must not be in two splits, for a row that has a value of --split-by."""
     if row.split_by is not None:
         # pandas writes the patient 17 as 17.0 in a table that has a blank.
         yield Membership(without_zero_fraction(row.split_by), split, row.place)
@@ -46,12 +48,16 @@ def memberships_of(row: Row, split: str) -> Iterator[Membership]:
 
 
 class Leak(NamedTuple):
+    """A value that is in two splits, with a description of two rows that have it."""
+
     description: str
     value: int | str
 
 
 @dataclass
 class Leaks(Accumulator):
+    """Counts and examples of the values that are in two splits, or have changed their split."""
+
     count: int = 0
     examples: list[Leak] = smallest(_EXAMPLES)
     repeats: int = 0
@@ -67,31 +73,34 @@ class Leaks(Accumulator):
 
 
 def scatter_memberships(
-    many: Iterable[Membership], buckets: int
+    many: Iterable[Membership], range_count: int
 ) -> Iterator[tuple[int, RowBlock[Membership]]]:
-    """One row for each value and split is enough, so a huge patient makes no huge bucket."""
+    """Sends one row for each value and split, so that a huge patient makes no huge key range."""
     firsts: dict[tuple[int | str, str, bool], Membership] = {}
     for member in many:
         if first := firsts.get(key := (member.value, member.split, member.is_source)):
             member = replace(min(first, member), rows=first.rows + member.rows)
         firsts[key] = member
-    return scatter((bucket_of(_hash(it.value), buckets), it) for it in firsts.values())
+    return scatter(
+        (bucket_of(_hash(membership.value), range_count), membership)
+        for membership in firsts.values()
+    )
 
 
 def _hash(value: int | str) -> int:
     return value if isinstance(value, int) else order_hash(value, 0)
 
 
-def find_leaks(packs: Iterable[RowBlock[Membership]]) -> Leaks:
+def find_leaks(blocks: Iterable[RowBlock[Membership]]) -> Leaks:
     firsts: dict[int | str, Membership] = {}
     found: dict[int | str, Leak] = {}
     pairs = []
-    arrived = sorted(unpacked(packs))
+    arrived = sorted(unpacked(blocks))
     everyone = [member for member in arrived if not member.is_source]
     placed = {(member.value, member.split) for member in arrived if member.is_source}
     splits_of_sources = Counter(str(source) for source, _ in placed)
     parted = sorted(source for source, splits in splits_of_sources.items() if splits > 1)
-    for member in (members := [it for it in everyone if not it.is_old]):
+    for member in (members := [membership for membership in everyone if not membership.is_old]):
         first = firsts.setdefault(member.value, member)
         if first.split != member.split and member.value not in found:
             description = f"{first.row} is in {first.split} and {member.row} is in {member.split}"

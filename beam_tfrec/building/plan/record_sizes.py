@@ -19,6 +19,8 @@ _PARTITIONS_FOR_ADVICE = 8
 
 
 class RecordSizes(NamedTuple):
+    """The mean bytes of a record, for each partition and for all of them."""
+
     by_partition: dict[str, int]
     mean: int = 0
     growth: float = 0
@@ -41,10 +43,10 @@ def measure_records(
         if not partition or order.shard_size or records >= _FEWEST_WORTH_MEASURING
     }
     chosen = sorted({*sized, *sorted(samples)[:_PARTITIONS_FOR_ADVICE]})
-    records = [it for partition in chosen for it in samples.get(partition, ())]
+    records = [sampled for partition in chosen for sampled in samples.get(partition, ())]
     lengths: dict[str, list[int]] = defaultdict(list)
     new_bytes = file_bytes = 0
-    looked = fetch_ahead(lambda it: _length_or_files(it, options), records, _weigh)
+    looked = fetch_ahead(lambda record: _length_or_files(record, options), records, _weigh)
 
     def measure(pair: tuple[PlannedRecord, int | RowFiles]) -> tuple[int, int | RowFiles]:
         record, found = pair
@@ -55,7 +57,7 @@ def measure_records(
     measured = (
         map(measure, pairs)
         if options.has_users_code
-        else map_on_spare_cores(measure, pairs, lambda it: _weigh(it[1]))
+        else map_on_spare_cores(measure, pairs, lambda pair: _weigh(pair[1]))
     )
     for record, (length, found) in zip(records, measured, strict=True):
         if length:
@@ -74,7 +76,7 @@ def _mean(lengths: list[int]) -> int:
 
 
 def _length_or_files(record: PlannedRecord, options: Options) -> int | RowFiles:
-    """An earlier record has the size that a new one would."""
+    """Returns the length of a record that is made already, or else the files to make it from."""
     if record.part or options.makes_records_early:
         return record.part.entry.content_length if record.part else 0
     for previous in record.previous:

@@ -1,4 +1,4 @@
-"""Rows that share a key meet in a bucket: repeats collapse, sets form, and each gets its split."""
+"""Rows that share a key meet in a key range: repeats collapse, sets form, and each gets a split."""
 
 import os
 from collections import defaultdict
@@ -31,41 +31,46 @@ _BOOKKEEPING = {"manifest", "line", "position"}
 
 
 class Resolver:
-    """Plans the records of one bucket."""
+    """Plans the records of one key range."""
 
-    def __init__(self, setup: RecordSpec, draw: AssignmentRule) -> None:
-        options, self._fields = setup.options, file_fields(setup)
+    def __init__(self, record_spec: RecordSpec, assignment_rule: AssignmentRule) -> None:
+        options, self._fields = record_spec.options, file_fields(record_spec)
         self._options, self._order = options, options.order
         self._duplicates = options.guards.duplicates
         self._choose_split = SplitChooser(options.order.splits)
-        self._keeps_splits, self._has_record = draw.is_binding, bool(draw.files)
-        self._drawn_splits = {name for name, share in options.order.splits if share}
+        self._keeps_splits = assignment_rule.is_binding
+        self._has_record = bool(assignment_rule.files)
+        self._assignable_splits = {name for name, share in options.order.splits if share}
         self._kept: dict[str, str] = {}
         self.remembered: list[SplitAssignment] = []
         """The splits that a later build could not work out, if these keys were to leave."""
         self.stats = KeyRangeStats()
         self.memberships: list[Membership] = []
-        """Of the values of --split-by."""
+        """The splits that the values of --split-by are in."""
 
     def resolve(
         self,
         rows: Iterable[Row],
         previous: Iterable[PreviousEntry],
-        drawn: Iterable[SplitAssignment] = (),
+        assignments: Iterable[SplitAssignment] = (),
     ) -> list[PlannedRecord]:
         by_key: dict[str, list[Row]] = defaultdict(list)
         for row in rows:
             by_key[row.group or row.key].append(row)
         earlier: dict[tuple[str, int], list[PreviousEntry]] = defaultdict(list)
-        for found in sorted(previous, key=lambda it: it.shard):
+        for found in sorted(previous, key=lambda old: old.shard):
             earlier[found.entry.row_key, found.entry.copy].append(found)
         if self._options.choices.are_given:
             by_key = self._chosen(by_key, earlier)
         published: dict[str, str] = {}
         if self._keeps_splits and self._order.splits:
-            published = {key: it[0].split for (key, _), it in earlier.items() if it[0].split}
+            published = {
+                key: entries[0].split for (key, _), entries in earlier.items() if entries[0].split
+            }
             self._sample_keys(by_key, set(published))
-        self._recall({str(it.owner): it.split for it in drawn} | published)
+        self._recall(
+            {str(assignment.owner): assignment.split for assignment in assignments} | published
+        )
         records, order = [], self._order
         for key, sharing in by_key.items():
             for copy, row in enumerate(self._distinct(key, sharing)):
@@ -85,7 +90,7 @@ class Resolver:
         by_key: dict[str, list[Row]],
         earlier: Mapping[tuple[str, int], list[PreviousEntry]],
     ) -> dict[str, list[Row]]:
-        """Under --stratify a key that is left out keeps one row, to hold its place."""
+        """Returns the wanted rows. Under --stratify a skipped key keeps one, to hold its place."""
         excluded, chosen, matched = exclusions.exclusions_of(self._options), {}, []
         for key, rows in by_key.items():
             published = published_keys(_entries_of_all_copies(key, earlier))
@@ -96,7 +101,9 @@ class Resolver:
                 causes = {cause for row in rows for cause in row.skipped_by}
                 self.stats.unpublished[tuple(sorted(causes))] += len(published)
             if self._order.stratify:
-                strata = dict.fromkeys(it for row in rows if row.choice for it in row.choice.strata)
+                strata = dict.fromkeys(
+                    stratum for row in rows if row.choice for stratum in row.choice.strata
+                )
                 wanted = wanted or rows[:1]
                 for row in wanted:
                     row.choice = Choice(skipped_by=row.skipped_by, strata=tuple(strata))
@@ -110,9 +117,9 @@ class Resolver:
         return chosen
 
     def _exclude(self, rows: list[Row], excluded: Exclusions, published: list[str]) -> list[str]:
-        """Marks the rows of one record, or their parts. Returns the keys that name them."""
+        """Marks one record's rows, or their derived records. Returns the keys that name them."""
         naming = [key for row in rows for key in excluded.naming(row)]
-        of_parts = excluded.of_parts(rows[0].record_key)
+        derived_keys = excluded.of_parts(rows[0].record_key)
         if not (naming or self._options.makes_records_early):
             return []
         for row in rows:
@@ -121,16 +128,18 @@ class Resolver:
                     self.stats.skipped["exclude"] += 1
                 row.choice = row.choice or Choice()
                 row.choice.skipped_by += ("exclude",)
-            elif of_parts:
-                row.inputs.without_parts = excluded.outermost(of_parts)
-        if of_parts and not naming:
+            elif derived_keys:
+                row.inputs.without_parts = excluded.outermost(derived_keys)
+        if derived_keys and not naming:
             self.stats.unpublished["exclude",] += sum(map(excluded.covers, published))
-        return naming + of_parts
+        return naming + derived_keys
 
     def check_taken(self, records: list[PlannedRecord], taken: Iterable[TakenKey]) -> None:
-        """A key can be in one partition only."""
+        """Adds a conflict for each key that an untouched partition holds too."""
         rows = {record.row.record_key: record.row for record in records}
-        for key, partition in taken if rows else ():
+        if not rows:
+            return
+        for key, partition in taken:
             if row := rows.pop(key, None):
                 self.stats.add_conflict(
                     f"{row.place} and another row share the key {quoted(key)}, but their "
@@ -139,7 +148,9 @@ class Resolver:
 
     def _recall(self, splits: dict[str, str]) -> None:
         order = self._order
-        self._kept = {key: it for key, it in splits.items() if it in self._drawn_splits}
+        self._kept = {
+            key: split for key, split in splits.items() if split in self._assignable_splits
+        }
         self.remembered = [
             SplitAssignment(key, split)
             for key, split in sorted(self._kept.items())
@@ -147,38 +158,40 @@ class Resolver:
         ]
 
     def _draw(self, key: str, row: Row) -> str:
-        drawn = self._choose_split(row.split_key)
+        assigned = self._choose_split(row.split_key)
         kept = None if row.is_known_by_place else self._kept.get(key)
-        # A link that is a group may have been drawn with its signature. Leaks are checked later.
+        # A link that is a group may have been assigned with its signature. Leaks are checked later.
         if (
             kept
-            and kept != drawn
+            and kept != assigned
             and self._order.split_by
             and row.split_by
             and "://" not in row.split_by
         ):
-            moved = f"{row.place}: from {kept} to {drawn}, where {quoted(row.split_by)} is."
+            moved = f"{row.place}: from {kept} to {assigned}, where {quoted(row.split_by)} is."
             self.stats.merge(KeyRangeStats(moved_rows=[moved]))
-        return kept or drawn
+        return kept or assigned
 
     def _sample_keys(self, by_key: dict[str, list[Row]], published: set[str]) -> None:
-        """Of the new keys, only those matter whose split will be drawn from them."""
+        """Samples new and gone keys. A new key matters only if its split is assigned from it."""
         gone, by_owner = published - by_key.keys(), not self._order.stratify
         firsts = (by_key[key][0] for key in by_key.keys() - published)
-        new = [it.record_key for it in firsts if not (it.split or (it.split_by and by_owner))]
+        new = [row.record_key for row in firsts if not (row.split or (row.split_by and by_owner))]
         self.stats.keys.merge(KeySamples(new, list(gone), len(gone)))
 
     def _distinct(self, key: str, rows: list[Row]) -> list[Row]:
-        """A row for each record that this key gives."""
+        """Returns a row for each record that this key gives."""
         is_set = rows[0].group is not None
         if len(rows) > 1:
             rows.sort(key=lambda row: row.origin.position)
-            for name in sets.SHARED_BY_A_SET if is_set else ("split",):
+            shared_names = sets.SHARED_BY_A_SET if is_set else ("split",)
+            for name in shared_names:
                 for first, other in sets.share(rows, name):
                     self._conflict(key, first, other, name)
-        for row in () if self._order.stratify else rows:
-            row.split = row.split or self._draw(key, row)
-            self.memberships += memberships_of(row, row.split)
+        if not self._order.stratify:
+            for row in rows:
+                row.split = row.split or self._draw(key, row)
+                self.memberships += memberships_of(row, row.split)
         if len(rows) > 1:
             rows = self._without_repeats(key, rows, is_set)
         if rows[0].inputs.part and sets.are_derived(rows):
@@ -234,7 +247,7 @@ def _entries_of_all_copies(
 
 
 def _disagreement(first: Row, other: Row, may_differ: set[str]) -> str | None:
-    """The first thing in which two rows differ, by the name that users know."""
+    """Returns the first thing in which two rows differ, by the name that users know."""
     one, another = plain_row(first), plain_row(other)
     if _tokens(first) != _tokens(other):
         return "token"

@@ -1,4 +1,4 @@
-"""Several rows as one: a set's views, a record's parts, or the labels of --duplicates merge."""
+"""Several rows as one: a set's views, a record's fragments, or the labels of merged duplicates."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -16,7 +16,9 @@ SHARED_BY_A_SET = ("split", "label", "split_by", "partition")
 def share(rows: list[Row], name: str) -> Iterator[tuple[Row, Row]]:
     """Gives every row the value that the first one has for a member. Yields those that differed."""
     given = [row for row in rows if getattr(row, name) not in (None, [])]
-    for row in rows if given else ():
+    if not given:
+        return
+    for row in rows:
         if getattr(row, name) not in (None, [], getattr(given[0], name)):
             yield given[0], row
         setattr(row, name, getattr(given[0], name))
@@ -46,7 +48,7 @@ def are_derived(rows: list[Row]) -> bool:
 
 
 def as_whole(rows: list[Row], fields: Sequence[FileField], merges: bool = False) -> Row:
-    """With `merges`, each kept column becomes a list, in the order of the record's parts."""
+    """Joins fragments into one row. With `merges`, each kept column lists them in order."""
     inputs, in_order, misfit = next(filter(None, (field.join(rows) for field in fields)))
     meta = _joined_meta(in_order) if merges else rows[0].meta
     gap = _gap_in(meta, rows) if merges and meta else None
@@ -56,22 +58,26 @@ def as_whole(rows: list[Row], fields: Sequence[FileField], merges: bool = False)
 
 
 def complete(row: Row, fields: Sequence[FileField]) -> None:
+    if row.rejection:
+        return
     try:
-        for field in () if row.rejection else fields:
+        for field in fields:
             field.complete(row)
     except Reject as reject:
         row.rejection = reject.rejection
 
 
 def as_merged(rows: list[Row]) -> Row:
-    """Rows of one image. Their labels become a list, and so does each kept column.
+    """Merges the rows of one image. Their labels become a list, and so does each kept column.
 
     The lists are sorted together, so the order of the manifest's rows does not show in them.
     """
     first, ordered = rows[0], sorted(rows, key=_by_values)
     meta, label, fault = _joined_meta(ordered), first.label, None
     if not any(isinstance(row.label, float) for row in rows):
-        label = list(dict.fromkeys(it for row in ordered for it in _as_list(row.label)))
+        label = list(
+            dict.fromkeys(own_label for row in ordered for own_label in _as_list(row.label))
+        )
     # One list has no neighbour to fall out of step with, and neither has one label for all.
     has_own_labels = any(row.label != first.label for row in rows)
     if len(meta) > 1 or has_own_labels:
@@ -87,7 +93,7 @@ def _as_list(value: Labels) -> list[Label]:
 
 def _by_values(row: Row) -> list[list[tuple[bool, Label]]]:
     values = [row.label, *(value for _, value in sorted((row.meta or {}).items()))]
-    return [[(isinstance(it, str), it) for it in _as_list(value)] for value in values]
+    return [[(isinstance(item, str), item) for item in _as_list(value)] for value in values]
 
 
 def _out_of_step(rows: list[Row], has_own_labels: bool) -> Rejection | None:
@@ -95,8 +101,9 @@ def _out_of_step(rows: list[Row], has_own_labels: bool) -> Rejection | None:
     if not has_own_labels or all(repr(row.meta) == repr(rows[0].meta) for row in rows):
         return None
     labels = [_as_list(row.label) for row in rows]
-    values = (_as_list(it) for row in rows for it in (row.meta or {}).values())
-    if {*map(len, labels), *map(len, values)} == {1} and len({it[0] for it in labels}) == len(rows):
+    values = (_as_list(value) for row in rows for value in (row.meta or {}).values())
+    has_one_of_each = {*map(len, labels), *map(len, values)} == {1}
+    if has_one_of_each and len({labels_of_row[0] for labels_of_row in labels}) == len(rows):
         return None
     return Rejection(
         "bad_meta",

@@ -52,13 +52,15 @@ ShardId = tuple[str, int]
 
 
 class ShardSlice(NamedTuple):
-    """The records that one bucket gives to a shard."""
+    """The records that one key range gives to a shard."""
 
     bucket: Bucket
     packs: list[RowBlock[PlannedRecord]]
 
 
 class ShardGroupPlan(NamedTuple):
+    """How many records and shards one shard group has."""
+
     records: int
     shards: int
     first: int
@@ -67,16 +69,18 @@ class ShardGroupPlan(NamedTuple):
 
 @dataclass(frozen=True)
 class Plan:
+    """The shards of a build, and where each key range's records go in them."""
+
     starts: dict[Bucket, dict[ShardGroup, int]] = field(default_factory=dict)
-    """For each bucket and lane, how many records of the lane come before the bucket."""
+    """For each key range and shard group, how many of the group's records come before the range."""
     lanes: dict[ShardGroup, ShardGroupPlan] = field(default_factory=dict)
     shards: dict[str, int] = field(default_factory=dict)
-    """By split."""
+    """The number of shards in each split."""
     partitions: dict[str, list[str]] = field(default_factory=dict)
-    """Under --partition-by, that of each shard of a split."""
+    """Under --partition-by, the partition of each shard of a split."""
     record_bytes: int = 0
     file_bytes: int = 0
-    """What is read for a new record. Like `record_bytes`, it is the mean of a sample, or 0."""
+    """The bytes read for a new record. Like `record_bytes`, it is the mean of a sample, or 0."""
     duplicates: int = 0
     warnings: list[str] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
@@ -86,50 +90,59 @@ class Plan:
     chosen_out: int = 0
     """The published records that go only by choices which the last version did not have."""
     row_cost: RowCost = field(default_factory=RowCost)
-    """Measured only in a dry run."""
+    """The cost of making a row's records. It is measured only in a dry run."""
 
     @functools.cached_property
     def records(self) -> int:
-        return sum(lane.records for lane in self.lanes.values())
+        return sum(shard_group.records for shard_group in self.lanes.values())
 
-    def shard_of(self, lane: ShardGroup, rank: int) -> ShardId:
-        records, shards, first = self.lanes[lane]
-        return lane[0], first + rank * shards // records
+    def shard_of(self, shard_group: ShardGroup, rank: int) -> ShardId:
+        records, shards, first = self.lanes[shard_group]
+        return shard_group[0], first + rank * shards // records
 
 
-def make_plan(spec: BuildSpec, state: BuildState, buckets: KeyRangeStats, leaks: Leaks) -> Plan:
+def make_plan(spec: BuildSpec, state: BuildState, range_stats: KeyRangeStats, leaks: Leaks) -> Plan:
     if state.unchanged.report:
         return Plan()
-    _refuse_contradictions(spec, state, buckets, leaks)
+    _refuse_contradictions(spec, state, range_stats, leaks)
     starts, totals, options = {}, Counter[ShardGroup](), spec.options
     unmatched = exclusions.unmatched(
         options,
-        buckets.excluded_keys + read_erased(spec.root).as_bytes(),
-        buckets.absent_derived,
-        buckets.absent_derived_keys,
+        range_stats.excluded_keys + read_erased(spec.root).as_bytes(),
+        range_stats.absent_derived,
+        range_stats.absent_derived_keys,
     )
     # A list that the last version had too may name only rows that have since been deleted.
     if unmatched.are_all and not (state.previous and "exclude" in state.previous.metadata.options):
         spec.refuse(first_report(state.stats), findings.about_unmatched(unmatched), state.lock)
-    for bucket, counts in sorted(buckets.counts.items()):
-        starts[bucket] = {lane: totals[lane] for lane in counts}
+    for key_range, counts in sorted(range_stats.counts.items()):
+        starts[key_range] = {shard_group: totals[shard_group] for shard_group in counts}
         totals.update(counts)
-    sizes = measure_records(buckets.samples, totals, RecordMaker(state.setup(spec)), options)
-    kept = _untouched_lanes(state)
+    sizes = measure_records(range_stats.samples, totals, RecordMaker(state.setup(spec)), options)
+    kept = _untouched_shard_groups(state)
     if kept:
-        sizes = _with_untouched(sizes, totals, [state.earlier[it] for it in state.untouched_shards])
-        totals.update({lane: sum(state.earlier[it].records for it in kept[lane]) for lane in kept})
+        sizes = _with_untouched(
+            sizes, totals, [state.earlier[number] for number in state.untouched_shards]
+        )
+        totals.update(
+            {
+                shard_group: sum(state.earlier[number].records for number in kept[shard_group])
+                for shard_group in kept
+            }
+        )
     if not totals:
         why = "All rows were skipped, which leaves nothing to publish."
         spec.refuse(first_report(state.stats), why, state.lock)
-    lanes, shards, partitions = {}, Counter[str](), defaultdict[str, list[str]](list)
+    shard_groups, shards, partitions = {}, Counter[str](), defaultdict[str, list[str]](list)
     carried_over: dict[ShardId, int] = {}
-    for lane, records in sorted(totals.items()):
-        (split, partition), earlier = lane, kept.get(lane, [])
+    for shard_group, records in sorted(totals.items()):
+        (split, partition), earlier = shard_group, kept.get(shard_group, [])
         size = sizes.by_partition.get(partition, 0)
         count = len(earlier) or shard_count(records, size, options.order)
-        carried_over |= {(split, number): it for number, it in enumerate(earlier, shards[split])}
-        lanes[lane] = ShardGroupPlan(records, count, shards[split])
+        carried_over |= {
+            (split, number): index for number, index in enumerate(earlier, shards[split])
+        }
+        shard_groups[shard_group] = ShardGroupPlan(records, count, shards[split])
         shards[split] += count
         if options.order.partition_by:
             partitions[split] += [partition] * count
@@ -139,49 +152,51 @@ def make_plan(spec: BuildSpec, state: BuildState, buckets: KeyRangeStats, leaks:
         )
         spec.refuse(first_report(state.stats), why, state.lock)
     warnings = list(_advice(options, state, sizes, totals, shards.total()))
-    _announce(spec, state, buckets.rows, shards.total(), warnings)
+    _announce(spec, state, range_stats.rows, shards.total(), warnings)
     collapsed = findings.of_collapsed_rows(
-        buckets.unlike_duplicates, buckets.unlike_keys, first_report(state.stats)
+        range_stats.unlike_duplicates, range_stats.unlike_keys, first_report(state.stats)
     )
     return Plan(
         starts,
-        lanes,
+        shard_groups,
         dict(shards),
         dict(partitions),
         sizes.mean,
         round(sizes.mean / sizes.growth) if sizes.growth else 0,
-        buckets.duplicates,
+        range_stats.duplicates,
         warnings,
         [*collapsed, *findings.of_exclusions(unmatched), *findings.of_parted_sources(leaks)],
         carried_over,
-        buckets.skipped,
+        range_stats.skipped,
         sum(
-            count for causes, count in buckets.unpublished.items() if {*causes} <= state.new_choices
+            count
+            for causes, count in range_stats.unpublished.items()
+            if {*causes} <= state.new_choices
         ),
-        _row_cost(spec, state, buckets),
+        _row_cost(spec, state, range_stats),
     )
 
 
-def _row_cost(spec: BuildSpec, state: BuildState, buckets: KeyRangeStats) -> RowCost:
+def _row_cost(spec: BuildSpec, state: BuildState, range_stats: KeyRangeStats) -> RowCost:
     if not spec.options.running.dry_run:
         return RowCost()
-    samples = (record for _, listed in sorted(buckets.samples.items()) for record in listed)
+    samples = (record for _, listed in sorted(range_stats.samples.items()) for record in listed)
     return cost.measure(samples, RecordMaker(state.setup(spec)))
 
 
-def _untouched_lanes(state: BuildState) -> dict[ShardGroup, list[int]]:
-    lanes: dict[ShardGroup, list[int]] = defaultdict(list)
+def _untouched_shard_groups(state: BuildState) -> dict[ShardGroup, list[int]]:
+    shard_groups: dict[ShardGroup, list[int]] = defaultdict(list)
     for partition, numbers in state.unchanged.partitions.items():
         for number in numbers:
-            lanes[state.earlier[number].split or "", partition].append(number)
-    return dict(lanes)
+            shard_groups[state.earlier[number].split or "", partition].append(number)
+    return dict(shard_groups)
 
 
 def _with_untouched(
     sizes: RecordSizes, totals: Counter[ShardGroup], untouched: list[ShardFiles]
 ) -> RecordSizes:
-    size = sizes.mean * totals.total() + sum(it.size for it in untouched)
-    return sizes._replace(mean=size // (totals.total() + sum(it.records for it in untouched)))
+    size = sizes.mean * totals.total() + sum(files.size for files in untouched)
+    return sizes._replace(mean=size // (totals.total() + sum(files.records for files in untouched)))
 
 
 def _advice(
@@ -219,16 +234,18 @@ def _announce(
 
 
 def _refuse_contradictions(
-    spec: BuildSpec, state: BuildState, buckets: KeyRangeStats, leaks: Leaks
+    spec: BuildSpec, state: BuildState, range_stats: KeyRangeStats, leaks: Leaks
 ) -> None:
-    if buckets.conflicts:
-        listed = "".join(f"\n  {example}" for example in buckets.conflict_examples)
+    if range_stats.conflicts:
+        listed = "".join(f"\n  {example}" for example in range_stats.conflict_examples)
         option = "--group-by" if spec.options.kinds.group_by else "--key-column"
-        merging = (
-            "If an image has several labels or values, --duplicates merge makes one record with "
-            "lists. "
-        ) * (spec.options.guards.duplicates != "merge" and option == "--key-column")
-        some_rows = counted(buckets.conflicts, "row[s] [disagrees|disagree]")
+        merging = ""
+        if spec.options.guards.duplicates != "merge" and option == "--key-column":
+            merging = (
+                "If an image has several labels or values, --duplicates merge makes one record "
+                "with lists. "
+            )
+        some_rows = counted(range_stats.conflicts, "row[s] [disagrees|disagree]")
         spec.refuse(
             first_report(state.stats),
             f"{some_rows} with another row that has the same key. "
@@ -236,11 +253,11 @@ def _refuse_contradictions(
             f"{listed}",
             state.lock,
         )
-    if state.previous and (why := buckets.keys.why_refused(state.previous.metadata)):
+    if state.previous and (why := range_stats.keys.why_refused(state.previous.metadata)):
         spec.refuse(first_report(state.stats), why, state.lock)
     listed = "".join(f"\n  {quoted(value)}: {rows}." for rows, value in leaks.examples)
-    if buckets.moved_rows or (leaks.count and set(state.stats.splits) == {None}):
-        listed = "".join(f"\n  {row}" for row in buckets.moved_rows) or listed
+    if range_stats.moved_rows or (leaks.count and set(state.stats.splits) == {None}):
+        listed = "".join(f"\n  {row}" for row in range_stats.moved_rows) or listed
         spec.refuse(
             first_report(state.stats),
             "Rows keep the splits in which they were published, but some now have a value of "
@@ -259,7 +276,7 @@ def _refuse_contradictions(
 
 
 def shard_count(records: int, record_bytes: int, order: OrderOptions) -> int:
-    """It never depends on the machine, so neither do the shards."""
+    """Returns the number of shards. It never depends on the machine, so neither do the shards."""
     if order.num_shards:
         wanted = order.num_shards
     elif order.shard_size:
@@ -279,18 +296,20 @@ def shard_count(records: int, record_bytes: int, order: OrderOptions) -> int:
 
 
 def cut_bucket(
-    bucket: Bucket, runs: list[SortedRecords], plan: Plan
+    key_range: Bucket, runs: list[SortedRecords], plan: Plan
 ) -> Iterator[tuple[ShardId, ShardSlice]]:
-    """Cuts a sorted bucket into the pieces that belong to each shard."""
-    ranks = dict(plan.starts[bucket])
-    pieces: dict[ShardId, list[RowBlock[PlannedRecord]]] = defaultdict(list)
-    for lane, length, pack in runs:
-        first = ranks[lane]
-        ranks[lane] += length
-        if plan.shard_of(lane, first) == plan.shard_of(lane, first + length - 1):
-            pieces[plan.shard_of(lane, first)].append(pack)
+    """Cuts a sorted key range into the slices that belong to each shard."""
+    ranks = dict(plan.starts[key_range])
+    slices: dict[ShardId, list[RowBlock[PlannedRecord]]] = defaultdict(list)
+    for shard_group, length, block in runs:
+        first = ranks[shard_group]
+        ranks[shard_group] += length
+        if plan.shard_of(shard_group, first) == plan.shard_of(shard_group, first + length - 1):
+            slices[plan.shard_of(shard_group, first)].append(block)
             continue
-        ranked = enumerate(pack.open(), first)
-        for shard, part in scatter((plan.shard_of(lane, rank), it) for rank, it in ranked):
-            pieces[shard].append(part)
-    return ((shard, ShardSlice(bucket, packs)) for shard, packs in pieces.items())
+        ranked = enumerate(block.open(), first)
+        for shard, some in scatter(
+            (plan.shard_of(shard_group, rank), record) for rank, record in ranked
+        ):
+            slices[shard].append(some)
+    return ((shard, ShardSlice(key_range, blocks)) for shard, blocks in slices.items())

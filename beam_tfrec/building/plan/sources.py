@@ -17,13 +17,15 @@ from beam_tfrec.model import Choice, Label, Row
 
 
 def scatter_by_source(
-    records: list[PlannedRecord], buckets: int
+    records: list[PlannedRecord], range_count: int
 ) -> Iterator[tuple[int, RowBlock[PlannedRecord]]]:
-    return scatter((bucket_of(order_hash(_source(it.row), 0), buckets), it) for it in records)
+    return scatter(
+        (bucket_of(order_hash(_source(record.row), 0), range_count), record) for record in records
+    )
 
 
 def _source(row: Row) -> str:
-    """The key of the row that was decoded."""
+    """Returns the key of the row that was decoded."""
     return row.decoded_from or row.record_key
 
 
@@ -68,7 +70,7 @@ def _labels(rows: list[Row]) -> Label | list[Label] | None:
 
 
 def unfold(records: list[PlannedRecord]) -> list[PlannedRecord]:
-    """A record that was published keeps its own split."""
+    """Replaces each stand-in by its records. A record that was published keeps its own split."""
     unfolded: list[PlannedRecord] = []
     for record in records:
         for member in record.members:

@@ -20,26 +20,28 @@ _NO_CLASS = ""
 Member = PlannedRecord | SplitAssignment
 """What is known of a unit: one of its records, or the split that its group had."""
 Quotas = dict[int, Counts]
-"""For each bucket, how many of its free units of each kind go to each split."""
+"""For each key range, how many of its free units of each kind go to each split."""
 
 
 class _Unit(NamedTuple):
     records: list[PlannedRecord]
-    """Those to which the manifest gave no split."""
+    """The unit's records to which the manifest gave no split."""
     kind: Kind
     split: str | None
-    """One that it has already: from the manifest, or from an earlier version."""
+    """A split that the unit has already: from the manifest, or from an earlier version."""
 
 
 @dataclass
 class UnitCounts(Accumulator):
+    """The units of each kind: those that need a split, and those that have one."""
+
     free: dict[int, Counter[Kind]] = field(default_factory=dict)
-    """By bucket."""
-    settled: Counts = field(default_factory=dict)
+    """The units that need a split, by key range."""
+    assigned: Counts = field(default_factory=dict)
 
 
-def check(setup: RecordSpec) -> None:
-    if setup.options.order.stratify and setup.vocabulary.type == "float":
+def check(record_spec: RecordSpec) -> None:
+    if record_spec.options.order.stratify and record_spec.vocabulary.type == "float":
         raise UsageError("--stratify takes classes, and these labels are floats. Leave it out.")
 
 
@@ -48,17 +50,23 @@ def _owner(record: PlannedRecord) -> str:
 
 
 def scatter_by_owner(
-    members: Iterable[Member], buckets: int
+    members: Iterable[Member], range_count: int
 ) -> Iterator[tuple[int, RowBlock[Member]]]:
-    def hashed(it: Member) -> int:
-        return int(it.owner) if isinstance(it, SplitAssignment) else stratum_hash(_owner(it))
+    def hashed(member: Member) -> int:
+        return (
+            int(member.owner)
+            if isinstance(member, SplitAssignment)
+            else stratum_hash(_owner(member))
+        )
 
-    return scatter((bucket_of(hashed(it), buckets), it) for it in members)
+    return scatter((bucket_of(hashed(member), range_count), member) for member in members)
 
 
 def remembered(members: Iterable[Member]) -> list[SplitAssignment]:
-    """Once the records have their splits: every group so far, and the keys that are new."""
-    splits = {it.owner: it.split for it in members if isinstance(it, SplitAssignment)}
+    """Returns the assignments to save, once records have splits: all groups, and the new keys."""
+    splits = {
+        member.owner: member.split for member in members if isinstance(member, SplitAssignment)
+    }
     for record in records_among(members):
         if _owner(record) != record.row.key:
             splits[stratum_hash(_owner(record))] = record.split
@@ -68,32 +76,34 @@ def remembered(members: Iterable[Member]) -> list[SplitAssignment]:
 
 
 def records_among(members: Iterable[Member]) -> list[PlannedRecord]:
-    return [it for it in members if isinstance(it, PlannedRecord)]
+    return [member for member in members if isinstance(member, PlannedRecord)]
 
 
 class Stratifier:
-    def __init__(self, setup: RecordSpec) -> None:
-        self._shares = {name: share for name, share in setup.options.order.splits if share}
-        self._classes_of = classes_by(setup)
+    """Assigns splits so that each has its share of every class."""
 
-    def count(self, bucket: int, members: list[Member]) -> UnitCounts:
-        counts = UnitCounts({bucket: Counter()})
+    def __init__(self, record_spec: RecordSpec) -> None:
+        self._shares = {name: share for name, share in record_spec.options.order.splits if share}
+        self._classes_of = classes_by(record_spec)
+
+    def count(self, key_range: int, members: list[Member]) -> UnitCounts:
+        counts = UnitCounts({key_range: Counter()})
         for unit in self._units(members):
             if unit.split is None:
-                counts.free[bucket][unit.kind] += 1
+                counts.free[key_range][unit.kind] += 1
             elif unit.split in self._shares:
-                counts.settled.setdefault(unit.kind, Counter())[unit.split] += 1
+                counts.assigned.setdefault(unit.kind, Counter())[unit.split] += 1
         return counts
 
     def quotas(self, counts: UnitCounts) -> Quotas:
-        """Buckets are ranges of one order, so the outcome does not depend on their number."""
+        """Returns each key range's quota. The outcome does not depend on the ranges' number."""
         free: Counter[Kind] = Counter()
-        for in_bucket in counts.free.values():
-            free.update(in_bucket)
-        left = apportion(free, counts.settled, self._shares)
+        for in_range in counts.free.values():
+            free.update(in_range)
+        left = apportion(free, counts.assigned, self._shares)
         return {
-            bucket: {kind: _take(left[kind], count) for kind, count in in_bucket.items()}
-            for bucket, in_bucket in sorted(counts.free.items())
+            key_range: {kind: _take(left[kind], count) for kind, count in in_range.items()}
+            for key_range, in_range in sorted(counts.free.items())
         }
 
     def assign(self, members: list[Member], quota: Counts) -> None:
@@ -104,7 +114,9 @@ class Stratifier:
                 record.split = record.row.split = record.kept_split or split
 
     def _units(self, members: list[Member]) -> Iterator[_Unit]:
-        of_groups = {it.owner: it.split for it in members if isinstance(it, SplitAssignment)}
+        of_groups = {
+            member.owner: member.split for member in members if isinstance(member, SplitAssignment)
+        }
         by_owner: dict[str, list[PlannedRecord]] = defaultdict(list)
         for record in records_among(members):
             by_owner[_owner(record)].append(record)
@@ -123,10 +135,10 @@ class Stratifier:
 
 
 def _take(left: Counter[str], count: int) -> Counter[str]:
-    """The next units of a kind, from the splits in order of name."""
+    """Takes the next units of a kind, from the splits in order of name."""
     taken: Counter[str] = Counter()
     for split in sorted(left):
-        if part := min(left[split], count - taken.total()):
-            taken[split] = part
-            left[split] -= part
+        if share := min(left[split], count - taken.total()):
+            taken[split] = share
+            left[split] -= share
     return taken
