@@ -1,4 +1,4 @@
-"""Findings against the last version: what a night changed that perhaps nobody meant."""
+"""Findings against the last version: what has changed that perhaps nobody meant."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -19,13 +19,13 @@ from beam_tfrec.reports import BuildReport
 
 
 def findings(
-    old: Metadata, report: BuildReport, counts: RowCounts, images: Leaks, setup: RecordSpec
+    old: Metadata, report: BuildReport, counts: RowCounts, images: Leaks, record_spec: RecordSpec
 ) -> Iterator[Finding]:
-    options = setup.options
+    options = record_spec.options
     if report.moved:
         keys = counts.changed_keys["moved"]
-        is_drawn_anew = "splits" in options.guards.force or "splits" not in old.options
-        advice = "" if options.order.splits and is_drawn_anew else " Check the manifests."
+        is_assigned_anew = "splits" in options.guards.force or "splits" not in old.options
+        advice = "" if options.order.splits and is_assigned_anew else " Check the manifests."
         some_records = counted(report.moved, "record[s] [is|are]")
         yield Finding(
             "split_moved",
@@ -47,7 +47,12 @@ def findings(
     differing = differing_options(old.options, options.given)
     version_change = VersionChange(old, report, counts.changes, counts.changed_keys, not differing)
     yield from islice(
-        (it for accounts in all_field_stats(setup) for it in accounts.drift(version_change)), 1
+        (
+            finding
+            for field_stats in all_field_stats(record_spec)
+            for finding in field_stats.drift(version_change)
+        ),
+        1,
     )
     if differing:
         listed = ", ".join(

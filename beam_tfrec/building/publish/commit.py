@@ -51,7 +51,7 @@ def publish(
     if state.lock.has_published():
         return _final_report(spec, state, pending)
     state.lock.confirm()
-    verified = {it.check.name: it for it in shards}
+    verified = {shard.check.name: shard for shard in shards}
     if pending.metadata:
         _finish_version(spec, state, pending, pending.metadata, verified)
         _remember_splits(spec, state, pending.metadata.version)
@@ -74,8 +74,8 @@ def _final_report(spec: BuildSpec, state: BuildState, pending: PendingVersion) -
     report, is_new = pending.report, pending.metadata is not None
     folder = state.previous.folder if state.previous and not is_new else state.folder
     metadata = read_version(folder).metadata
-    for accounts in all_field_stats(state.settled):
-        report = accounts.report_version(report, metadata)
+    for field_stats in all_field_stats(state.settled):
+        report = field_stats.report_version(report, metadata)
     return dataclasses.replace(
         report,
         status="published" if is_new else "unchanged",
@@ -104,8 +104,8 @@ def _finish_version(
         raise RunError(f"The runner lost the validation of {min(unchecked)}. Run the build again.")
     _remove_leftovers(state, metadata, bool(pending.report.groups_path))
     in_place = validation.as_check("", _absent_or_stray(folder, metadata, verified))
-    result = validation.summarise([*(it.check for it in verified.values()), in_place])
-    facts = {name: it.facts for name, it in verified.items() if it.facts}
+    result = validation.summarise([*(shard.check for shard in verified.values()), in_place])
+    facts = {name: shard.facts for name, shard in verified.items() if shard.facts}
     if why := why_unreadable(metadata, facts) if result.ok else validation.describe_failure(result):
         keep_for_next_build(spec, state, pending.files)
         spec.refuse(pending.report, why, state.lock)
@@ -124,7 +124,7 @@ def _finish_version(
 
 
 def _names_in(metadata: Metadata) -> Iterator[str]:
-    """Of its shards, row tables and indexes."""
+    """Yields the names of a version's shards, row tables and indexes."""
     for shard in (*metadata.shards, *metadata.rejected_shards):
         yield layout.table_name(shard.file)
         if shard.records:
@@ -134,7 +134,7 @@ def _names_in(metadata: Metadata) -> Iterator[str]:
 
 
 def _remove_leftovers(state: BuildState, metadata: Metadata, has_groups: bool) -> None:
-    """Those of a build that had this version's name, and never finished."""
+    """Removes the files of a build that had this version's name, and never finished."""
     assert state.lock
     needed = {*_names_in(metadata), layout.METADATA, layout.REJECTS}
     needed |= side_files(dataclasses.replace(metadata, compression="gzip")).keys()
@@ -153,7 +153,7 @@ def _absent_or_stray(
 ) -> Iterator[Problem]:
     stamps, stats = stamps_in(folder), storage.stats_in(folder)
     for name in _names_in(metadata):
-        if name not in stamps and not any(it.check.problems for it in verified.values()):
+        if name not in stamps and not any(shard.check.problems for shard in verified.values()):
             yield Problem(shard=name, message="the file has gone since it was put in place.")
     for shard in metadata.shards:
         # A repeated attempt may have stored the same bytes again.
@@ -164,7 +164,7 @@ def _absent_or_stray(
 
 
 def _remember_splits(spec: BuildSpec, state: BuildState, version: str) -> None:
-    """Before the pointer moves, so that every published split is on record."""
+    """Saves the assignment before the pointer moves, so that every published split is on record."""
     assert state.lock
     if files := assigned_splits.files_of(spec.root, state.lock.run):
         history = read_history(spec.root, version)
@@ -191,9 +191,11 @@ def _note_for_next_build(
     newer: dict[str, str] = {}
     if pending.metadata:
         version = read_version(state.folder)
-        facts = {name: it.facts for name, it in verified.items() if it.facts}
+        facts = {name: shard.facts for name, shard in verified.items() if shard.facts}
         stamps: Stamps = stamps_in(state.folder)
-        stamps |= {name: storage.own_stamp(it.stamp) for name, it in verified.items() if it.stamp}
+        stamps |= {
+            name: storage.own_stamp(shard.stamp) for name, shard in verified.items() if shard.stamp
+        }
     else:
         assert state.previous
         version, stamps = state.previous, state.stamps
@@ -217,7 +219,7 @@ def _keep_newer_tables(
 ) -> dict[str, str]:
     """A version never changes, so the files' new stamps and paths are kept beside it."""
     stored = version.metadata
-    own = {it.file: it.table_digest for it in (*stored.shards, *stored.rejected_shards)}
+    own = {listed.file: listed.table_digest for listed in (*stored.shards, *stored.rejected_shards)}
     newer = [
         (shard, files)
         for shard, files in pending.files
@@ -225,7 +227,7 @@ def _keep_newer_tables(
     ]
     copies = {newer_table(spec.root, shard.table_digest): files.table for shard, files in newer}
     new = [(source, copy) for copy, source in copies.items() if source != copy]
-    for _ in fetch_ahead(lambda it: storage.clone(*it), new):
+    for _ in fetch_ahead(lambda pair: storage.clone(*pair), new):
         pass
     return {shard.file: shard.table_digest for shard, _ in newer}
 

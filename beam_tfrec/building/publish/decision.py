@@ -70,8 +70,8 @@ def summarise(spec: BuildSpec, state: BuildState, plan: Plan, counts: RowCounts)
     has_assigned_splits = bool(spec.options.order.splits) and None in state.stats.splits
     of_splits = findings.of_splits(report, spec.options, has_assigned_splits)
     report = report.with_findings([*plan.findings, *of_splits])
-    for accounts in all_field_stats(state.settled):
-        report = accounts.report_rows(report, counts.census)
+    for field_stats in all_field_stats(state.settled):
+        report = field_stats.report_rows(report, counts.census)
     report = report.with_findings(
         [*findings.of_masks(counts.notes), *findings.of_model(counts.notes)]
     )
@@ -138,7 +138,7 @@ def decide(
         shards=sum(shard.files.records > 0 for shard in written),
         bytes=sum(shard.files.size for shard in written if shard.files.records),
     )
-    _check_accounts(report, len(written), sum(plan.shards.values()))
+    _check_row_totals(report, len(written), sum(plan.shards.values()))
     report = image_findings.with_image_findings(
         spec, report, images if audited is None else audited
     )
@@ -171,7 +171,7 @@ def decide(
 
 
 def _without_excluded_keys(spec: BuildSpec, report: BuildReport) -> list[Finding]:
-    """A version never changes, so one that named such a key would stand in the way of `erase`."""
+    """Returns the findings without excluded keys, which would obstruct a later `erase`."""
     excluded, erased = exclusions_of(spec.options), read_erased(spec.root)
     return [
         finding.without(lambda name: excluded.covers(name) or erased.covers(name))
@@ -179,7 +179,7 @@ def _without_excluded_keys(spec: BuildSpec, report: BuildReport) -> list[Finding
     ]
 
 
-def _check_accounts(report: BuildReport, shards: int, planned_shards: int) -> None:
+def _check_row_totals(report: BuildReport, shards: int, planned_shards: int) -> None:
     """The rows were counted before the shuffles, and their outcomes after."""
     outcomes = report.written + report.rejected + report.duplicates + report.skipped
     if (outcomes, shards) != (report.rows, planned_shards):
@@ -232,7 +232,9 @@ def _shrinks_too_far(
 
 
 def _repeats_a_rollback(spec: BuildSpec, state: BuildState, metadata: Metadata) -> str | None:
-    names = [name for name, it in state.rolled_back.items() if it == contents_hash(metadata)]
+    names = [
+        name for name, digest in state.rolled_back.items() if digest == contents_hash(metadata)
+    ]
     if not names or "rollback" in spec.options.guards.force:
         return None
     return (
@@ -244,7 +246,7 @@ def _repeats_a_rollback(spec: BuildSpec, state: BuildState, metadata: Metadata) 
 def keep_for_next_build(spec: BuildSpec, state: BuildState, named: NamedShards) -> None:
     """Keeps a refused build's shards for the next, and no older ones: they must not pile up."""
     assert state.lock
-    kept = list(fetch_ahead(lambda it: with_lasting_copy(state.folder, it[1]), named))
+    kept = list(fetch_ahead(lambda pair: with_lasting_copy(state.folder, pair[1]), named))
     stems = {path.rpartition(".")[0] for files in kept for path in (files.file, files.table)}
     doomed = [path for path in work_files(spec.root) if path.rpartition(".")[0] not in stems]
     if not layout.is_finished(spec.root, paths.name(state.folder)):
@@ -268,7 +270,7 @@ def _is_unchanged(
         return False
     if not state.pointer_stamp:
         return False
-    facts = {it.file: files.facts for it, files in named if files.facts and files.published}
+    facts = {shard.file: files.facts for shard, files in named if files.facts and files.published}
     if any(shard.file not in facts for shard in new.shards):
         return False
     return unchanged.is_the_same(old, as_read_back(new, counts.census, facts), reject_files)

@@ -24,15 +24,17 @@ def with_image_findings(spec: BuildSpec, report: BuildReport, seen: Leaks | Foun
 
 
 def _leak(leaks: Leaks) -> Finding:
-    listed = "; ".join(it.description for it in leaks.examples)
+    listed = "; ".join(leak.description for leak in leaks.examples)
     keys = [key for pair in leaks.pairs for key in pair][:FINDING_EXAMPLES]
     message = f"{findings.meaning('leak', leaks.repeats)}: {listed}."
     return Finding("leak", message, leaks.repeats, keys)
 
 
 def where_listed(report: BuildReport) -> str:
-    """For the end of a refusal."""
-    has_groups = report.groups_path and any(it.code in AUDIT_CODES for it in report.findings)
+    """Returns a line for the end of a refusal, which says where an audit's groups are listed."""
+    has_groups = report.groups_path and any(
+        finding.code in AUDIT_CODES for finding in report.findings
+    )
     return f"\nAll that the audit found is listed in {report.groups_path}" if has_groups else ""
 
 

@@ -34,40 +34,45 @@ NamedShards = list[tuple[Shard, ShardFiles]]
 
 
 class PendingVersion(NamedTuple):
-    """With no `metadata`, the published version stays, and `files` are its shards."""
+    """A version to publish. With no `metadata`, the published one stays, with `files` as shards."""
 
     report: BuildReport
     metadata: Metadata | None = None
     files: NamedShards = []  # noqa: RUF012 - never changed
     reject_files: list[str] = []  # noqa: RUF012
     census: Mapping[str, FieldCounts] = {}
-    """Of each split's rows."""
+    """The field counts of each split's rows."""
 
 
 def name_shards(written: list[WrittenShard], plan: Plan) -> NamedShards:
-    """A range in which every row was rejected has no file, and takes no number."""
+    """Names the shards. One in which every row was rejected has no file, and takes no number."""
     filled: dict[str, list[WrittenShard]] = defaultdict(list)
     names = []
-    for it in written:
-        if it.files.records:
-            filled[it.split].append(it)
+    for shard in written:
+        if shard.files.records:
+            filled[shard.split].append(shard)
         else:
-            names.append((f"{it.split}-{it.number:05d}-rejected", it))
+            names.append((f"{shard.split}-{shard.number:05d}-rejected", shard))
     for split, listed in filled.items():
-        for number, it in enumerate(listed):
-            names.append((layout.shard_name(split, number, len(listed), it.files.compression), it))
+        for number, shard in enumerate(listed):
+            names.append(
+                (layout.shard_name(split, number, len(listed), shard.files.compression), shard)
+            )
 
     def described(name: str, split: str, number: int, files: ShardFiles) -> Shard:
         partition = plan.partitions[split][number] if plan.partitions else None
         return Shard(name, files.records, files.size, files.digest, files.table_digest, partition)
 
-    return [(described(name, it.split, it.number, it.files), it.files) for name, it in names]
+    return [
+        (described(name, shard.split, shard.number, shard.files), shard.files)
+        for name, shard in names
+    ]
 
 
 def new_metadata(
     spec: BuildSpec, state: BuildState, report: BuildReport, named: NamedShards
 ) -> Metadata:
-    """Its shapes come later, once validation has read them back."""
+    """Returns the new version's metadata. Its shapes come once validation has read them back."""
     assert state.lock
     options, key_rule = spec.options, state.key_rule(spec.options)
     meta = added.columns(report.conversions, report.records) | state.settled.schema.meta
@@ -95,7 +100,7 @@ def new_metadata(
         seed=None if options.order.no_shuffle else options.order.seed,
         classes=state.settled.vocabulary.classes,
         categories={str(number): name for number, name in state.settled.categories.names.items()},
-        options={name: scrubbed(it) for name, it in options.given.items()},
+        options={name: scrubbed(value) for name, value in options.given.items()},
         libraries=state.libraries | extras.installed(report.conversions),
         recipe=state.recipe,
         counts={name: getattr(report, name) for name in COUNTS},
@@ -123,23 +128,25 @@ def new_metadata(
 def as_read_back(
     metadata: Metadata, planned: Mapping[str, FieldCounts], facts: Mapping[str, ShardFacts]
 ) -> Metadata:
-    """With the shapes and the counts that validation found in each shard."""
-    schema, splits, everyone = metadata.schema, {}, all_field_stats(RecordSpec.of(metadata))
+    """Returns the metadata with the shapes and the counts that validation found in each shard."""
+    schema, splits, all_stats = metadata.schema, {}, all_field_stats(RecordSpec.of(metadata))
     for name, split in metadata.splits.items():
         arrays = merge_extents(facts[shard.file].extents for shard in split.shards)
-        of_rows, found = planned.get(name, FieldCounts()), _census(split.shards, facts)
+        of_rows, found = planned.get(name, FieldCounts()), _field_counts_of(split.shards, facts)
         splits[name] = dataclasses.replace(split, arrays=arrays)
-        for accounts in everyone:
-            splits[name] = accounts.describe_split(splits[name], of_rows, found)
-    found = _census(metadata.shards, facts)
-    for accounts in everyone:
-        schema = accounts.describe_schema(schema, found, metadata.records)
+        for field_stats in all_stats:
+            splits[name] = field_stats.describe_split(splits[name], of_rows, found)
+    found = _field_counts_of(metadata.shards, facts)
+    for field_stats in all_stats:
+        schema = field_stats.describe_schema(schema, found, metadata.records)
     return dataclasses.replace(metadata, splits=splits, schema=schema)
 
 
 def why_unreadable(metadata: Metadata, facts: Mapping[str, ShardFacts]) -> str | None:
     """Each record may be sound, and yet no reader could parse them all alike."""
-    if {"image", "views"} <= {name for it in facts.values() for name in it.extents}:
+    if {"image", "views"} <= {
+        name for found_in_shard in facts.values() for name in found_in_shard.extents
+    }:
         return "Some records hold one image and others hold views. Make them all one kind."
     if "batch_transform" in metadata.options:
         extents = merge_extents(facts[shard.file].extents for shard in metadata.shards)
@@ -150,9 +157,14 @@ def why_unreadable(metadata: Metadata, facts: Mapping[str, ShardFacts]) -> str |
                     f"array {name}, so no loader could batch them. Have --batch-transform give it "
                     "to every row, or skip the other rows."
                 )
-    found, accounts = _census(metadata.shards, facts), all_field_stats(RecordSpec.of(metadata))
-    return next(filter(None, (it.why_unreadable(found, metadata.records) for it in accounts)), None)
+    found, all_stats = (
+        _field_counts_of(metadata.shards, facts),
+        all_field_stats(RecordSpec.of(metadata)),
+    )
+    return next(
+        filter(None, (stats.why_unreadable(found, metadata.records) for stats in all_stats)), None
+    )
 
 
-def _census(shards: list[Shard], facts: Mapping[str, ShardFacts]) -> FieldCounts:
+def _field_counts_of(shards: list[Shard], facts: Mapping[str, ShardFacts]) -> FieldCounts:
     return functools.reduce(combined, (facts[shard.file].census for shard in shards), FieldCounts())

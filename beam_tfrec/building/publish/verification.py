@@ -21,10 +21,12 @@ from beam_tfrec.storage import paths
 
 
 class VerifiedShard(NamedTuple):
+    """What was found in a shard once it was in its place in the new version."""
+
     check: FileCheck
     facts: ShardFacts | None = None
     stamp: str | None = None
-    """From before it was read, so that publishing can tell that it is still that file."""
+    """The file's stamp from before it was read, so that publishing can tell it is unchanged."""
 
 
 def shards_to_verify(
@@ -74,11 +76,11 @@ def verify_shard(state: BuildState, task: FileToCheck, files: ShardFiles) -> Ver
 
 
 def _needs_no_reading(state: BuildState, files: ShardFiles) -> bool:
-    """It was validated against the last version's schema, which must be this one's too."""
+    """Whether a shard's last validation holds. The schema must be the same as it was then."""
     if not (files.is_trusted and state.previous):
         return False
     # What a --transform adds is known only from the shards, and so is in no planned schema.
     old = planned = state.previous.metadata.schema
-    for accounts in all_field_stats(state.settled):
-        planned = accounts.describe_schema(planned, FieldCounts(), 0)
+    for field_stats in all_field_stats(state.settled):
+        planned = field_stats.describe_schema(planned, FieldCounts(), 0)
     return state.settled.schema in (old, planned)
