@@ -40,11 +40,11 @@ class PreviousEntry(Struct, gc=False):
     table_length: int
     entry: Entry
     split: str | None
-    """Only an entry of the published version has one."""
+    """The entry's split. Only an entry of the published version has one."""
 
     @property
     def may_be_reused(self) -> bool:
-        """If the row's files are as they were."""
+        """Whether the entry can be reused, provided that the row's files are as they were."""
         return self.entry.source_hash != _MATCHES_NOTHING or self.entry.files_hash != 0
 
 
@@ -56,17 +56,16 @@ def entries_of(files: ShardFiles) -> list[Entry]:
     except DataError:
         copies, entries = Counter[str](), []
     with suppress(DataError):
-        for key, source in filter(
-            None, map(_keys_of, payloads(files.file) if files.published else ())
-        ):
-            part = DerivedFrom(source, "", 0, 1) if key.startswith(f"{source}#") else None
-            entries.append(Entry(key, copies[key], _MATCHES_NOTHING, 0, part=part))
+        stored = payloads(files.file) if files.published else ()
+        for key, source in filter(None, map(_keys_of, stored)):
+            derived_from = DerivedFrom(source, "", 0, 1) if key.startswith(f"{source}#") else None
+            entries.append(Entry(key, copies[key], _MATCHES_NOTHING, 0, part=derived_from))
             copies[key] += 1
     return entries
 
 
 def _keys_of(payload: bytes) -> tuple[str, str] | None:
-    """The record's own, and its source's."""
+    """Returns a record's own key and its parent's, or None if it has no key."""
     with suppress(NotAnExample, LookupError):
         features = example.parse(payload)
         key, source = features["key"][0], features.get("source_key", features["key"])[0]
@@ -77,7 +76,9 @@ def _keys_of(payload: bytes) -> tuple[str, str] | None:
 def images_in(files: ShardFiles, entries: list[Entry]) -> Iterator[Membership]:
     if split := files.split:
         yield from (
-            Membership(it.image_hash, split, it.key, 1, True) for it in entries if it.length
+            Membership(entry.image_hash, split, entry.key, 1, True)
+            for entry in entries
+            if entry.length
         )
 
 
@@ -101,15 +102,15 @@ def never_reused(previous: PreviousEntry) -> PreviousEntry:
 
 
 def scatter_entries(
-    number: int, files: ShardFiles, entries: list[Entry], options: Options, buckets: int
+    number: int, files: ShardFiles, entries: list[Entry], options: Options, range_count: int
 ) -> Iterator[tuple[int, RowBlock[PreviousEntry]]]:
-    """Sends each entry to the bucket in which its key's new row will be."""
+    """Sends each entry to the key range in which its key's new row will be."""
     entries = [_as_far_as_it_holds(entry, files, options) for entry in entries]
     seed = options.order.seed
     split = files.split
     yield from scatter(
         (
-            bucket_of(order_hash(entry.row_key, seed), buckets),
+            bucket_of(order_hash(entry.row_key, seed), range_count),
             PreviousEntry(number, i, len(entries), entry, split),
         )
         for i, entry in enumerate(entries)
@@ -140,7 +141,7 @@ class PreviousRecords:
         self._cursor.close()
 
     def content(self, previous: PreviousEntry) -> memoryview | None:
-        """None if the bytes are not the very ones that the row table describes."""
+        """Returns a record's content, or None if it is not what the row table describes."""
         entry, number = previous.entry, previous.shard
         if number in self._unreadable:
             return None

@@ -60,7 +60,7 @@ def _has_a_true_header(inputs: Inputs, options: Options) -> bool:
 
 
 def _may_have_tiles_of_nan(options: Options) -> bool:
-    """They were not taken for blank."""
+    """Whether there may be tiles of NaN, which the second rules did not take for blank."""
     holds_floats = options.pixels.dtype not in ("uint8", "uint16")
     return options.cuts.tile_keep == "nonblank" and holds_floats
 

@@ -30,7 +30,7 @@ from beam_tfrec.storage import paths
 
 @dataclass(frozen=True)
 class Published:
-    """With no `version`, there is none, or --force=metadata has set a damaged one aside."""
+    """The published version. `version` is None if there is none, or --force=metadata ignores it."""
 
     history: History
     pointer_stamp: str | None = None
@@ -40,14 +40,13 @@ class Published:
     rescued_classes: list[str] = field(default_factory=list)
 
     def settled(self) -> Metadata | None:
-        """What the next version must keep to. Raises DataError if nothing can say."""
+        """Returns what the next version must keep to. Raises DataError if nothing can say."""
         if self.version is None:
             return None
         metadata = self.version.metadata
-        for accounts in (
-            () if self.last_check.metadata_digest else all_field_stats(RecordSpec.of(metadata))
-        ):
-            metadata = accounts.with_true_ids(self.version, metadata)
+        if not self.last_check.metadata_digest:
+            for field_stats in all_field_stats(RecordSpec.of(metadata)):
+                metadata = field_stats.with_true_ids(self.version, metadata)
         return self.history.with_retired_ids(metadata)
 
     def shards(self, root: str, recipe: str, options: Options) -> list[ShardFiles]:
@@ -68,7 +67,14 @@ class Published:
                 shard.size,
                 shard.digest,
                 newer or shard.table_digest,
-                next((it for it, end in SUFFIXES.items() if shard.file.endswith(end)), stated),
+                next(
+                    (
+                        compression
+                        for compression, end in SUFFIXES.items()
+                        if shard.file.endswith(end)
+                    ),
+                    stated,
+                ),
                 shard,
                 made_by == recipe and not running.full,
                 facts,
@@ -100,7 +106,7 @@ def find_published(root: str, force: bool) -> Published:
 
 
 def _last_finished(root: str) -> str | None:
-    """Where CURRENT is lost, the ids and splits of this version still bind the next."""
+    """Returns the last finished version, whose ids and splits bind the next if CURRENT is lost."""
     names = [name for name in layout.versions(root) if layout.is_finished(root, name)]
     abandoned = read_history(root, None).rolled_back if names else {}
     return next((name for name in reversed(names) if name not in abandoned), None)
@@ -133,7 +139,7 @@ def next_version(root: str, history: History, current: Version | None, has_no_ri
 
 
 def if_intact(files: ShardFiles, version: Version | None) -> ShardFiles | None:
-    """None if an earlier shard is damaged. It has `facts` only if `validate` would pass it."""
+    """Returns a shard, or None if damaged. It has `facts` only if `validate` would pass it."""
     shard = files.published
     if files.is_trusted or not files.records:
         return files
@@ -152,7 +158,7 @@ def if_intact(files: ShardFiles, version: Version | None) -> ShardFiles | None:
 
 
 def _index_digest(version: Version, shard: Shard) -> str:
-    """Empty where there is none, as for a compressed shard."""
+    """Returns the digest of a shard's index, or "" if it has none, as when it is compressed."""
     try:
         return str(Digest(storage.read(version.path(layout.index_name(shard.file)))))
     except FileNotFoundError:

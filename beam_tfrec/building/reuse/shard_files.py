@@ -23,7 +23,7 @@ class ReadBack(NamedTuple):
     """What was found in a sound shard as soon as it was written."""
 
     stamp: str
-    """From before it was read. It holds for no file with another."""
+    """The file's stamp from before it was read. The facts hold for no file with another stamp."""
     facts: ShardFacts
     index_file: str
 
@@ -64,7 +64,7 @@ def has_digest(path: str, digest: str) -> bool:
 
 
 def save_receipt(root: str, stem: str, files: ShardFiles, recipe: str, is_full: bool) -> None:
-    """Written last: a shard with no receipt is unfinished."""
+    """Saves a shard's receipt. It is written last: a shard with no receipt is unfinished."""
     shard = {name: getattr(files, name) for name in _IN_A_RECEIPT}
     receipt = {"recipe": recipe, "is_full": is_full, "shard": shard}
     receipt["file"] = paths.relative(files.file, root)
@@ -84,7 +84,7 @@ def load_receipt(root: str, stem: str, recipe: str, must_be_full: bool) -> Shard
 def unpublished_shards(
     root: str, recipe: str, is_full: bool, run: str, folder: str | None
 ) -> list[ShardFiles]:
-    """Those that other runs finished. `folder` is the version that this run will write."""
+    """Returns the shards that other runs finished. `folder` is the version that this run writes."""
 
     def load(stem: str) -> ShardFiles | None:
         files = load_receipt(root, stem, recipe, is_full)

@@ -38,17 +38,19 @@ _ENCODER = msgspec.msgpack.Encoder(enc_hook=ascii)
 
 
 class Unchanged(NamedTuple):
+    """What is the same as in the last build, and the hashes by which the next build can tell."""
+
     inputs_hash: str | None
-    """Of all that the build was given. This and the next are kept for the next build."""
+    """The hash of all that the build was given. It and `partition_hashes` are kept for the next."""
     partition_hashes: dict[str, str]
     report: BuildReport | None
     """The outcome, if it is known already. The steps that follow then have nothing to do."""
     partitions: dict[str, list[int]]
-    """The shards of each untouched one in order, as indexes into the build's earlier shards."""
+    """The shards of each untouched partition in order, as indexes into the earlier shards."""
 
 
 def hash_partitions(rows: Iterable[Row]) -> Counter[str]:
-    """It covers the files' stamps, and not the rows' order or lines."""
+    """Returns each partition's hash, which covers files' stamps and not rows' order or lines."""
     sums = Counter[str]()
     for row in rows:
         said = (row.key, row.split, row.label, row.inputs, row.meta, row.group, row.split_by)
@@ -64,25 +66,34 @@ def find(
     published: Published,
     shards: list[ShardFiles],
     stats: ManifestStats,
-    setup: RecordSpec,
+    record_spec: RecordSpec,
     recipe: str,
     first_report: BuildReport,
     is_local: bool,
     excluded: list[str],
 ) -> Unchanged:
     """`excluded` are the digests of the files of --exclude."""
-    options, known, version = setup.options, published.last_check, published.version
+    options, known, version = record_spec.options, published.last_check, published.version
     # Some of the records that users' code made are made again, so all rows must meet their entries.
     if stats.rows_hash is None or options.has_users_code:
         return Unchanged(None, {}, None, {})
-    given = {n: it for n, it in options.given.items() if DEFINITIONS[n].effect != Effect.EFFORT}
-    tables = (setup.vocabulary.table, setup.categories)
+    given = {
+        n: value for n, value in options.given.items() if DEFINITIONS[n].effect != Effect.EFFORT
+    }
+    tables = (record_spec.vocabulary.table, record_spec.categories)
     # New classes do not touch a partition, since they take new ids.
-    lookups = [dataclasses.replace(it, names={}) for it in tables]
-    settings = (provenance.RULES, given, extras.installed(), setup.schema, setup.inferred, recipe)
+    lookups = [dataclasses.replace(table, names={}) for table in tables]
+    settings = (
+        provenance.RULES,
+        given,
+        extras.installed(),
+        record_spec.schema,
+        record_spec.inferred,
+        recipe,
+    )
     shared = xxh3_128_hexdigest(ascii((settings, lookups, *excluded)).encode())
     whole = xxh3_128_hexdigest(ascii((shared, stats.rows_hash, tables, first_report)).encode())
-    hashes = {name: f"{shared}:{it:x}" for name, it in stats.partition_hashes.items() if name}
+    hashes = {name: f"{shared}:{total:x}" for name, total in stats.partition_hashes.items() if name}
     found = Unchanged(None if options.running.full else whole, hashes, None, {})
     if version is None or options.running.dry_run or "splits" in options.guards.force:
         return found
@@ -92,7 +103,7 @@ def find(
         report = BuildReport.from_dict(known.report)
         if not (report.rejected and stats.has_unseen_files) and _is_sound(version, report, shards):
             return found._replace(report=_as_a_rerun(report, first_report.warnings))
-    if not (_rows_stand_alone(options, stats) and _keeps_ids(version.metadata, setup)):
+    if not (_rows_stand_alone(options, stats) and _keeps_ids(version.metadata, record_spec)):
         return found
     same = {name: stats.partitions[name] for name, _ in hashes.items() & known.partitions.items()}
     return found._replace(partitions=_shards_of(same, shards))
@@ -101,12 +112,14 @@ def find(
 def _is_sound(version: Version, report: BuildReport, shards: list[ShardFiles]) -> bool:
     if any(consistency.of_description(version)) or image_findings.lacks_groups(version, report):
         return False
-    checked = fetch_ahead(lambda it: if_intact(it, version), (it for it in shards if it.records))
-    return all(it and it.facts for it in checked)
+    checked = fetch_ahead(
+        lambda files: if_intact(files, version), (files for files in shards if files.records)
+    )
+    return all(intact and intact.facts for intact in checked)
 
 
 def _as_a_rerun(report: BuildReport, warnings: list[str]) -> BuildReport:
-    lasting = [it for it in report.findings if it.code not in CHANGE_CODES]
+    lasting = [finding for finding in report.findings if finding.code not in CHANGE_CODES]
     report = dataclasses.replace(report, added=0, removed=0, changed=0, relabelled=0, moved=0)
     return dataclasses.replace(
         report, status="unchanged", decoded=0, reused=report.written, findings=[], warnings=warnings
@@ -114,7 +127,7 @@ def _as_a_rerun(report: BuildReport, warnings: list[str]) -> BuildReport:
 
 
 def _rows_stand_alone(options: Options, stats: ManifestStats) -> bool:
-    """Whether a row's split and place can be settled, and checked, without the other partitions."""
+    """Whether a row's split and place can be decided, and checked, without the other partitions."""
     may_leak = options.order.split_by and set(stats.splits) != {None}
     order = options.order
     is_chosen = options.choices.has_limits or options.choices.exclude
@@ -123,15 +136,15 @@ def _rows_stand_alone(options: Options, stats: ManifestStats) -> bool:
     )
 
 
-def _keeps_ids(old: Metadata, setup: RecordSpec) -> bool:
+def _keeps_ids(old: Metadata, record_spec: RecordSpec) -> bool:
     return (
-        setup.vocabulary.classes[: len(old.classes)] == old.classes
-        and old.category_names.items() <= setup.categories.names.items()
+        record_spec.vocabulary.classes[: len(old.classes)] == old.classes
+        and old.category_names.items() <= record_spec.categories.names.items()
     )
 
 
 def _shards_of(partitions: Mapping[str, int], shards: list[ShardFiles]) -> dict[str, list[int]]:
-    """For those partitions, given with their rows, whose shards can be carried over unread."""
+    """Returns the shards of each partition that can be carried over unread, given its row count."""
     found: dict[str, list[int]] = defaultdict(list)
     for number, files in enumerate(shards):
         if files.published and (name := files.published.partition or "") in partitions:
@@ -139,9 +152,9 @@ def _shards_of(partitions: Mapping[str, int], shards: list[ShardFiles]) -> dict[
     return {
         name: numbers
         for name, numbers in found.items()
-        if all(shards[it].is_trusted and shards[it].is_reusable for it in numbers)
+        if all(shards[index].is_trusted and shards[index].is_reusable for index in numbers)
         # Rejects, repeats and sets are accounted for by their lines, which may have moved.
-        and sum(shards[it].records for it in numbers) == partitions[name]
+        and sum(shards[index].records for index in numbers) == partitions[name]
     }
 
 
