@@ -19,7 +19,7 @@ from beam_tfrec.storage.local import release_pages
 
 
 def with_read_back(rows: ShardRows, files: ShardFiles, stem: str) -> ShardFiles:
-    """Any other shard is left to `verification`, and so is telling what is wrong with this one."""
+    """Adds what reading a local shard found. `verification` sees to other shards and faults."""
     # What users' code adds to the schema is known only once all shards are written.
     is_early = rows.spec.local_workers and not rows.spec.options.has_users_code
     if not is_early or files.published or paths.scheme(files.file):

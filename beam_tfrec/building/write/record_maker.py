@@ -44,28 +44,34 @@ class Content(Struct, gc=False):
 
 
 class RecordMaker:
-    """Every method raises Reject for a row that can give no record."""
+    """Makes records from rows. Every method raises Reject for a row that can give no record."""
 
-    def __init__(self, setup: RecordSpec) -> None:
-        self._setup, self.options, self._audits = setup, setup.options, setup.options.audits
+    def __init__(self, record_spec: RecordSpec) -> None:
+        self._record_spec, self.options, self._audits = (
+            record_spec,
+            record_spec.options,
+            record_spec.options.audits,
+        )
         self._variants: dict[str, RecordMaker] = {}
-        transform = setup.options.pixels.transform
+        transform = record_spec.options.pixels.transform
         self._function = transform and UserFunction(transform)
-        self._has_later_steps = bool(transform or setup.options.kinds.combine != "none")
+        self._has_later_steps = bool(transform or record_spec.options.kinds.combine != "none")
         # Users' code may give a row the values of any field.
-        self._has_users_code = setup.options.has_users_code
-        self.fields = file_fields(replace(setup, inputs=None) if self._has_users_code else setup)
-        self._from_manifest = manifest_fields(setup)
+        self._has_users_code = record_spec.options.has_users_code
+        self.fields = file_fields(
+            replace(record_spec, inputs=None) if self._has_users_code else record_spec
+        )
+        self._from_manifest = manifest_fields(record_spec)
 
     def manifest_features(self, row: Row) -> bytes:
-        """The end of a record: its label, key and meta."""
+        """Returns the end of a record: its label, key and meta."""
         return b"".join([field.encode(row) for field in self._from_manifest])
 
     def content(self, row: Row, files: RowFiles) -> Content:
         return self.encode(self.load(row, files))
 
     def load(self, row: Row, files: RowFiles) -> Record:
-        """For options under which a row gives one record."""
+        """Returns a row's record, for options under which a row gives only one."""
         maker = self._variant(row)
         record = maker._loaded(row, files).record
         return next(maker._finished(record)) if maker._has_later_steps else record
@@ -73,7 +79,7 @@ class RecordMaker:
     def records(self, row: Row, files: RowFiles, left_out: list[str]) -> Iterator[Record]:
         """Decodes and resizes, cuts, then applies --transform, then --combine.
 
-        It adds to `left_out` the reason for each part, or object of one, that is not stored.
+        It adds to `left_out` the reason for each derived record, or object, that is not stored.
         """
         for record in self._variant(row)._all_records(row, files, left_out):
             if record.row.key in row.inputs.without_parts:
@@ -87,13 +93,13 @@ class RecordMaker:
         cuts = next(filter(None, (field.cuts(loading) for field in self.fields)), None)
         if cuts is None:
             yield from self._finished(loading.record)
-        for part in filter(None, (self._part(loading, cut) for cut in cuts or ())):
-            if part.row.key in row.inputs.without_parts:
+        for derived in filter(None, (self._derived_record(loading, cut) for cut in cuts or ())):
+            if derived.row.key in row.inputs.without_parts:
                 # Before the transform, which may make several records of it, under other keys.
                 left_out.append("exclude")
                 continue
             try:
-                yield from self._finished(part)
+                yield from self._finished(derived)
             except Reject as reject:
                 if reject.rejection.reason != SKIPPED:
                     raise
@@ -104,7 +110,7 @@ class RecordMaker:
             return self
         if (name := repr(own)) not in self._variants:
             options = self.options.changed(**own)
-            self._variants[name] = RecordMaker(replace(self._setup, options=options))
+            self._variants[name] = RecordMaker(replace(self._record_spec, options=options))
         return self._variants[name]
 
     def _loaded(self, row: Row, files: RowFiles) -> Loading:
@@ -115,11 +121,11 @@ class RecordMaker:
         record.source_size = loading.image.source_size if loading.image else None
         return loading
 
-    def _part(self, loading: Loading, cut: Cut) -> Record | None:
+    def _derived_record(self, loading: Loading, cut: Cut) -> Record | None:
         whole = loading.record
         # Its own values come first, since a bare array from a --transform stands for the first.
         values = cut.values | {
-            name: it for name, it in whole.values.items() if name not in cut.values
+            name: value for name, value in whole.values.items() if name not in cut.values
         }
         for field in self.fields:
             values |= field.follow_tile(loading, cut.tile) if cut.tile else {}
@@ -151,7 +157,7 @@ class RecordMaker:
         return record
 
     def accept(self, given: Values) -> Values:
-        """The values to store from a row that has been through users' code."""
+        """Returns the values to store from a row that has been through users' code."""
         accepted: Values = {}
         for field in self.fields:
             field.accept(given, accepted)
@@ -161,20 +167,20 @@ class RecordMaker:
 
     def encode(self, record: Record) -> Content:
         entries = [entry for field in self.fields for entry in field.encode(record)]
-        if self._has_users_code and (pieces_of_meta := list(added.encode(record))):
-            entries.append(Encoded(_LAST_RANK, [*pieces_of_meta]))
+        if self._has_users_code and (meta_buffers := list(added.encode(record))):
+            entries.append(Encoded(_LAST_RANK, [*meta_buffers]))
         if len(entries) > 1:
             entries.sort(key=lambda entry: entry.rank)
-        pieces = [piece for entry in entries for piece in entry.pieces]
-        if (length := sum(map(len, pieces))) > MAX_RECORD_BYTES:
+        buffers = [buffer for entry in entries for buffer in entry.pieces]
+        if (length := sum(map(len, buffers))) > MAX_RECORD_BYTES:
             raise Reject(
                 "too_large",
                 f"its record would take {length:,} bytes, over the limit of {MAX_RECORD_BYTES:,}. "
                 "Use --resize or --image-encoding.",
             )
-        # Small pieces are quicker to hash and to write as one. Large ones are never copied.
-        pieces = [b"".join(pieces)] if length < JOIN_BELOW_BYTES else pieces
-        content_hash = image_hash = _hash_of(pieces)
+        # Small buffers are quicker to hash and to write as one. Large ones are never copied.
+        buffers = [b"".join(buffers)] if length < JOIN_BELOW_BYTES else buffers
+        content_hash = image_hash = _hash_of(buffers)
         if len(entries) > 1 and entries[0].rank == IMAGE_RANK:
             image_hash = _hash_of(entries[0].pieces)
         prints = []
@@ -182,13 +188,13 @@ class RecordMaker:
             pictures = (picture for entry in entries for picture in entry.pictures)
             prints = [fingerprint(picture, record.source_size) for picture in pictures]
             prints = prints or [Fingerprint.of_arrays(content_hash)]
-        return Content(pieces, length, content_hash, image_hash, sorted(record.notes), prints)
+        return Content(buffers, length, content_hash, image_hash, sorted(record.notes), prints)
 
 
-def _hash_of(pieces: list[Buffer]) -> int:
-    if len(pieces) == 1:
-        return xxhash.xxh3_64_intdigest(pieces[0])
+def _hash_of(buffers: list[Buffer]) -> int:
+    if len(buffers) == 1:
+        return xxhash.xxh3_64_intdigest(buffers[0])
     hashed = xxhash.xxh3_64()
-    for piece in pieces:
-        hashed.update(piece)
+    for buffer in buffers:
+        hashed.update(buffer)
     return hashed.intdigest()

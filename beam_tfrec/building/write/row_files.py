@@ -19,10 +19,12 @@ from beam_tfrec.sources import url
 
 
 class RowFiles(Struct, gc=False):
+    """The files of one row, as they were read."""
+
     data: dict[Ref, bytes | Region | Rejection]
-    """A video is not among them, if its decoder can read it where it is."""
+    """Each file's contents. A video is not among them, if its decoder can read it where it is."""
     stamps: list[str | None]
-    """In the order of `Inputs.files`."""
+    """The files' stamps, in the order of `Inputs.files`."""
     size: int
 
 
@@ -55,7 +57,8 @@ def fetch(
 ) -> RowFiles:
     data: dict[Ref, bytes | Region | Rejection] = {}
     stamps, size, has_videos = [], 0, options.cuts.clip_frames
-    for ref in (inputs.binary_record,) if inputs.binary_record else inputs.files():
+    refs = (inputs.binary_record,) if inputs.binary_record else inputs.files()
+    for ref in refs:
         if regions and ref in regions:
             data[ref] = regions[ref]
             stamps.append(sources.stamp(ref))
@@ -126,7 +129,7 @@ class RowHashes:
 
 
 def current_hash(row: Row, options: Options, scope: HashScope) -> int:
-    """The row's `source_hash` as its files are now, without reading any."""
+    """Returns the row's `source_hash` as its files are now, without reading any."""
     stamps = [sources.stamp(ref) for ref in row.inputs.files()[scope.vouched_for(row.inputs) :]]
     return _source_hash(provenance.source_of(row, options), row.inputs, stamps, scope)
 

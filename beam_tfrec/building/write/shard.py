@@ -26,7 +26,7 @@ class WrittenShard(NamedTuple):
     number: int
     files: ShardFiles
     rejects: str | None
-    """The file that lists them."""
+    """The file that lists the shard's rejects, if it has any."""
 
 
 def build_shard(rows: ShardRows) -> tuple[WrittenShard, ShardStats]:
@@ -81,7 +81,7 @@ def _stats_of_earlier_attempt(rows: ShardRows, files: ShardFiles) -> ShardStats:
 
 
 def shard_field_counts(rows: ShardRows) -> ShardStats:
-    """For a dry run: accounts for the rows as far as can be done without reading a file."""
+    """Counts the rows for a dry run, as far as can be done without reading a file."""
     stats = rows.new_stats()
     with events.Meter() as meter:
         outcomes = rows.with_matches(shard_reuse.find_matches(rows))

@@ -72,13 +72,13 @@ def _derived(rows: ShardRows, matched: Iterable[ShardRow]) -> Iterator[ShardRow]
     """Finds the records that were made before they had their place: staged, or in a shard."""
 
     def fetch(outcome: ShardRow) -> ShardRow:
-        if part := outcome.record.part:
-            made = part.entry
+        if derived := outcome.record.part:
+            made = derived.entry
             outcome.source, outcome.rejection = made.source, made.reject
             outcome.source_hash, outcome.files_hash = made.source_hash, made.files_hash
-            outcome.is_decoded = part.staged is not None
-            if part.staged and not made.reject:
-                outcome.content = Content.of(made, _staged_content(part.staged, made))
+            outcome.is_decoded = derived.staged is not None
+            if derived.staged and not made.reject:
+                outcome.content = Content.of(made, _staged_content(derived.staged, made))
         return outcome
 
     with closing(PreviousRecords(rows.state.earlier)) as previous:
@@ -139,13 +139,13 @@ def _decode(outcome: ShardRow, maker: RecordMaker, stats: ShardStats) -> None:
 
 
 def _suits_threads(rows: ShardRows) -> bool:
-    """Users' code gets no threads."""
+    """Whether to decode on threads. Tiny records and users' code get none."""
     is_tiny = 0 < max(rows.plan.record_bytes, rows.plan.file_bytes) < _THREADS_PAY_ABOVE_BYTES
     return not (is_tiny or rows.spec.options.pixels.transform)
 
 
 def _reuse(outcome: ShardRow, records: PreviousRecords, options: Options) -> bool:
-    """False if no earlier record can be read: its shard is damaged, or too costly to seek in."""
+    """Takes an earlier outcome. False if its shard is damaged, or too costly to seek in."""
     for previous in map(outcome.record.previous.__getitem__, outcome.matches):
         old = previous.entry
         if old.reject:
@@ -164,5 +164,7 @@ def _reuse(outcome: ShardRow, records: PreviousRecords, options: Options) -> boo
 
 def _holds_a_position(content: memoryview) -> bool:
     features = example.parse(b"".join(wire.example([content])))
-    files = next((features[it] for it in ("image_encoded", "image/encoded") if it in features), [])
-    return any(without_position(it, format_of(it)) is not it for it in map(bytes, files))
+    files = next(
+        (features[name] for name in ("image_encoded", "image/encoded") if name in features), []
+    )
+    return any(without_position(data, format_of(data)) is not data for data in map(bytes, files))

@@ -11,12 +11,12 @@ from beam_tfrec.parallel import fetch_ahead
 
 
 def find_matches(rows: ShardRows) -> list[Matches]:
-    """For each row, or empty if there is nothing earlier."""
+    """Returns the matches of each row, or an empty list if there is nothing earlier."""
     options = rows.spec.options
 
     def match(outcome: ShardRow) -> Matches:
         rows.state.keep_lock()
-        entries = [it.entry for it in outcome.record.previous]
+        entries = [old.entry for old in outcome.record.previous]
         if outcome.record.part:
             return tuple(i for i, entry in enumerate(entries) if outcome.record.part.is_like(entry))
         scopes = [HashScope.of(entry.notes, entry.reject) for entry in entries]
@@ -30,22 +30,26 @@ def find_matches(rows: ShardRows) -> list[Matches]:
 
 
 def find_identical(rows: ShardRows, matches: list[Matches]) -> tuple[ShardFiles, ShardStats] | None:
-    """An earlier shard that is already, byte for byte, what this one would be."""
+    """Finds an earlier shard that is already, byte for byte, what this one would be."""
     if not matches or not all(matches):
         return None
     # The earlier shards that have agreed with every row so far.
     agreeing: dict[int, ShardStats] = {}
     for position, (outcome, indexes) in enumerate(zip(rows, matches, strict=True)):
         same = {
-            it.shard: it.entry
-            for it in map(outcome.record.previous.__getitem__, indexes)
-            if (it.position, it.table_length) == (position, len(matches))
-            and it.entry.tags_hash == outcome.tags_hash
-            and not provenance.may_hold_a_position(it.entry.revision, rows.spec.options)
+            old.shard: old.entry
+            for old in map(outcome.record.previous.__getitem__, indexes)
+            if (old.position, old.table_length) == (position, len(matches))
+            and old.entry.tags_hash == outcome.tags_hash
+            and not provenance.may_hold_a_position(old.entry.revision, rows.spec.options)
         }
         if position == 0:
             agreeing = {shard: rows.new_stats() for shard in same}
-        if not (agreeing := {shard: it for shard, it in agreeing.items() if shard in same}):
+        if not (
+            agreeing := {
+                shard: shard_stats for shard, shard_stats in agreeing.items() if shard in same
+            }
+        ):
             return None
         for shard, stats in agreeing.items():
             stats.add(outcome.record, same[shard], outcome.label, is_decoded=False)
@@ -58,6 +62,6 @@ def find_identical(rows: ShardRows, matches: list[Matches]) -> tuple[ShardFiles,
 
 
 def published_twin(rows: ShardRows, digest: str) -> ShardFiles | None:
-    """An intact published shard with the very bytes that a new one turned out to have."""
+    """Finds an intact published shard with the very bytes that a new one turned out to have."""
     twin = rows.state.published_by_digest.get(digest)
     return twin and if_intact(twin, rows.state.previous)

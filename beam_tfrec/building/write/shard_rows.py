@@ -45,7 +45,7 @@ class ShardRow(Struct, gc=False):
 
 
 class ShardRows:
-    """It can be walked several times, and holds one pack open, since --num-shards can be small."""
+    """The rows of one shard, to walk many times. A shard can be huge, so one block is open."""
 
     def __init__(
         self,
@@ -53,7 +53,7 @@ class ShardRows:
         state: BuildState,
         plan: Plan,
         shard: ShardId,
-        pieces: Iterable[ShardSlice],
+        slices: Iterable[ShardSlice],
         make_again: Callable[[DerivedRecord, RecordMaker], Content],
     ) -> None:
         """`make_again` makes a derived record, such as a tile, whose earlier copy is lost."""
@@ -63,13 +63,13 @@ class ShardRows:
         compression = spec.options.storage.compression
         self.name = layout.shard_name(self.split, self.number, plan.shards[self.split], compression)
         self.maker = RecordMaker(state.setup(spec))
-        in_order = sorted(pieces, key=lambda piece: piece.bucket)
-        self._packs = [pack for piece in in_order for pack in piece.packs]
+        in_order = sorted(slices, key=lambda shard_slice: shard_slice.bucket)
+        self._blocks = [block for shard_slice in in_order for block in shard_slice.packs]
 
     def __iter__(self) -> Iterator[ShardRow]:
         """Each walk gives new outcomes, which hold only what the manifest decides."""
-        for pack in self._packs:
-            yield from [self._outcome_of(record) for record in pack.open()]
+        for block in self._blocks:
+            yield from [self._outcome_of(record) for record in block.open()]
 
     def with_matches(self, matches: list[Matches]) -> Iterable[ShardRow]:
         """Walks the rows, and gives each its `matches`. An empty list means that none has any."""

@@ -1,4 +1,4 @@
-"""Accounts for every row of a shard."""
+"""Counts what became of every row of a shard."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
@@ -33,10 +33,12 @@ def _why_skipped(entry: Entry) -> str:
 
 @dataclass
 class RowCounts(Accumulator):
+    """What became of the rows of some shards, in counts that can be merged."""
+
     decoded: int = 0
     reused: int = 0
     skipped: Counter[str] = field(default_factory=Counter)
-    """By reason."""
+    """The skipped rows, by reason."""
     left_out: Counter[str] = field(default_factory=Counter)
     unlabelled: int = 0
     records: Counter[str] = field(default_factory=Counter)
@@ -48,10 +50,10 @@ class RowCounts(Accumulator):
     census: dict[str, FieldCounts] = field(
         default_factory=lambda: defaultdict[str, FieldCounts](Counter)
     )
-    """By split, as the manifests give it."""
+    """The field counts of each split, as the manifests give them."""
     examples: list[RejectLine] = joined_by(best_examples, list)
     changes: Counter[str] = field(default_factory=Counter)
-    """Of the records that the published version has too: all as "kept", and how they differ."""
+    """Counts of the records that the published version has too: all as "kept", and by change."""
     changed_keys: dict[str, list[str]] = by_key(lambda a, b: sorted(a + b)[:FINDING_EXAMPLES])
 
     def merge(self, other: "RowCounts") -> None:
@@ -61,14 +63,19 @@ class RowCounts(Accumulator):
 
     def class_counts(self, split: str | None = None) -> dict[str, int]:
         by_split = self.classes or {}
-        counts = sum((it for name, it in by_split.items() if split in (None, name)), Counter())
+        counts = sum(
+            (in_split for name, in_split in by_split.items() if split in (None, name)), Counter()
+        )
         return {str(label): count for label, count in sorted(counts.items())}
 
 
 class ShardStats:
-    def __init__(self, setup: RecordSpec, tracks_images: bool) -> None:
-        self._label_type, self._accounts = setup.schema.label_type, all_field_stats(setup)
-        self._tracks_images, self._audits = tracks_images, setup.options.audits
+    """What is gathered while one shard is made: counts, rejects, images' hashes and timings."""
+
+    def __init__(self, record_spec: RecordSpec, tracks_images: bool) -> None:
+        self._label_type = record_spec.schema.label_type
+        self._field_stats = all_field_stats(record_spec)
+        self._tracks_images, self._audits = tracks_images, record_spec.options.audits
         self.counts = RowCounts()
         self.rejects: list[RejectLine] = []
         self.images: list[Membership] = []
@@ -79,8 +86,9 @@ class ShardStats:
     def add(self, record: PlannedRecord, entry: Entry, label: Labels, is_decoded: bool) -> None:
         counts, rows = self.counts, 1 + len(record.row.joined)
         if entry.part:
-            # The first part of a source answers for its row.
-            rows *= not entry.part.number
+            # The first derived record of a source answers for its row.
+            if entry.part.number:
+                rows = 0
             counts.left_out.update(entry.part.left_out or {})
             is_decoded = (
                 record.part.staged is not None if record.part and entry.source_hash else True
@@ -100,19 +108,19 @@ class ShardStats:
             counts.reused += rows
         if record.previous:
             self._compare(record, entry)
-        for accounts in self._accounts:
-            if counted := accounts.count_row(record.row):
+        for field_stats in self._field_stats:
+            if counted := field_stats.count_row(record.row):
                 counts.census[record.split].update(counted)
         self._add_record(record.split, entry, label, rows)
 
     def add_untouched(
-        self, split: str, entries: Iterable[Entry], census: Mapping[str, int]
+        self, split: str, entries: Iterable[Entry], field_counts: Mapping[str, int]
     ) -> None:
-        """A whole shard of records that are a row each, and are as they were."""
+        """Adds a whole shard of records that are a row each, and are as they were."""
         for entry in entries:
             self._add_record(split, entry, entry.label, 1)
         self.counts.reused = self.counts.changes["kept"] = self.counts.records[split]
-        self.counts.census[split].update(census)
+        self.counts.census[split].update(field_counts)
 
     def _add_record(self, split: str, entry: Entry, label: Labels, rows: int) -> None:
         counts = self.counts
@@ -122,7 +130,8 @@ class ShardStats:
         if label is None:
             counts.unlabelled += rows if self._label_type else 0
         elif self._label_type != "float" and counts.classes is not None:
-            for name in label if isinstance(label, list) else (label,):
+            names = label if isinstance(label, list) else (label,)
+            for name in names:
                 counts.classes[split][name] += 1
         if self._audits:
             # A manifest may itself say -1 for no label.

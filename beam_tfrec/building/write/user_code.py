@@ -25,8 +25,8 @@ Accept = Callable[[Values], Values]
 
 
 def writable(record: Record) -> Values:
-    """Users' code may change arrays in place, or hand them to OpenCV."""
-    # The parts of a source share its arrays.
+    """Returns a record's values as arrays that users' code may change, or hand to OpenCV."""
+    # The derived records of a source share its arrays.
     values = copy.deepcopy(record.values) if record.row.cut_from else record.values
 
     def own(value: object) -> object:
@@ -34,7 +34,10 @@ def writable(record: Record) -> Values:
             return value
         return np.require(value, value.dtype.newbyteorder("="), ["C", "W"])
 
-    return {name: list(map(own, it)) if name == "views" else own(it) for name, it in values.items()}
+    return {
+        name: list(map(own, value)) if name == "views" else own(value)
+        for name, value in values.items()
+    }
 
 
 class UserFunction:
@@ -50,7 +53,7 @@ class UserFunction:
             return cast(Callable[[Values], object], self._transform.load())
 
     def results(self, row: Row, values: Values) -> Iterator[object]:
-        """What the function returns, or each value that it yields."""
+        """Yields what the function returns, or each value that it yields."""
         function = self._function
         with calling(self.who, row.key):
             result = function(values)
@@ -67,7 +70,7 @@ class UserFunction:
 
 @contextmanager
 def loading(who: str) -> Iterator[None]:
-    """Around the running of a user's module, or the loading of a model."""
+    """Wraps the running of a user's module, or the loading of a model."""
     try:
         with slow_calls.watched(f"{who} is still loading"):
             yield
@@ -78,7 +81,7 @@ def loading(who: str) -> Iterator[None]:
 
 @contextmanager
 def calling(who: str, key: str) -> Iterator[None]:
-    """Around a call of users' code. What that raises becomes a Reject, or else ends the build."""
+    """Wraps a call of users' code. What that raises becomes a Reject, or else ends the build."""
     try:
         with slow_calls.watched(f"{who} is still working on {key}"):
             yield
@@ -95,20 +98,20 @@ def calling(who: str, key: str) -> Iterator[None]:
 
 
 def transformed(record: Record, function: UserFunction, accept: Accept) -> Iterator[Values]:
-    """The values of each record that the function gives for this one."""
+    """Yields the values of each record that the function gives for this one."""
     values = writable(record)
     for result in function.results(record.row, copy.deepcopy(facts_of(record.row)) | values):
         if function.yields and isinstance(result, np.ndarray):
-            _refuse_bare_part(values, function.who)
+            _refuse_bare_image(values, function.who)
         accepted = checked(result, record.row, values, function.who, accept)
         # A generator may change what it has yielded.
         yield copy.deepcopy(accepted) if function.yields else accepted
 
 
-def _refuse_bare_part(values: Values, who: str) -> None:
-    """Parts are mostly crops and flips, which the old annotations would not fit."""
+def _refuse_bare_image(values: Values, who: str) -> None:
+    """Derived records are mostly crops and flips, which the old annotations would not fit."""
     named = (name for name in values.get(KINDS, ()) if name != "frames")
-    if beside := next((it for it in (*followers(), *named) if it in values), None):
+    if beside := next((name for name in (*followers(), *named) if name in values), None):
         raise Reject(
             TRANSFORM,
             f"{who} yields an image alone, which its {beside} may no longer fit. Yield the whole "
@@ -117,7 +120,7 @@ def _refuse_bare_part(values: Values, who: str) -> None:
 
 
 def facts_of(row: Row) -> Values:
-    """What users' code sees of a row besides its values, and may not change."""
+    """Returns what users' code sees of a row besides its values, and may not change."""
     facts: Values = {"key": row.key, "split": row.split, "label": row.label, "path": row.path}
     facts |= {f"meta/{name}": value for name, value in (row.meta or {}).items()}
     return facts | (row.cut_from or {})
