@@ -26,39 +26,41 @@ from beam_tfrec.transforms.steps import Merged, Steps
 _ITEMS_AT_ONCE = 100_000
 
 
-def scatter_items(items: Iterable[Item], buckets: int) -> Iterator[tuple[int, RowBlock[Item]]]:
+def scatter_items(items: Iterable[Item], range_count: int) -> Iterator[tuple[int, RowBlock[Item]]]:
     remaining = iter(items)
     while some := list(itertools.islice(remaining, _ITEMS_AT_ONCE)):
-        yield from scatter((bucket_of(it.fingerprint.digest, buckets), it) for it in some)
+        yield from scatter((bucket_of(item.fingerprint.digest, range_count), item) for item in some)
 
 
-def find_groups(step: Steps, scattered: Elements, buckets: Elements) -> Merged:
-    """From `scatter_items` to one Found. `buckets` holds the number that it was given."""
+def find_groups(step: Steps, scattered: Elements, range_count: Elements) -> Merged:
+    """Joins the output of `scatter_items` into one Found. `range_count` holds its argument."""
     grouped = scattered | "GroupIdentical" >> beam.GroupByKey()
-    spread = grouped | step(_scatter_patterns, AsSingleton(buckets)).with_outputs(
+    spread = grouped | step(_scatter_patterns, AsSingleton(range_count)).with_outputs(
         "sizes", main="on"
     )
     links = spread.on | "GroupBands" >> beam.GroupByKey() | step(_find_links)
-    norms = buckets | step(_settle_norms, step.merged(spread.sizes, Sizes), Merged(links, Links))
+    norms = range_count | step(
+        _settle_norms, step.merged(spread.sizes, Sizes), Merged(links, Links)
+    )
     return Merged(grouped | step(_group_bucket, AsSingleton(norms)), Found)
 
 
-def _scatter_patterns(bucket: Group[int, RowBlock[Item]], buckets: int) -> Emitted:
-    items = list(unpacked(bucket[1]))
+def _scatter_patterns(group: Group[int, RowBlock[Item]], range_count: int) -> Emitted:
+    items = list(unpacked(group[1]))
     yield TaggedOutput("sizes", Sizes.of(items))
-    yield from near.scatter_patterns(grouping.distinct(items), buckets)
+    yield from near.scatter_patterns(grouping.distinct(items), range_count)
 
 
-def _find_links(bucket: Group[int, bytes]) -> Emitted:
-    yield near.find_links(bucket[1])
+def _find_links(group: Group[int, bytes]) -> Emitted:
+    yield near.find_links(group[1])
 
 
 def _settle_norms(_: int, sizes: Sizes, links: Links) -> Emitted:
     yield Norms(sizes.median(), links.clusters())
 
 
-def _group_bucket(bucket: Group[int, RowBlock[Item]], norms: Norms) -> Emitted:
-    yield grouping.find_groups(list(unpacked(bucket[1])), norms)
+def _group_bucket(group: Group[int, RowBlock[Item]], norms: Norms) -> Emitted:
+    yield grouping.find_groups(list(unpacked(group[1])), norms)
 
 
 def _list_files(target: Target, _: bytes) -> Emitted:
@@ -69,9 +71,9 @@ def _list_files(target: Target, _: bytes) -> Emitted:
     yield from enumerate(files)
 
 
-def _read_files(tasks: Group[int, FileToAudit], buckets: int) -> Emitted:
+def _read_files(tasks: Group[int, FileToAudit], range_count: int) -> Emitted:
     for file in tasks[1]:
-        yield from scatter_items(read_items(file, reading := ReadSummary()), buckets)
+        yield from scatter_items(read_items(file, reading := ReadSummary()), range_count)
         yield TaggedOutput("reading", reading)
 
 

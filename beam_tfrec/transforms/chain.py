@@ -37,6 +37,8 @@ _LINK = "beam_tfrec_link"
 
 
 class Link(NamedTuple):
+    """What one of our transforms leaves on its output, for the transforms below it."""
+
     transform: str
     keywords: Mapping[str, object]
     notes: Elements | None = None
@@ -84,10 +86,10 @@ class Chain:
         return self.follows_users_steps or any(link.follows_users_steps for link in later)
 
     def _unmet_by_kept_columns(self) -> Iterable[str]:
-        """The options that need cells which no row has, if no step of the user's adds them."""
+        """Yields the options that need cells which no row has, unless a user's step adds them."""
         kept = {column.name for column in self.options.columns.keep_columns}
         for name in SHOWN_BY_ROWS:
-            columns = {part.strip() for part in str(self.keywords.get(name)).split(",")}
+            columns = {listed.strip() for listed in str(self.keywords.get(name)).split(",")}
             if not (name in COLUMN_OPTIONS and columns <= kept):
                 yield name
         asked = {condition.column.removeprefix("meta/") for condition in self.options.choices.where}
@@ -107,16 +109,16 @@ class Chain:
                         f"The rows come from two {link.transform}s with different values of "
                         f"{name}. Give {self._transform} the one that you mean."
                     )
-        # How the manifests were read is settled, and may differ between them.
-        settled = names_of(Stage.READ)
-        return {name: value for name, value in inherited.items() if name not in settled}
+        # How the manifests were read is decided, and may differ between them.
+        already_read = names_of(Stage.READ)
+        return {name: value for name, value in inherited.items() if name not in already_read}
 
     def unread(self) -> list[str]:
-        """The options for reading that no reader above was given. Rows must make up for them."""
+        """Returns the reading options that no reader above was given, for rows to make up for."""
         return [name for name in SHOWN_BY_ROWS if self._is_late(name, READER)]
 
     def applied(self) -> list[str]:
-        """The options for pixels that a DecodeImages above has acted on already."""
+        """Returns the options for pixels that a DecodeImages above has acted on already."""
         if not self.decoders:
             return []
         given = (name for name in _FOR_THE_DECODER if name in self.keywords)
@@ -159,8 +161,8 @@ class Chain:
         order, has_transform = self.options.order, "transform" in applied
         is_late = self._is_late("splits", DECODER)
         from_decoder_up = itertools.dropwhile(lambda link: link.transform != DECODER, self.links)
-        were_drawn = any(link.keywords.get("splits") for link in from_decoder_up)
-        if has_transform or (were_drawn and self._has_users_steps_after(DECODER)):
+        were_assigned = any(link.keywords.get("splits") for link in from_decoder_up)
+        if has_transform or (were_assigned and self._has_users_steps_after(DECODER)):
             if is_late:
                 self._refuse_late(["splits"], DECODER)
             if order.stratify or order.key_prefix:
@@ -172,7 +174,7 @@ class Chain:
                 )
 
     def check_for_examples(self) -> None:
-        """For a chain that ends in loose Examples, and so in no dataset."""
+        """Refuses options that have no effect in a chain that ends in Examples, and no dataset."""
         self._refuse_late(names_of(Stage.DECODE), DECODER)
         for name in sorted(names_of(Stage.DATASET) & self.keywords.keys()):
             message = f"{name} has an effect only in WriteDataset, and this chain has none."
@@ -208,7 +210,9 @@ def _links_above(given: Elements) -> Iterable[Link]:
         if link := getattr(elements, _LINK, None):
             yield link
         producer = getattr(elements, "producer", None)
-        for above in producer.inputs if producer else ():
+        if not producer:
+            continue
+        for above in producer.inputs:
             if id(above) not in seen:
                 seen.add(id(above))
                 waiting.append(above)

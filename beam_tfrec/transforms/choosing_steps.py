@@ -32,7 +32,7 @@ from beam_tfrec.transforms.steps import Step
 
 
 class Arrival(NamedTuple):
-    """What reaches a bucket: new rows, earlier entries, or keys: taken or drawn."""
+    """What reaches a key range: new rows, earlier entries, taken keys or assignments."""
 
     rows: RowBlock[Row] | None = None
     previous: RowBlock[PreviousEntry] | None = None
@@ -52,10 +52,10 @@ def scatter_previous(spec: BuildSpec, number: int, state: BuildState) -> Emitted
     state.keep_lock()
     files = state.earlier[number]
     entries = earlier_entries.entries_of(files)
-    for bucket, pack in earlier_entries.scatter_entries(
+    for key_range, block in earlier_entries.scatter_entries(
         number, files, entries, spec.options, state.buckets
     ):
-        yield bucket, Arrival(previous=pack)
+        yield key_range, Arrival(previous=block)
     if state.previous and len(state.previous.metadata.splits) > 1:
         for keyed in leaks.scatter_memberships(
             earlier_entries.images_in(files, entries), state.buckets
@@ -68,45 +68,51 @@ def list_assignments(state: BuildState) -> Emitted:
 
 
 def scatter_assignments(spec: BuildSpec, file: str, state: BuildState) -> Emitted:
-    drawn, seed = assigned_splits.load(spec.root, file), spec.options.order.seed
-    keyed = ((order_hash(it.owner, seed), it) for it in drawn if isinstance(it.owner, str))
-    for bucket, pack in scatter((bucket_of(hashed, state.buckets), it) for hashed, it in keyed):
-        yield bucket, Arrival(drawn=pack)
-    groups = (it for it in drawn if isinstance(it.owner, int))
+    assignments, seed = assigned_splits.load(spec.root, file), spec.options.order.seed
+    keyed = (
+        (order_hash(assignment.owner, seed), assignment)
+        for assignment in assignments
+        if isinstance(assignment.owner, str)
+    )
+    for key_range, block in scatter(
+        (bucket_of(hashed, state.buckets), assignment) for hashed, assignment in keyed
+    ):
+        yield key_range, Arrival(drawn=block)
+    groups = (assignment for assignment in assignments if isinstance(assignment.owner, int))
     for by_owner in stratify.scatter_by_owner(groups, state.buckets):
         yield TaggedOutput("groups", by_owner)
 
 
-def scatter_rows(spec: BuildSpec, packs: list[HashedRows], state: BuildState) -> Emitted:
+def scatter_rows(spec: BuildSpec, blocks: list[HashedRows], state: BuildState) -> Emitted:
     if state.unchanged.report:
         return
     state.keep_lock()
     if not (spec.options.order.stratify or spec.options.choices.exclude or state.new_choices):
         # Only these need to meet the rows that are left out.
-        packs = [pack for pack in packs if not pack.are_skipped]
+        blocks = [block for block in blocks if not block.are_skipped]
     seed, rule = spec.options.order.seed, state.key_rule(spec.options)
-    packs, taken = key_ranges.without_untouched(packs, seed, rule, state.unchanged.partitions)
-    for bucket, pack in key_ranges.scatter_by_key(packs, seed, state.buckets):
-        yield bucket, Arrival(rows=pack)
-    for bucket, keys in key_ranges.scatter_keys(taken, seed, state.buckets):
-        yield bucket, Arrival(taken=keys)
+    blocks, taken = key_ranges.without_untouched(blocks, seed, rule, state.unchanged.partitions)
+    for key_range, block in key_ranges.scatter_by_key(blocks, seed, state.buckets):
+        yield key_range, Arrival(rows=block)
+    for key_range, keys in key_ranges.scatter_keys(taken, seed, state.buckets):
+        yield key_range, Arrival(taken=keys)
 
 
 def resolve_bucket(spec: BuildSpec, group: Group[int, Arrival], state: BuildState) -> Emitted:
     state.keep_lock()
-    bucket, arrivals = group[0], list(group[1])
+    key_range, arrivals = group[0], list(group[1])
     resolver = Resolver(state.setup(spec), state.draw)
     records = resolver.resolve(
-        unpacked(it.rows for it in arrivals if it.rows),
-        unpacked(it.previous for it in arrivals if it.previous),
-        unpacked(it.drawn for it in arrivals if it.drawn),
+        unpacked(arrival.rows for arrival in arrivals if arrival.rows),
+        unpacked(arrival.previous for arrival in arrivals if arrival.previous),
+        unpacked(arrival.drawn for arrival in arrivals if arrival.drawn),
     )
-    assigned_splits.save(state.lock, f"keys-{bucket}", resolver.remembered)
-    resolver.check_taken(records, unpacked(it.taken for it in arrivals if it.taken))
+    assigned_splits.save(state.lock, f"keys-{key_range}", resolver.remembered)
+    resolver.check_taken(records, unpacked(arrival.taken for arrival in arrivals if arrival.taken))
     if spec.folds_sources:
         yield from sources.scatter_by_source(records, state.buckets)
     else:
-        yield from _resolved(spec, state, bucket, records, resolver.stats)
+        yield from _resolved(spec, state, key_range, records, resolver.stats)
     yield TaggedOutput("stats", resolver.stats)
     for keyed in leaks.scatter_memberships(resolver.memberships, state.buckets):
         yield TaggedOutput("members", keyed)
@@ -123,19 +129,19 @@ def fold_sources(
 def _resolved(
     spec: BuildSpec,
     state: BuildState,
-    bucket: int,
+    key_range: int,
     records: list[PlannedRecord],
     stats: KeyRangeStats,
 ) -> Emitted:
     if spec.options.order.stratify:
         return stratify.scatter_by_owner(records, state.buckets)
-    return _with_splits(spec, state, bucket, records, stats)
+    return _with_splits(spec, state, key_range, records, stats)
 
 
 def _with_splits(
     spec: BuildSpec,
     state: BuildState,
-    bucket: int,
+    key_range: int,
     records: list[PlannedRecord],
     stats: KeyRangeStats,
 ) -> Emitted:
@@ -144,13 +150,13 @@ def _with_splits(
         records = late.choose(records, state.setup(spec), stats)
     if spec.options.choices.has_limits:
         return limits.scatter_by_choice(records, state.buckets)
-    return _chosen(spec, state, bucket, records, stats)
+    return _chosen(spec, state, key_range, records, stats)
 
 
 def _chosen(
     spec: BuildSpec,
     state: BuildState,
-    bucket: int,
+    key_range: int,
     records: list[PlannedRecord],
     stats: KeyRangeStats,
 ) -> Emitted:
@@ -158,12 +164,12 @@ def _chosen(
         records = sources.unfold(records)
     if spec.options.model.code_version and state.lock:
         stats.spot_checks = spot_check.candidates(records, state.lock.run, spec.options)
-    downloads.download_for(records, bucket, spec, state)
+    downloads.download_for(records, key_range, spec, state)
     if not spec.options.makes_records_early:
         stats.count(records)
     if key_ranges.needs_reordering(spec):
         return key_ranges.scatter_by_order(records, state.buckets)
-    return [(bucket, key_ranges.sort_bucket(bucket, records, stats))]
+    return [(key_range, key_ranges.sort_bucket(key_range, records, stats))]
 
 
 def count_units(spec: BuildSpec, group: Group[int, RowBlock[Member]], state: BuildState) -> Emitted:
@@ -178,9 +184,9 @@ def assign_splits(
     spec: BuildSpec, group: Group[int, RowBlock[Member]], state: BuildState, quotas: Quotas
 ) -> Emitted:
     state.keep_lock()
-    bucket, members = group[0], list(unpacked(group[1]))
-    Stratifier(state.setup(spec)).assign(members, quotas[bucket])
-    assigned_splits.save(state.lock, f"dealt-{bucket}", stratify.remembered(members))
+    key_range, members = group[0], list(unpacked(group[1]))
+    Stratifier(state.setup(spec)).assign(members, quotas[key_range])
+    assigned_splits.save(state.lock, f"dealt-{key_range}", stratify.remembered(members))
     records = stratify.records_among(members)
     owned = (
         membership
@@ -190,7 +196,7 @@ def assign_splits(
     )
     for keyed in leaks.scatter_memberships(owned, state.buckets):
         yield TaggedOutput("members", keyed)
-    yield from _with_splits(spec, state, bucket, records, stats := KeyRangeStats())
+    yield from _with_splits(spec, state, key_range, records, stats := KeyRangeStats())
     yield TaggedOutput("stats", stats)
 
 
@@ -211,24 +217,24 @@ def apply_limits(
     quotas: dict[int, Quota],
 ) -> Emitted:
     state.keep_lock()
-    bucket, stats = group[0], KeyRangeStats()
-    records = limits.choose(unpacked(group[1]), quotas[bucket], state.setup(spec), stats)
-    yield from _chosen(spec, state, bucket, records, stats)
+    key_range, stats = group[0], KeyRangeStats()
+    records = limits.choose(unpacked(group[1]), quotas[key_range], state.setup(spec), stats)
+    yield from _chosen(spec, state, key_range, records, stats)
     yield TaggedOutput("stats", stats)
 
 
 class QuotaSteps(NamedTuple):
-    """A rule that needs the counts of all buckets before it can act on any one of them."""
+    """A rule that needs the counts of all key ranges before it can act on any one of them."""
 
     group_label: str
-    """The label of the shuffle that brings each bucket's records together."""
+    """The label of the shuffle that brings each key range's records together."""
     count_bucket: Step
-    """Counts one bucket's records, in a tally of the type `counts`."""
+    """Counts one key range's records, in an accumulator of the type `counts`."""
     counts: type[Accumulator]
     share_out: Step
-    """Turns the merged counts into a quota for each bucket."""
+    """Turns the merged counts into a quota for each key range."""
     apply: Step
-    """Holds one bucket to its quota. It emits the records, and the outputs named in `tags`."""
+    """Holds one key range to its quota. It emits the records, and the outputs in `tags`."""
     tags: tuple[str, ...]
 
 
@@ -240,7 +246,7 @@ STRATIFY = QuotaSteps(
     apply=assign_splits,
     tags=("stats", "members"),
 )
-"""For --stratify. Its `members` say which split each group went to."""
+"""The steps of --stratify. Their `members` say which split each group went to."""
 
 LIMIT = QuotaSteps(
     group_label="GroupChoices",
@@ -250,4 +256,4 @@ LIMIT = QuotaSteps(
     apply=apply_limits,
     tags=("stats",),
 )
-"""For --max-per-class and --sample."""
+"""The steps of --max-per-class and --sample."""

@@ -44,11 +44,13 @@ class _IntoBatches(StorageDoFn):
 
     def start_bundle(self) -> None:
         self._batch = Batch()
-        self._pack: RowStagingFile | None = None
+        self._staging_file: RowStagingFile | None = None
 
     def process(self, element: Element, known: Element = ()) -> Iterator[Element]:
         self._batch.rows.append(self._row(element, known))
-        if len(self._batch.rows) == CHUNK_ROWS or (self._pack and self._pack.is_full):
+        if len(self._batch.rows) == CHUNK_ROWS or (
+            self._staging_file and self._staging_file.is_full
+        ):
             yield from self.finish_bundle()
 
     def _row(self, element: Element, known: Element) -> Row:
@@ -57,15 +59,17 @@ class _IntoBatches(StorageDoFn):
             given["split"] = None
         if not holds_values(given):
             return self._convert(given)
-        self._pack = self._pack or RowStagingFile(self._spec.area)
-        take = ValueTaker(self._convert, self._spec.options, self._pack.store, self._applied)
+        self._staging_file = self._staging_file or RowStagingFile(self._spec.area)
+        take = ValueTaker(
+            self._convert, self._spec.options, self._staging_file.store, self._applied
+        )
         return take(given, known, self._batch.notes)
 
     def finish_bundle(self) -> Iterator[Element]:
-        batch, pack = self._batch, self._pack
+        batch, staging_file = self._batch, self._staging_file
         self.start_bundle()
-        if pack:
-            pack.close()
+        if staging_file:
+            staging_file.close()
         if batch.rows:
             yield at_end_of_bundle(batch)
 
@@ -75,7 +79,7 @@ def _as_batch(notes: ManifestNotes) -> Emitted:
 
 
 def _count_dropped(counts_rejects: bool, rows: list[Row]) -> Emitted:
-    """They take their places in splits, samples and shards, as they would in `build`.
+    """Emits dropped rows, which take their places in splits, samples and shards as in `build`.
 
     Without max_rejects, what becomes of a bad row is up to the user's own steps.
     """
@@ -164,26 +168,31 @@ def _list_shards(path: str, split: str | None, _: bytes) -> Emitted:
     notes.masks_hold_categories = has_masks_of_its_categories(version)
     yield beam.pvalue.TaggedOutput("classes", notes)
     for name, info in version.metadata.splits.items():
-        for shard in info.shards if name in names else ():
+        if name not in names:
+            continue
+        for shard in info.shards:
             file = version.path(shard.file)
             yield shard.file, _ShardToRead(name, file, shard.records, version.metadata.schema)
 
 
 def _read_shard(shard: _ShardToRead) -> Emitted:
-    reader, setup = RecordReader(shard.schema), RecordSpec(shard.schema)
-    kinds = {name: it["kind"] for name, it in setup.named_images.items()}
-    kinds |= {"frames": "clip"} if setup.has_clips else {}
+    reader, record_spec = RecordReader(shard.schema), RecordSpec(shard.schema)
+    kinds = {name: described["kind"] for name, described in record_spec.named_images.items()}
+    kinds |= {"frames": "clip"} if record_spec.has_clips else {}
     for payload in payloads(shard.path, shard.records):
         decoded = reader.decode(payload) | {"split": shard.split}
         # Beam refuses NumPy's numbers as keys.
         row = {
-            name: it.item() if isinstance(it, np.generic) else it for name, it in decoded.items()
+            name: value.item() if isinstance(value, np.generic) else value
+            for name, value in decoded.items()
         }
         if kinds:
             row[KINDS] = dict(kinds)
         features = example.parse(payload)
         if files := [
-            it for it in reader.arrays(features) if it.stored.format != "raw" and it.name != "mask"
+            array
+            for array in reader.arrays(features)
+            if array.stored.format != "raw" and array.name != "mask"
         ]:
             row[STORED_FILES] = StoredFiles(_with_pixels(files, decoded))
         # Only where there is a crowd, so that a step which drops other boxes need not know of it.
@@ -195,9 +204,9 @@ def _read_shard(shard: _ShardToRead) -> Emitted:
 
 
 def _with_pixels(files: list[StoredArray], decoded: Values) -> Iterator[tuple[Array, bytes]]:
-    for name, same in itertools.groupby(files, lambda it: it.name):
+    for name, same in itertools.groupby(files, lambda array: array.name):
         pixels = decoded[name] if name in ("views", "frames") else [decoded[name]]
-        yield from zip(pixels, (bytes(it.stored.data) for it in same), strict=True)
+        yield from zip(pixels, (bytes(array.stored.data) for array in same), strict=True)
 
 
 class ReadDataset(beam.PTransform):

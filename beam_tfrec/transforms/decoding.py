@@ -51,7 +51,7 @@ def _convert(
     if holds_values(given):
         row = ValueTaker(convert, options, store_in_the_row)(given, known, notes)
         # The Row holds these now.
-        given = {name: it for name, it in given.items() if name not in value_names(given)}
+        given = {name: value for name, value in given.items() if name not in value_names(given)}
         yield TaggedOutput("notes", notes)
     else:
         row = convert(given)
@@ -59,7 +59,7 @@ def _convert(
 
 
 def _records(are_sets: bool, group: Group[str, tuple[Row, Plain]]) -> Emitted:
-    """Rows that share a key give one record if they are a set's views, or a record's parts."""
+    """Rows that share a key give one record if they are a set's views, or its fragments."""
     members = sorted(group[1], key=lambda member: (member[0].origin.position, member[0].key))
     if are_sets or sets.are_derived([row for row, _ in members]):
         return [members]
@@ -77,23 +77,23 @@ def _settle(options: Options, _: bytes, stats: ManifestStats, *learnt: ManifestN
     for notes in learnt:
         stats.notes.merge(notes)
     stats.check_fields(options)
-    setup = dataclasses.replace(stats.setup(options), needs_pixels=True)
-    yield setup
+    record_spec = dataclasses.replace(stats.setup(options), needs_pixels=True)
+    yield record_spec
     # WriteDataset must number the objects' classes as the decoded rows do, and say what was found.
-    findings = stats.surveys["mask"].findings(setup, stats.whole(options))
-    notes = ManifestNotes(findings=list(findings), categories=setup.categories.names)
-    notes.masks_hold_categories = "annotations" not in (setup.inputs or ())
+    findings = stats.surveys["mask"].findings(record_spec, stats.whole(options))
+    notes = ManifestNotes(findings=list(findings), categories=record_spec.categories.names)
+    notes.masks_hold_categories = "annotations" not in (record_spec.inputs or ())
     yield TaggedOutput("notes", notes)
 
 
-def _decode(emits_rejects: bool, batch: list[Members], setup: RecordSpec) -> Emitted:
-    maker = RecordMaker(setup)
+def _decode(emits_rejects: bool, batch: list[Members], record_spec: RecordSpec) -> Emitted:
+    maker = RecordMaker(record_spec)
     for members in batch:
         first, given = members[0]
         try:
             row = _one_row([replace(row) for row, _ in members], maker.fields)
-            rows = _decoded_rows(row, given, maker, setup)
-            # A row that ends as a reject must not have given some of its parts.
+            rows = _decoded_rows(row, given, maker, record_spec)
+            # A row that ends as a reject must not have given any derived record.
             count = yield from _counted(list(rows) if emits_rejects else rows)
             rejection = None if count else Rejection(SKIPPED, NO_DERIVED_RECORDS)
         except Reject as reject:
@@ -118,13 +118,13 @@ def _counted(rows: Iterable[Plain]) -> Generator[Plain, None, int]:
 
 
 def _decoded_rows(
-    source: Row, given: Plain, maker: RecordMaker, setup: RecordSpec
+    source: Row, given: Plain, maker: RecordMaker, record_spec: RecordSpec
 ) -> Iterator[Plain]:
-    options = setup.options
+    options = record_spec.options
     # As in a build, a transform sees a split on every row.
     split = source.split or SplitChooser(options.order.splits)(source.split_key)
-    added: Plain = {"vocabulary": setup.vocabulary, "meta_columns": setup.schema.meta}
-    added |= {"box_classes": setup.categories} if source.inputs.annotations else {}
+    added: Plain = {"vocabulary": record_spec.vocabulary, "meta_columns": record_spec.schema.meta}
+    added |= {"box_classes": record_spec.categories} if source.inputs.annotations else {}
     added |= {"split": source.split, "decoded_from": source.record_key}
     if options.order.splits and not source.split:
         added |= {"split": split, DRAWN_SPLIT: split}
@@ -211,14 +211,14 @@ class DecodeImages(beam.PTransform):
         batches = records | beam.BatchElements(_ROWS_AT_ONCE, _ROWS_AT_ONCE)
         stats = step.merged(batches | step(_count, options), ManifestStats)
         notes = [AsSingleton(link.notes) for link in above.links if link.notes]
-        settling = step(_settle, options, stats, step.merged(keyed.notes, ManifestNotes), *notes)
-        settled = rows.pipeline | beam.Impulse() | settling.with_outputs("notes", main="setup")
-        decode = UsersCode(step, options)(_decode, self._emits_rejects, AsSingleton(settled.setup))
+        inferring = step(_settle, options, stats, step.merged(keyed.notes, ManifestNotes), *notes)
+        inferred = rows.pipeline | beam.Impulse() | inferring.with_outputs("notes", main="setup")
+        decode = UsersCode(step, options)(_decode, self._emits_rejects, AsSingleton(inferred.setup))
         outputs = batches | decode.with_outputs("rejects", "dropped", main="rows")
         link = chain.Link(
             chain.DECODER,
             self._keywords,
-            settled.notes,
+            inferred.notes,
             dropped=outputs.dropped,
             emits_rejects=self._emits_rejects,
             follows_users_steps=above.follows_users_steps,

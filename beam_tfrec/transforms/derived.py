@@ -1,4 +1,4 @@
-"""The part of the job in which rows become their many records. `building/derived` has the logic."""
+"""The steps in which rows become their derived records. `building/derived` has the logic."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -21,18 +21,20 @@ from beam_tfrec.transforms.beam_types import Elements, Emitted, Group
 from beam_tfrec.transforms.steps import Steps
 from beam_tfrec.transforms.users_code import UsersCode
 
-_RECORDS_IN_A_PACK = 16_000
+_RECORDS_IN_A_BLOCK = 16_000
 
 
 @dataclass
 class DerivedCount(Accumulator):
+    """The number of derived records in a build, which decides the number of key ranges."""
+
     records: int = 0
 
 
 def make_derived_records(
     step: Steps, code: UsersCode, spec: BuildSpec, sources: Elements, state: AsSingleton
 ) -> Elements:
-    """From rows that have their splits to their `records`, by bucket, and `stats`."""
+    """Takes rows that have their splits, and gives their `records`, by key range, and `stats`."""
     sorting = step(_find_pieces, spec, state).with_outputs("unmade", "backlog", main="made")
     found = sources | "GroupSources" >> beam.GroupByKey() | sorting
     tasks = found.unmade | step(_deal_pieces, spec, step.merged(found.backlog, Backlog))
@@ -58,11 +60,11 @@ def _find_pieces(
         return task_plan.tasks_of(record, maker)
 
     records = sorted(unpacked(group[1]), key=_rank)
-    found = [piece for listed in fetch_ahead(tasks_of, records) for piece in listed]
-    yield from map(RowBlock, in_slices([it for it in found if it.entries is not None]))
-    if unmade := [it for it in found if it.entries is None]:
+    found = [task for listed in fetch_ahead(tasks_of, records) for task in listed]
+    yield from map(RowBlock, in_slices([task for task in found if task.entries is not None]))
+    if unmade := [task for task in found if task.entries is None]:
         yield TaggedOutput("unmade", (group[0], RowBlock(unmade)))
-        has_regions = any(it.regions for it in unmade)
+        has_regions = any(task.regions for task in unmade)
         yield TaggedOutput("backlog", Backlog({group[0]: len(unmade)}, has_regions))
 
 
@@ -72,8 +74,8 @@ def _deal_pieces(
     return backlog.tasks(unmade[0], unmade[1].open(), spec.options)
 
 
-def _make_pieces(spec: BuildSpec, task: Group[int, RowBlock[Task]], state: BuildState) -> Emitted:
-    in_order = sorted(unpacked(task[1]), key=lambda it: _rank(it.record))
+def _make_pieces(spec: BuildSpec, group: Group[int, RowBlock[Task]], state: BuildState) -> Emitted:
+    in_order = sorted(unpacked(group[1]), key=lambda task: _rank(task.record))
     return map(RowBlock, in_slices(list(making.make(in_order, spec, state))))
 
 
@@ -84,11 +86,11 @@ def _rank(record: PlannedRecord) -> tuple[object, ...]:
 def _join_sources(spec: BuildSpec, made: RowBlock[Task]) -> Emitted:
     records: list[PlannedRecord] = []
     regions: dict[tuple[bytes, int], list[Task]] = defaultdict(list)
-    for piece in made.open():
-        if piece.regions:
-            regions[ascii(piece.record.row.key).encode(), piece.record.copy].append(piece)
+    for task in made.open():
+        if task.regions:
+            regions[ascii(task.record.row.key).encode(), task.record.copy].append(task)
         else:
-            records += task_plan.joined([piece], spec.options)
+            records += task_plan.joined([task], spec.options)
     yield from _packed(records)
     yield from (TaggedOutput("regions", (scene, RowBlock(some))) for scene, some in regions.items())
 
@@ -98,16 +100,16 @@ def _join_scene(spec: BuildSpec, group: Group[object, RowBlock[Task]]) -> Emitte
 
 
 def _packed(records: list[PlannedRecord]) -> Iterable[tuple[int, RowBlock[PlannedRecord]]]:
-    for start in range(0, len(records), _RECORDS_IN_A_PACK):
-        yield len(some := records[start : start + _RECORDS_IN_A_PACK]), RowBlock(some)
+    for start in range(0, len(records), _RECORDS_IN_A_BLOCK):
+        yield len(some := records[start : start + _RECORDS_IN_A_BLOCK]), RowBlock(some)
 
 
-def _count_parts(packed: tuple[int, RowBlock[PlannedRecord]]) -> Emitted:
-    yield DerivedCount(packed[0])
+def _count_parts(counted: tuple[int, RowBlock[PlannedRecord]]) -> Emitted:
+    yield DerivedCount(counted[0])
 
 
-def _scatter_parts(packed: tuple[int, RowBlock[PlannedRecord]], count: DerivedCount) -> Emitted:
-    records, stats = packed[1].open(), KeyRangeStats()
+def _scatter_parts(counted: tuple[int, RowBlock[PlannedRecord]], count: DerivedCount) -> Emitted:
+    records, stats = counted[1].open(), KeyRangeStats()
     stats.count(records)
     yield from key_ranges.scatter_by_order(records, key_ranges.bucket_count(count.records))
     yield TaggedOutput("stats", stats)

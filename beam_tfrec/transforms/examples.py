@@ -31,7 +31,7 @@ _NO_CATEGORIES = ClassIds()
 class FeatureTypes(Accumulator):
     """The types that labels and kept columns were stored as, each with a row that has it.
 
-    Values that a user's own step made cannot be surveyed first without holding all the pixels. So
+    Values that a user's own step made cannot be counted first without holding all the pixels. So
     each is stored as what it is, and the pipeline fails if they turn out to differ.
     """
 
@@ -58,7 +58,7 @@ class _BuildExample(beam.DoFn):
         self._options = options
         self._classes = None if classes is None else ClassIds.listed("classes", [*classes], 0, True)
         self._convert = RowConverter(options, reads_datasets=reads_datasets)
-        self._setup: RecordSpec | None = None
+        self._record_spec: RecordSpec | None = None
 
     def start_bundle(self) -> None:
         self._types = FeatureTypes()
@@ -66,7 +66,7 @@ class _BuildExample(beam.DoFn):
     def process(self, element: Element) -> Iterator[Element]:
         given = as_dict(element)
         row = self._convert(given)
-        setup = self._setup_for(
+        record_spec = self._record_spec_for(
             row,
             given.get("vocabulary"),
             given.get("meta_columns", {}),
@@ -78,19 +78,19 @@ class _BuildExample(beam.DoFn):
             features = self._maker.manifest_features(row)
         except Reject as reject:
             raise DataError(
-                f"{row.place}: {setup.vocabulary.table.with_hint(str(reject))}"
+                f"{row.place}: {record_spec.vocabulary.table.with_hint(str(reject))}"
             ) from None
-        if setup.schema.label_type:
-            self._types.places.setdefault(("label", setup.schema.label_type), row.place)
+        if record_spec.schema.label_type:
+            self._types.places.setdefault(("label", record_spec.schema.label_type), row.place)
         for name, value in (row.meta or {}).items():
-            kind = meta.stored_type(value, setup.schema.meta.get(name))
+            kind = meta.stored_type(value, record_spec.schema.meta.get(name))
             self._types.places.setdefault((f"meta/{name}", kind), row.place)
         yield b"".join(wire.example([*content.pieces, features]))
 
     def finish_bundle(self) -> Iterator[Element]:
         yield beam.pvalue.TaggedOutput("types", at_end_of_bundle(self._types))
 
-    def _setup_for(
+    def _record_spec_for(
         self,
         row: Row,
         inferred: Vocabulary | None,
@@ -100,9 +100,9 @@ class _BuildExample(beam.DoFn):
     ) -> RecordSpec:
         options, vocabulary = self._options, self._vocabulary_for(row, inferred)
         declared = {
-            it.name: MetaColumn(it.type, False, False)
-            for it in options.columns.keep_columns
-            if it.type
+            column.name: MetaColumn(column.type, False, False)
+            for column in options.columns.keep_columns
+            if column.type
         }
         schema = Schema(
             options.storage.schema,
@@ -112,10 +112,10 @@ class _BuildExample(beam.DoFn):
             ignore_index=options.kinds.ignore_index,
             meta=columns | declared,
         )
-        setup = RecordSpec(schema, options, vocabulary, categories, inferred=of_fields)
-        if setup != self._setup:
-            self._setup, self._maker = setup, RecordMaker(setup)
-        return setup
+        record_spec = RecordSpec(schema, options, vocabulary, categories, inferred=of_fields)
+        if record_spec != self._record_spec:
+            self._record_spec, self._maker = record_spec, RecordMaker(record_spec)
+        return record_spec
 
     def _vocabulary_for(self, row: Row, inferred: Vocabulary | None) -> Vocabulary:
         if self._classes is not None:

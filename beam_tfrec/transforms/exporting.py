@@ -28,6 +28,8 @@ def _finish(export: Export, _: bytes, staged: Iterable[Staged]) -> Emitted:
 
 
 class ExportVersion(beam.PTransform):
+    """The whole job of `export`: stages each shard's files, and then finishes the folder."""
+
     def __init__(self, export: Export) -> None:
         super().__init__()
         self._export = export

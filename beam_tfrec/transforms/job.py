@@ -23,7 +23,7 @@ from beam_tfrec.transforms.users_code import UsersCode
 
 
 class BuildDataset(beam.PTransform):
-    """Batches of rows in; one BuildReport out, or the job fails."""
+    """Takes batches of rows, and gives one BuildReport or fails the job."""
 
     def __init__(self, spec: BuildSpec) -> None:
         super().__init__()
@@ -54,15 +54,15 @@ class BuildDataset(beam.PTransform):
         if needs_reordering(spec):
             grouped = stages[-1].records | "GroupOrder" >> beam.GroupByKey()
             stages.append(grouped | step(do.sort_bucket).with_outputs("stats", main="records"))
-        buckets = stages[-1].records
+        sorted_ranges = stages[-1].records
         plans = states | code(do.make_plan, spec, _stats_of(step, stages, "Sorted"), *split_leaks)
         plan = AsSingleton(plans)
-        pieces = buckets | step(do.cut_bucket, plan)
+        slices = sorted_ranges | step(do.cut_bucket, plan)
         if spec.options.order.partition_by:
-            pieces = (pieces, plans | step(do.list_carried_over)) | "JoinShards" >> beam.Flatten()
-        pieces |= "GroupShards" >> beam.GroupByKey()
+            slices = (slices, plans | step(do.list_carried_over)) | "JoinShards" >> beam.Flatten()
+        slices |= "GroupShards" >> beam.GroupByKey()
         write = code(do.write_shard, spec, state, plan)
-        shards = pieces | write.with_outputs("counts", "images", "audited", main="written")
+        shards = slices | write.with_outputs("counts", "images", "audited", main="written")
         counts = step.merged(shards.counts, RowCounts, is_large=True)
         if is_dry:
             return plans | step(do.report_dry_run, spec, state, counts)
@@ -80,18 +80,20 @@ class BuildDataset(beam.PTransform):
         return pending | step.map(commit.publish, spec, state, ELEMENT, AsIter(checks))
 
     def _choose(
-        self, step: Steps, packs: Elements, previous: Elements, states: Elements
+        self, step: Steps, blocks: Elements, previous: Elements, states: Elements
     ) -> tuple[list[Elements], list[Merged]]:
-        """The stages that give rows their splits and choose them, and any leaks of --split-by.
+        """Returns the stages that split and choose rows, and any leaks of --split-by.
 
         Each stage has `stats`, and `records` for the next.
         """
         spec, state = self._spec, AsSingleton(states)
-        arrivals = [packs | step(choosing.scatter_rows, spec, state), previous]
+        arrivals = [blocks | step(choosing.scatter_rows, spec, state), previous]
         if spec.options.order.splits:
             files = states | step(choosing.list_assignments)
-            drawn = step.spread(files, choosing.scatter_assignments, spec, state, tagged="groups")
-            arrivals.append(drawn.main)
+            assigned = step.spread(
+                files, choosing.scatter_assignments, spec, state, tagged="groups"
+            )
+            arrivals.append(assigned.main)
         resolve = step(choosing.resolve_bucket, spec, state)
         resolved = (
             arrivals
@@ -105,7 +107,7 @@ class BuildDataset(beam.PTransform):
             fold = step(choosing.fold_sources, spec, state)
             stages.append(grouped | fold.with_outputs("stats", main="records"))
         if spec.options.order.stratify:
-            of_units = (stages[-1].records, drawn.groups) | "JoinGroups" >> beam.Flatten()
+            of_units = (stages[-1].records, assigned.groups) | "JoinGroups" >> beam.Flatten()
             stages.append(self._by_quota(step, choosing.STRATIFY, of_units, states))
             members = stages[-1].members
         if spec.options.choices.has_limits:
@@ -117,7 +119,7 @@ class BuildDataset(beam.PTransform):
     def _by_quota(
         self, step: Steps, rule: choosing.QuotaSteps, records: Elements, states: Elements
     ) -> Elements:
-        """Counts each bucket, shares out quotas from all the counts, and applies them."""
+        """Counts each key range, shares out quotas from all the counts, and applies them."""
         spec, state = self._spec, AsSingleton(states)
         grouped = records | rule.group_label >> beam.GroupByKey()
         counts = step.merged(grouped | step(rule.count_bucket, spec, state), rule.counts)

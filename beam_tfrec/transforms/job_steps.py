@@ -1,6 +1,6 @@
 """The steps of the graph in `job`. They turn Beam's elements into calls of `building`, and back.
 
-Those that give rows their splits, and choose among them, are in `choosing_steps`.
+The steps that give rows their splits, and choose among them, are in `choosing_steps`.
 """
 
 import functools
@@ -66,15 +66,15 @@ def count_rows(spec: BuildSpec, batch: Batch) -> Emitted:
     stats.choices, stats.erasures_seen = choices, {len(erased.hashes)}
     stats.add_skipped(skipped)
     stats.look_at_files(batch.rows, spec.options, functools.partial(published_if_sound, spec.root))
-    packs = key_ranges.blocks_by_hash(batch.rows, spec.options.order.seed)
-    packs += key_ranges.blocks_by_hash(skipped, spec.options.order.seed, are_skipped=True)
-    stats.rows_hash = sum(it.rows.hash() for it in packs) if stamped.is_complete else None
+    blocks = key_ranges.blocks_by_hash(batch.rows, spec.options.order.seed)
+    blocks += key_ranges.blocks_by_hash(skipped, spec.options.order.seed, are_skipped=True)
+    stats.rows_hash = sum(hashed.rows.hash() for hashed in blocks) if stamped.is_complete else None
     if spec.options.order.partition_by:
         stats.partition_hashes = unchanged.hash_partitions(batch.rows)
     stats.has_unseen_files = stamped.has_unseen
     yield TaggedOutput("stats", stats)
-    if packs:
-        yield packs
+    if blocks:
+        yield blocks
 
 
 def check_code_version(spec: BuildSpec, state: BuildState, stats: KeyRangeStats) -> Emitted:
@@ -83,8 +83,8 @@ def check_code_version(spec: BuildSpec, state: BuildState, stats: KeyRangeStats)
 
 
 def sort_bucket(group: Group[Bucket, RowBlock[PlannedRecord]]) -> Emitted:
-    bucket, stats = group[0], KeyRangeStats()
-    yield bucket, key_ranges.sort_bucket(bucket, unpacked(group[1]), stats)
+    key_range, stats = group[0], KeyRangeStats()
+    yield key_range, key_ranges.sort_bucket(key_range, unpacked(group[1]), stats)
     yield TaggedOutput("stats", stats)
 
 
@@ -98,8 +98,8 @@ def make_plan(
     yield shard_plan.make_plan(spec, state, stats, split_leaks or Leaks())
 
 
-def cut_bucket(bucket: tuple[Bucket, list[SortedRecords]], plan: Plan) -> Emitted:
-    return shard_plan.cut_bucket(*bucket, plan)
+def cut_bucket(sorted_range: tuple[Bucket, list[SortedRecords]], plan: Plan) -> Emitted:
+    return shard_plan.cut_bucket(*sorted_range, plan)
 
 
 def list_carried_over(plan: Plan) -> Emitted:
@@ -128,7 +128,7 @@ def count_audit_buckets(plan: Plan) -> Emitted:
 
 
 def _update_metrics(stats: ShardStats, files: ShardFiles) -> None:
-    """For dashboards only: a runner may count a retried shard twice."""
+    """Updates Beam's metrics, for dashboards only: a runner may count a retried shard twice."""
     counts = {f"rejected_{reason}": count for reason, count in stats.counts.reasons.items()}
     counts |= {"decoded": stats.counts.decoded, "reused": stats.counts.reused}
     counts |= {"bytes_read": stats.bytes_read, "bytes_written": files.size}

@@ -34,12 +34,14 @@ class Side(Accumulator):
 
 
 class JoinInput(NamedTuple):
+    """A block of rows on its way to be matched, from the joined table if `is_partner`."""
+
     is_partner: bool
     rows: RowBlock[Keyed]
 
 
 class JoinTables(beam.PTransform):
-    """Batches of the manifests' cells in; batches of rows out."""
+    """Joins the tables of --join to batches of the manifests' cells, and gives batches of rows."""
 
     def __init__(self, options: Options, area: staging.Area | None) -> None:
         super().__init__()
@@ -55,7 +57,7 @@ class JoinTables(beam.PTransform):
                 options, number, side, self._area
             )
             notes.append(unmatched)
-        # A runner may store all that it flattens, so the rows stay packed until after that.
+        # A runner may store all that it flattens, so the rows stay in blocks until after that.
         return as_batches((rows, *notes) | beam.Flatten() | step(_make_rows, options, side))
 
 
@@ -67,11 +69,11 @@ class _JoinTable(beam.PTransform):
         self._options, self._number, self._side, self._area = options, number, side, area
 
     def expand(self, rows: Elements) -> Element:
-        """A pair: the rows, and notes of what had no partner. Beam warns of such an annotation."""
+        """Returns the rows, and notes of what had no partner. Beam warns of a pair's annotation."""
         step = Steps(rows.pipeline, area=self._area)
         options, number, side = self._options, self._number, self._side
-        parts = rows.pipeline | beam.Impulse() | step(_scan_table, options, number)
-        read = as_batches(step.spread(parts, _parse_table, options, number))
+        chunks = rows.pipeline | beam.Impulse() | step(_scan_table, options, number)
+        read = as_batches(step.spread(chunks, _parse_table, options, number))
         table = read | step(_take_apart).with_outputs("side", "notes", main="rows")
         sides = (side, step.merged(table.side, Side))
         arrivals = (
@@ -84,11 +86,13 @@ class _JoinTable(beam.PTransform):
 
 
 def _scan_table(options: Options, number: int, _: bytes) -> Emitted:
-    return enumerate(RowBlock([part]) for part in scan_file(*joins.table_to_join(options, number)))
+    return enumerate(
+        RowBlock([chunk]) for chunk in scan_file(*joins.table_to_join(options, number))
+    )
 
 
-def _parse_table(options: Options, number: int, part: RowBlock[Chunk]) -> Emitted:
-    return part.open()[0].parse(joins.table_to_join(options, number)[1])
+def _parse_table(options: Options, number: int, chunk: RowBlock[Chunk]) -> Emitted:
+    return chunk.open()[0].parse(joins.table_to_join(options, number)[1])
 
 
 def _take_apart(batch: Batch) -> Emitted:
@@ -101,9 +105,11 @@ def _take_apart(batch: Batch) -> Emitted:
 
 
 def _scattered(keyed: Iterable[Keyed], is_partner: bool, own: Side, table: Side) -> Emitted:
-    buckets = bucket_count(max(own.rows, table.rows))
-    for bucket, pack in scatter((bucket_of(order_hash(row[0], 0), buckets), row) for row in keyed):
-        yield bucket, JoinInput(is_partner, pack)
+    range_count = bucket_count(max(own.rows, table.rows))
+    for key_range, block in scatter(
+        (bucket_of(order_hash(row[0], 0), range_count), row) for row in keyed
+    ):
+        yield key_range, JoinInput(is_partner, block)
 
 
 def _scatter_own(number: int, rows: RowBlock[Unjoined], own: Side, table: Side) -> Emitted:
@@ -117,14 +123,16 @@ def _scatter_partners(rows: RowBlock[Unjoined], own: Side, table: Side) -> Emitt
 def _match(options: Options, number: int, group: Group[int, JoinInput], own: Side) -> Emitted:
     """The group is walked twice, since very many of the manifests' rows may share one key."""
     matcher = joins.JoinMatcher(
-        unpacked(it.rows for it in group[1] if it.is_partner), options, number
+        unpacked(arrival.rows for arrival in group[1] if arrival.is_partner), options, number
     )
-    matched = matcher.match(unpacked(it.rows for it in group[1] if not it.is_partner), own.contexts)
+    matched = matcher.match(
+        unpacked(arrival.rows for arrival in group[1] if not arrival.is_partner), own.contexts
+    )
     while rows := list(itertools.islice(matched, CHUNK_ROWS)):
         yield RowBlock(rows)
     yield TaggedOutput("notes", Batch([], matcher.notes()))
 
 
 def _make_rows(options: Options, rows: RowBlock[Unjoined] | Batch, own: Side) -> Emitted:
-    """A batch holds only notes."""
+    """Turns a block of joined cells into a batch of rows. A batch of notes passes through."""
     yield rows if isinstance(rows, Batch) else joins.batch_of(rows.open(), own.contexts, options)

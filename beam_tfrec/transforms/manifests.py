@@ -23,18 +23,20 @@ def _find_manifests(
     # The formats are a quarter of our modules, and only workers need them.
     from beam_tfrec.manifest.find import find
 
-    return ((number, (number, it)) for number, it in enumerate(find(arguments, options, output)))
+    return (
+        (number, (number, found)) for number, found in enumerate(find(arguments, options, output))
+    )
 
 
 def _scan_manifest(options: Options, numbered: tuple[int, Manifest | Chunk]) -> Emitted:
     from beam_tfrec.manifest.find import scan
 
     number, found = numbered
-    return (((number, i), RowBlock([part])) for i, part in enumerate(scan(found, options)))
+    return (((number, i), RowBlock([chunk])) for i, chunk in enumerate(scan(found, options)))
 
 
-def _parse_part(options: Options, part: RowBlock[Chunk]) -> Iterator[Batch]:
-    return part.open()[0].parse(options)
+def _parse_part(options: Options, chunk: RowBlock[Chunk]) -> Iterator[Batch]:
+    return chunk.open()[0].parse(options)
 
 
 def _notes_of(batch: Batch) -> Emitted:
@@ -49,7 +51,7 @@ def _check_notes(_: bytes, notes: ManifestNotes) -> Emitted:
 
 
 def _rows_of(batch: Batch, _: ManifestNotes) -> list[Plain]:
-    """It takes the notes so that no row comes out of manifests that turn out to be misread."""
+    """Returns users' rows. It waits for the notes, so that misread manifests give no row."""
     return list(map(users_row, batch.rows))
 
 
@@ -78,8 +80,8 @@ class ReadBatches(beam.PTransform):
             | beam.Impulse()
             | step(_find_manifests, self._sources, self._options, self._output)
         )
-        parts = step.spread(manifests, _scan_manifest, self._options)
-        batches = as_batches(step.spread(parts, _parse_part, self._options))
+        chunks = step.spread(manifests, _scan_manifest, self._options)
+        batches = as_batches(step.spread(chunks, _parse_part, self._options))
         if not self._options.tables.join:
             return batches
         from beam_tfrec.transforms.joins import JoinTables

@@ -47,7 +47,7 @@ def holds_values(given: Plain) -> bool:
 
 
 class RowStagingFile:
-    """A staged file of rows' values, which so cross no shuffle. They are good once it is closed."""
+    """A staging file for rows' values, to spare them the shuffles. Close it before any is read."""
 
     def __init__(self, area: Area) -> None:
         self._file = StagingFile(area.pack(uuid.uuid4().hex))
@@ -70,7 +70,7 @@ class RowStagingFile:
 
 
 def store_in_the_row(key: str, value: bytes | Array) -> Ref:
-    """For DecodeImages, which has no folder to stage in."""
+    """Keeps a value in its Ref, for DecodeImages, which has no folder to stage in."""
     if not isinstance(value, bytes):
         np.save(buffer := io.BytesIO(), value)
         value = buffer.getvalue()
@@ -96,10 +96,13 @@ class ValueTaker:
         left_out = ["group"] if has_pixels and self._options.kinds.group_by else []
         if isinstance(given.get("features"), np.ndarray):
             left_out.append("features")
-        row = self._convert({name: it for name, it in given.items() if name not in left_out})
+        row = self._convert({name: value for name, value in given.items() if name not in left_out})
         if known or has_pixels:
             row.label = _label(
-                row, given.get("label_text"), [it.class_names for it in known], notes
+                row,
+                given.get("label_text"),
+                [dataset_notes.class_names for dataset_notes in known],
+                notes,
             )
         if self._options.choices.where:
             # The row is about to forget the file that it came from.
@@ -190,11 +193,11 @@ def _is_a_file(value: object) -> bool:
 
 
 def _named_values(given: Plain) -> Iterator[tuple[str, Element]]:
-    """Arrays, named images and frames, as `Inputs.named` calls them. Raises Reject."""
+    """Yields arrays, named images and frames, as `Inputs.named` calls them. Raises Reject."""
     kinds = given.get(KINDS, {})
     for name in array_names(given):
         if kinds.get(name) == "clip":
-            yield from ((f"{FRAME}{number}", it) for number, it in enumerate(given[name]))
+            yield from ((f"{FRAME}{number}", frame) for number, frame in enumerate(given[name]))
         elif name in kinds:
             yield f"{name}:{kinds[name]}", given[name]
         else:
@@ -207,7 +210,7 @@ def _named_values(given: Plain) -> Iterator[tuple[str, Element]]:
 def _details(
     given: Plain, labels: list[Element], known: Sequence[ManifestNotes], notes: ManifestNotes
 ) -> list[tuple[object, object]]:
-    """Each object's name, and whether it is a crowd. The ids from ReadDataset have its names."""
+    """Returns each object's name, and whether it is a crowd. ReadDataset's ids get its names."""
     if not notes.categories:
         for of_a_dataset in known:
             notes.merge(ManifestNotes(categories=of_a_dataset.categories))
@@ -223,11 +226,21 @@ def _label(row: Row, names: Element, known: Sequence[list[str]], notes: Manifest
     if label == -1 or (isinstance(label, float) and math.isnan(label)):
         return names or None
     ids = label if isinstance(label, list) else [label]
-    if names is None or not known or label is None or any(isinstance(it, str) for it in ids):
+    if (
+        names is None
+        or not known
+        or label is None
+        or any(isinstance(class_id, str) for class_id in ids)
+    ):
         return label
     listed = names if isinstance(names, list) else [names]
     for classes in known:
-        if [classes[it] for it in ids if isinstance(it, int) and 0 <= it < len(classes)] == listed:
+        names_of_ids = [
+            classes[class_id]
+            for class_id in ids
+            if isinstance(class_id, int) and 0 <= class_id < len(classes)
+        ]
+        if names_of_ids == listed:
             if len(classes) > len(notes.class_names):
                 notes.class_names = classes
             return listed if isinstance(names, list) else listed[0]

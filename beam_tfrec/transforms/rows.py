@@ -1,6 +1,6 @@
 """The edge between users' pipelines, where a row is a dict, and ours, where it is a Row.
 
-Every entry of a user's row plays a part of ours, is stored under its name, or is refused by name.
+Every entry of a user's row has a role of ours, is stored under its name, or is refused by name.
 """
 
 import os
@@ -23,20 +23,22 @@ from beam_tfrec.storage import paths
 from beam_tfrec.transforms.beam_types import Element
 from beam_tfrec.transforms.stored_files import STORED_FILES, StoredFiles
 
-SHOWN_BY_ROWS = {name: it.entry for name, it in DEFINITIONS.items() if it.entry}
+SHOWN_BY_ROWS = {
+    name: definition.entry for name, definition in DEFINITIONS.items() if definition.entry
+}
 """Options that a reader acts on, and the entry that each gives a row, as a user's step can too."""
 COLUMN_OPTIONS = {f"{name}_column": name for name in ("path", "label", "key", "split", "checksum")}
 COLUMN_OPTIONS |= {"mask_column": "mask_path", "group_by": "group", "split_by": "split_by"}
 COLUMN_OPTIONS |= {"partition_by": "partition"}
 """Options that may name an entry of the row, and the entry of ours that it then stands for."""
 DRAWN_SPLIT = "drawn_split"
-"""The split that DecodeImages drew. If a row still has that one, WriteDataset draws for itself."""
+"""The entry with the split that DecodeImages assigned. If it is unchanged, WriteDataset assigns."""
 OF_A_DECODED_ROW = {"key", "path", "split", "label", "manifest", "line", "position", "problem"}
 OF_A_DECODED_ROW |= {"checksum", "split_by", "offset", "record", DRAWN_SPLIT, "decoded_from"}
 OF_A_DECODED_ROW |= {"vocabulary", "meta_columns", "box_classes", *SOURCE_FEATURES}
 """Names that are ours in any row from DecodeImages, and may be a user's in other rows."""
 
-# A hash of the key would part what these must keep together.
+# A hash of the key would separate what these must keep together.
 _NEEDED_BY_EVERY_ROW = ("split_by", "group_by", "partition_by")
 _PICTURES = ("image", "views", "mask")
 _OF_BOXES = {*ObjectsField.names, "box_crowds", "box_fills"}
@@ -46,7 +48,7 @@ _OUR_TYPES = {"packed": EmbeddedInputs, "where_cells": WhereCells, STORED_FILES:
 
 
 def as_dict(given: Element) -> Plain:
-    """From a dict, a beam.Row or a named tuple. Tensors and lists of lists become NumPy arrays."""
+    """Converts a dict, beam.Row or named tuple. Tensors and lists of lists become NumPy arrays."""
     entries = given._asdict() if hasattr(given, "_asdict") else given
     if not isinstance(entries, Mapping):
         raise UsageError(
@@ -91,14 +93,14 @@ def _was_read(given: Plain) -> bool:
 
 
 def array_names(given: Plain) -> list[str]:
-    """The entries that are stored as arrays of their own."""
+    """Returns the names of the entries that are stored as arrays of their own."""
     arrays = (name for name, value in given.items() if isinstance(value, np.ndarray))
     taken = {*_PICTURES, *_OF_BOXES, "label"}
     return [name for name in arrays if name not in taken and not name.startswith("meta/")]
 
 
 def value_names(given: Plain) -> set[str]:
-    """The entries that hold pictures, boxes or arrays."""
+    """Returns the names of the entries that hold pictures, boxes or arrays."""
     return {*array_names(given), *_PICTURES, *_OF_BOXES, STORED_FILES} & given.keys()
 
 
@@ -112,7 +114,11 @@ class RowConverter:
         self._options, self._unread, self._reads_datasets = options, unread, reads_datasets
         named = {entry: options.given.get(option) for option, entry in COLUMN_OPTIONS.items()}
         self._columns = {entry: str(column) for entry, column in named.items() if column}
-        used = {part.strip() for it in self._columns.values() for part in (it, *it.split(","))}
+        used = {
+            name.strip()
+            for given_name in self._columns.values()
+            for name in (given_name, *given_name.split(","))
+        }
         self._kept = {column.name for column in options.columns.keep_columns}
         self._used_by_options = used - self._kept
         layout = options.kinds.binary_record
@@ -190,8 +196,8 @@ class RowConverter:
         for entry, column in self._columns.items():
             value = known.get(column)
             if value is None and entry == "split_by":
-                parts = [_text(known.get(name.strip())) for name in column.split(",")]
-                value = None if None in parts else ", ".join(map(str, parts))
+                cells = [_text(known.get(name.strip())) for name in column.split(",")]
+                value = None if None in cells else ", ".join(map(str, cells))
             is_named = column in known or value is not None
             if is_named and column != entry and not (was_read and ours.get(entry) is not None):
                 if (usual := ours.pop(entry, None)) is not None:
@@ -199,7 +205,7 @@ class RowConverter:
                 ours |= {} if value is None else {entry: value}
 
     def _row(self, ours: Plain) -> Row:
-        """Raises ValueError."""
+        """Makes a Row of the entries that have a role of ours. Raises ValueError."""
         key = ours["path"] if ours.get("key") in (None, "") else ours["key"]
         row = Row(
             str(python_value(key)),
@@ -225,7 +231,7 @@ class RowConverter:
         return row
 
     def _source(self, ours: Plain) -> Plain:
-        """As `typed_inputs` takes it."""
+        """Returns the description of the row's inputs, as `typed_inputs` takes it."""
         root = self._options.columns.image_root
         source = ours | {"paths": [paths.absolute(ours["path"], root)] if ours.get("path") else []}
         if views := ours.get("view_paths"):
@@ -241,7 +247,7 @@ class RowConverter:
         return source
 
     def _meta(self, others: Plain, ours: Plain) -> Meta | None:
-        """Raises ValueError."""
+        """Returns the user's own entries, as they are stored. Raises ValueError."""
         meta: Meta = {}
         for entry, value in others.items():
             if value is not None and entry not in self._used_by_options:
@@ -251,7 +257,7 @@ class RowConverter:
         return meta if meta or self._kept else None
 
     def _refuse_lists_beside_boxes(self, given: Plain) -> None:
-        """Raises ValueError. A value for each box would fall out of step where boxes are cut."""
+        """Raises ValueError for a value for each box, which cutting would put out of step."""
         resize = self._options.pixels.resize
         is_cut = self._options.cuts.tile or (resize and resize.mode == "crop")
         if is_cut and "boxes" in given and not is_decoded(given):
@@ -292,7 +298,7 @@ def _refuse_what_would_be_lost(given: Plain, ours: Plain) -> None:
 
 
 def _is_list_of(kind: Element, value: object) -> bool:
-    return isinstance(value, list | tuple) and all(isinstance(part, kind) for part in value)
+    return isinstance(value, list | tuple) and all(isinstance(item, kind) for item in value)
 
 
 def _text(value: object) -> str | None:
@@ -300,7 +306,7 @@ def _text(value: object) -> str | None:
 
 
 def _label(value: object) -> Labels:
-    """Raises ValueError. A warehouse gives its exact numbers as Decimals."""
+    """Converts a label, which a warehouse may give as a Decimal. Raises ValueError."""
     if isinstance(value, Decimal):
         return int(value) if value == value.to_integral_value() else float(value)
     return None if value is None else as_meta("label", value)

@@ -55,7 +55,7 @@ class _WriteBundle(StorageDoFn):
 def _name_shards(
     prefix: str, folder: str, compression: str, _: bytes, written: Iterable[Plain], *checks: object
 ) -> Iterator[Plain]:
-    """It takes the checks of the steps above only so as to wait for them."""
+    """Gives the files their final names. It takes `checks` only so as to wait for them."""
     files = sorted(written, key=lambda file: file["path"])
     if not files:
         raise DataError(f"There are no records to write to {prefix}.")

@@ -40,6 +40,8 @@ ELEMENT = _Blank.ELEMENT
 
 
 class StorageDoFn(beam.DoFn):
+    """A DoFn that gives its worker the pipeline's settings for storage before it runs."""
+
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
 
@@ -55,13 +57,14 @@ class Merged(NamedTuple):
     """A side input that a step gets as one value: see `Steps.merged`."""
 
     parts: Elements
+    """The accumulators that are yet to be merged."""
     kind: type[Accumulator]
 
 
-def _merge(kind: type[Accumulator], parts: Iterable[Accumulator]) -> Accumulator:
+def _merge(kind: type[Accumulator], accumulators: Iterable[Accumulator]) -> Accumulator:
     whole = kind()
-    for part in parts:
-        whole.merge(part)
+    for accumulator in accumulators:
+        whole.merge(accumulator)
     return whole
 
 
@@ -73,8 +76,8 @@ class _MergeBundle(StorageDoFn):
     def start_bundle(self) -> None:
         self._whole = self._kind()
 
-    def process(self, part: Element) -> None:
-        self._whole.merge(part)
+    def process(self, accumulator: Element) -> None:
+        self._whole.merge(accumulator)
 
     def finish_bundle(self) -> Iterator[Element]:
         yield at_end_of_bundle(self._whole)
@@ -103,7 +106,7 @@ class _Call(StorageDoFn):
         try:
             sides = zip(self._merged_kinds, side_inputs, strict=True)
             with counting_throttling():
-                merged = (_merge(kind, it) if kind else it for kind, it in sides)
+                merged = (_merge(kind, side) if kind else side for kind, side in sides)
                 yield from staging.run_in(self._area, self._function, element, *merged)
         except Exception:
             if self._on_failure:
@@ -111,8 +114,8 @@ class _Call(StorageDoFn):
             raise
 
 
-def _deal(part: Accumulator) -> Emitted:
-    yield random.randrange(FAN_IN), part
+def _deal(accumulator: Accumulator) -> Emitted:
+    yield random.randrange(FAN_IN), accumulator
 
 
 def _merge_group(kind: type[Accumulator], group: Group[int, Accumulator]) -> Emitted:
@@ -195,7 +198,11 @@ class Steps:
         return groups | (step.with_outputs(tagged, main="main") if tagged else step)
 
     def merged(
-        self, parts: Elements, kind: type[Accumulator], label: str = "", is_large: bool = False
+        self,
+        accumulators: Elements,
+        kind: type[Accumulator],
+        label: str = "",
+        is_large: bool = False,
     ) -> Merged:
         """Joins values by their `merge` method: within each bundle, then in the step that asks.
 
@@ -203,11 +210,13 @@ class Steps:
         however many bundles there are. It is for values that list every class.
         """
         label = label or f"Merge{kind.__name__}"
-        parts |= label >> beam.ParDo(_MergeBundle(self.settings, kind))
+        accumulators |= label >> beam.ParDo(_MergeBundle(self.settings, kind))
         if is_large:
-            groups = parts | f"{label}Deal" >> self(_deal) | f"{label}Group" >> beam.GroupByKey()
-            parts = groups | f"{label}Again" >> self(_merge_group, kind)
-        return Merged(parts, kind)
+            groups = (
+                accumulators | f"{label}Deal" >> self(_deal) | f"{label}Group" >> beam.GroupByKey()
+            )
+            accumulators = groups | f"{label}Again" >> self(_merge_group, kind)
+        return Merged(accumulators, kind)
 
     def _par_do(
         self, function: Step, arguments: tuple[object, ...], is_grouped: bool
@@ -217,12 +226,12 @@ class Steps:
         call = _Call(
             self.settings,
             functools.partial(_each, bound) if is_grouped else bound,
-            [it.kind if isinstance(it, Merged) else None for it in sides],
+            [side.kind if isinstance(side, Merged) else None for side in sides],
             self._on_failure,
             self._area,
         )
         step = beam.ParDo(
-            call, *(AsIter(it.parts) if isinstance(it, Merged) else it for it in sides)
+            call, *(AsIter(side.parts) if isinstance(side, Merged) else side for side in sides)
         )
         step.label = _label_of(function)
         return step

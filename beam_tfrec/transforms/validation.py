@@ -38,7 +38,7 @@ def _plan_checks(compare_sources: int, target: Element) -> Emitted:
     for number, task in enumerate(planned):
         share = None
         if isinstance(task, FileToCheck) and task.shard and compare_sources:
-            # Each shard gets its part of the sample, and the parts add up exactly.
+            # Each shard gets its share of the sample, and the shares add up exactly.
             share = (
                 compare_sources * (before + task.shard.records) // total
                 - compare_sources * before // total
