@@ -31,8 +31,10 @@ _SMALL_FEATURE_BYTES = 1024
 
 
 class ForeignExample(Struct, array_like=True, gc=False):
+    """What one record of a TFRecord file holds: its pictures, arrays and other features."""
+
     features: Features = {}
-    """Those that are not among the values. One that is too large to keep is empty."""
+    """The features that are no picture or array. One that is too large to keep is empty."""
     images: list[Value] = []
     mask: Value | None = None
     arrays: dict[str, Value] = {}
@@ -40,6 +42,8 @@ class ForeignExample(Struct, array_like=True, gc=False):
 
 
 class FeatureLayout(NamedTuple):
+    """Which features of a file's records have which roles, and which others to keep."""
+
     names: tuple[tuple[str, str], ...] = ()
     """The feature for each role, or for a size, its value. Empty for our own records."""
     dtype: str | None = None
@@ -47,10 +51,12 @@ class FeatureLayout(NamedTuple):
 
 
 class ExampleFile(NamedTuple):
+    """A TFRecord file of Examples, read as a container of embedded images."""
+
     path: str
     layout: FeatureLayout
     needs_staging_file: bool
-    """It is compressed, or its pixels are lists of numbers. Otherwise it is its own pack."""
+    """Whether it is compressed, or has pixels as lists of numbers. If not, it is read in place."""
 
     def ref(self, value: Value, known_as: str) -> Ref:
         if self.needs_staging_file:
@@ -58,7 +64,7 @@ class ExampleFile(NamedTuple):
         return value.ref(known_as, pack=self.path)
 
     def entries(self, put: Put) -> Generator[ForeignExample, None, None]:
-        """What cannot be read is a reject, so that --max-rejects saves the rest."""
+        """Yields each record. An unreadable one is a reject, so --max-rejects saves the rest."""
         with RecordFile(self.path) as file:
             try:
                 for frame in file.frames():
@@ -98,7 +104,7 @@ class ExampleFile(NamedTuple):
 
 
 def _place(frame: Frame, data: bytes | memoryview) -> ByteSpan:
-    """Where a value lies in the file. Searching for its start alone is far quicker."""
+    """Returns where a value lies in the file. Searching for its start alone is far quicker."""
     start = frame.payload.find(data[:64])
     if not frame.payload.startswith(data, start):
         start = frame.payload.find(data)
@@ -141,7 +147,7 @@ class _Taker:
 
 
 def _own(taker: _Taker) -> ForeignExample:
-    """As docs/format.md has it. The depth and type stay among the features, for encoded images."""
+    """Reads a record as in docs/format.md. Depth and type stay as features, for encoded images."""
     features, entry = taker.features, ForeignExample()
     sides = [features.get(side, []) for side in ("height", "width", "depth")]
     shapes = list(zip(*sides, strict=False))
@@ -161,14 +167,17 @@ def _own(taker: _Taker) -> ForeignExample:
         entry.mask = (
             taker.samples(name, data, shapes[0][:2], dtype) if is_raw else taker.file(name, data)
         )
-    for name in [it[:-6] for it in features if it.endswith("_shape") and "/" not in it]:
+    array_names = [
+        feature[:-6] for feature in features if feature.endswith("_shape") and "/" not in feature
+    ]
+    for name in array_names:
         data, shape = next(iter(taker.take(name)), None), tuple(taker.take(f"{name}_shape"))
         entry.arrays[name] = taker.samples(name, data, shape, taker.dtype(f"{name}_dtype"))
     return _with_named_images(entry, taker)
 
 
 def _with_named_images(entry: ForeignExample, taker: _Taker) -> ForeignExample:
-    """And the frames of a clip. Each goes by the name that it has among a row's files."""
+    """Adds named images and a clip's frames, each under its name among a row's files."""
 
     def pictures(name: str, feature: str, shape: FeatureValues) -> list[Value]:
         dtype, samples = taker.dtype(f"{name}/dtype"), taker.take(f"{name}/raw")
@@ -177,13 +186,15 @@ def _with_named_images(entry: ForeignExample, taker: _Taker) -> ForeignExample:
 
     for named in map(example.text, taker.take("image_kinds")):
         name = named.partition(":")[0]
-        shape = [it for side in ("height", "width", "depth") for it in taker.take(f"{name}/{side}")]
+        shape = [
+            size for side in ("height", "width", "depth") for size in taker.take(f"{name}/{side}")
+        ]
         for picture in pictures(name, f"{name}/encoded", shape):
             entry.arrays[named] = picture
     if shape := taker.features.get("frames/shape", []):
         feature = example.first_present(taker.features, _ENCODED_FRAMES) or ""
         frames = pictures("frames", feature, shape[1:])
-        entry.arrays |= {f"{FRAME}{number}": it for number, it in enumerate(frames)}
+        entry.arrays |= {f"{FRAME}{number}": frame for number, frame in enumerate(frames)}
     return entry
 
 
@@ -205,7 +216,7 @@ def _foreign(taker: _Taker, layout: FeatureLayout) -> ForeignExample:
     if type(values[0]) is not bytes:
         entry.images = [_numbers(taker, name, values, shape(0), layout.dtype)]
     else:
-        entry.images = [_image(taker, name, it, shape(i), dtype) for i, it in enumerate(values)]
+        entry.images = [_image(taker, name, data, shape(i), dtype) for i, data in enumerate(values)]
     if mask := taker.take(name := names.get("mask", "")):
         size = (*shape(0)[:2], 1) if shape(0) else ()
         if type(mask[0]) is bytes:
