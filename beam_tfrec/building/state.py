@@ -44,7 +44,7 @@ class BuildState:
     lock: Lock | None
     """The dataset's lock, or None in a dry run."""
     stats: ManifestStats
-    settled: RecordSpec
+    inferred_spec: RecordSpec
     """The record spec without its options, whose --transform may be one that no coder can send."""
     previous: Version | None
     pointer_stamp: str | None
@@ -79,7 +79,7 @@ class BuildState:
     def _earlier_records(self) -> int:
         return self.previous.metadata.records if self.previous else 0
 
-    def image_buckets(self, records: int) -> int:
+    def image_range_count(self, records: int) -> int:
         """The number of key ranges for images. Earlier ones were sent before any new count."""
         return self.buckets if self.previous else bucket_count(records)
 
@@ -91,14 +91,14 @@ class BuildState:
     def known_classes(self) -> ClassIds:
         """The classes to suggest for an unknown label, be it an image's or an object's."""
         return (
-            self.settled.vocabulary.table
-            if self.settled.vocabulary.type
-            else self.settled.categories
+            self.inferred_spec.vocabulary.table
+            if self.inferred_spec.vocabulary.type
+            else self.inferred_spec.categories
         )
 
     def setup(self, spec: BuildSpec) -> RecordSpec:
         """Returns the record spec with the build's options put back."""
-        return dataclasses.replace(self.settled, options=spec.options)
+        return dataclasses.replace(self.inferred_spec, options=spec.options)
 
     def key_rule(self, options: Options) -> KeyRule:
         return KeyRule.of(self.previous.metadata if self.previous else None, options)
@@ -139,7 +139,7 @@ def open_build(spec: BuildSpec, stats: ManifestStats) -> BuildState:
         if stats.erasures_seen - {len(read_erased(spec.root).hashes)}:
             raise RunError("Records were erased while the manifests were being read. Build again.")
         published = find_published(spec.root, "metadata" in options.guards.force)
-        binding_metadata = published.settled()
+        binding_metadata = published.binding_metadata()
         record_spec = _infer_record_spec(options, stats, published, binding_metadata)
         stratify.check(record_spec)
         exclusions.refuse_emptied(options, published.version and published.version.metadata)
@@ -165,7 +165,7 @@ def open_build(spec: BuildSpec, stats: ManifestStats) -> BuildState:
         lock,
         dataclasses.replace(
             stats,
-            surveys={},
+            row_stats={},
             sample=[],
             partitions=Counter(),
             partition_hashes=Counter(),

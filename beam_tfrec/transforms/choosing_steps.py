@@ -228,7 +228,7 @@ class QuotaSteps(NamedTuple):
 
     group_label: str
     """The label of the shuffle that brings each key range's records together."""
-    count_bucket: Step
+    count_key_range: Step
     """Counts one key range's records, in an accumulator of the type `counts`."""
     counts: type[Accumulator]
     share_out: Step
@@ -240,7 +240,7 @@ class QuotaSteps(NamedTuple):
 
 STRATIFY = QuotaSteps(
     group_label="GroupUnits",
-    count_bucket=count_units,
+    count_key_range=count_units,
     counts=UnitCounts,
     share_out=share_out,
     apply=assign_splits,
@@ -250,7 +250,7 @@ STRATIFY = QuotaSteps(
 
 LIMIT = QuotaSteps(
     group_label="GroupChoices",
-    count_bucket=count_kinds,
+    count_key_range=count_kinds,
     counts=KindCounts,
     share_out=share_limits,
     apply=apply_limits,

@@ -31,7 +31,7 @@ from beam_tfrec.transforms.beam_types import Begin, Element, Elements, Emitted
 from beam_tfrec.transforms.chain import Chain, Link, leave
 from beam_tfrec.transforms.job import BuildDataset
 from beam_tfrec.transforms.own_values import RowStagingFile, ValueTaker, holds_values
-from beam_tfrec.transforms.rows import DRAWN_SPLIT, RowConverter, as_dict
+from beam_tfrec.transforms.rows import ASSIGNED_SPLIT, RowConverter, as_dict
 from beam_tfrec.transforms.steps import Settings, Steps, StorageDoFn, at_end_of_bundle
 from beam_tfrec.transforms.stored_files import STORED_FILES, StoredFiles
 
@@ -55,7 +55,7 @@ class _IntoBatches(StorageDoFn):
 
     def _row(self, element: Element, known: Element) -> Row:
         given = as_dict(element)
-        if DRAWN_SPLIT in given and given.get("split") == given[DRAWN_SPLIT]:
+        if ASSIGNED_SPLIT in given and given.get("split") == given[ASSIGNED_SPLIT]:
             given["split"] = None
         if not holds_values(given):
             return self._convert(given)

@@ -28,7 +28,7 @@ from beam_tfrec.transforms import chain
 from beam_tfrec.transforms.beam_types import Element, Elements, Emitted, Group
 from beam_tfrec.transforms.own_values import ValueTaker, holds_values, store_in_the_row
 from beam_tfrec.transforms.rows import (
-    DRAWN_SPLIT,
+    ASSIGNED_SPLIT,
     OF_A_DECODED_ROW,
     RowConverter,
     as_dict,
@@ -80,7 +80,7 @@ def _settle(options: Options, _: bytes, stats: ManifestStats, *learnt: ManifestN
     record_spec = dataclasses.replace(stats.setup(options), needs_pixels=True)
     yield record_spec
     # WriteDataset must number the objects' classes as the decoded rows do, and say what was found.
-    findings = stats.surveys["mask"].findings(record_spec, stats.whole(options))
+    findings = stats.row_stats["mask"].findings(record_spec, stats.whole(options))
     notes = ManifestNotes(findings=list(findings), categories=record_spec.categories.names)
     notes.masks_hold_categories = "annotations" not in (record_spec.inputs or ())
     yield TaggedOutput("notes", notes)
@@ -127,7 +127,7 @@ def _decoded_rows(
     added |= {"box_classes": record_spec.categories} if source.inputs.annotations else {}
     added |= {"split": source.split, "decoded_from": source.record_key}
     if options.order.splits and not source.split:
-        added |= {"split": split, DRAWN_SPLIT: split}
+        added |= {"split": split, ASSIGNED_SPLIT: split}
     # The user's own entries keep their names, but for those that a decoded row needs for itself.
     own = {name for name in source.meta or () if name in given and f"meta/{name}" not in given}
     as_meta = {f"meta/{name}" for name in own - OF_A_DECODED_ROW}

@@ -122,7 +122,7 @@ class BuildDataset(beam.PTransform):
         """Counts each key range, shares out quotas from all the counts, and applies them."""
         spec, state = self._spec, AsSingleton(states)
         grouped = records | rule.group_label >> beam.GroupByKey()
-        counts = step.merged(grouped | step(rule.count_bucket, spec, state), rule.counts)
+        counts = step.merged(grouped | step(rule.count_key_range, spec, state), rule.counts)
         quotas = AsSingleton(states | step(rule.share_out, spec, counts))
         apply = step(rule.apply, spec, state, quotas)
         return grouped | apply.with_outputs(*rule.tags, main="records")

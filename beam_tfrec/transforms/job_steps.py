@@ -117,7 +117,7 @@ def write_shard(
         yield written
         _update_metrics(stats, written.files)
     yield TaggedOutput("counts", stats.counts)
-    for keyed in leaks.scatter_memberships(stats.images, state.image_buckets(plan.records)):
+    for keyed in leaks.scatter_memberships(stats.images, state.image_range_count(plan.records)):
         yield TaggedOutput("images", keyed)
     for items in scatter_items(stats.audited, bucket_count(plan.records)):
         yield TaggedOutput("audited", items)

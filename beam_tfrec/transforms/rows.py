@@ -31,10 +31,10 @@ COLUMN_OPTIONS = {f"{name}_column": name for name in ("path", "label", "key", "s
 COLUMN_OPTIONS |= {"mask_column": "mask_path", "group_by": "group", "split_by": "split_by"}
 COLUMN_OPTIONS |= {"partition_by": "partition"}
 """Options that may name an entry of the row, and the entry of ours that it then stands for."""
-DRAWN_SPLIT = "drawn_split"
+ASSIGNED_SPLIT = "drawn_split"
 """The entry with the split that DecodeImages assigned. If it is unchanged, WriteDataset assigns."""
 OF_A_DECODED_ROW = {"key", "path", "split", "label", "manifest", "line", "position", "problem"}
-OF_A_DECODED_ROW |= {"checksum", "split_by", "offset", "record", DRAWN_SPLIT, "decoded_from"}
+OF_A_DECODED_ROW |= {"checksum", "split_by", "offset", "record", ASSIGNED_SPLIT, "decoded_from"}
 OF_A_DECODED_ROW |= {"vocabulary", "meta_columns", "box_classes", *SOURCE_FEATURES}
 """Names that are ours in any row from DecodeImages, and may be a user's in other rows."""
 

@@ -29,7 +29,7 @@ class Kind(NamedTuple):
 class KindCounts(Accumulator):
     """The number of rows of each kind in each key range."""
 
-    by_bucket: dict[int, Counter[Kind]] = field(default_factory=dict)
+    by_key_range: dict[int, Counter[Kind]] = field(default_factory=dict)
 
 
 class Quota(NamedTuple):
@@ -63,7 +63,7 @@ def count(key_range: int, records: Iterable[PlannedRecord], record_spec: RecordS
 
 def quotas(counts: KindCounts, options: ChoiceOptions) -> dict[int, Quota]:
     totals = Counter[Kind]()
-    for in_range in counts.by_bucket.values():
+    for in_range in counts.by_key_range.values():
         totals.update(in_range)
     kinds = _capped(totals, options.max_per_class) if options.max_per_class else totals
     splits = _by_split(kinds)
@@ -72,7 +72,7 @@ def quotas(counts: KindCounts, options: ChoiceOptions) -> dict[int, Quota]:
             {name: math.ceil(round(sample.of(rows), 6)) for name, rows in splits.items()}
         )
     found = {}
-    for key_range, in_range in sorted(counts.by_bucket.items()):
+    for key_range, in_range in sorted(counts.by_key_range.items()):
         own = in_range & kinds
         found[key_range] = Quota(own, _by_split(own) & splits)
         kinds.subtract(own)

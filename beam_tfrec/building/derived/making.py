@@ -31,14 +31,14 @@ from beam_tfrec.parallel import fetch_ahead
 class Making:
     """A task while its records are being made."""
 
-    piece: Task
+    task: Task
     hashes: RowHashes
     made: list[tuple[Entry, CutFrom | None]] = field(default_factory=list)
     left_out: list[str] = field(default_factory=list)
     rejection: Rejection | None = None
 
     def give_up(self, record: Record, reject: Reject) -> None:
-        if reject.rejection.reason == SKIPPED and record.row.key != self.piece.record.row.key:
+        if reject.rejection.reason == SKIPPED and record.row.key != self.task.record.row.key:
             self.left_out.append(TRANSFORM)
         else:
             self.rejection = self.rejection or reject.rejection
@@ -61,7 +61,7 @@ def make(tasks: list[Task], spec: BuildSpec, state: BuildState) -> Iterator[Task
                         _add(record, making, maker, file)
                         continue
                     done.append(_finished(making, file))
-                    meter.advance(0 if making.piece.regions else 1)
+                    meter.advance(0 if making.task.regions else 1)
                     if file.is_full:
                         break
             new = [task for task in done if task.staged]
@@ -99,14 +99,14 @@ def _loaded(tasks: Iterable[Task], maker: RecordMaker) -> Steps[Making]:
 def _add(record: Record, making: Making, maker: RecordMaker, file: StagedFile) -> None:
     try:
         if not making.rejection:
-            entry = file.add(record.row.key, making.piece.record.copy, maker.encode(record))
+            entry = file.add(record.row.key, making.task.record.copy, maker.encode(record))
             making.made.append((entry, record.row.cut_from))
     except Reject as reject:
         making.rejection = reject.rejection
 
 
 def _finished(making: Making, file: StagedFile) -> Task:
-    task = making.piece
+    task = making.task
     # A source may give very many records, and nearly all have the same notes.
     hashes_for = functools.cache(making.hashes.for_entry)
     if task.entries is None:
@@ -121,14 +121,14 @@ def _finished(making: Making, file: StagedFile) -> Task:
 
 
 def _entries(making: Making) -> Iterator[Entry]:
-    record, made = making.piece.record, making.made
+    record, made = making.task.record, making.made
     if making.rejection or not made:
         rejection = making.rejection or Rejection(SKIPPED, NO_DERIVED_RECORDS)
         made = [(entry_without_record(record, rejection), None)]
     for number, (entry, cut_from) in enumerate(made):
         left_out = None if number else dict(Counter(making.left_out))
         derived_from = DerivedFrom(
-            record.row.key, making.piece.name, number, len(made), cut_from, left_out
+            record.row.key, making.task.name, number, len(made), cut_from, left_out
         )
         yield entry._replace(part=derived_from)
 

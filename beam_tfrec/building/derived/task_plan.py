@@ -102,7 +102,7 @@ def complete_sets(
 class Backlog(Accumulator):
     """The number of tasks that must be made, in each key range."""
 
-    by_bucket: dict[Bucket, int] = dataclasses.field(default_factory=dict)
+    by_key_range: dict[Bucket, int] = dataclasses.field(default_factory=dict)
     has_regions: bool = False
 
     def tasks(
@@ -111,10 +111,10 @@ class Backlog(Accumulator):
         """Groups tasks for workers. Ranks run across key ranges, so only one batch is short."""
         step = options.model.batch_size if options.model.batch_transform else 1
         most = _MOST_REGIONS_IN_A_TASK if self.has_regions else _MOST_IN_A_TASK
-        size = min(math.ceil(sum(self.by_bucket.values()) / _FEWEST_TASKS), most)
+        size = min(math.ceil(sum(self.by_key_range.values()) / _FEWEST_TASKS), most)
         size = size if self.has_regions else math.ceil(size / step) * step
         first = sum(
-            count for other, count in self.by_bucket.items() if repr(other) < repr(key_range)
+            count for other, count in self.by_key_range.items() if repr(other) < repr(key_range)
         )
         return scatter((rank // size, task) for rank, task in enumerate(tasks, first))
 

@@ -36,7 +36,7 @@ class ManifestStats(Accumulator):
     rows: int = 0
     """The number of rows, without the skipped ones."""
     notes: ManifestNotes = field(default_factory=ManifestNotes)
-    surveys: dict[str, RowStats] = field(
+    row_stats: dict[str, RowStats] = field(
         default_factory=lambda: {
             name: kind.survey() for name, kind in FIELDS.items() if kind.survey
         }
@@ -64,8 +64,8 @@ class ManifestStats(Accumulator):
     def of(cls, batch: Batch) -> "ManifestStats":
         rows = batch.rows
         stats = cls(len(rows), batch.notes, splits=Counter([row.split for row in rows]))
-        for row_stats in stats.surveys.values():
-            row_stats.add(rows)
+        for of_field in stats.row_stats.values():
+            of_field.add(rows)
         stats.partitions.update([row.partition for row in rows if row.partition])
         stats.nonce = secrets.randbits(64)
         firsts = {row.inputs.kinds(): row for row in reversed(rows) if not row.rejection}
@@ -79,14 +79,14 @@ class ManifestStats(Accumulator):
     def add_skipped(self, rows: list[Row]) -> None:
         """Adds skipped rows to the row stats, except those whose classes --map-classes drops."""
         of_other_rows = [row for row in rows if "map_classes" not in row.skipped_by]
-        for row_stats in self.surveys.values():
-            row_stats.add_skipped(of_other_rows)
+        for of_field in self.row_stats.values():
+            of_field.add_skipped(of_other_rows)
 
     def look_at_files(
         self, rows: list[Row], options: Options, published: Callable[[], Metadata | None]
     ) -> None:
-        for row_stats in self.surveys.values():
-            row_stats.look_at_files(rows, options, published)
+        for of_field in self.row_stats.values():
+            of_field.look_at_files(rows, options, published)
 
     def merge(self, other: "ManifestStats") -> None:
         super().merge(other)
@@ -124,8 +124,8 @@ class ManifestStats(Accumulator):
         whole.refuse_a_mix("is_set", "views")
 
     def check_fields(self, options: Options) -> None:
-        for row_stats in self.surveys.values():
-            row_stats.check(self.whole(options))
+        for of_field in self.row_stats.values():
+            of_field.check(self.whole(options))
 
     def setup(
         self, options: Options, previous: Metadata | None = None, published: Metadata | None = None
@@ -138,16 +138,16 @@ class ManifestStats(Accumulator):
         schema = Schema(options.storage.schema, encoding, ignore_index=options.kinds.ignore_index)
         record_spec = RecordSpec(schema, options, inputs=whole.inputs)
         # Labels come first: whether there are any decides what --map-classes and --classes are for.
-        for name in sorted(self.surveys, key=lambda name: name != "label"):
-            record_spec = self.surveys[name].infer(record_spec, whole)
+        for name in sorted(self.row_stats, key=lambda name: name != "label"):
+            record_spec = self.row_stats[name].infer(record_spec, whole)
         return record_spec
 
     def findings(self, record_spec: RecordSpec) -> list[Finding]:
         whole = self.whole(record_spec.options)
         found = [
             finding
-            for row_stats in self.surveys.values()
-            for finding in row_stats.findings(record_spec, whole)
+            for of_field in self.row_stats.values()
+            for finding in of_field.findings(record_spec, whole)
         ]
         if record_spec.options.order.splits and None not in self.splits:
             message = "--splits changed nothing: every row has a split of its own."

@@ -35,7 +35,9 @@ def measure(samples: Iterable[PlannedRecord], maker: RecordMaker) -> RowCost:
     """Times a few rows. A model is not run, since the machine with its GPU may be another."""
     costs: list[RowCost] = []
     deadline = time.monotonic() + _ENOUGH_SECONDS
-    rows = [record.row for record in samples if not (record.part_of and record.part_of.number)]
+    rows = [
+        record.row for record in samples if not (record.derived_from and record.derived_from.number)
+    ]
     for row in rows[:_MOST_ROWS]:
         try:
             costs.append(_cost_of(row, maker))

@@ -65,7 +65,7 @@ class PlannedRecord(Struct, gc=False):
     """The records that it stands for, while they are folded: see `sources`."""
 
     @property
-    def part_of(self) -> DerivedFrom | None:
+    def derived_from(self) -> DerivedFrom | None:
         return self.part.entry.part if self.part else None
 
 
@@ -92,7 +92,7 @@ class HashedRows(NamedTuple):
 class SortedRecords(NamedTuple):
     """Some records that follow each other in one shard group."""
 
-    lane: ShardGroup
+    shard_group: ShardGroup
     length: int
     records: RowBlock[PlannedRecord]
 
@@ -249,7 +249,7 @@ def scatter_by_order(
 
 def _rank(record: PlannedRecord) -> tuple[int | Position, str, int, int]:
     """Under --no-shuffle, derived records share their parent's place and follow their numbers."""
-    if derived_from := record.part and record.part_of:
+    if derived_from := record.part and record.derived_from:
         return record.order, derived_from.source, record.copy, derived_from.number
     return record.order, record.row.key, record.copy, 0
 

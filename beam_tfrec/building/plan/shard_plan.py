@@ -55,7 +55,7 @@ class ShardSlice(NamedTuple):
     """The records that one key range gives to a shard."""
 
     bucket: Bucket
-    packs: list[RowBlock[PlannedRecord]]
+    blocks: list[RowBlock[PlannedRecord]]
 
 
 class ShardGroupPlan(NamedTuple):
@@ -73,7 +73,7 @@ class Plan:
 
     starts: dict[Bucket, dict[ShardGroup, int]] = field(default_factory=dict)
     """For each key range and shard group, how many of the group's records come before the range."""
-    lanes: dict[ShardGroup, ShardGroupPlan] = field(default_factory=dict)
+    shard_groups: dict[ShardGroup, ShardGroupPlan] = field(default_factory=dict)
     shards: dict[str, int] = field(default_factory=dict)
     """The number of shards in each split."""
     partitions: dict[str, list[str]] = field(default_factory=dict)
@@ -94,10 +94,10 @@ class Plan:
 
     @functools.cached_property
     def records(self) -> int:
-        return sum(shard_group.records for shard_group in self.lanes.values())
+        return sum(shard_group.records for shard_group in self.shard_groups.values())
 
     def shard_of(self, shard_group: ShardGroup, rank: int) -> ShardId:
-        records, shards, first = self.lanes[shard_group]
+        records, shards, first = self.shard_groups[shard_group]
         return shard_group[0], first + rank * shards // records
 
 
@@ -206,7 +206,7 @@ def _advice(
     totals: Counter[ShardGroup],
     shards: int,
 ) -> Iterator[str]:
-    size, is_raw = sizes.mean * totals.total(), state.settled.schema.image_encoding == "raw"
+    size, is_raw = sizes.mean * totals.total(), state.inferred_spec.schema.image_encoding == "raw"
     if sizes.growth >= _BLOATED and is_raw:
         yield (
             f"Raw pixels will take about {spell_bytes(size)}, {sizes.growth:.0f} times the size of "

@@ -74,7 +74,7 @@ def _final_report(spec: BuildSpec, state: BuildState, pending: PendingVersion) -
     report, is_new = pending.report, pending.metadata is not None
     folder = state.previous.folder if state.previous and not is_new else state.folder
     metadata = read_version(folder).metadata
-    for field_stats in all_field_stats(state.settled):
+    for field_stats in all_field_stats(state.inferred_spec):
         report = field_stats.report_version(report, metadata)
     return dataclasses.replace(
         report,
@@ -111,7 +111,7 @@ def _finish_version(
         spec.refuse(pending.report, why, state.lock)
     path = paths.join(folder, layout.REJECTS)
     digest = rejects.join_files(pending.reject_files, path, state.known_classes)
-    metadata = as_read_back(metadata, pending.census, facts)
+    metadata = as_read_back(metadata, pending.field_counts, facts)
     if pending.report.groups_path:
         # No clone: every build has its groups under one name, and a store may skip a repeated copy.
         storage.copy(pending.report.groups_path, paths.join(folder, layout.AUDIT_GROUPS))

@@ -42,7 +42,7 @@ from beam_tfrec.storage import paths
 def summarise(spec: BuildSpec, state: BuildState, plan: Plan, counts: RowCounts) -> BuildReport:
     report, kept = first_report(state.stats), counts.changes["kept"]
     skipped = Counter(report.skip_reasons) + plan.skipped + counts.skipped
-    left_out = counts.left_out + Counter(map_classes=state.settled.inferred.get("dropped", 0))
+    left_out = counts.left_out + Counter(map_classes=state.inferred_spec.inferred.get("dropped", 0))
     report = dataclasses.replace(
         report,
         skipped=skipped.total(),
@@ -70,12 +70,12 @@ def summarise(spec: BuildSpec, state: BuildState, plan: Plan, counts: RowCounts)
     has_assigned_splits = bool(spec.options.order.splits) and None in state.stats.splits
     of_splits = findings.of_splits(report, spec.options, has_assigned_splits)
     report = report.with_findings([*plan.findings, *of_splits])
-    for field_stats in all_field_stats(state.settled):
-        report = field_stats.report_rows(report, counts.census)
+    for field_stats in all_field_stats(state.inferred_spec):
+        report = field_stats.report_rows(report, counts.field_counts)
     report = report.with_findings(
         [*findings.of_masks(counts.notes), *findings.of_model(counts.notes)]
     )
-    return report.with_findings(findings.of_model_garden(state.settled.schema, counts.notes))
+    return report.with_findings(findings.of_model_garden(state.inferred_spec.schema, counts.notes))
 
 
 def _with_changes(
@@ -167,7 +167,7 @@ def decide(
         return PendingVersion(report, None, named)
     events.emit(events.Phase("Validating", report.records))
     metadata = dataclasses.replace(metadata, findings=_without_excluded_keys(spec, report))
-    return PendingVersion(report, metadata, named, reject_files, counts.census)
+    return PendingVersion(report, metadata, named, reject_files, counts.field_counts)
 
 
 def _without_excluded_keys(spec: BuildSpec, report: BuildReport) -> list[Finding]:
@@ -273,4 +273,4 @@ def _is_unchanged(
     facts = {shard.file: files.facts for shard, files in named if files.facts and files.published}
     if any(shard.file not in facts for shard in new.shards):
         return False
-    return unchanged.is_the_same(old, as_read_back(new, counts.census, facts), reject_files)
+    return unchanged.is_the_same(old, as_read_back(new, counts.field_counts, facts), reject_files)

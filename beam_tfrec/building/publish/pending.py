@@ -40,7 +40,7 @@ class PendingVersion(NamedTuple):
     metadata: Metadata | None = None
     files: NamedShards = []  # noqa: RUF012 - never changed
     reject_files: list[str] = []  # noqa: RUF012
-    census: Mapping[str, FieldCounts] = {}
+    field_counts: Mapping[str, FieldCounts] = {}
     """The field counts of each split's rows."""
 
 
@@ -75,8 +75,8 @@ def new_metadata(
     """Returns the new version's metadata. Its shapes come once validation has read them back."""
     assert state.lock
     options, key_rule = spec.options, state.key_rule(spec.options)
-    meta = added.columns(report.conversions, report.records) | state.settled.schema.meta
-    schema = dataclasses.replace(state.settled.schema, meta=meta)
+    meta = added.columns(report.conversions, report.records) | state.inferred_spec.schema.meta
+    schema = dataclasses.replace(state.inferred_spec.schema, meta=meta)
     if imageless := report.conversions.get(NO_IMAGE):
         if imageless < report.records:
             raise DataError(
@@ -98,8 +98,10 @@ def new_metadata(
         schema=schema,
         compression=options.storage.compression,
         seed=None if options.order.no_shuffle else options.order.seed,
-        classes=state.settled.vocabulary.classes,
-        categories={str(number): name for number, name in state.settled.categories.names.items()},
+        classes=state.inferred_spec.vocabulary.classes,
+        categories={
+            str(number): name for number, name in state.inferred_spec.categories.names.items()
+        },
         options={name: scrubbed(value) for name, value in options.given.items()},
         libraries=state.libraries | extras.installed(report.conversions),
         recipe=state.recipe,
@@ -120,7 +122,7 @@ def new_metadata(
             paths.name(path) for path in options.choices.exclude if exclusions.is_empty(path)
         ],
         class_map_hash=mapping.hash if (mapping := class_map(options)) else "",
-        decisions=dict(state.settled.decisions),
+        decisions=dict(state.inferred_spec.decisions),
         release=importlib.metadata.version("beam_tfrec"),
     )
 

@@ -61,7 +61,11 @@ def verify_shard(state: BuildState, task: FileToCheck, files: ShardFiles) -> Ver
         events.emit(events.Advance(files.records))
         return VerifiedShard(FileCheck(name, files.records), files.facts, stamp)
     early = files.read_back
-    if early and unlinked and (early.stamp, state.settled.schema) == (unlinked.stamp, task.schema):
+    if (
+        early
+        and unlinked
+        and (early.stamp, state.inferred_spec.schema) == (unlinked.stamp, task.schema)
+    ):
         if task.compression == "none":
             storage.clone(early.index_file, index)
         events.emit(events.Advance(files.records))
@@ -81,6 +85,6 @@ def _needs_no_reading(state: BuildState, files: ShardFiles) -> bool:
         return False
     # What a --transform adds is known only from the shards, and so is in no planned schema.
     old = planned = state.previous.metadata.schema
-    for field_stats in all_field_stats(state.settled):
+    for field_stats in all_field_stats(state.inferred_spec):
         planned = field_stats.describe_schema(planned, FieldCounts(), 0)
-    return state.settled.schema in (old, planned)
+    return state.inferred_spec.schema in (old, planned)

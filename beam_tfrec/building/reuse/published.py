@@ -39,7 +39,7 @@ class Published:
     stamps: Stamps = field(default_factory=dict)
     rescued_classes: list[str] = field(default_factory=list)
 
-    def settled(self) -> Metadata | None:
+    def binding_metadata(self) -> Metadata | None:
         """Returns what the next version must keep to. Raises DataError if nothing can say."""
         if self.version is None:
             return None

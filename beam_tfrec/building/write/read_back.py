@@ -26,7 +26,7 @@ def with_read_back(rows: ShardRows, files: ShardFiles, stem: str) -> ShardFiles:
         return files
     if not (found := storage.stat(files.file)):
         return files
-    examiner = OwnRecords(rows.state.settled.schema, deep=False)
+    examiner = OwnRecords(rows.state.inferred_spec.schema, deep=False)
     expected = Shard(rows.name, files.records, files.size, files.digest, files.table_digest)
     check, lengths = check_file(files.file, rows.name, examiner, expected, is_progress=False)
     release_pages(files.file)

@@ -64,7 +64,7 @@ class ShardRows:
         self.name = layout.shard_name(self.split, self.number, plan.shards[self.split], compression)
         self.maker = RecordMaker(state.setup(spec))
         in_order = sorted(slices, key=lambda shard_slice: shard_slice.bucket)
-        self._blocks = [block for shard_slice in in_order for block in shard_slice.packs]
+        self._blocks = [block for shard_slice in in_order for block in shard_slice.blocks]
 
     def __iter__(self) -> Iterator[ShardRow]:
         """Each walk gives new outcomes, which hold only what the manifest decides."""
@@ -78,7 +78,7 @@ class ShardRows:
     def _outcome_of(self, record: PlannedRecord) -> ShardRow:
         row = record.row
         try:
-            label = self.state.settled.vocabulary.known_as(row.label)
+            label = self.state.inferred_spec.vocabulary.known_as(row.label)
             features, rejection = self.maker.manifest_features(row), row.rejection
         except Reject as reject:
             label, features, rejection = None, b"", reject.rejection

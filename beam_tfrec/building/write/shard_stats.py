@@ -47,7 +47,7 @@ class RowCounts(Accumulator):
     classes: dict[str, Counter[Label]] | None = field(
         default_factory=lambda: defaultdict[str, Counter[Label]](Counter)
     )
-    census: dict[str, FieldCounts] = field(
+    field_counts: dict[str, FieldCounts] = field(
         default_factory=lambda: defaultdict[str, FieldCounts](Counter)
     )
     """The field counts of each split, as the manifests give them."""
@@ -110,7 +110,7 @@ class ShardStats:
             self._compare(record, entry)
         for field_stats in self._field_stats:
             if counted := field_stats.count_row(record.row):
-                counts.census[record.split].update(counted)
+                counts.field_counts[record.split].update(counted)
         self._add_record(record.split, entry, label, rows)
 
     def add_untouched(
@@ -120,7 +120,7 @@ class ShardStats:
         for entry in entries:
             self._add_record(split, entry, entry.label, 1)
         self.counts.reused = self.counts.changes["kept"] = self.counts.records[split]
-        self.counts.census[split].update(field_counts)
+        self.counts.field_counts[split].update(field_counts)
 
     def _add_record(self, split: str, entry: Entry, label: Labels, rows: int) -> None:
         counts = self.counts

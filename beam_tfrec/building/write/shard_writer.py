@@ -110,7 +110,7 @@ def _append(writer: RecordWriter, outcome: ShardRow) -> Entry:
             outcome.rejection,
             source_hash=outcome.source_hash,
             tags_hash=outcome.tags_hash,
-            part=record.part_of,
+            part=record.derived_from,
         )
     # Values from the manifest would double the dataset's size, and have no file to check.
     if not source or "record" in source or "features" in source:
@@ -126,5 +126,5 @@ def _append(writer: RecordWriter, outcome: ShardRow) -> Entry:
         tags_hash=outcome.tags_hash,
         label=outcome.label,
         source=source,
-        part=record.part_of,
+        part=record.derived_from,
     )
