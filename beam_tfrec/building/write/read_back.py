@@ -19,14 +19,14 @@ from beam_tfrec.storage.local import release_pages
 
 
 def with_read_back(rows: ShardRows, files: ShardFiles, stem: str) -> ShardFiles:
-    """Any other shard is left to `verification`, and so is telling what is wrong with this one."""
+    """Adds what reading a local shard found. `verification` sees to other shards and faults."""
     # What users' code adds to the schema is known only once all shards are written.
     is_early = rows.spec.local_workers and not rows.spec.options.has_users_code
     if not is_early or files.published or paths.scheme(files.file):
         return files
     if not (found := storage.stat(files.file)):
         return files
-    examiner = OwnRecords(rows.state.settled.schema, deep=False)
+    examiner = OwnRecords(rows.state.inferred_spec.schema, deep=False)
     expected = Shard(rows.name, files.records, files.size, files.digest, files.table_digest)
     check, lengths = check_file(files.file, rows.name, examiner, expected, is_progress=False)
     release_pages(files.file)
