@@ -23,12 +23,14 @@ pytestmark = pytest.mark.cluster
 
 ROWS = 120
 NOTING = """
-import time
+import time, traceback
 
 def f(row):
-    with open("/tmp/decoded", "a") as file:
-        file.write(row["key"] + "\\n")
-    time.sleep({seconds})
+    # The check of --code-version makes a few rows again on purpose.
+    if not any("spot_check" in frame.filename for frame in traceback.extract_stack()):
+        with open("/tmp/decoded", "a") as file:
+            file.write(row["key"] + "\\n")
+        time.sleep({seconds})
     return row["image"][::-1]
 """
 
@@ -119,7 +121,7 @@ def test_every_command_gives_the_local_bytes(cluster, tmp_path):
     root, there, here = cluster.root, cluster.flags(), cluster.store_flags()
     inputs = [loose_files(root, range(40)), *zip_and_parquet(root, tmp_path)]
     build = ["build", *inputs, "--num-shards=8", "--splits=train=0.7,test=0.3"]
-    build += ["--image-encoding=png"]
+    build += ["--image-encoding=png", "--code-version=1"]
     noted, plain = noting(tmp_path, 0)
     for night, decoded in enumerate([ROWS, 2]):
         assert run(*build, noted, "--output", f"{root}/out", *there)["decoded"] == decoded
@@ -183,7 +185,7 @@ def kill_the_launcher(cluster, launcher):
 def test_a_fault_loses_and_doubles_nothing(cluster, tmp_path, fault):
     out, (noted, plain) = f"{cluster.root}/out", noting(tmp_path, 0.4)
     build = ["build", loose_files(cluster.root, range(ROWS)), "--num-shards=15"]
-    build += ["--image-encoding=png"]
+    build += ["--image-encoding=png", "--code-version=1"]
     with started(*build, noted, "--output", out, *cluster.flags()) as launcher:
 
         def is_under_way():
