@@ -6,6 +6,7 @@ import json
 import subprocess
 import sys
 import tempfile
+from importlib import metadata
 from pathlib import Path
 
 import imagecodecs
@@ -133,6 +134,7 @@ def installed(commit, base):
     subprocess.run([sys.executable, "-m", "venv", home / "env"], check=True)
     # Other versions of the codecs may give other bytes, and so are never reused.
     pins = [f"{name}=={version}" for name, version in library_versions().items()]
+    pins.append(f"av=={metadata.version('av')}")
     source = f"git+file://{ROOT}@{commit}"
     subprocess.run([home / "env/bin/pip", "install", "-q", source, *pins], check=True)
 

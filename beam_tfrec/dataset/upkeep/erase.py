@@ -167,7 +167,7 @@ def _erase(root: str, wanted: list[str], lock: Lock | None) -> EraseReport:
         history.save(root)
         if current:
             storage.link(paths.join(root, layout.LATEST), current)
-        prune.remove(root, doomed, [*gone, layout.SPLITS, layout.WORK])
+        prune.remove(root, doomed, [*gone, layout.SPLITS, layout.WORK], for_good=True)
         for file in (file for files in history.draws.values() for file in files):
             assigned_splits.forget(root, file, erased.covers)
     return report

@@ -84,13 +84,16 @@ def _abandoned_work(root: str, history: History) -> list[str]:
     return files + assigned_splits.unused_files(root, history.draws)
 
 
-def remove(root: str, files: list[str], folders: list[str]) -> None:
-    """Deletes the files, and then whatever is empty of these folders of the dataset."""
+def remove(root: str, files: list[str], folders: list[str], for_good: bool = False) -> None:
+    """Deletes the files, and then whatever is empty of these folders of the dataset.
+
+    With `for_good`, each deletion is synced, so that no power cut brings a file back.
+    """
     # A version stops being one before its shards go, so nobody opens half of it.
     for path in files:
         if paths.name(path) == layout.METADATA:
             storage.withdraw(path)
-    delete_all(files)
+    delete_all(files, for_good)
     for name in folders:
         storage.remove_empty_folders(paths.join(root, name))
 
@@ -141,12 +144,12 @@ def work_files(root: str) -> list[str]:
     return [paths.join(folder, name) for name in names]
 
 
-def delete_all(files: Iterable[str]) -> None:
+def delete_all(files: Iterable[str], for_good: bool = False) -> None:
     """Deletes files, and row tables last, since they mark a version's folder as ours."""
     listed = list(files)
     for are_tables in (False, True):
         some = (path for path in listed if ("/meta/rows/" in path) == are_tables)
-        for _ in fetch_ahead(storage.delete, some):
+        for _ in fetch_ahead(storage.withdraw if for_good else storage.delete, some):
             pass
 
 
