@@ -35,22 +35,22 @@ def make_derived_records(
     step: Steps, code: UsersCode, spec: BuildSpec, sources: Elements, state: AsSingleton
 ) -> Elements:
     """Takes rows that have their splits, and gives their `records`, by key range, and `stats`."""
-    sorting = step(_find_pieces, spec, state).with_outputs("unmade", "backlog", main="made")
+    sorting = step(_find_tasks, spec, state).with_outputs("unmade", "backlog", main="made")
     found = sources | "GroupSources" >> beam.GroupByKey() | sorting
-    tasks = found.unmade | step(_deal_pieces, spec, step.merged(found.backlog, Backlog))
-    make = code.with_model(_make_pieces, spec, state)
-    made = (found.made, tasks | "GroupTasks" >> beam.GroupByKey() | make)
+    tasks = found.unmade | step(_group_tasks, spec, step.merged(found.backlog, Backlog))
+    make = code.with_model(_make_records, spec, state)
+    made = (found.made, tasks | "SpreadTasks" >> beam.GroupByKey() | make)
     joining = step(_join_sources, spec).with_outputs("regions", main="records")
-    joined = made | "JoinPieces" >> beam.Flatten() | joining
+    joined = made | "JoinTasks" >> beam.Flatten() | joining
     records = joined.records
     if spec.options.cuts.tile:
         scenes = joined.regions | "GroupRegions" >> beam.GroupByKey() | step(_join_scene, spec)
         records = (records, scenes) | "JoinScenes" >> beam.Flatten()
-    count = step.merged(records | step(_count_parts), DerivedCount)
-    return records | step(_scatter_parts, count).with_outputs("stats", main="records")
+    count = step.merged(records | step(_count_derived), DerivedCount)
+    return records | step(_scatter_derived, count).with_outputs("stats", main="records")
 
 
-def _find_pieces(
+def _find_tasks(
     spec: BuildSpec, group: Group[Bucket, RowBlock[PlannedRecord]], state: BuildState
 ) -> Emitted:
     maker = RecordMaker(state.setup(spec))
@@ -68,13 +68,13 @@ def _find_pieces(
         yield TaggedOutput("backlog", Backlog({group[0]: len(unmade)}, has_regions))
 
 
-def _deal_pieces(
+def _group_tasks(
     spec: BuildSpec, unmade: tuple[Bucket, RowBlock[Task]], backlog: Backlog
 ) -> Emitted:
     return backlog.tasks(unmade[0], unmade[1].open(), spec.options)
 
 
-def _make_pieces(spec: BuildSpec, group: Group[int, RowBlock[Task]], state: BuildState) -> Emitted:
+def _make_records(spec: BuildSpec, group: Group[int, RowBlock[Task]], state: BuildState) -> Emitted:
     in_order = sorted(unpacked(group[1]), key=lambda task: _rank(task.record))
     return map(RowBlock, in_slices(list(making.make(in_order, spec, state))))
 
@@ -104,11 +104,11 @@ def _packed(records: list[PlannedRecord]) -> Iterable[tuple[int, RowBlock[Planne
         yield len(some := records[start : start + _RECORDS_IN_A_BLOCK]), RowBlock(some)
 
 
-def _count_parts(counted: tuple[int, RowBlock[PlannedRecord]]) -> Emitted:
+def _count_derived(counted: tuple[int, RowBlock[PlannedRecord]]) -> Emitted:
     yield DerivedCount(counted[0])
 
 
-def _scatter_parts(counted: tuple[int, RowBlock[PlannedRecord]], count: DerivedCount) -> Emitted:
+def _scatter_derived(counted: tuple[int, RowBlock[PlannedRecord]], count: DerivedCount) -> Emitted:
     records, stats = counted[1].open(), KeyRangeStats()
     stats.count(records)
     yield from key_ranges.scatter_by_order(records, key_ranges.bucket_count(count.records))

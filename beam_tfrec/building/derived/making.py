@@ -12,7 +12,7 @@ from beam_tfrec.building.derived.batches import Steps, through_model
 from beam_tfrec.building.derived.model import Model, load_model, model_of
 from beam_tfrec.building.derived.staged import StagedFile
 from beam_tfrec.building.derived.task_plan import WHOLE, Task, complete_sets
-from beam_tfrec.building.plan.key_ranges import DerivedRecord, PlannedRecord
+from beam_tfrec.building.plan.key_ranges import MadeRecord, PlannedRecord
 from beam_tfrec.building.spec import BuildSpec
 from beam_tfrec.building.state import BuildState
 from beam_tfrec.building.write import row_files
@@ -148,7 +148,7 @@ def make_one(source: Row, entry: Entry, maker: RecordMaker) -> Content:
     raise Reject(SKIPPED, f"{source.key} has no such part.")
 
 
-def made_again(derived: DerivedRecord, maker: RecordMaker) -> Content:
+def made_again(derived: MadeRecord, maker: RecordMaker) -> Content:
     """Makes a record again whose earlier shard is damaged, or too costly to seek in."""
     try:
         return make_one(derived.source.open()[0], derived.entry, maker)

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from beam_tfrec import sources
 from beam_tfrec.building.derived.scenes import Regions, regions_of, window_of
-from beam_tfrec.building.plan.key_ranges import Bucket, DerivedRecord, PlannedRecord
+from beam_tfrec.building.plan.key_ranges import Bucket, MadeRecord, PlannedRecord
 from beam_tfrec.building.reuse.earlier_entries import PreviousEntry
 from beam_tfrec.building.row_blocks import RowBlock, scatter
 from beam_tfrec.building.write import row_files
@@ -160,9 +160,9 @@ def joined(tasks: Iterable[Task], options: Options) -> list[PlannedRecord]:
         order = source.order
         if not options.order.no_shuffle:
             order = order_hash(row.key, options.order.seed, source.copy)
-        derived = DerivedRecord(entry, staged, whole)
+        derived = MadeRecord(entry, staged, whole)
         previous_entries = tuple(earlier.get(row.key, ()))
         records.append(
-            replace(source, order=order, row=row, previous=previous_entries, part=derived)
+            replace(source, order=order, row=row, previous=previous_entries, made=derived)
         )
     return records

@@ -32,7 +32,7 @@ TakenKey = tuple[str, str]
 """A record's key, and the untouched partition that holds it."""
 
 
-class DerivedRecord(Struct, gc=False):
+class MadeRecord(Struct, gc=False):
     """A record that is made already, or the rejection of its source."""
 
     entry: Entry
@@ -60,13 +60,13 @@ class PlannedRecord(Struct, gc=False):
     previous: tuple[PreviousEntry, ...] = ()
     kept_split: str | None = None
     """The split in which its key was published, for --stratify."""
-    part: DerivedRecord | None = None
+    made: MadeRecord | None = None
     members: "Sequence[PlannedRecord]" = ()
     """The records that it stands for, while they are folded: see `sources`."""
 
     @property
     def derived_from(self) -> DerivedFrom | None:
-        return self.part.entry.part if self.part else None
+        return self.made.entry.part if self.made else None
 
 
 class SpotCheck(NamedTuple):
@@ -137,10 +137,10 @@ class KeyRangeStats(Accumulator):
         self.rows += sum(1 + len(record.row.joined) for record in records)
         by_partition: dict[str, list[PlannedRecord]] = defaultdict(list)
         for record in records:
-            if record.part and record.row.inputs.without_parts:
-                self._count_absent_derived(record.row.inputs.without_parts, record.part.entry)
+            if record.made and record.row.inputs.without_parts:
+                self._count_absent_derived(record.row.inputs.without_parts, record.made.entry)
             if not (
-                record.row.rejection or record.copy or (record.part and record.part.entry.reject)
+                record.row.rejection or record.copy or (record.made and record.made.entry.reject)
             ):
                 by_partition[record.row.partition or ""].append(record)
         self.merge(
@@ -249,7 +249,7 @@ def scatter_by_order(
 
 def _rank(record: PlannedRecord) -> tuple[int | Position, str, int, int]:
     """Under --no-shuffle, derived records share their parent's place and follow their numbers."""
-    if derived_from := record.part and record.derived_from:
+    if derived_from := record.made and record.derived_from:
         return record.order, derived_from.source, record.copy, derived_from.number
     return record.order, record.row.key, record.copy, 0
 

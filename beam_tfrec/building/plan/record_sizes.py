@@ -77,8 +77,8 @@ def _mean(lengths: list[int]) -> int:
 
 def _length_or_files(record: PlannedRecord, options: Options) -> int | RowFiles:
     """Returns the length of a record that is made already, or else the files to make it from."""
-    if record.part or options.makes_records_early:
-        return record.part.entry.content_length if record.part else 0
+    if record.made or options.makes_records_early:
+        return record.made.entry.content_length if record.made else 0
     for previous in record.previous:
         if row_files.is_current(previous.entry, record.row, options):
             return previous.entry.content_length

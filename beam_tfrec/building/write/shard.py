@@ -94,8 +94,8 @@ def shard_field_counts(rows: ShardRows) -> ShardStats:
 
 def _foreseen(outcome: ShardRow) -> Entry:
     record = outcome.record
-    if record.part:
-        entry = record.part.entry
+    if record.made:
+        entry = record.made.entry
     elif outcome.matches and not outcome.rejection:
         entry = record.previous[outcome.matches[0]].entry
     else:

@@ -72,7 +72,7 @@ def _derived(rows: ShardRows, matched: Iterable[ShardRow]) -> Iterator[ShardRow]
     """Finds the records that were made before they had their place: staged, or in a shard."""
 
     def fetch(outcome: ShardRow) -> ShardRow:
-        if derived := outcome.record.part:
+        if derived := outcome.record.made:
             made = derived.entry
             outcome.source, outcome.rejection = made.source, made.reject
             outcome.source_hash, outcome.files_hash = made.source_hash, made.files_hash
@@ -84,8 +84,8 @@ def _derived(rows: ShardRows, matched: Iterable[ShardRow]) -> Iterator[ShardRow]
     with closing(PreviousRecords(rows.state.earlier)) as previous:
         for outcome in fetch_ahead(fetch, matched, _weigh):
             record = outcome.record
-            if record.part and not (outcome.content or outcome.rejection):
-                made = record.part.entry
+            if record.made and not (outcome.content or outcome.rejection):
+                made = record.made.entry
                 same = (
                     old for old in record.previous if old.entry.content_hash == made.content_hash
                 )
@@ -94,7 +94,7 @@ def _derived(rows: ShardRows, matched: Iterable[ShardRow]) -> Iterator[ShardRow]
                 if data:
                     outcome.content = Content.of(made, data)
                 else:
-                    outcome.content = rows.make_again(record.part, rows.maker)
+                    outcome.content = rows.make_again(record.made, rows.maker)
             yield outcome
 
 

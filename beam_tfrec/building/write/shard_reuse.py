@@ -17,8 +17,8 @@ def find_matches(rows: ShardRows) -> list[Matches]:
     def match(outcome: ShardRow) -> Matches:
         rows.state.keep_lock()
         entries = [old.entry for old in outcome.record.previous]
-        if outcome.record.part:
-            return tuple(i for i, entry in enumerate(entries) if outcome.record.part.is_like(entry))
+        if outcome.record.made:
+            return tuple(i for i, entry in enumerate(entries) if outcome.record.made.is_like(entry))
         scopes = [HashScope.of(entry.notes, entry.reject) for entry in entries]
         now = dict.fromkeys(scopes, 0)
         if not outcome.rejection:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from msgspec import Struct
 
-from beam_tfrec.building.plan.key_ranges import DerivedRecord, PlannedRecord
+from beam_tfrec.building.plan.key_ranges import MadeRecord, PlannedRecord
 from beam_tfrec.building.plan.shard_plan import Plan, ShardId, ShardSlice
 from beam_tfrec.building.spec import BuildSpec
 from beam_tfrec.building.state import BuildState
@@ -54,7 +54,7 @@ class ShardRows:
         plan: Plan,
         shard: ShardId,
         slices: Iterable[ShardSlice],
-        make_again: Callable[[DerivedRecord, RecordMaker], Content],
+        make_again: Callable[[MadeRecord, RecordMaker], Content],
     ) -> None:
         """`make_again` makes a derived record, such as a tile, whose earlier copy is lost."""
         self.make_again = make_again

@@ -91,7 +91,7 @@ class ShardStats:
                 rows = 0
             counts.left_out.update(entry.part.left_out or {})
             is_decoded = (
-                record.part.staged is not None if record.part and entry.source_hash else True
+                record.made.staged is not None if record.made and entry.source_hash else True
             )
         if entry.reject and entry.reject.reason == SKIPPED:
             counts.skipped[_why_skipped(entry)] += rows
