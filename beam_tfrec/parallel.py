@@ -18,10 +18,6 @@ _UNKNOWN_WEIGHT = AHEAD_BYTES // 3
 _SLOW_SECONDS, _VERY_SLOW_SECONDS = 0.0015, 0.02
 # After so many calls, only one in so many is timed: a clock is slow beside a cached file.
 _ALWAYS_TIMED = 16
-_CALLS_BETWEEN_LOOKS = 24
-
-cores_at_hand: Callable[[], int] = lambda: 1  # noqa: E731
-"""This worker's share of the cores just now. A local worker replaces it."""
 
 
 def map_ahead(
@@ -59,19 +55,6 @@ def map_ahead(
             yield pending.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
-
-
-def map_on_spare_cores(
-    function: Callable[[T], R], inputs: Iterable[T], weigh: Callable[[R], int] = lambda _: 0
-) -> Iterator[R]:
-    """`map`, in threads for as long as other workers have nothing to do."""
-    remaining = iter(inputs)
-    for first in remaining:
-        threads = cores_at_hand()
-        stretch = itertools.chain(
-            [first], itertools.islice(remaining, _CALLS_BETWEEN_LOOKS * threads)
-        )
-        yield from map_ahead(function, stretch, threads, weigh)
 
 
 def fetch_ahead(

@@ -47,6 +47,19 @@ class BuildSpec:
         options = self.options
         return self.is_decoded and (options.order.stratify or options.choices.are_given)
 
+    @property
+    def may_have_small_tasks(self) -> bool:
+        """Whether the graph has the steps that make costly records in small tasks.
+
+        Without a transform, a resize or a new encoding, no record costs much beside writing it.
+        """
+        options, pixels = self.options, self.options.pixels
+        is_encoded = options.storage.image_encoding in ("jpeg", "png")
+        is_made_elsewhere = self.is_decoded or options.makes_records_early
+        if is_made_elsewhere or options.running.dry_run or self.local_workers == 1:
+            return False
+        return bool(pixels.transform or pixels.resize or is_encoded)
+
     def path(self, name: str) -> str:
         return paths.join(self.root, name)
 

@@ -127,8 +127,7 @@ class Engine:
     def _local_runner(self, stack: ExitStack, fork: bool, has_users_code: bool) -> PipelineRunner:
         if self._is_in_process:
             return in_process_runner(self.options)
-        # On macOS, system libraries that HTTP clients call can crash a forked child.
-        is_safe = owns_process and sys.platform == "linux" and threading.active_count() == 1
+        is_safe = owns_process and threading.active_count() == 1
         return stack.enter_context(pooled_runner(self.workers, fork and is_safe, has_users_code))
 
     def _submit(self, pipeline: beam.Pipeline) -> PipelineResult:

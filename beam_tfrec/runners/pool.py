@@ -1,10 +1,8 @@
 """The local worker processes: starts them, gives each bundle to a free one, and outlives them."""
 
-import gc
 import os
 import queue
 import signal
-import subprocess
 import sys
 import threading
 from collections import Counter
@@ -13,61 +11,35 @@ from multiprocessing import Pipe
 
 from beam_tfrec import events
 from beam_tfrec.errors import RunError
-from beam_tfrec.runners import worker
-from beam_tfrec.runners.cores import CoreShare
 from beam_tfrec.runners.failures import WorkerFailure
 from beam_tfrec.runners.internals import Bundle, ReadState, Result, StateRequest
 from beam_tfrec.runners.scratch import scratch_folder
+from beam_tfrec.runners.starters import Forker, Spawner, Starter
 from beam_tfrec.runners.worker import Failure
 
 _DEATHS_AT_ONE_TASK = 2
-_START = (
-    "import sys; sys.path[:] = sys.argv[4:]; from beam_tfrec.runners.worker import serve; "
-    "serve(int(sys.argv[1]), int(sys.argv[2]), sys.argv[3])"
-)
 
 
 class _Process:
-    def __init__(self, folder: str, fork: bool) -> None:
+    def __init__(self, starter: Starter, folder: str) -> None:
         self.connection, theirs = Pipe()
         self.task = "starting"
-        self._folder = folder
-        self._started: subprocess.Popen[bytes] | None = None
+        self._starter, self._folder = starter, folder
         self._status: int | None = None
         self._lock = threading.Lock()
-        arguments = (theirs.fileno(), os.getpid(), folder)
-        if not fork:
-            command = [
-                sys.executable,
-                "-c",
-                _START,
-                *map(str, arguments),
-                *map(os.path.abspath, sys.path),
-            ]
-            self._started = subprocess.Popen(
-                command, stdin=subprocess.DEVNULL, pass_fds=arguments[:1]
-            )
-            self._pid = self._started.pid
-        elif pid := os.fork():
-            self._pid = pid
-        else:
-            self.connection.close()
-            worker.serve(*arguments)
-        theirs.close()
+        with theirs:
+            self._pid = starter.start(theirs)
 
     def kill(self) -> None:
         with self._lock:
             if self._status is None:
-                os.kill(self._pid, signal.SIGKILL)
+                self._starter.kill(self._pid)
 
     def stop(self) -> int:
         self.kill()
         with self._lock:
             if self._status is None:
-                if self._started:
-                    self._status = self._started.wait()
-                else:
-                    self._status = os.waitstatus_to_exitcode(os.waitpid(self._pid, 0)[1])
+                self._status = self._starter.wait(self._pid)
             return self._status
 
     def obituary(self) -> str:
@@ -82,29 +54,28 @@ class _Process:
 
 
 class Pool:
-    """The local workers.
+    """Up to `size` local workers. A worker starts when a bundle finds none that is free."""
 
-    With `fork` they skip their imports, which is safe only in a process with no threads.
-    """
-
-    def __init__(self, size: int, fork: bool) -> None:
+    def __init__(self, size: int, may_fork_now: bool) -> None:
+        """`may_fork_now` says that this process has no threads, and has run no users' code."""
         self.size = size
         self._cleanup = ExitStack()
         self._folder = self._cleanup.enter_context(scratch_folder())
         self._failure: BaseException | None = None
         self._lock = threading.Lock()
         self._deaths: Counter[str] = Counter()
-        # Last in, first out: a job of small steps keeps using the worker that is warm.
-        self._idle: queue.LifoQueue[_Process] = queue.LifoQueue()
+        # Last in, first out: a job of small steps keeps using the worker that is warm. None is
+        # the place of a worker that has not started.
+        self._idle: queue.LifoQueue[_Process | None] = queue.LifoQueue()
         self._all: list[_Process] = []
-        self._share, self._bundles = CoreShare(self._folder), 0
-        if fork:
-            sys.stdout.flush()
-            sys.stderr.flush()
-            gc.freeze()
+        # On macOS, system libraries that HTTP clients call can crash a forked child.
+        forks = sys.platform == "linux"
         try:
+            self._starter = Forker(self._folder, may_fork_now) if forks else Spawner(self._folder)
+            self._cleanup.callback(self._starter.close)
+            # A new program starts so slowly that it must do so ahead of its first bundle.
             for _ in range(size):
-                self._idle.put(self._start(fork))
+                self._idle.put(None if forks else self._start())
         except BaseException:
             self.__exit__()
             raise
@@ -118,9 +89,9 @@ class Pool:
 
     def run(self, bundle: Bundle, read_state: ReadState) -> Result:
         """Our steps can be repeated, so a bundle whose worker dies goes to a new one."""
-        self._count(+1)
         process = self._idle.get()
         try:
+            process = process or self._start()
             while True:
                 try:
                     return self._converse(process, bundle, read_state)
@@ -130,13 +101,6 @@ class Pool:
             raise self._abort(failure) from None
         finally:
             self._idle.put(process)
-            self._count(-1)
-
-    def _count(self, change: int) -> None:
-        """Changes the count of the bundles that run or wait."""
-        with self._lock:
-            self._bundles += change
-            self._share.divide(self.size, self._bundles)
 
     def _converse(self, process: _Process, bundle: Bundle, read_state: ReadState) -> Result:
         process.task = "reading and sorting rows"
@@ -152,11 +116,11 @@ class Pool:
                 events.emit(message)
         return message
 
-    def _start(self, fork: bool) -> _Process:
+    def _start(self) -> _Process:
         with self._lock:
             if self._failure:
                 raise self._failure
-            self._all.append(_Process(self._folder, fork))
+            self._all.append(_Process(self._starter, self._folder))
             return self._all[-1]
 
     def _replace(self, dead: _Process) -> _Process:
@@ -166,7 +130,7 @@ class Pool:
         if self._deaths[dead.task] >= _DEATHS_AT_ONE_TASK:
             raise RunError(f"{dead.obituary()} It was the second to die there.")
         events.emit(events.Notice(f"{dead.obituary()} Trying again."))
-        return self._start(fork=False)
+        return self._start()
 
     def _abort(self, failure: BaseException) -> BaseException:
         """Stops every worker. The first failure is the one to report."""

@@ -15,8 +15,7 @@ import warnings
 from multiprocessing.connection import Connection
 from typing import NamedTuple, NoReturn
 
-from beam_tfrec import events, parallel
-from beam_tfrec.runners.cores import CoreShare
+from beam_tfrec import events
 from beam_tfrec.runners.internals import Harness, StateRequest
 from beam_tfrec.runners.scratch import remove_abandoned
 from beam_tfrec.storage import spill
@@ -35,13 +34,13 @@ def serve(descriptor: int, parent: int, folder: str) -> NoReturn:
         _isolate(parent, folder)
         _serve(Connection(descriptor))
     except (EOFError, ConnectionError):
-        _leave_with_parent(parent, folder)
+        leave_with_parent(parent, folder)
     except BaseException:
         traceback.print_exc()
     os._exit(1)
 
 
-def _leave_with_parent(parent: int, folder: str) -> NoReturn:
+def leave_with_parent(parent: int, folder: str) -> NoReturn:
     while os.getppid() == parent:
         time.sleep(0.2)
     # A launcher that ends in good order stops us first, so this one has left its folders behind.
@@ -54,7 +53,6 @@ def _isolate(parent: int, folder: str) -> None:
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     tempfile.tempdir = folder
     spill.begin(folder)
-    parallel.cores_at_hand = CoreShare(folder).get
     # What users' code prints still shows. Codecs write to the descriptor, naming no file.
     sys.stdout = sys.stderr = open(os.dup(2), "w", 1, errors="replace")  # noqa: SIM115
     noise = os.open(os.path.join(folder, f"{os.getpid()}.log"), os.O_WRONLY | os.O_CREAT)
@@ -70,7 +68,7 @@ def _isolate(parent: int, folder: str) -> None:
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_MMAP_THRESHOLD, 32 << 20)
         mallopt(_M_TRIM_THRESHOLD, 64 << 20)
-    threading.Thread(target=_leave_with_parent, args=(parent, folder), daemon=True).start()
+    threading.Thread(target=leave_with_parent, args=(parent, folder), daemon=True).start()
 
 
 def _serve(connection: Connection) -> None:

@@ -7,7 +7,7 @@ from apache_beam.pvalue import TaggedOutput
 from beam_tfrec.building.choose import late, limits
 from beam_tfrec.building.choose.limits import KindCounts, Quota
 from beam_tfrec.building.derived import spot_check
-from beam_tfrec.building.plan import key_ranges, leaks, sources, stratify
+from beam_tfrec.building.plan import key_ranges, leaks, sources, stratify, task_size
 from beam_tfrec.building.plan.key_ranges import (
     HashedRows,
     KeyRangeStats,
@@ -165,6 +165,8 @@ def _chosen(
     if spec.options.model.code_version and state.lock:
         stats.spot_checks = spot_check.candidates(records, state.lock.run, spec.options)
     downloads.download_for(records, key_range, spec, state)
+    if spec.may_have_small_tasks:
+        task_size.mark_new(records, spec.options, stats)
     if not spec.options.makes_records_early:
         stats.count(records)
     if key_ranges.needs_reordering(spec):

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import apache_beam as beam
 from apache_beam.pvalue import AsSingleton, TaggedOutput
 
+from beam_tfrec import events
 from beam_tfrec.building.derived import making, task_plan
 from beam_tfrec.building.derived.task_plan import Backlog, Task
 from beam_tfrec.building.plan import key_ranges
@@ -71,10 +72,11 @@ def _find_tasks(
 def _group_tasks(
     spec: BuildSpec, unmade: tuple[Bucket, RowBlock[Task]], backlog: Backlog
 ) -> Emitted:
-    return backlog.tasks(unmade[0], unmade[1].open(), spec.options)
+    return backlog.tasks(unmade[0], unmade[1].open(), spec)
 
 
 def _make_records(spec: BuildSpec, group: Group[int, RowBlock[Task]], state: BuildState) -> Emitted:
+    events.emit(events.Phase("Making records"))
     in_order = sorted(unpacked(group[1]), key=lambda task: _rank(task.record))
     return map(RowBlock, in_slices(list(making.make(in_order, spec, state))))
 

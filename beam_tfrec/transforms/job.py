@@ -18,6 +18,7 @@ from beam_tfrec.transforms import job_steps as do
 from beam_tfrec.transforms.auditing import find_groups
 from beam_tfrec.transforms.beam_types import Elements
 from beam_tfrec.transforms.derived import make_derived_records
+from beam_tfrec.transforms.small_tasks import make_costly_records, measure_samples
 from beam_tfrec.transforms.steps import ELEMENT, Merged, Steps
 from beam_tfrec.transforms.users_code import UsersCode
 
@@ -45,7 +46,7 @@ class BuildDataset(beam.PTransform):
         stages, split_leaks = self._choose(step, counted.packs, earlier.main, states)
         if spec.options.model.code_version and not is_dry:
             # What follows takes its state from this step, and so makes no record until it passes.
-            chosen = _stats_of(step, stages, "Chosen")
+            chosen = _merged_stats(step, [stage.stats for stage in stages], "Chosen")
             states |= code.with_model(do.check_code_version, spec, chosen)
         if spec.options.makes_records_early:
             stages.append(
@@ -54,13 +55,9 @@ class BuildDataset(beam.PTransform):
         if needs_reordering(spec):
             grouped = stages[-1].records | "GroupOrder" >> beam.GroupByKey()
             stages.append(grouped | step(do.sort_bucket).with_outputs("stats", main="records"))
-        sorted_ranges = stages[-1].records
-        plans = states | code(do.make_plan, spec, _stats_of(step, stages, "Sorted"), *split_leaks)
+        plans = self._plan(step, code, states, stages, split_leaks)
         plan = AsSingleton(plans)
-        slices = sorted_ranges | step(do.cut_bucket, plan)
-        if spec.options.order.partition_by:
-            slices = (slices, plans | step(do.list_carried_over)) | "JoinShards" >> beam.Flatten()
-        slices |= "GroupShards" >> beam.GroupByKey()
+        slices = self._cut(step, code, stages[-1].records, state, plans)
         write = code(do.write_shard, spec, state, plan)
         shards = slices | write.with_outputs("counts", "images", "audited", main="written")
         counts = step.merged(shards.counts, RowCounts, is_large=True)
@@ -78,6 +75,34 @@ class BuildDataset(beam.PTransform):
         )
         checks = step.spread(pending | step(do.list_shards, spec), do.validate_shard, state)
         return pending | step.map(commit.publish, spec, state, ELEMENT, AsIter(checks))
+
+    def _plan(
+        self,
+        step: Steps,
+        code: UsersCode,
+        states: Elements,
+        stages: list[Elements],
+        split_leaks: list[Merged],
+    ) -> Elements:
+        """Gives the one Plan of the shards, from what the stages have counted."""
+        spec, counted = self._spec, [stage.stats for stage in stages]
+        if spec.may_have_small_tasks:
+            sampled = _merged_stats(step, counted, "Sampled")
+            counted.append(measure_samples(step, code, spec, states, sampled))
+        stats = _merged_stats(step, counted, "Sorted")
+        return states | code(do.make_plan, spec, stats, *split_leaks)
+
+    def _cut(
+        self, step: Steps, code: UsersCode, ranges: Elements, state: AsSingleton, plans: Elements
+    ) -> Elements:
+        """Takes the sorted key ranges, and gives each shard with the slices that it will hold."""
+        spec, plan = self._spec, AsSingleton(plans)
+        slices = [ranges | step(do.cut_bucket, plan)]
+        if spec.may_have_small_tasks:
+            slices = make_costly_records(step, code, spec, slices[0], state, plan)
+        if spec.options.order.partition_by:
+            slices.append(plans | step(do.list_carried_over))
+        return _joined(slices, "JoinShards") | "GroupShards" >> beam.GroupByKey()
 
     def _choose(
         self, step: Steps, blocks: Elements, previous: Elements, states: Elements
@@ -128,11 +153,12 @@ class BuildDataset(beam.PTransform):
         return grouped | apply.with_outputs(*rule.tags, main="records")
 
 
-def _stats_of(step: Steps, stages: list[Elements], name: str) -> Merged:
-    stats = stages[0].stats
-    if len(stages) > 1:
-        stats = [stage.stats for stage in stages] | f"Join{name}Stats" >> beam.Flatten()
-    return step.merged(stats, KeyRangeStats, f"Merge{name}Stats")
+def _joined(collections: list[Elements], label: str) -> Elements:
+    return collections | label >> beam.Flatten() if len(collections) > 1 else collections[0]
+
+
+def _merged_stats(step: Steps, stats: list[Elements], name: str) -> Merged:
+    return step.merged(_joined(stats, f"Join{name}Stats"), KeyRangeStats, f"Merge{name}Stats")
 
 
 def _leaks_among(step: Steps, memberships: Elements, name: str) -> Merged:

@@ -26,11 +26,12 @@ NOTING = """
 import time, traceback
 
 def f(row):
-    # The check of --code-version makes a few rows again on purpose.
-    if not any("spot_check" in frame.filename for frame in traceback.extract_stack()):
+    # The plan and the check of --code-version make a few rows once more, on purpose.
+    callers = " ".join(frame.filename for frame in traceback.extract_stack())
+    if "spot_check" not in callers and "record_sizes" not in callers:
         with open("/tmp/decoded", "a") as file:
             file.write(row["key"] + "\\n")
-        time.sleep({seconds})
+    time.sleep({seconds})
     return row["image"][::-1]
 """
 
@@ -180,11 +181,13 @@ def kill_the_launcher(cluster, launcher):
 
 
 @pytest.mark.parametrize(
-    "fault", [kill_a_worker, cut_a_worker_off, restart_the_store, kill_the_launcher]
+    ("fault", "shards"),
+    [(kill_a_worker, 4), (cut_a_worker_off, 15), (restart_the_store, 15), (kill_the_launcher, 4)],
 )
-def test_a_fault_loses_and_doubles_nothing(cluster, tmp_path, fault):
+def test_a_fault_loses_and_doubles_nothing(cluster, tmp_path, fault, shards):
+    """Four shards are so few that their records are made in small tasks."""
     out, (noted, plain) = f"{cluster.root}/out", noting(tmp_path, 0.4)
-    build = ["build", loose_files(cluster.root, range(ROWS)), "--num-shards=15"]
+    build = ["build", loose_files(cluster.root, range(ROWS)), f"--num-shards={shards}"]
     build += ["--image-encoding=png", "--code-version=1"]
     with started(*build, noted, "--output", out, *cluster.flags()) as launcher:
 

@@ -16,7 +16,7 @@ from apache_beam.internal import pickler
 
 import beam_tfrec
 from beam_tfrec import events
-from beam_tfrec.runners import engine, scratch
+from beam_tfrec.runners import engine, pool, scratch
 from tests.support.data import COMMAND, Photos, build, command, digests, put, python
 from tests.support.servers import wait_for
 
@@ -118,7 +118,7 @@ def has_ended(process):
 def test_a_stopped_build_leaves_no_process_and_resumes(photos, out, signum):
     with stalled(photos, out) as process:
         workers = process.children(recursive=True)
-        assert len(workers) == 2
+        assert len(workers) == 3, "two workers, and the process that forks them"
         assert os.listdir(out.with_name("tmp"))
         process.send_signal(signum)
         _, stderr = process.communicate(timeout=20)
@@ -142,7 +142,7 @@ def test_what_a_launcher_killed_with_its_workers_leaves_goes_at_the_next_start(
         in_use = set(os.listdir(temporary))
         with scratch.scratch_folder():
             assert in_use < set(os.listdir(temporary))
-        everyone = [*process.children(), process]
+        everyone = [*process.children(recursive=True), process]
         process.suspend()
         for one in everyone:
             one.kill()
@@ -156,7 +156,7 @@ def test_what_a_launcher_killed_with_its_workers_leaves_goes_at_the_next_start(
 
 def test_away_from_linux_workers_are_started_and_not_forked(photos, out, monkeypatch):
     monkeypatch.setattr(engine, "owns_process", True)
-    monkeypatch.setattr(engine, "sys", SimpleNamespace(platform="darwin"))
+    monkeypatch.setattr(pool, "sys", SimpleNamespace(platform="darwin"))
     monkeypatch.setattr(threading, "active_count", lambda: 1)
     monkeypatch.setattr(os, "fork", lambda: pytest.fail("forked"))
     started, start = [], subprocess.Popen
@@ -166,6 +166,24 @@ def test_away_from_linux_workers_are_started_and_not_forked(photos, out, monkeyp
     beam_tfrec.build(photos.manifest, out, num_shards=10, workers=2)
     assert started.count(sys.executable) == 2
     assert_is_clean(photos, out)
+
+
+def test_no_more_workers_start_than_the_job_can_use(photos, out, monkeypatch):
+    started, start = [], pool.Pool._start
+    monkeypatch.setattr(pool.Pool, "_start", lambda self: started.append(1) or start(self))
+    beam_tfrec.build(photos.manifest, out, num_shards=2, workers=32)
+    assert 1 <= len(started) <= 4
+
+
+def test_a_build_ends_with_an_error_if_the_process_that_forks_workers_dies(photos, out):
+    with stalled(photos, out) as process:
+        (forker,), everyone = process.children(), process.children(recursive=True)
+        forker.kill()
+        stdout, stderr = process.communicate(timeout=30)
+        wait_for(lambda: all(map(has_ended, everyone)), 10)
+    assert process.returncode == 3
+    assert "No worker can be started" in json.loads(stdout)["error"]
+    assert "Traceback" not in stderr
 
 
 def test_a_users_program_keeps_beams_own_pickles_while_it_builds(photos, out):
@@ -178,7 +196,8 @@ def test_a_users_program_keeps_beams_own_pickles_while_it_builds(photos, out):
 
 def test_a_running_build_opens_no_port_and_keeps_a_second_one_out(photos, out):
     with stalled(photos, out) as process:
-        assert [it.net_connections("inet") for it in (process, *process.children())] == [[], [], []]
+        everyone = [process, *process.children(recursive=True)]
+        assert [it.net_connections("inet") for it in everyone] == [[]] * 4
         second = command("build", photos.manifest, "--output", out)
     assert second.returncode == 3
     assert f"Another build is running in {out}" in second.stderr

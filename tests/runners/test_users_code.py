@@ -44,7 +44,7 @@ def test_only_the_steps_that_run_the_model_ask_for_its_gpu(tmp_path):
         for step in parts.transforms.values()
         if step.environment_id and parts.environments[step.environment_id].resource_hints
     }
-    assert hinted == {"MakePieces", "CheckCodeVersion"}
+    assert hinted == {"MakeRecords", "CheckCodeVersion"}
 
 
 @pytest.mark.parametrize("has_code", [False, True])

@@ -3,6 +3,7 @@
 Run as a program, because it forks: python -m tests.simulation.world FOLDER SEED STEPS [SABOTAGE]
 """
 
+import contextlib
 import functools
 import gzip
 import os
@@ -25,6 +26,7 @@ from tests.simulation.inputs import MOST_SOURCES, PATIENTS, Inputs, Kind
 from tests.simulation.model import Night
 from tests.simulation.settings import SPLITS, Settings, changed, options_for
 from tests.support.data import IN_PROCESS, build, digests, noise, put, write_csv
+from tests.support.small_tasks import in_small_tasks
 
 
 def hashed_splits(folder, kind):
@@ -63,6 +65,7 @@ class World:
         self.chance, self.folder, self.out = random.Random(seed), folder, folder / "out"
         self.disk = Disk(self.out, folder / "notes")
         self._faults = commands.FAULTS
+        self._uses_small_tasks = itertools.cycle([False, False, True])
         self.kind = kind or Kind.draw(self.chance)
         print(self.kind)
         self.inputs = Inputs(folder / "inputs", self.kind, self.chance)
@@ -118,7 +121,8 @@ class World:
         )
         options = options_for(self.settings, self.kind, self.folder)
         options["force"] = self.chance.choice([None, "rollback"])
-        outcome = self._run(functools.partial(build, table, self.out, **options), 200)
+        with in_small_tasks() if next(self._uses_small_tasks) else contextlib.nullcontext():
+            outcome = self._run(functools.partial(build, table, self.out, **options), 200)
         before, self.current = self.current, self._published()
         if self.current != before:
             assert outcome.status != "refused", "a refused build moved the pointer"

@@ -1,4 +1,4 @@
-"""Makes the derived records of some tasks, and stages them."""
+"""Makes the records of some tasks, and stages them."""
 
 import functools
 from collections import Counter
@@ -48,7 +48,6 @@ def make(tasks: list[Task], spec: BuildSpec, state: BuildState) -> Iterator[Task
     """Yields each task with its entries, once the file that they point into is stored."""
     maker = RecordMaker(state.setup(spec))
     state.keep_lock()
-    events.emit(events.Phase("Making records"))
     model = load_model(spec)
     with closing(_steps(tasks, maker, model)) as steps, events.Meter() as meter:
         while True:
@@ -85,15 +84,22 @@ def _loaded(tasks: Iterable[Task], maker: RecordMaker) -> Steps[Making]:
         events.emit(events.Activity(f"reading {row.key}"))
         hashes = RowHashes(provenance.source_of(row, maker.options), row.inputs, files)
         making = Making(task, hashes)
-        # Files that were only touched or moved have their entries after all.
-        task.entries = complete_sets(task.record, hashes.has_same_bytes).get(WHOLE)
+        task.entries = _entries_for_same_bytes(task, hashes)
         try:
-            if not task.entries:
+            if task.entries is None:
                 for record in maker.records(row, files, making.left_out):
                     yield making, record
         except Reject as reject:
             making.rejection = making.rejection or reject.rejection
         yield making, None
+
+
+def _entries_for_same_bytes(task: Task, hashes: RowHashes) -> list[Entry] | None:
+    """Returns a task's entries if its files were only touched or moved, and otherwise None."""
+    if task.is_derived:
+        return complete_sets(task.record, hashes.has_same_bytes).get(WHOLE)
+    # An ordinary row needs no entry from its task, since its shard finds the earlier record.
+    return [] if any(hashes.has_same_bytes(old.entry) for old in task.record.previous) else None
 
 
 def _add(record: Record, making: Making, maker: RecordMaker, file: StagedFile) -> None:
@@ -130,7 +136,7 @@ def _entries(making: Making) -> Iterator[Entry]:
         derived_from = DerivedFrom(
             record.row.key, making.task.name, number, len(made), cut_from, left_out
         )
-        yield entry._replace(part=derived_from)
+        yield entry._replace(part=derived_from) if making.task.is_derived else entry
 
 
 def make_one(source: Row, entry: Entry, maker: RecordMaker) -> Content:
@@ -150,8 +156,9 @@ def make_one(source: Row, entry: Entry, maker: RecordMaker) -> Content:
 
 def made_again(derived: MadeRecord, maker: RecordMaker) -> Content:
     """Makes a record again whose earlier shard is damaged, or too costly to seek in."""
+    assert derived.parent
     try:
-        return make_one(derived.source.open()[0], derived.entry, maker)
+        return make_one(derived.parent.open()[0], derived.entry, maker)
     except Reject as reject:
         raise RunError(
             f"{derived.entry.key} cannot be read from its earlier shard, nor be made again: "

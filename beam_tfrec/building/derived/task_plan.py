@@ -14,8 +14,10 @@ from msgspec.structs import replace
 from beam_tfrec import sources
 from beam_tfrec.building.derived.scenes import Regions, regions_of, window_of
 from beam_tfrec.building.plan.key_ranges import Bucket, MadeRecord, PlannedRecord
+from beam_tfrec.building.plan.task_size import TASKS_FOR_A_WORKER
 from beam_tfrec.building.reuse.earlier_entries import PreviousEntry
 from beam_tfrec.building.row_blocks import RowBlock, scatter
+from beam_tfrec.building.spec import BuildSpec
 from beam_tfrec.building.write import row_files
 from beam_tfrec.building.write.entries import entry_without_record
 from beam_tfrec.building.write.record_maker import RecordMaker
@@ -37,7 +39,7 @@ _MOST_IN_A_TASK, _MOST_REGIONS_IN_A_TASK = 512, 8
 
 @dataclasses.dataclass
 class Task:
-    """The making of the derived records of one source, or of one region of a scene."""
+    """The making of the records of one source, or of one region of a scene."""
 
     record: PlannedRecord
     """The source's planned record. Of a scene's regions, only the first has earlier entries."""
@@ -45,6 +47,8 @@ class Task:
     entries: list[Entry] | None = None
     """The entries, once they are made. A task that gives no record has one, with the reason."""
     staged: str | None = None
+    is_derived: bool = True
+    """False for a row that gives one ordinary record, which has a task only as it is costly."""
 
     @property
     def name(self) -> str:
@@ -54,7 +58,7 @@ class Task:
 def tasks_of(record: PlannedRecord, maker: RecordMaker) -> list[Task]:
     """Returns a row's tasks, with entries where an earlier build made them from the same files."""
     options = maker.options
-    if not _is_usable(record.row, maker):
+    if not is_usable(record.row, maker):
         return [Task(record, entries=[])]
     scopes = {HashScope.of(old.entry.notes, old.entry.reject) for old in record.previous}
     now = {scope: row_files.current_hash(record.row, options, scope) for scope in scopes}
@@ -75,7 +79,8 @@ def tasks_of(record: PlannedRecord, maker: RecordMaker) -> list[Task]:
     return tasks or [Task(record)]
 
 
-def _is_usable(row: Row, maker: RecordMaker) -> bool:
+def is_usable(row: Row, maker: RecordMaker) -> bool:
+    """Whether the manifest gives no reason to reject the row."""
     try:
         maker.manifest_features(row)
     except Reject:
@@ -106,12 +111,16 @@ class Backlog(Accumulator):
     has_regions: bool = False
 
     def tasks(
-        self, key_range: Bucket, tasks: list[Task], options: Options
+        self, key_range: Bucket, tasks: list[Task], spec: BuildSpec
     ) -> Iterator[tuple[int, RowBlock[Task]]]:
         """Groups tasks for workers. Ranks run across key ranges, so only one batch is short."""
-        step = options.model.batch_size if options.model.batch_transform else 1
+        model, fewest = spec.options.model, _FEWEST_TASKS
+        step = model.batch_size if model.batch_transform else 1
+        # A model's results may depend on its batches, so those never depend on the machine.
+        if not model.batch_transform:
+            fewest = max(fewest, (spec.local_workers or _FEWEST_TASKS) * TASKS_FOR_A_WORKER)
         most = _MOST_REGIONS_IN_A_TASK if self.has_regions else _MOST_IN_A_TASK
-        size = min(math.ceil(sum(self.by_key_range.values()) / _FEWEST_TASKS), most)
+        size = min(math.ceil(sum(self.by_key_range.values()) / fewest), most)
         size = size if self.has_regions else math.ceil(size / step) * step
         first = sum(
             count for other, count in self.by_key_range.items() if repr(other) < repr(key_range)

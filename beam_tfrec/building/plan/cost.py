@@ -27,8 +27,12 @@ class RowCost(NamedTuple):
     bytes: float = 0
 
     def core_hours(self, decoded: int, reused: int) -> float:
-        writing = self.records * _SECONDS_FOR_A_RECORD + self.bytes * _SECONDS_FOR_A_BYTE
+        writing = seconds_to_write(self.records, self.bytes)
         return (decoded * self.seconds + (decoded + reused) * writing) / 3600
+
+
+def seconds_to_write(records: float, size: float) -> float:
+    return records * _SECONDS_FOR_A_RECORD + size * _SECONDS_FOR_A_BYTE
 
 
 def measure(samples: Iterable[PlannedRecord], maker: RecordMaker) -> RowCost:

@@ -23,6 +23,7 @@ SPOT_CHECKS = 32
 _MOST_KEY_RANGES = 1 << 16
 _SAMPLED_RECORDS = 16
 _SAMPLED_IN_A_PARTITION = 2
+_TIMED_RECORDS = 3
 
 Bucket = int | Position
 """A key range: a range of hashes or, under --no-shuffle, of a manifest's rows."""
@@ -39,8 +40,8 @@ class MadeRecord(Struct, gc=False):
     """The entry as the row table will have it. Its offset, length and CRC are those in `staged`."""
     staged: str | None
     """The file that this build has put it in. Otherwise it is in an earlier shard."""
-    source: RowBlock[Row]
-    """The parent's row, to make the record again if its earlier shard cannot be read."""
+    parent: RowBlock[Row] | None = None
+    """A derived record's row, to make the record again if its earlier shard cannot be read."""
 
     def is_like(self, other: Entry) -> bool:
         own = self.entry
@@ -63,10 +64,23 @@ class PlannedRecord(Struct, gc=False):
     made: MadeRecord | None = None
     members: "Sequence[PlannedRecord]" = ()
     """The records that it stands for, while they are folded: see `sources`."""
+    is_new: bool = False
+    """No earlier record fits the row. It is known only in a build that may have small tasks."""
 
     @property
     def derived_from(self) -> DerivedFrom | None:
         return self.made.entry.part if self.made else None
+
+
+class Measurement(NamedTuple):
+    """What was learnt of one sampled record."""
+
+    length: int
+    """The bytes of its content, or 0 if the row was rejected."""
+    file_bytes: int = 0
+    """The bytes that were read to make it. It is 0 for a record that was made already."""
+    seconds: float = 0
+    """The time that it took to make."""
 
 
 class SpotCheck(NamedTuple):
@@ -97,6 +111,11 @@ class SortedRecords(NamedTuple):
     records: RowBlock[PlannedRecord]
 
 
+def sample_rank(record: PlannedRecord) -> int:
+    """Samples go by a hash with no seed, so that the size of shards does not depend on the seed."""
+    return order_hash(record.row.key, 0)
+
+
 @dataclass
 class KeyRangeStats(Accumulator):
     """What the plan of the shards needs to know of all key ranges."""
@@ -124,6 +143,12 @@ class KeyRangeStats(Accumulator):
     keys: KeySamples = field(default_factory=KeySamples)
     samples: dict[str, list[PlannedRecord]] = by_key(lambda a, b: _sample(a + b))
     """Sampled records by partition, so that one's shards do not depend on another's rows."""
+    new_records: Counter[ShardGroup] = field(default_factory=Counter)
+    """The number of records that are `is_new`, in each shard group."""
+    new_samples: list[PlannedRecord] = smallest(_TIMED_RECORDS, sample_rank)
+    """A few records that are `is_new`, by which to tell how costly they all are to make."""
+    measured: dict[str, Measurement] = by_key(max)
+    """The sampled records that were measured ahead of the plan, by key."""
 
     def add_conflict(self, example: str) -> None:
         self.merge(KeyRangeStats(conflicts=1, conflict_examples=[example]))
@@ -169,9 +194,8 @@ def published_keys(previous: Iterable[PreviousEntry]) -> list[str]:
 
 
 def _sample(records: list[PlannedRecord]) -> list[PlannedRecord]:
-    """Samples by a hash with no seed, so that the size of shards does not depend on the seed."""
     count = _SAMPLED_IN_A_PARTITION if records[0].row.partition else _SAMPLED_RECORDS
-    return heapq.nsmallest(count, records, lambda record: order_hash(record.row.key, 0))
+    return heapq.nsmallest(count, records, sample_rank)
 
 
 def blocks_by_hash(rows: list[Row], seed: int, are_skipped: bool = False) -> list[HashedRows]:

@@ -1,16 +1,18 @@
 """How large records will be, from a sample. A clean build and a rerun get the same answer."""
 
+import time
 from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from beam_tfrec import events
-from beam_tfrec.building.plan.key_ranges import PlannedRecord, ShardGroup
+from beam_tfrec.building.plan.key_ranges import KeyRangeStats, Measurement, PlannedRecord
 from beam_tfrec.building.write import row_files
 from beam_tfrec.building.write.record_maker import RecordMaker
 from beam_tfrec.building.write.row_files import RowFiles
 from beam_tfrec.errors import Reject
 from beam_tfrec.options import Options
-from beam_tfrec.parallel import fetch_ahead, map_on_spare_cores
+from beam_tfrec.parallel import fetch_ahead
 
 _LABEL_AND_KEY_BYTES = 80
 # A partition with fewer records is one shard, so only enough are measured to give advice.
@@ -27,48 +29,66 @@ class RecordSizes(NamedTuple):
     """How many times larger than their files new records are."""
 
 
-def measure_records(
-    samples: dict[str, list[PlannedRecord]],
-    totals: Counter[ShardGroup],
-    maker: RecordMaker,
-    options: Options,
-) -> RecordSizes:
-    order = options.order
-    needs_growth = options.storage.image_encoding == "raw" or options.running.dry_run
-    if order.num_shards and not (needs_growth or order.partition_by):
+def sample_for_sizes(stats: KeyRangeStats, options: Options) -> list[PlannedRecord]:
+    """Returns the records that must be measured before the shards can be counted."""
+    if not _needs_sizes(options):
+        return []
+    for_advice = sorted(stats.samples)[:_PARTITIONS_FOR_ADVICE]
+    partitions = sorted({*_sized_partitions(stats, options), *for_advice})
+    return [record for partition in partitions for record in stats.samples.get(partition, ())]
+
+
+def record_sizes(stats: KeyRangeStats, maker: RecordMaker) -> RecordSizes:
+    """Measures the sample, as far as no earlier step has, and returns its means."""
+    if not _needs_sizes(maker.options):
         return RecordSizes({})
-    sized = {
-        partition
-        for (_, partition), records in totals.items()
-        if not partition or order.shard_size or records >= _FEWEST_WORTH_MEASURING
-    }
-    chosen = sorted({*sized, *sorted(samples)[:_PARTITIONS_FOR_ADVICE]})
-    records = [sampled for partition in chosen for sampled in samples.get(partition, ())]
+    sample = sample_for_sizes(stats, maker.options)
+    unmeasured = [record for record in sample if record.row.key not in stats.measured]
+    measured = stats.measured | dict(measure(unmeasured, maker))
     lengths: dict[str, list[int]] = defaultdict(list)
     new_bytes = file_bytes = 0
-    looked = fetch_ahead(lambda record: _length_or_files(record, options), records, _weigh)
-
-    def measure(pair: tuple[PlannedRecord, int | RowFiles]) -> tuple[int, int | RowFiles]:
-        record, found = pair
-        return found if isinstance(found, int) else _length_of(record, found, maker), found
-
-    pairs = zip(records, looked, strict=True)
-    # Users' code gets no threads.
-    measured = (
-        map(measure, pairs)
-        if options.has_users_code
-        else map_on_spare_cores(measure, pairs, lambda pair: _weigh(pair[1]))
-    )
-    for record, (length, found) in zip(records, measured, strict=True):
-        if length:
-            lengths[record.row.partition or ""].append(length)
-        if length and isinstance(found, RowFiles):
-            new_bytes, file_bytes = new_bytes + length, file_bytes + found.size
+    for record in sample:
+        found = measured[record.row.key]
+        if found.length:
+            lengths[record.row.partition or ""].append(found.length)
+        if found.length and found.file_bytes:
+            new_bytes, file_bytes = new_bytes + found.length, file_bytes + found.file_bytes
     return RecordSizes(
-        {partition: _mean(lengths[partition]) for partition in sized},
+        {name: _mean(lengths[name]) for name in _sized_partitions(stats, maker.options)},
         _mean([length for listed in lengths.values() for length in listed]),
         new_bytes / file_bytes if file_bytes else 0,
     )
+
+
+def measure(
+    records: Iterable[PlannedRecord], maker: RecordMaker
+) -> Iterator[tuple[str, Measurement]]:
+    """Yields each record's key and measurement. A record is made only if no build has made it."""
+
+    def look(record: PlannedRecord) -> tuple[PlannedRecord, int | RowFiles]:
+        return record, _length_or_files(record, maker.options)
+
+    for record, found in fetch_ahead(look, records, lambda looked: _weigh(looked[1])):
+        if isinstance(found, int):
+            yield record.row.key, Measurement(found)
+        else:
+            yield record.row.key, _made(record, found, maker)
+
+
+def _needs_sizes(options: Options) -> bool:
+    needs_growth = options.storage.image_encoding == "raw" or options.running.dry_run
+    return bool(needs_growth or options.order.partition_by or not options.order.num_shards)
+
+
+def _sized_partitions(stats: KeyRangeStats, options: Options) -> set[str]:
+    totals = Counter[tuple[str, str]]()
+    for counts in stats.counts.values():
+        totals.update(counts)
+    return {
+        partition
+        for (_, partition), records in totals.items()
+        if not partition or options.order.shard_size or records >= _FEWEST_WORTH_MEASURING
+    }
 
 
 def _mean(lengths: list[int]) -> int:
@@ -85,12 +105,14 @@ def _length_or_files(record: PlannedRecord, options: Options) -> int | RowFiles:
     return row_files.fetch(record.row.inputs, options)
 
 
-def _length_of(record: PlannedRecord, files: RowFiles, maker: RecordMaker) -> int:
+def _made(record: PlannedRecord, files: RowFiles, maker: RecordMaker) -> Measurement:
     events.emit(events.Activity(f"measuring {record.row.key}, to size the shards"))
+    started = time.perf_counter()
     try:
-        return maker.content(record.row, files).length
+        length = maker.content(record.row, files).length
     except Reject:
-        return 0
+        length = 0
+    return Measurement(length, files.size, time.perf_counter() - started)
 
 
 def _weigh(found: int | RowFiles) -> int:

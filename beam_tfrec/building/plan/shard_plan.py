@@ -11,7 +11,7 @@ from typing import NamedTuple
 from beam_tfrec import events, storage
 from beam_tfrec.building import findings
 from beam_tfrec.building.choose import exclusions
-from beam_tfrec.building.plan import cost
+from beam_tfrec.building.plan import cost, task_size
 from beam_tfrec.building.plan.cost import RowCost
 from beam_tfrec.building.plan.kept_splits import REDRAW
 from beam_tfrec.building.plan.key_ranges import (
@@ -22,7 +22,7 @@ from beam_tfrec.building.plan.key_ranges import (
     SortedRecords,
 )
 from beam_tfrec.building.plan.leaks import Leaks
-from beam_tfrec.building.plan.record_sizes import RecordSizes, measure_records
+from beam_tfrec.building.plan.record_sizes import RecordSizes, record_sizes
 from beam_tfrec.building.reuse.shard_files import ShardFiles
 from beam_tfrec.building.row_blocks import RowBlock, scatter
 from beam_tfrec.building.spec import BuildSpec
@@ -56,6 +56,8 @@ class ShardSlice(NamedTuple):
 
     bucket: Bucket
     blocks: list[RowBlock[PlannedRecord]]
+    number: int = 0
+    """Its place among the slices of that key range and shard, if small tasks have divided them."""
 
 
 class ShardGroupPlan(NamedTuple):
@@ -79,8 +81,10 @@ class Plan:
     partitions: dict[str, list[str]] = field(default_factory=dict)
     """Under --partition-by, the partition of each shard of a split."""
     record_bytes: int = 0
-    file_bytes: int = 0
-    """The bytes read for a new record. Like `record_bytes`, it is the mean of a sample, or 0."""
+    """The mean size of the sampled records, or 0."""
+    rows: int = 0
+    records_in_a_task: int = 0
+    """The number of new records that one small task makes, or 0 if the shards make their own."""
     duplicates: int = 0
     warnings: list[str] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
@@ -118,7 +122,7 @@ def make_plan(spec: BuildSpec, state: BuildState, range_stats: KeyRangeStats, le
     for key_range, counts in sorted(range_stats.counts.items()):
         starts[key_range] = {shard_group: totals[shard_group] for shard_group in counts}
         totals.update(counts)
-    sizes = measure_records(range_stats.samples, totals, RecordMaker(state.setup(spec)), options)
+    sizes = record_sizes(range_stats, RecordMaker(state.setup(spec)))
     kept = _untouched_shard_groups(state)
     if kept:
         sizes = _with_untouched(
@@ -152,7 +156,15 @@ def make_plan(spec: BuildSpec, state: BuildState, range_stats: KeyRangeStats, le
         )
         spec.refuse(first_report(state.stats), why, state.lock)
     warnings = list(_advice(options, state, sizes, totals, shards.total()))
+    in_a_shard = {name: -(-group.records // group.shards) for name, group in shard_groups.items()}
+    in_a_task = task_size.records_in_a_task(spec, range_stats, in_a_shard)
     _announce(spec, state, range_stats.rows, shards.total(), warnings)
+    if in_a_task:
+        events.emit(events.Phase("Making records", range_stats.new_records.total()))
+    else:
+        events.emit(
+            events.Phase("Writing" if state.lock else "Looking for the files", range_stats.rows)
+        )
     collapsed = findings.of_collapsed_rows(
         range_stats.unlike_duplicates, range_stats.unlike_keys, first_report(state.stats)
     )
@@ -162,7 +174,8 @@ def make_plan(spec: BuildSpec, state: BuildState, range_stats: KeyRangeStats, le
         dict(shards),
         dict(partitions),
         sizes.mean,
-        round(sizes.mean / sizes.growth) if sizes.growth else 0,
+        range_stats.rows,
+        in_a_task,
         range_stats.duplicates,
         warnings,
         [*collapsed, *findings.of_exclusions(unmatched), *findings.of_parted_sources(leaks)],
@@ -225,7 +238,6 @@ def _announce(
 ) -> None:
     for warning in warnings:
         events.emit(events.Notice(warning))
-    events.emit(events.Phase("Writing" if state.lock else "Looking for the files", rows))
     if state.lock and spec.local_workers is None:
         state.lock.confirm()
         news = {"launch": spec.launcher.id, "run": state.lock.run, "rows": rows, "shards": shards}

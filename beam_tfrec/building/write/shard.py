@@ -33,6 +33,8 @@ def build_shard(rows: ShardRows) -> tuple[WrittenShard, ShardStats]:
     """Safe to repeat: every attempt writes the same bytes under the same names."""
     spec, state, split, number = rows.spec, rows.state, rows.split, rows.number
     assert state.lock
+    if rows.plan.records_in_a_task:
+        events.emit(events.Phase("Writing", rows.plan.rows))
     if (earlier := rows.plan.carried_over.get((split, number))) is not None:
         return _carry_over(rows, state.earlier[earlier])
     state.lock.confirm()

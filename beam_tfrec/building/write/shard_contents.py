@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
 
+from beam_tfrec.building.plan.key_ranges import MadeRecord
 from beam_tfrec.building.reuse.earlier_entries import PreviousRecords, content_in
 from beam_tfrec.building.write import row_files
 from beam_tfrec.building.write.record_maker import Content, RecordMaker
@@ -16,13 +17,11 @@ from beam_tfrec.errors import Reject, RunError
 from beam_tfrec.images.formats import format_of
 from beam_tfrec.images.position import without_position
 from beam_tfrec.options import Options
-from beam_tfrec.parallel import fetch_ahead, in_runs, map_on_spare_cores, runs_of
+from beam_tfrec.parallel import fetch_ahead, in_runs, runs_of
 from beam_tfrec.records import example, wire
 from beam_tfrec.records.files import read_frame
 from beam_tfrec.records.framing import Damage
 
-# If files and records are both smaller, threads lose more to the interpreter's lock than they save.
-_THREADS_PAY_ABOVE_BYTES = 16_000
 # A shard is in a random order, so its first records are a fair sample.
 _TIMED_DECODES = 200
 
@@ -39,7 +38,9 @@ def outcomes(
 
     def fetch(outcome: ShardRow) -> ShardRow:
         outcome.source = provenance.source_of(outcome.record.row, options)
-        if not (outcome.rejection or outcome.matches):
+        if outcome.record.made:
+            _take_made(outcome, outcome.record.made)
+        elif not (outcome.rejection or outcome.matches):
             _read(outcome, options)
         return outcome
 
@@ -58,12 +59,7 @@ def outcomes(
     if options.makes_records_early:
         yield from runs_of(_derived(rows, matched), _weigh)
         return
-    fetched = in_runs(fetch_ahead(fetch, matched, _weigh), _weigh)
-    decoded = (
-        map_on_spare_cores(decode, fetched, _weigh)
-        if _suits_threads(rows)
-        else map(decode, fetched)
-    )
+    decoded = map(decode, in_runs(fetch_ahead(fetch, matched, _weigh), _weigh))
     with closing(PreviousRecords(rows.state.earlier)) as previous:
         yield from runs_of(map(reuse, decoded) if rows.state.earlier else decoded, _weigh)
 
@@ -72,13 +68,9 @@ def _derived(rows: ShardRows, matched: Iterable[ShardRow]) -> Iterator[ShardRow]
     """Finds the records that were made before they had their place: staged, or in a shard."""
 
     def fetch(outcome: ShardRow) -> ShardRow:
-        if derived := outcome.record.made:
-            made = derived.entry
-            outcome.source, outcome.rejection = made.source, made.reject
-            outcome.source_hash, outcome.files_hash = made.source_hash, made.files_hash
-            outcome.is_decoded = derived.staged is not None
-            if derived.staged and not made.reject:
-                outcome.content = Content.of(made, _staged_content(derived.staged, made))
+        if made := outcome.record.made:
+            outcome.source = made.entry.source
+            _take_made(outcome, made)
         return outcome
 
     with closing(PreviousRecords(rows.state.earlier)) as previous:
@@ -96,6 +88,15 @@ def _derived(rows: ShardRows, matched: Iterable[ShardRow]) -> Iterator[ShardRow]
                 else:
                     outcome.content = rows.make_again(record.made, rows.maker)
             yield outcome
+
+
+def _take_made(outcome: ShardRow, made: MadeRecord) -> None:
+    """Gives a row what a task found for it, with its content if that is in a staging file."""
+    entry = made.entry
+    outcome.rejection, outcome.is_decoded = entry.reject, made.staged is not None
+    outcome.source_hash, outcome.files_hash = entry.source_hash, entry.files_hash
+    if made.staged and not entry.reject:
+        outcome.content = Content.of(entry, _staged_content(made.staged, entry))
 
 
 def _staged_content(path: str, entry: Entry) -> memoryview:
@@ -136,12 +137,6 @@ def _decode(outcome: ShardRow, maker: RecordMaker, stats: ShardStats) -> None:
     notes = outcome.content.notes if outcome.content else ()
     outcome.source_hash, outcome.files_hash = hashes.for_entry(notes, outcome.rejection)
     outcome.files = None
-
-
-def _suits_threads(rows: ShardRows) -> bool:
-    """Whether to decode on threads. Tiny records and users' code get none."""
-    is_tiny = 0 < max(rows.plan.record_bytes, rows.plan.file_bytes) < _THREADS_PAY_ABOVE_BYTES
-    return not (is_tiny or rows.spec.options.pixels.transform)
 
 
 def _reuse(outcome: ShardRow, records: PreviousRecords, options: Options) -> bool:

@@ -63,7 +63,7 @@ class ShardRows:
         compression = spec.options.storage.compression
         self.name = layout.shard_name(self.split, self.number, plan.shards[self.split], compression)
         self.maker = RecordMaker(state.setup(spec))
-        in_order = sorted(slices, key=lambda shard_slice: shard_slice.bucket)
+        in_order = sorted(slices, key=lambda shard_slice: (shard_slice.bucket, shard_slice.number))
         self._blocks = [block for shard_slice in in_order for block in shard_slice.blocks]
 
     def __iter__(self) -> Iterator[ShardRow]:

@@ -82,7 +82,7 @@ def _skip_erased(run: list[ShardRow], erased: Erased) -> None:
     """An erased image that comes under a new name is known only once it has been read."""
     for outcome in run:
         if content := outcome.content:
-            is_derived = outcome.record.made is not None
+            is_derived = outcome.record.derived_from is not None
             if erased.contents & contents_of(outcome.files_hash, content.image_hash, is_derived):
                 outcome.content, outcome.rejection = None, Rejection(SKIPPED, ERASED)
 
