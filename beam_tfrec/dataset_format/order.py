@@ -13,7 +13,8 @@ from beam_tfrec.records.wire import utf8
 
 
 def order_hash(key: str, seed: int, copy: int = 0) -> int:
-    return xxh3_64_intdigest(utf8(f"{key}\0{copy}" if copy else key), seed)
+    text = f"{key}\0{copy}" if copy else key
+    return xxh3_64_intdigest(text.encode() if text.isascii() else utf8(text), seed)
 
 
 def stratum_hash(value: str) -> int:
@@ -39,9 +40,9 @@ class SplitChooser:
         ordered = sorted(share for share in shares if share[1]) or [("train", 1.0)]
         self._names = [name for name, _ in ordered]
         self._bounds = list(itertools.accumulate(share for _, share in ordered))[:-1]
+        self.only = None if self._bounds else self._names[0]
+        """The split that every key gets, if there is only one."""
 
     def __call__(self, value: str) -> str:
-        if not self._bounds:
-            return self._names[0]
         place = xxh3_64_intdigest(b"split\0" + utf8(value)) / 2**64
         return self._names[bisect.bisect(self._bounds, place)]

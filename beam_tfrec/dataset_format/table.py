@@ -102,7 +102,10 @@ class TableWriter:
 
 def _as_json(entries: list[Entry]) -> bytes:
     """Uses msgspec, which is five times as fast, unless there is NaN or a name that is no UTF-8."""
-    if not any(type(entry.label) is float or "row" in (entry.source or ()) for entry in entries):
+    may_hold_nan = [
+        entry for entry in entries if type(entry.label) is float or "row" in (entry.source or ())
+    ]
+    if not may_hold_nan:
         with suppress(UnicodeEncodeError):
             return msgspec.json.Encoder(enc_hook=_plain).encode(entries)
     return json.dumps(entries, separators=(",", ":"), check_circular=False).encode()

@@ -69,6 +69,9 @@ class FieldStats:
     The methods are in the order in which a build calls them. Each does nothing by default.
     """
 
+    counts_rows = False
+    """Whether the field has a `count_row` of its own, which is then called for every row."""
+
     def __init__(self, setup: RecordSpec) -> None:
         self.setup = setup
 

@@ -98,14 +98,15 @@ def finish_image(
     notes: set[str],
     size: tuple[int, int] | None = None,
 ) -> Loaded:
-    if (missing := nodata.missing_in(picture)) is not None:
+    missing = None if picture.nodata is None else nodata.missing_in(picture)
+    if missing is not None:
         notes.add("nodata")
     if options.dicom_window and picture.pixels.itemsize > 1:
         picture = windowed(picture, options.dicom_window, options.dtype, notes)
     ruin.check(picture, options)
     pixels, white = convert(picture, options, notes)
     size = size or pixels.shape[:2]
-    mark = nodata.mark_of(picture, options)
+    mark = None if picture.nodata is None else nodata.mark_of(picture, options)
     loaded = Loaded(pixels, size, None, picture.orientation, white, None, mark)
     if options.resize is None:
         return loaded

@@ -25,7 +25,8 @@ class _Climbing(str):
 
 
 def resolve_path(text: str, base: str, replacements: Sequence[Replacement] = ()) -> str:
-    text = text if paths.is_url(text) else text.replace("\\", "/")
+    if "\\" in text and not paths.is_url(text):
+        text = text.replace("\\", "/")
     for old, new in replacements:
         if text.startswith(old):
             rest = text[len(old) :]

@@ -1,6 +1,7 @@
 """The options of a build: parsed, grouped by the part that uses them, and checked together."""
 
 import dataclasses
+import functools
 import math
 import os
 import re
@@ -118,7 +119,7 @@ class Options:
         has_several = self.cuts.tile or self.cuts.clip_frames or (transform and transform.yields)
         return bool(has_several or self.model.batch_transform)
 
-    @property
+    @functools.cached_property
     def has_users_code(self) -> bool:
         """Whether users' code sees each row's pixels, label and key, and may change its values."""
         return bool(self.pixels.transform or self.model.batch_transform)

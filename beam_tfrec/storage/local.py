@@ -171,17 +171,14 @@ def _as_missing(error: OSError | ValueError, path: str) -> Exception:
 
 
 def _size_and_stamp(found: os.stat_result, path: str) -> tuple[int, str]:
-    if not stat.S_ISREG(found.st_mode):
-        raise FileNotFoundError(path)
-    return found.st_size, _stamp(found)
-
-
-def _stamp(found: os.stat_result) -> str:
     """`cp -p` and unzip set a file's time, but no program can set its change time.
 
     Swapping two folders changes neither time of their files, and only the inode tells.
     """
-    return f"{found.st_size}:{found.st_mtime_ns}{_STATUS}{found.st_ctime_ns}:{found.st_ino}"
+    if not stat.S_ISREG(found.st_mode):
+        raise FileNotFoundError(path)
+    size = found.st_size
+    return size, f"{size}:{found.st_mtime_ns}{_STATUS}{found.st_ctime_ns}:{found.st_ino}"
 
 
 def own_stamp(stamp: str) -> str:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from beam_tfrec.errors import RunError
 from beam_tfrec.parallel import fetch_ahead
-from beam_tfrec.storage import files, paths, reading, staging
+from beam_tfrec.storage import clients, files, paths, reading, staging
 
 _FEWEST_WORTH_A_LISTING = 4
 # A listing gives a thousand names in a request, but the folder may hold far more than are wanted.
@@ -28,7 +28,7 @@ _latest: list[_Listing] = []
 
 def stamps_of(wanted: Sequence[str]) -> list[str | None]:
     """Returns the stamps that listings give, and None where `stat` must still be asked."""
-    if all(path[0] == "/" for path in wanted):
+    if {path[0] for path in wanted} == {"/"}:
         return list(fetch_ahead(_stamp_on_a_disk, wanted))
     by_folder: dict[str, list[str]] = defaultdict(list)
     for path in wanted:
@@ -40,8 +40,10 @@ def stamps_of(wanted: Sequence[str]) -> list[str | None]:
 
 
 def _stamp_on_a_disk(path: str) -> str | None:
-    found = files.stat(path)
-    return found.stamp if found else None
+    try:
+        return clients.local.stat(path).stamp
+    except OSError:
+        return None
 
 
 def _listed(wanted: list[str]) -> list[tuple[str, str]]:

@@ -71,7 +71,7 @@ def count_rows(spec: BuildSpec, batch: Batch) -> Emitted:
     stats.rows_hash = sum(hashed.rows.hash() for hashed in blocks) if stamped.is_complete else None
     if spec.options.order.partition_by:
         stats.partition_hashes = unchanged.hash_partitions(batch.rows)
-    stats.has_unseen_files = stamped.has_unseen
+    stats.has_unseen_files, stats.has_urls = stamped.has_unseen, stamped.has_urls
     yield TaggedOutput("stats", stats)
     if blocks:
         yield blocks

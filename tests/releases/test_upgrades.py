@@ -16,6 +16,7 @@ from PIL import Image
 from skimage import data
 
 from beam_tfrec.building.libraries import library_versions
+from beam_tfrec.dataset_format.order import order_hash
 from tests.seams.test_manifest_formats import FORMAT_WRITERS, LAYOUT_WRITERS, OPTIONS, ROWS
 from tests.support.data import (
     ROOT,
@@ -184,12 +185,15 @@ def test_the_same_shards_after_an_upgrade(release, tmp_path_factory, case, out):
 def test_a_foreground_that_the_last_release_lost_is_mended(tmp_path_factory, tmp_path, out):
     put(tmp_path / "a.png", noise(0))
     put(tmp_path / "0.png", noise(0, depth=1) * 0), put(tmp_path / "1.png", noise(0, depth=1) | 255)
-    rows = [{"key": key, "path": "a.png", "mask": f"{int(key == 7)}.png"} for key in range(120)]
+    # That release looked only at the masks of the keys with the smallest hashes.
+    unseen = max(map(str, range(120)), key=lambda key: order_hash(key, 0))
+    masks = {str(key): "0.png" for key in range(120)} | {unseen: "1.png"}
+    rows = [{"key": key, "path": "a.png", "mask": mask} for key, mask in masks.items()]
     manifest, options = write_csv(tmp_path / "m.csv", rows), {"mask_column": "mask"}
     installed("3a48c3c", tmp_path_factory.getbasetemp())[1]((manifest, out, options))
-    assert records(out)["7"]["mask"].max() == 255
+    assert records(out)[unseen]["mask"].max() == 255
     build(manifest, out, **options)
-    assert records(out)["7"]["mask"].max() == 1
+    assert records(out)[unseen]["mask"].max() == 1
 
 
 @pytest.mark.parametrize("release", ["e02c1f0", "054e04a"], indirect=True)

@@ -6,6 +6,7 @@ Run as a program, because it forks: python -m tests.simulation.world FOLDER SEED
 import contextlib
 import functools
 import gzip
+import itertools
 import os
 import random
 import re

@@ -21,20 +21,23 @@ class Stamped(NamedTuple):
 
     is_complete: bool
     """Whether the rows now change whenever one of their files does."""
+    has_urls: bool
     has_unseen: bool = False
     """Some files go by a URL or a checksum, and are looked at only once they have been rejected."""
 
 
 def stamp_files(spec: BuildSpec, rows: Sequence[Row]) -> Stamped:
     """Leaves each file's stamp in its Ref. A first build spares a store the requests."""
-    refs = [ref for row in rows for ref in row.inputs.files()[len(row.inputs.checksums) :]]
+    refs = [ref for row in rows for ref in row.inputs.files()]
+    has_urls = any(ref.is_url for ref in refs if ref.path[0] != "/")
+    if has_checksums := bool([row for row in rows if row.inputs.checksums]):
+        refs = [ref for row in rows for ref in row.inputs.files()[len(row.inputs.checksums) :]]
     local = [ref for ref in refs if ref.path[0] == "/" and ref.source in _WHOLE_FILES]
     others = [ref for ref in refs if ref.path[0] != "/"] if len(local) < len(refs) else []
     remote = [ref for ref in others if ref.source in _WHOLE_FILES and not ref.is_url]
     if remote and not _has_use_for_stamps(spec):
-        return Stamped(False)
-    has_unseen = any(ref.is_url for ref in others) or any(row.inputs.checksums for row in rows)
-    return Stamped(_stamp(local) and _stamp(remote), has_unseen)
+        return Stamped(False, has_urls)
+    return Stamped(_stamp(local) and _stamp(remote), has_urls, has_urls or has_checksums)
 
 
 def _has_use_for_stamps(spec: BuildSpec) -> bool:

@@ -54,6 +54,7 @@ class ManifestStats(Accumulator):
     """A sum over the rows and their files' stamps, or None where those were not looked at."""
     partition_hashes: Counter[str] = field(default_factory=Counter)
     """A sum like `rows_hash` for each partition. They count only where there is a `rows_hash`."""
+    has_urls: bool = False
     has_unseen_files: bool = False
     erasures_seen: set[int] = field(default_factory=set)
     """How many names had been erased as each batch was read, which is before the lock is taken."""

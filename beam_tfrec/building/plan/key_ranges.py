@@ -159,7 +159,7 @@ class KeyRangeStats(Accumulator):
 
     def count(self, records: list[PlannedRecord]) -> None:
         """Counts the rows of these records, and adds the records to the samples."""
-        self.rows += sum(1 + len(record.row.joined) for record in records)
+        self.rows += len(records) + sum([len(record.row.joined) for record in records])
         by_partition: dict[str, list[PlannedRecord]] = defaultdict(list)
         for record in records:
             if record.made and record.row.inputs.without_parts:

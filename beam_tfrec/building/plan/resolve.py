@@ -79,8 +79,8 @@ class Resolver:
                     row.origin.position if order.no_shuffle else order_hash(key, order.seed, copy)
                 )
                 entries, kept = tuple(earlier.get((key, copy), ())), self._kept.get(key)
-                entries = without_misread(entries, row.inputs, self._options)
-                if row.is_known_by_place and self._has_record:
+                entries = entries and without_misread(entries, row.inputs, self._options)
+                if self._has_record and row.is_known_by_place:
                     kept = None
                 records.append(PlannedRecord(place, copy, row.split or "", row, entries, kept))
         return records
@@ -157,9 +157,11 @@ class Resolver:
             if order.stratify or order.split_by or split != self._choose_split(key)
         ]
 
-    def _draw(self, key: str, row: Row) -> str:
+    def _assign(self, key: str, row: Row) -> str:
         assigned = self._choose_split(row.split_key)
-        kept = None if row.is_known_by_place else self._kept.get(key)
+        kept = self._kept.get(key)
+        if kept and row.is_known_by_place:
+            kept = None
         # A link that is a group may have been assigned with its signature. Leaks are checked later.
         if (
             kept
@@ -190,8 +192,9 @@ class Resolver:
                     self._conflict(key, first, other, name)
         if not self._order.stratify:
             for row in rows:
-                row.split = row.split or self._draw(key, row)
-                self.memberships += memberships_of(row, row.split)
+                row.split = row.split or self._choose_split.only or self._assign(key, row)
+                if row.split_by is not None:
+                    self.memberships += memberships_of(row, row.split)
         if len(rows) > 1:
             rows = self._without_repeats(key, rows, is_set)
         if rows[0].inputs.part and sets.are_derived(rows):

@@ -21,8 +21,6 @@ def without_misread(
     earlier: tuple[PreviousEntry, ...], inputs: Inputs, options: Options
 ) -> tuple[PreviousEntry, ...]:
     """A row's earlier entries. Those that may be wrong still tell its split, but match nothing."""
-    if not earlier:
-        return earlier
     old = [previous.entry for previous in earlier if previous.entry.revision < _CORRECTED_IN_RULES]
     if not old or not _may_be_misread(old, inputs, options):
         return earlier

@@ -38,7 +38,7 @@ def download_for(
     records: list[PlannedRecord], key_range: int, spec: BuildSpec, state: BuildState
 ) -> None:
     options = spec.options
-    if options.running.dry_run:
+    if options.running.dry_run or not state.stats.has_urls:
         return
     needy = [record for record in records if _is_needed(record, options)]
     if not (needy and state.lock):

@@ -72,7 +72,7 @@ class RecordMaker:
 
     def load(self, row: Row, files: RowFiles) -> Record:
         """Returns a row's record, for options under which a row gives only one."""
-        maker = self._variant(row)
+        maker = self._variant(row) if row.inputs.pixel_options else self
         record = maker._loaded(row, files).record
         return next(maker._finished(record)) if maker._has_later_steps else record
 

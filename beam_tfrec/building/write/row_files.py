@@ -81,28 +81,27 @@ def checksums_by_ref(inputs: Inputs) -> dict[Ref, str]:
 
 
 def _source_hash(
-    source: Plain, inputs: Inputs, stamps: Sequence[str | None], scope: HashScope
+    source: Plain, unvouched: Sequence[Ref], stamps: Sequence[str | None], scope: HashScope
 ) -> int:
-    """`stamps` are those of the files for which no checksum vouches."""
-    files = inputs.files()
-    if scope.trusts_urls and True in map(_IS_URL, files):
-        unvouched = zip(files[scope.vouched_for(inputs) :], stamps, strict=False)
-        stamps = [url.UNSEEN if ref.is_url else stamp for ref, stamp in unvouched]
+    """`unvouched` are the files for which no checksum vouches, and `stamps` are theirs."""
+    if scope.trusts_urls and True in map(_IS_URL, unvouched):
+        stamped = zip(unvouched, stamps, strict=False)
+        stamps = [url.UNSEEN if ref.is_url else stamp for ref, stamp in stamped]
     return provenance.source_hash(source, [*stamps, *scope.libraries])
 
 
 class RowHashes:
     """Works out the hashes of a row's entries, from its files as they were when they were read."""
 
-    __slots__ = ("_inputs", "_source", "_stamps", "of_bytes")
+    __slots__ = ("_inputs", "_refs", "_source", "_stamps", "of_bytes")
 
     def __init__(self, source: Plain, inputs: Inputs, files: RowFiles) -> None:
         """`source` is what `provenance.source_of` gives for the row."""
         self._source, self._inputs, self._stamps = source, inputs, files.stamps
         self.of_bytes = 0
         """The hash of the files' bytes. It is 0 unless all of the files were read."""
-        contents = []
-        for ref in inputs.files():
+        self._refs, contents = inputs.files(), []
+        for ref in self._refs:
             data = files.data.get(ref)
             if not isinstance(data, bytes):
                 return
@@ -113,12 +112,13 @@ class RowHashes:
     def for_entry(self, notes: Sequence[str], rejection: Rejection | None) -> tuple[int, int]:
         """Returns the `source_hash` and `files_hash` of an entry with these notes and rejection."""
         scope = HashScope.of(notes, rejection)
-        stamps, files_hash = self._stamps, self.of_bytes
+        refs, stamps, files_hash = self._refs, self._stamps, self.of_bytes
         if self._inputs.checksums:
-            stamps = stamps[scope.vouched_for(self._inputs) :]
+            vouched = scope.vouched_for(self._inputs)
+            refs, stamps = refs[vouched:], stamps[vouched:]
         if scope.libraries:
             files_hash = provenance.with_libraries(files_hash, scope.libraries)
-        return _source_hash(self._source, self._inputs, stamps, scope), files_hash
+        return _source_hash(self._source, refs, stamps, scope), files_hash
 
     def has_same_bytes(self, entry: Entry) -> bool:
         """Whether an earlier entry was made from these bytes, which were only touched or moved."""
@@ -130,8 +130,9 @@ class RowHashes:
 
 def current_hash(row: Row, options: Options, scope: HashScope) -> int:
     """Returns the row's `source_hash` as its files are now, without reading any."""
-    stamps = [sources.stamp(ref) for ref in row.inputs.files()[scope.vouched_for(row.inputs) :]]
-    return _source_hash(provenance.source_of(row, options), row.inputs, stamps, scope)
+    refs = row.inputs.files()[scope.vouched_for(row.inputs) :]
+    stamps = [sources.stamp(ref) for ref in refs]
+    return _source_hash(provenance.source_of(row, options), refs, stamps, scope)
 
 
 def is_current(entry: Entry, row: Row, options: Options) -> bool:

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
+from functools import partial
 
 from beam_tfrec.building.plan.key_ranges import MadeRecord
 from beam_tfrec.building.reuse.earlier_entries import PreviousRecords, content_in
@@ -44,22 +45,18 @@ def outcomes(
             _read(outcome, options)
         return outcome
 
-    def decode(outcome: ShardRow) -> ShardRow:
-        if outcome.files:
-            _decode(outcome, rows.maker, stats)
-        return outcome
-
     def reuse(outcome: ShardRow) -> ShardRow:
         if not (outcome.content or outcome.rejection or _reuse(outcome, previous, options)):
             _read(outcome, options, may_match=False)
-            _decode(outcome, rows.maker, stats)
+            _decode(rows.maker, stats, outcome)
         return outcome
 
     matched = rows.with_matches(matches)
     if options.makes_records_early:
         yield from runs_of(_derived(rows, matched), _weigh)
         return
-    decoded = map(decode, in_runs(fetch_ahead(fetch, matched, _weigh), _weigh))
+    fetched = in_runs(fetch_ahead(fetch, matched, _weigh), _weigh)
+    decoded = map(partial(_decode, rows.maker, stats), fetched)
     with closing(PreviousRecords(rows.state.earlier)) as previous:
         yield from runs_of(map(reuse, decoded) if rows.state.earlier else decoded, _weigh)
 
@@ -121,10 +118,11 @@ def _read(outcome: ShardRow, options: Options, may_match: bool = True) -> None:
             outcome.source_hash, _ = hashes.for_entry(old.entry.notes, old.entry.reject)
 
 
-def _decode(outcome: ShardRow, maker: RecordMaker, stats: ShardStats) -> None:
+def _decode(maker: RecordMaker, stats: ShardStats, outcome: ShardRow) -> ShardRow:
     """Turns the files that `_read` left into content or a rejection, and lets go of them."""
     files, hashes = outcome.files, outcome.hashes
-    assert files and hashes
+    if not (files and hashes):
+        return outcome
     is_timed = len(stats.decode_micros) < _TIMED_DECODES
     started = time.perf_counter_ns() if is_timed else 0
     stats.bytes_read += files.size
@@ -137,6 +135,7 @@ def _decode(outcome: ShardRow, maker: RecordMaker, stats: ShardStats) -> None:
     notes = outcome.content.notes if outcome.content else ()
     outcome.source_hash, outcome.files_hash = hashes.for_entry(notes, outcome.rejection)
     outcome.files = None
+    return outcome
 
 
 def _reuse(outcome: ShardRow, records: PreviousRecords, options: Options) -> bool:

@@ -74,7 +74,7 @@ class ShardStats:
 
     def __init__(self, record_spec: RecordSpec, tracks_images: bool) -> None:
         self._label_type = record_spec.schema.label_type
-        self._field_stats = all_field_stats(record_spec)
+        self._field_stats = [stats for stats in all_field_stats(record_spec) if stats.counts_rows]
         self._tracks_images, self._audits = tracks_images, record_spec.options.audits
         self.counts = RowCounts()
         self.rejects: list[RejectLine] = []

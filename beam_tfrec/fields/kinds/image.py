@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -39,7 +40,7 @@ class ImageField(PicturesField):
             return
         if inputs.images and not inputs.is_set:
             loading.image = loading.read_picture(
-                inputs.images[0], lambda data: self.load_picture(data, notes)
+                inputs.images[0], partial(self.load_picture, notes=notes)
             )
         elif (array := self._pixels_in_the_manifest(loading)) is not None:
             picture = arrays.array_picture(array, self._max_pixels)

@@ -62,7 +62,7 @@ class MetaRowStats(RowStats):
     has_groups: bool = False
 
     def add(self, rows: list[Row]) -> None:
-        self.has_groups |= any(row.group for row in rows)
+        self.has_groups |= bool([row for row in rows if row.group])
         for name, value in (item for row in rows if row.meta for item in row.meta.items()):
             self.filled[name] += 1
             self.types[name] = widest([self.types.get(name), type_of(value)])

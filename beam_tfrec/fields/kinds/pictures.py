@@ -37,6 +37,7 @@ class PicturesField(FileField):
         self._pixels, self._storage = options.pixels, options.storage
         self._max_pixels = options.guards.max_pixels
         self._may_keep_files, self._audits = setup.may_keep_files, options.audits
+        self._keeps_jpeg = options.storage.keeps_jpeg
         self.is_raw = self.schema.image_encoding == "raw"
         self.feature = "image_raw" if self.is_raw else "image_encoded"
         if self.schema.name == GARDEN:
@@ -51,13 +52,13 @@ class PicturesField(FileField):
 
     def load_picture(self, data: bytes | Region, notes: set[str]) -> Loaded:
         if isinstance(data, Region):
-            if self._storage.keeps_jpeg:
+            if self._keeps_jpeg:
                 notes.add("new_jpeg")
             return load_region(data, self._pixels, notes)
         if self._may_keep_files:
             if kept := encode.original(data, self._pixels, self._max_pixels, notes):
                 return Loaded(kept, (kept.shape[0], kept.shape[1]), None)
-        if self._storage.keeps_jpeg and format_of(data) == "jpeg":
+        if self._keeps_jpeg and format_of(data) == "jpeg":
             notes.add("new_jpeg")
         return load_image(data, self._pixels, self._max_pixels, notes)
 

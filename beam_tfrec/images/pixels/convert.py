@@ -22,7 +22,7 @@ def convert(picture: Picture, options: PixelOptions, notes: set[str]) -> tuple[A
     if picture.is_bands and options.channels != "keep":
         pixels = _colors_among(pixels, notes)
     pixels, white = _with_dtype(pixels, picture.peak, options.dtype, notes)
-    if picture.has_alpha and options.background:
+    if options.background and picture.has_alpha:
         pixels = _blended(pixels, options.background, white)
     if options.channels != "keep" and pixels.shape[2] != _DEPTHS[options.channels]:
         pixels = _with_depth(pixels, _DEPTHS[options.channels], white, notes)

@@ -65,8 +65,8 @@ class RowMaker:
                 Unjoined(list(record[: len(self._columns.names)]), origin, suffix)
             )
             return
-        for index in [index for index in self._unjudged if record[index]]:
-            if self.classify_late(
+        for index in tuple(self._unjudged):
+            if record[index] and self.classify_late(
                 self._columns.names[index], record[index], origin.line, batch.notes
             ):
                 self._unjudged.remove(index)

@@ -43,8 +43,12 @@ class Vocabulary:
 
     def known_as(self, label: Labels) -> Labels:
         """A row's labels as people know them: by name, where a class has one."""
-        names = [name or value for value, name in self.classes_of(label)]
-        return None if not names else names if self.multi else names[0]
+        if not (classes := self.classes_of(label)):
+            return None
+        if self.multi:
+            return [name or value for value, name in classes]
+        value, name = classes[0]
+        return name or value
 
     def _encode(self, label: Label) -> Class:
         if self.type == "text":

@@ -48,6 +48,8 @@ def _numbered(prefix: str, counts: FieldCounts) -> dict[int, int]:
 class ObjectStats(FieldStats):
     """Counts objects by class, writes the label map, and reports missing classes and drift."""
 
+    counts_rows = True
+
     def _by_class(self, counts: FieldCounts) -> dict[str, int]:
         return self.setup.categories.counted(_numbered("object/", counts))
 
