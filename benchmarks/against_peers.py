@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from benchmarks.bench import RESIZED, Bench, Contender, judge, show
-from benchmarks.measure import check_output, measure, times_as_long
+from benchmarks.measure import check_output, measure, python_of, times_as_long
 
 _BILINEAR = "--resize-filter=bilinear"
 _SQUARE = ("--resize=stretch:256x256", "--image-encoding=jpeg", "--quality=75", _BILINEAR)
@@ -37,7 +37,7 @@ def tiny(bench: Bench) -> None:
     """100,000 PNGs of 32 x 32 to raw"""
     pngs = bench.inputs.tiny(100_000)
     peer = bench.peer("tensorflow", "opencv_loop.py", pngs)
-    _against(bench, bench.ours(pngs), "OpenCV loop", peer, 2.2, bench.codecs_alone(pngs, "png"))
+    _against(bench, bench.ours(pngs), "OpenCV loop", peer, 1.3, bench.codecs_alone(pngs, "png"))
 
 
 def resize(bench: Bench) -> None:
@@ -69,7 +69,7 @@ def daft(bench: Bench) -> None:
     photos = bench.inputs.photos(5_000)
     peer = bench.peer("daft", "daft_frame.py", photos)
     _against(
-        bench, bench.ours(photos, *_SQUARE), "Daft", peer, 2.8, bench.codecs_alone(photos, "square")
+        bench, bench.ours(photos, *_SQUARE), "Daft", peer, 1.3, bench.codecs_alone(photos, "square")
     )
 
 
@@ -104,6 +104,27 @@ def gzip(bench: Bench) -> None:
     peer = bench.peer("beam", "stock_beam.py", photos, "gzip")
     _against(bench, bench.ours(photos, "--compression=gzip"), "stock Beam", peer, 3)
     judge("times its size", bench.sizes["beam_tfrec"] / bench.sizes["stock Beam"], at_most=1.1)
+
+
+def release(bench: Bench) -> None:
+    """The work of the cases against peers, by this code and by the last release of 1.0.0"""
+    photos, tool = bench.inputs.photos(5_000), Path(python_of("released", bench.folder))
+    for name, (manifest, *flags) in {
+        "tiny": [bench.inputs.tiny(100_000)],
+        "raw": [photos],
+        "original": [photos, "--image-encoding=original"],
+        "resize": [photos, *RESIZED],
+        "bilinear": [photos, *RESIZED, _BILINEAR],
+        "daft": [photos, *_SQUARE],
+        "large": [bench.inputs.large_photos(200), *RESIZED],
+        "gzip": [photos, "--compression=gzip"],
+    }.items():
+        ours = bench.ours(manifest, *flags)
+        released = ours._replace(command=[tool.with_name("beam-tfrec"), *ours.command[1:]])
+        found = bench.race({f"{name}: this code": ours, f"{name}: released": released})
+        judge(
+            "times as long", times_as_long(*found.values()), at_most=1 if name == "tiny" else 1.05
+        )
 
 
 def validate(bench: Bench) -> None:

@@ -18,7 +18,7 @@ from benchmarks.slow_store import slow_store
 _PHOTOS = 5_000
 
 
-def _stored(bench: Bench) -> Path:
+def stored(bench: Bench) -> Path:
     """A folder with the same JPEGs as `ours`, as `files` and, on demand, as `files-litdata`."""
     manifest = bench.inputs.photos(_PHOTOS)
     folder = bench.folder / f"feeding-{manifest.stem}"
@@ -56,7 +56,7 @@ def _race(
 
 def loader(bench: Bench) -> None:
     """to_tf against hand-tuned tf.data: one crops after decoding, and one fuses the two"""
-    dataset = _stored(bench) / "ours"
+    dataset = stored(bench) / "ours"
     names = {"to_tf": "ours", "hand-tuned": "tuned", "hand-tuned and fused": "fused"}
     script = [sys.executable, PEERS / "read_epochs.py"]
     _race(bench, {name: [*script, it, dataset] for name, it in names.items()}, 2, {"hand-tuned": 1})
@@ -64,7 +64,7 @@ def loader(bench: Bench) -> None:
 
 def torch_loader(bench: Bench) -> None:
     """to_torch against torchvision's ImageFolder, with two workers each"""
-    folder, script = _stored(bench), [python_of("torch", bench.folder), PEERS / "torch_epochs.py"]
+    folder, script = stored(bench), [python_of("torch", bench.folder), PEERS / "torch_epochs.py"]
     commands = {
         "to_torch": [*script, "ours", folder / "ours"],
         "ImageFolder": [*script, "folder", folder / "files"],
@@ -74,7 +74,7 @@ def torch_loader(bench: Bench) -> None:
 
 def bucket_loader(bench: Bench) -> None:
     """A first epoch from S3 with 30 ms added, into an empty cache, against LitData's"""
-    folder, script = _stored(bench), [python_of("torch", bench.folder), PEERS / "torch_epochs.py"]
+    folder, script = stored(bench), [python_of("torch", bench.folder), PEERS / "torch_epochs.py"]
     if not (folder / "files-litdata/index.json").exists():
         measure([*script, "convert", folder / "files", 0])
     commands = {

@@ -1,64 +1,64 @@
-"""How a build on Flink follows the number of hosts, when every read of an image takes a second.
+"""A build on three Flink hosts: where its time goes, and how busy costly rows keep the hosts.
 
 `make benchmark-hosts` runs it, on the cluster of `make test-cluster`.
 """
 
+import json
 import os
-import socket
-import socketserver
 import subprocess
-import threading
+import tempfile
 import time
-from contextlib import suppress
+from pathlib import Path
 
+from benchmarks.bench import judge
+from benchmarks.busy import SLEEPING, busy_share
 from tests.runners.test_cluster import loose_files
 from tests.support import cluster as hosts
 from tests.support.data import COMMAND
 
-ROWS, SHARDS, DELAY_SECONDS = 960, 12, 1
+_ROWS, _SECONDS_FOR_A_ROW = 1280, 0.25
+_WORKER_STARTS = "Executing: python"
 
 
-class SlowReads(socketserver.ThreadingTCPServer):
-    """Passes requests on to the store, and notes when each image was asked for."""
+def _build(cluster: hosts.Cluster, manifest: str, name: str, *flags: str) -> None:
+    """Runs a build, and prints its time by Flink's own account."""
 
-    daemon_threads, request_queue_size = True, 256
+    def worker_starts() -> int:
+        logs = (log for host in cluster.workers for log in host.home.parent.rglob("*.log"))
+        return sum(log.read_text(errors="replace").count(_WORKER_STARTS) for log in set(logs))
 
-    def __init__(self) -> None:
-        super().__init__((hosts.ADDRESSES["launcher"], 0), _Forward)
-        self.asked: list[float] = []
-
-
-class _Forward(socketserver.BaseRequestHandler):
-    def handle(self) -> None:
-        with socket.create_connection((hosts.ADDRESSES["store"], 9000)) as store:
-            threading.Thread(target=self._copy, args=(store, self.request), daemon=True).start()
-            self._copy(self.request, store)
-
-    def _copy(self, source: socket.socket, target: socket.socket) -> None:
-        with suppress(OSError):
-            while data := source.recv(1 << 16):
-                if data.startswith(b"GET /bucket/slow/loose/"):
-                    self.server.asked.append(time.monotonic())
-                    time.sleep(DELAY_SECONDS)
-                target.sendall(data)
+    cluster.wait_until_idle()
+    starts_before, started = worker_starts(), time.time()
+    words = [*COMMAND, "build", manifest, f"--output=s3://bucket/{name}", *flags, *cluster.flags()]
+    subprocess.run(words, check=True, capture_output=True)
+    ended = time.time()
+    jobs = json.loads(cluster.ask_flink("jobs/overview"))["jobs"]
+    job = json.loads(cluster.ask_flink(f"jobs/{max(jobs, key=lambda it: it['start-time'])['jid']}"))
+    first, last = job["start-time"] / 1000, job["end-time"] / 1000
+    print(
+        f"{name}: {ended - started:.0f} s in all, {first - started:.0f} s before Flink's job and "
+        f"{ended - last:.0f} s after it; {len(job['vertices'])} tasks in Flink's graph; "
+        f"{worker_starts() - starts_before} starts of a worker"
+    )
+    for vertex in sorted(job["vertices"], key=lambda it: it["end-time"]):
+        if vertex["duration"] >= 1000:
+            begin, end = (vertex[it] / 1000 - first for it in ("start-time", "end-time"))
+            print(f"  {begin:5.1f} to {end:5.1f} s  {vertex['name'][:150]}")
 
 
 def main() -> None:
-    with hosts.cluster() as cluster, SlowReads() as proxy:
-        threading.Thread(target=proxy.serve_forever, daemon=True).start()
+    with hosts.cluster() as cluster, tempfile.TemporaryDirectory() as folder:
         os.environ.update(hosts.environment(cluster))
-        manifest, reading = loose_files("s3://bucket/slow", range(ROWS)), {}
-        for count in (1, 3):
-            flags = cluster.flags(count, "http://{}:{}".format(*proxy.server_address))
-            flags += [f"--output=s3://bucket/out{count}", f"--num-shards={SHARDS}"]
-            proxy.asked.clear()
-            started = time.monotonic()
-            words = [*COMMAND, "build", manifest, "--image-encoding=original", *flags]
-            subprocess.run(words, check=True, capture_output=True)
-            reading[count] = proxy.asked[-1] - proxy.asked[0] + DELAY_SECONDS
-            whole = time.monotonic() - started
-            print(f"{count} host(s): {reading[count]:.0f} s of reading, {whole:.0f} s in all")
-        print(f"three hosts read {reading[1] / reading[3]:.1f} times as fast as one")
+        manifest = loose_files("s3://bucket/in", range(_ROWS))
+        _build(cluster, manifest, "plain")
+        module = Path(folder, "sleeping.py")
+        module.write_text(SLEEPING.format(seconds=_SECONDS_FOR_A_ROW, calls="/tmp/calls"))
+        _build(cluster, manifest, "costly", f"--transform={module}:f")
+        calls = [(host.tmp / "calls").read_text().splitlines() for host in cluster.workers]
+        print(f"  calls on each host: {', '.join(str(len(own)) for own in calls)}")
+        every_call = [call for own in calls for call in own]
+        share = busy_share(every_call, len(calls), _ROWS * _SECONDS_FOR_A_ROW)
+        judge("share of the time that the hosts are busy", share, 0.8)
 
 
 if __name__ == "__main__":

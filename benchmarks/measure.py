@@ -21,6 +21,7 @@ import beam_tfrec
 ROOT = Path(__file__).parents[1]
 PACKAGES = {
     "ours": ["-e", f"{ROOT}[aws,video]"],
+    "released": [f"git+file://{ROOT}@3a48c3c"],
     "beam": ["apache-beam", "opencv-python-headless", "google-crc32c", "tfrecord"],
     "script": ["simplejpeg", "crc32c"],
     "tensorflow": [

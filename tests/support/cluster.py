@@ -155,7 +155,10 @@ class Cluster:
         host.start_java(main, "-c", "/mnt/home", **settings)
 
     def overview(self):
-        return json.loads(self._ask(f"http://{self.jobmanager.address}:8081/overview") or "{}")
+        return json.loads(self.ask_flink("overview") or "{}")
+
+    def ask_flink(self, path):
+        return self._ask(f"http://{self.jobmanager.address}:8081/{path}")
 
     def wait_until_idle(self):
         def is_idle():
