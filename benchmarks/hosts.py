@@ -24,8 +24,8 @@ def _build(cluster: hosts.Cluster, manifest: str, name: str, *flags: str) -> Non
     """Runs a build, and prints its time by Flink's own account."""
 
     def worker_starts() -> int:
-        logs = (log for host in cluster.workers for log in host.home.parent.rglob("*.log"))
-        return sum(log.read_text(errors="replace").count(_WORKER_STARTS) for log in set(logs))
+        logs = ((host.home / "log").read_text(errors="replace") for host in cluster.workers)
+        return sum(log.count(_WORKER_STARTS) for log in logs)
 
     cluster.wait_until_idle()
     starts_before, started = worker_starts(), time.time()
