@@ -9,6 +9,7 @@ import pytest
 
 from beam_tfrec import DataError, RunError, open_dataset, storage, versions
 from beam_tfrec.building import state
+from beam_tfrec.building.derived import costly
 from beam_tfrec.building.plan import shard_plan
 from beam_tfrec.building.publish import commit, decision
 from beam_tfrec.building.write import downloads, shard
@@ -17,6 +18,7 @@ from beam_tfrec.dataset.upkeep.lock import is_held
 from beam_tfrec.storage import files
 from beam_tfrec.transforms import derived, job_steps
 from tests.support.data import Photos, build, digests, noise, put, validate
+from tests.support.small_tasks import in_small_tasks
 from tests.support.web import web_site
 
 # All that write. The other steps only compute, so a repeat of one changes nothing.
@@ -24,7 +26,8 @@ STEPS = [
     (state, "open_build"),
     (downloads, "download_for"),
     (assigned_splits, "save"),
-    (derived, "_make_pieces"),
+    (derived, "_make_records"),
+    (costly, "with_records_made"),
     (shard_plan, "make_plan"),
     (shard, "build_shard"),
     (decision, "decide"),
@@ -110,7 +113,7 @@ def nights(photos, out, repeater, records_per_row=1, **options):
 @pytest.mark.parametrize("seed", range(3))
 def test_every_step_may_be_repeated_at_every_later_point(tmp_path, out, monkeypatch, seed):
     nights(Photos(tmp_path, 4), out, repeater := Repeater(monkeypatch, seed))
-    assert repeater.repeated == {name for _, name in STEPS} - {"_make_pieces"}
+    assert repeater.repeated == {name for _, name in STEPS} - {"_make_records", "with_records_made"}
 
 
 class Squares(Photos):
@@ -123,9 +126,19 @@ class Squares(Photos):
 def test_the_same_with_tiles(tmp_path, out, monkeypatch, seed):
     squares, repeater = Squares(tmp_path, 4), Repeater(monkeypatch, seed)
     nights(squares, out, repeater, records_per_row=2, tile="8x16")
-    assert repeater.repeated == {name for _, name in STEPS}
+    assert repeater.repeated == {name for _, name in STEPS} - {"with_records_made"}
     monkeypatch.undo()
     build(squares.manifest, tmp_path / "clean", num_shards=2, tile="8x16")
+    assert digests(out) == digests(tmp_path / "clean")
+
+
+def test_the_same_with_small_tasks(tmp_path, out, monkeypatch):
+    photos, repeater = Photos(tmp_path, 4), Repeater(monkeypatch, 0)
+    with in_small_tasks():
+        nights(photos, out, repeater)
+    assert "with_records_made" in repeater.repeated
+    monkeypatch.undo()
+    build(photos.manifest, tmp_path / "clean", num_shards=2)
     assert digests(out) == digests(tmp_path / "clean")
 
 
