@@ -17,8 +17,8 @@ def _switch(help: str) -> Definition:
 
 
 COMMON_FLAGS = {
-    "json": _switch("print one JSON object on stdout, and nothing else there"),
-    "debug": _switch("show tracebacks and Beam's logs"),
+    "json": _switch("Print the result as one JSON object. Nothing else goes to stdout."),
+    "debug": _switch("Show tracebacks and Beam's logs."),
 }
 
 
@@ -40,10 +40,13 @@ COMMANDS = {
         "archive, shards or a glob. Write train=FILE to name its split.",
         {
             "output": Definition(
-                values.text, "DIR", "the dataset's folder: local, s3://, gs:// or az://"
+                values.text, "DIR", "The dataset's folder: a local path, s3://, gs:// or az://."
             ),
             "config": Definition(
-                values.text, "FILE.toml", "these options by the same names; flags win"
+                values.text,
+                "FILE.toml",
+                "Read options from this file, which uses the same names as the flags. A flag "
+                "overrides the file.",
             ),
         },
         takes_beam_flags=True,
@@ -51,12 +54,15 @@ COMMANDS = {
     "validate": Subcommand(
         "read shards back and check every record",
         "PATH...",
-        "PATH is a dataset, one version of it, or anyone's TFRecord files. Beam's own options, "
-        "such as --runner, are accepted too.",
+        "PATH is a dataset, one version of it, or TFRecord files from any tool. Beam's own "
+        "options, such as --runner, are accepted too.",
         {
-            "deep": _switch("also decode every encoded image"),
+            "deep": _switch("Also decode every encoded image."),
             "compare_sources": Definition(
-                values.whole(0), "N", "make N records again from their files, and compare them"
+                values.whole(0),
+                "N",
+                "Make N records again from their source files, and compare them with the stored "
+                "records.",
             ),
             "workers": definitions(RunningOptions)["workers"],
         },
@@ -65,26 +71,35 @@ COMMANDS = {
     "inspect": Subcommand(
         "describe a dataset, and print TensorFlow code that reads it",
         "PATH",
-        "PATH is a dataset, one version of it, or anyone's TFRecord files.",
+        "PATH is a dataset, one version of it, or TFRecord files from any tool.",
         {
-            "sheet": Definition(values.text, "FILE.png", "draw a contact sheet of samples"),
-            "html": Definition(values.text, "FILE", "write a self-contained report"),
-            "split": Definition(values.text, "NAME", "keep to this split"),
-            "label": Definition(values.text, "NAME", "draw samples of this class only"),
+            "sheet": Definition(
+                values.text, "FILE.png", "Draw a contact sheet of sample records into this file."
+            ),
+            "html": Definition(
+                values.text, "FILE", "Write a report as one self-contained HTML page."
+            ),
+            "split": Definition(values.text, "NAME", "Inspect only this split."),
+            "label": Definition(values.text, "NAME", "Draw only samples of this class."),
             "count": Definition(
-                values.whole(1), "N", "draw this many samples (default: enough for every class)"
+                values.whole(1), "N", "Draw this many samples. Default: enough to show every class."
             ),
         },
     ),
     "audit": Subcommand(
         "find leaks, duplicates, near copies, label conflicts, blank and tiny images",
         "PATH...",
-        "PATH is a dataset, one version of it, or anyone's TFRecord files. Beam's own options, "
-        "such as --runner, are accepted too.",
+        "PATH is a dataset, one version of it, or TFRecord files from any tool. Beam's own "
+        "options, such as --runner, are accepted too.",
         {
-            "html": Definition(values.text, "FILE", "write a page that shows what was found"),
+            "html": Definition(
+                values.text, "FILE", "Write an HTML page that shows the findings with their images."
+            ),
             "groups": Definition(
-                values.text, "FILE", "list every group here (default: audit-groups.jsonl)"
+                values.text,
+                "FILE",
+                "List every group of images that the audit finds in this file. Default: "
+                "audit-groups.jsonl.",
             ),
             "fail_on": definitions(GuardOptions)["fail_on"],
             "workers": definitions(RunningOptions)["workers"],
@@ -97,8 +112,14 @@ COMMANDS = {
         "PATH is a dataset, or one version of it. Beam's own options, such as --runner, are "
         "accepted too.",
         {
-            "format": Definition(values.text, "FORMAT", "array-record, webdataset or parquet"),
-            "output": Definition(values.text, "DIR", "a new or empty folder, or an earlier export"),
+            "format": Definition(
+                values.text, "FORMAT", "The format to write: array-record, webdataset or parquet."
+            ),
+            "output": Definition(
+                values.text,
+                "DIR",
+                "The folder to write. It must be new or empty, or hold an earlier export.",
+            ),
             "workers": definitions(RunningOptions)["workers"],
         },
         takes_beam_flags=True,
@@ -106,31 +127,41 @@ COMMANDS = {
     "diff": Subcommand(
         "list the rows that differ between two versions",
         "OLD NEW",
-        "Each is a version, such as out/v000001, or a dataset, which means its published version.",
-        {"rows": Definition(values.text, "FILE.jsonl", "write a line for each row that differs")},
+        "OLD and NEW are versions, such as out/v000001. A dataset's folder means its published "
+        "version.",
+        {
+            "rows": Definition(
+                values.text, "FILE.jsonl", "Write one line to this file for each row that differs."
+            )
+        },
     ),
     "versions": Subcommand(
         "list a dataset's versions",
         "DIR",
-        "Each comes with its counts, size and findings. The published one is marked.",
+        "The list shows each version's counts, size and findings, and marks the published version "
+        "as current.",
         {},
     ),
     "rollback": Subcommand(
         "validate an earlier version, and make it the published one",
         "DIR VERSION",
-        "A later build that would repeat an abandoned version needs --force=rollback.",
+        "A later build that would repeat a rolled-back version needs --force=rollback.",
         {"workers": definitions(RunningOptions)["workers"]},
         takes_beam_flags=True,
     ),
     "find": Subcommand(
-        "say which versions hold some records, and write them out as files",
+        "show which versions hold given records, and save the records as files",
         "DIR KEY...",
         "A KEY is a record's key, the key of the image or video that it was cut from, or the path "
         "of its file.",
         {
-            "keys": Definition(values.text, "FILE", "more keys, one a line"),
+            "keys": Definition(
+                values.text, "FILE", "Read more keys from this file, one on each line."
+            ),
             "output": Definition(
-                values.text, "FOLDER", "write the current version's records into this new folder"
+                values.text,
+                "FOLDER",
+                "Save the published version's matching records as files in this new folder.",
             ),
         },
     ),
@@ -138,26 +169,28 @@ COMMANDS = {
         "keep a version from being pruned",
         "DIR VERSION",
         "Neither prune nor erase removes a pinned version.",
-        {"remove": _switch("take the pin away")},
+        {"remove": _switch("Remove the pin, so that the version can be pruned again.")},
     ),
     "erase": Subcommand(
-        "remove every version and work file that holds some records",
+        "remove every version and work file that holds given records",
         "DIR --keys FILE",
-        "Build with --exclude FILE first. No later build brings the records back.",
+        "First build with --exclude FILE, so that the published version does not hold the "
+        "records. No later build brings erased records back.",
         {
-            "keys": Definition(values.text, "FILE", "the keys, one a line"),
-            "dry_run": _switch("say what would be removed, and remove nothing"),
+            "keys": Definition(values.text, "FILE", "The keys to erase, one on each line."),
+            "dry_run": _switch("Show what would be removed, and remove nothing."),
         },
     ),
     "prune": Subcommand(
-        "remove old versions and abandoned work",
+        "remove old versions and the work files of unfinished builds",
         "DIR --keep N",
-        "The published version, pinned ones, and files that beam-tfrec did not write always stay.",
+        "The published version, pinned versions, and files that beam-tfrec did not write are "
+        "never removed.",
         {
             "keep": Definition(
-                values.whole(1), "N", "versions to keep, the published one included"
+                values.whole(1), "N", "How many versions to keep, including the published version."
             ),
-            "dry_run": _switch("say what would be removed, and remove nothing"),
+            "dry_run": _switch("Show what would be removed, and remove nothing."),
         },
     ),
 }

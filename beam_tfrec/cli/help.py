@@ -14,14 +14,15 @@ SHELLS = ("bash", "zsh", "tcsh")
 
 _DESCRIPTION = "Turn images and their labels into validated, sharded TFRecords."
 _EXIT_STATUSES = (
-    "Exit status: 0 done; 1 the data failed a check; 2 wrong usage, or a manifest that cannot be "
-    "understood; 3 storage or the runner failed, worth a retry."
+    "Exit status: 0 for success; 1 if the data did not pass a check; 2 if the command or a "
+    "manifest cannot be understood; 3 if storage or the runner failed, so that a retry may "
+    "succeed."
 )
 _EXAMPLES = """examples:
-  # folders of classes, kept as the files that they are
+  # one folder for each class, stored as the original files
   beam-tfrec build photos/ --output out --splits train=0.9,test=0.1 \\
       --image-encoding original
-  # a table, made small, with each patient in one split
+  # a table, with resized images, and each patient in one split
   beam-tfrec build labels.csv --output out --splits train=0.8,test=0.2 \\
       --split-by patient --resize shorter:256 --image-encoding jpeg
   # COCO's boxes, for TensorFlow's Model Garden
@@ -36,18 +37,18 @@ _USUAL_OPTIONS = (
 _JOBS = {
     "order": "to split and shard",
     "pixels": "to resize and convert",
-    "storage": "to make it smaller, or fit a trainer",
+    "storage": "to choose how records are stored",
     "columns": "to read a table",
-    "tables": "to explain a folder, or join tables",
+    "tables": "to describe a folder, or join tables",
     "labels": "to number the classes",
     "choices": "to take part of the data",
-    "guards": "to allow or refuse faults",
-    "running": "to run it",
+    "guards": "to decide when a build is refused",
+    "running": "to control the run",
     "objects": "to store boxes, outlines and keypoints",
     "kinds": "to store masks, depth, views or signals",
     "cuts": "to cut tiles and clips",
     "model": "to run a model",
-    "urls": "to download",
+    "urls": "to download images",
     "tfrecords": "to read TFRecords",
 }
 

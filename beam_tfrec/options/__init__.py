@@ -201,24 +201,28 @@ def _as_json(value: object, parsed: object) -> object:
 
 # Pairs that cannot both be set, with the reason.
 _EXCLUSIVE = [
-    ("num_shards", "shard_size", "each decides the number of shards"),
-    ("path_column", "path_template", "each says where a row's image is"),
-    ("seed", "no_shuffle", "the seed only orders the shuffle"),
-    ("group_by", "key_column", "a set's key is its group value"),
-    ("group_by", "mask_column", "a set has no single geometry for a mask to follow"),
-    ("group_by", "mask_template", "a set has no single geometry for a mask to follow"),
-    ("group_by", "image_shape", "a set is made of image files"),
-    ("mask_column", "mask_template", "each says where a row's mask is"),
-    ("label_column", "one_hot_columns", "each says where a row's label is"),
-    ("label_pattern", "one_hot_columns", "each says where a row's label is"),
-    ("image_shape", "path_column", "each says where a row's image is"),
-    ("image_shape", "path_template", "each says where a row's image is"),
-    ("group_by", "feature_columns", "a set holds images only"),
-    ("group_by", "array_columns", "a set holds images only"),
-    ("group_by", "image_columns", "a set has no single geometry for them to follow"),
-    ("group_by", "tile", "a set has no single geometry to cut"),
+    ("num_shards", "shard_size", "both set the number of shards"),
+    ("path_column", "path_template", "both say where a row's image is"),
+    ("seed", "no_shuffle", "the seed is only used for shuffling"),
+    ("group_by", "key_column", "the key of a set of views is its --group-by value"),
+    ("group_by", "mask_column", "a mask belongs to one image, and a set of views has several"),
+    ("group_by", "mask_template", "a mask belongs to one image, and a set of views has several"),
+    ("group_by", "image_shape", "a set of views is made of image files"),
+    ("mask_column", "mask_template", "both say where a row's mask is"),
+    ("label_column", "one_hot_columns", "both say where a row's label is"),
+    ("label_pattern", "one_hot_columns", "both say where a row's label is"),
+    ("image_shape", "path_column", "both say where a row's image is"),
+    ("image_shape", "path_template", "both say where a row's image is"),
+    ("group_by", "feature_columns", "a set of views holds only images"),
+    ("group_by", "array_columns", "a set of views holds only images"),
+    (
+        "group_by",
+        "image_columns",
+        "the extra images belong to one main image, and a set of views has several",
+    ),
+    ("group_by", "tile", "tiles are cut from one image, and a set of views has several"),
     *[
-        ("clip_frames", name, "a clip holds frames only")
+        ("clip_frames", name, "a clip holds only video frames")
         for name in (
             *("tile", "group_by", "mask_column", "mask_template", "image_columns"),
             *("image_shape", "binary_record", "dicom_window", "pages"),
@@ -263,7 +267,10 @@ def _contradictions(options: Options) -> Iterator[str]:
     if len(options.tables.join_on) not in (1, len(options.tables.join)):
         yield "Give --join-on once, or once for each --join."
     if options.guards.duplicates == "merge" and options.kinds.group_by:
-        yield "--duplicates merge and --group-by cannot be used together: each joins rows."
+        yield (
+            "--duplicates merge and --group-by cannot be used together: both combine several rows "
+            "into one record."
+        )
     yield from options.objects.contradictions()
     yield from options.cuts.contradictions()
     yield from _kind_contradictions(options)
@@ -275,7 +282,10 @@ def _kind_contradictions(options: Options) -> Iterator[str]:
     if labels.label_type == "float" and labels.classes:
         yield "--classes cannot be used with --label-type float: such labels are not classes."
     if labels.label_type == "float" and labels.multi_label:
-        yield "--multi-label takes classes, not floats. For several targets use --keep-columns."
+        yield (
+            "--multi-label takes classes, not floats. To store several float targets, use "
+            "--keep-columns."
+        )
     if kinds.combine != "none" and not (
         kinds.group_by or "," in (options.columns.path_column or "")
     ):
@@ -283,14 +293,17 @@ def _kind_contradictions(options: Options) -> Iterator[str]:
     if kinds.combine != "none" and not (pixels.resize and pixels.resize.is_fixed):
         yield "--combine needs views of one size: add --resize crop:HxW, pad:HxW or stretch:HxW."
     if kinds.feature_columns and "features" in dict(kinds.array_columns):
-        yield '--feature-columns makes the array "features": give the other one another name.'
+        yield (
+            '--feature-columns stores an array called "features". Give your other array a '
+            "different name."
+        )
     taken = list(dict(kinds.array_columns))
     if kinds.feature_columns:
         taken.append("features")
     if twice := {column.name for column in kinds.image_columns}.intersection(taken):
         yield f"An array and an image are both called {quoted(min(twice))}. Rename one."
     if options.cuts.clip_frames and "frames" in taken:
-        yield 'A clip is read back as "frames": give the array another name.'
+        yield 'Readers call a clip "frames". Give your array a different name.'
     if options.cuts.tile and math.prod(options.cuts.tile) > options.guards.max_pixels:
         yield "--tile asks for more pixels than --max-pixels allows."
     if pixels.resize_filter != "area" and not pixels.resize:
@@ -300,18 +313,24 @@ def _kind_contradictions(options: Options) -> Iterator[str]:
     if layout := kinds.binary_record:
         label = layout.part("label")
         if label and label.shape not in ((), (1,)) and not labels.multi_label:
-            yield "The layout's label has several values: add --multi-label, or rename the field."
+            yield (
+                "The label in --binary-record has several values. Add --multi-label, or rename "
+                "the field."
+            )
         if not layout.part("image"):
             for name in ("resize", "channels", "dtype", "background", "image_encoding", "schema"):
                 if name in options.given:
-                    yield f'{flag(name)} is for images, and the layout has no field "image".'
+                    yield f'{flag(name)} is for images, and --binary-record has no field "image".'
 
 
 def _encoding_contradictions(options: Options) -> Iterator[str]:
     pixels, storage, kinds = options.pixels, options.storage, options.kinds
     encoding = storage.image_encoding
     if encoding == "none" and (storage.schema != "default" or not options.model.batch_transform):
-        yield "--image-encoding none stores only what a --batch-transform adds, in our own schema."
+        yield (
+            "--image-encoding none stores only what a --batch-transform adds. It needs "
+            "--batch-transform and the default --schema."
+        )
     if "quality" in options.given and encoding != "jpeg":
         yield "--quality does nothing without --image-encoding jpeg."
     if encoding == "jpeg" and pixels.channels == "rgba":
@@ -321,8 +340,8 @@ def _encoding_contradictions(options: Options) -> Iterator[str]:
     if encoding not in ("raw", "none") and pixels.dtype == "float32":
         yield "JPEG and PNG hold no floats: use --image-encoding raw with --dtype float32."
     if storage.schema == "model-garden" and encoding == "raw":
-        yield "The model garden reads encoded images: leave out --image-encoding raw."
+        yield "Model Garden reads only encoded images: remove --image-encoding raw."
     if storage.schema == "model-garden" and options.cuts.clip_frames and encoding == "png":
-        yield "The model garden reads frames as JPEG: leave out --image-encoding png."
+        yield "Model Garden reads frames only as JPEG: remove --image-encoding png."
     if storage.schema == "model-garden" and kinds.group_by and kinds.combine == "none":
-        yield "The model garden reads one image from a record: add --combine to --group-by."
+        yield "Model Garden reads one image from a record: add --combine to --group-by."

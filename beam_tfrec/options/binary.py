@@ -52,7 +52,7 @@ def binary_layout(value: object) -> BinaryLayout:
         segments.append(segment)
     layout = BinaryLayout(tuple(segments))
     if all(segment.name in ("label", PADDING) for segment in segments):
-        raise ValueError("the layout has no field but the label")
+        raise ValueError("the layout needs a field other than the label")
     if layout.size > MAX_FILE_BYTES:
         raise ValueError(f"a record may have {MAX_FILE_BYTES:,} bytes, not {layout.size:,}")
     return layout
@@ -61,10 +61,14 @@ def binary_layout(value: object) -> BinaryLayout:
 def _segment(spelled: str, offset: int) -> BinarySegment:
     found = _FIELD.fullmatch(spelled)
     if not found:
-        raise ValueError(f'"{spelled}" is no field: write label:int32 or features:float32[10]')
+        raise ValueError(
+            f'"{spelled}" is not a valid field: write label:int32 or features:float32[10]'
+        )
     name, order, kind, sizes, axes = found.groups()
     if kind not in _TYPES:
-        raise ValueError(f'"{kind}" is no type: use {", ".join(_TYPES)}.{suggest(kind, _TYPES)}')
+        raise ValueError(
+            f'"{kind}" is not a known type: use {", ".join(_TYPES)}.{suggest(kind, _TYPES)}'
+        )
     shape = tuple(map(int, sizes.split(","))) if sizes else ()
     if 0 in shape:
         raise ValueError(f'"{spelled}" holds no values')

@@ -63,27 +63,41 @@ def condition(value: str) -> Condition:
 
 def _sample(value: object) -> Allowance:
     if not (found := values.allowance(value)).amount:
-        raise ValueError("it would leave no row")
+        raise ValueError("a sample of 0 would skip every row")
     return found
 
 
 @dataclass(frozen=True)
 class ChoiceOptions:
-    """Which rows and classes to take. No row changes its split for these."""
+    """Which rows and classes to store. These options never move a row to another split."""
 
     where: tuple[Condition, ...] = option(
         values.each(condition),
         "'COLUMN OP VALUE'",
-        "keep the rows for which this holds, as in 'label=cat,dog' or 'age>=18'; may be repeated",
+        "Keep only the rows that meet this condition, such as 'label=cat,dog' or 'age>=18'. The "
+        "other rows are skipped. May be repeated.",
         (),
         repeats=True,
     )
     exclude: tuple[str, ...] = path(
-        "FILE", "keys to leave out, one a line, or an audit's groups; may be repeated", repeats=True
+        "FILE",
+        "Skip the rows whose keys are in this file. The file has one key on each line, or is the "
+        "file of groups from an audit. May be repeated.",
+        repeats=True,
     )
-    map_classes: str | None = path("FILE", "lines of old,new. A blank new drops the class")
-    max_per_class: int | None = option(values.whole(1), "N", "rows of a class, in each split")
-    sample: Allowance | None = option(_sample, "N|P%", "rows to take, in each split")
+    map_classes: str | None = path(
+        "FILE",
+        "Rename or merge classes. Each line of the file is 'old,new'. A blank new name removes "
+        "the class.",
+    )
+    max_per_class: int | None = option(
+        values.whole(1), "N", "Keep at most this many rows of each class, in each split."
+    )
+    sample: Allowance | None = option(
+        _sample,
+        "N|P%",
+        "Keep only this number or percentage of the rows in each split, such as 1000 or 10%.",
+    )
 
     @property
     def has_limits(self) -> bool:

@@ -65,7 +65,7 @@ def path(metavar: str, help: str, repeats: bool = False, **traits: Any) -> Any:
 
 def choice(choices: str, help: str, **traits: Any) -> Any:
     first, *others = choices.split("|")
-    help = f"{help} (default: {first})"
+    help = f"{help} Default: {first}."
     return option(values.one_of(first, *others), choices, help, first, **traits)
 
 

@@ -27,7 +27,10 @@ def layout(value: object) -> LayoutPattern:
     if text.count("**") > 2 or any(
         len(re.findall(r"\*+|\{", name)) > _MOST_IN_A_NAME for name in text.split("/")
     ):
-        raise ValueError(f"a name may have {_MOST_IN_A_NAME} wildcards, and a pattern two **")
+        raise ValueError(
+            f"a name in the pattern may have at most {_MOST_IN_A_NAME} wildcards, and the whole "
+            "pattern at most two **"
+        )
     columns: list[str] = []
     pieces = []
     for piece in _PIECE.finditer(text):

@@ -18,16 +18,24 @@ def _batch_transform(value: object) -> Transform:
 
 @dataclass(frozen=True)
 class ModelOptions:
-    """A model in the job, for embeddings, scores or latents, and reusing what your code made."""
+    """Run a model during the build, to store embeddings, scores or latents."""
 
     batch_transform: Transform | None = option(
         _batch_transform,
         "MODULE:NAME",
-        "a function from a list of rows to a list of rows, or a Beam ModelHandler",
+        "Run a model on batches of rows, as in 'model:embed'. NAME is a Beam ModelHandler, or a "
+        "function that takes a list of rows and returns a list of rows.",
     )
-    batch_size: int = option(values.whole(1, 65_536), "N", "its rows at a time (default: 32)", 32)
+    batch_size: int = option(
+        values.whole(1, 65_536),
+        "N",
+        "The number of rows in each batch of --batch-transform. Default: 32.",
+        32,
+    )
     code_version: str | None = option(
         values.text,
         "TEXT",
-        "reuse the records that your code made while this text is the same (default: reuse none)",
+        "A version for your --transform or --batch-transform, such as v3. Later builds reuse the "
+        "records that your code made until this text changes. Default: reuse none of those "
+        "records.",
     )

@@ -49,48 +49,62 @@ def keypoint_shape(value: object) -> KeypointShape:
 
 @dataclass(frozen=True)
 class ObjectOptions:
-    """Detection and segmentation. COCO, Pascal VOC, YOLO and LabelMe are found unaided."""
+    """Detection and segmentation. COCO, Pascal VOC, YOLO and LabelMe are detected."""
 
     annotations: tuple[str, ...] | None = option(
         _kinds,
         "KIND,...",
-        "what to store: boxes, masks, keypoints, semantic (default: boxes)",
+        "The kinds of annotation to store: boxes, masks (one for each object), keypoints or "
+        "semantic (one mask of classes). Default: boxes.",
         effect=Effect.CONTENT,
     )
     annotated_on: str | None = option(
         values.one_of("upright", "unturned"),
         "upright|unturned",
-        "how a photo with an EXIF turn was shown while it was annotated",
+        "How the labelling tool showed photos that have an EXIF orientation: turned upright, or "
+        "unturned, as the file stores them.",
         stage=Stage.DECODE,
         effect=Effect.CONTENT,
     )
     keypoint_shape: KeypointShape | None = option(
-        keypoint_shape, "Kx2|Kx3|none", "the keypoints in a YOLO row (default: data.yaml's)"
+        keypoint_shape,
+        "Kx2|Kx3|none",
+        "The number of keypoints in a YOLO row, and how many numbers each has, as in 17x3. "
+        "Default: kpt_shape in data.yaml.",
     )
     box_columns: tuple[str, ...] = option(
         _box_columns,
         "A,B,C,D",
-        "a table's box: four columns, one that lists four numbers, or none",
+        "The columns of a table that hold a box, as in 'xmin,ymin,xmax,ymax'. You can also give "
+        "one column that lists four numbers, or none.",
         (),
     )
     box_format: str | None = option(
         values.one_of("xyxy", "xywh", "cxcywh"),
         "xyxy|xywh|cxcywh",
-        "two corners; a corner and a size; the centre and a size (default: by the columns' names)",
+        "What a box's four numbers mean: two corners (xyxy), the top left corner and a size "
+        "(xywh), or the centre and a size (cxcywh). Default: detected from the columns' names.",
     )
     box_units: str | None = option(
         values.one_of("pixels", "relative"),
         "pixels|relative",
-        "of a table's boxes (default: detected)",
+        "Whether a table's boxes are in pixels, or in fractions of the image's size. Default: "
+        "detected.",
     )
-    rle_column: str | None = column("the column of Kaggle's run lengths, which become a class mask")
+    rle_column: str | None = column(
+        "The column of run-length encoded masks, as Kaggle writes them. They are stored as a mask "
+        "of classes."
+    )
     rle_order: str | None = option(
         values.one_of("columns", "rows"),
         "columns|rows",
-        "runs go down the columns, or along the rows",
+        "Whether the runs of --rle-column go down the image's columns or along its rows.",
     )
     mask_colors: str | None = path(
-        "FILE", "for masks of colours: lines of R G B [name], from index 0", stage=Stage.DECODE
+        "FILE",
+        "For masks in colour, a file with one line for each class: 'R G B', and optionally a "
+        "name. The first line is class 0.",
+        stage=Stage.DECODE,
     )
 
     @property
@@ -108,15 +122,15 @@ class ObjectOptions:
         has_boxes = self.box_columns not in ((), ("none",)) or self.box_format or self.box_units
         if self.rle_column and not self.rle_order:
             yield (
-                "--rle-column needs --rle-order columns or rows, since the numbers do not show "
-                'which. Where a competition says "from top to bottom, then left to right", '
-                "it is columns."
+                "--rle-column needs --rle-order columns or --rle-order rows, because the numbers "
+                'do not show the order. If a competition says "from top to bottom, then left to '
+                'right", give columns.'
             )
         if self.rle_order and not self.rle_column:
             yield "--rle-order does nothing without --rle-column."
         if self.rle_column and has_boxes:
             yield (
-                "--rle-column gives the boxes itself: leave out the --box options, and add "
+                "--rle-column gives the boxes itself: remove the --box options, and add "
                 "--annotations masks."
             )
         if (self.rle_column or has_boxes) and not self.stored:

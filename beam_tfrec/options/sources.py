@@ -37,10 +37,16 @@ class TfrecordOptions:
     """For building from TFRecord files. Their other features are columns."""
 
     tfrecord_features: tuple[tuple[str, str], ...] = option(
-        _roles, "ROLE=NAME,...", f"the features that hold the {', '.join(ROLES)}", ()
+        _roles,
+        "ROLE=NAME,...",
+        "Which features hold the image and describe it, as in 'image=img,height=rows'. ROLE is "
+        f"one of {', '.join(ROLES)}.",
+        (),
     )
     tfrecord_dtype: str | None = option(
-        values.one_of(*_SAMPLE_TYPES), "TYPE", "the type of raw samples (default: uint8)"
+        values.one_of(*_SAMPLE_TYPES),
+        "TYPE",
+        "The type of the values in raw images, such as uint16. Default: uint8.",
     )
 
 
@@ -48,23 +54,45 @@ class TfrecordOptions:
 class UrlOptions:
     """For paths that start with http:// or https://. The limits are for each worker."""
 
-    allow_private_urls: bool = switch("also download from addresses that are not public")
-    ignore_robots: bool = switch("for links that are your own: ignore X-Robots-Tag")
+    allow_private_urls: bool = switch(
+        "Also download from addresses that are not public, such as those of your own network."
+    )
+    ignore_robots: bool = switch(
+        "Download an image even if its X-Robots-Tag header forbids its use. Give this only for "
+        "your own images."
+    )
     url_connections: int = option(
-        values.whole(1, 4096), "N", "downloads in flight (default: 256)", 256
+        values.whole(1, 4096),
+        "N",
+        "The maximum number of downloads at one time. Default: 256.",
+        256,
     )
     url_host_connections: int = option(
-        values.whole(1, 4096), "N", "of those, to one host (default: 32)", 32
+        values.whole(1, 4096),
+        "N",
+        "The maximum number of downloads from one host at one time. Default: 32.",
+        32,
     )
     url_timeout: float = option(
-        _seconds, "SECONDS", "for the whole of one attempt (default: 30)", 30.0
+        _seconds,
+        "SECONDS",
+        "The time limit for one whole attempt at a download. Default: 30.",
+        30.0,
     )
     url_retries: int = option(
-        values.whole(0, 10), "N", "after a fault that may pass (default: 2)", 2
+        values.whole(0, 10),
+        "N",
+        "How many times to retry after a temporary fault, such as a timeout. Default: 2.",
+        2,
     )
     url_max_size: int = option(
-        values.byte_size, "SIZE", "reject a larger download (default: 50MB)", 50_000_000
+        values.byte_size,
+        "SIZE",
+        "Reject a row whose download is larger than this. Default: 50MB.",
+        50_000_000,
     )
     url_hash: str = choice(
-        "auto|md5|sha1|sha256|sha512|none", "check downloads against --checksum-column"
+        "auto|md5|sha1|sha256|sha512|none",
+        "The kind of hash in --checksum-column, against which each download is checked. auto "
+        "decides from the length of the hash.",
     )

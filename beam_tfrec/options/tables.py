@@ -41,47 +41,61 @@ def _pattern(value: object) -> re.Pattern[str]:
     except re.error as error:
         raise ValueError(f"it is not a regular expression: {error}") from None
     if not pattern.groups:
-        raise ValueError("put the label in brackets, as in '([a-z]+)\\.\\d+'")
+        raise ValueError("put the label in parentheses, as in '([a-z]+)\\.\\d+'")
     return pattern
 
 
 @dataclass(frozen=True)
 class TableOptions:
-    """Folders and label files as they are published."""
+    """For reading a downloaded dataset as it is, without a script to convert it."""
 
     layout: LayoutPattern | None = option(
-        layout, "PATTERN", "what the paths in a folder mean, as in '{split}/{label}/*'"
+        layout,
+        "PATTERN",
+        "What the parts of each image's path in a folder mean, as in '{split}/{label}/*'.",
     )
     ignore_files: tuple[str, ...] = option(
         values.each(values.text),
         "GLOB",
-        "files or folders that are left out on purpose; may be repeated",
+        "Ignore the files and folders that match this pattern, such as '*.xmp'. May be repeated.",
         (),
         repeats=True,
     )
     join: tuple[str, ...] = path(
-        "FILE", "add the columns of another table; may be repeated", repeats=True
+        "FILE",
+        "Add the columns of another table to the manifest's rows. May be repeated.",
+        repeats=True,
     )
     join_on: tuple[JoinOn, ...] = option(
         values.each(_join_on),
         "COLUMN|LEFT=RIGHT",
-        "what matches its rows; once, or once for each --join",
+        "The column that matches rows for --join, such as id. If the two tables name it "
+        "differently, write the manifest's name first, as in 'image_id=id'. Give it once, or once "
+        "for each --join.",
         (),
         repeats=True,
     )
     one_hot_columns: tuple[str, ...] = option(
-        values.names, "A,B*,C..D", "the label is the name of the column that holds a 1", ()
+        values.names,
+        "A,B*,C..D",
+        "Columns of 0 and 1, one for each class, as in 'cat,dog'. The label is the name of the "
+        "column that holds 1.",
+        (),
     )
     label_pattern: re.Pattern[str] | None = option(
-        _pattern, "REGEX", "the label is its first group, in the label cell or else the path"
+        _pattern,
+        "REGEX",
+        "Extract the label with a regular expression, as in '([a-z]+)_[0-9]+'. The label is its "
+        "first group, matched in the label cell, or in the path if there is no label column.",
     )
     mask_template: str | None = option(
-        values.text, "TEMPLATE", "make the paths of masks from columns, as in 'masks/{id}.png'"
+        values.text, "TEMPLATE", "Build each mask's path from columns, as in 'masks/{id}.png'."
     )
     replace_prefix: tuple[Replacement, ...] = option(
         values.each(replacement),
         "OLD=NEW",
-        "rewrite the start of paths; may be repeated",
+        "Replace the start of each path in the manifest, as in '/home/me/=/data/'. May be "
+        "repeated.",
         (),
         repeats=True,
         effect=Effect.OUTCOME,
@@ -89,7 +103,7 @@ class TableOptions:
     ignore_columns: tuple[str, ...] = option(
         values.names,
         "A,B*,C..D",
-        "columns that are left out on purpose, and need no finding",
+        "Ignore these columns, and report no finding about them.",
         (),
         effect=Effect.OUTCOME,
     )

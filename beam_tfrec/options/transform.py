@@ -119,7 +119,9 @@ def _find(module: str) -> str:
     importlib.invalidate_caches()
     spec = importlib.util.find_spec(module)
     if spec is None or not (spec.origin or "").endswith(".py"):
-        raise ModuleNotFoundError(f"no Python module {module} in this folder or on PYTHONPATH")
+        raise ModuleNotFoundError(
+            f"there is no Python module {module} in this folder or on PYTHONPATH"
+        )
     return str(spec.origin)
 
 

@@ -186,7 +186,7 @@ def names(value: object) -> tuple[str, ...]:
     parts = value if isinstance(value, list | tuple) else text(value).split(",")
     found = tuple(str(part).strip() for part in parts)
     if not all(found) or len(set(found)) < len(found):
-        raise ValueError("expected different names with commas between them")
+        raise ValueError("expected names separated by commas, with none repeated")
     return found
 
 
@@ -212,7 +212,7 @@ def forced(value: object) -> tuple[str, ...]:
     if is_bare:
         raise ValueError(
             "say what to force. --force=rollback publishes records that were rolled back, "
-            "--force=splits draws all splits anew, --force=classes numbers the classes anew, and "
+            "--force=splits draws all splits again, --force=classes renumbers the classes, and "
             "--force=metadata replaces a damaged dataset.json"
         )
     return ()
@@ -241,7 +241,9 @@ def kept_columns(value: object) -> tuple[KeptColumn, ...]:
         elif (base := kind.lower().removesuffix("[]")) in _COLUMN_TYPES:
             columns.append(KeptColumn(name, _COLUMN_TYPES[base], kind.endswith("[]")))
         else:
-            raise ValueError(f'"{kind}" is no type: use int, float or text, with [] for a list')
+            raise ValueError(
+                f'"{kind}" is not a known type: use int, float or text, with [] for a list'
+            )
     names([column.name for column in columns])
     return tuple(columns)
 

@@ -30,7 +30,7 @@ EXPLAINED_IN = {
     "tfrecords": ["sources.md"],
 }
 # Quoted examples, flags and addresses, which Markdown would change outside backticks.
-_CODE = re.compile(r"`[^`]+`|(?<!\w)'[^']+'(?!\w)|(?<![\w-])--[a-z][a-z-]*|\b\w+://")
+_CODE = re.compile(r"`[^`]+`|(?<!\w)'[^']+'(?!\w)|(?<![\w-])--[a-z][a-z-]*(?:=\w+)?|\b\w+://")
 
 
 def _prose(text: str) -> str:
