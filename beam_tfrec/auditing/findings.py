@@ -14,10 +14,10 @@ _MEANINGS = {
     "leak": "identical image[s] [is|are] in two splits",
     "near_leak": "image[s] [is a near copy|are near copies] of one in another split",
     "label_conflict": "identical image[s] [has|have] two labels",
-    "duplicate_image": "image[s] [repeats|repeat] another in the same split",
+    "duplicate_image": "image[s] [repeats|repeat] another image in the same split",
     "near_duplicate": "image[s] [is a near copy|are near copies] of one in the same split",
-    "blank_image": "image[s] [is|are] of one colour",
-    "tiny_image": "image[s] [has|have] under a sixteenth of the median image's pixels",
+    "blank_image": "image[s] [has|have] only one colour",
+    "tiny_image": "image[s] [has|have] less than a sixteenth of the median image's pixels",
 }
 _DESCRIBED = 2
 

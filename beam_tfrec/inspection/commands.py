@@ -60,7 +60,9 @@ def inspect(
     if sheet:
         write_sheet(profile, paths.absolute(sheet))
     elif not html and (label is not None or count):
-        profile.notes.append("--label and --count choose the samples of --sheet and --html only.")
+        profile.notes.append(
+            "--label and --count choose which samples to draw, so they need --sheet or --html."
+        )
     if html:
         evidence = gather(target.version, profile.findings, profile.groups_path)
         write_page(profile, paths.absolute(html), evidence)

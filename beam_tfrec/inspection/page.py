@@ -110,7 +110,10 @@ def _balance(title: str, splits: dict[str, dict[str, int]]) -> Iterator[str]:
     yield f"<h2>{title}</h2>"
     shown = [name for name, _ in totals.most_common()]
     if len(shown) > _MOST_BARS + _RAREST_BARS:
-        yield f"<p>The {_MOST_BARS} largest and {_RAREST_BARS} rarest of {len(shown):,}.</p>"
+        yield (
+            f"<p>The {_MOST_BARS} largest and {_RAREST_BARS} rarest of {len(shown):,} classes are "
+            "shown.</p>"
+        )
         shown = shown[:_MOST_BARS] + shown[-_RAREST_BARS:]
     most = {name: max(counts.values(), default=1) for name, counts in splits.items()}
     order = sorted(splits, key=lambda name: -sum(splits[name].values()))
@@ -138,7 +141,7 @@ def _sizes(profile: Profile) -> Iterator[str]:
         f"{sides[0]} to {sides[-1]}, median {sides[len(sides) // 2]}" for sides in (heights, widths)
     ]
     images = counted(len(heights), "image")
-    yield f"<h2>Sizes</h2><p>Of {images}: height {spans[0]}; width {spans[1]}.</p>"
+    yield f"<h2>Sizes</h2><p>Sizes in pixels of {images}: height {spans[0]}; width {spans[1]}.</p>"
     if len(sizes) == 1:
         return
     yield '<svg viewBox="0 0 460 300" role="img" aria-label="height against width">'

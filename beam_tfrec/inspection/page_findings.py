@@ -9,34 +9,52 @@ from beam_tfrec.inspection.profile import Profile
 from beam_tfrec.model import Finding
 
 _ADVICE = {
-    "leak": "A model is tested on images that it was trained on. Keep each image in one split.",
-    "near_leak": "These make test scores too high. Keep each group in one split.",
-    "label_conflict": "At most one label of each group is right.",
-    "duplicate_image": "A repeated image counts several times in training.",
-    "near_duplicate": "They were resized, saved again or retouched, or taken moments apart.",
-    "blank_image": "They are often failed downloads or captures.",
-    "tiny_image": "They are often thumbnails or placeholders.",
+    "leak": (
+        "A model will be tested on images that it was trained on, so its test scores will be too "
+        "high. Keep each image in one split."
+    ),
+    "near_leak": (
+        "A model will be tested on near copies of its training images, so its test scores will be "
+        "too high. Keep each group of copies in one split."
+    ),
+    "label_conflict": "At most one label in each group is right. Correct the other labels.",
+    "duplicate_image": (
+        "A repeated image counts several times in training. If you do not want that, keep one "
+        "image of each group."
+    ),
+    "near_duplicate": (
+        "A near copy is usually a resized, re-encoded or retouched image, or a photo taken a "
+        "moment later. If you do not want the copies, keep one image of each group."
+    ),
+    "blank_image": (
+        "A blank image is often a failed download or capture. Replace such images, or skip them "
+        "with --exclude."
+    ),
+    "tiny_image": (
+        "A tiny image is often a thumbnail or a placeholder. Replace such images, or skip them "
+        "with --exclude."
+    ),
 }
 _WEIGHTS = ("serious", "check", "minor")
 # A serious finding makes scores or labels wrong. One to check does so unless it was meant.
 _TITLES = {
     "leak": ("serious", "The same image is in two splits"),
     "near_leak": ("serious", "Near copies are in two splits"),
-    "split_moved": ("serious", "Records have changed their split"),
+    "split_moved": ("serious", "Records have moved to another split"),
     "label_conflict": ("serious", "The same image has two labels"),
-    "suspect_labels": ("serious", "The labels may be the wrong ones"),
+    "suspect_labels": ("serious", "The labels may be wrong"),
     "not_finite": ("serious", "A model gave NaN or an infinity"),
-    "suspect_splits": ("check", "Two splits seem to be one"),
+    "suspect_splits": ("check", "The splits may be wrong"),
     "class_drift": ("check", "Many labels have changed"),
     "class_missing": ("check", "A split lacks a class"),
-    "unused_data": ("check", "Some of the input is not stored"),
+    "unused_data": ("check", "Some of the input is ignored or left out"),
     "missing_annotations": ("check", "Annotations are missing"),
-    "background_class": ("check", "A class has the background's number"),
+    "background_class": ("check", "A class has the same id as the background"),
     "not_jpeg": ("check", "Model Garden cannot read some images"),
     "blank_image": ("check", "Some images are blank"),
     "tiny_image": ("check", "Some images are tiny"),
     "duplicate_image": ("minor", "Images repeat within a split"),
-    "near_duplicate": ("minor", "Near copies are within a split"),
+    "near_duplicate": ("minor", "Near copies are in the same split"),
     "options_changed": ("minor", "The options have changed"),
     "ignored_option": ("minor", "An option had no effect"),
 }
@@ -81,7 +99,7 @@ def findings_section(profile: Profile, evidence: Mapping[str, FindingExamples]) 
         yield from _finding(finding, evidence.get(finding.code))
         yield "</section>"
     if profile.unused_columns:
-        yield f"<p>Columns that are not stored: {text(', '.join(profile.unused_columns))}</p>"
+        yield f"<p>Ignored columns: {text(', '.join(profile.unused_columns))}</p>"
 
 
 def _finding(finding: Finding, evidence: FindingExamples | None) -> Iterator[str]:
@@ -95,7 +113,7 @@ def _finding(finding: Finding, evidence: FindingExamples | None) -> Iterator[str
     yield from map(_group, evidence.shown)
     yield "</div>"
     if evidence.groups > len(evidence.shown):
-        yield f"<p>These are the first {len(evidence.shown)} of {evidence.groups:,}.</p>"
+        yield f"<p>These are the first {len(evidence.shown)} of {evidence.groups:,} groups.</p>"
 
 
 def _group(group: ShownGroup) -> str:
