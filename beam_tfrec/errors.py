@@ -2,8 +2,9 @@
 
 import difflib
 import itertools
+import json
 import shlex
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from beam_tfrec.model import Rejection
@@ -104,7 +105,7 @@ class WriteError(RunError):
 
 
 class SkipRow(Exception):
-    """Raise this in a `transform` to leave its row out on purpose. The row counts as `skipped`.
+    """Raise this in a `transform` to skip its row. The row counts as `skipped`.
 
     Examples:
         >>> def without_dark_images(row):
@@ -157,3 +158,27 @@ def quoted(value: object) -> str:
         c if c.isprintable() else ascii(c)[1:-1] for c in without_secrets(str(value))[:200]
     )
     return f'"{text}"'
+
+
+def as_json(value: object) -> str:
+    """A value from a user's file for a message, as JSON and not as Python would print it."""
+    if isinstance(value, str):
+        return quoted(value)
+    try:
+        return quoted(json.dumps(value, ensure_ascii=False, default=str))[1:-1]
+    except TypeError:
+        return quoted(in_words(value))
+
+
+def in_words(value: object) -> str:
+    """A setting for a message, without the brackets and quotes of Python's lists and dicts."""
+    if isinstance(value, Mapping):
+        return ",".join(f"{name}={_as_part(part)}" for name, part in value.items()) or "none"
+    if isinstance(value, list | tuple | set | frozenset):
+        return ",".join(map(_as_part, value)) or "none"
+    return "none" if value is None else str(value)
+
+
+def _as_part(value: object) -> str:
+    is_nested = isinstance(value, Mapping | list | tuple)
+    return f"({in_words(value)})" if is_nested else in_words(value)

@@ -22,21 +22,29 @@ def of_splits(
     order, classes = options.order, list(report.classes)
     advice = ""
     if has_assigned_splits and not order.stratify:
-        advice = " --stratify gives each split its share."
+        advice = " Add --stratify to give each split its share of every class."
     asked = [name for name, share in order.splits if share and has_assigned_splits]
     if empty := [name for name in asked if name not in report.splits]:
         why = "--split-by leaves too few groups" if order.split_by else "there are too few rows"
-        message = f"--splits asks for {', '.join(empty)}, but no row landed there: {why}.{advice}"
+        message = (
+            f"--splits asks for {', '.join(empty)}, but no row was assigned there: {why}.{advice}"
+        )
         yield Finding("class_missing", message, len(classes) or len(empty), empty)
     for words in _SAME_SPLIT:
         if len(twins := sorted(words & report.splits.keys())) > 1:
-            message = f"The splits {' and '.join(twins)} seem to be one. Give them one name."
+            message = (
+                f"The splits {' and '.join(twins)} seem to be the same split. Give them the same "
+                "name."
+            )
             yield Finding("suspect_splits", message, len(twins), twins)
     labelled = {split: found for split, found in report.split_classes.items() if found}
     if len(labelled) < 2:
         return
     if sum(map(len, labelled.values())) == len(classes):
-        message = f"The splits {', '.join(labelled)} share no class. Are the labels spelled alike?"
+        message = (
+            f"The splits {', '.join(labelled)} share no class. Are the labels spelled in the same "
+            "way in each split?"
+        )
         yield Finding("suspect_labels", message, len(classes), _examples(classes))
     for split, found in labelled.items():
         if missing := [name for name in classes if name not in found]:
@@ -55,9 +63,9 @@ def of_collapsed_rows(count: int, keys: list[str], report: BuildReport) -> Itera
         some_rows = counted(count, "row[s] [counts as a duplicate|count as duplicates]")
         yield Finding(
             "unused_data",
-            f"{some_rows}, such as {quoted(keys[0])}, but differ in "
-            f"columns that are not stored (among {unused}). Store those with --keep-columns and "
-            "--duplicates merge, or leave them out on purpose with --ignore-columns.",
+            f"{some_rows}, such as {quoted(keys[0])}, but the duplicates differ in ignored "
+            f"columns (among {unused}). Store those columns with --keep-columns and --duplicates "
+            "merge, or confirm that they are not needed with --ignore-columns.",
             count,
             keys,
         )
@@ -73,7 +81,8 @@ def about_unmatched(unmatched: Unmatched) -> str:
     return (
         f"{'No key of --exclude names a row' if unmatched.are_all else how_many}, such as "
         f"{quoted(unmatched.examples[0])}. A key is a path from the input's folder, as in "
-        "cat/1.jpg, unless the table has a key column. A tile or a clip adds # and its place."
+        "cat/1.jpg, unless the table has a key column. The key of a tile or a clip also has # and "
+        "its position."
     )
 
 
@@ -84,7 +93,7 @@ def of_parted_sources(leaks: Leaks) -> Iterator[Finding]:
             "leak",
             f"--split-by puts parts of {some_sources} in different splits, such as "
             f"{quoted(leaks.parted_keys[0])}. A model may be tested on frames that it was trained "
-            "on. To keep each one whole, leave --split-by out, or give it a coarser column.",
+            "on. To keep each one whole, remove --split-by, or give it a coarser column.",
             leaks.parted_sources,
             leaks.parted_keys,
         )
@@ -94,7 +103,7 @@ def refusal(report: BuildReport, options: Options) -> str | None:
     """Returns why --fail-on refuses the build, or None if it does not."""
     fatal = [finding for finding in report.findings if finding.code in options.guards.fail_on]
     listed = "".join(f"\n  {finding.code}: {finding.message}" for finding in fatal)
-    return f"--fail-on refuses {counted(len(fatal), 'finding')}:{listed}" if fatal else None
+    return f"--fail-on matches {counted(len(fatal), 'finding')}:{listed}" if fatal else None
 
 
 def of_model_garden(schema: Schema, notes: Mapping[str, int]) -> Iterator[Finding]:
@@ -115,8 +124,8 @@ def of_model(notes: Mapping[str, int]) -> Iterator[Finding]:
     if count := notes.get(NOT_FINITE, 0):
         yield Finding(
             "not_finite",
-            f"--batch-transform gave NaN or an infinity for {counted(count, 'record')}. A model "
-            "of 16-bit floats does so when it overflows.",
+            f"--batch-transform gave NaN or an infinity for {counted(count, 'record')}. One "
+            "common cause is overflow in a model that uses 16-bit floats.",
             count,
         )
 

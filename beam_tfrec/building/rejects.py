@@ -90,12 +90,12 @@ def why_all_are_missing(lines: Sequence[RejectLine], options: Options) -> str:
         for depth in range(1, len(folders)):
             if storage.stat(paths.join(base, *folders[depth:])):
                 prefix = "/".join(folders[:depth])
-                return f"They are found with --replace-prefix {shlex.quote(f'{prefix}/=')}."
+                return f"To find the files, add --replace-prefix {shlex.quote(f'{prefix}/=')}."
     first_word, space, _ = paths.name(path).partition(" ")
     if space and not options.columns.delimiter:
         extension = path.rpartition(".")[2]
         if storage.stat(paths.join(paths.parent(path), f"{first_word}.{extension}")):
-            return "Spaces seem to part the cells: add --delimiter whitespace."
+            return "Spaces seem to separate the cells: add --delimiter whitespace."
     return "Check --image-root, --path-template and --replace-prefix."
 
 

@@ -110,13 +110,15 @@ def _as_error(raised: BaseException) -> Error:
     if isinstance(raised, Error):
         return raised
     if not isinstance(raised, KeyboardInterrupt):
-        return RunError(f"{type(raised).__name__}: {raised}. Run again with --debug to see where.")
+        return RunError(
+            f"{type(raised).__name__}: {raised}. Run again with --debug to see the traceback."
+        )
     # A runner whose job goes on without us has said so in a note.
     notes = "\n".join(getattr(raised, "__notes__", ()))
     error = RunError(
         f"Stopped waiting. {notes}"
         if notes
-        else "Stopped. The same command goes on from the shards that were finished."
+        else "Stopped. Run the same command again to continue from the finished shards."
     )
     error.exit_status = 128 + (signal.SIGTERM if isinstance(raised, _Terminated) else signal.SIGINT)
     return error

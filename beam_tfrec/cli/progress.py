@@ -6,7 +6,7 @@ import time
 from typing import TYPE_CHECKING
 
 from beam_tfrec import events
-from beam_tfrec.model.text import printable
+from beam_tfrec.model.text import counted, printable
 
 if TYPE_CHECKING:
     import rich.progress
@@ -14,6 +14,14 @@ if TYPE_CHECKING:
 _SECONDS_BETWEEN_LINES = 10
 # Shorter waits are everyday traffic. One this long follows several refusals in a row.
 _NOTABLE_WAIT_SECONDS = 4
+# What each phase that knows its total counts.
+_UNITS = {
+    "Looking for the files": "row",
+    "Writing": "row",
+    "Validating": "record",
+    "Auditing": "record",
+    "Exporting": "record",
+}
 
 
 class Progress:
@@ -56,9 +64,8 @@ class Progress:
         self._phase, self._done = phase, 0
         self._started = self._last_line = time.monotonic()
         if not sys.stderr.isatty() and not self._bar:
-            print(
-                phase.name + (f": {phase.total:,} in all" if phase.total else ""), file=sys.stderr
-            )
+            total = f": {self._counted(phase.total)}" if phase.total else ""
+            print(phase.name + total, file=sys.stderr)
             return
         self._bar = self._bar or _start_bar()
         for task in self._bar.task_ids:
@@ -74,14 +81,17 @@ class Progress:
             self._last_line = time.monotonic()
             print(f"{self._phase.name}: {self._status()}", file=sys.stderr)
 
+    def _counted(self, count: int) -> str:
+        unit = _UNITS.get(self._phase.name)
+        return counted(count, unit) if unit else f"{count:,}"
+
     def _status(self) -> str:
         rate = self._done / max(time.monotonic() - self._started, 1e-3)
         if not self._phase.total or not rate:
-            return f"{self._done:,}, {rate:,.0f}/s"
+            return f"{self._counted(self._done)}, {rate:,.0f}/s"
         minutes, seconds = divmod(round((self._phase.total - self._done) / rate), 60)
-        return (
-            f"{self._done:,} of {self._phase.total:,}, {rate:,.0f}/s, {minutes}:{seconds:02} left"
-        )
+        total = self._counted(self._phase.total)
+        return f"{self._done:,} of {total}, {rate:,.0f}/s, {minutes}:{seconds:02} left"
 
 
 def _start_bar() -> "rich.progress.Progress":

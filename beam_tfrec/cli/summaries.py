@@ -5,8 +5,10 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
 from beam_tfrec.cli.phrases import (
+    COLUMN_USES,
     LEFT_OUT,
     MOST_LINES,
+    MOST_LISTED,
     NOTES,
     SKIPS,
     by_name,
@@ -25,16 +27,26 @@ if TYPE_CHECKING:
     from beam_tfrec.inspection.profile import Profile
 
 
-def _columns(stored: Mapping[str, str]) -> str:
-    by_part: dict[str, list[str]] = {}
-    for name, part in stored.items():
-        by_part.setdefault(part, []).append(name)
-    return listed(
-        [
-            f"{' and '.join(names) if len(names) < 4 else f'{len(names):,} columns'} as {part}"
-            for part, names in by_part.items()
-        ]
-    )
+def _columns(stored: Mapping[str, str]) -> Iterator[str]:
+    """A line for each use of a column, and one for all the columns that are only kept."""
+    by_use: dict[str, list[str]] = {}
+    for name, roles in stored.items():
+        uses = (
+            "stored under meta/"
+            if role == f"meta/{name}"
+            else COLUMN_USES.get(role, f"stored as {role}")
+            for role in roles.split(", ")
+        )
+        by_use.setdefault("; ".join(dict.fromkeys(uses)), []).append(name)
+    lines = [f"{listed(names)}: {use}" for use, names in by_use.items()]
+    if len(lines) > MOST_LISTED:
+        lines[MOST_LISTED:] = [f"and {counted(len(lines) - MOST_LISTED, 'more use')}"]
+    for index, text in enumerate(lines):
+        yield line("" if index else "columns", text)
+
+
+def _ignored_columns(names: list[str]) -> str:
+    return line("ignored", f"{counted(len(names), 'column')}: {listed(names)}")
 
 
 def of_build(report: BuildReport, seconds: float) -> Iterator[str]:
@@ -85,13 +97,12 @@ def of_build(report: BuildReport, seconds: float) -> Iterator[str]:
         files = ", ".join(
             f"{count:,} {outcome}" for outcome, count in report.annotation_files.items()
         )
-        yield line("files", f"of annotations: {files}")
+        yield line("files", f"annotation files: {files}")
     if masks := report.files.get("mask"):
         yield line("masks", f"from {counted(masks, 'file')}")
-    if report.stored_columns:
-        yield line("stored", _columns(report.stored_columns))
+    yield from _columns(report.stored_columns)
     if report.unused_columns:
-        yield line("not stored", listed(report.unused_columns))
+        yield _ignored_columns(report.unused_columns)
     if report.unlabelled:
         yield line("no label", counted(report.unlabelled, "row"))
     if report.rejected:
@@ -126,7 +137,7 @@ def of_export(report: "ExportReport") -> Iterator[str]:
     yield (
         f"Exported {report.version} to {report.path} as {report.format}: "
         f"{counted(report.records, 'record')} in {counted(len(report.files), 'file')}, "
-        f"{spell_bytes(report.bytes)}, read back."
+        f"{spell_bytes(report.bytes)}, validated."
     )
     yield line("splits", by_name(report.splits))
 
@@ -190,7 +201,7 @@ def of_profile(profile: "Profile", sheet: str | None, page: str | None) -> Itera
     if profile.version:
         yield line("rejects", by_name(profile.reject_reasons) or "none")
     if profile.unused_columns:
-        yield line("not stored", listed(profile.unused_columns))
+        yield _ignored_columns(profile.unused_columns)
     yield from _conversions(profile.conversions)
     yield from (line("note", note) for note in profile.notes)
     yield from (line("problem", problem) for problem in profile.problems[:MOST_LINES])

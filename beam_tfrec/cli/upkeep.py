@@ -27,11 +27,14 @@ def of_difference(difference: Difference) -> Iterator[str]:
         yield line("class", f"{name}: {old:,} -> {new:,} ({new - old:+,})")
     moved = [*difference.class_ids.items(), *difference.category_ids.items()]
     if moved or difference.reused_ids:
-        yield line("ids", "Class ids have moved, so a model of one version does not fit the other.")
+        yield line(
+            "ids",
+            "Class ids have changed, so a model trained on one version does not fit the other.",
+        )
     for name, (old, new) in moved[:MOST_LINES]:
-        yield line("", f"{quoted(name)} had id {old}, and has id {new}")
+        yield line("", f"{quoted(name)} had id {old}, and now has id {new}")
     for number, names in list(difference.reused_ids.items())[:MOST_LINES]:
-        yield line("", f"id {number} was {quoted(names[0])}, and is {quoted(names[1])}")
+        yield line("", f"id {number} was {quoted(names[0])}, and is now {quoted(names[1])}")
     for name, sides in difference.options.items():
         was, now = map(spelled, sides)
         yield line("option", f"{flag(name)}: {was} -> {now}")
@@ -101,6 +104,6 @@ def of_found(report: FindReport) -> Iterator[str]:
     yield from (f"No version holds {quoted(name)}." for name in report.not_found)
     for name in report.not_written:
         if name not in report.not_found:
-            yield f"The current version has no record of {quoted(name)}, so none was written."
+            yield f"The published version has no record of {quoted(name)}, so none was written."
     if report.written:
         yield f"Wrote {counted(len(report.written), 'file')}, such as {report.written[0]}"

@@ -40,7 +40,7 @@ def problems(version: Version) -> Iterator[Problem]:
             continue
         digest = str(Digest(data))
         if metadata.side_digests.get(name, digest) != digest or not _agrees(name, data, metadata):
-            message = f"it does not say what {layout.METADATA} says. One of them was changed."
+            message = f"the file does not agree with {layout.METADATA}. One of the two was changed."
             yield Problem(shard=name, message=message)
 
 

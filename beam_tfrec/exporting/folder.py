@@ -55,8 +55,8 @@ class Export:
             raise UsageError(f"--output {self.folder} is inside the version, which never changes.")
         if others := sorted(self._visible() - self._exported() - {REPORT}):
             raise UsageError(
-                f"--output {self.folder} holds {quoted(others[0])}, which no export wrote. "
-                "Give a new or empty folder."
+                f"--output {self.folder} holds {quoted(others[0])}, which is not part of an "
+                "earlier export. Give a new or empty folder."
             )
 
     def begin(self) -> None:
@@ -184,7 +184,7 @@ class Export:
         except (ValueError, msgspec.ValidationError):
             if storage.stat(self._path(REPORT)):
                 raise UsageError(
-                    f"{self._path(REPORT)} is not one that an export wrote. Give another folder."
+                    f"{self._path(REPORT)} was not written by an export. Give another folder."
                 ) from None
             return None
 

@@ -41,8 +41,8 @@ class Parquet(Format):
         for name, extent in samples.arrays.items():
             if extent.smallest is None:
                 raise UsageError(
-                    f"The arrays {name} differ in their number of axes, and a Parquet column "
-                    "cannot. Use --format webdataset or array-record."
+                    f"The arrays {name} differ in their number of axes, which a Parquet column "
+                    "does not allow. Use --format webdataset or array-record."
                 )
             sample_type = pa.from_numpy_dtype(np.result_type(*extent.dtypes))
             depth = len(extent.smallest)

@@ -97,7 +97,7 @@ class ClassIds:
                 raise DataError(
                     f"{line}{quoted(name)} would get {other}, but it has id {number} in the "
                     "published version. Give it that id again, with new classes at the end, or "
-                    "number the classes anew with --force=classes."
+                    "renumber the classes with --force=classes."
                 )
 
     def counted(self, counts: Mapping[int, int]) -> dict[str, int]:
@@ -132,11 +132,15 @@ def read_classes(path: str) -> list[str]:
     classes: dict[str, int] = {}
     for line, name in enumerate(map(str.strip, lines_of(text.rstrip())), 1):
         if not name:
-            raise file.error(line, "the line is blank, but line numbers are ids. Name its class.")
+            raise file.error(
+                line,
+                "the line is blank, but each line's number is a class id. Write a class name on "
+                "it.",
+            )
         if (first := classes.setdefault(cells.normal(name), line)) != line:
             raise file.error(
-                line, f"{quoted(name)} is on line {first} too. Give each its own name."
+                line, f"{quoted(name)} is on line {first} too. Give each class a different name."
             )
     if not classes:
-        raise file.error(None, "the file is empty. Write one class name a line.")
+        raise file.error(None, "the file is empty. Write one class name on each line.")
     return list(classes)

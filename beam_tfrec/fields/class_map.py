@@ -59,7 +59,9 @@ class ClassMap(NamedTuple):
         else:
             table = known if known.file else known.with_names(names, 0 if 0 in old else 1)
         if lacking := [name for name in names if name not in table.ids]:
-            raise UsageError(f"--map-classes gives {quoted(lacking[0])}, which --classes lacks.")
+            raise UsageError(
+                f"--map-classes maps to the class {quoted(lacking[0])}, which is not in --classes."
+            )
         return table, {
             number: table.ids.get(self.new.get(name, name)) for number, name in old.items()
         }
@@ -99,8 +101,8 @@ def _read(path: str, stamp: str) -> ClassMap:
             continue
         if len(names) < 2 or any(names[2:]) or not names[0]:
             raise UsageError(
-                f"{path}:{number}: expected old,new, and found {quoted(line.strip())}. To drop a "
-                "class, write its name and a comma. Put a name that has a comma in quotes."
+                f"{path}:{number}: expected old,new, but found {quoted(line.strip())}. To remove "
+                "a class, write its name and a comma. Put a name that has a comma in quotes."
             )
         old, new = names[:2]
         if number == lines[0][0] and _HEADER.fullmatch(f"{old},{new}".lower()):

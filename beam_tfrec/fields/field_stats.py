@@ -126,7 +126,8 @@ class FieldStats:
 def differing_counts(what: str, stated: Mapping[str, int], found: Mapping[str, int]) -> list[str]:
     names = sorted(name for name in {*stated, *found} if stated.get(name) != found.get(name))
     return [
-        f"{what} has {stated.get(name, 0)} of {quoted(name)}, but the records {found.get(name, 0)}."
+        f"{what} has {stated.get(name, 0)} of {quoted(name)}, but the records have "
+        f"{found.get(name, 0)}."
         for name in names[:1]
     ]
 

@@ -40,7 +40,8 @@ class ArrayFit:
             return None
         if (mode := mode or "resize") not in _MODES:
             raise UsageError(
-                f"fit is one of {', '.join(_MODES)}, not {quoted(mode)}.{suggest(mode, _MODES)}"
+                f"fit must be one of {', '.join(_MODES)}, not "
+                f"{quoted(mode)}.{suggest(mode, _MODES)}"
             )
         extent = next((setup.arrays[name] for name in _PICTURES if name in setup.arrays), None)
         if extent is None or extent.smallest is None or extent.largest is None:
@@ -49,7 +50,9 @@ class ArrayFit:
         if size is None:
             size = smallest if crops else extent.largest[-3:-1]
         if not _is_size(size):
-            raise UsageError(f"size is (height, width), as in (224, 224), not {size}.")
+            raise UsageError(
+                f"size must be a height and a width, as in size=(224, 224), not {size}."
+            )
         only_crops = crops and smallest[0] >= size[0] and smallest[1] >= size[1]
         return cls(mode, (int(size[0]), int(size[1])), only_crops)
 

@@ -139,8 +139,8 @@ def _agreeing(ours: dict[int, str], theirs: dict[int, str]) -> dict[int, str]:
     for number, name in theirs.items():
         if ours.setdefault(number, name) != name:
             raise UsageError(
-                f"Category {number} is {quoted(name)} in one input and "
-                f"{quoted(ours[number])} in another. Give them the same ids in their annotations."
+                f"Category {number} is {quoted(name)} in one input and {quoted(ours[number])} in "
+                "another. Use the same category ids in all the annotation files."
             )
     return ours
 

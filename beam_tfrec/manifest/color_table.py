@@ -38,10 +38,14 @@ def read_colors(path: str) -> list[MaskColor]:
         rgb = tuple(map(int, found.group("red", "green", "blue"))) if found else ()
         if not found or max(rgb) > 255 or cells.is_number(found["name"] or ""):
             raise file.error(
-                line, f"expected R G B from 0 to 255, and perhaps a name, not {quoted(content)}."
+                line,
+                "expected R G B from 0 to 255, and optionally a name, but found "
+                f"{quoted(content)}.",
             )
         if lines.setdefault(rgb, line) != line:
-            raise file.error(line, f"this colour is on line {lines[rgb]} too. List each once.")
+            raise file.error(
+                line, f"this colour is on line {lines[rgb]} too. List each colour once."
+            )
         if len(colors) == _MOST_COLORS:
             raise file.error(line, f"there are more colours than the limit of {_MOST_COLORS:,}.")
         colors.append(MaskColor(rgb[0], rgb[1], rgb[2], cells.normal(found["name"] or "")))

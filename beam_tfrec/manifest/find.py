@@ -103,7 +103,9 @@ def _manifests(
     files = (path for (path, _), folder in zip(found, folders, strict=True) if path != folder)
     refuse_files_of_lake_tables([*files, *filter(is_in_a_log, given)])
     if options.tables.layout and not any(path in folders for path, _ in found):
-        raise UsageError("--layout says what the paths in a folder mean, and no folder is given.")
+        raise UsageError(
+            "--layout describes the paths in a folder, but none of the inputs is a folder."
+        )
     key_root = options.columns.image_root or paths.common_folder(folders)
     unassigned = [
         path
@@ -171,8 +173,9 @@ def _refuse_merging_splits(unassigned: list[str], total: int) -> None:
     ):
         arguments = shlex.join(f"{word}={path}" for path, word in list(named.items())[:6])
         raise UsageError(
-            "These manifests are named like splits, and would all be merged into train. "
-            f"Say which is which: {arguments} (or give --split-column, if they have one)."
+            "These manifests are named like splits, and would all be merged into train. Name the "
+            f"split of each: {arguments} (or give --split-column, if they have a column of "
+            "splits)."
         )
 
 

@@ -53,7 +53,9 @@ _NOT_MANIFESTS = {
     rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|\x93NUMPY": "this is an image. Give its folder instead.",
     rb"\xd0\xcf\x11\xe0": "this is an old or locked Excel file. Save it as .xlsx or CSV.",
     rb"(?i)\s*<(!doctype|html|\?xml)": "this is HTML or XML, perhaps the error page of a download.",
-    rb"\x28\xb5\x2f\xfd|BZh\d1AY|\xfd7zXZ": "only gzip is read. Decompress the file first.",
+    rb"\x28\xb5\x2f\xfd|BZh\d1AY|\xfd7zXZ": (
+        "only gzip compression is supported. Decompress the file first."
+    ),
 }
 
 
@@ -71,5 +73,5 @@ def scan_file(manifest: Manifest, options: Options) -> Iterator[Chunk]:
         if opened.encoding not in (None, "utf-8"):
             found = f"{manifest.path}: text in {opened.encoding}"
             if opened.encoding == "cp1252" and not options.columns.manifest_encoding:
-                found += ", by a guess. If names look wrong, give --manifest-encoding"
+                found += ", which is a guess. If names look wrong, give --manifest-encoding"
             yield Batch([], ManifestNotes(detected=[found]))

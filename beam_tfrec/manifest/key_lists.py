@@ -31,7 +31,7 @@ def keys_in(path: str, option: str = "--exclude") -> Iterator[str]:
             yield from map(str, keys[_KEPT.get(group["code"], len(keys)) :])
         except (ValueError, LookupError, TypeError):
             raise UsageError(
-                f"{path}:{number}: it is neither a key nor an audit's group."
+                f"{path}:{number}: this line is neither a key nor a group from an audit."
             ) from None
 
 

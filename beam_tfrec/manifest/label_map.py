@@ -80,8 +80,8 @@ def as_classes(text: str) -> list[str]:
     listed = in_order(from_pbtxt(text))
     if not listed or len(set(listed)) < len(listed):
         raise ValueError(
-            "--classes needs a name of its own for each id from 1, with no gap. To use other ids, "
-            "leave the option out, and put the map in the folder that you give"
+            "--classes needs a different name for each id, counting from 1 with no gaps. To use "
+            "other ids, remove --classes, and put the label map in the input folder"
         )
     return listed
 

@@ -41,7 +41,7 @@ def open_bytes(manifest: Manifest) -> Iterator[io.BufferedIOBase]:
             yield gzip.GzipFile(fileobj=file)
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
             raise manifest.error(
-                None, f"the gzip file is cut or damaged ({error}). Copy it again."
+                None, f"the gzip file is truncated or damaged ({error}). Copy it again."
             ) from None
 
 

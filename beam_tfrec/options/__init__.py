@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, cast
 
-from beam_tfrec.errors import UsageError, quoted, suggest_option
+from beam_tfrec.errors import UsageError, in_words, quoted, suggest_option
 from beam_tfrec.model.problems import AUDIT_CODES, FINDING_CODES
 from beam_tfrec.options.choices import ChoiceOptions
 from beam_tfrec.options.cutting import CutOptions
@@ -180,7 +180,8 @@ def _parse_one(name: str, value: object) -> object:
         return DEFINITIONS[name].parse(value)
     except (ValueError, TypeError) as error:
         is_repeated = isinstance(value, list) and DEFINITIONS[name].repeats
-        shown = ", ".join(map(quoted, cast(list[object], value))) if is_repeated else quoted(value)
+        parts = cast(list[object], value) if is_repeated else [value]
+        shown = ", ".join(quoted(in_words(part)) for part in parts)
         given = flag(name) if value is True or str(value) == "true" else f"{flag(name)} {shown}"
         raise UsageError(f"{given}: {error}") from None
 

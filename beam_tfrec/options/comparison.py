@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from contextlib import suppress
 
-from beam_tfrec.errors import quoted
+from beam_tfrec.errors import in_words, quoted
 from beam_tfrec.model.secrets import scrubbed
 from beam_tfrec.options import DEFAULTS, DEFINITIONS, Options, definitions, names_of
 from beam_tfrec.options.choices import ChoiceOptions, blank_in
@@ -49,7 +49,7 @@ def spelled(given: object) -> str:
     """Returns an option's value for a message."""
     if isinstance(given, list):
         return ", ".join(map(quoted, given))
-    return "not given" if given is None else quoted(given)
+    return "not given" if given is None else quoted(in_words(given))
 
 
 def _meaning(name: str, given: object) -> object:

@@ -22,7 +22,10 @@ def as_our_error(error: Exception) -> Error:
         return type(error)(_STEP_NOTE.sub("", str(error)))
     is_traceback = isinstance(error, WorkerFailure)
     text = str(error) if is_traceback else "".join(traceback.format_exception(error))
-    return our_error_in(text) or RunError(f"The job failed: {last_line(text)}")
+    return our_error_in(text) or RunError(
+        f"The job failed: {last_line(text)}\nRun the command again with --debug to see the "
+        "traceback."
+    )
 
 
 def our_error_in(text: str) -> Error | None:
@@ -36,4 +39,4 @@ def our_error_in(text: str) -> Error | None:
 def last_line(text: str) -> str:
     """Of a traceback, the line that says what went wrong."""
     lines = [line for line in _STEP_NOTE.sub("", text).splitlines() if line[:1].strip()]
-    return lines[-1][:_LONGEST_LINE] if lines else "for no stated reason"
+    return lines[-1][:_LONGEST_LINE] if lines else "the runner gave no reason"

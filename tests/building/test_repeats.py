@@ -186,6 +186,6 @@ def test_publishing_confirms_that_every_file_is_there(tmp_path, out, monkeypatch
         return plain(*given)
 
     monkeypatch.setattr(commit, "publish", after_a_loss)
-    with pytest.raises(DataError, match="has gone"):
+    with pytest.raises(DataError, match="disappeared after it was written"):
         build(Photos(tmp_path, 2).manifest, out)
     assert not (out / "CURRENT").exists()

@@ -106,7 +106,7 @@ def test_objects_that_change_or_vanish_are_drift(tmp_path, out):
         build(write_yolo(folder, "ba"), out, fail_on="class_drift")
     for path in folder.glob("labels/*"):
         path.write_text("")
-    with pytest.raises(DataError, match="and now there is none"):
+    with pytest.raises(DataError, match="but the new version has none"):
         build(folder, out, fail_on="class_drift")
 
 

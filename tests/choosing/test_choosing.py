@@ -228,8 +228,8 @@ def test_a_map_reads_alike_however_it_was_saved(tmp_path, saved):
         ({"where": "species!=foxx"}, 'no class "foxx". Did you mean "fox"'),
         ({"where": "agee>3"}, 'no column "agee". Did you mean "age"'),
         ({"where": "split=tets", **SPLITS}, 'no split "tets". Did you mean "test"'),
-        ({"where": "site>3"}, 'm.csv:2: --where on "site": "a" is no number'),
-        ({"where": "age>ten"}, 'the number 1, but "ten" is no number'),
+        ({"where": "site>3"}, 'm.csv:2: --where on "site": "a" is not a number'),
+        ({"where": "age>ten"}, 'the number 1, but "ten" is not a number'),
         ({"where": "age>3 and site=a"}, "repeat --where"),
         ({"where": "age"}, "expected COLUMN OP VALUE"),
         (
@@ -466,5 +466,5 @@ def test_a_day_includes_its_times_and_other_dates_are_refused():
     assert holds(condition("at<=2026-03-03"), noon) and not holds(condition("at>2026-03-03"), noon)
     assert holds(condition("at<2026-03-03 13:00"), noon)
     for date in ("10/2/2026", "2.3.26 12:00", "2026-3-10"):
-        with pytest.raises(ValueError, match="no sure order"):
+        with pytest.raises(ValueError, match="cannot be compared safely"):
             holds(condition("at>=2026-03-02"), [date])

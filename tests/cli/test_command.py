@@ -18,6 +18,7 @@ from beam_tfrec.cli.phrases import NOTES
 from beam_tfrec.cli.progress import Progress
 from beam_tfrec.model.text import counted
 from beam_tfrec.options import DEFINITIONS, Options, flag
+from beam_tfrec.runners.failures import WorkerFailure, as_our_error
 from tests.support.data import COMMAND, IN_PROCESS, command, flip, noise, put, python, shards
 
 
@@ -63,8 +64,8 @@ def test_a_build_prints_one_object_and_no_noise(photos, out):
         "hello",
         "row",
         "Reading manifests",
-        "Writing: 12 in all",
-        "Validating: 12 in all",
+        "Writing: 12 rows",
+        "Validating: 12 records",
     }
 
 
@@ -105,6 +106,36 @@ def test_the_summary_tells_of_masks_that_no_option_named(call, tmp_path, out):
     assert "  masks      from 2 files\n" in call("build", tmp_path / "data", "--output", out)[1]
     without = call("build", tmp_path / "data", "--output", tmp_path / "bare", "--mask-column=none")
     assert without[0] == 0 and "  masks " not in without[1]
+
+
+def test_the_summary_says_what_each_column_is_used_for(call, tmp_path, out):
+    put(tmp_path / "a.png", noise(0, 8, 8))
+    put(tmp_path / "m.csv", "id,age,site,camera\na,3,north,x\n")
+    put(tmp_path / "labels.csv", "id,breed\na,pug\n")
+    words = ["--path-template", "{id}.png", "--key-column", "id", "--keep-columns", "age,site"]
+    words += ["--join", tmp_path / "labels.csv", "--join-on", "id", "--label-column", "breed"]
+    lines = call("build", tmp_path / "m.csv", "--output", out, *words)[1].splitlines()
+    assert lines[-4:] == [
+        "  columns    age, site: stored under meta/",
+        "             breed: the label",
+        "             id: the key; used by --join; the image's path",
+        "  ignored    1 column: camera",
+    ]
+
+
+def test_a_failure_that_is_not_explained_points_to_the_traceback():
+    error = as_our_error(WorkerFailure("Traceback:\n  a frame\nKeyError: 'x'"))
+    first, hint = str(error).splitlines()
+    assert first == "The job failed: KeyError: 'x'" and "--debug" in hint
+
+
+def test_a_message_shows_no_python_list_or_dict(call, tmp_path, out):
+    with pytest.raises(UsageError, match=r'^--splits "train=0.5,test=0.2": '):
+        Options.parse({"splits": {"train": 0.5, "test": 0.2}})
+    with pytest.raises(UsageError, match=r'^--tile "0,8": '):
+        Options.parse({"tile": [0, 8]})
+    put(tmp_path / "m.jsonl", '{"path": "a.png"}\n["b.png", null]\n')
+    assert 'not ["b.png", null].' in call("build", tmp_path / "m.jsonl", "--output", out)[2]
 
 
 def test_a_terminal_gets_a_live_bar(photos, out):

@@ -205,9 +205,9 @@ def test_a_dataset_of_the_first_release_shuffles():
     ("options", "message"),
     [
         ({"start": 24}, "at most 23, not 24"),
-        ({"start": -1}, "start is a whole number from 0"),
-        ({"epoch": 1.5}, "epoch is a whole number"),
-        ({"seed": "a"}, "seed is a whole number"),
+        ({"start": -1}, "start must be a whole number from 0"),
+        ({"epoch": 1.5}, "epoch must be a whole number"),
+        ({"seed": "a"}, "seed must be a whole number"),
         ({"worker": 2, "workers": 2}, "not 2 of 2"),
     ],
 )

@@ -205,9 +205,9 @@ def test_it_changes_nothing_while_something_must_stay(tmp_path, out):
         assert snapshot(out) == before
 
     assert command("erase", out, "--keys", keys).returncode == 1
-    is_refused(DataError, "v000001 is the current version")
+    is_refused(DataError, "v000001 is the published version")
     build(folder, out, exclude=keys)
-    is_refused(DataError, 'v000002 is the current version, and holds "dog/copy.png"')
+    is_refused(DataError, 'v000002 is the published version, and holds "dog/copy.png"')
     build(folder, out, exclude=put(keys, "cat/alice.png\ndog/copy.png"))
     is_refused(UsageError, 'No version holds 1 key: "cat/alcie.png"', ["cat/alcie.png"])
     pin(out, 1)
@@ -264,7 +264,7 @@ def test_diff_says_when_class_ids_have_moved(photos, out, tmp_path):
     difference = beam_tfrec.diff(out / "v000001", out)
     assert difference.class_ids == {"dog": (1, 0)}
     assert difference.reused_ids == {0: ("cat", "dog"), 1: ("dog", "lynx")}
-    assert '"dog" had id 1, and has id 0' in command("diff", out / "v000001", out).stdout
+    assert '"dog" had id 1, and now has id 0' in command("diff", out / "v000001", out).stdout
 
 
 def test_a_dry_run_estimates_the_work_and_the_size_of_tiles(tmp_path, out):

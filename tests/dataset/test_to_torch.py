@@ -301,7 +301,7 @@ def test_a_state_that_cannot_be_known_or_does_not_fit_is_refused(split):
 
     records = split.to_torch(shuffle=True)
     state = records.state_dict()
-    with pytest.raises(UsageError, match="of another order"):
+    with pytest.raises(UsageError, match="a different order of records"):
         split.to_torch(shuffle=True, seed=1).load_state_dict(state)
     next(iter(DataLoader(records, batch_size=4, num_workers=2)))
     with pytest.raises(UsageError, match="cannot tell how many"):
@@ -333,7 +333,7 @@ def test_mistakes_are_named_before_any_worker_starts(split):
     for options, message in [
         ({"workers": 4}, "num_workers=4"),
         ({"worker": 1}, "needs workers="),
-        ({"batch_size": 0}, "batch_size is a whole number from 1"),
+        ({"batch_size": 0}, "batch_size must be a whole number from 1"),
         ({"target": "lable"}, 'Did you mean "label"'),
     ]:
         with pytest.raises(UsageError, match=message):

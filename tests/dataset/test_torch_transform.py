@@ -181,10 +181,14 @@ def test_pillows_images_are_taken(photos):
 def test_mistakes_in_a_transform_are_named(torch, photos):
     counter = itertools.count()
     for transform, options, message in [
-        ("flip", {}, "transform is a function"),
-        (lambda record: record["image"], {}, "must return a dict, and gave ndarray"),
+        ("flip", {}, "transform must be a function"),
+        (lambda record: record["image"], {}, "must return a dict, but returned ndarray"),
         (lambda _: {f"a{next(counter)}": 0}, {}, "the same entries for every record"),
-        (lambda _: {"image": torch.zeros(3, 9, 9)}, {"size": (4, 4)}, "leave fit and size out"),
+        (
+            lambda _: {"image": torch.zeros(3, 9, 9)},
+            {"size": (4, 4)},
+            "remove the arguments fit and size",
+        ),
         (lambda _: {"label": 0}, {"supervised": True}, "input is image"),
     ]:
         with pytest.raises(UsageError, match=message):

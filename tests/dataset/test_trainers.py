@@ -102,7 +102,7 @@ def test_accelerate(split, tmp_path):
     all_runs = [*plain_calls, *runs, {"wrap": True}]
     results = launch("torch_rank.py", "accelerate", tmp_path, all_runs)
     for (refusal,) in itertools.chain(*results[:2], results[-1]):
-        assert "Leave the loader out of prepare" in refusal
+        assert "Do not pass the loader to prepare" in refusal
     assert_no_record_is_lost(split, runs, results[2:-1])
 
 

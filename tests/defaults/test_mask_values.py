@@ -108,7 +108,7 @@ def test_a_map_of_the_boxes_classes_leaves_an_unnamed_mask_alone(tmp_path, out, 
     manifest, mapping = boxed(tmp_path, ["bus", "car", "person"]), put(tmp_path / "map.csv", line)
     report = build(manifest, out, mask_column="mask", map_classes=mapping)
     assert np.array_equal(records(out)["a.png"]["mask"], painted(1, 2, 3))
-    assert "and not the masks" in report.findings[0].message
+    assert "but not the masks" in report.findings[0].message
     build(manifest, tmp_path / "plain", mask_column="mask")
     build(tmp_path / "plain", tmp_path / "mapped", map_classes=mapping)
     assert np.array_equal(records(tmp_path / "mapped")["a.png"]["mask"], painted(1, 2, 3))

@@ -151,7 +151,7 @@ def test_a_file_that_reads_back_differently_is_refused(pets, out, tmp_path, monk
 def test_what_is_refused_at_once(pets, out, tmp_path, monkeypatch):
     mine = put(tmp_path / "mine/README.md", "mine")
     for output, format, words in [
-        (mine.parent, "parquet", "which no export wrote"),
+        (mine.parent, "parquet", "not part of an earlier export"),
         (mine, "parquet", "is a file"),
         (out / "v000001/x", "parquet", "inside the version"),
         (tmp_path / "x", "parqet", 'Did you mean "parquet"'),
@@ -233,7 +233,7 @@ def test_very_many_classes_are_named_in_one_file_of_a_split(photos, tmp_path, ou
         it["label"] == records(out)[key]["label"] for key, it in records(tmp_path / "again").items()
     )
     files[0].unlink()
-    with pytest.raises(UsageError, match="its classes are named in"):
+    with pytest.raises(UsageError, match="the dataset's classes are named in"):
         build(files[1:], tmp_path / "other", **options)
 
 

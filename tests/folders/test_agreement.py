@@ -176,7 +176,7 @@ def test_a_label_map_must_agree(tmp_path):
     assert read(draw(tmp_path / "coco", {"m.pbtxt": pbtxt(kite=1, boat=7)}))[0]
     message = refusal(draw(tmp_path / "coco", {"m.pbtxt": pbtxt(kite=1, boat=2)}))
     assert 'give "boat" the id 7, and not 2' in message
-    assert 'not the class "boat"' in refusal(
+    assert 'does not have the class "boat"' in refusal(
         kite_and_boat(tmp_path / "a", **{"m.pbtxt": pbtxt(kite=1)})
     )
     assert not read(kite_and_boat(tmp_path / "b", **{"m.pbtxt": pbtxt(car=1)}))[1].class_lists

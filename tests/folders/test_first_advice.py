@@ -43,12 +43,12 @@ FIRST = {
     "a stray file of another format": (
         ["a.jpg b.jpg c.jpg", {"a.xml b.xml": XML, "c.txt": YOLO, "classes.txt": "kite"}],
         "--ignore-files c.jpg --ignore-files c.txt",
-        "stores 2 in train; 2 with boxes; loses the boxes of 1 image; what is in c.txt; 1 image that is left out",
+        "stores 2 in train; 2 with boxes; loses the boxes of 1 image; the data in c.txt; 1 ignored image",
     ),
     "a stray annotation among classes": (
         ["cat/1.jpg cat/2.jpg dog/3.jpg dog/4.jpg", {"cat/1.xml": XML}],
         "--ignore-files cat/1.xml",
-        'stores 4 in train; 4 with labels "cat", "dog"; loses the boxes of 1 image; what is in cat/1.xml',
+        'stores 4 in train; 4 with labels "cat", "dog"; loses the boxes of 1 image; the data in cat/1.xml',
     ),
     "folders that could pass for classes": (
         [
@@ -61,7 +61,7 @@ FIRST = {
             },
         ],
         "--ignore-files other",
-        "stores 2 in train; 2 with boxes; loses 1 image that is left out",
+        "stores 2 in train; 2 with boxes; loses 1 ignored image",
     ),
     "a polyline among boxes": (
         [
@@ -69,7 +69,7 @@ FIRST = {
             {"x.xml": CVAT.replace("<box", '<polyline label="x" points="1,2;3,4"/><box')},
         ],
         "--ignore-columns polyline",
-        'stores 2 in train; 1 with boxes; loses what is in "polyline"',
+        'stores 2 in train; 1 with boxes; loses the data in "polyline"',
     ),
     "tiny imagenet": (
         [
@@ -159,7 +159,7 @@ FIRST = {
     "boxes beside a table of something else": (
         ["a.jpg b.jpg", {"x.xml": CVAT, "t.csv": "file,site\na.jpg,north\nb.jpg,south"}],
         "--ignore-files t.csv",
-        "stores 2 in train; 1 with boxes; loses what is in t.csv",
+        "stores 2 in train; 1 with boxes; loses the data in t.csv",
     ),
     "a stereo pair": (
         ["left/1.png right/1.png", {"disparity/1.png": RANGES}],
@@ -220,7 +220,7 @@ def test_masks_that_are_stored_are_not_called_unread(tmp_path):
     pairs = "/far/train/s_1.png /far/trainannot/s_1.png"
     masks = {"trainannot/s_1.png valannot/s_2.png": MASK, "train.txt": pairs}
     message = refusal(draw(tmp_path, "train/s_1.png val/s_2.png", masks))
-    assert [line.split()[0] for line in message.splitlines() if "NOT READ" in line] == ["val/"]
+    assert [line.split()[0] for line in message.splitlines() if "(PROBLEM)" in line] == ["val/"]
 
 
 def test_only_one_fold_of_lists_is_read(tmp_path):
@@ -236,7 +236,7 @@ def test_a_join_is_tried_too(tmp_path):
     joined = put(tmp_path / "more.csv", "name,label\na.jpg,x\nb.jpg,y")
     root = draw(tmp_path / "set", "a.jpg b.jpg c.jpg", {"a.foo": "?"})
     message = refusal(root, join=str(joined), join_on="name")
-    assert '2 with labels "x", "y"; loses what is in a.foo; 1 reject' in message
+    assert '2 with labels "x", "y"; loses the data in a.foo; 1 reject' in message
     run_each_command(message, tmp_path)
 
 

@@ -142,7 +142,7 @@ def test_a_loose_image_among_classes_gives_a_finding(tmp_path):
 
 def test_a_models_predictions_are_no_labels(tmp_path):
     predictions = {"out/best.pt": WEIGHTS, "out/p.csv": "image,label\n1.jpg,x\n2.jpg,y"}
-    assert "It is a project" in refusal(draw(tmp_path, "data/1.jpg data/2.jpg", predictions))
+    assert "seems to be a project" in refusal(draw(tmp_path, "data/1.jpg data/2.jpg", predictions))
 
 
 ONE_WEAK_SIGN = {

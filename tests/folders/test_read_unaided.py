@@ -385,7 +385,7 @@ def test_the_archive_that_a_folder_came_from_changes_nothing(tmp_path):
     pack(tmp_path / "download.zip", files), pack(tmp_path / "download.tgz", files)
     assert len(described(tmp_path)[0]) == 4
     pack(tmp_path / "more.zip", {"cat/3.jpg": files["cat/1.jpg"]})
-    assert "more.zip is not read, and holds other images" in refusal(tmp_path)
+    assert "more.zip would be ignored, but it holds other images" in refusal(tmp_path)
 
 
 @pytest.mark.parametrize(

@@ -26,7 +26,7 @@ DEPTH = (noise(0, 20, 40, 1, np.uint16) | 1024).astype(np.uint16)
 
 # The files, and what the message must say.
 REFUSED = {
-    "an empty table": ([TWO, {"labels.csv": b""}], "is empty, as after a failed export"),
+    "an empty table": ([TWO, {"labels.csv": b""}], "is empty, which suggests a failed export"),
     "lists of the classes of each split": (
         ["ant/1.jpg bee/2.jpg cow/3.jpg", {"train.txt": "ant\nbee", "test.txt": "cow"}],
         "puts the folder cow in a split",
@@ -48,14 +48,14 @@ REFUSED = {
         ["a1.jpg b2.jpg", {"a1_1stHO.png a1_2ndHO.png b2_1stHO.png b2_2ndHO.png": WHITE}],
         "--mask-column 2ndHO",
     ),
-    "masks in jpeg": (["images/a.jpg", {"masks/a.jpg": WHITE}], "a JPEG, which blurs"),
+    "masks in jpeg": (["images/a.jpg", {"masks/a.jpg": WHITE}], "saved as JPEG, which blurs"),
     "boxes in a folder of each class": (
         ["Kite/k.jpg Boat/b.jpg", {"Kite/Label/k.txt Boat/Label/b.txt": "Kite 4 2 20 10"}],
-        "Boat/Label/b.txt is not read, and is named like the image b.jpg",
+        "Boat/Label/b.txt would be ignored, but it is named like the image b.jpg",
     ),
     "tracks by the number of the frame": (
         ["img1/000001.jpg", {"gt/gt.txt": "1,1,4,2,16,8,1,1,1.0"}],
-        "gt/gt.txt is not read",
+        "gt/gt.txt would be ignored",
     ),
     "labels in the order of the images": (
         ["jpg/image_1.jpg jpg/image_2.jpg jpg/image_3.jpg", {"truth.txt": "7\n7\n9\n"}],
@@ -68,22 +68,22 @@ REFUSED = {
     ),
     "files with a word before the stem": (
         ["ch4/img_1.jpg ch4/img_2.jpg", {"ch4_gt/gt_img_1.txt ch4_gt/gt_img_2.txt": "1,2,3,4,go"}],
-        "gt_img_1.txt is not read",
+        "gt_img_1.txt would be ignored",
     ),
     "files that are numbered alike": (
         [
             "a/image_0001.jpg b/image_0001.jpg",
             {"x/a/outline_0001.dat x/b/outline_0001.dat": b"\0\1"},
         ],
-        "is numbered as the images are",
+        "is numbered like the images",
     ),
     "json in another form": (
         [TWO, {"via.json": {"a1.jpg99": {"filename": "a1.jpg", "regions": []}}}],
-        "via.json is not read",
+        "via.json would be ignored",
     ),
     "json that is nearly coco": (
         [TWO, {"x.json": {"images": [{"id": 1, "file_name": "a1.jpg", "tags": [1]}]}}],
-        '"tags" is not read',
+        '"tags" is ignored',
     ),
     "coco's captions": (
         [
@@ -99,11 +99,11 @@ REFUSED = {
     ),
     "boxes on the line of their image": (
         [TWO, {"_annotations.txt": "a1.jpg 4,2,20,10,0 5,5,9,9,1\nb2.jpg 1,1,5,5,0"}],
-        "_annotations.txt is not read",
+        "_annotations.txt would be ignored",
     ),
     "a block of lines for each image": (
         [TWO, {"gt.txt": "a1.jpg\n1\n4 2 16 8 0\nb2.jpg\n1\n4 2 16 8 0\n"}],
-        "gt.txt is not read",
+        "gt.txt would be ignored",
     ),
     "a label with an unusual name": (
         [TWO, {"l.csv": "id,breed\na1,pug\nb2,chow"}],
@@ -159,7 +159,7 @@ REFUSED = {
                 "classes.txt": "kite",
             },
         ],
-        "To read it as YOLO",
+        "To read the folder as YOLO",
     ),
     "classes under a letter": (
         ["k/kite/a.jpg k/kiln/a.jpg b/boat/a.jpg"],
@@ -171,12 +171,12 @@ REFUSED = {
         ],
         "--layout '{split}/*/{label}/**'",
     ),
-    "parts": (["part1/a.jpg part2/b.jpg"], "named like the parts of one set"),
+    "parts": (["part1/a.jpg part2/b.jpg"], "named like the parts of one dataset"),
     "a split beside something else": (
         ["train/cat/a.jpg test/cat/a.jpg extra/cat/a.jpg"],
         '"extra" does not',
     ),
-    "images beside something else": (["images/a.jpg thumbs/b.jpg"], '"images" is no class'),
+    "images beside something else": (["images/a.jpg thumbs/b.jpg"], '"images" is not a class name'),
     "the same scenes at two sizes": (
         [
             {

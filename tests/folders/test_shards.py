@@ -142,7 +142,7 @@ def test_shards_beside_many_images_or_their_labels_are_refused(tmp_path):
     draw(root, " ".join(f"{name}/{i}.png" for name in ("cat", "dog") for i in range(6)))
     assert [it["rows"] for it in run_each_command(refusal(root), tmp_path / "a")] == [1, 12]
     root = draw(repository(tmp_path / "s", "a", None), {"labels.csv": "id,label\n1,x"})
-    assert "labels.csv is not read" in refusal(root)
+    assert "labels.csv would be ignored" in refusal(root)
     assert run_each_command(refusal(root), tmp_path / "b")[0]["rows"] == 1
 
 

@@ -87,7 +87,7 @@ REFUSED = {
     "stray quote": ('path,label\na.jpg,cat\n"b.jpg,dog\nc.jpg,cat\n', ":3: a quote"),
     "stray quote in the first row": ('path,label\n"a.jpg,cat\nb.jpg,dog\n', ":2: a quote"),
     "two stray quotes": ('path,label\na.jpg,"cat\nb.jpg,dog"\nc.jpg,cat\n', ":2: a quote"),
-    "cut gzip": (gzip.compress(CLEAN.encode() * 99)[:-12], "gzip file is cut"),
+    "cut gzip": (gzip.compress(CLEAN.encode() * 99)[:-12], "gzip file is truncated"),
     "unquoted comma": ("path,label\na.jpg,cat\nb.jpg,dog,big\n", ":3: the row has 3 cells"),
     "cut row": ("path,label\na.jpg,cat\nb.j", ":3: the row has 1 of"),
     "two path columns": ("left,right,label\na.jpg,b.jpg,1\n", "--path-column"),
@@ -296,7 +296,7 @@ def test_parquet_is_read_by_row_group(tmp_path):
     pyarrow.parquet.write_table(table, tmp_path / "m", row_group_size=2)
     found = [[(row.origin.line, row.label) for row in it.rows] for it in batches(tmp_path / "m")]
     assert found == [[], [(1, 1), (2, None)], [(3, 3), (4, 4)], [(5, 5)]]
-    with pytest.raises(UsageError, match="cut or damaged"):
+    with pytest.raises(UsageError, match="truncated or damaged"):
         rows_of(put(tmp_path / "cut", (tmp_path / "m").read_bytes()[:-20]))
 
 

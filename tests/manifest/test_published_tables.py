@@ -90,7 +90,7 @@ QUESTIONS = {
     "attributes": (ATTRIBUTES, {}, '"Smiling". Name the label .*--one-hot-columns Hat..Smiling'),
     "covid": ("filename,covid\na.png,1\nb.png,0\n", {}, '"covid". Name the label'),
     "several numbers": ("a.jpg 1 20\nb.jpg 0 31\n", {}, "--label-column 3"),
-    "row numbers": ("0,a.jpg\n1,b.jpg\n2,c.jpg\n", {}, "counts the rows"),
+    "row numbers": ("0,a.jpg\n1,b.jpg\n2,c.jpg\n", {}, "looks like a row number"),
     "a second image": ("a.jpg,m/a.png\n", {"path_column": 1}, "--mask-column 2"),
     "a comma in every last cell": ("photo,label\na.jpg,dog,big\nb.jpg,cat,big\n", {}, "3 cells"),
     "ids with no header": ("2031_12\n2031_17\n", {"header": False}, r"'\{1\}.jpg'"),

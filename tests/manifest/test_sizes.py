@@ -32,7 +32,7 @@ def test_blank_lines_do_not_travel(tmp_path, row, end):
 def test_rows_far_below_their_header_are_found(tmp_path, header):
     (row,) = rows_of(put(tmp_path / "m.csv", header + "\n" * 2_000_000 + "a.jpg,cat"))
     assert (row["key"], row["label"], row["line"]) == ("a.jpg", "cat", 2_000_001)
-    with pytest.raises(UsageError, match="csv:100001: the rows start too far down"):
+    with pytest.raises(UsageError, match="csv:100001: the table starts too far down"):
         rows_of(put(tmp_path / "m.csv", header + "\n," * 99_999 + "\na.jpg,cat"))
 
 

@@ -96,7 +96,7 @@ def test_what_voc_leaves_out_is_named(voc):
     put(voc / "ImageSets/Main/test.txt", "")
     picture(voc / "JPEGImages/new.jpg")
     picture(voc / "SegmentationClass/a.png")
-    with pytest.raises(UsageError, match="Nothing lists or annotates 2 image"):
+    with pytest.raises(UsageError, match="No file lists or annotates 2 image"):
         read(voc)
     rows, notes = read(voc, max_rejects=2)
     assert [(row.key, row.rejection.reason) for row in rows if row.rejection] == [
@@ -244,7 +244,9 @@ def test_a_bad_yolo_row_is_a_reject_with_its_line(tmp_path, bad):
 
 def test_captions_beside_images_are_not_yolo(tmp_path):
     put(picture(tmp_path / "a.jpg").with_suffix(".txt"), "2 dogs and 1 cat")
-    with pytest.raises(UsageError, match=r"a\.txt is not read, and is named like the image"):
+    with pytest.raises(
+        UsageError, match=r"a\.txt would be ignored, but it is named like the image"
+    ):
         read(tmp_path)
 
 

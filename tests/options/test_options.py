@@ -13,7 +13,7 @@ from tests.support.data import ROOT, build, put
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        ({"num_shards": 2, "shard_size": "1MB"}, "each decides the number of shards"),
+        ({"num_shards": 2, "shard_size": "1MB"}, "both set the number of shards"),
         ({"combine": "mean"}, "needs --group-by"),
         ({"combine": "mean", "group_by": "g", "resize": "shorter:9"}, "views of one size"),
         ({"image_encoding": "jpeg", "channels": "rgba"}, "no alpha"),
@@ -21,8 +21,8 @@ from tests.support.data import ROOT, build, put
         ({"image_encoding": "png", "dtype": "float32"}, "no floats"),
         ({"quality": 80}, "does nothing without"),
         ({"resize_filter": "bilinear"}, "does nothing without --resize"),
-        ({"schema": "model-garden", "image_encoding": "raw"}, "reads encoded images"),
-        ({"group_by": "g", "mask_column": "m"}, "no single geometry"),
+        ({"schema": "model-garden", "image_encoding": "raw"}, "reads only encoded images"),
+        ({"group_by": "g", "mask_column": "m"}, "a set of views has several"),
         ({"binary_record": "x:float32[2]", "resize": "shorter:9"}, "is for images"),
         ({"binary_record": "x:float32[2]", "label_column": "y"}, "have no columns"),
         ({"binary_record": "height:float32[2]"}, "cannot be called"),

@@ -326,7 +326,7 @@ def test_other_names_for_a_rows_times(tmp_path, out, bounds):
 def test_bounds_that_are_not_read_are_refused(tmp_path, out, bounds):
     write_video(tmp_path / "a.mp4")
     table = put(tmp_path / "m.csv", f"path,label,{bounds}\na.mp4,x,0,1\n")
-    with pytest.raises(UsageError, match="seems to bound a part of each video"):
+    with pytest.raises(UsageError, match="where a part of each video starts or ends"):
         build(table, out, clip_frames=10)
     assert build(table, out, clip_frames=10, ignore_columns=bounds).records == 1
 

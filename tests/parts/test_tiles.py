@@ -328,7 +328,7 @@ def test_each_tile_lies_in_exactly_one_region(seed):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"tile": "8x8", "tile_overlap": 8}, "must be under the tile's 8"),
+        ({"tile": "8x8", "tile_overlap": 8}, "shorter side, which is 8"),
         ({"tile_edges": "pad"}, "does nothing without --tile"),
         ({"tile": "8x8", "tile_keep": "annotated"}, "needs objects or masks"),
         ({"tile": "0x8"}, "expected HxW"),

@@ -205,7 +205,7 @@ def test_a_cache_that_cannot_be_is_refused(built, tmp_path):
         ({"cache": put(tmp_path / "file", "")}, "cannot be written"),
         ({"cache": "s3://bucket/cache"}, "a folder on this host"),
         ({"cache": tmp_path, "cache_bytes": "10GB"}, "a size such as"),
-        ({"cache_bytes": 10}, "Give its folder too"),
+        ({"cache_bytes": 10}, "Give the cache's folder too"),
     ]:
         with pytest.raises(UsageError, match=message):
             open_dataset(built / "none", **options)

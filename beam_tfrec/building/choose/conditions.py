@@ -28,7 +28,9 @@ def texts_of(value: object) -> list[str]:
     if isinstance(value, list):
         return [text for member in value for text in texts_of(member)] or [""]
     if isinstance(value, dict):
-        raise ValueError("it holds an object. Name a column that has one value, or a list")
+        raise ValueError(
+            "the cell holds a JSON object. Name a column that holds single values or lists"
+        )
     if isinstance(value, Number | int | float) and not isinstance(value, bool):
         return [Number(value)]
     return ["" if value is None else cells.normal(str(value).strip())]
@@ -69,10 +71,14 @@ class CellTest:
         compare, bound = _ORDERS[self.condition.operator], self.condition.values[0]
         if not self._by_number:
             if cells.is_number(text):
-                raise ValueError(f"it has the number {text}, but {quoted(bound)} is no number")
+                raise ValueError(
+                    f"the cell is the number {text}, but {quoted(bound)} is not a number"
+                )
             return bool(compare(*_for_the_alphabet(text, cells.normal(bound))))
         if (number := _number(text)) is None:
-            raise ValueError(f"{quoted(text)} is no number, to compare with {bound}")
+            raise ValueError(
+                f"{quoted(text)} is not a number, so it cannot be compared with {bound}"
+            )
         return bool(compare(number, next(iter(self._by_number))))
 
 
@@ -92,7 +98,10 @@ def _number(text: str) -> Decimal | None:
 def _for_the_alphabet(text: str, bound: str) -> tuple[str, str]:
     """Returns both texts in a form that sorts rightly. A day stands for all of its times."""
     if date := next(filter(_OTHER_DATE.fullmatch, (bound, text)), None):
-        raise ValueError(f"{quoted(date)} has no sure order. Write dates as 2026-03-02")
+        raise ValueError(
+            f"{quoted(date)} is a date in a form that cannot be compared safely. Write dates as "
+            "2026-03-02"
+        )
     if _DATE.fullmatch(text) and _DATE.fullmatch(bound):
         return text.replace("T", " ")[: len(bound)], bound.replace("T", " ")
     return text, bound

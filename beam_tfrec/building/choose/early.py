@@ -162,12 +162,12 @@ def check(
     classes = found.classes | listed_classes(notes, options)
     if found.has_floats and (choices.max_per_class or mapping):
         raise UsageError(
-            "--max-per-class and --map-classes take classes, and these labels are floats."
+            "--max-per-class and --map-classes need classes, but these labels are floats."
         )
     if choices.max_per_class and not found.classes:
         raise UsageError(
             "--max-per-class needs rows with classes. A mask's classes are not known until it is "
-            "read. Give --sample."
+            "read. Use --sample instead."
         )
     new = new_choices(published.options if published else {}, options)
     # The values in masks that have no names cannot be known yet.
@@ -209,7 +209,8 @@ def _check_condition(
     column, kind = condition.column, "class"
     if column == "label" and not (found.classes or found.has_floats):
         raise UsageError(
-            "--where: these rows have no classes. For those of masks, give --map-classes."
+            "--where: these rows have no classes. To choose among the classes in masks, use "
+            "--map-classes."
         )
     if column not in OWN_COLUMNS and column not in found.values:
         known = {*OWN_COLUMNS, *OF_A_PATH, *notes.stored_columns, *notes.unused_columns}
@@ -244,5 +245,8 @@ def _check_condition(
 
 def _no_such(kind: str, name: str, known: set[str]) -> str:
     some = sorted(known)[:_MOST_SUGGESTED]
-    hint = suggest(name, some) or f" There are {', '.join(map(quoted, some[:12])) or 'none'}."
+    hint = (
+        suggest(name, some)
+        or f" The known values are: {', '.join(map(quoted, some[:12])) or 'none'}."
+    )
     return f"there is no {kind} {quoted(name)}.{hint}"

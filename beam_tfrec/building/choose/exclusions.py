@@ -120,7 +120,10 @@ def digests(root: str, options: Options) -> list[str]:
         if path.startswith(
             (paths.join(root, layout.LATEST) + "/", paths.join(root, layout.WORK) + "/")
         ):
-            raise UsageError(f"--exclude {path}: this build would replace that file. Give a copy.")
+            raise UsageError(
+                f"--exclude {path}: this build would replace that file. Copy it to another "
+                "folder, and give the copy."
+            )
         if storage.stat(path) is None:
             raise UsageError(f"--exclude: there is no file {path}.")
     return [str(digest_of(path)) for path in options.choices.exclude]
@@ -138,8 +141,8 @@ def refuse_emptied(options: Options, published: Metadata | None) -> None:
         if had_keys and published.has_exclusions and is_empty(path):
             raise DataError(
                 f"--exclude {path} is empty, but {published.version} excluded rows, which would "
-                "come back. If something has replaced the file, restore it. Otherwise leave "
-                "the option out."
+                "come back. If something has replaced the file, restore it. Otherwise remove "
+                "--exclude."
             )
 
 

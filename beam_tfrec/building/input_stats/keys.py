@@ -86,11 +86,11 @@ class KeySamples(Accumulator):
             return None
         some_keys = counted(self.gone_count, "key[s] [is|are]")
         return (
-            f"The files seem to have moved: {some_keys} gone from {previous.version}, "
-            f"such as {quoted(move.example)}, and the same names have come under "
-            f"{quoted(move.now)}. Keys decide splits, so test images would land in train. To keep "
-            f"the keys and the splits, add --key-prefix {shlex.quote(f'{move.now}={move.before}')} "
-            "once. If these are other files, add --force=splits."
+            f"The files seem to have moved: {some_keys} gone from {previous.version}, such as "
+            f"{quoted(move.example)}, and the same names have appeared under {quoted(move.now)}. "
+            "Keys decide splits, so test images would move to train. To keep the keys and the "
+            f"splits, add --key-prefix {shlex.quote(f'{move.now}={move.before}')} once. If these "
+            "are other files, add --force=splits."
         )
 
     def likeliest_move(self) -> Move | None:

@@ -108,18 +108,20 @@ class ManifestStats(Accumulator):
             self.notes.findings += early.check(self.choices, self.notes, options, published)
         whole = self.whole(options)
         if options.order.partition_by and self.kinds and not self.partitions:
-            raise UsageError("--partition-by names a column of a table, and these rows have none.")
+            raise UsageError(
+                "--partition-by needs a column of a table, but these rows have no such column."
+            )
         self.check_fields(options)
         if "binary_record" in whole.inputs and not options.kinds.binary_record:
             raise UsageError("These rows are binary records: give binary_record here too.")
         takes_one_image = options.storage.schema == GARDEN and options.kinds.combine == "none"
         for kind, place in self.kinds.items():
             if not set(kind) - {"checksums", "expects_mask", "mask"}:
-                raise UsageError(f"{place}: the row has no path, and so nothing to store.")
+                raise UsageError(f"{place}: the row has no path, so there is nothing to store.")
             if "is_set" in kind and "mask" in kind:
                 raise UsageError(f"{place}: a row with several images cannot have a mask.")
             if "is_set" in kind and takes_one_image:
-                raise UsageError("The model garden reads one image from a record: add --combine.")
+                raise UsageError("Model Garden reads one image from a record: add --combine.")
         whole.refuse_a_mix("images", "an image")
         whole.refuse_a_mix("is_set", "views")
 
@@ -160,7 +162,7 @@ class ManifestStats(Accumulator):
         if left := sorted(gone & {*record_spec.vocabulary.classes, *record_spec.categories.ids}):
             message = (
                 f"{counted(len(left), 'emptied class[es] still [has its id|have their ids]')}, "
-                f"such as {quoted(left[0])}. --force=classes numbers the rest anew, and keeps the "
-                "splits."
+                f"such as {quoted(left[0])}. To renumber the remaining classes, give "
+                "--force=classes, which keeps the splits."
             )
             yield Finding("class_missing", message, len(left), left[:FINDING_EXAMPLES])

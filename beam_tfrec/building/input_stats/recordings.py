@@ -22,10 +22,10 @@ _OF_A_RECORDING = re.compile(
 )
 _OF_PHOTOS = re.compile(r"(?i)(?:img|dsc\w?|pxl)_?$|(?<![a-z])(?:part|batch|shard|chunk)[\W_]?\d")
 _MESSAGE = (
-    "--splits draws a split for each image, and so parts what look like numbered frames of one "
-    "recording. A model would be tested on near copies of what it has seen. Keep each recording "
-    "together with --split-by: give it folder, a column, or a part of the name, as in --layout "
-    "'**/{video}_*' --split-by video."
+    "--splits assigns each image separately, and so separates what look like numbered frames of "
+    "one recording. A model would be tested on near copies of its training images. Keep each "
+    "recording in one split with --split-by. Give it the word folder, a column, or a part of the "
+    "file name, as in --layout '**/{video}_*' --split-by video."
 )
 
 

@@ -38,9 +38,10 @@ def findings(
         some_images = counted(images.moved, "image[s] [has|have]")
         yield Finding(
             "split_moved",
-            f"{some_images} a new key, and with it another split than in "
-            f"{old.version}, such as {quoted(images.moved_rows[0])}. A model may now be tested on "
-            "what it was trained on. A key column that outlasts such changes prevents this.",
+            f"{some_images} a new key, and so a different split than in {old.version}, such as "
+            f"{quoted(images.moved_rows[0])}. A model may now be tested on what it was trained "
+            "on. To prevent this, give --key-column a column that stays the same when files are "
+            "renamed.",
             images.moved,
             images.moved_rows,
         )

@@ -98,7 +98,7 @@ def _finish_version(
     folder = state.folder
     if layout.is_finished(spec.root, metadata.version):
         if read_version(folder).metadata.run != metadata.run:
-            raise RunError(f"Another build has written {folder}. Run this one again.")
+            raise RunError(f"Another build has written {folder}. Run this build again.")
         return
     if unchecked := {shard.file for shard in metadata.shards} - verified.keys():
         raise RunError(f"The runner lost the validation of {min(unchecked)}. Run the build again.")
@@ -154,12 +154,14 @@ def _absent_or_stray(
     stamps, stats = stamps_in(folder), storage.stats_in(folder)
     for name in _names_in(metadata):
         if name not in stamps and not any(shard.check.problems for shard in verified.values()):
-            yield Problem(shard=name, message="the file has gone since it was put in place.")
+            yield Problem(shard=name, message="the file disappeared after it was written.")
     for shard in metadata.shards:
         # A repeated attempt may have stored the same bytes again.
         if shard.file in stats and stats[shard.file].stamp != verified[shard.file].stamp:
             if not has_digest(paths.join(folder, shard.file), shard.digest):
-                yield Problem(shard=shard.file, message="it has changed since it was validated.")
+                yield Problem(
+                    shard=shard.file, message="the file has changed since it was validated."
+                )
     yield from consistency.strays(folder, [shard.file for shard in metadata.shards])
 
 
@@ -178,7 +180,9 @@ def _move_pointer(spec: BuildSpec, state: BuildState, version: str) -> None:
     assert state.lock
     state.lock.confirm()
     if not storage.swap(spec.path(layout.CURRENT), state.pointer_stamp, f"{version}\n".encode()):
-        raise RunError(f"{spec.path(layout.CURRENT)} was changed during this build. Run it again.")
+        raise RunError(
+            f"{spec.path(layout.CURRENT)} was changed during this build. Run the build again."
+        )
 
 
 def _note_for_next_build(

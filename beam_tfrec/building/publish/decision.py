@@ -97,7 +97,9 @@ def dry_run_report(
         warnings.append(f"{counted(report.rejected, 'row')} would be rejected, such as:{examples}")
     size = plan.record_bytes * report.records
     if spec.options.model.batch_transform and report.decoded:
-        warnings.append("A dry run runs no model, so its size and its time leave the model out.")
+        warnings.append(
+            "A dry run runs no model, so the estimated size and time do not include the model."
+        )
     if spec.options.makes_records_early and report.decoded:
         size = round(plan.row_cost.bytes * report.written)
         warnings.append(
@@ -213,7 +215,7 @@ def _too_many_rejects(spec: BuildSpec, report: BuildReport, counts: RowCounts) -
         return f"{start}. {rejects.why_all_are_missing(counts.examples, spec.options)}"
     if not report.records:
         return f"{start}, which leaves nothing to publish."
-    return f"{start}, and --max-rejects allows {limit}. Mend those rows, or raise --max-rejects."
+    return f"{start}, and --max-rejects allows {limit}. Correct those rows, or raise --max-rejects."
 
 
 def _shrinks_too_far(
@@ -226,8 +228,9 @@ def _shrinks_too_far(
     if lost <= limit.of(before):
         return None
     return (
-        f"The dataset would shrink from {before:,} records in {state.previous.metadata.version} to "
-        f"{report.records:,}, and --max-shrink allows {limit}. If that is right, raise it."
+        f"The dataset would shrink from {before:,} records in {state.previous.metadata.version} "
+        f"to {report.records:,}, and --max-shrink allows {limit}. If you expect this, raise "
+        "--max-shrink."
     )
 
 
@@ -239,7 +242,7 @@ def _repeats_a_rollback(spec: BuildSpec, state: BuildState, metadata: Metadata) 
         return None
     return (
         f"This build would publish the same records as {names[-1]}, which was rolled back. "
-        "Mend its input, or add --force=rollback."
+        "Correct the input, or add --force=rollback."
     )
 
 

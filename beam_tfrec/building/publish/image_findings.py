@@ -35,7 +35,9 @@ def where_listed(report: BuildReport) -> str:
     has_groups = report.groups_path and any(
         finding.code in AUDIT_CODES for finding in report.findings
     )
-    return f"\nAll that the audit found is listed in {report.groups_path}" if has_groups else ""
+    return (
+        f"\nEverything that the audit found is listed in {report.groups_path}" if has_groups else ""
+    )
 
 
 def lacks_groups(version: Version, report: BuildReport) -> bool:

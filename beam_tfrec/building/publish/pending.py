@@ -80,8 +80,8 @@ def new_metadata(
     if imageless := report.conversions.get(NO_IMAGE):
         if imageless < report.records:
             raise DataError(
-                f"--batch-transform left the image out of {imageless:,} of {report.records:,} "
-                "records. Have it keep all, or none."
+                f"--batch-transform removed the image from {imageless:,} of {report.records:,} "
+                "records. Make it keep the image in all records, or in none."
             )
         schema = dataclasses.replace(schema, image_encoding=None)
     splits = {
@@ -149,14 +149,17 @@ def why_unreadable(metadata: Metadata, facts: Mapping[str, ShardFacts]) -> str |
     if {"image", "views"} <= {
         name for found_in_shard in facts.values() for name in found_in_shard.extents
     }:
-        return "Some records hold one image and others hold views. Make them all one kind."
+        return (
+            "Some records hold one image and others hold views. All records must be of the same "
+            "kind."
+        )
     if "batch_transform" in metadata.options:
         extents = merge_extents(facts[shard.file].extents for shard in metadata.shards)
         for name in sorted(extents.keys() - field_names()):
             if extents[name].records < metadata.records:
                 return (
                     f"Only {extents[name].records:,} of {metadata.records:,} records have the "
-                    f"array {name}, so no loader could batch them. Have --batch-transform give it "
+                    f"array {name}, so no loader could batch them. Make --batch-transform give it "
                     "to every row, or skip the other rows."
                 )
     found, all_stats = (

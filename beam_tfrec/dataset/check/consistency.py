@@ -18,6 +18,8 @@ from beam_tfrec.fields.record_spec import RecordSpec
 from beam_tfrec.model import merge_extents
 from beam_tfrec.model.accumulator import combined
 from beam_tfrec.model.problems import SKIPPED
+from beam_tfrec.model.schema import Extent
+from beam_tfrec.model.text import counted
 from beam_tfrec.records.example import text
 from beam_tfrec.records.files import digest_of
 from beam_tfrec.reports import Problem
@@ -64,15 +66,18 @@ def _miscounts(metadata: Metadata) -> Iterator[str]:
                 yield f"{name} lists {shard.file} as shard {number} of {len(split.shards)}."
     outcomes = sum(counts[name] for name in ("written", "rejected", "duplicates", "skipped"))
     if counts["records"] != metadata.records:
-        yield f"counts has {counts['records']} records, but the shards have {metadata.records}."
+        yield f'"counts" has {counts["records"]} records, but the shards have {metadata.records}.'
     if counts["rows"] != outcomes or min(counts.values()) < 0:
-        yield f"counts has {counts['rows']} rows, but their outcomes add up to {outcomes}."
+        yield (
+            f'"counts" has {counts["rows"]} rows, but its written, rejected, duplicate and '
+            f"skipped rows add up to {outcomes}."
+        )
     if (counts["written"] < metadata.records and not _has_derived_records(metadata)) or (
         counts["written"] > metadata.records and not _may_join_rows(metadata)
     ):
-        yield f"counts has {counts['written']} rows written, in {metadata.records} records."
+        yield f'"counts" has {counts["written"]} rows written, in {metadata.records} records.'
     if counts["rejected"] != (reasons := sum(metadata.reject_reasons.values())):
-        yield f"counts has {counts['rejected']} rejects, but reject_reasons has {reasons}."
+        yield f'"counts" has {counts["rejected"]} rejects, but "reject_reasons" has {reasons}.'
 
 
 def _suffix(metadata: Metadata) -> str:
@@ -93,15 +98,15 @@ def _why_rejects_differ(version: Version) -> str | None:
     metadata, path = version.metadata, version.path(layout.REJECTS)
     try:
         if metadata.rejects_digest and str(digest_of(path)) != metadata.rejects_digest:
-            return "it is not the file that the build wrote."
+            return "the file has changed since the build wrote it."
         reasons = Counter(line["reason"] for line in reject_lines(version))
     except FileNotFoundError:
         return "the file is missing."
     except (ValueError, LookupError, TypeError):
-        return "a line of it is damaged."
+        return "a line of the file is damaged."
     if reasons != metadata.reject_reasons:
         stated = _in_words(metadata.reject_reasons)
-        return f"it lists {_in_words(reasons)}, but {layout.METADATA} has {stated}."
+        return f"the file lists {_in_words(reasons)}, but {layout.METADATA} has {stated}."
     return None
 
 
@@ -124,7 +129,10 @@ def of_records(version: Version, checks: Mapping[str, FileCheck]) -> Iterator[Pr
         messages += (f"{name}: {wrong}" for wrong in _wrong_in_split(metadata, split, own))
     yield from (Problem(shard=layout.METADATA, message=message) for message in messages)
     if not _why_rejects_differ(version) and (key := _wrongly_listed(version, contents)):
-        yield Problem(shard=layout.REJECTS, message=f"it is not what the build found of {key}.")
+        yield Problem(
+            shard=layout.REJECTS,
+            message=f"the entry for {key} differs from what the build recorded.",
+        )
 
 
 def _wrong_classes(classes: list[str], contents: list[ShardContents]) -> Iterator[str]:
@@ -132,20 +140,32 @@ def _wrong_classes(classes: list[str], contents: list[ShardContents]) -> Iterato
         classes, {pair for shard in contents for pair in shard.named_labels}
     )[:5]:
         listed = quoted(classes[number]) if number < len(classes) else "no such id"
-        yield f"records call label {number} {quoted(text(name))}, but classes has {listed}."
+        yield f'records call label {number} {quoted(text(name))}, but "classes" has {listed}.'
 
 
 def _wrong_totals(metadata: Metadata, contents: list[ShardContents]) -> Iterator[str]:
     conversions, counts = sum((shard.conversions for shard in contents), Counter()), metadata.counts
     if conversions != Counter(metadata.conversions):
-        yield f"conversions should be {_in_words(conversions)}."
+        yield f'"conversions" should be {_in_words(conversions)}.'
     unlabelled = sum(shard.unlabelled for shard in contents) if metadata.schema.label_type else 0
     # `counts` is of rows. Several may have gone into a record, and one may have given several.
     fewest, most = unlabelled, unlabelled + counts["written"] - counts["records"]
     if _has_derived_records(metadata):
         fewest, most = (1, counts["written"]) if unlabelled else (0, 0)
     if not fewest <= counts["unlabelled"] <= most:
-        yield f"counts has {counts['unlabelled']} rows with no label, in {unlabelled} records."
+        yield f'"counts" has {counts["unlabelled"]} rows with no label, in {unlabelled} records.'
+
+
+def _spelled(extent: Extent | None) -> str:
+    if extent is None:
+        return "nothing"
+    types = f"{counted(extent.records, 'array')} of {' or '.join(extent.dtypes)}"
+    if extent.smallest is None or extent.largest is None:
+        return f"{types}, with varying numbers of axes"
+    smallest, largest = (
+        " x ".join(map(str, shape)) or "one value" for shape in (extent.smallest, extent.largest)
+    )
+    return f"{types}, from {smallest} to {largest}"
 
 
 def _wrong_in_split(metadata: Metadata, split: SplitInfo, checks: list[FileCheck]) -> Iterator[str]:
@@ -155,7 +175,10 @@ def _wrong_in_split(metadata: Metadata, split: SplitInfo, checks: list[FileCheck
             for array in {*arrays, *split.arrays}
             if arrays.get(array) != split.arrays.get(array)
         )
-        yield f"arrays has {split.arrays.get(name)} for {name}, but the records {arrays.get(name)}."
+        yield (
+            f'"arrays" has {_spelled(split.arrays.get(name))} for {name}, but the records have '
+            f"{_spelled(arrays.get(name))}."
+        )
     labels: Counter[str] = Counter()
     for check in checks:
         labels.update(check.contents.labels if check.contents else {})

@@ -5,6 +5,7 @@ from collections import Counter
 
 import numpy as np
 
+from beam_tfrec.errors import quoted
 from beam_tfrec.fields.diagnosis import check_array, check_sides, encoded_shape, spell
 from beam_tfrec.fields.reading import RecordReader
 from beam_tfrec.fields.stored import ITEM_SIZES, Malformed, Shapes, StoredArray, shapes_of
@@ -87,7 +88,10 @@ class ForeignRecords:
         """The sizes that the record states: none, two or three."""
         sizes = stated_sizes(self.names, lambda name: features.get(name, []), index)
         if not all(isinstance(size, int) for size in sizes):
-            raise Malformed(f"its shape should be int64, as in other records, but is {sizes}.")
+            raise Malformed(
+                "its shape should be int64, as in other records, but is "
+                f"{' x '.join(map(quoted, sizes))}."
+            )
         return tuple(sizes) if len(sizes) > 1 else ()
 
     def _image(self, features: Features, feature: str, index: int, data: bytes) -> Stored | None:

@@ -104,7 +104,11 @@ def _gaps(files: list[str]) -> Iterator[FileCheck]:
             f"{start}{n:0{digits}d}{end}" for n in range(first, first + total) if n not in numbers
         )
         if missing := [name for name in names if not storage.stat(name)]:
-            more = f" So are {len(missing) - 1} more of the {total}." if missing[1:] else ""
+            more = (
+                f" {len(missing) - 1} more of the {total} shards are missing too."
+                if missing[1:]
+                else ""
+            )
             yield _problem(paths.name(missing[0]), f"the shard is missing.{more}")
 
 
@@ -154,7 +158,7 @@ def _add_from_table(task: FileToCheck, checked: FileCheck) -> None:
     if task.seed is not None:
         order = [order_hash(entry.key, task.seed, entry.copy) for entry in entries]
         if order != sorted(order):
-            checked.add(f"its records are not in the order of the seed {task.seed}.")
+            checked.add(f"its records are not in the order that the seed {task.seed} gives.")
 
 
 def check_own(task: FileToCheck, deep: bool = False) -> tuple[FileCheck, list[int]]:

@@ -35,7 +35,7 @@ class Batching:
             object.__setattr__(self, "size", whole_number("batch_size", self.size, least=1))
         if self.transform is not None and not callable(self.transform):
             raise UsageError(
-                "transform is a function that takes a record's dict and returns a dict, not "
+                "transform must be a function that takes a record's dict and returns a dict, not "
                 f"{self.transform!r}."
             )
 

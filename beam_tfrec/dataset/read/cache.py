@@ -46,11 +46,11 @@ class Cache:
     def __init__(self, folder: paths.PathLike, limit_bytes: int | None = None) -> None:
         """The default limit is half of the room that the disk has for it."""
         if paths.scheme(place := paths.absolute(folder)):
-            raise UsageError(f"cache is a folder on this host, such as /scratch, not {place}.")
+            raise UsageError(f"cache must be a folder on this host, such as /scratch, not {place}.")
         if limit_bytes is not None and (
             not isinstance(limit_bytes, int | float) or limit_bytes < 1
         ):
-            raise UsageError(f"cache_bytes is a size such as 50 * 10**9, not {limit_bytes!r}.")
+            raise UsageError(f"cache_bytes must be a size such as 50 * 10**9, not {limit_bytes!r}.")
         # A folder of our own, so that eviction never meets anyone else's files.
         self._folder = Path(place, _FOLDER)
         try:
@@ -168,7 +168,7 @@ class Cache:
 
 def _download(path: str, offset: int, length: int) -> bytes:
     if len(data := storage.read_range(path, offset, length)) < length:
-        raise Damage(f"the file is cut before offset {offset + length}.")
+        raise Damage(f"the file ends before offset {offset + length}.")
     return data
 
 

@@ -95,8 +95,8 @@ class Feed:
         """
         if share.start > len(self):
             raise UsageError(
-                f"start is how many records of this epoch were used: at most {len(self):,}, not "
-                f"{share.start:,}. Give the epoch as epoch=."
+                "start is the number of records of this epoch that were already used. It must be "
+                f"at most {len(self):,}, not {share.start:,}. Give the epoch as epoch=."
             )
         first = share.start + (0 if self.shuffle else share.worker)
         return len(range(first, len(self), share.workers))
@@ -222,5 +222,5 @@ def whole_number(name: str, value: object, least: int | None = 0) -> int:
         number = None
     if number is None or (least is not None and number < least):
         bound = "" if least is None else f" from {least}"
-        raise UsageError(f"{name} is a whole number{bound}, not {value!r}.")
+        raise UsageError(f"{name} must be a whole number{bound}, not {value!r}.")
     return number

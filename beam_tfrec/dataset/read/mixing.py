@@ -12,7 +12,7 @@ import numpy as np
 from beam_tfrec.dataset.read.corpus import Component, Corpus
 from beam_tfrec.dataset.read.shard import ShardReader
 from beam_tfrec.dataset_format.mask_ids import color_names, masks_hold_categories
-from beam_tfrec.errors import UsageError, quoted
+from beam_tfrec.errors import UsageError, in_words, quoted
 from beam_tfrec.fields import stored_fields
 from beam_tfrec.fields.record_spec import RecordSpec
 from beam_tfrec.model import MetaColumn, Schema
@@ -73,8 +73,9 @@ def _check_alike(one: Component, other: Component) -> None:
     for name in ours | theirs:
         if ours.get(name) != theirs.get(name):
             raise UsageError(
-                f"Only records of one kind can be mixed, but {one} has {name} = {ours.get(name)}, "
-                f"and {other} has {theirs.get(name)}. Build them with the same options."
+                f"Only records of one kind can be mixed, but {one} has {name} = "
+                f"{in_words(ours.get(name))}, and {other} has {in_words(theirs.get(name))}. Build "
+                "them with the same options."
             )
 
 
@@ -95,8 +96,9 @@ def _check_colors(parts: Sequence[Component]) -> None:
         for number, name in color_names(part.version.metadata).items():
             if (numbers.setdefault(name, number), names.setdefault(number, name)) != (number, name):
                 raise UsageError(
-                    f"The masks of {part} have {quoted(name)} as {number}, and those of an earlier "
-                    "split are numbered otherwise. Build all with one --mask-colors file."
+                    f"The masks of {part} have {quoted(name)} as {number}, but the masks of an "
+                    "earlier split are numbered differently. Build all the datasets with one "
+                    "--mask-colors file."
                 )
 
 
@@ -150,15 +152,15 @@ def _new_ids(
             if name == "mask" and not _masks_can_follow(part):
                 warnings.warn(
                     f"In the mix, the categories of {part} get other ids. Its masks keep their "
-                    "values, since nothing says that those are the same classes. If they are, "
-                    "build all with one --classes file.",
+                    "values, because those values may not be category ids. If they are, build all "
+                    "the datasets with one --classes file.",
                     stacklevel=2,
                 )
                 continue
             if not _can_move(part, name, moves):
                 raise UsageError(
                     f"{name} in {part} cannot take the ids that its classes have in the mix. Put "
-                    "that split first, or build all with one --classes file."
+                    "that split first, or build all the datasets with one --classes file."
                 )
             new_ids[name] = moves
     return {name: moves for name, moves in new_ids.items() if moves}

@@ -48,7 +48,7 @@ class Pairs:
         if len(unlabelled := corpus.unlabelled()):
             if len(unlabelled) == len(corpus):
                 raise UsageError(f"supervised=True needs labels, and {corpus.name} has none.")
-            count = counted(len(unlabelled), "record[s] [has|have] no label, and [is|are] left out")
+            count = counted(len(unlabelled), "record[s] [has|have] no label, and [is|are] skipped")
             warnings.warn(f"In {corpus.name}, {count}.", stacklevel=3)
         return unlabelled
 
@@ -57,12 +57,12 @@ class Pairs:
         if self.target not in record:
             hint = suggest(self.target, record, fold=lambda name: name.removeprefix("meta/"))
             raise UsageError(
-                f"target is one of {', '.join(record)}, not {quoted(self.target)}.{hint}"
+                f"target must be one of {', '.join(record)}, not {quoted(self.target)}.{hint}"
             )
         if lacking := [name for name in self.names if name not in record]:
             raise UsageError(
                 f"A pair's input is {lacking[0]}, which the transform did not return. Return it, "
-                "or leave out supervised and target."
+                "or remove the arguments supervised and target."
             )
         return {name: record[name] for name in self.names}
 

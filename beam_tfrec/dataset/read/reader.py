@@ -36,7 +36,10 @@ def open_dataset(
         >>> print(record["key"], record["image"].shape)
     """
     if cache is None and cache_bytes is not None:
-        raise UsageError("cache_bytes bounds a cache. Give its folder too, as cache='/scratch'.")
+        raise UsageError(
+            "cache_bytes limits the size of a cache. Give the cache's folder too, as "
+            "cache='/scratch'."
+        )
     return Dataset(open_version(path), None if cache is None else Cache(cache, cache_bytes))
 
 

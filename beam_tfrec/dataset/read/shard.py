@@ -128,7 +128,7 @@ class ShardReader:
         is_last = offset + length == self.shard.size
         data = storage.read_range(self.path, offset, length + 1 if is_last else length)
         if len(data) != length:
-            raise Damage(f"it should have {self.shard.size} bytes.")
+            raise Damage(f"the shard should have {self.shard.size} bytes.")
         return data
 
     def _cut_out(self, numbers: Array, read_bytes: _ReadBytes) -> list[bytes]:
@@ -165,7 +165,7 @@ class ShardReader:
         if cursor.next_record < self.shard.records:
             cursor.file = file
         elif next(file.frames(), None):
-            raise Damage("it has too many records.")
+            raise Damage("the shard has too many records.")
         return found
 
 

@@ -101,7 +101,7 @@ def class_weights(corpus: Corpus) -> dict[int, float]:
     counts.pop(-1, None)
     if not counts:
         raise UsageError(
-            f"class_weights needs labels that are classes, and {corpus.name} has no count of any."
+            f"class_weights needs labels that are classes, but {corpus.name} has no class counts."
         )
     even_share = sum(counts.values()) / len(counts)
     ids = class_ids(corpus) or sorted(counts)

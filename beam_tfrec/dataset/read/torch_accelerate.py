@@ -10,10 +10,10 @@ from torch.utils.data import IterableDataset
 
 DIVIDED_TWICE = (
     "Accelerate divides a prepared loader's batches among its processes, and to_torch has divided "
-    "the records already, so most of them would never be read. Leave the loader out of prepare: "
-    "`model, optimizer = accelerator.prepare(model, optimizer)`, and move each batch with "
-    "`accelerate.utils.send_to_device(batch, accelerator.device)`. Where it must be prepared, as "
-    "by the Trainer of Transformers, give Accelerate all the records: "
+    "the records already, so most of them would never be read. Do not pass the loader to prepare. "
+    "Write `model, optimizer = accelerator.prepare(model, optimizer)`, and move each batch with "
+    "`accelerate.utils.send_to_device(batch, accelerator.device)`. If the loader must be "
+    "prepared, as in the Trainer of Transformers, give Accelerate all the records: "
     "to_torch(worker=0, workers=1)."
 )
 

@@ -141,13 +141,17 @@ class TorchBatches(IterableDataset[Batch]):
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Makes the next pass go on from there."""
         if not isinstance(state, Mapping) or not state.keys() >= {"epoch", "start", "order"}:
-            raise UsageError("load_state_dict takes what state_dict gave: epoch, start and order.")
+            raise UsageError(
+                "load_state_dict needs the dict that state_dict returned, with the keys epoch, "
+                "start and order."
+            )
         if state["order"] != self._feed.fingerprint():
             raise UsageError(
-                f"This state is of another order than that of {self._feed.corpus.name}: the "
-                "version, the splits, their weights, shuffle, seed or supervised has changed. Open "
-                "the version that the run began with, as in open_dataset('out/v000001'), or begin "
-                f"a new epoch with set_epoch({state['epoch'] + 1})."
+                "This state was saved for a different order of records than "
+                f"{self._feed.corpus.name} has now: the version, the splits, their weights, "
+                "shuffle, seed or supervised has changed. Open the version that the run began "
+                "with, as in open_dataset('out/v000001'), or begin a new epoch with "
+                f"set_epoch({state['epoch'] + 1})."
             )
         self._feed.count(share := Share(state["epoch"], state["start"]))
         place = EpochPosition(share.epoch, share.start)
@@ -157,8 +161,9 @@ class TorchBatches(IterableDataset[Batch]):
             self._send_worker_to(place, state["batches"])
         else:
             raise UsageError(
-                "The state of a DataLoader's workers serves only the same ranks and batch size. "
-                "Save and load the state_dict of to_torch's own result, which serves any."
+                "The state of a DataLoader's workers works only with the same number of ranks and "
+                "the same batch size. To change either, save and load the state_dict of the "
+                "object that to_torch returns."
             )
 
     def _rank(self) -> tuple[int, int]:
@@ -261,9 +266,10 @@ class TorchBatches(IterableDataset[Batch]):
             return next_epoch
         if begun.length is None:
             raise UsageError(
-                "state_dict cannot tell how many batches this DataLoader has handed out. Give "
-                "it the result of to_torch itself, with batch_size=None and in order. Or count "
-                "the records of all ranks, and resume with to_torch(epoch=..., start=...)."
+                "state_dict cannot tell how many batches this DataLoader has handed out. Give the "
+                "DataLoader the object that to_torch returns, with batch_size=None, and keep its "
+                "batches in order. Or count the records of all ranks, and resume with "
+                "to_torch(epoch=..., start=...)."
             )
         return self._after(begun.place, taken)
 
@@ -298,8 +304,8 @@ class TorchBatches(IterableDataset[Batch]):
         if notice is None and not is_wrapped:
             raise UsageError(
                 f"to_torch cannot follow this loader's workers under PyTorch {torch.__version__}, "
-                "so each pass would be the same epoch. Iterate over its result itself, which "
-                "decodes in threads, or upgrade beam_tfrec."
+                "so each pass would be the same epoch. Iterate directly over the object that "
+                "to_torch returns, which decodes in threads, or upgrade beam_tfrec."
             )
         number = notice.number if notice else 1
         if last is None or self._notice_number:

@@ -56,9 +56,9 @@ class Transformer:
             raise
         if not isinstance(result, Mapping):
             raise UsageError(
-                f"transform must return a dict, and gave {type(result).__name__} for "
-                f"{quoted(record['key'])}. To change the image alone, write "
-                'lambda record: record | {"image": change(record["image"])}.'
+                f"transform must return a dict, but returned {type(result).__name__} for "
+                f"{quoted(record['key'])}. To change the image alone, write lambda record: record "
+                '| {"image": change(record["image"])}.'
             )
         return {name: _without_pillow(value) for name, value in result.items()}
 
@@ -100,7 +100,7 @@ def _check_can_fit(name: str, value: Any, is_picture: bool) -> None:
         if not is_array or (is_picture and array.ndim < 3):
             found = f"{array.ndim} axes" if is_array else f"a {type(array).__name__}"
             raise UsageError(
-                f"fit and size come after the transform, and need {name} as a NumPy array in the "
-                f"record's own form, but it has returned {found}. If the transform sets the size "
-                "itself, leave fit and size out."
+                f"fit and size are applied after the transform, and need {name} as a NumPy array "
+                f"in the record's own form, but the transform returned {found}. If the transform "
+                "sets the size itself, remove the arguments fit and size."
             )

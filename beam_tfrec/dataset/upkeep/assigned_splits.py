@@ -54,7 +54,7 @@ def load(root: str, file: str) -> list[SplitAssignment]:
     except (OSError, EOFError, ValueError, TypeError, isal_zlib.error):
         raise DataError(
             f"{path} is missing or damaged. It holds the splits of rows that have left the "
-            "dataset. Restore it, or draw all splits anew with --force=splits."
+            "dataset. Restore it, or draw all splits again with --force=splits."
         ) from None
 
 

@@ -181,8 +181,8 @@ def _trace(root: str, wanted: list[str], before: Erased) -> _Traces:
     for name, entry in _entries_named(root, names):
         if entry.part and name.startswith(f"{entry.row_key}#"):
             raise UsageError(
-                f"{quoted(name)} is only a part of {quoted(entry.row_key)}, whose file would still "
-                "be named. Exclude and erase the whole."
+                f"{quoted(name)} is only a part of {quoted(entry.row_key)}, whose file would "
+                "still be named. Exclude and erase the key of the whole image or video instead."
             )
         unknown.discard(name)
         traces.add(name, entry)
@@ -201,7 +201,7 @@ def _trace(root: str, wanted: list[str], before: Erased) -> _Traces:
     for place, images in traces.places.items():
         if len(images - {0}) > 1:
             raise UsageError(
-                f"{quoted(place)} is only a row's place in its file, and has meant different rows "
+                f"{quoted(place)} is only a row's position in its file, and means different rows "
                 "in different versions. Nothing was erased. Prune the versions in which it means "
                 "another row, and give the table a key column."
             )
@@ -251,10 +251,10 @@ def _refuse_what_must_stay(root: str, holders: dict[str, set[str]], current: str
     pinned = pinned_versions(root)
     for name, held in sorted(holders.items(), key=lambda pair: pair[0] != current):
         if name == current:
-            why = "is the current version"
+            why = "is the published version"
             advice = (
                 "Build with those keys in --exclude first. A copy under another key counts too. "
-                "If --where names them, leave that out, and add --full."
+                "If --where names the keys, remove that condition, and add --full."
             )
         elif name in pinned:
             why, advice = "is pinned", f"Run `{command('pin', root, name, '--remove')}` first."
@@ -263,7 +263,7 @@ def _refuse_what_must_stay(root: str, holders: dict[str, set[str]], current: str
         else:
             continue
         examples = ", ".join(map(quoted, sorted(held)[:FINDING_EXAMPLES]))
-        what = "is damaged, and may hold anything" if "" in held else f"holds {examples}"
+        what = "is damaged, so it may hold any key" if "" in held else f"holds {examples}"
         raise DataError(f"Nothing was erased: {name} {why}, and {what}. {advice}")
 
 

@@ -63,8 +63,8 @@ def read_history(root: str, current: str | None) -> History:
         history = History()
     except (ValueError, msgspec.ValidationError) as error:
         raise DataError(
-            f"{path} is damaged: {error}. Remove it. That forgets what was rolled back, and the "
-            "splits of rows that have left."
+            f"{path} is damaged: {error}. Remove the file. The dataset then forgets which "
+            "versions were rolled back, and the splits of rows that were removed."
         ) from None
     after = max(history.highest, layout.version_number(current) if current else 0)
     for name in layout.versions(root):

@@ -167,7 +167,7 @@ def pinned_versions(root: str) -> set[str]:
 def dataset_folder(path: paths.PathLike) -> str:
     root = paths.absolute(path)
     if not any(storage.stat(paths.join(root, name)) for name in (layout.CURRENT, layout.LOCK)):
-        raise UsageError(f"{root} is not a dataset's folder: it has no CURRENT.")
+        raise UsageError(f"{root} is not a dataset's folder: it has no file CURRENT.")
     return root
 
 
@@ -199,7 +199,9 @@ def make_current(root: str, target: Version) -> RollbackReport:
         # The link goes first, so that no stop leaves it on a version that was rolled back.
         storage.link(paths.join(root, layout.LATEST), name)
         if not storage.swap(paths.join(root, layout.CURRENT), stamp, f"{name}\n".encode()):
-            raise RunError(f"{root}/{layout.CURRENT} was changed meanwhile. Try again.")
+            raise RunError(
+                f"{root}/{layout.CURRENT} was changed while this command ran. Try again."
+            )
     finally:
         lock.release()
     records = sum(split.records for split in target.metadata.splits.values())

@@ -70,7 +70,10 @@ class ClipStats(FieldStats):
 
     def why_unreadable(self, found: FieldCounts, records: int) -> str | None:
         if 0 < (clips := sum(found[name] for name in _FEATURES)) < records:
-            return f"{clips:,} of {records:,} records are clips. Make them all one kind."
+            return (
+                f"{clips:,} of {records:,} records are clips. Either all records or none must be "
+                "clips."
+            )
         return None
 
     def describe_schema(self, schema: Schema, found: FieldCounts, records: int) -> Schema:

@@ -74,7 +74,8 @@ class NamedImageRowStats(RowStats):
                 )
         if self.names and ("is_set" in whole.inputs or "images" not in whole.inputs):
             raise UsageError(
-                "--image-columns needs one main image in each row, for them to follow."
+                "--image-columns needs exactly one main image in each row. The extra images are "
+                "resized and cropped to match it."
             )
 
 
@@ -117,10 +118,14 @@ class NamedImageStats(FieldStats):
             if others:
                 return (
                     f"{name} is {first} in {counted(forms[first], 'record')}, and {others[0]} in "
-                    f"{forms[others[0]]:,}. No model can take both: make the files alike."
+                    f"{forms[others[0]]:,}. A model cannot take both forms. Save all the files in "
+                    "the same form."
                 )
             if forms[first] < records:
-                return f"{forms[first]:,} of {records:,} records have {name}. Give every row one."
+                return (
+                    f"{forms[first]:,} of {records:,} records have {name}. Give every row that "
+                    "image."
+                )
         return None
 
     def describe_schema(self, schema: Schema, found: FieldCounts, records: int) -> Schema:

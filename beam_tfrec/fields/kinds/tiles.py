@@ -23,7 +23,9 @@ class TileRowStats(RowStats):
         has_image = layout.part("image") if layout else options.kinds.image_shape
         if "is_set" in inputs or not (has_image or "images" in inputs):
             found = "several" if "is_set" in inputs else "none"
-            raise UsageError(f"--tile cuts the one image of a row, and these rows have {found}.")
+            raise UsageError(
+                f"--tile needs exactly one image in each row, but these rows have {found}."
+            )
         if options.cuts.tile_keep == "annotated" and not inputs & {"annotations", "mask"}:
             raise UsageError("--tile-keep annotated needs objects or masks, and no row has any.")
 

@@ -36,8 +36,8 @@ def account_for_images(
         if name in notes.unused_columns and name not in reported and folded(name) not in ignored:
             column = shlex.quote(name)
             message = (
-                f"{manifest.path}: {quoted(name)} holds images, and is not stored. Store it with "
-                f"--mask-column {column}, or leave it out on purpose with "
+                f"{manifest.path}: the column {quoted(name)} holds images, but is ignored. Store "
+                f"it with --mask-column {column}, or confirm that it is not needed with "
                 f"--ignore-columns {column}."
             )
             if manifest.is_found:

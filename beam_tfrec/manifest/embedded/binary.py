@@ -114,9 +114,9 @@ def scan(opened: OpenManifest) -> Iterator[Chunk]:
         after = f" after a header of {header}" if header else ""
         raise manifest.error(
             None,
-            f"its {found.size} bytes{after} are not a whole number of records of {layout.size} "
-            f"bytes: {max(records, 0)} records leave {left} over. Check --binary-record, whose "
-            "sizes count values and not bytes, and --binary-header.",
+            f"the file's {found.size} bytes{after} are not a whole number of records of "
+            f"{layout.size} bytes: {max(records, 0)} records leave {left} extra bytes. Check "
+            "--binary-record, whose sizes count values and not bytes, and --binary-header.",
         )
     step = max(1, min(CHUNK_ROWS, CHUNK_BYTES // layout.size))
     for first in range(0, records, step):

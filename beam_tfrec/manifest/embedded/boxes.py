@@ -120,6 +120,9 @@ def add_from_values(row: Row, given: Values, options: Options, notes: ManifestNo
 def _is_wanted(kind: str, is_asked_for: bool, given: Values, notes: ManifestNotes) -> bool:
     if (name := f"box_{kind}") in given and not is_asked_for and name not in notes.unused_columns:
         notes.unused_columns.add(name)
-        message = f"The objects have {kind}, which are not stored. Add {kind} to --annotations."
+        message = (
+            f"The objects have {kind}, which are left out. To store them, add {kind} to "
+            "--annotations."
+        )
         notes.findings.append(Finding("unused_data", message, 1, [name]))
     return name in given and is_asked_for

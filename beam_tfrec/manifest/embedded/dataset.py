@@ -207,7 +207,9 @@ def scan(opened: OpenManifest) -> Iterator[Chunk]:
     manifest, options = opened.manifest, opened.options
     version = _open(manifest, manifest.path)
     folder, described, _ = version
-    yield Batch([], _notes(manifest, version, options, f"our dataset, at {paths.name(folder)}"))
+    yield Batch(
+        [], _notes(manifest, version, options, f"a beam_tfrec dataset, at {paths.name(folder)}")
+    )
     shards = [
         (split, own_shard)
         for split, listed in described.splits.items()
@@ -217,7 +219,9 @@ def scan(opened: OpenManifest) -> Iterator[Chunk]:
         path = paths.join(folder, paths.name(shard.file))
         if storage.stat(path) is None:
             raise manifest.error(
-                None, f"{path} is missing. To do without it, give the other shards."
+                None,
+                f"{path} is missing. To build without that shard, give the other shards as the "
+                "input.",
             )
         own = manifest._replace(
             path=path, part=file_number, split=manifest.split or _kept(split, options)
@@ -238,7 +242,7 @@ def loose_shard(manifest: Manifest, options: Options, is_compressed: bool) -> It
     folder = paths.parent(manifest.path)
     version = _open(manifest, folder) if is_dataset(folder) else None
     described = version.metadata if version else None
-    yield Batch([], _notes(manifest, version, options, "one of our shards"))
+    yield Batch([], _notes(manifest, version, options, "a shard of a beam_tfrec dataset"))
     schema, records = None, None
     if described:
         for split, listed in described.splits.items():
@@ -258,7 +262,9 @@ def _notes(
     if columns.split_column not in (None, "none"):
         unusable.append("split_column")
     if unusable:
-        raise manifest.error(None, f"{flag(unusable[0])} cannot be used with one of our datasets.")
+        raise manifest.error(
+            None, f"{flag(unusable[0])} cannot be used when the input is a beam_tfrec dataset."
+        )
     notes = ManifestNotes(detected=[f"{manifest.path}: {form}"])
     if version is None:
         return notes
@@ -268,7 +274,9 @@ def _notes(
     named += [] if columns.label_column in (None, "none", "label") else [str(columns.label_column)]
     for name in named:
         if name not in known:
-            raise manifest.error(None, f"its meta has no {quoted(name)}.{suggest(name, known)}")
+            raise manifest.error(
+                None, f"the dataset has no kept column {quoted(name)}.{suggest(name, known)}"
+            )
     notes.categories = described.category_names
     notes.masks_hold_categories = bool(
         options.choices.map_classes and has_masks_of_its_categories(version)

@@ -100,18 +100,22 @@ def scan(opened: OpenManifest) -> Iterator[Chunk]:
     manifest = opened.manifest
     if holds_labels(opened):
         if manifest.is_alone:
-            raise manifest.error(None, "these are labels. Give the file of images, or its folder.")
+            raise manifest.error(
+                None, "this IDX file holds labels. Give the file of images, or its folder."
+            )
         return
     count = _sizes(manifest, opened.stream, _IMAGES)[0]
     labels = None
     if file := next(filter(storage.stat, label_files_of(manifest.path)), None):
         if len(labels := _labels_in(manifest._replace(path=file))) != count:
-            raise manifest.error(None, f"it has {count:,} images, but {file} has {len(labels):,}.")
+            raise manifest.error(
+                None, f"this file has {count:,} images, but {file} has {len(labels):,}."
+            )
     elif opened.options.columns.label_column != "none":
         raise manifest.error(
             None,
-            "no file of labels lies beside it, named as it is but with labels for images. "
-            "To store the images alone, give --label-column none.",
+            'no label file was found beside this file. Its name should be the same, with "labels" '
+            'in place of "images". To store the images without labels, give --label-column none.',
         )
     options = as_table.with_columns(opened.options, path_column="image")
     chooser = ColumnChooser(manifest, options, ColumnMap(["image", "label"], True), [])
@@ -133,7 +137,9 @@ def _sizes(manifest: Manifest, file: BufferedIOBase, magic: bytes) -> tuple[int,
         raise manifest.error(None, "this is not an IDX file of one byte for each label.")
     count, *shape = struct.unpack(f">{magic[3]}I", _exactly(manifest, file, 4 * magic[3]))
     if not 0 < math.prod(shape) <= MAX_FILE_BYTES or count > MAX_FILE_BYTES:
-        raise manifest.error(None, "the sizes in its header are damaged. Copy it again.")
+        raise manifest.error(
+            None, "the sizes in the file's header are damaged. Copy the file again."
+        )
     return count, *shape
 
 

@@ -43,7 +43,9 @@ def open_parquet(manifest: Manifest) -> Iterator["ParquetFile"]:
         except (pyarrow.ArrowException, OSError) as error:
             if isinstance(error, MemoryError) or getattr(error, "errno", None):
                 raise
-            raise manifest.error(None, f"the Parquet file is cut or damaged: {error}") from None
+            raise manifest.error(
+                None, f"the Parquet file is truncated or damaged: {error}"
+            ) from None
 
 
 class ImageCell(Struct, array_like=True, gc=False):
@@ -122,7 +124,7 @@ def class_names(manifest: Manifest, file: "ParquetFile") -> dict[str, list[str]]
         return _class_labels(_features(file))
     path = paths.join(paths.parent(manifest.path), paths.name(first.decode(errors="replace")))
     if storage.stat(path) is None:
-        raise manifest.error(None, f"its classes are named in {path}, which is missing.")
+        raise manifest.error(None, f"the dataset's classes are named in {path}, which is missing.")
     with open_parquet(manifest._replace(path=path)) as other:
         return _class_labels(_features(other))
 

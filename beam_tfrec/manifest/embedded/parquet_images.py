@@ -173,8 +173,8 @@ def _refuse_other_uses(manifest: Manifest, columns: ColumnMap, images: list[int]
         if index in images and role not in _ROLES_FOR_IMAGES and role not in columns.arrays:
             raise manifest.error(
                 None,
-                f"{quoted(columns.names[index])} holds images, so it cannot be the {role}. "
-                "If they are masks, name it with --mask-column.",
+                f"{quoted(columns.names[index])} holds images, so it cannot be the {role}. If the "
+                "images are masks, name the column with --mask-column.",
             )
 
 

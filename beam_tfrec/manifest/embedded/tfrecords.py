@@ -179,7 +179,7 @@ def _holds_an_image(name: str, values: FeatureValues) -> bool:
 def _first_records(manifest: Manifest) -> tuple[list[Features], bool]:
     """The first few records that can be read, and whether the file is compressed."""
     sample: list[Features] = []
-    why = "none of its first records is a tf.train.Example"
+    why = "none of the file's first records is a tf.train.Example"
     with RecordFile(manifest.path) as file:
         try:
             for frame in itertools.islice(file.frames(), _SAMPLED_RECORDS):
@@ -192,7 +192,7 @@ def _first_records(manifest: Manifest) -> tuple[list[Features], bool]:
         except Damage as damage:
             why = str(damage).rstrip(".")
     if not sample:
-        raise manifest.error(None, f"{why}. `beam-tfrec validate` says more.")
+        raise manifest.error(None, f"{why}. Run `beam-tfrec validate` on the file for details.")
     return sample, file.compression != "none"
 
 
@@ -215,8 +215,8 @@ def _layout(manifest: Manifest, sample: list[Features], options: Options) -> Fea
     if "image" not in names:
         raise manifest.error(
             None,
-            f"no image was found among its features. {_listed(features)} "
-            "Name it, as in --tfrecord-features image=NAME,height=NAME,width=NAME.",
+            f"no image was found among the records' features. {_listed(features)} Name the "
+            "image's feature, as in --tfrecord-features image=NAME,height=NAME,width=NAME.",
         )
     masks = (options.kinds.mask_column,) if options.kinds.mask_column else MASK_FEATURES
     if mask := next((name for name in features if folded(name) in map(folded, masks)), None):
@@ -229,4 +229,4 @@ def _layout(manifest: Manifest, sample: list[Features], options: Options) -> Fea
 
 
 def _listed(features: Features) -> str:
-    return f"It has {', '.join(map(quoted, sorted(features)[:30]))}."
+    return f"The features are {', '.join(map(quoted, sorted(features)[:30]))}."

@@ -60,8 +60,8 @@ class LabelAgreement:
         label, row = next(iter(self._listed.items()))
         folder_class, other = next(iter(self._filled_in.items()))
         return (
-            f"{self._place(row)} gives {row.key} the label {quoted(label)}, but nothing labels "
-            f"{other.key}, which its folder would make {quoted(folder_class)}."
+            f"{self._place(row)} gives {row.key} the label {quoted(label)}, but no list gives a "
+            f"label to {other.key}, whose class folder is {quoted(folder_class)}."
         )
 
     def _on_contradiction(self, differing: list[tuple[str, Label]]) -> str | None:

@@ -134,7 +134,10 @@ class ClassTree:
         if others := [inner for inner in inside if inner not in splits]:
             self.split_ambiguities.append(self._not_all_splits(splits, others[0]))
         elif are_classes and any(map(self._inside, splits)):
-            why = f"{_some(splits)} name a split and something else, and hold folders too."
+            why = (
+                f"The names of the folders {_some(splits)} each have a split and another word, "
+                "which may be a class. But their subfolders may be the classes instead."
+            )
             self.label_ambiguities.append(_ambiguity(why, self._by_depth(splits[0])))
         for folder in inside:
             if are_classes and rests.get(folder):
@@ -158,9 +161,10 @@ class ClassTree:
             advice = [_NO_LABELS]
             if apart and len(folders) - len(apart) > 1:
                 ignores = [self._listing.glob_for(folder.path) for folder in apart]
-                advice.insert(0, Advice("If the others are classes", ignores=ignores))
+                advice.insert(0, Advice("If the other folders are classes", ignores=ignores))
             return _ambiguity(
-                f"{why} If all are classes, give --layout {shlex.quote(pattern)}.", advice
+                f"{why} If all the folders are classes, give --layout {shlex.quote(pattern)}.",
+                advice,
             )
         deep = {folder: self._inner_names(folder) for folder in folders if not folder.images}
         shared = set.intersection(*deep.values()) if len(deep) == len(folders) else set()
@@ -173,7 +177,10 @@ class ClassTree:
                 "domains, splits or versions, and not classes."
             )
         elif 2 * len(wordy) >= len(folders):
-            why = f"{_some(wordy)}: there are only folders there, and those may be the classes."
+            why = (
+                f"{_some(wordy)}: these folders hold only subfolders, so the subfolders may be "
+                "the classes."
+            )
         else:
             return None
         # Classes lie at one depth, so folders that differ in theirs are no set of classes.
@@ -225,10 +232,11 @@ def _named_otherwise(folders: list[Folder]) -> str | None:
     ):
         other = next(folder for folder in folders if not names.holds_images(folder.name))
         return (
-            f"{quoted(image_folder.name)} is no class, so {quoted(other.name)} may be none either."
+            f"{quoted(image_folder.name)} is not a class name, so {quoted(other.name)} may not be "
+            "a class either."
         )
     if all(map(_is_a_numbered_part, folders)):
-        return f"{_some(folders)} are named like the parts of one set, and not like classes."
+        return f"{_some(folders)} are named like the parts of one dataset, and not like classes."
     return None
 
 

@@ -108,14 +108,16 @@ class FileClassifier:
         if names.is_document(paths.name(files[0])):
             return {}
         if is_most and 2 * alike > len(sample):
-            return dict.fromkeys(files, FileVerdict(BY_STEM, "is numbered as the images are"))
+            return dict.fromkeys(files, FileVerdict(BY_STEM, "is numbered like the images"))
         folders = [self._folder_of(path) for path in sample]
         if (
             is_most
             and all(folder.images_below == 1 for folder in folders)
             and len(set(folders)) > 1
         ):
-            return dict.fromkeys(files, FileVerdict(BY_STEM, "lies alone with one image"))
+            return dict.fromkeys(
+                files, FileVerdict(BY_STEM, "is in a folder with exactly one image")
+            )
         return {}
 
     def _about(self, path: str, has_labels: bool) -> FileVerdict | None:
@@ -124,7 +126,11 @@ class FileClassifier:
             return None
         if not (start := listing.start_of(path)):
             is_missed = not has_labels and extension_of(name) in _OF_AN_EXPORT
-            return FileVerdict(AS_DATA, "is empty, as after a failed export") if is_missed else None
+            return (
+                FileVerdict(AS_DATA, "is empty, which suggests a failed export")
+                if is_missed
+                else None
+            )
         if storage.is_archive(path):
             return self._about_an_archive(path)
         if image := self._image_named_like(path):
@@ -207,7 +213,7 @@ class FileClassifier:
         if names.is_training_output(paths.name(path)):
             return None
         if _ALWAYS_DATA.match(start) or (is_binary and (is_hinted or not has_labels)):
-            return "holds data in a format that is not read"
+            return "holds data in an unsupported format"
         if is_binary or not lines:
             return None
         counts = [len(_NUMBER.findall(line[:1000])) for line in lines[:200]]

@@ -97,15 +97,15 @@ def _refuse_the_other_medium(listing: FolderListing) -> None:
     if found and wants_videos:
         raise listing.manifest.error(
             None,
-            f"--clip-frames needs video files, and it holds images, such as "
-            f"{listing.relative(found)}. To store each folder of frames as one record, leave that "
-            "option out, and give --layout '{label}/{clip}/*' --group-by clip.",
+            "--clip-frames needs video files, but the folder holds images, such as "
+            f"{listing.relative(found)}. To store each folder of frames as one record, remove "
+            "--clip-frames, and give --layout '{label}/{clip}/*' --group-by clip.",
         )
     if found:
         raise listing.manifest.error(
             None,
-            f"it holds videos, such as {listing.relative(found)}. Say how many frames a clip has, "
-            "as in --clip-frames 16.",
+            f"the folder holds videos, such as {listing.relative(found)}. Say how many frames a "
+            "clip has, as in --clip-frames 16.",
         )
 
 

@@ -66,6 +66,6 @@ def split_lists(
 
 def on_withheld_annotations(listing: FolderListing, images: list[str]) -> ManifestNotes:
     some_images = counted(len(images), "test image[s] [has|have] no annotations, and [is|are]")
-    message = f"{some_images} stored with no objects. One is {images[0]}."
+    message = f"{some_images} stored with no objects. One of them is {images[0]}."
     examples = list(map(listing.relative, images[:FINDING_EXAMPLES]))
     return ManifestNotes(findings=[Finding("missing_annotations", message, len(images), examples)])

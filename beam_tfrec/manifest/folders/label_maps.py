@@ -52,8 +52,13 @@ def _names_in(listing: FolderListing, path: str) -> dict[int, str]:
     except (ValueError, storage.TooLarge) as error:
         raise listing.manifest._replace(path=path).error(
             None,
-            f"this label map cannot be read: {error}. Mend it, or give it to --ignore-files.",
-            [Advice("To number the classes without it", ignores=[listing.glob_for(path)])],
+            f"this label map cannot be read: {error}. Correct the file, or ignore it with "
+            "--ignore-files.",
+            [
+                Advice(
+                    "To number the classes without the label map", ignores=[listing.glob_for(path)]
+                )
+            ],
         ) from None
 
 
@@ -75,20 +80,20 @@ def with_ids_of_a_map(
         return
     why: str | None
     if rival := next((found for found in fitting if found.names != fitting[0].names), None):
-        why = f"{listing.relative(rival.path)} gives other ids than it."
+        why = f"{listing.relative(rival.path)} gives them different ids."
     else:
         why = classes.against(fitting[0])
     if not why:
         yield Batch([], classes.notes_for(fitting[0]))
         return
     ignoring = [listing.glob_for(found.path) for found in fitting]
-    advice = [Advice("To number the classes without it", ignores=ignoring)]
+    advice = [Advice("To number the classes without the label map", ignores=ignoring)]
     if classes.may_follow_a_file:
         for found in fitting[:2]:
             if label_map.in_order(found.names) and found.is_of_objects:
                 purpose = f"To take the ids of {listing.relative(found.path)}"
                 advice.insert(-1, Advice(purpose, ["--classes", found.path]))
-    why = f"{listing.relative(fitting[0].path)} gives the classes ids, but {why}"
+    why = f"{listing.relative(fitting[0].path)} gives ids to the classes, but {why}"
     usage.ambiguities.append(Ambiguity(why, advice, is_of_labels=False))
 
 
@@ -144,9 +149,9 @@ class _Classes:
         for listed in self._stated.class_lists.values():
             shared = [name for name in listed if name in ids]
             if shared != sorted(shared, key=ids.__getitem__):
-                return "the annotations list them in another order."
+                return "the annotations list the classes in another order."
         if lacking := sorted(self._objects - ids.keys()):
-            return f"not the class {quoted(lacking[0])}."
+            return f"it does not have the class {quoted(lacking[0])}."
         return None
 
     def notes_for(self, found: LabelMap) -> ManifestNotes:

@@ -150,7 +150,10 @@ class ListReader:
         if ambiguity := self._agreement.ambiguity():
             self._usage.ambiguities.append(ambiguity)
         if tested := self._tested_on:
-            message = f"A list of training images has some of a test folder, such as {tested[0]}."
+            message = (
+                "A list of training images includes images from a test folder, such as "
+                f"{tested[0]}."
+            )
             finding = Finding("suspect_splits", message, len(tested), tested[:FINDING_EXAMPLES])
             yield Batch([], ManifestNotes(findings=[finding]))
 

@@ -69,8 +69,9 @@ class Project:
         sign = relative(min([*self._programs, *self._output] or self._readmes, key=len))
         listed = ", ".join(map(quoted, own[:4])) + (" and others" if own[4:] else "")
         return (
-            f"It is a project, as {sign} shows, and {listed} may be no part of its dataset. If "
-            "every image is a sample, say what the paths mean, as in --layout '{label}/**'."
+            f"The folder seems to be a project, because it has {sign}. So {listed} may not be "
+            "part of the dataset. If every image is a sample, say what the paths mean, as in "
+            "--layout '{label}/**'."
         )
 
     def _look_from(self, top: Folder) -> None:

@@ -164,7 +164,7 @@ class RowSelection:
     def report_orphans(self) -> None:
         if orphans := sorted(self._pairing.orphans):
             some = counted(len(orphans), "label file[s] [belongs|belong]")
-            message = f"{some} to no image. One is {orphans[0]}."
+            message = f"{some} to no image. One of them is {orphans[0]}."
             self.notes.findings.append(
                 Finding("unused_data", message, len(orphans), orphans[:FINDING_EXAMPLES])
             )

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import msgspec
 from msgspec.structs import replace
 
-from beam_tfrec.errors import quoted
+from beam_tfrec.errors import as_json, quoted
 from beam_tfrec.manifest.cells import Cell, as_whole, folded
 from beam_tfrec.manifest.chunks import Batch, Chunk, Manifest, ManifestNotes
 from beam_tfrec.manifest.jsontext import JsonStream
@@ -83,8 +83,8 @@ def scan(opened: OpenManifest) -> Iterator[Chunk]:
     if not images:
         raise manifest.error(
             None,
-            'this JSON object is not a COCO file with "images". Other manifests are an array of '
-            "objects, or one object a line.",
+            'this JSON object has no "images", so it is not a COCO file. Other JSON manifests '
+            "must be an array of objects, or have one object on each line.",
         )
     rules.check_options(manifest, options, "COCO")
     if boxless and not has_shapes:
@@ -92,7 +92,7 @@ def scan(opened: OpenManifest) -> Iterator[Chunk]:
     if unknown and not boxless:
         listed_names = ", ".join(map(quoted, sorted(unknown)[:10]))
         why = (
-            f'it has no "annotations" as COCO has them. What it has in {listed_names} is not read.'
+            f'the file has no "annotations" in COCO\'s form. The data in {listed_names} is ignored.'
         )
         raise manifest.error(None, why)
     listed = list(images.values())
@@ -120,7 +120,7 @@ def _with(manifest: Manifest, line: int, item: Cell, *names: str) -> dict[str, C
     found = item if isinstance(item, dict) else {}
     for name in names:
         if found.get(name) is None:
-            raise manifest.error(line, f'COCO needs "{name}" in {quoted(item)}.')
+            raise manifest.error(line, f'COCO needs "{name}" in {as_json(item)}.')
     return found
 
 
@@ -128,7 +128,9 @@ def _add_image(
     manifest: Manifest, line: int, item: dict[str, Cell], images: dict[str, CocoImage]
 ) -> CocoImage:
     if (name := plain(item["id"])) in images:
-        raise manifest.error(line, f"two images have the id {name}. Give each its own.")
+        raise manifest.error(
+            line, f"two images have the id {name}. Give each image a different id."
+        )
     height, width = (as_whole(str(item.get(side))) or 0 for side in ("height", "width"))
     file_name = str(item["file_name"]).encode(errors="surrogatepass")
     images[name] = CocoImage(line, len(images), name, file_name, height, width, [])

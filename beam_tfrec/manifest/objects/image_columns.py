@@ -173,8 +173,9 @@ class ImageColumns:
             is_open = getattr(self._options.columns, f"{role}_column") is None
             if is_open and folded(name) == USUAL_NAMES[role][0]:
                 message = (
-                    f"The images have a field {quoted(name)}, which is not used. Give {option} "
-                    f"{role}, or leave it out on purpose with --ignore-columns {role}."
+                    f"The images have a field {quoted(name)}, which is ignored. Use it with "
+                    f"{option} {role}, or confirm that it is not needed with --ignore-columns "
+                    f"{role}."
                 )
                 return [Finding("unused_data", message, 1, [name])]
         return []
@@ -207,8 +208,8 @@ def add_annotated(batch: Batch, waiting: Unjoined, maker: RowMaker, options: Opt
     if made.split and row.split and made.split != row.split and not options.columns.split_column:
         raise UsageError(
             f"{row.place}: {row.key} is in the split {row.split}, but the joined table has it in "
-            f"{made.split}. To let the table decide, give --split-column split. To pass its "
-            "splits over, give --ignore-columns split."
+            f"{made.split}. To let the table decide, give --split-column split. To ignore the "
+            "table's splits, give --ignore-columns split."
         )
     row.split = made.split or row.split
     # A test image that nothing annotates has no fields, and needs none to be assigned a split.

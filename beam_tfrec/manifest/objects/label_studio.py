@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import msgspec
 
-from beam_tfrec.errors import Advice, quoted
+from beam_tfrec.errors import Advice, as_json, quoted
 from beam_tfrec.manifest.cells import Cell, is_image_name, normal
 from beam_tfrec.manifest.chunks import Batch, Chunk, Manifest, ManifestNotes
 from beam_tfrec.manifest.jsontext import JsonStream
@@ -102,7 +102,9 @@ def _spellings_of(manifest: Manifest, line: int, task: Cell) -> list[str]:
     )
     images = [name for name, text in texts.items() if is_image_name(text.partition("?X-")[0])]
     if len(images := images or [name for name in texts if name == "image"]) != 1:
-        raise manifest.error(line, f'the "data" of a task should name one image: {quoted(data)}.')
+        raise manifest.error(
+            line, f'the "data" of a task should name one image, but is {as_json(data)}.'
+        )
     if not (path := served_path(written := texts[images[0]])):
         return [written]
     name = paths.name(path)

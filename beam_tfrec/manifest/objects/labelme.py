@@ -88,7 +88,7 @@ class LabelMeReader(NamedTuple):
         row.inputs.annotations = found
         all_flags = (file.flags, *(shape.flags for shape in file.shapes))
         if any(any(flags.values()) for flags in all_flags if flags):
-            remarks.unstored("flags", "LabelMe's flags are set, and are not stored.", row.key)
+            remarks.unstored("flags", "Some LabelMe files have flags, which are left out.", row.key)
         for shapes in _instances(file.shapes, row.key, remarks):
             corners = [number for shape in shapes for number in _corners(shape)]
             new = rules.around(corners, normal(shapes[0].label.strip()))
@@ -150,7 +150,7 @@ def _instances(shapes: list[_Shape], key: str, remarks: Remarks) -> list[list[_S
     grouped: dict[object, list[_Shape]] = {}
     for index, shape in enumerate(shapes):
         if shape.kind in _LINES_AND_POINTS:
-            message = "LabelMe's points and lines enclose nothing, and are not stored."
+            message = "LabelMe's points and lines have no area, and are left out."
             remarks.unstored(shape.kind, message, key)
         elif shape.kind not in _FEWEST_POINTS:
             raise Damaged(None, f"shape {index + 1} is of the unknown type {quoted(shape.kind)}")

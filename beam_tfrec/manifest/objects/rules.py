@@ -19,12 +19,16 @@ from beam_tfrec.storage import paths
 _MOST_WARNINGS = 10
 _FOR_TABLES = ("group_by", "mask_column", "mask_template", "label_pattern", "one_hot_columns")
 OUTLINES_UNSTORED = (
-    "Objects have outlines, and only their boxes are stored. Add --annotations masks for a mask "
-    "of each, or boxes,semantic for one mask of classes."
+    "Objects have outlines, which are left out: only their boxes are stored. Add --annotations "
+    "masks for a mask of each object, or --annotations boxes,semantic for one mask of classes."
 )
-KEYPOINTS_UNSTORED = "Objects have keypoints, which are not stored. Add --annotations keypoints."
+KEYPOINTS_UNSTORED = (
+    "Objects have keypoints, which are left out. To store them, add --annotations keypoints."
+)
 LATE_OBJECTS = "this image has objects, and the first had none. Give --annotations boxes."
-_LEFT_OUT = "Objects that have no usable box or class are left out. The warnings name the first."
+_LEFT_OUT = (
+    "Objects that have no usable box or class are left out. The warnings name the first few."
+)
 
 
 class Damaged(Exception):
@@ -138,8 +142,8 @@ def own_split(split: str | None, manifest: Manifest, options: Options) -> str | 
     if manifest.split not in (None, split):
         raise manifest.error(
             None,
-            f"it has a split of its own, {split}, but was given as {manifest.split}=. "
-            f"Leave out {manifest.split}=, or give --split-column none.",
+            f"the file names its own split, {split}, but was given as {manifest.split}=. Remove "
+            f"{manifest.split}= from the command, or give --split-column none.",
         )
     return split
 
@@ -181,7 +185,7 @@ def refuse_unstorable(
         listed = ",".join([*options.tables.ignore_columns, kind])
         raise manifest.error(
             line,
-            f"annotations of the kind {quoted(kind)} cannot be stored. To leave them out on "
-            "purpose, name them in --ignore-columns.",
+            f"annotations of the kind {quoted(kind)} cannot be stored. To leave them out, name "
+            "their kind in --ignore-columns.",
             [Advice(f"To leave out each {quoted(kind)}", ["--ignore-columns", listed])],
         )

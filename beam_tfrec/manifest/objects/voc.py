@@ -49,7 +49,7 @@ class VocReader(NamedTuple):
             remarks.notes.unused_columns |= others
             for tag in others & _SHAPES:
                 remarks.unstored(
-                    tag, f"Pascal VOC objects have a <{tag}>, which is not stored.", row.key
+                    tag, f"Pascal VOC objects have a <{tag}>, which is left out.", row.key
                 )
         return _fields_of(root)
 

@@ -64,7 +64,7 @@ def _load(file: Manifest, text: str) -> dict[str, object]:
 def _texts(file: Manifest, name: str, value: object) -> list[str]:
     listed = value if isinstance(value, list) else [value]
     if not all(isinstance(item, str) for item in listed):
-        raise file.error(None, f"{quoted(name)} should be some text, or a list of texts.")
+        raise file.error(None, f"{quoted(name)} should be a string, or a list of strings.")
     return [str(item) for item in listed if item not in _BLANKS]
 
 
@@ -89,5 +89,7 @@ def _names(file: Manifest, entries: dict[str, object]) -> list[str] | str:
     ):
         raise file.error(None, "names should give each class one name.")
     if count not in (None, len(names)):
-        raise file.error(None, f"nc is {count}, but there are {len(names)} names. Correct one.")
+        raise file.error(
+            None, f"nc is {count}, but there are {len(names)} names. Correct nc or names."
+        )
     return [normal(name.strip()) for name in names]

@@ -31,8 +31,8 @@ def choose_columns(
     columns = chooser.choose(form, must_ask=start.is_one_name_short or delimiter == WHITESPACE)
     if titles and not start.header:
         chooser.notes.warnings.append(
-            f"{manifest.path}: what stands before line {records[titles][0]} was taken for a title. "
-            "If it is data, give --header=false."
+            f"{manifest.path}: the text before line {records[titles][0]} was read as a title. If "
+            "it is data, give --header=false."
         )
     return columns, chooser.notes
 

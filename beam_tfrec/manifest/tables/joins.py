@@ -75,7 +75,9 @@ def _look_at(options: Options, number: int) -> JoinedTable:
                 columns.has_header,
                 [row.cells for row in sample],
             )
-    raise manifest.error(None, "--join needs a table with some rows, and this is not one.")
+    raise manifest.error(
+        None, "--join needs a table with at least one row, and this file is not such a table."
+    )
 
 
 def _context(contexts: Contexts, origin: Origin) -> JoinContext:
@@ -158,7 +160,7 @@ class JoinMatcher:
         if not self._unmatched:
             return ManifestNotes()
         count = sum(len(self._partners[key]) for key in self._unmatched)
-        message = f"{self._path} has rows that match no row of the manifests, and are not stored."
+        message = f"Some rows of {self._path} match no row of the manifests, and are ignored."
         examples = sorted(key[:200] for key in self._unmatched)[:FINDING_EXAMPLES]
         return ManifestNotes(findings=[Finding("unused_data", message, count, examples)])
 

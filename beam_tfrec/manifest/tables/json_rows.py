@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
-from beam_tfrec.errors import quoted
+from beam_tfrec.errors import as_json
 from beam_tfrec.manifest.cells import Cell, folded
 from beam_tfrec.manifest.chunks import Batch, Manifest, ManifestNotes
 from beam_tfrec.manifest.tables.columns.chooser import ColumnChooser
@@ -37,7 +37,7 @@ def _as_object(manifest: Manifest, row: JsonRow) -> dict[str, Cell]:
     if not isinstance(value, dict):
         raise manifest.error(
             row.line,
-            f'expected an object such as {{"path": "a.jpg", "label": 3}}, not {quoted(value)}.',
+            f'expected an object such as {{"path": "a.jpg", "label": 3}}, not {as_json(value)}.',
         )
     return value if value.keys().isdisjoint(_VERTEX_NESTED) else _without_vertex_nesting(value)
 
@@ -55,7 +55,7 @@ def _table_rows(manifest: Manifest, row: JsonRow) -> list[dict[str, Cell]]:
     rows = []
     for box in boxes:
         if not isinstance(box, dict):
-            raise manifest.error(row.line, f"a box should be an object, not {quoted(box)}.")
+            raise manifest.error(row.line, f"a box should be an object, not {as_json(box)}.")
         own = {"label" if name == "displayName" else name: cell for name, cell in box.items()}
         rows.append(image | dict.fromkeys(_VERTEX_CORNERS, "0") | own)
     return rows or [image | dict.fromkeys(("label", *_VERTEX_CORNERS))]

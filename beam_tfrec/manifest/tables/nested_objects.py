@@ -119,7 +119,7 @@ def _infer_format(table: TableSample, found: ObjectColumns, boxes: list[list[flo
         return
     raise table.manifest.error(
         None,
-        f"the boxes in {table.describe(found.box[0])} may be meant in several ways. Say which: "
+        f"the boxes in {table.describe(found.box[0])} may be in several formats. Choose one: "
         + ", ".join(f"--box-format {name} ({meaning})" for name, meaning in FORMATS.items())
         + ".",
         [

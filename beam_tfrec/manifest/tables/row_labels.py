@@ -16,8 +16,8 @@ from beam_tfrec.storage import paths
 _HOT = {"1", "true", "yes"}
 _COLD = {"", "0", "-1", "false", "no"}
 _BOTH_NEGATIVES = (
-    "The one-hot columns hold both 0 and -1, and both are stored as no. If -1 means uncertain, "
-    "leave those rows out with --where, or store the columns with --feature-columns."
+    'The one-hot columns hold both 0 and -1, and both are read as "not this class". If -1 means '
+    "uncertain, skip those rows with --where, or store the columns with --feature-columns."
 )
 
 

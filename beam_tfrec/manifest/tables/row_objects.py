@@ -19,9 +19,12 @@ from beam_tfrec.options import Options
 _BLANKS = {"", "nan", "na", "n/a", "null", "none"}
 _RUNS = re.compile(r"\d{1,12}\s+\d{1,12}(?:\s+\d{1,12}\s+\d{1,12})*+", re.ASCII)
 _ONLY_CLASS = "object"
-_NESTED_SHAPES = "Objects have outlines or keypoints, and only their boxes are stored."
+_NESTED_SHAPES = (
+    "Objects have outlines or keypoints, which are left out: only their boxes are stored."
+)
 _CLASS_WITHOUT_BOX = (
-    "Rows have a class and no box. They mark an image with no object, and the class is not stored."
+    "Some rows have a class but no box. Each marks an image with no object, and its class is "
+    "ignored."
 )
 
 

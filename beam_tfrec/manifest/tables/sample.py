@@ -143,5 +143,6 @@ class TableSample:
             hint = " To make paths from columns, give it to --mask-template."
         return self.manifest.error(
             None,
-            f"{flag(option)}: there is no column {quoted(name)}.{hint} It has {self.listed()}.",
+            f"{flag(option)}: there is no column {quoted(name)}.{hint} The table has "
+            f"{self.listed()}.",
         )

@@ -107,8 +107,9 @@ class LabelRowStats(RowStats):
         if "annotations" in whole.inputs and not self.firsts:
             if previous and previous.schema.label_type:
                 raise DataError(
-                    f"The rows of {previous.version} have a label for each image, and these have "
-                    "objects. Give --annotations none to go on with labels, or use a new folder."
+                    f"The rows of {previous.version} have a label for each image, but the new "
+                    "rows have objects. Give --annotations none to keep storing labels, or build "
+                    "into a new folder."
                 )
             return setup
         mapping = class_map(options)
@@ -153,9 +154,10 @@ class LabelRowStats(RowStats):
         if count > 0.9 * whole.rows and (count >= _ENOUGH_ROWS or are_sentences):
             yield Finding(
                 "suspect_labels",
-                f"Nearly every row is its own class: {count:,} labels in {whole.rows:,} rows, such "
-                f"as {quoted(names[0])}. Choose another --label-column, or store it with "
-                f"--keep-columns. If it is right, say so with --label-type {vocabulary.type}.",
+                f"Nearly every row is its own class: {count:,} labels in {whole.rows:,} rows, "
+                f"such as {quoted(names[0])}. Choose another --label-column, or store it with "
+                "--keep-columns. If the column is right, confirm that with --label-type "
+                f"{vocabulary.type}.",
                 count,
                 [name[:200] for name in names],
             )
@@ -193,8 +195,8 @@ def choose_vocabulary(
     if previous and pinned and not stats.firsts:
         if previous.counts["unlabelled"] < previous.counts["written"]:
             raise DataError(
-                f"No row has a label, but the rows of {previous.version} have. Check the label "
-                "column, or build a dataset with no labels into a new folder."
+                f"No row has a label, but the rows of {previous.version} have labels. Check the "
+                "label column, or build a dataset with no labels into a new folder."
             )
     if options.classes:
         lines = read_classes(options.classes)
@@ -208,7 +210,7 @@ def choose_vocabulary(
     if not (kind := pinned or _infer_type(stats, options)):
         return Vocabulary()
     if kind == "int" and options.label_type == "auto" and {-1} < stats.names:
-        and_folder = " and a new folder" if pinned else ""
+        and_folder = " and build into a new folder" if pinned else ""
         raise UsageError(
             "Some labels are -1, which is how a record says that it has no label. If -1 is a "
             f"class, give --label-type text{and_folder}. If it means no "
@@ -249,7 +251,8 @@ def _infer_type(stats: LabelRowStats, options: LabelOptions) -> str | None:
         if "int" in kinds and words <= _NO_LABEL:
             raise UsageError(
                 f"{stats.example('text')} is not a number, and all other labels are. If it means "
-                "no label, make its cell blank. For new ids for all, give --label-type text."
+                "no label, make its cell blank. To read all labels as class names with new ids, "
+                "give --label-type text."
             )
         return "text"
     if "float" in kinds:
@@ -269,14 +272,19 @@ def _refuse_other_types(
 ) -> None:
     advice = f"this dataset's labels are {_DESCRIPTIONS[pinned]}, as its first version decided"
     if options.label_type not in ("auto", pinned):
-        raise DataError(f"--label-type is {options.label_type}, but {advice}. Use a new folder.")
+        raise DataError(
+            f"--label-type is {options.label_type}, but {advice}. Build into a new folder."
+        )
     allowed = {"int": {"int"}, "float": {"int", "float"}, "text": {"text"}}[pinned]
     if pinned == "text" and any(map(cells.is_number, known)):
         allowed = {"text", "int"}
     if options.label_type == "auto" and (others := sorted(stats.firsts.keys() - allowed)):
-        fix = "If it is a class's name, give --label-type text." if pinned == "text" else ""
+        fix = "If the label is a class name, give --label-type text." if pinned == "text" else ""
         if pinned != "text" and cells.is_number(str(stats.firsts[others[0]].label)):
-            fix = f"If it is a folder's name, give --label-type {pinned}. Otherwise correct it."
+            fix = (
+                f"If the label is a folder's name, give --label-type {pinned}. Otherwise correct "
+                "it."
+            )
         raise DataError(
             f"{stats.example(others[0])} is of another type: {advice}. "
             f"{fix or 'Correct it, or build into a new folder.'}"

@@ -28,8 +28,8 @@ class LabelStats(FieldStats):
             yield Finding(
                 "class_drift",
                 f"{report.relabelled:,} of the {version_change.changes['kept']:,} records that "
-                f"{old.version} has too have another label now. `beam-tfrec diff --rows` lists "
-                "them once they are published.",
+                f"were also in {old.version} have a different label now. After the version is "
+                "published, `beam-tfrec diff --rows` lists them.",
                 report.relabelled,
                 version_change.keys["relabelled"],
             )
@@ -80,7 +80,7 @@ def _true_classes(version: Version) -> list[str]:
     if names.keys() == set(range(len(names))) and len(names) >= max(len(stated), len(listed)):
         return [name for _, name in sorted(names.items())]
     raise DataError(
-        f"The classes in {version.path(layout.METADATA)} and {layout.CLASSES} are not those of the "
-        "records. Write the right ones into the second, one a line, or go back to a sound version "
-        "with `beam-tfrec rollback`."
+        f"The classes in {version.path(layout.METADATA)} and {layout.CLASSES} do not match the "
+        "records. Write the right names into the second file, one on each line, or return to a "
+        "valid version with `beam-tfrec rollback`."
     )

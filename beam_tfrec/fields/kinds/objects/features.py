@@ -122,7 +122,7 @@ def check(features: Features, schema: Schema) -> None:
 def _fractions(features: Features, name: str, count: int) -> list[float]:
     found = values(features, name, float, count)
     if not all(0 <= value <= 1 for value in found):
-        raise Malformed(f"{name} should lie from 0 to 1, but is {found}.")
+        raise Malformed(f"{name} should be from 0 to 1, but has {', '.join(map(str, found))}.")
     return found
 
 

@@ -165,8 +165,8 @@ def _with_classes_mapped(setup: RecordSpec, whole: AllRows, own: ClassIds) -> Re
             return _with_numbers_mapped(setup, whole, mapping)
         if not (setup.vocabulary.type or "annotations" in whole.inputs):
             raise UsageError(
-                f"--map-classes has {quoted(word)}, but these masks have numbers and no names. "
-                "Write numbers, or name the classes with --mask-colors."
+                f"--map-classes has {quoted(word)}, but the classes in these masks have numbers "
+                "and no names. Write numbers, or name the classes with --mask-colors."
             )
     # A map that has numbered the classes goes on doing so, though all that it names have gone.
     was_mapped = whole.published and "map_classes" in whole.published.options
@@ -192,8 +192,8 @@ def _with_classes_mapped(setup: RecordSpec, whole: AllRows, own: ClassIds) -> Re
     if of_colors:
         return with_new_ids(setup, mapping.renumbered(of_colors, ClassIds())[1], are_all=True)
     message = (
-        "--map-classes changed the classes of the objects, and not the masks, whose values have "
-        "no names. To map those too, name each value with --mask-colors."
+        "--map-classes changed the classes of the objects, but not the masks, whose values have "
+        "no names. To map the masks too, name each value with --mask-colors."
     )
     whole.notes.findings.append(Finding("ignored_option", message, 1, ["--map-classes"]))
     return setup
@@ -202,8 +202,8 @@ def _with_classes_mapped(setup: RecordSpec, whole: AllRows, own: ClassIds) -> Re
 def _with_numbers_mapped(setup: RecordSpec, whole: AllRows, mapping: ClassMap) -> RecordSpec:
     if setup.vocabulary.type:
         message = (
-            "--map-classes changed these numbers in the masks as well as in the labels. If they "
-            "mean other things in a mask, name its values with --mask-colors."
+            "--map-classes changed these numbers in the masks as well as in the labels. If the "
+            "numbers mean something else in the masks, name the masks' values with --mask-colors."
         )
         whole.notes.findings.append(Finding("suspect_labels", message, 1, ["--map-classes"]))
     new_ids = {int(old): int(new) if new else None for old, new in mapping.new.items()}
@@ -226,7 +226,7 @@ def _masks_hold(classes: dict[int, str], of_colors: dict[int, str], whole: AllRo
 def _with_file(given: dict[int, str], file: str) -> ClassIds:
     # LabelMe's labels.txt starts with a line that is no class.
     if not (lines := [line for line in read_classes(file) if line != "__ignore__"]):
-        raise UsageError(f"{file} names no class. Write one class name a line.")
+        raise UsageError(f"{file} names no class. Write one class name on each line.")
     table = ClassIds.listed(file, lines, 0 if _BACKGROUND.fullmatch(lines[0]) else 1)
     for number in sorted(given.keys() & table.names.keys()):
         if given[number] != table.names[number]:
@@ -248,8 +248,8 @@ def _findings(stats: ObjectRowStats, setup: RecordSpec, options: Options) -> Ite
         some_objects = counted(counts[0], "object[s] [is|are]")
         yield Finding(
             "background_class",
-            f"{some_objects} of category 0, {quoted(names[0])}. Trainers and class "
-            "masks take 0 for the background, so it will not be learnt. Number the classes from 1.",
+            f"{some_objects} of category 0, {quoted(names[0])}. Trainers and class masks treat 0 "
+            "as the background, so a model will not learn this class. Number the classes from 1.",
             counts[0],
             [names[0]],
         )

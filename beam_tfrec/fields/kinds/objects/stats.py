@@ -85,7 +85,7 @@ class ObjectStats(FieldStats):
         if not (lacking := sorted(used.difference(counts.get("train", used)))):
             return report
         some_classes = counted(len(lacking), "class[es]")
-        message = f"train has no object of {some_classes}, such as {quoted(lacking[0])}."
+        message = f"The train split has no object of {some_classes}, such as {quoted(lacking[0])}."
         finding = Finding("class_missing", message, len(lacking), lacking[:FINDING_EXAMPLES])
         return report.with_findings([finding])
 
@@ -94,7 +94,9 @@ class ObjectStats(FieldStats):
         was = sum((Counter(split.object_counts) for split in old.splits.values()), Counter())
         now = sum(map(Counter, report.objects.values()), Counter[str]())
         if was and not (now or report.classes) and old.schema.has_boxes:
-            message = f"{old.version} has {counted(was.total(), 'object')}, and now there is none."
+            message = (
+                f"{old.version} has {counted(was.total(), 'object')}, but the new version has none."
+            )
             yield Finding("class_drift", message, was.total(), sorted(was)[:FINDING_EXAMPLES])
         if (
             report.objects
@@ -104,9 +106,9 @@ class ObjectStats(FieldStats):
             yield Finding(
                 "class_drift",
                 f"{version_change.changes['same_image']:,} of the "
-                f"{version_change.changes['kept']:,} images that "
-                f"{old.version} has too have other objects now. If the names of the classes were "
-                "reordered, the label files must follow.",
+                f"{version_change.changes['kept']:,} images that were also in {old.version} have "
+                "different objects now. If you reordered the class names, update the ids in the "
+                "label files too.",
                 version_change.changes["same_image"],
                 version_change.keys["same_image"],
             )
@@ -123,14 +125,14 @@ class ObjectStats(FieldStats):
     def why_unreadable(self, found: FieldCounts, records: int) -> str | None:
         for name in (name for name in _COUNTED_VALUES if 0 < found[name] < records):
             return (
-                f"{found[name]:,} of {records:,} records have {name}. Have the transform give "
-                f"every row {'boxes and box_labels' if name == 'boxes' else name}, empty where it "
-                "has no objects."
+                f"{found[name]:,} of {records:,} records have {name}. Make the transform give "
+                f"every row {'boxes and box_labels' if name == 'boxes' else name}, with empty "
+                "values if the row has no objects."
             )
         if len(keypoints := _numbered("keypoints/", found)) > 1:
             return (
-                f"Some objects have {min(keypoints)} keypoints and others {max(keypoints)}. "
-                "Have the transform give each the same number."
+                f"Some objects have {min(keypoints)} keypoints and others {max(keypoints)}. Make "
+                "the transform give each object the same number."
             )
         return None
 

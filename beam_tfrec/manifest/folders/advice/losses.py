@@ -63,16 +63,16 @@ class Losses:
     def reasons(self) -> Iterator[str]:
         relative = self._listing.relative
         for folder in self.folders[:_MOST_REASONS]:
-            yield f"Nothing lists or annotates the images in {relative(folder.path)}/."
+            yield f"No file lists or annotates the images in {relative(folder.path)}/."
         if self._partly:
             first = relative(next(self._unlisted()))
-            yield f"Nothing lists or annotates {counted(self.unlisted, 'image')}, such as {first}."
+            yield f"No file lists or annotates {counted(self.unlisted, 'image')}, such as {first}."
         if self._replaced:
             some = counted(len(self._replaced), "member[s] of an archive [is|are]")
             yield (
-                f"{some} hidden by a later one of the same name that differs, such as "
-                f"{relative(self._replaced[0])}. If both are samples, pack them under names of "
-                "their own."
+                f"{some} hidden by a later member with the same name and different content, such "
+                f"as {relative(self._replaced[0])}. If both are samples, pack them again with "
+                "different names."
             )
 
     def advice(self) -> Advice:

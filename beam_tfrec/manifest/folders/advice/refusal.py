@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from beam_tfrec.errors import Advice, UsageError
 from beam_tfrec.manifest.folders.advice.trials import Offers
 from beam_tfrec.manifest.folders.advice.ways import Unexplained
-from beam_tfrec.manifest.folders.layout_match import PASSED_OVER, ImageUsage
+from beam_tfrec.manifest.folders.layout_match import CLASS_LIST, PASSED_OVER, ImageUsage
 from beam_tfrec.manifest.folders.listing.folder_listing import FolderListing
 from beam_tfrec.manifest.folders.listing.tree import Folder, extension_of
 from beam_tfrec.model.text import one_line
@@ -15,11 +15,13 @@ from beam_tfrec.options.command import build_command
 from beam_tfrec.storage import paths
 
 _MOST_LINES, _MOST_FOLDERS, _MOST_FILES = 40, 4, 4
-_NOT_READ = "NOT READ"
+# The role of a file that is ignored although it may hold data. In capitals, so that it sorts first.
+_AT_FAULT = "AT_FAULT"
+_IN_WORDS = {_AT_FAULT: "ignored (PROBLEM)", PASSED_OVER: "ignored", CLASS_LIST: "class list"}
 _WRITE_A_TABLE = (
     "No command would keep the labels. To store them, write a CSV file with the columns image and "
-    "label. For boxes give it a row for each, with xmin, ymin, xmax and ymax too, and for masks a "
-    "column mask. COCO, Pascal VOC and YOLO are read as well."
+    "label. For boxes, write one row for each box, and add the columns xmin, ymin, xmax and ymax. "
+    "For masks, add the column mask. You can also convert the labels to COCO, Pascal VOC or YOLO."
 )
 
 
@@ -29,13 +31,14 @@ def refusal(refused: Unexplained, offers: Offers) -> UsageError:
     Its message has no blank line, at which a runner's report of it would be cut.
     """
     listing, (layout_match, left) = refused.listing, refused.best
-    roles = layout_match.claims | dict.fromkeys(left, _NOT_READ)
+    roles = layout_match.claims | dict.fromkeys(left, _AT_FAULT)
     rows = list(_rows(listing.root, 1, roles, refused.usage))
     width = min(44, max(len(name) for name, _ in rows[:_MOST_LINES]))
     lines = [
-        f"{listing.root.path} cannot be read without guessing, or without losing something.",
+        f"{listing.root.path} cannot be read without guessing, or without losing data.",
         *refused.reasons,
-        f"Read as {layout_match.description}, it would be:",
+        f"If the folder were read as {layout_match.description}, its files would be used like "
+        "this:",
         *(f"{name:{width}}  {what}".rstrip() for name, what in rows[:_MOST_LINES]),
     ]
     if len(rows) > _MOST_LINES:
@@ -45,9 +48,9 @@ def refusal(refused: Unexplained, offers: Offers) -> UsageError:
     if offers.without_labels:
         advice, result = offers.without_labels
         words = shlex.join([*advice.manifests, *advice.words])
-        lines += [_WRITE_A_TABLE, f"To do without them ({result}), give: {words}"]
+        lines += [_WRITE_A_TABLE, f"To build without labels ({result}), give: {words}"]
     if offers.obstacle and offers.obstacle not in refused.reasons:
-        lines.append(f"Every way on meets another fault: {offers.obstacle}")
+        lines.append(f"Every command that was tried has another problem: {offers.obstacle}")
     return UsageError("\n".join(map(one_line, lines)))
 
 
@@ -72,11 +75,12 @@ def _rows(
     for path in folder.files():
         groups[roles.get(path, PASSED_OVER), extension_of(paths.name(path))].append(path)
     for (role, extension), files in sorted(groups.items())[: 3 * _MOST_FILES]:
+        use = _IN_WORDS.get(role, role)
         if len(files) > _MOST_FILES:
-            yield f"{indent}  *{extension}", f"{len(files):,} files: {role.replace('_', ' ')}"
+            yield f"{indent}  *{extension}", f"{len(files):,} files: {use}"
         else:
-            yield from ((f"{indent}  {paths.name(file)}", role.replace("_", " ")) for file in files)
-    unread = {paths.parent(path) for path, role in roles.items() if role == _NOT_READ}
+            yield from ((f"{indent}  {paths.name(file)}", use) for file in files)
+    unread = {paths.parent(path) for path, role in roles.items() if role == _AT_FAULT}
 
     def is_at_fault(top: Folder) -> bool:
         return any(below.path in unread or None in usage.roles_in(below) for below in top.walk())
@@ -94,5 +98,5 @@ def _images(count: int, role: str | None) -> str:
     noun = "mask" if role == "mask" else "image"
     if count != 1:
         noun += "s"
-    fate = {None: f" {_NOT_READ}", PASSED_OVER: " ignored"}.get(role, "")
+    fate = {None: f" {_IN_WORDS[_AT_FAULT]}", PASSED_OVER: " ignored"}.get(role, "")
     return f"{count:,} {noun}{fate}"

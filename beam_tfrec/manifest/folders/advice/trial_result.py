@@ -129,9 +129,9 @@ class TrialResult:
             if (lost := best[kind] - self.having[kind] - beside)
         ]
         if self.unread:
-            phrases.append(f"what is in {_some(self.unread)}")
+            phrases.append(f"the data in {_some(self.unread)}")
         if self.left_out:
-            phrases.append(counted(self.left_out, "image[s] that [is|are] left out"))
+            phrases.append(counted(self.left_out, "ignored image[s]"))
         if self.rejects:
             phrases.append(counted(self.rejects, "reject"))
         return "loses " + ("; ".join(phrases) or "nothing")

@@ -28,7 +28,7 @@ _MOST_SECONDS = 10
 _MOST_STEPS = 6
 _MOST_TRIALS_OF_A_WAY = 10
 _MOST_COMMANDS = 3
-_UNTRIED = "not tried, since that would take long"
+_UNTRIED = "not tried, because a trial would take too long"
 
 
 class Offer(NamedTuple):
@@ -170,7 +170,9 @@ class _Trials:
         if not (outcome.splits or outcome.shards):
             raise UsageError("No image would be stored.")
         if len(kinds) > 1:
-            raise UsageError("Some rows have boxes, and others are of a kind that has none.")
+            raise UsageError(
+                "Some rows have boxes, but other rows come from a format that has no boxes."
+            )
         outcome.forget_a_lone_folder()
         used = sum(1 for path in outcome.files if self._listing.index.at(path))
         outcome.left_out = max(self._listing.root.images_below - used, 0)
@@ -234,7 +236,7 @@ def _refuse_a_disagreeing_repeat(first: Row, row: Row, options: Options) -> None
     if first is row or "duplicates" in options.given or row.inputs.part:
         return
     if (first.split, first.label, first.meta) != (row.split, row.label, row.meta):
-        error = UsageError(f"{first.place} and {row.place} say different things of {row.key}.")
+        error = UsageError(f"{first.place} and {row.place} disagree about {row.key}.")
         if first.split == row.split:
             error.advice = [
                 Advice("To store all the labels of an image", ["--duplicates", "merge"])

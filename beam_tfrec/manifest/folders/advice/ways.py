@@ -99,7 +99,7 @@ def unexplained(listing: FolderListing, candidates: list[Candidate]) -> Unexplai
     results += [path for path in candidates[0].layout_match.claims if _is_a_result(project, path)]
     if results:
         ignores = list(map(listing.glob_for, results))
-        refused.ways.insert(0, Way(Advice("To leave the project's results out", ignores=ignores)))
+        refused.ways.insert(0, Way(Advice("To ignore the project's results", ignores=ignores)))
     return refused
 
 
@@ -129,8 +129,11 @@ def _why_left(listing: FolderListing, left: dict[str, FileVerdict]) -> Iterator[
         kind = evidence.why if is_a_question else evidence.kind
         kinds.setdefault((path.rpartition(".")[2], kind), []).append(path)
     for first, *others in list(kinds.values())[:_MOST_REASONS]:
-        more = f" So it is with {len(others):,} more." if others else ""
-        yield f"{listing.relative(first)} is not read, and {left[first].why.rstrip('.')}.{more}"
+        more = f" The same applies to {len(others):,} more." if others else ""
+        yield (
+            f"{listing.relative(first)} would be ignored, but it "
+            f"{left[first].why.rstrip('.')}.{more}"
+        )
 
 
 def _speaking(project: Project, candidates: list[Candidate]) -> set[str]:
@@ -167,7 +170,7 @@ def _ways_of_a_project(listing: FolderListing, project: Project, speaking: set[s
     ignoring = []
     for folders in (project.folders, with_pictures):
         own = [listing.glob_for(folder.path) for folder in folders if _is_in_use(folder)]
-        advice = Advice("To leave the project's own files out", ignores=[*own, *pictures])
+        advice = Advice("To ignore the project's own files", ignores=[*own, *pictures])
         ignoring.append(Way(advice))
     whole, partial = list[Way](), list[Way]()
     for folder in _subfolders(listing, project):
@@ -251,7 +254,9 @@ def _answers(listing: FolderListing, candidate: Candidate) -> Iterator[Way]:
         return
     for path, evidence in left.items():
         if evidence.kind == BY_CONTENT:
-            yield Way(Advice(f"To join it to {listing.relative(path)}", manifests=[path]))
+            yield Way(
+                Advice(f"To join the --join table to {listing.relative(path)}", manifests=[path])
+            )
 
 
 def _answer(advice: Advice, ambiguity: Ambiguity) -> Way:
@@ -276,5 +281,5 @@ def _ways_of_a_match(
                 advice if advice.manifests else advice.together_with(settling), ambiguities[0]
             )
     elif not layout_match.is_empty and (listing.root.images_below or layout_match.claims):
-        advice = settling._replace(purpose=f"To read it as {layout_match.description}")
+        advice = settling._replace(purpose=f"To read the folder as {layout_match.description}")
         yield Way(advice, has_no_labels=bool(left) and not layout_match.has_labels, is_plain=True)

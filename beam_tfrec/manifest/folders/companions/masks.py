@@ -72,11 +72,12 @@ class Masks:
         if self._listing.options.kinds.mask_column:
             self._unstored.clear()
         messages = {
-            f"{root}: the masks called {quoted(name)} are not stored. --mask-column chooses.": files
+            f"{root}: the masks called {quoted(name)} are ignored. Choose which masks to store "
+            "with --mask-column.": files
             for name, files in self._unstored.items()
         }
         if self._orphans and self._listing.options.kinds.mask_column != "none":
-            message = f"{root}: some masks have no image of the same name, and are not stored."
+            message = f"{root}: some masks are ignored, because no image has the same name."
             messages[message] = self._orphans
         for message, files in messages.items():
             examples = list(map(self._listing.relative, sorted(files)[:FINDING_EXAMPLES]))
@@ -132,8 +133,9 @@ class Masks:
                 return
             if chosen and chosen[0][0].extension in (".jpg", ".jpeg") and not self.ambiguities:
                 why = (
-                    f"{self._listing.relative(chosen[0][1].path)} is a mask, and a JPEG, which "
-                    "blurs class indices. To store such masks, round them and save them as PNG."
+                    f"{self._listing.relative(chosen[0][1].path)} is a mask saved as JPEG, which "
+                    "blurs class indices. To store such masks, round their values and save them "
+                    "as PNG."
                 )
                 self.ambiguities.append(Ambiguity(why, [_NO_MASKS]))
             for mark, mask in rivals:
@@ -163,14 +165,14 @@ class Masks:
             f"{relative(mask.path)} may be the mask of {relative(photos[0].path)} or of "
             f"{relative(photos[-1].path)}."
         )
-        return Ambiguity(why, [*advice, Advice("To leave the masks out", ignores=[glob_of(mark)])])
+        return Ambiguity(why, [*advice, Advice("To ignore the masks", ignores=[glob_of(mark)])])
 
     def _several_masks(self, photo: str, rivals: list[tuple[Mark, IndexedImage]]) -> Ambiguity:
         relative = self._listing.relative
         listed = " and ".join(relative(mask.path) for _, mask in rivals[:3])
         choices = [mark.name for mark, _ in rivals]
         advice = [
-            Advice(f"To store those like {relative(mask.path)}", ["--mask-column", mark.name])
+            Advice(f"To store the masks like {relative(mask.path)}", ["--mask-column", mark.name])
             for mark, mask in rivals[:3]
             if choices.count(mark.name) == 1
         ]
@@ -192,10 +194,10 @@ class Masks:
                 name = next(filter(names.mentions_masks, folder.parts[::-1]))
                 why = (
                     f"{self._listing.relative(free[0])} looks like a mask, but its name does not "
-                    "tell of which image. To store such masks, list the pairs in a table with the "
-                    "columns image and mask."
+                    "show which image it belongs to. To store such masks, list the pairs in a "
+                    "table with the columns image and mask."
                 )
-                leave_out = Advice("To leave them out on purpose", ignores=[glob.escape(name)])
+                leave_out = Advice("To ignore these masks", ignores=[glob.escape(name)])
                 self.ambiguities.append(Ambiguity(why, [leave_out]))
                 return
 

@@ -30,7 +30,8 @@ class Companion:
             known = sorted({inner.name for inner in listing.folders() if inner.parts})
             raise listing.manifest.error(
                 None,
-                f"--image-columns: it has no folder {quoted(name)}.{suggest(name, known[:5000])}",
+                "--image-columns: the input has no folder "
+                f"{quoted(name)}.{suggest(name, known[:5000])}",
             )
         self._by_place: dict[tuple[str, ...], list[str]] = {}
         self.files: list[str] = []

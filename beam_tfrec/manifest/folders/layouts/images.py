@@ -149,7 +149,9 @@ def _by_layout(listing: FolderListing, layout: LayoutPattern) -> _Table:
                 )
         if first and not count:
             raise listing.manifest.error(
-                None, f"--layout {quoted(layout.text)} matches no image. One is {quoted(first)}."
+                None,
+                f"--layout {quoted(layout.text)} matches no image. For example, one image's path "
+                f"is {quoted(first)}.",
             )
 
     has_labels = any(name not in ("split", "id") for name in layout.columns)
@@ -212,7 +214,10 @@ def _with_companions(listing: FolderListing, folders: list[str], claims: dict[st
                 if own[1:] or owners.setdefault(own[0], path) != path:
                     rivals = (path, *own[:2]) if own[1:] else (own[0], owners[own[0]], path)
                     one, first, second = map(listing.relative, rivals)
-                    why = f"{one} may go with {first} or {second}. Give one to --ignore-files."
+                    why = (
+                        f"{one} may belong to {first} or {second}. Ignore one of them with "
+                        "--ignore-files."
+                    )
                     raise listing.manifest.error(None, why)
                 usage.take_path(own[0])
                 unpaired.discard(own[0])
@@ -222,8 +227,9 @@ def _with_companions(listing: FolderListing, folders: list[str], claims: dict[st
             raise listing.manifest.error(
                 None,
                 f"{counted(len(unpaired), 'file[s] [goes|go]')} with no image, such as {example}. "
-                "A pair has one stem, and its paths differ in one folder. For other pairs give a "
-                "table, or leave these out with --ignore-files.",
+                "The files of a pair must have the same name apart from the extension, and paths "
+                "that differ in one folder. List other kinds of pair in a table, or ignore these "
+                "files with --ignore-files.",
             )
 
     def notes(_: ImageUsage) -> ManifestNotes:
@@ -231,8 +237,8 @@ def _with_companions(listing: FolderListing, folders: list[str], claims: dict[st
         if max(by_split.values(), default=0) < 2 or listing.options.columns.label_column:
             return ManifestNotes()
         message = (
-            f"{listing.root.path}: the images lie in several folders. If those are classes, give "
-            "--label-column folder. If not, give --label-column none."
+            f"{listing.root.path}: the images are in several folders. If the folders are classes, "
+            "give --label-column folder. If not, give --label-column none."
         )
         examples = sorted({name for _, name in places})[:FINDING_EXAMPLES]
         return ManifestNotes(findings=[Finding("unused_data", message, len(places), examples)])
@@ -341,7 +347,10 @@ def _on_companions(listing: FolderListing, tree: ClassTree) -> Iterator[Ambiguit
         if kind == detection.MASKS or (kind == detection.SCENES and is_beside and tree.is_labelled):
             continue
         ours, theirs = map(listing.relative, example)
-        why = f"{theirs} goes with {ours}, and others likewise. They seem to be {kind}."
+        why = (
+            f"{theirs} seems to belong to {ours}, and other files are paired in the same way. "
+            f"They seem to be {kind}."
+        )
         if kind == detection.PERHAPS_MASKS:
             advice = [Advice("If they are masks", ["--mask-column", companion.name])]
         else:
@@ -354,9 +363,9 @@ def _on_companions(listing: FolderListing, tree: ClassTree) -> Iterator[Ambiguit
         for image in pair_advice.namesakes_beside(listing, relation):
             if kind == detection.OTHER_VALUES and image.path not in masks_of(listing).files:
                 globs.append(glob.escape(image.folder.name))
-        advice.append(Advice(f"To leave out those like {theirs}", ignores=globs))
+        advice.append(Advice(f"To ignore the files like {theirs}", ignores=globs))
         if kind == detection.SCENES and photo.text.strip():
-            advice.append(Advice(f"To leave out those like {ours}", ignores=[glob_of(photo)]))
+            advice.append(Advice(f"To ignore the files like {ours}", ignores=[glob_of(photo)]))
         if not is_beside and (folder := listing.folder_at(paths.parent(example[1]))):
             pattern = tree.as_a_class(folder, companion.folders[:1])
             why += f" If the folders are classes, give --layout {shlex.quote(pattern)}."
@@ -386,8 +395,8 @@ def _on_loose_images(listing: FolderListing, tree: ClassTree) -> ManifestNotes:
         return ManifestNotes()
     example = listing.relative(loose[0].file(next(iter(loose[0].images))))
     message = (
-        f"{listing.root.path}: some images lie in no class's folder, and are stored with no label, "
-        f"such as {example}. If they are no samples, give them to --ignore-files."
+        f"{listing.root.path}: some images are outside the class folders, and are stored with no "
+        f"label, such as {example}. If they are not samples, ignore them with --ignore-files."
     )
     count = sum(len(folder.images) for folder in loose)
     return ManifestNotes(findings=[Finding("suspect_labels", message, count, [example])])
@@ -404,9 +413,9 @@ def _on_labels_in_names(listing: FolderListing) -> ManifestNotes:
         words = Counter(match[1] for match in found if not _OF_A_CAMERA.fullmatch(match[1]))
         if len(words) > 1 and words.total() >= max(0.9 * len(sample), 2 * len(words)):
             message = (
-                f"{listing.root.path}: names such as {quoted(sample[0])} may hold labels. To store "
-                r"them, give --label-pattern '([^/]+?)[._ -]+\(?\d+\)?\.\w+$'. If there are none, "
-                "give --label-column none."
+                f"{listing.root.path}: names such as {quoted(sample[0])} may hold labels. To "
+                "store them, give --label-pattern '([^/]+?)[._ -]+\\(?\\d+\\)?\\.\\w+$'. If the "
+                "images have no labels, give --label-column none."
             )
             examples = sorted(words)[:FINDING_EXAMPLES]
             return ManifestNotes(findings=[Finding("unused_data", message, len(words), examples)])

@@ -50,7 +50,7 @@ _EXTENSIONS |= {".gz", ".lst", ".list"}
 _MOST_IN_A_FOLDER = 20
 _MOST_IN_A_SERIES = 5_000
 _SAMPLED_ROWS = 200
-_NO_TABLE = Ambiguity("names some images, but not in a table that is understood")
+_NO_TABLE = Ambiguity("names some images, and is not a table in a supported format")
 _WORD_LIST = re.compile("lists?", re.IGNORECASE)
 """The word "list" in a name such as trainlist01.txt."""
 _ONE_HOT_FILE = "_classes.csv"
@@ -183,7 +183,7 @@ def _try(
         return None
     ambiguity = _against(listing, found, tree)
     if ambiguity is _NO_TABLE and _starts_with_an_id(listing, path):
-        spaces = Advice("If spaces part its columns", ["--delimiter", "whitespace"])
+        spaces = Advice("If spaces separate its columns", ["--delimiter", "whitespace"])
         return (
             ambiguity if listing.options.columns.delimiter else ambiguity._replace(advice=[spaces])
         )
@@ -204,7 +204,7 @@ def _against(listing: FolderListing, found: ListFile, tree: ClassTree) -> Ambigu
         if "no column of image paths" in str(error):
             return _NO_TABLE
         why = str(error).removeprefix(found.path).lstrip(":0123456789 ")
-        return Ambiguity(f"as a table it leaves a question: {why}", error.advice)
+        return Ambiguity(f"cannot be read as a table without guessing: {why}", error.advice)
 
 
 def _against_its_rows(listing: FolderListing, found: ListFile, tree: ClassTree) -> Ambiguity | None:
@@ -230,7 +230,7 @@ def _against_its_rows(listing: FolderListing, found: ListFile, tree: ClassTree) 
             for kept in list(folders)[:3]
             if len(folders) > 1 and listing.root.path not in folders
         ]
-        return Ambiguity(f"has a name that may stand for {one} or for {other}", advice)
+        return Ambiguity(f"lists a name that may mean {one} or for {other}", advice)
     located = [row for row in rows if row.path and _is_known(locator.locate(row.path))]
     if 2 * len(located) <= len(rows):
         return _NO_TABLE
@@ -240,8 +240,11 @@ def _against_its_rows(listing: FolderListing, found: ListFile, tree: ClassTree) 
             (row for row in rows if isinstance(row.label, str) and _NO_LABEL.search(row.label)),
             None,
         ):
-            why = f"has lines whose rest, such as {quoted(odd.label)}, is no label"
-            return Ambiguity(f"{why}. If it is one, give --label-type text")
+            why = (
+                f"has text after its paths, such as {quoted(odd.label)}, that does not look like "
+                "a label"
+            )
+            return Ambiguity(f"{why}. If that text is the label, give --label-type text")
     return None
 
 
@@ -337,8 +340,8 @@ def _of_one_coco_task(
         if tasks[path] != "image_info":
             how = {
                 "person_keypoints": "To store its keypoints instead, give --annotations keypoints.",
-                "instances": "To store it instead, leave out --annotations keypoints.",
+                "instances": "To store it instead, remove --annotations keypoints.",
             }.get(tasks[path], f"COCO's {tasks[path]} cannot be stored.")
-            message = f"{path} is not read. {how}"
+            message = f"{path} is ignored. {how}"
             notes.findings.append(Finding("unused_data", message, 1, [paths.name(path)]))
     return [file for file in lists if file.path not in claims]

@@ -242,8 +242,9 @@ def _by_the_card(
     notes.detected.append(f"{listing.root.path}: the configuration {quoted(chosen.name)}")
     if others := [listing.relative(path) for path in files if path not in named]:
         message = (
-            f"{listing.root.path}: some shards are not in the configuration {quoted(chosen.name)}, "
-            "and are not read. To read another, give its files, as in train='en/train-*'."
+            f"{listing.root.path}: some shards are not in the configuration "
+            f"{quoted(chosen.name)}, and are ignored. To read another configuration, give its "
+            "files, as in train='en/train-*'."
         )
         notes.findings.append(
             Finding("unused_data", message, len(others), others[:FINDING_EXAMPLES])
@@ -285,7 +286,10 @@ def _on_several_datasets(
         arguments = _as_arguments(((path, named[path]) for path in files), list(named))
         advice.append(Advice(f"For {quoted(name)}", manifests=arguments))
     listed = ", ".join(map(quoted, datasets))
-    why = f"It holds several datasets, whose labels mean different things: {listed}. Choose one."
+    why = (
+        f"The folder holds several datasets, whose labels mean different things: {listed}. Choose "
+        "one."
+    )
     return [Ambiguity(why, advice)]
 
 
@@ -296,11 +300,14 @@ def _on_files_with_no_split(
     is_settled = listing.manifest.split or listing.options.columns.split_column
     if is_settled or not unnamed or not any(map(_unless_training, named.values())):
         return []
-    why = f"The name of {listing.relative(unnamed[0])} gives no split, though others' names do."
+    why = (
+        f"The name of {listing.relative(unnamed[0])} does not include a split, but the names of "
+        "other files do."
+    )
     as_training = _as_arguments(named.items(), list(named))
     advice = [
         Advice("To train on such files", manifests=as_training),
-        Advice("To leave them out on purpose", ignores=list(map(listing.glob_for, unnamed))),
+        Advice("To ignore such files", ignores=list(map(listing.glob_for, unnamed))),
     ]
     return [Ambiguity(why, advice)]
 
@@ -326,7 +333,9 @@ def _tables_beside(
         or re.search(r"\w\.(?:jpe?g|png)\b", contents.text_of(listing, path))
     ]
     if strays := [listing.relative(path) for path in tables if path not in likely]:
-        message = f"{listing.root.path}: {strays[0]} is not read. If it has labels, give --join."
+        message = (
+            f"{listing.root.path}: {strays[0]} is ignored. If it has labels, add them with --join."
+        )
         notes.findings.append(
             Finding("unused_data", message, len(strays), strays[:FINDING_EXAMPLES])
         )
@@ -345,7 +354,7 @@ def _chunks(
     if 0 < root.images_below <= _MOST_ILLUSTRATIONS:
         usage.take_the_rest(PASSED_OVER)
         loose = [listing.relative(folder.file(name)) for folder, name in root.images_in_order()]
-        message = f"{root.path}: a few loose images lie beside the shards, and are not stored."
+        message = f"{root.path}: a few image files beside the shards are ignored."
         yield Batch(
             [],
             ManifestNotes(

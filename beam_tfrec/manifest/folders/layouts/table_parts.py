@@ -83,7 +83,10 @@ def _on_several_tables(listing: FolderListing, files: list[str]) -> list[Ambigui
     if len(homes) < 2:
         return []
     first, second, *_ = homes.values()
-    why = f"{first}/ and {second}/ may hold different tables. Give each folder that is meant."
+    why = (
+        f"{first}/ and {second}/ may hold different tables. Give each folder that you want as a "
+        "separate input."
+    )
     return [Ambiguity(why)]
 
 

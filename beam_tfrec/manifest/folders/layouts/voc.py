@@ -80,7 +80,11 @@ def read(listing: FolderListing, classifier: FileClassifier) -> LayoutMatch | No
     ):
         advice = [Advice(f"For {year.name}", manifests=[year.path]) for year in years]
         ambiguities.append(
-            Ambiguity("It holds several years of Pascal VOC. Give one, or each.", advice)
+            Ambiguity(
+                "The folder holds several years of Pascal VOC. Give the folder of each year that "
+                "you want.",
+                advice,
+            )
         )
     claims = export.members.claims | export.class_lists.claims
     return LayoutMatch("Pascal VOC", claims, export.chunks, ambiguities, has_objects=True)
@@ -110,7 +114,7 @@ def _of_one_list(opened: OpenManifest, listing: FolderListing) -> Iterator[Chunk
         manifest.split or split_of_folder(names.stem(paths.name(manifest.path)))
     ):
         raise manifest.error(
-            None, f"{len(bare):,} of its images have no XML file, such as {bare[0]}."
+            None, f"{len(bare):,} of the listed images have no XML file, such as {bare[0]}."
         )
     if bare:
         export.members.notes.merge(exports.on_withheld_annotations(listing, bare))
@@ -202,7 +206,7 @@ class _Export:
                 :FINDING_EXAMPLES
             ]
             some_images = counted(len(left), "image[s] [has|have] no mask, and [is|are]")
-            message = f"{some_images} left out. One is {examples[0]}."
+            message = f"{some_images} ignored. One of them is {examples[0]}."
             self.members.notes.findings.append(Finding("unused_data", message, len(left), examples))
 
     def _pass_over_masks(self, usage: ImageUsage, notes: ManifestNotes) -> None:
@@ -211,7 +215,9 @@ class _Export:
             if top.name.lower() == _INSTANCE_MASKS:
                 advice = "For a mask of each object, export to COCO."
             elif top in self._mask_folders:
-                advice = "" if self._wants_masks else "Add --annotations boxes,semantic."
+                advice = (
+                    "" if self._wants_masks else "To store them, add --annotations boxes,semantic."
+                )
             else:
                 continue
             for image in (
@@ -220,7 +226,7 @@ class _Export:
                 usage.take(image, PASSED_OVER)
             if advice:
                 notes.unused_columns.add(top.name)
-                message = f"The masks in {top.path} are not stored. {advice}"
+                message = f"The masks in {top.path} are ignored. {advice}"
                 notes.findings.append(Finding("unused_data", message, 1, [top.name]))
 
 

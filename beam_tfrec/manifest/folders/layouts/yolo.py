@@ -98,7 +98,11 @@ def read(listing: FolderListing, classifier: FileClassifier) -> LayoutMatch | No
     ambiguities = []
     if len(files) > 1:
         advice = [Advice(f"For {listing.relative(file)}", manifests=[file]) for file in files[:5]]
-        ambiguities.append(Ambiguity("Several YAML files describe it. Give one of them.", advice))
+        ambiguities.append(
+            Ambiguity(
+                "Several YAML files describe this dataset. Give one of them as the input.", advice
+            )
+        )
     claims = caches | dict.fromkeys(files, CLASS_LIST) | (pairing.claims if pairing else {})
     if ambiguities or not listing.options.objects.stored:
         return LayoutMatch("YOLO", claims, lambda _: iter(()), ambiguities, has_objects=True)
@@ -166,8 +170,8 @@ class _Described:
             listed = [image for source in sources for image in _images_in(listing, source, split)]
             if listed and splits.keys() >= set(listed):
                 message = (
-                    f"{self._file}: {split} has only images of {splits[listed[0]]}, so it is left "
-                    "out."
+                    f"{self._file}: the split {split} is ignored, because all its images are in "
+                    f"{splits[listed[0]]} too."
                 )
                 self._notes.findings.append(Finding("unused_data", message, len(listed), [split]))
                 continue
@@ -177,7 +181,7 @@ class _Described:
         if strays := labels.left():
             some_files = counted(len(strays), "label file[s] [belongs|belong]")
             message = f"{some_files} to no image of any split."
-            message += f" One is {strays[0]}."
+            message += f" One of them is {strays[0]}."
             self._notes.findings.append(
                 Finding("unused_data", message, len(strays), strays[:FINDING_EXAMPLES])
             )
@@ -192,7 +196,9 @@ class _Described:
         if isinstance(classes := description.names, str):
             if not storage.stat(path := resolve_path(classes, paths.parent(self._file))):
                 raise manifest.error(
-                    None, f"names should be a list, and is no file: {quoted(classes)}."
+                    None,
+                    "names should be a list or the path of a file, but there is no file "
+                    f"{quoted(classes)}.",
                 )
             classes = _names_in(manifest, path, options)
         shape = options.objects.keypoint_shape or description.shape
@@ -227,12 +233,14 @@ class _Described:
                 return path
         message = f"{split} is {quoted(source)}, but there is no {candidates[0]}."
         if split == "train" or len(self._description.sources) == 1:
-            raise self._manifest.error(None, f"{message} Give its root as --image-root.")
+            raise self._manifest.error(
+                None, f"{message} Give the dataset's root folder as --image-root."
+            )
         if source == f"../{'valid' if split == 'val' else split}/images":
             # Roboflow names all three splits, even those that it does not write.
             self._notes.detected.append(f"{file}: {message}")
         else:
-            message = f"{file}: {message} It is left out."
+            message = f"{file}: {message} This split is ignored."
             self._notes.findings.append(Finding("missing_annotations", message, 1, [split]))
         return None
 
@@ -334,7 +342,8 @@ def _chunks(
         raise manifest.error(None, f"two classes are called {quoted(twice[0])}. Rename one.")
     if "keypoints" in options.objects.stored and not (shape and shape.points):
         raise manifest.error(
-            None, "no kpt_shape says how many keypoints there are. Give --keypoint-shape."
+            None,
+            "there is no kpt_shape to say how many keypoints an object has. Give --keypoint-shape.",
         )
     _name_missing_files(manifest, sidecars, notes)
     notes.class_lists[manifest.number] = reader.names
@@ -352,7 +361,7 @@ def _names_in(manifest: Manifest, path: str, options: Options) -> list[str]:
     if not found or "" in found:
         raise manifest._replace(path=path).error(
             [*found, ""].index("") + 1,
-            "the line is blank, but line numbers are ids. Name its class.",
+            "the line is blank, but each line's number is a class id. Write a class name on it.",
         )
     return found
 
@@ -362,13 +371,15 @@ def _name_missing_files(manifest: Manifest, sidecars: list[Sidecar], notes: Mani
     if missing and len(missing) == len(sidecars):
         raise manifest.error(
             None,
-            f"none of its {len(missing):,} images has a label file. That of {missing[0]} would "
-            "have labels/ for images/, and end in .txt.",
+            f"none of the {len(missing):,} images has a label file. The label file of "
+            f"{missing[0]} should have the same path, with labels/ in place of images/ and the "
+            "extension .txt.",
         )
     if missing:
         message = (
-            f"{len(missing):,} of {len(sidecars):,} images have no label file, and are stored with "
-            f"no objects. One is {missing[0]}. An empty file says that this is meant."
+            f"{len(missing):,} of {len(sidecars):,} images have no label file, and are stored "
+            f"with no objects. One of them is {missing[0]}. If an image has no objects, give it "
+            "an empty label file."
         )
         examples = [rules.image_key(image, manifest) for image in missing[:FINDING_EXAMPLES]]
         notes.findings.append(Finding("missing_annotations", message, len(missing), examples))

@@ -152,7 +152,7 @@ class FolderListing:
                 raise self.manifest.error(
                     None,
                     f"the folders below {start}/ go deeper than the limit of {_DEEPEST}. Give a "
-                    "folder further down, or leave them out with --ignore-files.",
+                    "folder further down, or ignore the deep folders with --ignore-files.",
                 )
             # On a disk the time goes to sorting names, which threads only slow down.
             listed = (fetch_ahead if paths.scheme(level[0].path) else map)(self._list, level)

@@ -230,8 +230,9 @@ class ColumnChooser:
             if (is_length or _BOUND.search(name)) and are_times:
                 raise self._manifest.error(
                     None,
-                    f"{table.describe(index)} seems to bound a part of each video. Give the "
-                    "columns start and end, in seconds. To ignore it, give --ignore-columns "
+                    f"{table.describe(index)} seems to say where a part of each video starts or "
+                    "ends. To use such times, name the columns start and end, and write seconds "
+                    "in them. To ignore the column, give --ignore-columns "
                     f"{table.as_argument(index)}.",
                 )
 
@@ -281,8 +282,9 @@ class ColumnChooser:
             return whole if len(whole) == 1 else free
         raise self._manifest.error(
             None,
-            f"--image-shape needs {count:,} numbers a row, and neither one column nor the "
-            f"{len(free):,} free ones have that many. Check it, or give --feature-columns.",
+            f"--image-shape needs {count:,} numbers in each row. No single column has that many, "
+            f"and there are {len(free):,} unused columns. Check the shape, or give "
+            "--feature-columns.",
         )
 
     def _find_path(self, required: bool) -> None:

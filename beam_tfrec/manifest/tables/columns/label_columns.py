@@ -131,8 +131,8 @@ class LabelChooser:
         ):
             raise self._manifest.error(
                 None,
-                f"{self._table.describe(splits[0])} seems to hold splits. Say so with "
-                "--split-column, or give --split-column none.",
+                f"{self._table.describe(splits[0])} seems to hold splits. If it does, name it "
+                "with --split-column. If not, give --split-column none.",
                 [
                     Advice(
                         f"If {self._table.describe(splits[0])} holds splits",
@@ -146,15 +146,15 @@ class LabelChooser:
     def _ask_which(self, unknown: list[int], must_ask: bool) -> None:
         table, columns = self._table, self._columns
         message = (
-            f"no column has a usual name for labels; it has {table.listed(unknown)}. "
-            "Name the label with --label-column, or give --label-column none."
+            f"no column has a usual name for labels. The table has {table.listed(unknown)}. Name "
+            "the label with --label-column, or give --label-column none."
         )
         advice = self._each_as_the_label(unknown)
         if len(unknown) > 1 and all(
             set(table.texts(i)) <= {"0", "1", "-1", "0.0", "1.0"} for i in unknown
         ):
             span = f"{table.as_argument(unknown[0])}..{table.as_argument(unknown[-1])}"
-            message += f" If each is a class, give --one-hot-columns {span}."
+            message += f" If each column is a class, give --one-hot-columns {span}."
             flags = ["--one-hot-columns", "..".join(table.spelled(unknown[i]) for i in (0, -1))]
             rows = zip(*map(table.cells, unknown), strict=True)
             if any(sum(cell in ("1", "1.0") for cell in row) > 1 for row in rows):
@@ -172,7 +172,7 @@ class LabelChooser:
             and not has_other_use
             and usual_name(self._manifest.split) != "test"
         ):
-            no_labels = Advice("If it has no labels", ["--label-column", "none"])
+            no_labels = Advice("If the table has no labels", ["--label-column", "none"])
             raise self._manifest.error(None, message, [*advice, no_labels])
         self._report("unused_data", message, list(map(table.name, unknown[:5])))
 
@@ -197,16 +197,16 @@ class LabelChooser:
             if len(free) == 1 and len(table.rows) >= _FEWEST_ROWS_THAT_COUNT:
                 raise self._manifest.error(
                     None,
-                    f"{table.describe(free[0])} counts the rows, so it may not be a label. "
-                    f"Say which: --label-column {table.as_argument(free[0])} or "
+                    f"{table.describe(free[0])} looks like a row number, so it may not be a "
+                    f"label. Say which: --label-column {table.as_argument(free[0])} or "
                     "--label-column none.",
                 )
             free = free[1:] or free
         if len(free) > 1 and not self._options.labels.multi_label:
             raise self._manifest.error(
                 None,
-                f"there is no header, and {table.listed(free)} may each be the label. Choose, "
-                f"as in --label-column {table.as_argument(free[-1])}, or take all with "
+                f"there is no header, and {table.listed(free)} may each be the label. Choose one, "
+                f"as in --label-column {table.as_argument(free[-1])}, or use all of them with "
                 "--multi-label.",
                 self._each_as_the_label(self._outside_any_box(free)),
             )
@@ -251,7 +251,7 @@ class LabelChooser:
         if len(set(words)) == len(words) and len(set(texts)) > 1:
             self._report(
                 "suspect_labels",
-                f"{quoted(phrases[0])} was parted at its spaces, but may be one label. Say what "
+                f"{quoted(phrases[0])} was split at its spaces, but may be one label. Say what "
                 "separates labels: --label-separator space, or --label-separator '|'.",
                 phrases[:5],
             )

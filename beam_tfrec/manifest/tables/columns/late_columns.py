@@ -41,14 +41,14 @@ def judge(
     if role := _role_it_would_have(table, columns, options):
         raise ValueError(
             f"the first rows have no {quoted(name)}. Give --{role}-column {table.as_argument(0)}, "
-            f"or leave it out with --ignore-columns {table.as_argument(0)}"
+            f"or ignore the column with --ignore-columns {table.as_argument(0)}"
         )
     findings = unused.of_a_late_column(table, options)
     if not findings and _lacks_labels(columns, options) and may_be_label(table, 0):
         message = (
-            f"{manifest.path}: {quoted(name)} is blank in the first rows, and is not stored. If it "
-            f"is the label, give --label-column {table.as_argument(0)}. If there is no label, give "
-            "--label-column none."
+            f"{manifest.path}: {quoted(name)} is blank in the first rows, so it is ignored. If it "
+            f"is the label, give --label-column {table.as_argument(0)}. If there is no label, "
+            "give --label-column none."
         )
         findings = [Finding("unused_data", message, 1, [name])]
     notes.findings += findings

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from beam_tfrec.errors import Advice, quoted
+from beam_tfrec.errors import Advice, as_json
 from beam_tfrec.manifest import cells
 from beam_tfrec.manifest.cells import folded
 from beam_tfrec.manifest.tables import nested_objects
@@ -128,9 +128,9 @@ def _boxes(table: TableSample, columns: ColumnMap, options: Options) -> ObjectCo
     if not (format := wanted.box_format or format):
         raise table.manifest.error(
             None,
-            f"{table.listed(box)} may give a box in several ways. Say which: --box-format xywh "
-            "(from its top left corner), cxcywh (from its centre) or xyxy (two corners). If it is "
-            "no box, give --box-columns none.",
+            f"{table.listed(box)} may describe a box in several formats. Choose one: --box-format "
+            "xywh (from its top left corner), cxcywh (from its centre) or xyxy (two corners). If "
+            "these numbers are not a box, give --box-columns none.",
             [
                 Advice(f"If a box is {meaning}", ["--box-format", name])
                 for name, meaning in nested_objects.FORMATS.items()
@@ -221,5 +221,5 @@ def _are_fractions(table: TableSample, box: Sequence[int]) -> bool:
 
 def _listed(table: TableSample, cell: cells.Cell) -> list[cells.Cell]:
     if isinstance(cell, dict):
-        raise table.manifest.error(None, f"a box should be four numbers, not {quoted(cell)}.")
+        raise table.manifest.error(None, f"a box should be four numbers, not {as_json(cell)}.")
     return cells.as_list(cell, None)

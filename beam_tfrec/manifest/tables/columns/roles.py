@@ -173,7 +173,10 @@ def template_segments(option: str, spelled: str | None) -> list[tuple[str, str |
     except ValueError as error:
         raise UsageError(f"{flag(option)} {quoted(spelled)}: {error}.") from None
     if spelled and not any(name for _, name, _ in segments):
-        raise UsageError(f"{flag(option)} {quoted(spelled)} names no column, as {{id}}.jpg does.")
+        raise UsageError(
+            f"{flag(option)} {quoted(spelled)} names no column. Put a column's name in braces, as "
+            "in {id}.jpg."
+        )
     return segments
 
 

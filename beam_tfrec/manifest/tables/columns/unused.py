@@ -141,10 +141,10 @@ def _not_stored(table: TableSample, wanted: dict[int, str], options: Options) ->
         is_of_shapes = advice in (_MASKS, _BOXES, _RUNS)
         if (is_of_shapes or advice == _IMAGES) and _has_many_pictures(options):
             # The usual advice would be refused.
-            advice = "what these records cannot hold. Keep its text with --keep-columns {}"
+            advice = "data that these records cannot hold. Keep its text with --keep-columns {}"
         message = (
-            f"{table.describe(index)} is not stored, and seems to hold {advice.format(column)}. "
-            f"To leave it out on purpose, give --ignore-columns {column}."
+            f"{table.describe(index)} is ignored, but seems to hold {advice.format(column)}. If "
+            f"the column is not needed, give --ignore-columns {column}."
         )
         if manifest.is_found and (is_of_shapes or manifest.needs_every_column):
             raise manifest.error(None, message, list(_ways_out(table, wanted, options)))
@@ -177,7 +177,7 @@ def _ways_out(table: TableSample, wanted: dict[int, str], options: Options) -> I
         yield Advice("To store no boxes", ["--box-columns", "none"])
         return
     ignored = ",".join([*options.tables.ignore_columns, *named])
-    yield Advice(f"To leave out {table.listed(list(wanted))}", ["--ignore-columns", ignored])
+    yield Advice(f"To ignore {table.listed(list(wanted))}", ["--ignore-columns", ignored])
 
 
 def _advice(table: TableSample, columns: ColumnMap, index: int, options: Options) -> str | None:

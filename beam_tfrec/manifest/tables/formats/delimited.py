@@ -128,7 +128,9 @@ def _refuse_hidden_rows(
     chunks = _whole_records(manifest, blocks, delimiter)
     records = (record for chunk in chunks for record in _records(manifest, *chunk, delimiter))
     if found := next(itertools.islice(records, sampled, None), None):
-        raise manifest.error(found[0], "the rows start too far down. Remove the lines above them.")
+        raise manifest.error(
+            found[0], "the table starts too far down in the file. Remove the lines above the table."
+        )
 
 
 def _detect(

@@ -47,8 +47,8 @@ class SheetChunk(NamedTuple):
             if any(cell == _NO_VALUE and index in used for index, cell in enumerate(record)):
                 raise self.manifest.error(
                     line,
-                    "a cell holds an error, or a formula that was never worked out. "
-                    "Open the workbook in a spreadsheet program, correct it and save it.",
+                    "a cell holds an error, or a formula that was never calculated. Open the "
+                    "workbook in a spreadsheet program, correct it and save it.",
                 )
         yield table_batch(self.manifest, self.columns, options, self.records)
 
@@ -86,7 +86,9 @@ def scan(opened: OpenManifest) -> Iterator[Chunk]:
         raise
     except Exception as error:
         raise manifest.error(
-            None, f"this is not a whole .xlsx workbook ({error}). Unpack an archive first."
+            None,
+            f"this is not a complete .xlsx workbook ({error}). If it is an archive, unpack it "
+            "first.",
         ) from None
 
 
@@ -112,7 +114,8 @@ def _check_sizes(opened: OpenManifest) -> None:
     allowed = sum(entry.compress_size for entry in members) * MAX_EXPANSION + FREE_EXPANSION_BYTES
     if sum(entry.file_size for entry in members) > allowed:
         raise opened.manifest.error(
-            None, f"it expands to over {MAX_EXPANSION} times its size. Save the sheet as CSV."
+            None,
+            f"the workbook expands to over {MAX_EXPANSION} times its size. Save the sheet as CSV.",
         )
 
 
@@ -123,7 +126,7 @@ def _choose_sheet(
     if wanted := options.columns.sheet_name:
         if wanted not in titles:
             raise manifest.error(
-                None, f"it has no sheet {quoted(wanted)}.{suggest(wanted, titles)}"
+                None, f"the workbook has no sheet {quoted(wanted)}.{suggest(wanted, titles)}"
             )
         return wanted
     ranks = {}
