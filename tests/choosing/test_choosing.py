@@ -238,7 +238,7 @@ def test_a_map_reads_alike_however_it_was_saved(tmp_path, saved):
         ),
         ({"map_classes": "cat,pet\ncat,dog"}, ':2: "cat" is on line 1 too'),
         ({"map_classes": "cat"}, "write its name and a comma"),
-        ({"exclude": '{"code": "leak"}'}, ":1: it is neither a key nor"),
+        ({"exclude": '{"code": "leak"}'}, ":1: this line is neither a key nor"),
     ],
 )
 def test_what_does_not_exist_is_an_error_with_a_suggestion(table, tmp_path, out, options, message):

@@ -221,7 +221,7 @@ def test_yolo_outlines_and_poses(tmp_path):
         ("train: images/train\nnames: {1: a}", "", "from 0"),
         ("train: gone\nnames: [a]", "", "--image-root"),
         ("train: images/train\nnames: [a", "", "data.yaml:2: this is not valid YAML"),
-        ("train: images/train\nnames: [a]", None, "none of its 1 images has a label file"),
+        ("train: images/train\nnames: [a]", None, "none of the 1 images has a label file"),
     ],
 )
 def test_yolo_that_cannot_be_understood(tmp_path, yaml, label, why):
