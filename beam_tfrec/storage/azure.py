@@ -3,10 +3,10 @@
 import os
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import TypedDict
+from typing import TypedDict, TypeVar
 
 import requests
 import urllib3
@@ -29,6 +29,7 @@ from beam_tfrec.storage.objects import (
     PART_TIMEOUT_SECONDS,
     TIMEOUT_SECONDS,
     Access,
+    Download,
     ListedObject,
     ObjectStore,
     Page,
@@ -37,6 +38,8 @@ from beam_tfrec.storage.objects import (
     quoted_tag,
 )
 from beam_tfrec.storage.store import Stat, TooLarge
+
+T = TypeVar("T")
 
 _PARTS_AT_ONCE = 4
 _COPY_POLL_SECONDS = 1
@@ -51,14 +54,21 @@ class _Sending(TypedDict):
 _SENDING = _Sending(validate_content=True, connection_timeout=PART_TIMEOUT_SECONDS)
 
 
-class AzureStore(ObjectStore):
+class AzureStore(ObjectStore[BlobServiceClient]):
     """The store for Azure Blob Storage."""
 
     faults = (AzureError, urllib3.exceptions.HTTPError, OSError)
 
     def __init__(self, settings: Settings, access: Access) -> None:
         super().__init__(access)
-        self._service = _connect(settings, access)
+        self._settings = settings
+
+    def connect(self) -> BlobServiceClient:
+        return _connect(self._settings, self.access)
+
+    def is_damaged_upload(self, fault: Exception) -> bool:
+        # The service calls it Md5Mismatch, and Azurite names MD5 only in its message.
+        return self.status_of(fault) == 400 and "md5" in str(fault).lower()
 
     def status_of(self, fault: Exception) -> int | None:
         status = fault.status_code if isinstance(fault, HttpResponseError) else None
@@ -77,7 +87,7 @@ class AzureStore(ObjectStore):
         container, name = bucket_and_key(path)
         if not name:
             raise FileNotFoundError(path)
-        return self._service.get_blob_client(container, name)
+        return self.client.get_blob_client(container, name)
 
     @contextmanager
     def _existing(self, path: str) -> Iterator[BlobClient]:
@@ -89,17 +99,25 @@ class AzureStore(ObjectStore):
                 raise
             raise FileNotFoundError(path) from None
 
+    def _retried(self, path: str, request: Callable[[BlobClient], T]) -> T:
+        """Sends one request of a long write. Each attempt takes the newest client."""
+        return retry.retried(self, "write", path, lambda: request(self._blob(path)))
+
     def stat(self, path: str) -> Stat:
         with self._existing(path) as blob:
             return _stat(blob.get_blob_properties(), path)
 
     def read(self, path: str, limit: int) -> tuple[bytes, str]:
+        return self.checked(path, partial(self._download, path, limit))
+
+    def _download(self, path: str, limit: int) -> Download:
         with self._existing(path) as blob:
             download = blob.download_blob(decompress=False)
             found = _stat(download.properties, path)
             if found.size > limit:
                 raise TooLarge(found)
-            return download.readall(), found.stamp
+            md5 = download.properties.content_settings.content_md5
+            return Download(download.readall(), found.stamp, md5.hex() if md5 else None)
 
     def read_range(self, path: str, offset: int, length: int) -> bytes:
         with self._existing(path) as blob:
@@ -111,7 +129,7 @@ class AzureStore(ObjectStore):
                 raise
 
     def page(self, bucket: str, prefix: str, token: str | None) -> Page:
-        pages = self._service.get_container_client(bucket).walk_blobs(prefix or None).by_page(token)
+        pages = self.client.get_container_client(bucket).walk_blobs(prefix or None).by_page(token)
         listed = [
             ListedObject(
                 blob.name,
@@ -131,20 +149,18 @@ class AzureStore(ObjectStore):
 
             def stage(offset: int) -> BlobBlock:
                 name, data = f"{upload}{offset:016x}", os.pread(file.fileno(), PART_BYTES, offset)
-                send = partial(blob.stage_block, name, data, **_SENDING)
-                retry.retried(self, "write", path, send)
+                self._retried(path, lambda blob: blob.stage_block(name, data, **_SENDING))
                 return BlobBlock(name)
 
             blocks = list(parallel.map_ahead(stage, range(0, size, PART_BYTES), _PARTS_AT_ONCE))
-        blob.commit_block_list(blocks)
+        self._blob(path).commit_block_list(blocks)
 
     def clone(self, source: str, path: str) -> None:
-        target = self._blob(path)
         with self._existing(source) as blob:
-            ask = partial(retry.retried, self, "write", path, partial(_copy_status, target, blob))
+            ask = partial(self._retried, path, lambda target: _copy_status(target, blob))
             # A copy empties its target until it is done, so a late twin must not start another.
             if (status := ask()) not in ("pending", "success"):
-                status = retry.retried(self, "write", path, partial(_start_copy, target, blob))
+                status = self._retried(path, lambda target: _start_copy(target, blob))
             while status == "pending":
                 time.sleep(_COPY_POLL_SECONDS)
                 status = ask()
@@ -155,10 +171,16 @@ class AzureStore(ObjectStore):
         blob = self._blob(path)
         try:
             if expected is None:
-                blob.upload_blob(data, overwrite=False)
+                blob.upload_blob(data, overwrite=False, validate_content=True)
             else:
                 unchanged = MatchConditions.IfNotModified
-                blob.upload_blob(data, overwrite=True, etag=expected, match_condition=unchanged)
+                blob.upload_blob(
+                    data,
+                    overwrite=True,
+                    etag=expected,
+                    match_condition=unchanged,
+                    validate_content=True,
+                )
         except HttpResponseError as fault:
             if _code(fault) not in ("BlobAlreadyExists", "BlobNotFound", "ConditionNotMet"):
                 raise

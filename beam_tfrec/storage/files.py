@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, BinaryIO, TypeVar
 from beam_tfrec.errors import RunError
 from beam_tfrec.storage import paths, retry
 from beam_tfrec.storage.clients import local, store_of
-from beam_tfrec.storage.store import Child, Stat, Store
+from beam_tfrec.storage.store import Child, Stat, Store, TooLarge
 from beam_tfrec.storage.write_behind import WrittenBehind
 
 if TYPE_CHECKING:
@@ -111,9 +111,12 @@ def clone(source: str, path: str) -> None:
     _attempt("write", path, lambda store: store.clone(source, path))
 
 
-def swap(path: str, expected: str | None, data: bytes) -> bool:
-    """Writes the file if its stamp is still `expected`, and tells whether it now holds `data`."""
-    repeat = store_of(path).can_repeat_commit
+def swap(path: str, expected: str | None, data: bytes, repeat: bool = True) -> bool:
+    """Writes the file if its stamp is still `expected`, and tells whether it now holds `data`.
+
+    Without `repeat`, the first fault is final.
+    """
+    repeat = repeat and store_of(path).can_repeat_commit
     _attempt("write", path, lambda store: store.swap(path, expected, data), repeat)
     # Reading back also settles a write whose answer was lost.
     with suppress(FileNotFoundError):
@@ -179,8 +182,15 @@ def _remote_file(path: str, found: Stat) -> RangeFile:
     """An object read in ranges, so that a broken connection costs one range."""
     requests = itertools.count()
 
+    def read_whole(store: Store) -> bytes:
+        with suppress(TooLarge):
+            return store.read_as_stored(path, found.size)
+        return b""
+
     def read(offset: int, length: int) -> bytes:
-        data = read_range(path, offset, length)
+        # Stores give a checksum for a whole object, and none for a range.
+        is_whole = length == found.size
+        data = _attempt("read", path, read_whole) if is_whole else read_range(path, offset, length)
         ends_a_series = next(requests) and offset + length == found.size
         if len(data) != length or (ends_a_series and stat(path) != found):
             raise RunError(f"{path} was replaced while it was being read. Try again.")

@@ -2,12 +2,14 @@
 
 import enum
 import functools
+import hashlib
 import itertools
 import os
 import tempfile
+import threading
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Mapping
+from typing import Generic, NamedTuple, TypeVar
 
 from beam_tfrec.storage import retry
 from beam_tfrec.storage.store import Child, Stat, Store
@@ -19,6 +21,7 @@ PART_BYTES = 8 << 20
 PART_TIMEOUT_SECONDS = 600
 
 Settings = Mapping[str, str]
+Client = TypeVar("Client")
 
 
 class Access(enum.Enum):
@@ -44,13 +47,40 @@ class Page(NamedTuple):
     next_token: str | None
 
 
-class ObjectStore(Store):
+class Download(NamedTuple):
+    """A whole object, as it arrived."""
+
+    data: bytes
+    stamp: str
+    md5: str | None
+    """What the store gives as the content's MD5, in hexadecimal, if it gives any."""
+
+    def fits_its_md5(self) -> bool:
+        return not self.md5 or hashlib.md5(self.data, usedforsecurity=False).hexdigest() == self.md5
+
+
+class ObjectStore(Store, Generic[Client]):
     """What S3, GCS and Azure share: folders that are made up from the prefixes of keys."""
 
     attempts = 7
 
     def __init__(self, access: Access) -> None:
         self.access = access
+        self._connected: Client | None = None
+        self._connecting = threading.Lock()
+        self._buckets_with_false_md5s: set[str] = set()
+
+    @abstractmethod
+    def connect(self) -> Client:
+        """Makes a client, which looks for credentials afresh."""
+
+    @property
+    def client(self) -> Client:
+        """The client is made by the first request, so that a failure to make it is retried."""
+        with self._connecting:
+            if (client := self._connected) is None:
+                client = self._connected = self.connect()
+            return client
 
     @abstractmethod
     def status_of(self, fault: Exception) -> int | None:
@@ -70,9 +100,36 @@ class ObjectStore(Store):
             if not token:
                 return
 
+    @abstractmethod
+    def is_damaged_upload(self, fault: Exception) -> bool:
+        """Whether the store refused bytes that had changed on their way to it."""
+
+    def needs_credentials(self, fault: Exception) -> bool:
+        """Whether credentials were missing or had expired. Those that lack a right give 403."""
+        return self.status_of(fault) == 401 and self.access is not Access.PUBLIC
+
     def is_transient(self, fault: Exception) -> bool:
         status = self.status_of(fault)
-        return status is None or status in (408, 409, 429) or status >= 500
+        if status is None or status in (408, 409, 429) or status >= 500:
+            return True
+        return self.needs_credentials(fault) or self.is_damaged_upload(fault)
+
+    def recover_from(self, fault: Exception) -> None:
+        # A client keeps what its first search for credentials found, even if that was nothing.
+        if self.needs_credentials(fault):
+            self._connected = None
+
+    def checked(self, path: str, download: Callable[[], Download]) -> tuple[bytes, str]:
+        """Downloads an object and returns it with its stamp, unless it was damaged on the way."""
+        bucket, first = bucket_and_key(path)[0], download()
+        if bucket in self._buckets_with_false_md5s or first.fits_its_md5():
+            return first.data, first.stamp
+        if (second := download()) == first:
+            # Damage does not repeat itself. Under a key from KMS, an ETag only looks like an MD5.
+            self._buckets_with_false_md5s.add(bucket)
+        elif not second.fits_its_md5():
+            raise OSError("its bytes do not fit their checksum")
+        return second.data, second.stamp
 
     def is_throttled(self, fault: Exception) -> bool:
         return self.status_of(fault) in (429, 503)

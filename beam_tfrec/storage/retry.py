@@ -17,8 +17,8 @@ FIRST_BACKOFF_SECONDS = 0.25
 _DOUBLINGS = 7
 # About five minutes: a bucket takes minutes to scale up, and the lock's lease lasts fifteen.
 THROTTLED_ATTEMPTS = 20
-# A client's error may quote an address with an Azure token in it, and errors end up in reports.
-_SIGNATURE = re.compile(r"(?<=[?&]sig=)[^&\s]+")
+# A client's error may quote an address with a token in it, and errors end up in reports.
+_SIGNATURE = re.compile(r"(?:(?<=[?&]sig=)|(?<=[?&]upload_id=))[^&\s]+")
 
 
 def retried(store: Store, verb: str, path: str, action: Callable[[], T], repeat: bool = True) -> T:
@@ -29,6 +29,7 @@ def retried(store: Store, verb: str, path: str, action: Callable[[], T], repeat:
         except FileNotFoundError:
             raise
         except store.faults as fault:
+            store.recover_from(fault)
             if not repeat or not wait_after(store, fault, attempt):
                 raise failure(verb, path, fault, store.advice(fault)) from fault
         attempt += 1

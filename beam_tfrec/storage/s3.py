@@ -18,7 +18,12 @@ import botocore.session
 import urllib3
 from boto3.s3.transfer import TransferConfig
 from botocore.awsrequest import AWSPreparedRequest, AWSResponse
-from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
+from botocore.exceptions import (
+    BotoCoreError,
+    ClientError,
+    CredentialRetrievalError,
+    NoCredentialsError,
+)
 
 from beam_tfrec.storage import retry
 from beam_tfrec.storage.objects import (
@@ -26,6 +31,7 @@ from beam_tfrec.storage.objects import (
     PART_BYTES,
     TIMEOUT_SECONDS,
     Access,
+    Download,
     ListedObject,
     ObjectStore,
     Page,
@@ -40,6 +46,14 @@ from beam_tfrec.storage.store import Stat, TooLarge
 READS_BEFORE_SHORT_CUT = 8
 _SIGNATURE = re.compile(r"AWS4-HMAC-SHA256 Credential=\S+/\d{8}/([^/]+)/s3/")
 _CHECKSUM_SETTINGS = ("request_checksum_calculation", "response_checksum_validation")
+_MD5_TAG = re.compile(r'"([0-9a-f]{32})"')
+# S3 gives 400 for all of these. An answer to HEAD has no body, and so only its status as a code.
+_STATUS_MEANT = {
+    "RequestTimeout": 408,
+    "ExpiredToken": 401,
+    "TokenRefreshRequired": 401,
+    "400": 401,
+}
 # The other transfer client, which boto3 picks on some machines, would not retry through us.
 _IN_PARTS = TransferConfig(PART_BYTES, multipart_chunksize=PART_BYTES)
 _IN_PARTS.preferred_transfer_client = "classic"
@@ -55,7 +69,7 @@ class _Sent(NamedTuple):
     authorization: str
 
 
-class S3Store(ObjectStore):
+class S3Store(ObjectStore[botocore.client.BaseClient]):
     """The store for Amazon S3, and for servers that act like it."""
 
     faults = (BotoCoreError, ClientError, urllib3.exceptions.HTTPError, OSError)
@@ -64,7 +78,13 @@ class S3Store(ObjectStore):
         """`settings` holds Beam's --s3_* options; without them boto3 finds its own."""
         super().__init__(access)
         self._payer = {"RequestPayer": "requester"} if access is Access.REQUESTER_PAYS else {}
-        core = botocore.session.get_session()
+        self._settings = settings
+        self._readers: dict[str, S3Reader] = {}
+        self._reads: Counter[str] = Counter()
+        self._last = threading.local()
+
+    def connect(self) -> botocore.client.BaseClient:
+        settings, core = self._settings, botocore.session.get_session()
         core.register_component("data_loader", _loader(core.get_config_variable("data_path")))
         self._session = boto3.session.Session(
             settings.get("s3_access_key_id"),
@@ -72,25 +92,28 @@ class S3Store(ObjectStore):
             settings.get("s3_session_token"),
             botocore_session=core,
         )
-        self._client = self._connect(settings, {})
-        if not _is_amazon(self._client.meta.endpoint_url):
+        client = self._new_client(settings, {})
+        if not _is_amazon(client.meta.endpoint_url):
             # Many other stores refuse the checksums that boto3 sends unless it is told not to.
             unset = [name for name in _CHECKSUM_SETTINGS if not _is_set(core, name)]
-            self._client = self._connect(settings, dict.fromkeys(unset, "when_required"))
+            client = self._new_client(settings, dict.fromkeys(unset, "when_required"))
         for operation in ("UploadPart", "UploadPartCopy"):
-            self._client.meta.events.register(f"needs-retry.s3.{operation}", self._retry_part)
-        self._readers: dict[str, S3Reader] = {}
-        self._reads: Counter[str] = Counter()
-        self._last = threading.local()
+            client.meta.events.register(f"needs-retry.s3.{operation}", self._retry_part)
+        for operation in ("GetObject", "HeadObject"):
+            client.meta.events.register(f"before-send.s3.{operation}", self._note)
         self._has_own_certificates = bool(
             settings.get("s3_verify")
             or core.get_config_variable("ca_bundle")
             or os.environ.get("REQUESTS_CA_BUNDLE")
         )
-        for operation in ("GetObject", "HeadObject"):
-            self._client.meta.events.register(f"before-send.s3.{operation}", self._note)
+        # The readers have the last client's credentials.
+        self._readers.clear()
+        self._reads.clear()
+        return client
 
-    def _connect(self, settings: Settings, checksums: dict[str, str]) -> botocore.client.BaseClient:
+    def _new_client(
+        self, settings: Settings, checksums: dict[str, str]
+    ) -> botocore.client.BaseClient:
         verify = settings.get("s3_verify")
         return self._session.client(
             "s3",
@@ -109,14 +132,15 @@ class S3Store(ObjectStore):
         )
 
     def status_of(self, fault: Exception) -> int | None:
-        if isinstance(fault, NoCredentialsError):
+        if isinstance(fault, NoCredentialsError | CredentialRetrievalError):
             return 401
         response = getattr(fault, "response", None)
         if not isinstance(fault, ClientError) or not response:
             return None
-        if response.get("Error", {}).get("Code") == "RequestTimeout":
-            return 408
-        return int(response["ResponseMetadata"]["HTTPStatusCode"])
+        return _STATUS_MEANT.get(_code(fault), int(response["ResponseMetadata"]["HTTPStatusCode"]))
+
+    def is_damaged_upload(self, fault: Exception) -> bool:
+        return _code(fault) in ("BadDigest", "IncompleteBody", "XAmzContentSHA256Mismatch")
 
     def _retry_part(
         self,
@@ -131,6 +155,9 @@ class S3Store(ObjectStore):
         if response and response[0].status_code >= 400:
             fault = ClientError(response[1], "UploadPart")
         if not isinstance(fault, self.faults) or not self.is_transient(fault):
+            return None
+        if self.needs_credentials(fault):
+            # The upload is tied to its client, so it must start again with a new one.
             return None
         if retry.wait_after(self, fault, attempts):
             return 0
@@ -177,16 +204,24 @@ class S3Store(ObjectStore):
         if (reader := self._readers.get(bucket)) and (found := reader.stat(key)):
             return found
         with self._object(path) as address:
-            response = self._client.head_object(**address, **self._payer)
+            response = self.client.head_object(**address, **self._payer)
         self._learn_route(bucket, key)
         return Stat(response["ContentLength"], response["ETag"])
 
     def read(self, path: str, limit: int) -> tuple[bytes, str]:
+        def download() -> Download:
+            data, tag = self._download(path, limit)
+            md5 = _MD5_TAG.fullmatch(tag)
+            return Download(data, tag, md5[1] if md5 else None)
+
+        return self.checked(path, download)
+
+    def _download(self, path: str, limit: int) -> tuple[bytes, str]:
         bucket, key = bucket_and_key(path)
         if (reader := self._readers.get(bucket)) and (content := reader.read(key, limit)):
             return content
         with self._object(path) as address:
-            response = self._client.get_object(**address, **self._payer)
+            response = self.client.get_object(**address, **self._payer)
         found = Stat(response["ContentLength"], response["ETag"])
         with closing(response["Body"]) as body:
             self._learn_route(bucket, key)
@@ -203,7 +238,7 @@ class S3Store(ObjectStore):
         with self._object(path) as address:
             try:
                 span = f"bytes={offset}-{offset + length - 1}"
-                response = self._client.get_object(**address, **self._payer, Range=span)
+                response = self.client.get_object(**address, **self._payer, Range=span)
                 self._learn_route(bucket, key)
                 return bytes(response["Body"].read())
             except ClientError as fault:
@@ -213,7 +248,7 @@ class S3Store(ObjectStore):
 
     def page(self, bucket: str, prefix: str, token: str | None) -> Page:
         more = self._payer | ({"ContinuationToken": token} if token else {})
-        page = self._client.list_objects_v2(Bucket=bucket, Prefix=prefix, Delimiter="/", **more)
+        page = self.client.list_objects_v2(Bucket=bucket, Prefix=prefix, Delimiter="/", **more)
         listed = [
             ListedObject(prefix_entry["Prefix"], None)
             for prefix_entry in page.get("CommonPrefixes", ())
@@ -226,13 +261,13 @@ class S3Store(ObjectStore):
 
     def commit(self, scratch: str, path: str) -> None:
         with open(scratch, "rb") as file:
-            self._client.upload_fileobj(
+            self.client.upload_fileobj(
                 file, *bucket_and_key(path), ExtraArgs=dict(self._payer), Config=_IN_PARTS
             )
 
     def clone(self, source: str, path: str) -> None:
         with self._object(source) as address:
-            self._client.copy(
+            self.client.copy(
                 address, *bucket_and_key(path), ExtraArgs=dict(self._payer), Config=_IN_PARTS
             )
 
@@ -241,24 +276,30 @@ class S3Store(ObjectStore):
         request = {"Bucket": bucket, "Key": key, "Body": data, **self._payer}
         condition = {"IfNoneMatch": "*"} if expected is None else {"IfMatch": expected}
         try:
-            self._client.put_object(**request, **condition)
+            self.client.put_object(**request, **condition)
         except ClientError as fault:
             status = self.status_of(fault)
             if status == 501:
                 # The store has no conditional writes; docs/regeneration.md says what still holds.
-                self._client.put_object(**request)
+                self.client.put_object(**request)
             elif status != 412 and not (status == 404 and expected):
                 raise
 
     def delete(self, path: str) -> None:
         bucket, key = bucket_and_key(path)
-        self._client.delete_object(Bucket=bucket, Key=key, **self._payer)
+        self.client.delete_object(Bucket=bucket, Key=key, **self._payer)
 
 
 @functools.cache
 def _loader(data_path: str | None) -> botocore.loaders.Loader:
     """It keeps S3's description, so that a forked child does not spend 0.1 s to parse it again."""
     return botocore.loaders.create_loader(data_path)
+
+
+def _code(fault: Exception) -> str:
+    return (
+        str(fault.response.get("Error", {}).get("Code")) if isinstance(fault, ClientError) else ""
+    )
 
 
 def _is_amazon(endpoint: str) -> bool:

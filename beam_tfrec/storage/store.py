@@ -43,6 +43,9 @@ class Store(ABC):
         """Whether the store asks for fewer requests, which is worth a long wait."""
         return False
 
+    def recover_from(self, fault: Exception) -> None:  # noqa: B027
+        """Drops whatever would make the next request fail in the same way."""
+
     def advice(self, fault: Exception) -> str:
         """What a user can do about a fault, as a sentence, if anything is known."""
         return ""
@@ -56,6 +59,10 @@ class Store(ABC):
 
     @abstractmethod
     def read_range(self, path: str, offset: int, length: int) -> bytes: ...
+
+    def read_as_stored(self, path: str, limit: int) -> bytes:
+        """Returns all that `read_range` can give, with the checks that `read` makes."""
+        return self.read(path, limit)[0]
 
     def read_start(self, path: str, length: int) -> bytes:
         """Returns the start of what `read` gives, which may not be the bytes as stored."""

@@ -9,7 +9,6 @@ from urllib.parse import unquote
 
 import pytest
 import tifffile
-from azure.storage.blob import ContainerClient
 
 from beam_tfrec import RunError, events, open_dataset, parallel, storage
 from beam_tfrec.dataset.upkeep.lock import LauncherProcess, Lock
@@ -291,10 +290,12 @@ def test_working_ahead_is_in_order_and_bounded_in_bytes(weight, most_ahead):
 
 
 def ask_for_pages_of_two(store, monkeypatch):
+    from azure.storage.blob import ContainerClient
+
     client = store_of(store.root)
     kind, method, size = {
-        "s3": lambda: (client._client, "list_objects_v2", "MaxKeys"),
-        "gs": lambda: (client._client, "list_blobs", "page_size"),
+        "s3": lambda: (client.client, "list_objects_v2", "MaxKeys"),
+        "gs": lambda: (client.client, "list_blobs", "page_size"),
         "az": lambda: (ContainerClient, "walk_blobs", "results_per_page"),
     }[store.root[:2]]()
     ask = getattr(kind, method)

@@ -1,22 +1,19 @@
-"""Object stores on loopback, and a proxy in front of each that counts and misbehaves."""
+"""Object stores on loopback, each behind a proxy."""
 
 import base64
-import http.client
 import os
 import socket
 import subprocess
 import sys
-import threading
 import time
-from collections import namedtuple
-from contextlib import contextmanager, suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 
+from tests.support.proxy import Proxy
+
 TOOLS = Path(__file__).parents[2] / ".tools"
-_BLOCK_BYTES = 1 << 18
 
 
 def free_port():
@@ -48,80 +45,6 @@ def serving(command, port, **options):
             yield process
         finally:
             process.terminate()
-
-
-Request = namedtuple("Request", "method path headers size")
-
-
-class Proxy(ThreadingHTTPServer):
-    """`fault(method, path)` may give a status to answer with, or "drop" to cut the connection.
-
-    `environment` holds the variables that send a client here.
-    """
-
-    request_queue_size = 256
-
-    def __init__(self, port):
-        super().__init__(("127.0.0.1", 0), _Forward)
-        # Or the kernel would take a whole part at once, and a slow link would seem a slow answer.
-        self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 17)
-        self.target = port
-        self.environment = {}
-        self.url = f"http://127.0.0.1:{self.server_port}"
-        self.reset()
-        threading.Thread(target=self.serve_forever, daemon=True).start()
-
-    def reset(self):
-        self.requests = []
-        self.details = []
-        self.uplink_bytes_per_second = float("inf")
-        self.fault = lambda method, path: None
-
-    def handle_error(self, *_):
-        pass
-
-
-class _Forward(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
-
-    def receive(self, size):
-        blocks = []
-        for offset in range(0, size, _BLOCK_BYTES):
-            blocks.append(self.rfile.read(min(_BLOCK_BYTES, size - offset)))
-            time.sleep(len(blocks[-1]) / self.server.uplink_bytes_per_second)
-        return b"".join(blocks)
-
-    def forward(self):
-        body = self.receive(int(self.headers.get("Content-Length", 0)))
-        self.server.requests.append((self.command, self.path))
-        self.server.details.append(Request(self.command, self.path, self.headers, len(body)))
-        fault = self.server.fault(self.command, self.path)
-        status, headers, content = fault, [("Content-Length", "0")], b""
-        if fault in (None, "drop"):
-            connection = http.client.HTTPConnection("127.0.0.1", self.server.target)
-            passed = {name: value for name, value in self.headers.items() if name != "Expect"}
-            connection.request(self.command, self.path, body, passed)
-            answer = connection.getresponse()
-            status, headers, content = answer.status, answer.getheaders(), answer.read()
-        self.send_response_only(status)
-        for name, value in headers:
-            is_ours = name.lower() == "content-length" and self.command != "HEAD"
-            if name.lower() not in ("connection", "transfer-encoding") and not is_ours:
-                self.send_header(
-                    name, value.replace(f":{self.server.target}/", f":{self.server.server_port}/")
-                )
-        if self.command != "HEAD":
-            self.send_header("Content-Length", str(len(content)))
-        self.end_headers()
-        self.close_connection = fault == "drop"
-        with suppress(ConnectionError):
-            self.wfile.write(content[: len(content) // 2] if fault == "drop" else content)
-
-    do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = forward
-
-    def log_message(self, *_):
-        pass
 
 
 @pytest.fixture(scope="session")

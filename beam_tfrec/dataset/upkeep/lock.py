@@ -116,17 +116,32 @@ class Lock:
 
     def confirm(self) -> None:
         """Raises unless this run holds the lock. Extends the lease when that is due."""
+        holder, stamp = self._read_as_holder()
+        now = _last_kept[self.run] = time.time()
+        seconds_left = holder.expires - now
+        if seconds_left >= LEASE_SECONDS - _RENEW_SECONDS:
+            return
+        renewed = replace(holder, expires=now + LEASE_SECONDS)
+        if seconds_left < LEASE_SECONDS / 2:
+            # Losing this race to another of our workers is as good as winning it.
+            if not _write(self.root, stamp, renewed):
+                self.confirm()
+            return
+        # All our workers find the renewal due together, and GCS takes one write a second to one
+        # name. While there is time, one that is refused leaves the renewal to the others.
+        with suppress(RunError):
+            if _write(self.root, stamp, renewed, repeat=False):
+                return
+        self._read_as_holder()
+
+    def _read_as_holder(self) -> tuple[_Holder, str | None]:
         holder, stamp = _read(self.root)
         if holder is None or holder.run != self.run:
             raise RunError(f"Another build has taken over {self.root}, so this one stops.")
         if holder.expires == 0:
             report = paths.join(self.root, layout.REPORT)
             raise RunError(f"This build has already ended. {report} says how.")
-        now = _last_kept[self.run] = time.time()
-        if holder.expires < now + LEASE_SECONDS - _RENEW_SECONDS:
-            # Losing this race to another of our workers is as good as winning it.
-            if not _write(self.root, stamp, replace(holder, expires=now + LEASE_SECONDS)):
-                self.confirm()
+        return holder, stamp
 
     def is_ours(self) -> bool:
         holder, _ = _read(self.root)
@@ -205,5 +220,6 @@ def _read(root: str) -> tuple[_Holder | None, str | None]:
         return None, stamp
 
 
-def _write(root: str, stamp: str | None, holder: _Holder) -> bool:
-    return storage.swap(paths.join(root, layout.LOCK), stamp, json.dumps(asdict(holder)).encode())
+def _write(root: str, stamp: str | None, holder: _Holder, repeat: bool = True) -> bool:
+    data = json.dumps(asdict(holder)).encode()
+    return storage.swap(paths.join(root, layout.LOCK), stamp, data, repeat)
