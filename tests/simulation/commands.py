@@ -1,4 +1,4 @@
-"""Runs a command in a process of its own, on a disk that may fail it."""
+"""Runs a command in a process of its own, on a disk or a bucket that may fail it."""
 
 import json
 import os
@@ -6,7 +6,8 @@ import sys
 import traceback
 from typing import NamedTuple
 
-from beam_tfrec import BuildReport, Error
+from beam_tfrec import BuildReport, Error, RunError
+from tests.simulation.bucket import cut_off
 from tests.simulation.disk import KILLED
 
 FAULTS = [None, None, None, None, "kill", "kill", "failed call", "lost answer"]
@@ -42,4 +43,5 @@ def _outcome_of(action):
         result = action()
         return Outcome("done", report=result.to_dict() if isinstance(result, BuildReport) else None)
     except Error as error:
-        return Outcome("stopped" if "Simulated" in str(error) else "refused", str(error))
+        is_fault = "Simulated" in str(error) or (cut_off.is_set() and isinstance(error, RunError))
+        return Outcome("stopped" if is_fault else "refused", str(error))

@@ -18,6 +18,8 @@ _real = {name: getattr(os, name) for name in (*WRITES, *READS)}
 
 
 class Disk:
+    first_backoff_seconds = 0
+
     def __init__(self, root, notes):
         """Only what lies below `root` can be forgotten."""
         self.root, self._notes = root, notes
@@ -48,6 +50,10 @@ class Disk:
 
         for name in _real:
             setattr(os, name, guarded(name))
+
+    def files(self):
+        """Each file's path and content."""
+        return ((str(it), it.read_bytes()) for it in self.root.rglob("*") if it.is_file())
 
     def _sync(self, descriptor):
         found = os.fstat(descriptor)

@@ -1,6 +1,7 @@
 """A dataset's life, at random, beside a plain model of what it should hold.
 
 Run as a program, because it forks: python -m tests.simulation.world FOLDER SEED STEPS [SABOTAGE]
+The dataset is in FOLDER too, unless BEAM_TFREC_SIMULATED_BUCKET names a folder in a bucket.
 """
 
 import functools
@@ -13,18 +14,19 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-from beam_tfrec import erase, find, open_dataset, pin, rollback, versions
+from beam_tfrec import erase, find, open_dataset, pin, rollback, storage, versions
 from beam_tfrec.dataset.check.checks import FileCheck
 from beam_tfrec.dataset.check.validation import check, plan, summarise, with_whole_versions
 from beam_tfrec.dataset.upkeep.erased import read_erased
 from beam_tfrec.dataset.upkeep.prune import prune
 from beam_tfrec.storage import retry
 from tests.simulation import commands, comparison, sabotages
+from tests.simulation.bucket import Bucket
 from tests.simulation.disk import Disk
 from tests.simulation.inputs import MOST_SOURCES, PATIENTS, Inputs, Kind
 from tests.simulation.model import Night
 from tests.simulation.settings import SPLITS, Settings, changed, options_for
-from tests.support.data import IN_PROCESS, build, digests, noise, put, write_csv
+from tests.support.data import IN_PROCESS, build, noise, put, stored_digests, write_csv
 
 
 def hashed_splits(folder, kind):
@@ -45,11 +47,10 @@ def _check_that_ids_stay(ids, all_so_far):
     assert len(set(all_so_far.values())) == len(all_so_far), "an id was used again"
 
 
-def _files_that_name(key, out):
+def _files_that_name(key, store):
     pattern, found = re.compile(rb"(?<![0-9])" + re.escape(key.encode())), []
-    for path in filter(Path.is_file, out.rglob("*")):
-        data = path.read_bytes()
-        if pattern.search(gzip.decompress(data) if path.suffix == ".gz" else data):
+    for path, data in store.files():
+        if pattern.search(gzip.decompress(data) if path.endswith(".gz") else data):
             found.append(path)
     return found
 
@@ -60,8 +61,11 @@ class World:
 
         A life whose `settings` are given never changes them, and makes no clean builds.
         """
-        self.chance, self.folder, self.out = random.Random(seed), folder, folder / "out"
-        self.disk = Disk(self.out, folder / "notes")
+        self.chance, self.folder = random.Random(seed), folder
+        bucket = os.environ.get("BEAM_TFREC_SIMULATED_BUCKET")
+        self.store = Bucket(bucket) if bucket else Disk(folder / "out", folder / "notes")
+        self.out = str(self.store.root)
+        retry.FIRST_BACKOFF_SECONDS = self.store.first_backoff_seconds
         self._faults = commands.FAULTS
         self.kind = kind or Kind.draw(self.chance)
         print(self.kind)
@@ -101,12 +105,12 @@ class World:
     def _run(self, action, most_calls):
         """It may meet a fault. The power may then go too."""
         fault, at = self.chance.choice(self._faults), self.chance.randrange(most_calls)
-        attach = functools.partial(self.disk.attach, fault, at)
+        attach = functools.partial(self.store.attach, fault, at)
         outcome = commands.run(action, self.folder / "outcome.json", attach)
         print(f"  {fault} at {at}: {outcome.status} {outcome.error}", flush=True)
         if self.chance.random() < 0.5:
             print("  the power goes")
-            self.disk.lose_power(self.chance)
+            self.store.lose_power(self.chance)
         return outcome
 
     def build(self):
@@ -143,7 +147,7 @@ class World:
             outcome, now = self._run(action, 60), self._published()
             assert outcome.status != "refused" or "were erased" in outcome.error, outcome.error
             assert now == target or (outcome.status != "done" and now == self.current)
-            if now != self.current and (latest := self.out / "latest").exists():
+            if now != self.current and (latest := Path(self.out, "latest")).exists():
                 assert latest.resolve().name == now, "latest opens a version that was rolled back"
             self.current = now
             self.check()
@@ -178,7 +182,7 @@ class World:
         outcome = self._run(functools.partial(erase, self.out, name), 80)
         if {match.version for match in matches} & {self.current, *self.pinned}:
             assert outcome.status != "done", "erase removed, or passed over, what must stay"
-        if outcome.status == "done" or read_erased(str(self.out)).covers(name):
+        if outcome.status == "done" or read_erased(self.out).covers(name):
             self.erased.add(name)
             # Its pictures are known under any name, as after a swap.
             for night in (self.nights[version] for version in found):
@@ -188,7 +192,7 @@ class World:
         left = {one.version for one in versions(self.out)}
         if outcome.status == "done":
             assert name in self.erased and not left & found, "an erased record is still there"
-            assert not _files_that_name(name, self.out), "an erased key is still there"
+            assert not _files_that_name(name, self.store), "an erased key is still there"
         for version in held.keys() - left:
             sources = self.nights[version].sources
             has_a_copy = any(source.picture in self.erased_pictures for source in sources)
@@ -205,8 +209,8 @@ class World:
     # What must hold.
 
     def _published(self):
-        pointer = self.out / "CURRENT"
-        return pointer.read_text().strip() if pointer.exists() else None
+        pointer = f"{self.out}/CURRENT"
+        return storage.read(pointer).decode().strip() if storage.stat(pointer) else None
 
     def check(self):
         assert self._published() == self.current, "the pointer moved"
@@ -215,7 +219,7 @@ class World:
         listed = {one.version for one in versions(self.out)}
         assert self.pinned <= listed, "a pinned version has gone"
         for name in listed:
-            steps = plan([str(self.out / name)])
+            steps = plan([f"{self.out}/{name}"])
             checks = (step if isinstance(step, FileCheck) else check(step) for step in steps)
             report = summarise(with_whole_versions(checks))
             assert report.ok, f"{name} is damaged: {report.problems[:2]}"
@@ -288,7 +292,9 @@ class World:
         comparison.check_new_ids(comparison.class_ids(fresh, kind), night)
         comparison.check_version(fresh, comparison.read(fresh), night)
         if (fresh.classes, fresh.categories) == (ours.classes, ours.categories):
-            assert digests(self.out) == digests(clean), "a clean build gives other bytes"
+            assert stored_digests(self.out) == stored_digests(clean), (
+                "a clean build gives other bytes"
+            )
 
     def begin_with(self, edit):
         """A build before it and one after, on a disk that does not fail."""
@@ -310,7 +316,6 @@ class World:
 
 
 def main(folder, seed, steps, sabotage=None):
-    retry.FIRST_BACKOFF_SECONDS = 0
     folder = Path(folder).resolve()
     folder.mkdir(parents=True, exist_ok=True)
     # The users' code looks for its file here.

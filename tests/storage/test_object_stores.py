@@ -17,7 +17,7 @@ from beam_tfrec.inspection.version_stats import survey
 from beam_tfrec.storage import retry
 from beam_tfrec.storage.clients import store_of
 from beam_tfrec.storage.objects import PART_BYTES
-from tests.support.data import Photos, build, digests, noise, records, validate
+from tests.support.data import Photos, build, digests, noise, records, stored_digests, validate
 from tests.support.parts import Sources
 from tests.support.requests import ask_to_be_forgotten
 
@@ -27,13 +27,6 @@ def upload(photos, store):
         storage.write(f"{store.root}/{path.relative_to(photos.folder)}", path.read_bytes())
     store.reset()
     return f"{store.root}/manifest.csv"
-
-
-def remote_digests(out):
-    files = open_dataset(out).split("train").files
-    return {
-        file.rpartition("/")[2]: hashlib.sha256(storage.read(file)).hexdigest() for file in files
-    }
 
 
 def test_a_record_is_found_pinned_and_erased(store, tmp_path):
@@ -53,7 +46,7 @@ def test_the_whole_life_of_a_dataset(photos, store, tmp_path):
     report = build(f"{store.root}/manifest.csv", out, num_shards=1, max_rejects=1)
     assert (report.decoded, report.reused, report.reject_reasons) == (1, 10, {"missing": 1})
     build(photos.manifest, tmp_path / "local", num_shards=1)
-    assert remote_digests(out) == digests(tmp_path / "local")
+    assert stored_digests(out) == digests(tmp_path / "local")
     assert prune(out, 1).removed == ["v000001"]
     assert validate(out, compare_sources=3).ok
     assert open_dataset(out).split("train").lookup("images/003.png")["label_text"] == "dog"
@@ -71,7 +64,7 @@ def test_parts_are_cut_from_a_bucket_and_staged_in_one(store, tmp_path, kind):
     night = build(f"{store.root}/manifest.csv", out, **options)
     assert (night.decoded, night.reused) == (1, 6)
     build(sources.manifest, tmp_path / "local", **options)
-    assert remote_digests(out) == digests(tmp_path / "local")
+    assert stored_digests(out) == digests(tmp_path / "local")
 
 
 def test_a_scene_in_a_bucket_is_read_by_ranges(store, tmp_path):
@@ -107,7 +100,7 @@ def test_passing_faults_are_retried_and_never_rejects(photos, store, tmp_path, f
     assert build(manifest, f"{store.root}/out", max_rejects="100%").written == 12
     store.reset()
     build(photos.manifest, tmp_path / "local")
-    assert remote_digests(f"{store.root}/out") == digests(tmp_path / "local")
+    assert stored_digests(f"{store.root}/out") == digests(tmp_path / "local")
 
 
 @pytest.mark.parametrize(
@@ -218,7 +211,8 @@ def test_listings_look_ups_and_reads_agree_on_size_and_stamp(store):
         storage.write(f"{store.root}/{name}", name.encode())
     store.reset()
     listed = storage.stats_in(store.root)
-    assert len(store.requests) == 1
+    # A real bucket has no proxy that counts.
+    assert store.server == "cloud" or len(store.requests) == 1
     assert listed.keys() == set(ODD_NAMES)
     for name, found in listed.items():
         assert storage.stat(f"{store.root}/{name}") == found

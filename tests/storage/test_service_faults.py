@@ -17,9 +17,9 @@ from beam_tfrec.dataset.upkeep.lock import LauncherProcess, Lock
 from beam_tfrec.dataset_format import layout
 from beam_tfrec.storage.objects import PART_BYTES
 from beam_tfrec.storage.s3 import READS_BEFORE_SHORT_CUT
-from tests.storage.test_object_stores import remote_digests, upload
+from tests.storage.test_object_stores import upload
 from tests.support import proxy
-from tests.support.data import build, digests, put, smooth
+from tests.support.data import build, digests, put, smooth, stored_digests
 
 pytestmark = pytest.mark.stores
 
@@ -183,7 +183,7 @@ def test_a_corrupt_range_of_a_shard_gives_no_wrong_record(store, photos, tmp_pat
     assert store.faults_met
     store.reset()
     build(photos.manifest, tmp_path / "local", num_shards=1)
-    assert remote_digests(out) == digests(tmp_path / "local")
+    assert stored_digests(out) == digests(tmp_path / "local")
 
 
 # One write a second to one name.

@@ -12,6 +12,8 @@ import numpy as np
 from PIL import Image
 
 import beam_tfrec
+from beam_tfrec import storage
+from beam_tfrec.storage import paths
 
 ROOT = Path(__file__).parents[2]
 COMMAND = [sys.executable, "-m", "beam_tfrec"]
@@ -134,6 +136,14 @@ def digests(out):
     found = {path.name: hashlib.sha256(path.read_bytes()).hexdigest() for path in shards(out)}
     assert found
     return found
+
+
+def stored_digests(out):
+    """As `digests`, for a dataset that may be in a bucket."""
+    dataset = beam_tfrec.open_dataset(out)
+    files = [file for split in dataset.splits for file in dataset.split(split).files]
+    assert files
+    return {paths.name(file): hashlib.sha256(storage.read(file)).hexdigest() for file in files}
 
 
 def records(out, split="train"):
