@@ -1,19 +1,30 @@
-"""All of Dataflow that can be tried with no service: translation, validation and staging."""
+"""All of Dataflow that can be tried with no service: translation, validation and staging.
+
+Prism runs the staged graph in the place of the service.
+"""
 
 import json
 import os
 import subprocess
 import sys
+import uuid
 import zipfile
 
 import apache_beam
 import pytest
+from apache_beam.options.pipeline_options import PipelineOptions
+from apache_beam.portability import common_urns
+from apache_beam.portability.api import beam_runner_api_pb2
+from apache_beam.runners.portability.portable_runner import PipelineResult, PortableRunner
+from apache_beam.runners.worker.worker_pool_main import BeamFnExternalWorkerPoolServicer
+from apache_beam.transforms.environments import ExternalEnvironment
 
-from beam_tfrec import RunError, UsageError, build
+from beam_tfrec import RunError, UsageError, build, storage
 from beam_tfrec.runners import flags as beam_flags
 from beam_tfrec.runners.engine import Engine
-from tests.support.data import ROOT, command, put
+from tests.support.data import ROOT, Photos, command, digests, put, stored_digests
 from tests.support.data import build as build_here
+from tests.support.servers import free_port, serving
 
 DATAFLOW = ["--runner=DataflowRunner", "--project=demo", "--region=us-central1", "--no_auth"]
 
@@ -45,34 +56,87 @@ def test_the_job_passes_translation_and_option_validation():
     assert "job_name" in done.stderr
 
 
-def test_a_template_stages_with_our_wheel_and_does_not_grow_with_the_rows(tmp_path, gcs_server):
-    from beam_tfrec import storage
+def stage_a_template(folder, gcs_server, *parameters):
+    """Returns the file of the graph that Dataflow would get."""
+    flags = [f"--{it}_location={folder}/{it}" for it in ("staging", "temp", "template")]
+    flags += [f"--dataflow_endpoint=http://localhost:{gcs_server.server_port}", *parameters]
+    (folder / "staging").mkdir(parents=True)
+    launcher = [sys.executable, ROOT / "pipelines/dataflow/launcher.py"]
+    done = subprocess.run(
+        [*launcher, *DATAFLOW, *flags], capture_output=True, text=True, cwd=folder, timeout=90
+    )
+    assert done.returncode == 0, done.stderr
+    return next(folder.rglob("pipeline.pb"))
 
+
+def test_a_template_stages_with_our_wheel_and_does_not_grow_with_the_rows(tmp_path, gcs_server):
     sizes = []
     for name, rows in (("a", 10), ("b", 1_000_000)):
         storage.write(f"gs://bucket/{name}.csv", b"path\n" + b"x.jpg\n" * rows)
         gcs_server.reset()
         folder = tmp_path / name
-        flags = [f"--{it}_location={folder}/{it}" for it in ("staging", "temp", "template")]
-        flags += [
-            f"--dataflow_endpoint=http://localhost:{gcs_server.server_port}",
-            f"--manifests=gs://bucket/{name}.csv",
-            "--output=gs://bucket/o",
-        ]
-        (folder / "staging").mkdir(parents=True)
-        launcher = [sys.executable, ROOT / "pipelines/dataflow/launcher.py"]
-        done = subprocess.run(
-            [*launcher, *DATAFLOW, *flags], capture_output=True, text=True, cwd=tmp_path, timeout=90
-        )
-        assert done.returncode == 0, done.stderr
+        parameters = [f"--manifests=gs://bucket/{name}.csv", "--output=gs://bucket/o"]
+        graph = stage_a_template(folder, gcs_server, *parameters)
         assert gcs_server.requests == []
         assert "beam_tfrec-" in (folder / "template").read_text()
-        sizes.append(next(folder.rglob("pipeline.pb")).stat().st_size)
+        sizes.append(graph.stat().st_size)
     assert sizes[1] == pytest.approx(sizes[0], rel=0.01)
     with zipfile.ZipFile(next(folder.rglob("beam_tfrec-*.whl"))) as wheel:
         assert "beam_tfrec/building/write/shard.py" in wheel.namelist()
         (metadata,) = [name for name in wheel.namelist() if name.endswith("METADATA")]
         assert "Requires-Dist: simplejpeg==" in wheel.read(metadata).decode()
+
+
+@pytest.fixture
+def prism():
+    """The options that send a job to Prism."""
+    port = free_port()
+    with serving([os.environ["PRISM"], f"--job_port={port}", "--serve_http=false"], port):
+        yield PipelineOptions([f"--job_endpoint=127.0.0.1:{port}"])
+
+
+def run_with_local_workers(staged, options):
+    """Runs a staged graph with new processes in place of its containers, and no other change."""
+    graph = beam_runner_api_pb2.Pipeline.FromString(staged.read_bytes())
+    address, workers = BeamFnExternalWorkerPoolServicer.start(use_process=True)
+    try:
+        local = ExternalEnvironment(address).to_runner_api(None)
+        for environment in graph.components.environments.values():
+            assert environment.urn == common_urns.environments.DOCKER.urn
+            environment.urn, environment.payload = local.urn, local.payload
+            del environment.dependencies[:]
+        # The runner's own `run_pipeline` would rewrite the graph first.
+        service = PortableRunner().create_job_service(options)
+        result = PipelineResult(service.job_service, *service.submit(graph))
+        assert result.wait_until_finish() == "DONE"
+    finally:
+        workers.stop(1).wait()
+
+
+@pytest.mark.prism
+def test_the_staged_graph_gives_the_shards_of_a_local_build_on_two_nights(
+    tmp_path, gcs_server, prism, monkeypatch
+):
+    photos, root = Photos(tmp_path / "photos", 40), f"gs://bucket/{uuid.uuid4().hex}"
+    options = {"num_shards": 3, "splits": "train=0.7,test=0.3", "resize": "shorter:8"}
+    words = " ".join(f"--{name}={value}" for name, value in options.items())
+    parameters = [f"--manifests={root}/manifest.csv", f"--output={root}/out", f"--options={words}"]
+    staged = stage_a_template(tmp_path / "job", gcs_server, *parameters)
+    # The workers import the package from the wheel that was staged for them.
+    monkeypatch.setenv("PYTHONPATH", str(next(staged.parent.glob("beam_tfrec-*.whl"))))
+    monkeypatch.setenv("PATH", os.path.dirname(sys.executable), prepend=os.pathsep)
+    monkeypatch.chdir(tmp_path)
+    new_rows = photos.rows
+    for version in ("v000001", "v000002"):
+        for name in (photos.manifest.name, *(row["path"] for row in new_rows)):
+            storage.write(f"{root}/{name}", (photos.folder / name).read_bytes())
+        run_with_local_workers(staged, prism)
+        report = json.loads(storage.read(f"{root}/out/_work/report.json"))
+        assert (report["status"], report["decoded"]) == ("published", len(new_rows))
+        assert storage.read(f"{root}/out/CURRENT").decode() == f"{version}\n"
+        build_here(photos.manifest, tmp_path / version, **options)
+        assert stored_digests(f"{root}/out") == digests(tmp_path / version)
+        new_rows = [photos.add()]
 
 
 def test_what_cannot_work_is_refused_at_launch(photos):
