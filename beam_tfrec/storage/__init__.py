@@ -6,7 +6,7 @@ for bad data.
 """
 
 from beam_tfrec.storage.archives.members import DamagedMember
-from beam_tfrec.storage.clients import configure, environment_settings
+from beam_tfrec.storage.clients import account_of, configure, environment_settings
 from beam_tfrec.storage.files import (
     clone,
     copy,
@@ -45,6 +45,7 @@ __all__ = [
     "DamagedMember",
     "Stat",
     "TooLarge",
+    "account_of",
     "archive_of",
     "back_off",
     "children",

@@ -66,6 +66,9 @@ class AzureStore(ObjectStore[BlobServiceClient]):
     def connect(self) -> BlobServiceClient:
         return _connect(self._settings, self.access)
 
+    def account(self) -> str:
+        return str(self.client.account_name or "")
+
     def is_damaged_upload(self, fault: Exception) -> bool:
         # The service calls it Md5Mismatch, and Azurite names MD5 only in its message.
         return self.status_of(fault) == 400 and "md5" in str(fault).lower()

@@ -75,6 +75,14 @@ def store_of(path: str) -> Store:
         return _by_bucket[bucket]
 
 
+def account_of(path: str) -> str:
+    """The account that a path is in, or "" if its store has none, or is not set up."""
+    try:
+        return store_of(path).account()
+    except UsageError:
+        return ""
+
+
 def _access_by_bucket(settings: Settings) -> dict[tuple[str, str], Access]:
     found: dict[tuple[str, str], Access] = {}
     for name, access, schemes in (

@@ -46,6 +46,10 @@ class Store(ABC):
     def recover_from(self, fault: Exception) -> None:  # noqa: B027
         """Drops whatever would make the next request fail in the same way."""
 
+    def account(self) -> str:
+        """The account that paths are in, for a store whose paths do not say."""
+        return ""
+
     def advice(self, fault: Exception) -> str:
         """What a user can do about a fault, as a sentence, if anything is known."""
         return ""

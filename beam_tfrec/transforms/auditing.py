@@ -20,6 +20,7 @@ from beam_tfrec.dataset.check.target import Target
 from beam_tfrec.dataset_format.order import bucket_of
 from beam_tfrec.errors import UsageError
 from beam_tfrec.model.text import counted
+from beam_tfrec.transforms import lineage
 from beam_tfrec.transforms.beam_types import Begin, Elements, Emitted, Group
 from beam_tfrec.transforms.steps import Merged, Steps
 
@@ -65,6 +66,7 @@ def _group_bucket(group: Group[int, RowBlock[Item]], norms: Norms) -> Emitted:
 
 def _list_files(target: Target, _: bytes) -> Emitted:
     files = files_of(target)
+    lineage.report_sources(target.path)
     records = sum(file.guess_records() for file in files)
     events.emit(events.Phase("Auditing", records if target.version else None))
     yield TaggedOutput("buckets", grouping.bucket_count(records))

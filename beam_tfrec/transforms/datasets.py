@@ -27,6 +27,7 @@ from beam_tfrec.options import Options
 from beam_tfrec.records import example
 from beam_tfrec.records.files import payloads
 from beam_tfrec.storage import paths
+from beam_tfrec.transforms import lineage
 from beam_tfrec.transforms.beam_types import Begin, Element, Elements, Emitted
 from beam_tfrec.transforms.chain import Chain, Link, leave
 from beam_tfrec.transforms.job import BuildDataset
@@ -71,6 +72,8 @@ class _IntoBatches(StorageDoFn):
         if staging_file:
             staging_file.close()
         if batch.rows:
+            lineage.report_sources(*self._spec.options.paths())
+            lineage.report_folders_of(batch.rows)
             yield at_end_of_bundle(batch)
 
 
@@ -162,6 +165,7 @@ class _ShardToRead(NamedTuple):
 
 def _list_shards(path: str, split: str | None, _: bytes) -> Emitted:
     version = open_version(path)
+    lineage.report_sources(version.folder)
     names = version.metadata.splits if split is None else split_names(version, split)
     categories = version.metadata.category_names
     notes = ManifestNotes(class_names=version.metadata.classes, categories=categories)

@@ -24,7 +24,7 @@ from beam_tfrec.model.plain import Plain, plain_row
 from beam_tfrec.model.problems import NO_DERIVED_RECORDS, SKIPPED
 from beam_tfrec.options import Options
 from beam_tfrec.storage import staging
-from beam_tfrec.transforms import chain
+from beam_tfrec.transforms import chain, lineage
 from beam_tfrec.transforms.beam_types import Element, Elements, Emitted, Group
 from beam_tfrec.transforms.own_values import ValueTaker, holds_values, store_in_the_row
 from beam_tfrec.transforms.rows import (
@@ -68,12 +68,14 @@ def _records(are_sets: bool, group: Group[str, tuple[Row, Plain]]) -> Emitted:
 
 def _count(options: Options, batch: list[Members]) -> Emitted:
     rows = [row for members in batch for row, _ in members]
+    lineage.report_folders_of(rows[:1])
     stats = ManifestStats.of(Batch(rows))
     stats.look_at_files(rows, options, lambda: None)
     yield stats
 
 
 def _settle(options: Options, _: bytes, stats: ManifestStats, *learnt: ManifestNotes) -> Emitted:
+    lineage.report_sources(*options.paths())
     for notes in learnt:
         stats.notes.merge(notes)
     stats.check_fields(options)

@@ -8,11 +8,13 @@ from apache_beam.pvalue import AsIter
 from beam_tfrec import events
 from beam_tfrec.dataset_format.metadata import Shard
 from beam_tfrec.exporting.folder import Export, Staged
+from beam_tfrec.transforms import lineage
 from beam_tfrec.transforms.beam_types import Begin, Elements, Emitted
 from beam_tfrec.transforms.steps import Steps
 
 
 def _list_shards(export: Export, _: bytes) -> Emitted:
+    lineage.report_sources(export.version.folder)
     splits = export.version.metadata.splits
     events.emit(events.Phase("Exporting", sum(split.records for split in splits.values())))
     return enumerate((name, shard) for name, split in splits.items() for shard in split.shards)
@@ -24,6 +26,7 @@ def _export_shard(export: Export, task: tuple[str, Shard]) -> Emitted:
 
 def _finish(export: Export, _: bytes, staged: Iterable[Staged]) -> Emitted:
     export.finish(staged)
+    lineage.report_sinks(export.folder)
     yield None
 
 

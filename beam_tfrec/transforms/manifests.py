@@ -12,7 +12,7 @@ from beam_tfrec.manifest.chunks import Batch, Chunk, Manifest, ManifestNotes
 from beam_tfrec.model.plain import Plain, users_row
 from beam_tfrec.options import Options
 from beam_tfrec.storage import paths, staging
-from beam_tfrec.transforms import chain
+from beam_tfrec.transforms import chain, lineage
 from beam_tfrec.transforms.beam_types import Begin, Elements, Emitted
 from beam_tfrec.transforms.steps import Steps, as_batches
 
@@ -23,6 +23,7 @@ def _find_manifests(
     # The formats are a quarter of our modules, and only workers need them.
     from beam_tfrec.manifest.find import find
 
+    lineage.report_sources(*(argument.pattern for argument in arguments), *options.paths())
     return (
         (number, (number, found)) for number, found in enumerate(find(arguments, options, output))
     )
@@ -36,7 +37,9 @@ def _scan_manifest(options: Options, numbered: tuple[int, Manifest | Chunk]) -> 
 
 
 def _parse_part(options: Options, chunk: RowBlock[Chunk]) -> Iterator[Batch]:
-    return chunk.open()[0].parse(options)
+    for batch in chunk.open()[0].parse(options):
+        lineage.report_folders_of(batch.rows)
+        yield batch
 
 
 def _notes_of(batch: Batch) -> Emitted:

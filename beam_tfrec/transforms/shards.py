@@ -16,6 +16,7 @@ from beam_tfrec.model.plain import Plain
 from beam_tfrec.options import Options
 from beam_tfrec.records.files import RecordWriter
 from beam_tfrec.storage import paths
+from beam_tfrec.transforms import lineage
 from beam_tfrec.transforms.beam_types import Element, Elements
 from beam_tfrec.transforms.chain import Chain
 from beam_tfrec.transforms.steps import Settings, Steps, StorageDoFn, at_end_of_bundle
@@ -70,6 +71,7 @@ def _name_shards(
     beside = {paths.join(parent, child.name) for child in storage.children(parent)}
     delete_all([*filter(earlier.fullmatch, beside - set(names)), *storage.walk(folder)])
     storage.remove_empty_folders(folder)
+    lineage.report_sinks(prefix)
     return (file | {"path": name} for file, name in zip(files, names, strict=True))
 
 

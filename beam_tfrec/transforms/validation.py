@@ -16,6 +16,7 @@ from beam_tfrec.dataset_format.metadata import Shard
 from beam_tfrec.errors import DataError
 from beam_tfrec.reports import ValidationReport
 from beam_tfrec.storage import paths
+from beam_tfrec.transforms import lineage
 from beam_tfrec.transforms.beam_types import Begin, Element, Elements, Emitted
 from beam_tfrec.transforms.steps import Steps
 
@@ -23,6 +24,7 @@ from beam_tfrec.transforms.steps import Steps
 def _plan_checks(compare_sources: int, target: Element) -> Emitted:
     """`target` is a list of paths, one path, or a dict from WriteShards."""
     if isinstance(target, dict):
+        lineage.report_sources(paths.parent(target["path"]))
         facts = (target["records"], target["size"], target["digest"], "")
         yield (
             target["path"],
@@ -30,7 +32,9 @@ def _plan_checks(compare_sources: int, target: Element) -> Emitted:
         )
         return
     listed = [target] if isinstance(target, str | os.PathLike) else target
-    planned = list(validation.plan(list(map(paths.absolute, listed))))
+    places = list(map(paths.absolute, listed))
+    lineage.report_sources(*places)
+    planned = list(validation.plan(places))
     tasks = [task for task in planned if isinstance(task, FileToCheck)]
     total = sum(task.shard.records for task in tasks if task.shard)
     events.emit(events.Phase("Validating", total if all(task.shard for task in tasks) else None))
