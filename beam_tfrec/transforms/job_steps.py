@@ -42,6 +42,7 @@ from beam_tfrec.dataset.upkeep.erased import read_erased
 from beam_tfrec.dataset_format.metadata import published_if_sound
 from beam_tfrec.manifest.chunks import Batch
 from beam_tfrec.model import Row
+from beam_tfrec.transforms import lineage
 from beam_tfrec.transforms.auditing import scatter_items
 from beam_tfrec.transforms.beam_types import Emitted, Group
 
@@ -146,6 +147,7 @@ def report_dry_run(spec: BuildSpec, plan: Plan, state: BuildState, counts: RowCo
 
 
 def list_shards(spec: BuildSpec, pending: PendingVersion) -> Emitted:
+    lineage.report_sinks(spec.root)
     return enumerate(shards_to_verify(spec, pending))
 
 
