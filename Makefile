@@ -9,7 +9,7 @@ BEAM_GO_VERSION = v2.78.0
 # The newest Python for which Beam has wheels.
 NEWEST_PYTHON = 3.14
 
-.PHONY: demo test check docs dist constraints test-long test-simulation test-newest test-readers test-stores test-install test-flink test-cluster test-prism benchmarks benchmark-hosts
+.PHONY: demo test check docs dist constraints test-long test-simulation test-newest test-readers test-stores test-install test-flink test-cluster test-prism test-cloud cloud-settings benchmarks benchmark-hosts
 
 demo: .venv/installed
 	$(BIN)/python pipelines/sample.py demo/images
@@ -71,15 +71,22 @@ test-readers: .venv/installed-readers
 
 # Real servers for S3, GCS and Azure, on loopback. Needs micromamba, Go and Node.js.
 test-stores: .venv/installed-dev .tools/minio/bin/minio .tools/gcs/fake-gcs-server .tools/azurite/node_modules/.bin/azurite-blob
-	$(BIN)/python -m pytest -q -n 2 -m stores tests/storage
+	$(BIN)/python -m pytest -q -n 2 -m stores tests/storage tests/cloud
+
+# Your own bucket and runner, which cost money. With nothing named, it explains itself and stops.
+test-cloud: cloud-settings .venv/installed-dev
+	$(BIN)/python -m tests.cloud
+
+cloud-settings:
+	@$(PYTHON) tests/cloud/settings.py
 
 # Installs the package into new environments, with the newest Beam, so it needs a package index.
 test-install: .venv/installed-dev
 	$(BIN)/python -m pytest -q -m install
 
-# Needs Java 11 or 17, and Maven.
-test-flink:
-	PYTHON=$(PYTHON) pipelines/flink/run.sh python -m pytest -q -m flink tests/runners/test_engines.py
+# Needs Java 11 or 17, Maven and micromamba.
+test-flink: .tools/minio/bin/minio
+	PYTHON=$(PYTHON) pipelines/flink/run.sh python -m pytest -q -m flink tests/runners/test_engines.py tests/cloud/test_itself.py
 
 # Flink on three hosts, and MinIO, in network namespaces. Also needs Go, micromamba and iproute2.
 IN_A_CLUSTER = PYTHON=$(PYTHON) pipelines/flink/run.sh --only-tools unshare --map-root-user --net
@@ -89,7 +96,7 @@ test-cluster: .tools/minio/bin/minio .tools/cluster/container
 # Needs Go.
 test-prism: .venv/installed-dev
 	GOBIN=$(CURDIR)/.tools/prism go install github.com/apache/beam/sdks/v2/go/cmd/prism@$(BEAM_GO_VERSION)
-	PRISM=$(CURDIR)/.tools/prism/prism $(BIN)/python -m pytest -q -m prism tests/runners/test_engines.py
+	PRISM=$(CURDIR)/.tools/prism/prism $(BIN)/python -m pytest -q -m prism tests/runners
 
 benchmarks: .venv/installed-dev
 	$(BIN)/python -m benchmarks $(ARGS)
