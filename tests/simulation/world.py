@@ -4,8 +4,10 @@ Run as a program, because it forks: python -m tests.simulation.world FOLDER SEED
 The dataset is in FOLDER too, unless BEAM_TFREC_SIMULATED_BUCKET names a folder in a bucket.
 """
 
+import contextlib
 import functools
 import gzip
+import itertools
 import os
 import random
 import re
@@ -27,6 +29,7 @@ from tests.simulation.inputs import MOST_SOURCES, PATIENTS, Inputs, Kind
 from tests.simulation.model import Night
 from tests.simulation.settings import SPLITS, Settings, changed, options_for
 from tests.support.data import IN_PROCESS, build, noise, put, stored_digests, write_csv
+from tests.support.small_tasks import in_small_tasks
 
 
 def hashed_splits(folder, kind):
@@ -67,6 +70,7 @@ class World:
         self.out = str(self.store.root)
         retry.FIRST_BACKOFF_SECONDS = self.store.first_backoff_seconds
         self._faults = commands.FAULTS
+        self._uses_small_tasks = itertools.cycle([False, False, True])
         self.kind = kind or Kind.draw(self.chance)
         print(self.kind)
         self.inputs = Inputs(folder / "inputs", self.kind, self.chance)
@@ -122,7 +126,8 @@ class World:
         )
         options = options_for(self.settings, self.kind, self.folder)
         options["force"] = self.chance.choice([None, "rollback"])
-        outcome = self._run(functools.partial(build, table, self.out, **options), 200)
+        with in_small_tasks() if next(self._uses_small_tasks) else contextlib.nullcontext():
+            outcome = self._run(functools.partial(build, table, self.out, **options), 200)
         before, self.current = self.current, self._published()
         if self.current != before:
             assert outcome.status != "refused", "a refused build moved the pointer"

@@ -23,6 +23,7 @@ SPOT_CHECKS = 32
 _MOST_KEY_RANGES = 1 << 16
 _SAMPLED_RECORDS = 16
 _SAMPLED_IN_A_PARTITION = 2
+_TIMED_RECORDS = 3
 
 Bucket = int | Position
 """A key range: a range of hashes or, under --no-shuffle, of a manifest's rows."""
@@ -32,15 +33,15 @@ TakenKey = tuple[str, str]
 """A record's key, and the untouched partition that holds it."""
 
 
-class DerivedRecord(Struct, gc=False):
+class MadeRecord(Struct, gc=False):
     """A record that is made already, or the rejection of its source."""
 
     entry: Entry
     """The entry as the row table will have it. Its offset, length and CRC are those in `staged`."""
     staged: str | None
     """The file that this build has put it in. Otherwise it is in an earlier shard."""
-    source: RowBlock[Row]
-    """The parent's row, to make the record again if its earlier shard cannot be read."""
+    parent: RowBlock[Row] | None = None
+    """A derived record's row, to make the record again if its earlier shard cannot be read."""
 
     def is_like(self, other: Entry) -> bool:
         own = self.entry
@@ -60,13 +61,26 @@ class PlannedRecord(Struct, gc=False):
     previous: tuple[PreviousEntry, ...] = ()
     kept_split: str | None = None
     """The split in which its key was published, for --stratify."""
-    part: DerivedRecord | None = None
+    made: MadeRecord | None = None
     members: "Sequence[PlannedRecord]" = ()
     """The records that it stands for, while they are folded: see `sources`."""
+    is_new: bool = False
+    """No earlier record fits the row. It is known only in a build that may have small tasks."""
 
     @property
     def derived_from(self) -> DerivedFrom | None:
-        return self.part.entry.part if self.part else None
+        return self.made.entry.part if self.made else None
+
+
+class Measurement(NamedTuple):
+    """What was learnt of one sampled record."""
+
+    length: int
+    """The bytes of its content, or 0 if the row was rejected."""
+    file_bytes: int = 0
+    """The bytes that were read to make it. It is 0 for a record that was made already."""
+    seconds: float = 0
+    """The time that it took to make."""
 
 
 class SpotCheck(NamedTuple):
@@ -97,6 +111,11 @@ class SortedRecords(NamedTuple):
     records: RowBlock[PlannedRecord]
 
 
+def sample_rank(record: PlannedRecord) -> int:
+    """Samples go by a hash with no seed, so that the size of shards does not depend on the seed."""
+    return order_hash(record.row.key, 0)
+
+
 @dataclass
 class KeyRangeStats(Accumulator):
     """What the plan of the shards needs to know of all key ranges."""
@@ -124,6 +143,12 @@ class KeyRangeStats(Accumulator):
     keys: KeySamples = field(default_factory=KeySamples)
     samples: dict[str, list[PlannedRecord]] = by_key(lambda a, b: _sample(a + b))
     """Sampled records by partition, so that one's shards do not depend on another's rows."""
+    new_records: Counter[ShardGroup] = field(default_factory=Counter)
+    """The number of records that are `is_new`, in each shard group."""
+    new_samples: list[PlannedRecord] = smallest(_TIMED_RECORDS, sample_rank)
+    """A few records that are `is_new`, by which to tell how costly they all are to make."""
+    measured: dict[str, Measurement] = by_key(max)
+    """The sampled records that were measured ahead of the plan, by key."""
 
     def add_conflict(self, example: str) -> None:
         self.merge(KeyRangeStats(conflicts=1, conflict_examples=[example]))
@@ -134,13 +159,13 @@ class KeyRangeStats(Accumulator):
 
     def count(self, records: list[PlannedRecord]) -> None:
         """Counts the rows of these records, and adds the records to the samples."""
-        self.rows += sum(1 + len(record.row.joined) for record in records)
+        self.rows += len(records) + sum([len(record.row.joined) for record in records])
         by_partition: dict[str, list[PlannedRecord]] = defaultdict(list)
         for record in records:
-            if record.part and record.row.inputs.without_parts:
-                self._count_absent_derived(record.row.inputs.without_parts, record.part.entry)
+            if record.made and record.row.inputs.without_parts:
+                self._count_absent_derived(record.row.inputs.without_parts, record.made.entry)
             if not (
-                record.row.rejection or record.copy or (record.part and record.part.entry.reject)
+                record.row.rejection or record.copy or (record.made and record.made.entry.reject)
             ):
                 by_partition[record.row.partition or ""].append(record)
         self.merge(
@@ -169,9 +194,8 @@ def published_keys(previous: Iterable[PreviousEntry]) -> list[str]:
 
 
 def _sample(records: list[PlannedRecord]) -> list[PlannedRecord]:
-    """Samples by a hash with no seed, so that the size of shards does not depend on the seed."""
     count = _SAMPLED_IN_A_PARTITION if records[0].row.partition else _SAMPLED_RECORDS
-    return heapq.nsmallest(count, records, lambda record: order_hash(record.row.key, 0))
+    return heapq.nsmallest(count, records, sample_rank)
 
 
 def blocks_by_hash(rows: list[Row], seed: int, are_skipped: bool = False) -> list[HashedRows]:
@@ -249,7 +273,7 @@ def scatter_by_order(
 
 def _rank(record: PlannedRecord) -> tuple[int | Position, str, int, int]:
     """Under --no-shuffle, derived records share their parent's place and follow their numbers."""
-    if derived_from := record.part and record.derived_from:
+    if derived_from := record.made and record.derived_from:
         return record.order, derived_from.source, record.copy, derived_from.number
     return record.order, record.row.key, record.copy, 0
 

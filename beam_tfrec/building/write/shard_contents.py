@@ -3,7 +3,9 @@
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
+from functools import partial
 
+from beam_tfrec.building.plan.key_ranges import MadeRecord
 from beam_tfrec.building.reuse.earlier_entries import PreviousRecords, content_in
 from beam_tfrec.building.write import row_files
 from beam_tfrec.building.write.record_maker import Content, RecordMaker
@@ -16,13 +18,11 @@ from beam_tfrec.errors import Reject, RunError
 from beam_tfrec.images.formats import format_of
 from beam_tfrec.images.position import without_position
 from beam_tfrec.options import Options
-from beam_tfrec.parallel import fetch_ahead, in_runs, map_on_spare_cores, runs_of
+from beam_tfrec.parallel import fetch_ahead, in_runs, runs_of
 from beam_tfrec.records import example, wire
 from beam_tfrec.records.files import read_frame
 from beam_tfrec.records.framing import Damage
 
-# If files and records are both smaller, threads lose more to the interpreter's lock than they save.
-_THREADS_PAY_ABOVE_BYTES = 16_000
 # A shard is in a random order, so its first records are a fair sample.
 _TIMED_DECODES = 200
 
@@ -39,19 +39,16 @@ def outcomes(
 
     def fetch(outcome: ShardRow) -> ShardRow:
         outcome.source = provenance.source_of(outcome.record.row, options)
-        if not (outcome.rejection or outcome.matches):
+        if outcome.record.made:
+            _take_made(outcome, outcome.record.made)
+        elif not (outcome.rejection or outcome.matches):
             _read(outcome, options)
-        return outcome
-
-    def decode(outcome: ShardRow) -> ShardRow:
-        if outcome.files:
-            _decode(outcome, rows.maker, stats)
         return outcome
 
     def reuse(outcome: ShardRow) -> ShardRow:
         if not (outcome.content or outcome.rejection or _reuse(outcome, previous, options)):
             _read(outcome, options, may_match=False)
-            _decode(outcome, rows.maker, stats)
+            _decode(rows.maker, stats, outcome)
         return outcome
 
     matched = rows.with_matches(matches)
@@ -59,11 +56,7 @@ def outcomes(
         yield from runs_of(_derived(rows, matched), _weigh)
         return
     fetched = in_runs(fetch_ahead(fetch, matched, _weigh), _weigh)
-    decoded = (
-        map_on_spare_cores(decode, fetched, _weigh)
-        if _suits_threads(rows)
-        else map(decode, fetched)
-    )
+    decoded = map(partial(_decode, rows.maker, stats), fetched)
     with closing(PreviousRecords(rows.state.earlier)) as previous:
         yield from runs_of(map(reuse, decoded) if rows.state.earlier else decoded, _weigh)
 
@@ -72,20 +65,16 @@ def _derived(rows: ShardRows, matched: Iterable[ShardRow]) -> Iterator[ShardRow]
     """Finds the records that were made before they had their place: staged, or in a shard."""
 
     def fetch(outcome: ShardRow) -> ShardRow:
-        if derived := outcome.record.part:
-            made = derived.entry
-            outcome.source, outcome.rejection = made.source, made.reject
-            outcome.source_hash, outcome.files_hash = made.source_hash, made.files_hash
-            outcome.is_decoded = derived.staged is not None
-            if derived.staged and not made.reject:
-                outcome.content = Content.of(made, _staged_content(derived.staged, made))
+        if made := outcome.record.made:
+            outcome.source = made.entry.source
+            _take_made(outcome, made)
         return outcome
 
     with closing(PreviousRecords(rows.state.earlier)) as previous:
         for outcome in fetch_ahead(fetch, matched, _weigh):
             record = outcome.record
-            if record.part and not (outcome.content or outcome.rejection):
-                made = record.part.entry
+            if record.made and not (outcome.content or outcome.rejection):
+                made = record.made.entry
                 same = (
                     old for old in record.previous if old.entry.content_hash == made.content_hash
                 )
@@ -94,8 +83,17 @@ def _derived(rows: ShardRows, matched: Iterable[ShardRow]) -> Iterator[ShardRow]
                 if data:
                     outcome.content = Content.of(made, data)
                 else:
-                    outcome.content = rows.make_again(record.part, rows.maker)
+                    outcome.content = rows.make_again(record.made, rows.maker)
             yield outcome
+
+
+def _take_made(outcome: ShardRow, made: MadeRecord) -> None:
+    """Gives a row what a task found for it, with its content if that is in a staging file."""
+    entry = made.entry
+    outcome.rejection, outcome.is_decoded = entry.reject, made.staged is not None
+    outcome.source_hash, outcome.files_hash = entry.source_hash, entry.files_hash
+    if made.staged and not entry.reject:
+        outcome.content = Content.of(entry, _staged_content(made.staged, entry))
 
 
 def _staged_content(path: str, entry: Entry) -> memoryview:
@@ -120,10 +118,11 @@ def _read(outcome: ShardRow, options: Options, may_match: bool = True) -> None:
             outcome.source_hash, _ = hashes.for_entry(old.entry.notes, old.entry.reject)
 
 
-def _decode(outcome: ShardRow, maker: RecordMaker, stats: ShardStats) -> None:
+def _decode(maker: RecordMaker, stats: ShardStats, outcome: ShardRow) -> ShardRow:
     """Turns the files that `_read` left into content or a rejection, and lets go of them."""
     files, hashes = outcome.files, outcome.hashes
-    assert files and hashes
+    if not (files and hashes):
+        return outcome
     is_timed = len(stats.decode_micros) < _TIMED_DECODES
     started = time.perf_counter_ns() if is_timed else 0
     stats.bytes_read += files.size
@@ -136,12 +135,7 @@ def _decode(outcome: ShardRow, maker: RecordMaker, stats: ShardStats) -> None:
     notes = outcome.content.notes if outcome.content else ()
     outcome.source_hash, outcome.files_hash = hashes.for_entry(notes, outcome.rejection)
     outcome.files = None
-
-
-def _suits_threads(rows: ShardRows) -> bool:
-    """Whether to decode on threads. Tiny records and users' code get none."""
-    is_tiny = 0 < max(rows.plan.record_bytes, rows.plan.file_bytes) < _THREADS_PAY_ABOVE_BYTES
-    return not (is_tiny or rows.spec.options.pixels.transform)
+    return outcome
 
 
 def _reuse(outcome: ShardRow, records: PreviousRecords, options: Options) -> bool:

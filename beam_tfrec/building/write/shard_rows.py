@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from msgspec import Struct
 
-from beam_tfrec.building.plan.key_ranges import DerivedRecord, PlannedRecord
+from beam_tfrec.building.plan.key_ranges import MadeRecord, PlannedRecord
 from beam_tfrec.building.plan.shard_plan import Plan, ShardId, ShardSlice
 from beam_tfrec.building.spec import BuildSpec
 from beam_tfrec.building.state import BuildState
@@ -54,7 +54,7 @@ class ShardRows:
         plan: Plan,
         shard: ShardId,
         slices: Iterable[ShardSlice],
-        make_again: Callable[[DerivedRecord, RecordMaker], Content],
+        make_again: Callable[[MadeRecord, RecordMaker], Content],
     ) -> None:
         """`make_again` makes a derived record, such as a tile, whose earlier copy is lost."""
         self.make_again = make_again
@@ -63,7 +63,7 @@ class ShardRows:
         compression = spec.options.storage.compression
         self.name = layout.shard_name(self.split, self.number, plan.shards[self.split], compression)
         self.maker = RecordMaker(state.setup(spec))
-        in_order = sorted(slices, key=lambda shard_slice: shard_slice.bucket)
+        in_order = sorted(slices, key=lambda shard_slice: (shard_slice.bucket, shard_slice.number))
         self._blocks = [block for shard_slice in in_order for block in shard_slice.blocks]
 
     def __iter__(self) -> Iterator[ShardRow]:
