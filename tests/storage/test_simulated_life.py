@@ -15,7 +15,7 @@ PASSING_FAULTS = [
     # These apply to few of the requests.
     *[proxy.CONFLICT, proxy.CORRUPT] * 4,
 ]
-QUICK_LIVES = [("minio", 12), ("fake_gcs", 6)]
+QUICK_LIVES = [("minio", 6), ("fake_gcs", 14)]
 MORE_SEEDS = range(int(os.environ.get("BEAM_TFREC_SIMULATIONS", 0)))
 LIVES = sorted({*QUICK_LIVES, *itertools.product(["minio", "fake_gcs", "azurite"], MORE_SEEDS)})
 
