@@ -99,11 +99,13 @@ def costs(sample: Sample, rows: int, scratch: Path) -> dict[str, str]:
         entries
     )
     packs = key_ranges.blocks_by_hash(part, 0)
-    by_key = _packed(key_ranges.scatter_by_key(packs, 0, state.buckets)) / len(part)
+    by_key = _packed(key_ranges.scatter_by_key(packs, 0, state.range_count)) / len(part)
     records = Resolver(OPTIONS, state.categories).resolve(part, [])
-    by_shard = _size(key_ranges.sort_bucket(0, records, key_ranges.KeyRangeStats())) / len(records)
+    by_shard = _size(key_ranges.sort_key_range(0, records, key_ranges.KeyRangeStats())) / len(
+        records
+    )
     images = [leaks.Membership(it.image_hash, "train", it.key) for it in entries[: rows // shards]]
-    by_image = _packed(leaks.scatter_memberships(images, state.buckets)) / len(images)
+    by_image = _packed(leaks.scatter_memberships(images, state.range_count)) / len(images)
     text = sample.text_bytes / sample.rows
     totals = RowCounts()
     totals.classes = {"train": state.previous.metadata.splits["train"].class_counts}
@@ -122,8 +124,8 @@ def costs(sample: Sample, rows: int, scratch: Path) -> dict[str, str]:
         "shuffled: rows by shard": in_all(by_shard),
         "shuffled: earlier entries, twice": in_all(2 * earlier),
         "shuffled: image hashes": in_all(by_image),
-        "group by key": f"{rows // state.buckets:,} rows, "
-        + spell_bytes(int(rows // state.buckets * (by_key + earlier))),
+        "group by key": f"{rows // state.range_count:,} rows, "
+        + spell_bytes(int(rows // state.range_count * (by_key + earlier))),
         "group by shard": f"{rows // shards:,} rows, "
         + spell_bytes(int(rows // shards * (by_shard + earlier))),
         "side input: the run": spell_bytes(_size(state)),

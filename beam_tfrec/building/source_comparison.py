@@ -113,7 +113,7 @@ def _differences(
     except Reject as reject:
         yield f"its source no longer gives a record: {reject}"
         return
-    records = (payload, b"".join(wire.example(content.pieces)))
+    records = (payload, b"".join(wire.example(content.buffers)))
     stored, fresh = (RecordReader().arrays(example.parse(record)) for record in records)
     if len(fresh) != len(stored):
         yield f"it holds {len(stored)} arrays, but {files} now gives {len(fresh)}."

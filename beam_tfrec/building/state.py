@@ -16,7 +16,7 @@ from beam_tfrec.building.input_stats.manifest_stats import SAMPLED_ROWS, Manifes
 from beam_tfrec.building.libraries import library_versions
 from beam_tfrec.building.plan import stratify
 from beam_tfrec.building.plan.kept_splits import AssignmentRule, find_assignment_rule
-from beam_tfrec.building.plan.key_ranges import bucket_count
+from beam_tfrec.building.plan.key_ranges import count_ranges
 from beam_tfrec.building.reuse import unchanged
 from beam_tfrec.building.reuse.published import Published, find_published, next_version
 from beam_tfrec.building.reuse.shard_files import ShardFiles, unpublished_shards
@@ -57,7 +57,7 @@ class BuildState:
     stamps: Stamps
     """The stamps of the published version's files, from before any of them was checked."""
     unchanged: unchanged.Unchanged
-    draw: AssignmentRule
+    assignment_rule: AssignmentRule
     new_choices: set[str]
     """The choices of rows that the published version was not built with."""
 
@@ -70,10 +70,10 @@ class BuildState:
         return {files.digest: files for files in self.earlier if files.published and files.records}
 
     @property
-    def buckets(self) -> int:
+    def range_count(self) -> int:
         """The number of key ranges. It allows for earlier entries, which may outnumber the rows."""
         rows = self.stats.rows + self.stats.choices.skipped.total()
-        return bucket_count(max(rows, self._earlier_records))
+        return count_ranges(max(rows, self._earlier_records))
 
     @functools.cached_property
     def _earlier_records(self) -> int:
@@ -81,7 +81,7 @@ class BuildState:
 
     def image_range_count(self, records: int) -> int:
         """The number of key ranges for images. Earlier ones were sent before any new count."""
-        return self.buckets if self.previous else bucket_count(records)
+        return self.range_count if self.previous else count_ranges(records)
 
     @property
     def can_reuse(self) -> bool:
@@ -96,7 +96,7 @@ class BuildState:
             else self.inferred_spec.categories
         )
 
-    def setup(self, spec: BuildSpec) -> RecordSpec:
+    def record_spec(self, spec: BuildSpec) -> RecordSpec:
         """Returns the record spec with the build's options put back."""
         return dataclasses.replace(self.inferred_spec, options=spec.options)
 
@@ -190,9 +190,11 @@ def _infer_record_spec(
     options: Options, stats: ManifestStats, published: Published, binding_metadata: Metadata | None
 ) -> RecordSpec:
     if "classes" in options.guards.force:
-        return stats.setup(options)
+        return stats.infer_record_spec(options)
     stats.notes.class_names = published.rescued_classes + stats.notes.class_names
-    return stats.setup(options, binding_metadata, published.version and published.version.metadata)
+    return stats.infer_record_spec(
+        options, binding_metadata, published.version and published.version.metadata
+    )
 
 
 def _with_first_findings(

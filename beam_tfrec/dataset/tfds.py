@@ -30,7 +30,7 @@ def splits(metadata: Metadata) -> list[dict[str, object]]:
 
 
 def _dataset_info(metadata: Metadata) -> bytes:
-    fields = stored_fields(setup := RecordSpec.of(metadata))
+    fields = stored_fields(record_spec := RecordSpec.of(metadata))
     features = {
         name: feature for field in fields for name, feature in field.tfds_features().items()
     }
@@ -46,21 +46,24 @@ def _dataset_info(metadata: Metadata) -> bytes:
         "features": tfds_types.dictionary(features),
         "splits": splits(metadata),
     }
-    if target := setup.model_target:
-        inputs = {name: {"featureKey": _feature_of(name, setup)} for name in setup.model_inputs}
+    if target := record_spec.model_target:
+        inputs = {
+            name: {"featureKey": _feature_of(name, record_spec)}
+            for name in record_spec.model_inputs
+        }
         first = {"dict": {"dict": inputs}} if len(inputs) > 1 else next(iter(inputs.values()))
-        pair = [first, {"featureKey": _feature_of(target, setup)}]
+        pair = [first, {"featureKey": _feature_of(target, record_spec)}]
         info["supervisedKeys"] = {"tuple": {"items": pair}}
     return json.dumps(info, indent=1).encode()
 
 
-def _feature_of(name: str, setup: RecordSpec) -> str:
+def _feature_of(name: str, record_spec: RecordSpec) -> str:
     """A field lists the feature that holds its value first. An array's is named after it."""
-    if name in setup.named_images:
-        return f"{name}/{'raw' if setup.named_images[name]['is_raw'] else 'encoded'}"
-    field = "clip" if name == "frames" and setup.has_clips else name
+    if name in record_spec.named_images:
+        return f"{name}/{'raw' if record_spec.named_images[name]['is_raw'] else 'encoded'}"
+    field = "clip" if name == "frames" and record_spec.has_clips else name
     is_field = field in ("image", "views", "mask") or field != name
-    return next(iter(FIELDS[field](setup).features())) if is_field else name
+    return next(iter(FIELDS[field](record_spec).features())) if is_field else name
 
 
 def _names_text(classes: list[str]) -> bytes:

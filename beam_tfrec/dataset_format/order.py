@@ -27,9 +27,9 @@ def choice_hash(key: str) -> int:
     return xxh3_64_intdigest(b"choice\0" + utf8(key))
 
 
-def bucket_of(hashed: int, buckets: int) -> int:
-    """Buckets are ranges of the hash, so sorting each one sorts the whole."""
-    return hashed * buckets >> 64
+def range_of(hashed: int, range_count: int) -> int:
+    """Returns the number of the range that holds a hash. Sorting each range sorts the whole."""
+    return hashed * range_count >> 64
 
 
 class SplitChooser:

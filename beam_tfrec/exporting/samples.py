@@ -64,16 +64,18 @@ class SampleMaker:
     """Turns records into samples, with the same columns for every split of a version."""
 
     def __init__(self, metadata: Metadata, warnings: set[str]) -> None:
-        setup, schema = RecordSpec.of(metadata), metadata.schema
+        record_spec, schema = RecordSpec.of(metadata), metadata.schema
         self._reader = RecordReader(schema)
         self._warnings = warnings
-        self.arrays = {name: extent for name, extent in setup.arrays.items() if name != "num_views"}
+        self.arrays = {
+            name: extent for name, extent in record_spec.arrays.items() if name != "num_views"
+        }
         self.lists = ["views", OBJECT_MASKS]
-        if setup.has_clips:
+        if record_spec.has_clips:
             self.lists.append("frames")
         is_raw = dict.fromkeys(PICTURES, schema.image_encoding == "raw")
-        is_raw |= {name: form["is_raw"] for name, form in setup.named_images.items()}
-        if setup.has_clips:
+        is_raw |= {name: form["is_raw"] for name, form in record_spec.named_images.items()}
+        if record_spec.has_clips:
             is_raw["frames"] = schema.of_fields["clip"]["feature"] == "frames/raw"
         self.pictures = [
             name
@@ -81,7 +83,9 @@ class SampleMaker:
             if name in is_raw and (not is_raw[name] or _fits_png(extent))
         ]
         specs = {
-            name: spec for kind in stored_fields(setup) for name, spec in kind.features().items()
+            name: spec
+            for kind in stored_fields(record_spec)
+            for name, spec in kind.features().items()
         }
         specs |= _OF_OBJECTS if schema.has_boxes else {}
         specs |= _OF_THE_GARDEN if schema.name == GARDEN else {}

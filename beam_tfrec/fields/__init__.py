@@ -51,25 +51,27 @@ def followers() -> list[str]:
     return [name for kind in kinds for name in kind.names if name != KINDS]
 
 
-def all_fields(setup: RecordSpec) -> list[Field]:
-    return [kind(setup) for kind in FIELDS.values()]
+def all_fields(record_spec: RecordSpec) -> list[Field]:
+    return [kind(record_spec) for kind in FIELDS.values()]
 
 
-def stored_fields(setup: RecordSpec) -> list[Field]:
-    """The fields that the records described by `setup` have."""
-    return [field for field in all_fields(setup) if field.is_stored()]
+def stored_fields(record_spec: RecordSpec) -> list[Field]:
+    """The fields that the records described by `record_spec` have."""
+    return [field for field in all_fields(record_spec) if field.is_stored()]
 
 
-def file_fields(setup: RecordSpec) -> list[FileField]:
+def file_fields(record_spec: RecordSpec) -> list[FileField]:
     """The fields that are made from files, and for which some row has an input."""
     return [
-        field for field in all_fields(setup) if isinstance(field, FileField) and field.has_inputs()
+        field
+        for field in all_fields(record_spec)
+        if isinstance(field, FileField) and field.has_inputs()
     ]
 
 
-def manifest_fields(setup: RecordSpec) -> list[ManifestField]:
-    return [field for field in stored_fields(setup) if isinstance(field, ManifestField)]
+def manifest_fields(record_spec: RecordSpec) -> list[ManifestField]:
+    return [field for field in stored_fields(record_spec) if isinstance(field, ManifestField)]
 
 
-def all_field_stats(setup: RecordSpec) -> list[FieldStats]:
-    return [kind.accounts(setup) for kind in FIELDS.values() if kind.accounts]
+def all_field_stats(record_spec: RecordSpec) -> list[FieldStats]:
+    return [kind.field_stats(record_spec) for kind in FIELDS.values() if kind.field_stats]

@@ -39,7 +39,7 @@ class Encoded(Struct, gc=False):
 
     rank: str
     """A record's entries are sorted by this: the value's name, or IMAGE_RANK."""
-    pieces: list[Buffer]
+    buffers: list[Buffer]
     pictures: Sequence[Array | Stored] = ()
     """The images among the entries, with any pixels that are at hand, for an audit."""
 
@@ -55,14 +55,14 @@ class Field(ABC):
     """The names of the field's values in a decoded record, and in the row that users see."""
     with_categories: ClassVar[tuple[str, ...]] = ()
     """The values that hold ids of `RecordSpec.categories`, which a mix may renumber."""
-    survey: ClassVar[type[RowStats] | None] = None
-    accounts: ClassVar[type[FieldStats] | None] = None
+    row_stats: ClassVar[type[RowStats] | None] = None
+    field_stats: ClassVar[type[FieldStats] | None] = None
     joins_rows: ClassVar[bool] = False
     """Whether several rows of a manifest may go into one record."""
 
-    def __init__(self, setup: RecordSpec) -> None:
-        self.setup = setup
-        self.schema = setup.schema
+    def __init__(self, record_spec: RecordSpec) -> None:
+        self.record_spec = record_spec
+        self.schema = record_spec.schema
 
     @abstractmethod
     def is_stored(self) -> bool:
@@ -122,7 +122,7 @@ class FileField(Field):
 
     def has_inputs(self) -> bool:
         """Whether any row of the dataset may have something for the field to load."""
-        return self.setup.inputs is None or bool(self.setup.inputs & set(self.inputs))
+        return self.record_spec.inputs is None or bool(self.record_spec.inputs & set(self.inputs))
 
     def join(self, rows: list[Row]) -> Joined | None:
         """Joins rows that each have a fragment (`Inputs.part`), if those are this field's."""

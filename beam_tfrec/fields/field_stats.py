@@ -72,8 +72,8 @@ class FieldStats:
     counts_rows = False
     """Whether the field has a `count_row` of its own, which is then called for every row."""
 
-    def __init__(self, setup: RecordSpec) -> None:
-        self.setup = setup
+    def __init__(self, record_spec: RecordSpec) -> None:
+        self.record_spec = record_spec
 
     def with_true_ids(self, version: Version, metadata: Metadata) -> Metadata:
         """The metadata with the class ids that the records hold, in case dataset.json was

@@ -33,7 +33,7 @@ class ArrayFit:
 
     @classmethod
     def of(
-        cls, setup: RecordSpec, mode: str | None, size: Sequence[int] | None
+        cls, record_spec: RecordSpec, mode: str | None, size: Sequence[int] | None
     ) -> "ArrayFit | None":
         """The fit that a loader's `fit` and `size` ask for, or None if neither is given."""
         if mode is None and size is None:
@@ -43,7 +43,9 @@ class ArrayFit:
                 f"fit must be one of {', '.join(_MODES)}, not "
                 f"{quoted(mode)}.{suggest(mode, _MODES)}"
             )
-        extent = next((setup.arrays[name] for name in _PICTURES if name in setup.arrays), None)
+        extent = next(
+            (record_spec.arrays[name] for name in _PICTURES if name in record_spec.arrays), None
+        )
         if extent is None or extent.smallest is None or extent.largest is None:
             raise UsageError("fit and size are for images, and this split has none.")
         crops, smallest = mode.endswith("crop"), extent.smallest[-3:-1]

@@ -134,12 +134,12 @@ class RowStats(Accumulator):
     def check(self, whole: AllRows) -> None:
         """Raises UsageError for rows that cannot become one dataset. No lock is taken yet."""
 
-    def infer(self, setup: RecordSpec, whole: AllRows) -> RecordSpec:
+    def infer(self, record_spec: RecordSpec, whole: AllRows) -> RecordSpec:
         """The record spec with what this field infers.
 
         The label goes first, and then the fields in the order of FIELDS.
         """
-        return setup
+        return record_spec
 
-    def findings(self, setup: RecordSpec, whole: AllRows) -> Iterable[Finding]:
+    def findings(self, record_spec: RecordSpec, whole: AllRows) -> Iterable[Finding]:
         return ()

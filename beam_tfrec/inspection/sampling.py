@@ -61,8 +61,8 @@ class Drawable(NamedTuple):
 class Painter:
     """Draws a decoded record's thumbnail, by asking each field in turn."""
 
-    def __init__(self, setup: RecordSpec | None = None) -> None:
-        self._fields = all_fields(setup or RecordSpec())
+    def __init__(self, record_spec: RecordSpec | None = None) -> None:
+        self._fields = all_fields(record_spec or RecordSpec())
 
     def __call__(self, record: Values) -> Thumbnail | None:
         picture = None

@@ -52,7 +52,7 @@ class Engine:
         if "direct_num_workers" in flags or direct.direct_num_workers > 1:
             workers = workers or direct.direct_num_workers
         self.workers = 1 if self._is_in_process else workers or core_count()
-        _settle_dry_run(options.view_as(TestOptions))
+        _parse_dry_run(options.view_as(TestOptions))
         storage.configure(storage_settings(options))
 
     @property
@@ -189,7 +189,7 @@ def _adopt_temporary_folder(pipeline: beam.Pipeline, stack: ExitStack) -> None:
         pipeline.local_tempdir = stack.enter_context(scratch_folder())
 
 
-def _settle_dry_run(options: TestOptions) -> None:
+def _parse_dry_run(options: TestOptions) -> None:
     """Beam keeps the flag's text, and takes "false" for true."""
     given = str(options.dry_run).lower()
     if given not in ("true", "1", "false", "0", "none", ""):

@@ -35,14 +35,14 @@ def ship(options: PipelineOptions, pins: Mapping[str, str], with_torch: bool = F
 
     PyTorch takes gigabytes on each worker, and is of use there only to users' code.
     """
-    setup = options.view_as(SetupOptions)
+    record_spec = options.view_as(SetupOptions)
     if not has_own_workers(options) or options.view_as(WorkerOptions).sdk_container_image:
         return
-    packages = list(setup.extra_packages or [])
+    packages = list(record_spec.extra_packages or [])
     if with_torch and (plain := _wheel(tuple(pins.items()), False)) in packages:
         packages.remove(plain)
     if not any(Path(package).name.startswith(_NAME) for package in packages):
-        setup.extra_packages = [*packages, _wheel(tuple(pins.items()), with_torch)]
+        record_spec.extra_packages = [*packages, _wheel(tuple(pins.items()), with_torch)]
 
 
 @functools.cache

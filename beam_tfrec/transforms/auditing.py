@@ -40,9 +40,7 @@ def find_groups(step: Steps, scattered: Elements, range_count: Elements) -> Merg
         "sizes", main="on"
     )
     links = spread.on | "GroupBands" >> beam.GroupByKey() | step(_find_links)
-    norms = range_count | step(
-        _settle_norms, step.merged(spread.sizes, Sizes), Merged(links, Links)
-    )
+    norms = range_count | step(_infer_norms, step.merged(spread.sizes, Sizes), Merged(links, Links))
     return Merged(grouped | step(_group_bucket, AsSingleton(norms)), Found)
 
 
@@ -56,7 +54,7 @@ def _find_links(group: Group[int, bytes]) -> Emitted:
     yield near.find_links(group[1])
 
 
-def _settle_norms(_: int, sizes: Sizes, links: Links) -> Emitted:
+def _infer_norms(_: int, sizes: Sizes, links: Links) -> Emitted:
     yield Norms(sizes.median(), links.clusters())
 
 

@@ -24,7 +24,7 @@ from beam_tfrec.building.state import BuildState
 from beam_tfrec.building.write import downloads
 from beam_tfrec.dataset.upkeep import assigned_splits
 from beam_tfrec.dataset.upkeep.assigned_splits import SplitAssignment
-from beam_tfrec.dataset_format.order import bucket_of, order_hash
+from beam_tfrec.dataset_format.order import order_hash, range_of
 from beam_tfrec.model import Row
 from beam_tfrec.model.accumulator import Accumulator
 from beam_tfrec.transforms.beam_types import Emitted, Group
@@ -37,7 +37,7 @@ class Arrival(NamedTuple):
     rows: RowBlock[Row] | None = None
     previous: RowBlock[PreviousEntry] | None = None
     taken: RowBlock[TakenKey] | None = None
-    drawn: RowBlock[SplitAssignment] | None = None
+    assignments: RowBlock[SplitAssignment] | None = None
 
 
 def list_earlier(state: BuildState) -> Emitted:
@@ -53,18 +53,18 @@ def scatter_previous(spec: BuildSpec, number: int, state: BuildState) -> Emitted
     files = state.earlier[number]
     entries = earlier_entries.entries_of(files)
     for key_range, block in earlier_entries.scatter_entries(
-        number, files, entries, spec.options, state.buckets
+        number, files, entries, spec.options, state.range_count
     ):
         yield key_range, Arrival(previous=block)
     if state.previous and len(state.previous.metadata.splits) > 1:
         for keyed in leaks.scatter_memberships(
-            earlier_entries.images_in(files, entries), state.buckets
+            earlier_entries.images_in(files, entries), state.range_count
         ):
             yield TaggedOutput("images", keyed)
 
 
 def list_assignments(state: BuildState) -> Emitted:
-    return enumerate(() if state.unchanged.report else state.draw.files)
+    return enumerate(() if state.unchanged.report else state.assignment_rule.files)
 
 
 def scatter_assignments(spec: BuildSpec, file: str, state: BuildState) -> Emitted:
@@ -75,11 +75,11 @@ def scatter_assignments(spec: BuildSpec, file: str, state: BuildState) -> Emitte
         if isinstance(assignment.owner, str)
     )
     for key_range, block in scatter(
-        (bucket_of(hashed, state.buckets), assignment) for hashed, assignment in keyed
+        (range_of(hashed, state.range_count), assignment) for hashed, assignment in keyed
     ):
-        yield key_range, Arrival(drawn=block)
+        yield key_range, Arrival(assignments=block)
     groups = (assignment for assignment in assignments if isinstance(assignment.owner, int))
-    for by_owner in stratify.scatter_by_owner(groups, state.buckets):
+    for by_owner in stratify.scatter_by_owner(groups, state.range_count):
         yield TaggedOutput("groups", by_owner)
 
 
@@ -92,29 +92,29 @@ def scatter_rows(spec: BuildSpec, blocks: list[HashedRows], state: BuildState) -
         blocks = [block for block in blocks if not block.are_skipped]
     seed, rule = spec.options.order.seed, state.key_rule(spec.options)
     blocks, taken = key_ranges.without_untouched(blocks, seed, rule, state.unchanged.partitions)
-    for key_range, block in key_ranges.scatter_by_key(blocks, seed, state.buckets):
+    for key_range, block in key_ranges.scatter_by_key(blocks, seed, state.range_count):
         yield key_range, Arrival(rows=block)
-    for key_range, keys in key_ranges.scatter_keys(taken, seed, state.buckets):
+    for key_range, keys in key_ranges.scatter_keys(taken, seed, state.range_count):
         yield key_range, Arrival(taken=keys)
 
 
-def resolve_bucket(spec: BuildSpec, group: Group[int, Arrival], state: BuildState) -> Emitted:
+def resolve_key_range(spec: BuildSpec, group: Group[int, Arrival], state: BuildState) -> Emitted:
     state.keep_lock()
     key_range, arrivals = group[0], list(group[1])
-    resolver = Resolver(state.setup(spec), state.draw)
+    resolver = Resolver(state.record_spec(spec), state.assignment_rule)
     records = resolver.resolve(
         unpacked(arrival.rows for arrival in arrivals if arrival.rows),
         unpacked(arrival.previous for arrival in arrivals if arrival.previous),
-        unpacked(arrival.drawn for arrival in arrivals if arrival.drawn),
+        unpacked(arrival.assignments for arrival in arrivals if arrival.assignments),
     )
     assigned_splits.save(state.lock, f"keys-{key_range}", resolver.remembered)
     resolver.check_taken(records, unpacked(arrival.taken for arrival in arrivals if arrival.taken))
     if spec.folds_sources:
-        yield from sources.scatter_by_source(records, state.buckets)
+        yield from sources.scatter_by_source(records, state.range_count)
     else:
         yield from _resolved(spec, state, key_range, records, resolver.stats)
     yield TaggedOutput("stats", resolver.stats)
-    for keyed in leaks.scatter_memberships(resolver.memberships, state.buckets):
+    for keyed in leaks.scatter_memberships(resolver.memberships, state.range_count):
         yield TaggedOutput("members", keyed)
 
 
@@ -134,7 +134,7 @@ def _resolved(
     stats: KeyRangeStats,
 ) -> Emitted:
     if spec.options.order.stratify:
-        return stratify.scatter_by_owner(records, state.buckets)
+        return stratify.scatter_by_owner(records, state.range_count)
     return _with_splits(spec, state, key_range, records, stats)
 
 
@@ -147,9 +147,9 @@ def _with_splits(
 ) -> Emitted:
     """Only now are rows chosen by their splits, so that no choice can move one."""
     if spec.options.choices.are_given:
-        records = late.choose(records, state.setup(spec), stats)
+        records = late.choose(records, state.record_spec(spec), stats)
     if spec.options.choices.has_limits:
-        return limits.scatter_by_choice(records, state.buckets)
+        return limits.scatter_by_choice(records, state.range_count)
     return _chosen(spec, state, key_range, records, stats)
 
 
@@ -170,16 +170,16 @@ def _chosen(
     if not spec.options.makes_records_early:
         stats.count(records)
     if key_ranges.needs_reordering(spec):
-        return key_ranges.scatter_by_order(records, state.buckets)
-    return [(key_range, key_ranges.sort_bucket(key_range, records, stats))]
+        return key_ranges.scatter_by_order(records, state.range_count)
+    return [(key_range, key_ranges.sort_key_range(key_range, records, stats))]
 
 
 def count_units(spec: BuildSpec, group: Group[int, RowBlock[Member]], state: BuildState) -> Emitted:
-    yield Stratifier(state.setup(spec)).count(group[0], list(unpacked(group[1])))
+    yield Stratifier(state.record_spec(spec)).count(group[0], list(unpacked(group[1])))
 
 
 def share_out(spec: BuildSpec, state: BuildState, counts: UnitCounts) -> Emitted:
-    yield Stratifier(state.setup(spec)).quotas(counts)
+    yield Stratifier(state.record_spec(spec)).quotas(counts)
 
 
 def assign_splits(
@@ -187,7 +187,7 @@ def assign_splits(
 ) -> Emitted:
     state.keep_lock()
     key_range, members = group[0], list(unpacked(group[1]))
-    Stratifier(state.setup(spec)).assign(members, quotas[key_range])
+    Stratifier(state.record_spec(spec)).assign(members, quotas[key_range])
     assigned_splits.save(state.lock, f"dealt-{key_range}", stratify.remembered(members))
     records = stratify.records_among(members)
     owned = (
@@ -196,7 +196,7 @@ def assign_splits(
         if not record.row.skipped_by
         for membership in leaks.memberships_of(record.row, record.split)
     )
-    for keyed in leaks.scatter_memberships(owned, state.buckets):
+    for keyed in leaks.scatter_memberships(owned, state.range_count):
         yield TaggedOutput("members", keyed)
     yield from _with_splits(spec, state, key_range, records, stats := KeyRangeStats())
     yield TaggedOutput("stats", stats)
@@ -205,7 +205,7 @@ def assign_splits(
 def count_kinds(
     spec: BuildSpec, group: Group[int, RowBlock[PlannedRecord]], state: BuildState
 ) -> Emitted:
-    yield limits.count(group[0], unpacked(group[1]), state.setup(spec))
+    yield limits.count(group[0], unpacked(group[1]), state.record_spec(spec))
 
 
 def share_limits(spec: BuildSpec, _: BuildState, counts: KindCounts) -> Emitted:
@@ -220,7 +220,7 @@ def apply_limits(
 ) -> Emitted:
     state.keep_lock()
     key_range, stats = group[0], KeyRangeStats()
-    records = limits.choose(unpacked(group[1]), quotas[key_range], state.setup(spec), stats)
+    records = limits.choose(unpacked(group[1]), quotas[key_range], state.record_spec(spec), stats)
     yield from _chosen(spec, state, key_range, records, stats)
     yield TaggedOutput("stats", stats)
 

@@ -74,12 +74,12 @@ def _count(options: Options, batch: list[Members]) -> Emitted:
     yield stats
 
 
-def _settle(options: Options, _: bytes, stats: ManifestStats, *learnt: ManifestNotes) -> Emitted:
+def _infer(options: Options, _: bytes, stats: ManifestStats, *learnt: ManifestNotes) -> Emitted:
     lineage.report_sources(*options.paths())
     for notes in learnt:
         stats.notes.merge(notes)
     stats.check_fields(options)
-    record_spec = dataclasses.replace(stats.setup(options), needs_pixels=True)
+    record_spec = dataclasses.replace(stats.infer_record_spec(options), needs_pixels=True)
     yield record_spec
     # WriteDataset must number the objects' classes as the decoded rows do, and say what was found.
     findings = stats.row_stats["mask"].findings(record_spec, stats.whole(options))
@@ -213,9 +213,13 @@ class DecodeImages(beam.PTransform):
         batches = records | beam.BatchElements(_ROWS_AT_ONCE, _ROWS_AT_ONCE)
         stats = step.merged(batches | step(_count, options), ManifestStats)
         notes = [AsSingleton(link.notes) for link in above.links if link.notes]
-        inferring = step(_settle, options, stats, step.merged(keyed.notes, ManifestNotes), *notes)
-        inferred = rows.pipeline | beam.Impulse() | inferring.with_outputs("notes", main="setup")
-        decode = UsersCode(step, options)(_decode, self._emits_rejects, AsSingleton(inferred.setup))
+        inferring = step(_infer, options, stats, step.merged(keyed.notes, ManifestNotes), *notes)
+        inferred = (
+            rows.pipeline | beam.Impulse() | inferring.with_outputs("notes", main="record_spec")
+        )
+        decode = UsersCode(step, options)(
+            _decode, self._emits_rejects, AsSingleton(inferred.record_spec)
+        )
         outputs = batches | decode.with_outputs("rejects", "dropped", main="rows")
         link = chain.Link(
             chain.DECODER,

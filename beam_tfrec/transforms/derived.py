@@ -11,7 +11,7 @@ from beam_tfrec import events
 from beam_tfrec.building.derived import making, task_plan
 from beam_tfrec.building.derived.task_plan import Backlog, Task
 from beam_tfrec.building.plan import key_ranges
-from beam_tfrec.building.plan.key_ranges import Bucket, KeyRangeStats, PlannedRecord
+from beam_tfrec.building.plan.key_ranges import KeyRange, KeyRangeStats, PlannedRecord
 from beam_tfrec.building.row_blocks import RowBlock, in_slices, unpacked
 from beam_tfrec.building.spec import BuildSpec
 from beam_tfrec.building.state import BuildState
@@ -52,9 +52,9 @@ def make_derived_records(
 
 
 def _find_tasks(
-    spec: BuildSpec, group: Group[Bucket, RowBlock[PlannedRecord]], state: BuildState
+    spec: BuildSpec, group: Group[KeyRange, RowBlock[PlannedRecord]], state: BuildState
 ) -> Emitted:
-    maker = RecordMaker(state.setup(spec))
+    maker = RecordMaker(state.record_spec(spec))
 
     def tasks_of(record: PlannedRecord) -> list[Task]:
         state.keep_lock()
@@ -70,7 +70,7 @@ def _find_tasks(
 
 
 def _group_tasks(
-    spec: BuildSpec, unmade: tuple[Bucket, RowBlock[Task]], backlog: Backlog
+    spec: BuildSpec, unmade: tuple[KeyRange, RowBlock[Task]], backlog: Backlog
 ) -> Emitted:
     return backlog.tasks(unmade[0], unmade[1].open(), spec)
 
@@ -113,5 +113,5 @@ def _count_derived(counted: tuple[int, RowBlock[PlannedRecord]]) -> Emitted:
 def _scatter_derived(counted: tuple[int, RowBlock[PlannedRecord]], count: DerivedCount) -> Emitted:
     records, stats = counted[1].open(), KeyRangeStats()
     stats.count(records)
-    yield from key_ranges.scatter_by_order(records, key_ranges.bucket_count(count.records))
+    yield from key_ranges.scatter_by_order(records, key_ranges.count_ranges(count.records))
     yield TaggedOutput("stats", stats)

@@ -85,7 +85,7 @@ class _BuildExample(beam.DoFn):
         for name, value in (row.meta or {}).items():
             kind = meta.stored_type(value, record_spec.schema.meta.get(name))
             self._types.places.setdefault((f"meta/{name}", kind), row.place)
-        yield b"".join(wire.example([*content.pieces, features]))
+        yield b"".join(wire.example([*content.buffers, features]))
 
     def finish_bundle(self) -> Iterator[Element]:
         yield beam.pvalue.TaggedOutput("types", at_end_of_bundle(self._types))

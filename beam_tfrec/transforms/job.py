@@ -54,7 +54,7 @@ class BuildDataset(beam.PTransform):
             )
         if needs_reordering(spec):
             grouped = stages[-1].records | "GroupOrder" >> beam.GroupByKey()
-            stages.append(grouped | step(do.sort_bucket).with_outputs("stats", main="records"))
+            stages.append(grouped | step(do.sort_key_range).with_outputs("stats", main="records"))
         plans = self._plan(step, code, states, stages, split_leaks)
         plan = AsSingleton(plans)
         slices = self._cut(step, code, stages[-1].records, state, plans)
@@ -97,7 +97,7 @@ class BuildDataset(beam.PTransform):
     ) -> Elements:
         """Takes the sorted key ranges, and gives each shard with the slices that it will hold."""
         spec, plan = self._spec, AsSingleton(plans)
-        slices = [ranges | step(do.cut_bucket, plan)]
+        slices = [ranges | step(do.cut_key_range, plan)]
         if spec.may_have_small_tasks:
             slices = make_costly_records(step, code, spec, slices[0], state, plan)
         if spec.options.order.partition_by:
@@ -119,7 +119,7 @@ class BuildDataset(beam.PTransform):
                 files, choosing.scatter_assignments, spec, state, tagged="groups"
             )
             arrivals.append(assigned.main)
-        resolve = step(choosing.resolve_bucket, spec, state)
+        resolve = step(choosing.resolve_key_range, spec, state)
         resolved = (
             arrivals
             | "JoinPrevious" >> beam.Flatten()

@@ -19,7 +19,7 @@ from beam_tfrec.building.input_stats.manifest_stats import ManifestStats
 from beam_tfrec.building.input_stats.recordings import parted_recordings
 from beam_tfrec.building.plan import key_ranges, leaks, shard_plan
 from beam_tfrec.building.plan.key_ranges import (
-    Bucket,
+    KeyRange,
     KeyRangeStats,
     PlannedRecord,
     SortedRecords,
@@ -83,9 +83,9 @@ def check_code_version(spec: BuildSpec, state: BuildState, stats: KeyRangeStats)
     yield state
 
 
-def sort_bucket(group: Group[Bucket, RowBlock[PlannedRecord]]) -> Emitted:
+def sort_key_range(group: Group[KeyRange, RowBlock[PlannedRecord]]) -> Emitted:
     key_range, stats = group[0], KeyRangeStats()
-    yield key_range, key_ranges.sort_bucket(key_range, unpacked(group[1]), stats)
+    yield key_range, key_ranges.sort_key_range(key_range, unpacked(group[1]), stats)
     yield TaggedOutput("stats", stats)
 
 
@@ -99,8 +99,8 @@ def make_plan(
     yield shard_plan.make_plan(spec, state, stats, split_leaks or Leaks())
 
 
-def cut_bucket(sorted_range: tuple[Bucket, list[SortedRecords]], plan: Plan) -> Emitted:
-    return shard_plan.cut_bucket(*sorted_range, plan)
+def cut_key_range(sorted_range: tuple[KeyRange, list[SortedRecords]], plan: Plan) -> Emitted:
+    return shard_plan.cut_key_range(*sorted_range, plan)
 
 
 def list_carried_over(plan: Plan) -> Emitted:

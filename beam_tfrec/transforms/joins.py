@@ -9,9 +9,9 @@ from typing import NamedTuple
 import apache_beam as beam
 from apache_beam.pvalue import TaggedOutput
 
-from beam_tfrec.building.plan.key_ranges import bucket_count
+from beam_tfrec.building.plan.key_ranges import count_ranges
 from beam_tfrec.building.row_blocks import RowBlock, scatter, unpacked
-from beam_tfrec.dataset_format.order import bucket_of, order_hash
+from beam_tfrec.dataset_format.order import order_hash, range_of
 from beam_tfrec.errors import UsageError
 from beam_tfrec.manifest.chunks import CHUNK_ROWS, Batch, Chunk, Unjoined
 from beam_tfrec.manifest.formats import scan_file
@@ -105,9 +105,9 @@ def _take_apart(batch: Batch) -> Emitted:
 
 
 def _scattered(keyed: Iterable[Keyed], is_partner: bool, own: Side, table: Side) -> Emitted:
-    range_count = bucket_count(max(own.rows, table.rows))
+    range_count = count_ranges(max(own.rows, table.rows))
     for key_range, block in scatter(
-        (bucket_of(order_hash(row[0], 0), range_count), row) for row in keyed
+        (range_of(order_hash(row[0], 0), range_count), row) for row in keyed
     ):
         yield key_range, JoinInput(is_partner, block)
 

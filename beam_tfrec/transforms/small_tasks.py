@@ -49,7 +49,7 @@ def _measure_sample(
     spec: BuildSpec, group: Group[int, PlannedRecord], state: BuildState
 ) -> Emitted:
     state.keep_lock()
-    measured = record_sizes.measure(group[1], RecordMaker(state.setup(spec)))
+    measured = record_sizes.measure(group[1], RecordMaker(state.record_spec(spec)))
     yield KeyRangeStats(measured=dict(measured))
 
 
@@ -59,7 +59,7 @@ def _divide_slice(of_a_shard: tuple[ShardId, ShardSlice], plan: Plan) -> Emitted
         yield of_a_shard
         return
     for short in costly.divide(whole, plan.records_in_a_task):
-        yield TaggedOutput("tasks", (f"{shard} {short.bucket} {short.number}", (shard, short)))
+        yield TaggedOutput("tasks", (f"{shard} {short.key_range} {short.number}", (shard, short)))
 
 
 def _make_costly_records(

@@ -75,13 +75,13 @@ def test_a_failing_disk_is_retried_and_never_gives_a_reject(photos, out, monkeyp
 
 @pytest.mark.parametrize("copies", [0, 2])
 def test_a_runner_that_loses_or_repeats_rows_publishes_nothing(photos, out, monkeypatch, copies):
-    place = shard_plan.cut_bucket
+    place = shard_plan.cut_key_range
 
     def faulty(*arguments):
         first, *others = place(*arguments)
         return [first] * copies + others
 
-    monkeypatch.setattr(shard_plan, "cut_bucket", faulty)
+    monkeypatch.setattr(shard_plan, "cut_key_range", faulty)
     with pytest.raises(RunError, match="lost or repeated work: 12 rows were planned into 2"):
         build(photos.manifest, out, num_shards=2)
     assert not (out / "CURRENT").exists()

@@ -34,7 +34,7 @@ def test_the_rows_settle_the_same_however_they_are_cut_and_merged():
         merged, whole, before = ManifestStats(), ManifestStats.of(Batch(rows)), copy.deepcopy(parts)
         for part in parts:
             merged.merge(part)
-        assert merged.setup(options) == whole.setup(options)
+        assert merged.infer_record_spec(options) == whole.infer_record_spec(options)
         assert (merged.splits, merged.sample) == (whole.splits, whole.sample)
         assert (merged.rows, merged.notes.skipped, parts) == (199, 6, before)
 

@@ -175,7 +175,7 @@ def test_limits_hold_in_each_split_whatever_the_buckets_and_grow_by_adding(
     assert chosen(table, out, sample=4, **SPLITS).splits == {"test": 4, "train": 4}
     halves = chosen(table, out, sample="50%", **SPLITS)
     assert halves.splits == {split: -(-n // 2) for split, n in everyone.splits.items()}
-    monkeypatch.setattr(key_ranges, "ROWS_IN_A_BUCKET", 7)
+    monkeypatch.setattr(key_ranges, "ROWS_IN_A_KEY_RANGE", 7)
     chosen(table, tmp_path / "buckets", sample="50%", **SPLITS)
     assert digests(out) == digests(tmp_path / "buckets")
 

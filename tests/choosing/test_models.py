@@ -158,7 +158,7 @@ def test_nan_or_an_infinity_from_the_model_is_a_finding(photos, out, model, name
 
 
 def test_a_night_runs_it_on_the_new_rows_and_on_a_few_others(tmp_path, out, model, monkeypatch):
-    monkeypatch.setattr(key_ranges, "ROWS_IN_A_BUCKET", 30)
+    monkeypatch.setattr(key_ranges, "ROWS_IN_A_KEY_RANGE", 30)
     photos, seen = Photos(tmp_path / "photos", 100), []
     build(photos.manifest, out, **model.options())
     assert len(model.batches()) == 20

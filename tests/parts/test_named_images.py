@@ -279,8 +279,10 @@ def test_a_flow_of_16_bits_names_its_encoding(tmp_path, out, kind, numbers):
 
 def fitted_for_torch(record, out, size):
     """What `to_torch` makes of its named images, which needs no PyTorch."""
-    setup = RecordSpec.of(open_version(out).metadata)
-    return NamedImagesField(setup).fit_values(record, ArrayFit("resize", size, only_crops=False))
+    record_spec = RecordSpec.of(open_version(out).metadata)
+    return NamedImagesField(record_spec).fit_values(
+        record, ArrayFit("resize", size, only_crops=False)
+    )
 
 
 @pytest.mark.parametrize("dtype", [np.uint16, np.float32])

@@ -25,13 +25,13 @@ class CaptionRowStats(RowStats):
     def add(self, rows):
         self.files += sum("caption" in (row.inputs.named or {}) for row in rows)
 
-    def infer(self, setup, whole):
+    def infer(self, record_spec, whole):
         if not self.files:
-            return setup
-        of_fields = setup.schema.of_fields | {"caption": {"encoding": "utf-8"}}
-        return replace(setup, schema=replace(setup.schema, of_fields=of_fields))
+            return record_spec
+        of_fields = record_spec.schema.of_fields | {"caption": {"encoding": "utf-8"}}
+        return replace(record_spec, schema=replace(record_spec.schema, of_fields=of_fields))
 
-    def findings(self, setup, whole):
+    def findings(self, record_spec, whole):
         if self.files:
             yield Finding("unused_data", f"{self.files} captions")
 
@@ -46,7 +46,7 @@ class CaptionStats(FieldStats):
 
 class CaptionField(FileField):
     names, inputs = ("caption",), ("named",)
-    survey, accounts = CaptionRowStats, CaptionStats
+    row_stats, field_stats = CaptionRowStats, CaptionStats
 
     def load(self, loading):
         if ref := (loading.inputs.named or {}).get("caption"):

@@ -70,7 +70,7 @@ def assert_its_program_decodes(tf, name, field, parsed, values):
     expected = set()
     if name in HOLD_ARRAYS:
         arrays = (key for key, value in values.items() if isinstance(value, np.ndarray | list))
-        expected = {key for key in arrays if not field.setup.is_optional(key)}
+        expected = {key for key in arrays if not field.record_spec.is_optional(key)}
     assert decoded == expected
     for key in decoded:
         assert flat(row[key]) == flat(values[key])
@@ -89,7 +89,7 @@ def test_the_contract_of_a_field(tf, dataset_of, name, kind):
     specs = {
         feature: parser_of(spec)
         for kind in FIELDS.values()
-        if (other := kind(field.setup)).is_stored()
+        if (other := kind(field.record_spec)).is_stored()
         for feature, spec in other.features().items()
     }
     for payload in (it for shard in shards(dataset_of(kind)) for it in read_records(shard)):

@@ -51,9 +51,11 @@ def test_the_scale_is_that_of_the_image():
 
 
 def test_frames_set_the_default_size():
-    setup = RecordSpec(arrays={"frames": Extent(2, ["uint8"], [4, 20, 26, 3], [4, 30, 40, 3])})
-    assert ArrayFit.of(setup, "center_crop", None).size == (20, 26)
-    assert ArrayFit.of(setup, "pad", None).size == (30, 40)
+    record_spec = RecordSpec(
+        arrays={"frames": Extent(2, ["uint8"], [4, 20, 26, 3], [4, 30, 40, 3])}
+    )
+    assert ArrayFit.of(record_spec, "center_crop", None).size == (20, 26)
+    assert ArrayFit.of(record_spec, "pad", None).size == (30, 40)
 
 
 @pytest.mark.parametrize("depth", [1, 3])

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from beam_tfrec.building.choose.late import classes_by
 from beam_tfrec.building.plan.key_ranges import KeyRangeStats, PlannedRecord
 from beam_tfrec.building.row_blocks import RowBlock, scatter
-from beam_tfrec.dataset_format.order import bucket_of, choice_hash
+from beam_tfrec.dataset_format.order import choice_hash, range_of
 from beam_tfrec.fields.record_spec import RecordSpec
 from beam_tfrec.model.accumulator import Accumulator
 from beam_tfrec.options.choices import ChoiceOptions
@@ -43,7 +43,7 @@ def scatter_by_choice(
     records: list[PlannedRecord], range_count: int
 ) -> Iterator[tuple[int, RowBlock[PlannedRecord]]]:
     return scatter(
-        (bucket_of(choice_hash(record.row.key), range_count), record) for record in records
+        (range_of(choice_hash(record.row.key), range_count), record) for record in records
     )
 
 

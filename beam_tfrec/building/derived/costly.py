@@ -22,17 +22,17 @@ def divide(whole: ShardSlice, records_in_a_task: int) -> Iterator[ShardSlice]:
     number = new_records = 0
     for record in unpacked(whole.blocks):
         if record.is_new and new_records == records_in_a_task:
-            yield ShardSlice(whole.bucket, _in_blocks(records), number)
+            yield ShardSlice(whole.key_range, _in_blocks(records), number)
             records, number, new_records = [], number + 1, 0
         records.append(record)
         if record.is_new:
             new_records += 1
-    yield ShardSlice(whole.bucket, _in_blocks(records), number)
+    yield ShardSlice(whole.key_range, _in_blocks(records), number)
 
 
 def with_records_made(shard_slice: ShardSlice, spec: BuildSpec, state: BuildState) -> ShardSlice:
     """Makes and stages a slice's new records, and returns the slice with those marked as made."""
-    records, maker = list(unpacked(shard_slice.blocks)), RecordMaker(state.setup(spec))
+    records, maker = list(unpacked(shard_slice.blocks)), RecordMaker(state.record_spec(spec))
     tasks = [
         Task(record, is_derived=False)
         for record in records

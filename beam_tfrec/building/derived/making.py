@@ -46,7 +46,7 @@ class Making:
 
 def make(tasks: list[Task], spec: BuildSpec, state: BuildState) -> Iterator[Task]:
     """Yields each task with its entries, once the file that they point into is stored."""
-    maker = RecordMaker(state.setup(spec))
+    maker = RecordMaker(state.record_spec(spec))
     state.keep_lock()
     model = load_model(spec)
     with closing(_steps(tasks, maker, model)) as steps, events.Meter() as meter:

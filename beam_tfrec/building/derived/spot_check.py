@@ -111,7 +111,7 @@ def refuse_stale_records(checks: list[SpotCheck], spec: BuildSpec, state: BuildS
 
 
 def _differences(checks: list[SpotCheck], spec: BuildSpec, state: BuildState) -> Iterator[str]:
-    maker, model = RecordMaker(state.setup(spec)), load_model(spec)
+    maker, model = RecordMaker(state.record_spec(spec)), load_model(spec)
     steps = _made_again(checks, maker)
     if model:
         steps = through_model(steps, model, maker)
@@ -133,7 +133,7 @@ def _differences(checks: list[SpotCheck], spec: BuildSpec, state: BuildState) ->
                 if (stored := earlier.content(old)) is not None:
                     both = (
                         example.parse(b"".join(wire.example(pieces)))
-                        for pieces in ([stored], new.pieces)
+                        for pieces in ([stored], new.buffers)
                     )
                     if name := _differing_value(*both):
                         yield f"{name} differs in {quoted(key)}"

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from beam_tfrec import sources
 from beam_tfrec.building.derived.scenes import Regions, regions_of, window_of
-from beam_tfrec.building.plan.key_ranges import Bucket, MadeRecord, PlannedRecord
+from beam_tfrec.building.plan.key_ranges import KeyRange, MadeRecord, PlannedRecord
 from beam_tfrec.building.plan.task_size import TASKS_FOR_A_WORKER
 from beam_tfrec.building.reuse.earlier_entries import PreviousEntry
 from beam_tfrec.building.row_blocks import RowBlock, scatter
@@ -107,11 +107,11 @@ def complete_sets(
 class Backlog(Accumulator):
     """The number of tasks that must be made, in each key range."""
 
-    by_key_range: dict[Bucket, int] = dataclasses.field(default_factory=dict)
+    by_key_range: dict[KeyRange, int] = dataclasses.field(default_factory=dict)
     has_regions: bool = False
 
     def tasks(
-        self, key_range: Bucket, tasks: list[Task], spec: BuildSpec
+        self, key_range: KeyRange, tasks: list[Task], spec: BuildSpec
     ) -> Iterator[tuple[int, RowBlock[Task]]]:
         """Groups tasks for workers. Ranks run across key ranges, so only one batch is short."""
         model, fewest = spec.options.model, _FEWEST_TASKS

@@ -38,7 +38,7 @@ class ManifestStats(Accumulator):
     notes: ManifestNotes = field(default_factory=ManifestNotes)
     row_stats: dict[str, RowStats] = field(
         default_factory=lambda: {
-            name: kind.survey() for name, kind in FIELDS.items() if kind.survey
+            name: kind.row_stats() for name, kind in FIELDS.items() if kind.row_stats
         }
     )
     choices: EarlyChoices = field(default_factory=EarlyChoices)
@@ -130,7 +130,7 @@ class ManifestStats(Accumulator):
         for of_field in self.row_stats.values():
             of_field.check(self.whole(options))
 
-    def setup(
+    def infer_record_spec(
         self, options: Options, previous: Metadata | None = None, published: Metadata | None = None
     ) -> RecordSpec:
         """Infers the record spec. The versions are as `AllRows` has them."""

@@ -12,20 +12,20 @@ from beam_tfrec.building.input_stats.keys import KeyRule, KeySamples
 from beam_tfrec.building.reuse.earlier_entries import PreviousEntry
 from beam_tfrec.building.row_blocks import RowBlock, in_slices, scatter
 from beam_tfrec.building.spec import BuildSpec
-from beam_tfrec.dataset_format.order import bucket_of, order_hash
+from beam_tfrec.dataset_format.order import order_hash, range_of
 from beam_tfrec.dataset_format.table import DerivedFrom, Entry
 from beam_tfrec.model import Position, Row
 from beam_tfrec.model.accumulator import Accumulator, by_key, smallest
 from beam_tfrec.model.problems import SKIPPED
 
-ROWS_IN_A_BUCKET = 16_000
+ROWS_IN_A_KEY_RANGE = 16_000
 SPOT_CHECKS = 32
 _MOST_KEY_RANGES = 1 << 16
 _SAMPLED_RECORDS = 16
 _SAMPLED_IN_A_PARTITION = 2
 _TIMED_RECORDS = 3
 
-Bucket = int | Position
+KeyRange = int | Position
 """A key range: a range of hashes or, under --no-shuffle, of a manifest's rows."""
 ShardGroup = tuple[str, str]
 """A split, and a value of --partition-by or "". Each group is cut into shards of its own."""
@@ -120,7 +120,7 @@ def sample_rank(record: PlannedRecord) -> int:
 class KeyRangeStats(Accumulator):
     """What the plan of the shards needs to know of all key ranges."""
 
-    counts: dict[Bucket, dict[ShardGroup, int]] = field(default_factory=dict)
+    counts: dict[KeyRange, dict[ShardGroup, int]] = field(default_factory=dict)
     """The number of records in each key range, by shard group."""
     rows: int = 0
     duplicates: int = 0
@@ -232,24 +232,24 @@ def without_untouched(
 def scatter_keys(
     keys: list[TakenKey], seed: int, range_count: int
 ) -> Iterator[tuple[int, RowBlock[TakenKey]]]:
-    return scatter((bucket_of(order_hash(taken[0], seed), range_count), taken) for taken in keys)
+    return scatter((range_of(order_hash(taken[0], seed), range_count), taken) for taken in keys)
 
 
 def scatter_by_key(
     blocks: list[HashedRows], seed: int, range_count: int
 ) -> Iterator[tuple[int, RowBlock[Row]]]:
     for low, high, block, _ in blocks:
-        if bucket_of(low, range_count) == bucket_of(high, range_count):
-            yield bucket_of(low, range_count), block
+        if range_of(low, range_count) == range_of(high, range_count):
+            yield range_of(low, range_count), block
         else:
             rows = block.open()
             yield from scatter(
-                (bucket_of(order_hash(row.record_key, seed), range_count), row) for row in rows
+                (range_of(order_hash(row.record_key, seed), range_count), row) for row in rows
             )
 
 
-def bucket_count(rows: int) -> int:
-    return min(_MOST_KEY_RANGES, max(rows // ROWS_IN_A_BUCKET, min(8, rows // 1000 + 1)))
+def count_ranges(rows: int) -> int:
+    return min(_MOST_KEY_RANGES, max(rows // ROWS_IN_A_KEY_RANGE, min(8, rows // 1000 + 1)))
 
 
 def needs_reordering(spec: BuildSpec) -> bool:
@@ -262,11 +262,11 @@ def needs_reordering(spec: BuildSpec) -> bool:
 
 def scatter_by_order(
     records: list[PlannedRecord], range_count: int
-) -> Iterator[tuple[Bucket, RowBlock[PlannedRecord]]]:
-    def key_range_of(order: int | Position) -> Bucket:
+) -> Iterator[tuple[KeyRange, RowBlock[PlannedRecord]]]:
+    def key_range_of(order: int | Position) -> KeyRange:
         if isinstance(order, int):
-            return bucket_of(order, range_count)
-        return order[0], order[1], order[2] // ROWS_IN_A_BUCKET
+            return range_of(order, range_count)
+        return order[0], order[1], order[2] // ROWS_IN_A_KEY_RANGE
 
     return scatter((key_range_of(record.order), record) for record in records)
 
@@ -278,8 +278,8 @@ def _rank(record: PlannedRecord) -> tuple[int | Position, str, int, int]:
     return record.order, record.row.key, record.copy, 0
 
 
-def sort_bucket(
-    key_range: Bucket, records: Iterable[PlannedRecord], stats: KeyRangeStats
+def sort_key_range(
+    key_range: KeyRange, records: Iterable[PlannedRecord], stats: KeyRangeStats
 ) -> list[SortedRecords]:
     """Sorts a key range's records, and counts them into `stats`."""
     by_shard_group: dict[ShardGroup, list[PlannedRecord]] = defaultdict(list)

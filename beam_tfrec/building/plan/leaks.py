@@ -14,7 +14,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from beam_tfrec.building.row_blocks import RowBlock, scatter, unpacked
-from beam_tfrec.dataset_format.order import bucket_of, order_hash
+from beam_tfrec.dataset_format.order import order_hash, range_of
 from beam_tfrec.manifest.cells import without_zero_fraction
 from beam_tfrec.model import Row
 from beam_tfrec.model.accumulator import Accumulator, smallest
@@ -82,7 +82,7 @@ def scatter_memberships(
             member = replace(min(first, member), rows=first.rows + member.rows)
         firsts[key] = member
     return scatter(
-        (bucket_of(_hash(membership.value), range_count), membership)
+        (range_of(_hash(membership.value), range_count), membership)
         for membership in firsts.values()
     )
 

@@ -15,7 +15,7 @@ from beam_tfrec.building.plan import cost, task_size
 from beam_tfrec.building.plan.cost import RowCost
 from beam_tfrec.building.plan.kept_splits import REDRAW
 from beam_tfrec.building.plan.key_ranges import (
-    Bucket,
+    KeyRange,
     KeyRangeStats,
     PlannedRecord,
     ShardGroup,
@@ -54,7 +54,7 @@ ShardId = tuple[str, int]
 class ShardSlice(NamedTuple):
     """The records that one key range gives to a shard."""
 
-    bucket: Bucket
+    key_range: KeyRange
     blocks: list[RowBlock[PlannedRecord]]
     number: int = 0
     """Its place among the slices of that key range and shard, if small tasks have divided them."""
@@ -73,7 +73,7 @@ class ShardGroupPlan(NamedTuple):
 class Plan:
     """The shards of a build, and where each key range's records go in them."""
 
-    starts: dict[Bucket, dict[ShardGroup, int]] = field(default_factory=dict)
+    starts: dict[KeyRange, dict[ShardGroup, int]] = field(default_factory=dict)
     """For each key range and shard group, how many of the group's records come before the range."""
     shard_groups: dict[ShardGroup, ShardGroupPlan] = field(default_factory=dict)
     shards: dict[str, int] = field(default_factory=dict)
@@ -122,7 +122,7 @@ def make_plan(spec: BuildSpec, state: BuildState, range_stats: KeyRangeStats, le
     for key_range, counts in sorted(range_stats.counts.items()):
         starts[key_range] = {shard_group: totals[shard_group] for shard_group in counts}
         totals.update(counts)
-    sizes = record_sizes(range_stats, RecordMaker(state.setup(spec)))
+    sizes = record_sizes(range_stats, RecordMaker(state.record_spec(spec)))
     kept = _untouched_shard_groups(state)
     if kept:
         sizes = _with_untouched(
@@ -194,7 +194,7 @@ def _row_cost(spec: BuildSpec, state: BuildState, range_stats: KeyRangeStats) ->
     if not spec.options.running.dry_run:
         return RowCost()
     samples = (record for _, listed in sorted(range_stats.samples.items()) for record in listed)
-    return cost.measure(samples, RecordMaker(state.setup(spec)))
+    return cost.measure(samples, RecordMaker(state.record_spec(spec)))
 
 
 def _untouched_shard_groups(state: BuildState) -> dict[ShardGroup, list[int]]:
@@ -307,8 +307,8 @@ def shard_count(records: int, record_bytes: int, order: OrderOptions) -> int:
     return max(1, min(wanted, records, MAX_SHARDS))
 
 
-def cut_bucket(
-    key_range: Bucket, runs: list[SortedRecords], plan: Plan
+def cut_key_range(
+    key_range: KeyRange, runs: list[SortedRecords], plan: Plan
 ) -> Iterator[tuple[ShardId, ShardSlice]]:
     """Cuts a sorted key range into the slices that belong to each shard."""
     ranks = dict(plan.starts[key_range])

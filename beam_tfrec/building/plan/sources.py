@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from beam_tfrec.building.plan.key_ranges import PlannedRecord
 from beam_tfrec.building.row_blocks import RowBlock, scatter
-from beam_tfrec.dataset_format.order import bucket_of, order_hash
+from beam_tfrec.dataset_format.order import order_hash, range_of
 from beam_tfrec.model import Choice, Label, Row
 
 
@@ -20,7 +20,7 @@ def scatter_by_source(
     records: list[PlannedRecord], range_count: int
 ) -> Iterator[tuple[int, RowBlock[PlannedRecord]]]:
     return scatter(
-        (bucket_of(order_hash(_source(record.row), 0), range_count), record) for record in records
+        (range_of(order_hash(_source(record.row), 0), range_count), record) for record in records
     )
 
 

@@ -10,7 +10,7 @@ from beam_tfrec.building.plan.apportion import Counts, Kind, apportion
 from beam_tfrec.building.plan.key_ranges import PlannedRecord
 from beam_tfrec.building.row_blocks import RowBlock, scatter
 from beam_tfrec.dataset.upkeep.assigned_splits import SplitAssignment
-from beam_tfrec.dataset_format.order import bucket_of, stratum_hash
+from beam_tfrec.dataset_format.order import range_of, stratum_hash
 from beam_tfrec.errors import UsageError
 from beam_tfrec.fields.record_spec import RecordSpec
 from beam_tfrec.model.accumulator import Accumulator
@@ -59,7 +59,7 @@ def scatter_by_owner(
             else stratum_hash(_owner(member))
         )
 
-    return scatter((bucket_of(hashed(member), range_count), member) for member in members)
+    return scatter((range_of(hashed(member), range_count), member) for member in members)
 
 
 def remembered(members: Iterable[Member]) -> list[SplitAssignment]:

@@ -56,7 +56,7 @@ def publish(
         _finish_version(spec, state, pending, pending.metadata, verified)
         _remember_splits(spec, state, pending.metadata.version)
         _move_pointer(spec, state, pending.metadata.version)
-    elif state.previous and state.draw.is_binding and not state.draw.files:
+    elif state.previous and state.assignment_rule.is_binding and not state.assignment_rule.files:
         _remember_splits(spec, state, state.previous.metadata.version)
     report = _final_report(spec, state, pending)
     storage.link(spec.path(layout.LATEST), report.version or "")
@@ -170,8 +170,8 @@ def _remember_splits(spec: BuildSpec, state: BuildState, version: str) -> None:
     assert state.lock
     if files := assigned_splits.files_of(spec.root, state.lock.run):
         history = read_history(spec.root, version)
-        history.draws.pop(state.draw.name, None)
-        history.draws[state.draw.name] = files
+        history.draws.pop(state.assignment_rule.name, None)
+        history.draws[state.assignment_rule.name] = files
         state.lock.confirm()
         history.save(spec.root)
 

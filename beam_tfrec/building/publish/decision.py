@@ -84,7 +84,9 @@ def _with_changes(
     if state.previous is None:
         return report
     old = state.previous.metadata
-    return report.with_findings(changes.findings(old, report, counts, images, state.setup(spec)))
+    return report.with_findings(
+        changes.findings(old, report, counts, images, state.record_spec(spec))
+    )
 
 
 def dry_run_report(

@@ -115,7 +115,7 @@ def new_metadata(
         has_relative_keys=key_rule.are_relative,
         key_prefixes=dict(key_rule.prefixes),
         is_stratified=options.order.stratify,
-        draw=state.draw.name,
+        draw=state.assignment_rule.name,
         skip_reasons=report.skip_reasons,
         excluded_parts=report.left_out.get("exclude", 0),
         empty_exclusions=[

@@ -11,7 +11,7 @@ from beam_tfrec.building.plan.leaks import Membership
 from beam_tfrec.building.reuse.shard_files import ShardFiles
 from beam_tfrec.building.row_blocks import RowBlock, scatter
 from beam_tfrec.dataset_format import provenance
-from beam_tfrec.dataset_format.order import bucket_of, order_hash
+from beam_tfrec.dataset_format.order import order_hash, range_of
 from beam_tfrec.dataset_format.table import DerivedFrom, Entry, read_table, with_public_key
 from beam_tfrec.errors import DataError
 from beam_tfrec.model.problems import TRANSFORM
@@ -110,7 +110,7 @@ def scatter_entries(
     split = files.split
     yield from scatter(
         (
-            bucket_of(order_hash(entry.row_key, seed), range_count),
+            range_of(order_hash(entry.row_key, seed), range_count),
             PreviousEntry(number, i, len(entries), entry, split),
         )
         for i, entry in enumerate(entries)

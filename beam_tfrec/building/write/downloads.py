@@ -44,7 +44,7 @@ def download_for(
     if not (needy and state.lock):
         return
     state.lock.confirm()
-    staging_files = _StagingFiles(key_range, state.buckets, options.urls)
+    staging_files = _StagingFiles(key_range, state.range_count, options.urls)
     wanted = dict.fromkeys(address for record in needy for address in _addresses(record.row.inputs))
     refs = {} if options.running.full else staging_files.earlier(wanted)
     for record in needy:

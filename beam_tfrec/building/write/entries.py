@@ -29,7 +29,7 @@ def write_record(
     A record in a staging file has only its content, since it has no place in a shard yet.
     """
     offset = writer.offset
-    crc = writer.write(wire.example([*content.pieces, manifest_features]))
+    crc = writer.write(wire.example([*content.buffers, manifest_features]))
     return Entry(
         key=key,
         copy=copy,

@@ -31,7 +31,7 @@ _LAST_RANK = "~"
 class Content(Struct, gc=False):
     """The features that are made from files. They are what regeneration reuses."""
 
-    pieces: Sequence[Buffer]
+    buffers: Sequence[Buffer]
     length: int
     content_hash: int
     image_hash: int
@@ -171,7 +171,7 @@ class RecordMaker:
             entries.append(Encoded(_LAST_RANK, [*meta_buffers]))
         if len(entries) > 1:
             entries.sort(key=lambda entry: entry.rank)
-        buffers = [buffer for entry in entries for buffer in entry.pieces]
+        buffers = [buffer for entry in entries for buffer in entry.buffers]
         if (length := sum(map(len, buffers))) > MAX_RECORD_BYTES:
             raise Reject(
                 "too_large",
@@ -182,7 +182,7 @@ class RecordMaker:
         buffers = [b"".join(buffers)] if length < JOIN_BELOW_BYTES else buffers
         content_hash = image_hash = _hash_of(buffers)
         if len(entries) > 1 and entries[0].rank == IMAGE_RANK:
-            image_hash = _hash_of(entries[0].pieces)
+            image_hash = _hash_of(entries[0].buffers)
         prints = []
         if self._audits:
             pictures = (picture for entry in entries for picture in entry.pictures)

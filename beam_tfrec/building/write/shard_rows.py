@@ -62,8 +62,10 @@ class ShardRows:
         self.split, self.number = shard
         compression = spec.options.storage.compression
         self.name = layout.shard_name(self.split, self.number, plan.shards[self.split], compression)
-        self.maker = RecordMaker(state.setup(spec))
-        in_order = sorted(slices, key=lambda shard_slice: (shard_slice.bucket, shard_slice.number))
+        self.maker = RecordMaker(state.record_spec(spec))
+        in_order = sorted(
+            slices, key=lambda shard_slice: (shard_slice.key_range, shard_slice.number)
+        )
         self._blocks = [block for shard_slice in in_order for block in shard_slice.blocks]
 
     def __iter__(self) -> Iterator[ShardRow]:
@@ -86,7 +88,7 @@ class ShardRows:
         return ShardRow(record, features, label, tags_hash, rejection)
 
     def new_stats(self) -> ShardStats:
-        return ShardStats(self.state.setup(self.spec), len(self.plan.shards) > 1)
+        return ShardStats(self.state.record_spec(self.spec), len(self.plan.shards) > 1)
 
 
 def _with_matches(outcome: ShardRow, matches: Matches) -> ShardRow:

@@ -186,8 +186,8 @@ def _wrong_in_split(metadata: Metadata, split: SplitInfo, checks: list[FileCheck
     if not (has_none and metadata.records > MOST_COUNTED_CLASSES):
         yield from differing_counts("class_counts", split.class_counts, labels)
     found = functools.reduce(combined, (check.census for check in checks), FieldCounts())
-    for accounts in all_field_stats(RecordSpec.of(metadata)):
-        yield from accounts.miscounts(split, found)
+    for field_stats in all_field_stats(RecordSpec.of(metadata)):
+        yield from field_stats.miscounts(split, found)
 
 
 def _wrongly_listed(version: Version, contents: list[ShardContents]) -> str | None:

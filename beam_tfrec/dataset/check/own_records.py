@@ -44,7 +44,7 @@ class OwnRecords:
         self._deep = deep
         self._sound = _sound_records(repr((schema, deep)))
         self._cuts = schema.image_encoding == "raw"
-        self._accounts = all_field_stats(RecordSpec(schema))
+        self._field_stats = all_field_stats(RecordSpec(schema))
         self.notes: set[str] = set()
         self.census = FieldCounts()
         self.named_labels: set[tuple[int, bytes]] = set()
@@ -70,6 +70,8 @@ class OwnRecords:
 
     def _check(self, features: Features) -> _Sound:
         arrays = self._reader.check(features, self._deep)
-        counted = [name for accounts in self._accounts for name in accounts.count_record(features)]
+        counted = [
+            name for field_stats in self._field_stats for name in field_stats.count_record(features)
+        ]
         named = zip(features.get("label", ()), features.get("label_text", ()), strict=False)
         return _Sound(shapes_of(arrays), tuple(named), counted)

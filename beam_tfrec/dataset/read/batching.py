@@ -22,7 +22,7 @@ IMAGE_SIZE = "image_size"
 class Batching:
     """The arguments that say how a loader turns records into batches."""
 
-    setup: RecordSpec
+    record_spec: RecordSpec
     size: int | None
     fit: ArrayFit | None
     pairs: Pairs | None
@@ -50,8 +50,8 @@ class Batching:
 
         That follows from the split and the arguments, so that all batches have the same entries.
         """
-        arrays = self.setup.arrays
-        pictures = ["image", "views", *(["frames"] if self.setup.has_clips else [])]
+        arrays = self.record_spec.arrays
+        pictures = ["image", "views", *(["frames"] if self.record_spec.has_clips else [])]
         name = next((picture for picture in pictures if picture in arrays), None)
         if name is None or IMAGE_SIZE in arrays:
             return None
@@ -64,10 +64,10 @@ class Batching:
     @property
     def padding(self) -> dict[str, int]:
         """The fill value of each array that is not padded with zeros, by the array's name."""
-        fields = stored_fields(self.setup)
+        fields = stored_fields(self.record_spec)
         return {name: fill for field in fields for name, fill in field.batch_padding().items()}
 
     def pads(self, name: str) -> bool:
         """Whether values of several shapes are padded to the largest, and not left ragged."""
-        is_picture = name in ("image", "mask", *self.setup.named_images)
-        return not self.ragged or is_picture or (name == "frames" and self.setup.has_clips)
+        is_picture = name in ("image", "mask", *self.record_spec.named_images)
+        return not self.ragged or is_picture or (name == "frames" and self.record_spec.has_clips)

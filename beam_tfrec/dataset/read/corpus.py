@@ -60,11 +60,11 @@ class Corpus:
         """The number of each shard's first record, and then the length."""
         arrays = merge_extents(part.info.arrays for part in parts)
         first = RecordSpec.of(parts[0].version.metadata)
-        self.setup = replace(first, schema=schema, arrays=arrays, records=len(self))
+        self.record_spec = replace(first, schema=schema, arrays=arrays, records=len(self))
         self._readers = [RecordReader(part.version.metadata.schema) for part in parts]
 
     def __reduce__(self) -> tuple[object, ...]:
-        return Corpus, (self.parts, self.setup.schema, self.classes, self.categories)
+        return Corpus, (self.parts, self.record_spec.schema, self.classes, self.categories)
 
     def __len__(self) -> int:
         return int(self.starts[-1])
@@ -78,13 +78,13 @@ class Corpus:
             replace(part, cache=part.cache or cache) if number in remote else part
             for number, part in enumerate(self.parts)
         ]
-        return Corpus(parts, self.setup.schema, self.classes, self.categories)
+        return Corpus(parts, self.record_spec.schema, self.classes, self.categories)
 
     def record_spec_of(self, part: Component) -> RecordSpec:
         """Returns what decodes one component's records into values like those of the others."""
         own = part.version.metadata.schema
-        schema = replace(self.setup.schema, name=own.name, image_encoding=own.image_encoding)
-        return replace(self.setup, schema=schema)
+        schema = replace(self.record_spec.schema, name=own.name, image_encoding=own.image_encoding)
+        return replace(self.record_spec, schema=schema)
 
     def shards_of(self, part: int) -> list[ShardReader]:
         return list(

@@ -17,19 +17,21 @@ class Pairs:
     """Picks a model's input and its target out of a record."""
 
     def __init__(self, corpus: Corpus, target: str | None) -> None:
-        setup = corpus.setup
-        if (target := target or setup.model_target) is None:
+        record_spec = corpus.record_spec
+        if (target := target or record_spec.model_target) is None:
             raise UsageError(
                 f"supervised=True needs labels or masks, and {corpus.name} has neither. Name "
                 "another value as target=, or map each record's dict to the pair that your model "
                 "takes."
             )
         self.target = target
-        self._inputs = [name for name in setup.model_inputs if name != target] or setup.model_inputs
+        self._inputs = [
+            name for name in record_spec.model_inputs if name != target
+        ] or record_spec.model_inputs
         self.names = [*self._inputs, target]
         self.classes = None
         """For several labels, the length of the vector of ones and zeros that they become."""
-        if target == "label" and setup.schema.multi_label:
+        if target == "label" and record_spec.schema.multi_label:
             if (ids := class_ids(corpus)) is None:
                 raise UsageError(
                     "supervised=True gives several labels as a vector with a place for each class, "
@@ -43,7 +45,7 @@ class Pairs:
 
         A loss takes neither -1 nor NaN. An empty list of classes is a target, though.
         """
-        if self.target not in ("label", "label_text") or corpus.setup.schema.multi_label:
+        if self.target not in ("label", "label_text") or corpus.record_spec.schema.multi_label:
             return None
         if len(unlabelled := corpus.unlabelled()):
             if len(unlabelled) == len(corpus):

@@ -269,8 +269,8 @@ class Split(Sequence[Values]):
             from beam_tfrec.dataset.read import tf_loader
         corpus, share = self._corpus, Share(epoch, start, worker, workers)
         pairs = Pairs(corpus, target) if supervised or target else None
-        fitting = ArrayFit.of(corpus.setup, fit, size)
-        batching = Batching(corpus.setup, batch_size, fitting, pairs, ragged, drop_remainder)
+        fitting = ArrayFit.of(corpus.record_spec, fit, size)
+        batching = Batching(corpus.record_spec, batch_size, fitting, pairs, ragged, drop_remainder)
         feed = Feed(corpus, shuffle, seed, pairs.left_out(corpus) if pairs else None)
         return tf_loader.load(feed, share, batching)
 
@@ -342,9 +342,9 @@ class Split(Sequence[Values]):
             )
         corpus, share = self._corpus, Share(epoch, start, worker or 0, workers or 1)
         pairs = Pairs(corpus, target) if supervised or target else None
-        fitting = ArrayFit.of(corpus.setup, fit, size)
+        fitting = ArrayFit.of(corpus.record_spec, fit, size)
         batching = Batching(
-            corpus.setup, batch_size, fitting, pairs, ragged, drop_remainder, transform
+            corpus.record_spec, batch_size, fitting, pairs, ragged, drop_remainder, transform
         )
         feed = Feed(corpus, shuffle, seed, pairs.left_out(corpus) if pairs else None)
         return TorchBatches(feed, batching, share, is_rank_given=workers is not None)

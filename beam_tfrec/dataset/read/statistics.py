@@ -90,13 +90,13 @@ def class_ids(corpus: Corpus) -> range | None:
         return range(len(corpus.classes))
     splits = (split for part in corpus.parts for split in part.version.metadata.splits.values())
     ids = {int(name) for split in splits for name in split.class_counts}
-    if not corpus.setup.schema.multi_label:
+    if not corpus.record_spec.schema.multi_label:
         ids.discard(-1)
     return range(max(ids) + 1) if ids and min(ids) >= 0 and max(ids) < MOST_CLASSES else None
 
 
 def class_weights(corpus: Corpus) -> dict[int, float]:
-    is_classified = corpus.setup.schema.label_type in ("text", "int")
+    is_classified = corpus.record_spec.schema.label_type in ("text", "int")
     counts = corpus.class_counts() if is_classified else {}
     counts.pop(-1, None)
     if not counts:

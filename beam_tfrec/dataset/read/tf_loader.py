@@ -118,7 +118,7 @@ def _true_size(corpus: Corpus, picture: str, parsed: Tensors, fit: TensorFit | N
     if picture != "views":
         return fit.true_size(size) if fit else size
     sizes = tf.map_fn(fit.true_size, size) if fit else size
-    return tf.ensure_shape(sizes, [*(corpus.setup.arrays["num_views"].shape or [None]), 2])
+    return tf.ensure_shape(sizes, [*(corpus.record_spec.arrays["num_views"].shape or [None]), 2])
 
 
 def _renumbered(ids: Tensor, table: Array) -> Tensor:

@@ -29,10 +29,10 @@ class Batcher:
 
     def __init__(self, corpus: Corpus, batching: Batching) -> None:
         self._corpus, self._batching = corpus, batching
-        self._fields = stored_fields(corpus.setup)
+        self._fields = stored_fields(corpus.record_spec)
         self._memory = BatchMemory()
         self._padding = batching.padding
-        self._arrays = corpus.setup.arrays
+        self._arrays = corpus.record_spec.arrays
         self._common_types = {
             name: np.result_type(*extent.dtypes)
             for name, extent in self._arrays.items()
@@ -41,7 +41,7 @@ class Batcher:
         self._fitted: set[str] = set()
         """The arrays that the fields have been seen to bring to the size."""
         transform = batching.transform
-        self._transformer = Transformer(transform, corpus.setup) if transform else None
+        self._transformer = Transformer(transform, corpus.record_spec) if transform else None
 
     def __call__(self, loaded: Sequence[LoadedRecord]) -> Batch:
         if self._transformer:

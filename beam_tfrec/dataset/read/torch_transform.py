@@ -33,8 +33,8 @@ def own_randomness() -> Iterator[None]:
 class Transformer:
     """Calls a user's transform with seeded randomness, and checks what it returns."""
 
-    def __init__(self, transform: Transform, setup: RecordSpec) -> None:
-        self._transform, self._setup = transform, setup
+    def __init__(self, transform: Transform, record_spec: RecordSpec) -> None:
+        self._transform, self._setup = transform, record_spec
         self._fitting: list[tuple[Field, set[str]]] | None = None
         """The fields that a fit changes, each with the names of those values."""
 

@@ -14,7 +14,7 @@ from beam_tfrec import storage
 from beam_tfrec.dataset.upkeep.overwriting import writable
 from beam_tfrec.dataset_format import layout
 from beam_tfrec.dataset_format.metadata import Version, open_version
-from beam_tfrec.dataset_format.order import bucket_of, order_hash
+from beam_tfrec.dataset_format.order import order_hash, range_of
 from beam_tfrec.dataset_format.table import Entry, read_table, with_public_key
 from beam_tfrec.fields.added import python_value
 from beam_tfrec.fields.kinds.meta import MetaField
@@ -180,7 +180,7 @@ def _in_key_ranges(version: Version, ranges: int) -> Iterator[dict[tuple[str, in
                 table = version.path(layout.table_name(shard.file))
                 for entry in map(with_public_key, read_table(table, shard.table_digest)):
                     if not entry.reject:
-                        key_range = bucket_of(order_hash(entry.key, 0), ranges)
+                        key_range = range_of(order_hash(entry.key, 0), ranges)
                         dealt[key_range].append(_Stored(split, shard.file, entry))
                 for key_range, listed in dealt.items():
                     with open(os.path.join(folder, str(key_range)), "ab") as file:

@@ -37,9 +37,9 @@ class ArrayField(FileField):
         for name, ref in (inputs.named or {}).items():
             if name not in self._taken and ":" not in name:
                 loaded[name] = loading.read(ref, arrays.read_npy)
-        if inputs.features is not None and not self.setup.options.kinds.image_shape:
+        if inputs.features is not None and not self.record_spec.options.kinds.image_shape:
             loaded["features"] = np.array(inputs.features, np.float32)
-        for name, array in loading.binary_segments(self.setup.options).items():
+        for name, array in loading.binary_segments(self.record_spec.options).items():
             loaded.setdefault(name, array)
 
     def accept(self, given: Values, accepted: Values) -> None:
@@ -71,14 +71,16 @@ class ArrayField(FileField):
     def _taken(self) -> set[str]:
         from beam_tfrec.fields import field_names
 
-        taken = field_names() | set(self.setup.named_images)
-        if self.setup.has_clips:
+        taken = field_names() | set(self.record_spec.named_images)
+        if self.record_spec.has_clips:
             taken.add("frames")
         return taken
 
     def _stored(self) -> dict[str, Extent]:
         return {
-            name: extent for name, extent in self.setup.arrays.items() if name not in self._taken
+            name: extent
+            for name, extent in self.record_spec.arrays.items()
+            if name not in self._taken
         }
 
     def is_stored(self) -> bool:
@@ -87,7 +89,7 @@ class ArrayField(FileField):
     def features(self) -> dict[str, FeatureSpec]:
         features = {}
         for name, extent in self._stored().items():
-            features[name] = FeatureSpec("text", self.setup.is_optional(name))
+            features[name] = FeatureSpec("text", self.record_spec.is_optional(name))
             features[f"{name}_shape"] = FeatureSpec("int", True)
             if len(extent.dtypes) > 1:
                 features[f"{name}_dtype"] = features[name]
@@ -111,7 +113,7 @@ class ArrayField(FileField):
 
         decoded = {}
         for name, extent in self._stored().items():
-            if self.setup.is_optional(name):
+            if self.record_spec.is_optional(name):
                 raise UsageError(
                     f"Only some records have the array {name}, so to_tf cannot give it."
                 )
@@ -122,7 +124,7 @@ class ArrayField(FileField):
     def program(self) -> list[str]:
         lines = []
         for name, extent in self._stored().items():
-            if self.setup.is_optional(name):
+            if self.record_spec.is_optional(name):
                 lines += programs.optional(name, name)
             else:
                 samples = programs.samples(f'row["{name}"]', extent, True, f"{name}_dtype")
@@ -133,7 +135,7 @@ class ArrayField(FileField):
         return super().tfds_features() | {
             name: tfds_types.array(extent, is_raw=True)
             for name, extent in self._stored().items()
-            if not self.setup.is_optional(name)
+            if not self.record_spec.is_optional(name)
         }
 
     def draw(self, values: Values, picture: "Image | None") -> "Image | None":

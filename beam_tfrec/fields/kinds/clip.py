@@ -56,10 +56,10 @@ class ClipRowStats(RowStats):
         if not extras.installed(["video"]):
             raise UsageError('Videos need the video extra: pip install "beam_tfrec[video]"')
 
-    def infer(self, setup: RecordSpec, whole: AllRows) -> RecordSpec:
+    def infer(self, record_spec: RecordSpec, whole: AllRows) -> RecordSpec:
         if not (self.has_frames or whole.options.cuts.clip_frames):
-            return setup
-        return replace(setup, inferred={**setup.inferred, "clip": True})
+            return record_spec
+        return replace(record_spec, inferred={**record_spec.inferred, "clip": True})
 
 
 class ClipStats(FieldStats):
@@ -84,10 +84,10 @@ class ClipStats(FieldStats):
 class ClipField(PicturesField):
     """The field of a clip: cuts it from a video, and stores and decodes its frames."""
 
-    survey, accounts = ClipRowStats, ClipStats
+    row_stats, field_stats = ClipRowStats, ClipStats
 
     def has_inputs(self) -> bool:
-        return self.setup.inputs is None or "clip" in self.setup.inferred
+        return self.record_spec.inputs is None or "clip" in self.record_spec.inferred
 
     def load(self, loading: Loading) -> None:
         """Loads the frames of a clip that was cut before. A video's frames come from `cuts`."""
@@ -101,14 +101,14 @@ class ClipField(PicturesField):
             loading.record.values |= _as_values(frames if is_kept else np.stack(arrays))
 
     def cuts(self, loading: Loading) -> Iterator[Cut] | None:
-        is_video = self.setup.options.cuts.clip_frames and loading.inputs.images
+        is_video = self.record_spec.options.cuts.clip_frames and loading.inputs.images
         return self._clips(loading, loading.inputs.images[0]) if is_video else None
 
     def _clips(self, loading: Loading, ref: Ref) -> Iterator[Cut]:
         from beam_tfrec.images.video.helper import clips_of
         from beam_tfrec.images.video.reader import ClipRequest
 
-        cuts, pixels = self.setup.options.cuts, replace(self._pixels, transform=None)
+        cuts, pixels = self.record_spec.options.cuts, replace(self._pixels, transform=None)
         try:
             with _on_disk(loading, ref) as path:
                 request = ClipRequest(path, loading.inputs.span, cuts, pixels, self._max_pixels)
@@ -153,7 +153,7 @@ class ClipField(PicturesField):
         return encode.encode(frame, format, self._storage.quality)
 
     def is_stored(self) -> bool:
-        return self.setup.has_clips
+        return self.record_spec.has_clips
 
     @property
     def _feature(self) -> str:
@@ -161,7 +161,7 @@ class ClipField(PicturesField):
 
     @property
     def _frame_extent(self) -> Extent:
-        whole = self.setup.arrays["frames"]
+        whole = self.record_spec.arrays["frames"]
         assert whole.smallest and whole.largest
         return replace(whole, smallest=whole.smallest[1:], largest=whole.largest[1:])
 
@@ -186,7 +186,7 @@ class ClipField(PicturesField):
         ]
 
     def check(self, features: Features) -> None:
-        if self.schema.of_fields and self.setup.has_clips and not self.find(features):
+        if self.schema.of_fields and self.record_spec.has_clips and not self.find(features):
             raise Malformed("it has no frames.")
 
     def decode(self, features: Features) -> Values:
@@ -208,7 +208,7 @@ class ClipField(PicturesField):
             parsed[self._feature],
             fn_output_signature=common_type(extent),
         )
-        frames = tf.ensure_shape(frames, self.setup.arrays["frames"].shape)
+        frames = tf.ensure_shape(frames, self.record_spec.arrays["frames"].shape)
         return {"frames": fit.image(frames) if fit else frames}
 
     def fit_values(self, values: Values, fit: ArrayFit | None) -> Values:

@@ -35,7 +35,9 @@ class GardenIdsField(ManifestField):
         source_id = row.key
         if inputs.annotations:
             source_id = _number_for("" if row.cut_from else inputs.annotations.image_id, row.key)
-        elif self.setup.options.has_users_code and self.setup.options.storage.keeps_jpeg:
+        elif (
+            self.record_spec.options.has_users_code and self.record_spec.options.storage.keeps_jpeg
+        ):
             # Users' code may add boxes.
             source_id = _number_for("", row.key)
         return wire.texts("image/filename", [name]) + wire.texts("image/source_id", [source_id])

@@ -32,11 +32,11 @@ class ImageField(PicturesField):
 
     names = ("image",)
     inputs = ("images", "binary_record", "features")
-    survey = TileRowStats
+    row_stats = TileRowStats
 
     def load(self, loading: Loading) -> None:
         inputs, notes = loading.inputs, loading.record.notes
-        if self.setup.options.cuts.clip_frames:
+        if self.record_spec.options.cuts.clip_frames:
             return
         if inputs.images and not inputs.is_set:
             loading.image = loading.read_picture(
@@ -49,9 +49,9 @@ class ImageField(PicturesField):
             loading.record.values["image"] = loading.image.pixels
 
     def _pixels_in_the_manifest(self, loading: Loading) -> Array | None:
-        shape, numbers = self.setup.options.kinds.image_shape, loading.inputs.features
+        shape, numbers = self.record_spec.options.kinds.image_shape, loading.inputs.features
         if shape is None or numbers is None:
-            return loading.binary_segments(self.setup.options).get("image")
+            return loading.binary_segments(self.record_spec.options).get("image")
         if len(numbers) != math.prod(shape):
             raise Reject(
                 "wrong_shape",
@@ -66,7 +66,11 @@ class ImageField(PicturesField):
         return array
 
     def cuts(self, loading: Loading) -> Iterator[Cut] | None:
-        return tiles_of(loading, self.setup.options) if self.setup.options.cuts.tile else None
+        return (
+            tiles_of(loading, self.record_spec.options)
+            if self.record_spec.options.cuts.tile
+            else None
+        )
 
     def accept(self, given: Values, accepted: Values) -> None:
         if "image" in given:

@@ -44,12 +44,12 @@ class MaskField(FileField):
 
     names = with_categories = ("mask",)
     inputs = ("expects_mask", "annotations")
-    survey = MaskRowStats
+    row_stats = MaskRowStats
     joins_rows = True
 
-    def __init__(self, setup: RecordSpec) -> None:
-        super().__init__(setup)
-        self._colors = stored_colors(setup)
+    def __init__(self, record_spec: RecordSpec) -> None:
+        super().__init__(record_spec)
+        self._colors = stored_colors(record_spec)
         self._is_raw = self.schema.image_encoding == "raw"
         self._feature = "mask_raw" if self._is_raw else "mask_encoded"
         if self.schema.name == GARDEN:
@@ -57,7 +57,7 @@ class MaskField(FileField):
 
     def load(self, loading: Loading) -> None:
         ref, image = loading.inputs.mask, loading.image
-        options, ignore_index = self.setup.options, self.schema.ignore_index
+        options, ignore_index = self.record_spec.options, self.schema.ignore_index
         if ref and image:
             limit, colors = options.guards.max_pixels, self._colors
             if "mask_colors" in (loading.inputs.pixel_options or ()):
@@ -75,7 +75,7 @@ class MaskField(FileField):
                     or "nodata" in notes
                     or (options.pixels.resize and options.pixels.resize.is_fixed)
                 )
-                if is_whole and may_lose_white(self.setup) and is_only_white(mask):
+                if is_whole and may_lose_white(self.record_spec) and is_only_white(mask):
                     loading.record.notes.add(ONLY_WHITE)
                 return renumbered(mask, self.schema)
 
@@ -87,7 +87,7 @@ class MaskField(FileField):
             loading.record.values |= self._painted(loading, None)
 
     def _painted(self, loading: Loading, tile: Rectangle | None) -> Values:
-        objects, ignore_index = self.setup.options.objects, self.schema.ignore_index
+        objects, ignore_index = self.record_spec.options.objects, self.schema.ignore_index
         if not (loading.image and loading.inputs.annotations and "semantic" in objects.stored):
             return {}
         with geometry_of(loading, objects.annotated_on) as geometry:
@@ -121,12 +121,12 @@ class MaskField(FileField):
         yield Encoded("mask", buffers)
 
     def is_stored(self) -> bool:
-        return "mask" in self.setup.arrays
+        return "mask" in self.record_spec.arrays
 
     def features(self) -> dict[str, FeatureSpec]:
-        has_several_types = len(self.setup.arrays["mask"].dtypes) > 1
+        has_several_types = len(self.record_spec.arrays["mask"].dtypes) > 1
         names = [self._feature, "mask_dtype"] if has_several_types else [self._feature]
-        return dict.fromkeys(names, FeatureSpec("text", self.setup.is_optional("mask")))
+        return dict.fromkeys(names, FeatureSpec("text", self.record_spec.is_optional("mask")))
 
     def find(self, features: Features) -> list[StoredArray]:
         if not ("mask_dtype" in features or "mask_raw" in features or "mask_encoded" in features):
@@ -151,7 +151,7 @@ class MaskField(FileField):
 
         from beam_tfrec.fields.tensors import common_type, decode_array
 
-        extent, ignore_index = self.setup.arrays["mask"], self.schema.ignore_index
+        extent, ignore_index = self.record_spec.arrays["mask"], self.schema.ignore_index
         shape = tf.stack([parsed["height"], parsed["width"], 1])
 
         def present() -> "Tensor":
@@ -163,9 +163,9 @@ class MaskField(FileField):
         def ignored() -> "Tensor":
             return tf.fill(shape, tf.constant(ignore_index, common_type(extent)))
 
-        if self.setup.is_optional("mask"):
+        if self.record_spec.is_optional("mask"):
             mask = tf.cond(tf.size(parsed[self._feature]) == 0, ignored, present)
-            mask = tf.ensure_shape(mask, [*(self.setup.arrays["image"].shape or [])[:2], 1])
+            mask = tf.ensure_shape(mask, [*(self.record_spec.arrays["image"].shape or [])[:2], 1])
         else:
             mask = present()
         return {"mask": fit.mask(mask, ignore_index) if fit else mask}
@@ -173,7 +173,7 @@ class MaskField(FileField):
     def fit_values(self, values: Values, fit: ArrayFit | None) -> Values:
         mask, ignore_index = values.get("mask"), self.schema.ignore_index
         if mask is None:
-            dtype = np.result_type(*self.setup.arrays["mask"].dtypes)
+            dtype = np.result_type(*self.record_spec.arrays["mask"].dtypes)
             mask = np.full((*values["image"].shape[:2], 1), ignore_index, dtype)
         return {"mask": fit.mask(mask, ignore_index) if fit else mask}
 
@@ -181,16 +181,18 @@ class MaskField(FileField):
         return {"mask": self.schema.ignore_index}
 
     def program(self) -> list[str]:
-        if self.setup.is_optional("mask"):
+        if self.record_spec.is_optional("mask"):
             return programs.optional("mask", self._feature)
-        data, extent = f'row["{self._feature}"]', self.setup.arrays["mask"]
+        data, extent = f'row["{self._feature}"]', self.record_spec.arrays["mask"]
         samples = programs.samples(data, extent, self._is_raw, "mask_dtype")
         return programs.reshaped("mask", samples, '[row["height"], row["width"], 1]')
 
     def tfds_features(self) -> dict[str, tfds_types.Feature]:
         features = super().tfds_features()
-        if not self.setup.is_optional("mask"):
-            features[self._feature] = tfds_types.array(self.setup.arrays["mask"], self._is_raw)
+        if not self.record_spec.is_optional("mask"):
+            features[self._feature] = tfds_types.array(
+                self.record_spec.arrays["mask"], self._is_raw
+            )
         return features
 
     def draw(self, values: Values, picture: "Image | None") -> "Image | None":

@@ -102,28 +102,30 @@ class MaskRowStats(RowStats):
         others = (mask.holds for mask in self.seen if mask.holds != TWO_TONES)
         return next(others, TWO_TONES if self.seen else None)
 
-    def infer(self, setup: RecordSpec, whole: AllRows) -> RecordSpec:
+    def infer(self, record_spec: RecordSpec, whole: AllRows) -> RecordSpec:
         options = whole.options
         if options.objects.mask_colors:
-            return _with_colors(setup, read_colors(options.objects.mask_colors))
+            return _with_colors(record_spec, read_colors(options.objects.mask_colors))
         holds = _decided_by(whole.previous) or self._proposal()
         if not (holds and self.has_files):
-            return setup
+            return record_spec
         if holds == TWO_TONES and "ignore_index" in options.given:
             if options.kinds.ignore_index != _WHITE:
-                return setup
+                return record_spec
             holds = INDICES
         if holds == COLORS and not whole.notes.color_table:
             # These masks will be rejects, which ask for --mask-colors.
-            return setup
+            return record_spec
         if holds == INDICES and "ignore_index" not in options.given:
             self._refuse_mostly_white()
-        setup = replace(setup, decisions={**setup.decisions, "mask": holds})
+        record_spec = replace(record_spec, decisions={**record_spec.decisions, "mask": holds})
         if holds == TWO_TONES:
             whole.notes.detected.append("The masks hold 0 and 255, so 255 is stored as class 1")
-            return _with_colors(setup, BLACK_AND_WHITE)
+            return _with_colors(record_spec, BLACK_AND_WHITE)
         return (
-            _with_colors(setup, read_colors(whole.notes.color_table)) if holds == COLORS else setup
+            _with_colors(record_spec, read_colors(whole.notes.color_table))
+            if holds == COLORS
+            else record_spec
         )
 
     def _refuse_mostly_white(self) -> None:
@@ -135,16 +137,18 @@ class MaskRowStats(RowStats):
                 f"{quoted(other)} holds other values. {WHAT_IS_WHITE}"
             )
 
-    def findings(self, setup: RecordSpec, whole: AllRows) -> Iterator[Finding]:
+    def findings(self, record_spec: RecordSpec, whole: AllRows) -> Iterator[Finding]:
         if whole.options.objects.mask_colors and "mask" not in whole.inputs:
             message = "--mask-colors changed nothing: no row has a mask file."
             yield Finding("ignored_option", message, 1, ["--mask-colors"])
 
 
-def _with_colors(setup: RecordSpec, colors: list[MaskColor]) -> RecordSpec:
-    of_fields = setup.schema.of_fields | {"mask": {"colors": list(map(list, colors))}}
+def _with_colors(record_spec: RecordSpec, colors: list[MaskColor]) -> RecordSpec:
+    of_fields = record_spec.schema.of_fields | {"mask": {"colors": list(map(list, colors))}}
     names = ClassIds({index: color.name for index, color in enumerate(colors) if color.name})
-    return replace(setup, schema=replace(setup.schema, of_fields=of_fields), categories=names)
+    return replace(
+        record_spec, schema=replace(record_spec.schema, of_fields=of_fields), categories=names
+    )
 
 
 def _decided_by(version: Metadata | None) -> str | None:
@@ -157,22 +161,27 @@ def _decided_by(version: Metadata | None) -> str | None:
     return version.decisions.get("mask")
 
 
-def may_lose_white(setup: RecordSpec) -> bool:
+def may_lose_white(record_spec: RecordSpec) -> bool:
     """Whether 255 is the ignore index only because other masks hold class indices."""
-    return setup.decisions.get("mask") == INDICES and "ignore_index" not in setup.options.given
+    return (
+        record_spec.decisions.get("mask") == INDICES
+        and "ignore_index" not in record_spec.options.given
+    )
 
 
 def is_only_white(mask: Array) -> bool:
     return bool(mask.max() == _WHITE and not ((mask != 0) & (mask != _WHITE)).any())
 
 
-def with_new_ids(setup: RecordSpec, new_ids: Mapping[int, int | None], are_all: bool) -> RecordSpec:
+def with_new_ids(
+    record_spec: RecordSpec, new_ids: Mapping[int, int | None], are_all: bool
+) -> RecordSpec:
     """The record spec with the masks' new ids under --map-classes.
 
     With `are_all`, a mask may have no class that is not among them.
     """
     renumbering = {"new_ids": sorted(map(list, new_ids.items())), "are_all": are_all}
-    return replace(setup, schema=setup.schema.with_field(_NEW_IDS, renumbering))
+    return replace(record_spec, schema=record_spec.schema.with_field(_NEW_IDS, renumbering))
 
 
 def renumbered(mask: Array, schema: Schema) -> Array:
@@ -193,11 +202,11 @@ def renumbered(mask: Array, schema: Schema) -> Array:
     return as_indices(table, ignored)[places].reshape(mask.shape)
 
 
-def stored_colors(setup: RecordSpec) -> list[MaskColor]:
+def stored_colors(record_spec: RecordSpec) -> list[MaskColor]:
     """The masks' colours, from the schema or, if that does not list them, from --mask-colors."""
-    if entry := setup.schema.of_fields.get("mask"):
+    if entry := record_spec.schema.of_fields.get("mask"):
         return list(map(MaskColor._make, entry["colors"]))
-    return read_colors(file) if (file := setup.options.objects.mask_colors) else []
+    return read_colors(file) if (file := record_spec.options.objects.mask_colors) else []
 
 
 def _what_it_holds(ref: Ref, options: Options) -> str | None:

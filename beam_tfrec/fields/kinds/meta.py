@@ -69,7 +69,7 @@ class MetaRowStats(RowStats):
             if isinstance(value, list):
                 self.lists.add(name)
 
-    def infer(self, setup: RecordSpec, whole: AllRows) -> RecordSpec:
+    def infer(self, record_spec: RecordSpec, whole: AllRows) -> RecordSpec:
         are_lists = self.has_groups or whole.options.guards.duplicates == "merge"
         declared = {column.name: column.type for column in whole.options.columns.keep_columns}
         columns = {
@@ -80,14 +80,14 @@ class MetaRowStats(RowStats):
             )
             for name in sorted({*self.filled, *declared})
         }
-        return replace(setup, schema=replace(setup.schema, meta=columns))
+        return replace(record_spec, schema=replace(record_spec.schema, meta=columns))
 
 
 class MetaField(ManifestField):
     """The field of all the kept columns."""
 
     names = ("meta",)
-    survey = MetaRowStats
+    row_stats = MetaRowStats
 
     def encode(self, row: Row) -> bytes:
         return (
@@ -103,7 +103,7 @@ class MetaField(ManifestField):
     def _check_precision(self, name: str, listed: list[Label]) -> None:
         is_asked_for = any(
             column.name == name and column.type
-            for column in self.setup.options.columns.keep_columns
+            for column in self.record_spec.options.columns.keep_columns
         )
         if not is_asked_for and (number := too_long_for_float32(listed)) is not None:
             raise Reject(

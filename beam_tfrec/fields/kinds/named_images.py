@@ -138,7 +138,7 @@ class NamedImagesField(FileField):
 
     names = (KINDS,)
     inputs = ("named",)
-    survey, accounts = NamedImageRowStats, NamedImageStats
+    row_stats, field_stats = NamedImageRowStats, NamedImageStats
 
     def load(self, loading: Loading) -> None:
         loaded = loading.record.values
@@ -151,10 +151,10 @@ class NamedImagesField(FileField):
     def _load_one(
         self, name: str, kind: str, loading: Loading, data: bytes | Region
     ) -> Array | Stored:
-        image, notes, options = loading.image, loading.record.notes, self.setup.options
+        image, notes, options = loading.image, loading.record.notes, self.record_spec.options
         assert image
         is_untouched = image.orientation == 1 and not image.placement and kind == "photo"
-        if is_untouched and self.setup.may_keep_files and isinstance(data, bytes):
+        if is_untouched and self.record_spec.may_keep_files and isinstance(data, bytes):
             own = replace(named.AS_IT_IS, keep_exif=options.pixels.keep_exif)
             is_known = readable_format(data)
             if kept := is_known and encode.original(data, own, options.guards.max_pixels, notes):
@@ -200,7 +200,7 @@ class NamedImagesField(FileField):
         """Encodes one named image. Only a photo is ever a JPEG. What PNG cannot hold is raw."""
         if isinstance(pixels, Stored):
             return pixels
-        storage, dtype, depth = self.setup.options.storage, pixels.dtype.name, pixels.shape[2]
+        storage, dtype, depth = self.record_spec.options.storage, pixels.dtype.name, pixels.shape[2]
         fits_png = dtype in ("uint8", "uint16") and depth in (1, 3, 4)
         if storage.image_encoding == "raw" or not fits_png:
             return encode.raw(pixels)
@@ -209,11 +209,11 @@ class NamedImagesField(FileField):
         return encode.encode(pixels, "jpeg" if is_jpeg else "png", storage.quality)
 
     def is_stored(self) -> bool:
-        return bool(self.setup.named_images)
+        return bool(self.record_spec.named_images)
 
     def _forms(self) -> Iterator[tuple[str, _Form, str]]:
         """Each name, its form, and the feature that holds its bytes."""
-        for name, described in self.setup.named_images.items():
+        for name, described in self.record_spec.named_images.items():
             form = _Form(**described)
             yield name, form, f"{name}/{'raw' if form.is_raw else 'encoded'}"
 
@@ -239,7 +239,7 @@ class NamedImagesField(FileField):
     def check(self, features: Features) -> None:
         if not (KINDS in features or self.schema.of_fields):
             return
-        if lacking := self.setup.named_images.keys() - kinds_in(features):
+        if lacking := self.record_spec.named_images.keys() - kinds_in(features):
             raise Malformed(f"it has no {min(lacking)}.")
         for name, _, stored in self.find(features):
             size = tuple(values(features, side, int)[0] for side in SIDES[:2])
@@ -260,7 +260,7 @@ class NamedImagesField(FileField):
         for name, form, feature in self._forms():
             shape, extent = (
                 tf.stack([parsed[f"{name}/{side}"] for side in SIDES]),
-                self.setup.arrays[name],
+                self.record_spec.arrays[name],
             )
             pixels = decode_array(parsed[feature], shape, None, extent, form.is_raw)
             if fit:
@@ -285,13 +285,13 @@ class NamedImagesField(FileField):
         return fitted
 
     def batch_padding(self) -> dict[str, int]:
-        return dict.fromkeys(self.setup.named_images, 0)
+        return dict.fromkeys(self.record_spec.named_images, 0)
 
     def program(self) -> list[str]:
         lines = []
         for name, form, feature in self._forms():
             samples = programs.samples(
-                f'row["{feature}"]', self.setup.arrays[name], form.is_raw, ""
+                f'row["{feature}"]', self.record_spec.arrays[name], form.is_raw, ""
             )
             shape = ", ".join(f'row["{name}/{side}"]' for side in SIDES)
             lines += programs.reshaped(name, samples, f"[{shape}]")
@@ -299,7 +299,7 @@ class NamedImagesField(FileField):
 
     def tfds_features(self) -> dict[str, tfds_types.Feature]:
         return super().tfds_features() | {
-            feature: tfds_types.array(self.setup.arrays[name], form.is_raw)
+            feature: tfds_types.array(self.record_spec.arrays[name], form.is_raw)
             for name, form, feature in self._forms()
         }
 

@@ -32,7 +32,7 @@ class ParentField(ManifestField):
     """The field of a derived record's parent: its key, and the tile's corner or clip's times."""
 
     names = SOURCE_FEATURES
-    accounts = ParentStats
+    field_stats = ParentStats
 
     def encode(self, row: Row) -> bytes:
         if not row.cut_from:

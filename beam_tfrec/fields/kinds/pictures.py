@@ -31,12 +31,12 @@ _FEATURES = ("image_raw", "image_encoded", _GARDEN_FEATURE)
 class PicturesField(FileField):
     """The base of the fields that store pictures: an image, the views of a set, and a clip."""
 
-    def __init__(self, setup: RecordSpec) -> None:
-        super().__init__(setup)
-        options = setup.options
+    def __init__(self, record_spec: RecordSpec) -> None:
+        super().__init__(record_spec)
+        options = record_spec.options
         self._pixels, self._storage = options.pixels, options.storage
         self._max_pixels = options.guards.max_pixels
-        self._may_keep_files, self._audits = setup.may_keep_files, options.audits
+        self._may_keep_files, self._audits = record_spec.may_keep_files, options.audits
         self._keeps_jpeg = options.storage.keeps_jpeg
         self.is_raw = self.schema.image_encoding == "raw"
         self.feature = "image_raw" if self.is_raw else "image_encoded"
@@ -45,10 +45,10 @@ class PicturesField(FileField):
 
     @property
     def extent(self) -> Extent:
-        return self.setup.arrays[self.names[0]]
+        return self.record_spec.arrays[self.names[0]]
 
     def is_stored(self) -> bool:
-        return self.names[0] in self.setup.arrays
+        return self.names[0] in self.record_spec.arrays
 
     def load_picture(self, data: bytes | Region, notes: set[str]) -> Loaded:
         if isinstance(data, Region):

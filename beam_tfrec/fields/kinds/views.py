@@ -87,7 +87,7 @@ class ViewsField(PicturesField):
         views = tf.map_fn(view, (parsed[self.feature], shapes), fn_output_signature=spec)
         if not rank:
             views = tf.ensure_shape(
-                views, [*(self.setup.arrays["num_views"].shape or [None]), *static]
+                views, [*(self.record_spec.arrays["num_views"].shape or [None]), *static]
             )
         return {"views": views, "num_views": parsed["num_views"]}
 

@@ -25,22 +25,22 @@ class LabelField(ManifestField):
     """The field of the label: its id or number, and for a text label its name too."""
 
     names = ("label", "label_text")
-    survey, accounts = LabelRowStats, LabelStats
+    row_stats, field_stats = LabelRowStats, LabelStats
 
-    def __init__(self, setup: RecordSpec) -> None:
-        super().__init__(setup)
+    def __init__(self, record_spec: RecordSpec) -> None:
+        super().__init__(record_spec)
         self._encoded = functools.lru_cache(1 << 14)(self._encode)
         self._type = "float" if self.schema.label_type == "float" else "int"
 
     def encode(self, row: Row) -> bytes:
-        return self._encoded(self.setup.vocabulary.classes_of(row.label))
+        return self._encoded(self.record_spec.vocabulary.classes_of(row.label))
 
     def _encode(self, classes: tuple[Class, ...]) -> bytes:
         if not classes and not self.schema.multi_label:
             classes = (Class(math.nan if self._type == "float" else -1, ""),)
         numbers, names = [label.value for label in classes], [label.name for label in classes]
         is_garden, data = self.schema.name == GARDEN, b""
-        garden_id, garden_name = _OF_CLIPS if "clip" in self.setup.inferred else _OF_IMAGES
+        garden_id, garden_name = _OF_CLIPS if "clip" in self.record_spec.inferred else _OF_IMAGES
         id_features, name_features = ["label"], ["label_text"]
         if is_garden:
             id_features.append(garden_id)
@@ -57,7 +57,7 @@ class LabelField(ManifestField):
 
     def classes_in(self, row: Row) -> list[str]:
         with suppress(Reject):
-            classes = self.setup.vocabulary.classes_of(row.label)
+            classes = self.record_spec.vocabulary.classes_of(row.label)
             return [label.name or str(label.value) for label in classes]
         return []
 
@@ -87,7 +87,7 @@ class LabelField(ManifestField):
 
     def tfds_features(self) -> dict[str, tfds_types.Feature]:
         features = super().tfds_features()
-        if classes := self.setup.vocabulary.classes:
+        if classes := self.record_spec.vocabulary.classes:
             label = tfds_types.class_label(len(classes))
             features["label"] = tfds_types.sequence(label) if self.schema.multi_label else label
         return features

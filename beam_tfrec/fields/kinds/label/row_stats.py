@@ -102,7 +102,7 @@ class LabelRowStats(RowStats):
                     "round it, or store the column with --keep-columns."
                 )
 
-    def infer(self, setup: RecordSpec, whole: AllRows) -> RecordSpec:
+    def infer(self, record_spec: RecordSpec, whole: AllRows) -> RecordSpec:
         options, notes, previous = whole.options, whole.notes, whole.previous
         if "annotations" in whole.inputs and not self.firsts:
             if previous and previous.schema.label_type:
@@ -111,7 +111,7 @@ class LabelRowStats(RowStats):
                     "rows have objects. Give --annotations none to keep storing labels, or build "
                     "into a new folder."
                 )
-            return setup
+            return record_spec
         mapping = class_map(options)
         listed = mapping.names(notes.class_names) if mapping else notes.class_names
         chosen = choose_vocabulary(self, options.labels, previous, listed)
@@ -124,11 +124,11 @@ class LabelRowStats(RowStats):
             while classes[-1] not in in_use:
                 classes.pop()
             chosen = replace(chosen, table=ClassIds.of(classes))
-        schema = replace(setup.schema, label_type=chosen.type, multi_label=chosen.multi)
-        return replace(setup, schema=schema, vocabulary=chosen)
+        schema = replace(record_spec.schema, label_type=chosen.type, multi_label=chosen.multi)
+        return replace(record_spec, schema=schema, vocabulary=chosen)
 
-    def findings(self, setup: RecordSpec, whole: AllRows) -> Iterator[Finding]:
-        labels, vocabulary, count = whole.options.labels, setup.vocabulary, len(self.names)
+    def findings(self, record_spec: RecordSpec, whole: AllRows) -> Iterator[Finding]:
+        labels, vocabulary, count = whole.options.labels, record_spec.vocabulary, len(self.names)
         in_use = set(map(str, self.names))
         for message in itertools.islice(look_alikes(vocabulary.table.ids, in_use), 10):
             yield Finding("suspect_labels", message)

@@ -52,7 +52,7 @@ class ObjectsField(FileField):
     )
     with_categories = ("box_labels",)
     inputs = ("annotations",)
-    survey, accounts = ObjectRowStats, ObjectStats
+    row_stats, field_stats = ObjectRowStats, ObjectStats
     joins_rows = True
 
     def join(self, rows: list[Row]) -> Joined | None:
@@ -61,9 +61,9 @@ class ObjectsField(FileField):
     def complete(self, row: Row) -> None:
         """Gives the row's objects their ids, and all that the dataset's other objects have."""
         if found := row.inputs.annotations:
-            found.keypoints, found.has_difficult = self.setup.inferred["objects"]
-            categories = self.setup.categories
-            if new_ids := self.setup.inferred.get("new ids"):
+            found.keypoints, found.has_difficult = self.record_spec.inferred["objects"]
+            categories = self.record_spec.categories
+            if new_ids := self.record_spec.inferred.get("new ids"):
                 row.inputs.annotations = found = _renumbered(found, new_ids)
             for thing in found.things:
                 if thing.category is None:
@@ -75,7 +75,7 @@ class ObjectsField(FileField):
         return sorted({thing.name for thing in found.things}) if found else []
 
     def load(self, loading: Loading) -> None:
-        annotations, options = loading.inputs.annotations, self.setup.options
+        annotations, options = loading.inputs.annotations, self.record_spec.options
         if annotations is None or loading.image is None or "boxes" not in options.objects.stored:
             return
         loaded = loading.record.values
@@ -94,7 +94,7 @@ class ObjectsField(FileField):
                 loaded["box_masks"] = self._gathered(geometry.masks(kept), loading.image.size)
 
     def _gathered(self, masks: Iterable[Array], size: tuple[int, int]) -> object:
-        if self.setup.needs_pixels or self.setup.options.has_users_code:
+        if self.record_spec.needs_pixels or self.record_spec.options.has_users_code:
             return np.array(list(masks), np.uint8).reshape(-1, *size)
         return list(map(object_features.pack_mask, masks))
 
@@ -103,7 +103,7 @@ class ObjectsField(FileField):
 
         One stays if a tenth remains: of its outline, or else of its box.
         """
-        whole, options = loading.record.values, self.setup.options.objects
+        whole, options = loading.record.values, self.record_spec.options.objects
         if "boxes" not in whole or not loading.image:
             return {}
         with geometry_of(loading, options.annotated_on) as geometry:
@@ -172,7 +172,7 @@ class ObjectsField(FileField):
     def _named(self, label: int, details: Sequence[object]) -> list[object]:
         """An object's details. One that users' code gave another class takes that class's name."""
         name, is_crowd = details
-        categories = self.setup.categories
+        categories = self.record_spec.categories
         if not name or name in categories.ids:
             name = categories.names.get(label, "")
         return Details.of(name, is_crowd, getattr(details, "fill", 0))
@@ -234,7 +234,7 @@ class ObjectsField(FileField):
             lambda: tf.map_fn(decode, pngs, fn_output_signature=tf.uint8),
             lambda: tf.zeros(shape, tf.uint8),
         )
-        known = fit.size if fit else (self.setup.arrays["image"].shape or [None, None])[:2]
+        known = fit.size if fit else (self.record_spec.arrays["image"].shape or [None, None])[:2]
         return tf.ensure_shape(masks, [None, *known])
 
     def fit_values(self, values: Values, fit: ArrayFit | None) -> Values:
@@ -259,7 +259,7 @@ class ObjectsField(FileField):
 
         if picture is None or "boxes" not in values:
             return picture
-        return with_objects(picture, values, self.setup.categories.names)
+        return with_objects(picture, values, self.record_spec.categories.names)
 
 
 def _renumbered(found: Annotations, new_ids: Mapping[int | str, int | None]) -> Annotations:

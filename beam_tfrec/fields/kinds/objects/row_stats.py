@@ -95,27 +95,29 @@ class ObjectRowStats(RowStats):
         if lacking:
             raise UsageError(f"--annotations {','.join(wanted)}: the manifests have no {lacking}.")
 
-    def infer(self, setup: RecordSpec, whole: AllRows) -> RecordSpec:
-        stored, schema = whole.options.objects.stored, setup.schema
+    def infer(self, record_spec: RecordSpec, whole: AllRows) -> RecordSpec:
+        stored, schema = whole.options.objects.stored, record_spec.schema
         if "annotations" not in whole.inputs and not whole.notes.categories:
-            setup = _with_classes_mapped(setup, whole, setup.categories)
+            record_spec = _with_classes_mapped(record_spec, whole, record_spec.categories)
             if whole.previous and "map_classes" in whole.previous.options:
                 # Without the map that numbered them, the masks' classes would get other ids.
-                setup.categories.refuse_moves(whole.previous.category_names)
-            return setup
+                record_spec.categories.refuse_moves(whole.previous.category_names)
+            return record_spec
         keypoints = self.keypoints if "keypoints" in stored else 0
         # Validation holds every record to the schema, and a --transform may change any part.
         if "annotations" in whole.inputs and "boxes" in stored and not whole.options.has_users_code:
             schema = replace(schema, has_boxes=True, has_box_masks="masks" in stored)
             schema = replace(schema, keypoints=keypoints, has_difficult=self.has_difficult)
-        inferred = {**setup.inferred, "objects": (keypoints, self.has_difficult)}
-        setup = replace(setup, schema=schema, inferred=inferred)
+        inferred = {**record_spec.inferred, "objects": (keypoints, self.has_difficult)}
+        record_spec = replace(record_spec, schema=schema, inferred=inferred)
         if whole.options.choices.map_classes:
             # The manifests' own classes, to which earlier versions and --classes do not speak.
             own = whole._replace(
                 previous=None, published=None, options=whole.options.changed(classes=None)
             )
-            if (mapped := _with_classes_mapped(setup, whole, self._categories(own))) is not setup:
+            if (
+                mapped := _with_classes_mapped(record_spec, whole, self._categories(own))
+            ) is not record_spec:
                 new_ids = mapped.inferred.get("new ids", {})
                 dropped = sum(
                     count
@@ -123,7 +125,7 @@ class ObjectRowStats(RowStats):
                     if new_ids.get(name if number is None else number, 0) is None
                 )
                 return replace(mapped, inferred={**mapped.inferred, "dropped": dropped})
-        return replace(setup, categories=self._categories(whole))
+        return replace(record_spec, categories=self._categories(whole))
 
     def _categories(self, whole: AllRows) -> ClassIds:
         """The objects' classes.
@@ -151,19 +153,19 @@ class ObjectRowStats(RowStats):
         }
         return replace(table, names=names)
 
-    def findings(self, setup: RecordSpec, whole: AllRows) -> Iterator[Finding]:
-        return _findings(self, setup, whole.options)
+    def findings(self, record_spec: RecordSpec, whole: AllRows) -> Iterator[Finding]:
+        return _findings(self, record_spec, whole.options)
 
 
-def _with_classes_mapped(setup: RecordSpec, whole: AllRows, own: ClassIds) -> RecordSpec:
-    """Applies --map-classes. Returns `setup` itself if that names no class of objects or masks."""
+def _with_classes_mapped(record_spec: RecordSpec, whole: AllRows, own: ClassIds) -> RecordSpec:
+    """Applies --map-classes. Changes nothing if the map names no class of objects or masks."""
     mapping, has_masks = class_map(whole.options), "mask" in whole.inputs
     if mapping and has_masks and not own.names:
         cells = [cell for pair in mapping.new.items() for cell in pair if cell]
         word = next((cell for cell in cells if not cell.isdecimal()), None)
         if not word:
-            return _with_numbers_mapped(setup, whole, mapping)
-        if not (setup.vocabulary.type or "annotations" in whole.inputs):
+            return _with_numbers_mapped(record_spec, whole, mapping)
+        if not (record_spec.vocabulary.type or "annotations" in whole.inputs):
             raise UsageError(
                 f"--map-classes has {quoted(word)}, but the classes in these masks have numbers "
                 "and no names. Write numbers, or name the classes with --mask-colors."
@@ -171,43 +173,47 @@ def _with_classes_mapped(setup: RecordSpec, whole: AllRows, own: ClassIds) -> Re
     # A map that has numbered the classes goes on doing so, though all that it names have gone.
     was_mapped = whole.published and "map_classes" in whole.published.options
     is_for_these = own.names and was_mapped
-    if not (mapping and (is_for_these or mapping.new.keys() & {*own.ids, *setup.categories.ids})):
-        return setup
+    if not (
+        mapping and (is_for_these or mapping.new.keys() & {*own.ids, *record_spec.categories.ids})
+    ):
+        return record_spec
     earlier, file = (
         whole.previous.category_names if whole.previous else {},
         whole.options.labels.classes,
     )
-    known = _with_file({}, file) if file and not setup.vocabulary.type else ClassIds(earlier)
+    known = _with_file({}, file) if file and not record_spec.vocabulary.type else ClassIds(earlier)
     table, new_ids = mapping.renumbered(own.names, known)
     table.refuse_moves(earlier)
     by_name = {name: new_ids[number] for number, name in own.names.items()}
-    of_colors = setup.categories.names
-    setup = replace(
-        setup, categories=table, inferred={**setup.inferred, "new ids": new_ids | by_name}
+    of_colors = record_spec.categories.names
+    record_spec = replace(
+        record_spec,
+        categories=table,
+        inferred={**record_spec.inferred, "new ids": new_ids | by_name},
     )
     if not has_masks:
-        return setup
+        return record_spec
     if _masks_hold(own.names, of_colors, whole):
-        return with_new_ids(setup, new_ids, are_all=True)
+        return with_new_ids(record_spec, new_ids, are_all=True)
     if of_colors:
-        return with_new_ids(setup, mapping.renumbered(of_colors, ClassIds())[1], are_all=True)
+        return with_new_ids(record_spec, mapping.renumbered(of_colors, ClassIds())[1], are_all=True)
     message = (
         "--map-classes changed the classes of the objects, but not the masks, whose values have "
         "no names. To map the masks too, name each value with --mask-colors."
     )
     whole.notes.findings.append(Finding("ignored_option", message, 1, ["--map-classes"]))
-    return setup
+    return record_spec
 
 
-def _with_numbers_mapped(setup: RecordSpec, whole: AllRows, mapping: ClassMap) -> RecordSpec:
-    if setup.vocabulary.type:
+def _with_numbers_mapped(record_spec: RecordSpec, whole: AllRows, mapping: ClassMap) -> RecordSpec:
+    if record_spec.vocabulary.type:
         message = (
             "--map-classes changed these numbers in the masks as well as in the labels. If the "
             "numbers mean something else in the masks, name the masks' values with --mask-colors."
         )
         whole.notes.findings.append(Finding("suspect_labels", message, 1, ["--map-classes"]))
     new_ids = {int(old): int(new) if new else None for old, new in mapping.new.items()}
-    return with_new_ids(setup, new_ids, are_all=False)
+    return with_new_ids(record_spec, new_ids, are_all=False)
 
 
 def _masks_hold(classes: dict[int, str], of_colors: dict[int, str], whole: AllRows) -> bool:
@@ -237,8 +243,10 @@ def _with_file(given: dict[int, str], file: str) -> ClassIds:
     return replace(table, names=given | table.names)
 
 
-def _findings(stats: ObjectRowStats, setup: RecordSpec, options: Options) -> Iterator[Finding]:
-    categories, new_ids = setup.categories, setup.inferred.get("new ids", {})
+def _findings(
+    stats: ObjectRowStats, record_spec: RecordSpec, options: Options
+) -> Iterator[Finding]:
+    categories, new_ids = record_spec.categories, record_spec.inferred.get("new ids", {})
     wanted, names = options.objects, categories.names
     counts = Counter[int | None]()
     for (number, name), count in stats.classes.items():

@@ -51,7 +51,7 @@ class ObjectStats(FieldStats):
     counts_rows = True
 
     def _by_class(self, counts: FieldCounts) -> dict[str, int]:
-        return self.setup.categories.counted(_numbered("object/", counts))
+        return self.record_spec.categories.counted(_numbered("object/", counts))
 
     def with_true_ids(self, version: Version, metadata: Metadata) -> Metadata:
         """The metadata with the classes that the records hold.
@@ -79,7 +79,7 @@ class ObjectStats(FieldStats):
 
         A small split often lacks a rare object, but a class that train lacks is not learnt.
         """
-        if "annotations" not in (self.setup.inputs or ()):
+        if "annotations" not in (self.record_spec.inputs or ()):
             return report
         counts = {name: self._by_class(splits.get(name, FieldCounts())) for name in report.splits}
         report = replace(report, objects=counts)
@@ -169,7 +169,7 @@ class ObjectStats(FieldStats):
 
     def miscounts(self, split: SplitInfo, found: FieldCounts) -> list[str]:
         """Compares the objects' counts, if there are any: the first release stored none."""
-        if not (split.object_counts and self.setup.schema.has_boxes):
+        if not (split.object_counts and self.record_spec.schema.has_boxes):
             return []
         return differing_counts("object_counts", split.object_counts, self._by_class(found))
 
