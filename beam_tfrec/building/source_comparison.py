@@ -128,7 +128,8 @@ def _why(old: Array, new: Array, is_exact: bool) -> str | None:
         return float(np.abs(first.astype(np.float64) - second).mean())
 
     if old.shape != new.shape:
-        return f"expected shape {new.shape}, found {old.shape}. The source has changed"
+        expected, found = (" x ".join(map(str, array.shape)) for array in (new, old))
+        return f"expected shape {expected}, found {found}. The source has changed"
     if (mean := distance(old, new)) <= (0 if is_exact else _TOLERATED_MEAN_DIFFERENCE):
         return None
     if old.ndim == 3 and old.shape[2] == 3 and distance(old[:, :, ::-1], new) < mean / 4:

@@ -17,6 +17,7 @@ _NOTABLE_WAIT_SECONDS = 4
 # What each phase that knows its total counts.
 _UNITS = {
     "Looking for the files": "row",
+    "Making records": "row",
     "Writing": "row",
     "Validating": "record",
     "Auditing": "record",

@@ -17,7 +17,7 @@ from beam_tfrec.auditing.reading import FileToAudit, ReadSummary, files_of, read
 from beam_tfrec.auditing.report import AuditReport
 from beam_tfrec.building.row_blocks import RowBlock, scatter, unpacked
 from beam_tfrec.dataset.check.target import Target
-from beam_tfrec.dataset_format.order import bucket_of
+from beam_tfrec.dataset_format.order import range_of
 from beam_tfrec.errors import UsageError
 from beam_tfrec.model.text import counted
 from beam_tfrec.transforms import lineage
@@ -30,7 +30,7 @@ _ITEMS_AT_ONCE = 100_000
 def scatter_items(items: Iterable[Item], range_count: int) -> Iterator[tuple[int, RowBlock[Item]]]:
     remaining = iter(items)
     while some := list(itertools.islice(remaining, _ITEMS_AT_ONCE)):
-        yield from scatter((bucket_of(item.fingerprint.digest, range_count), item) for item in some)
+        yield from scatter((range_of(item.fingerprint.digest, range_count), item) for item in some)
 
 
 def find_groups(step: Steps, scattered: Elements, range_count: Elements) -> Merged:

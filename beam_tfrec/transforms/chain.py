@@ -140,7 +140,7 @@ class Chain:
         if options.storage.image_encoding == "original":
             raise UsageError(
                 'Decoded rows have no original bytes. Give image_encoding="jpeg" or "png", or '
-                "leave DecodeImages out."
+                "remove DecodeImages."
             )
         if "max_rejects" in self.keywords and not all(link.emits_rejects for link in self.decoders):
             raise UsageError(
@@ -151,7 +151,7 @@ class Chain:
         if options.choices.map_classes and (sees_classes or "semantic" in options.objects.stored):
             raise UsageError(
                 "DecodeImages has already cut, painted or transformed these rows by their old "
-                "classes, so map_classes comes too late. Leave DecodeImages out, and give its "
+                "classes, so map_classes comes too late. Remove DecodeImages, and give its "
                 "options to WriteDataset."
             )
         self._check_that_splits_were_shown_truly(applied)
@@ -180,7 +180,7 @@ class Chain:
             message = f"{name} has an effect only in WriteDataset, and this chain has none."
             givers = [self._own, *(link.keywords for link in self.links)]
             if sum(keywords.get(name) is not None for keywords in givers) == 1:
-                raise UsageError(f"{message} Leave it out.")
+                raise UsageError(f"{message} Remove that option.")
             # One set of options for every transform may well have more than they use.
             logging.getLogger("beam_tfrec").warning(message)
 

@@ -128,6 +128,6 @@ def _gap_in(meta: Meta, rows: list[Row]) -> Rejection | None:
             return Rejection(
                 "blank",
                 f"{quoted(name)} is blank at {row.place}, but not for all rows of its record. "
-                "Fill it in, or leave it out of --keep-columns.",
+                "Fill it in, or remove the column from --keep-columns.",
             )
     return None

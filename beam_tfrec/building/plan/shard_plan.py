@@ -274,7 +274,7 @@ def _refuse_contradictions(
             first_report(state.stats),
             "Rows keep the splits in which they were published, but some now have a value of "
             f"--split-by that belongs to another split, or is written in two ways, as 17 and "
-            f"17.0 are. Correct those rows, or leave them out. {REDRAW}{listed}",
+            f"17.0 are. Correct those rows, or remove them. {REDRAW}{listed}",
             state.lock,
         )
     if leaks.count:

@@ -42,7 +42,9 @@ class UnitCounts(Accumulator):
 
 def check(record_spec: RecordSpec) -> None:
     if record_spec.options.order.stratify and record_spec.vocabulary.type == "float":
-        raise UsageError("--stratify takes classes, and these labels are floats. Leave it out.")
+        raise UsageError(
+            "--stratify takes classes, and these labels are floats. Remove --stratify."
+        )
 
 
 def _owner(record: PlannedRecord) -> str:

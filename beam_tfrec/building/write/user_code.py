@@ -158,7 +158,7 @@ def _as_values(result: object, values: Values, who: str) -> Values:
     if isinstance(result, list | tuple) and first == "views":
         return {"views": result}
     if not isinstance(result, dict):
-        hint = " To leave a row out, raise beam_tfrec.SkipRow." if result is None else ""
+        hint = " To skip a row, raise beam_tfrec.SkipRow." if result is None else ""
         if isinstance(result, Iterator):
             hint = " To give several records, write it with `yield`."
         raise Reject(

@@ -214,7 +214,7 @@ def _parse(block: bytes, offset: int) -> _Header:
 
 def _extended(header: _Header, fields: dict[bytes, bytes]) -> _Header:
     if header.type == _SPARSE or any(key.startswith(b"GNU.sparse") for key in fields):
-        raise Unreadable("it holds a sparse file, which is not read. Make it without --sparse.")
+        raise Unreadable("it holds a sparse file, which cannot be read. Make it without --sparse.")
     if not fields:
         return header
     size = fields.get(b"size", b"")
