@@ -5,6 +5,7 @@ imports it, runs no users' code and starts no thread, and forks each worker when
 """
 
 import gc
+import importlib
 import os
 import signal
 import subprocess
@@ -24,8 +25,9 @@ from beam_tfrec.runners import worker
 Serve = Callable[[int, int, str], NoReturn]
 """The whole life of a child, given its end of a pipe, its parent's id and the scratch folder."""
 
+_USED_BY_MOST_WORKERS = ("beam_tfrec.transforms.job", "beam_tfrec.manifest.find")
 _PROGRAM = (
-    "import sys; sys.path[:] = sys.argv[4:]; import beam_tfrec.transforms.job; "
+    "import sys; sys.path[:] = sys.argv[4:]; "
     "from {module} import {name}; {name}(int(sys.argv[1]), int(sys.argv[2]), sys.argv[3])"
 )
 
@@ -129,6 +131,9 @@ def serve_forks(descriptor: int, parent: int, folder: str) -> NoReturn:
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     connection = Connection(descriptor)
     try:
+        # This runs while the launcher builds the graph, and spares every worker the same imports.
+        for module in _USED_BY_MOST_WORKERS:
+            importlib.import_module(module)
         while True:
             request, pid = connection.recv()
             connection.send(_answer(request, pid, connection, folder))

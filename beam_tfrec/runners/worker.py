@@ -2,7 +2,6 @@
 
 import contextlib
 import ctypes
-import gc
 import logging
 import os
 import signal
@@ -61,8 +60,6 @@ def _isolate(parent: int, folder: str) -> None:
     warnings.filterwarnings("ignore", module="PIL")
     logging.root.handlers.clear()
     logging.getLogger("apache_beam").setLevel(logging.CRITICAL)
-    # Rows are many small objects with no cycles.
-    gc.set_threshold(100_000, 20, 20)
     with contextlib.suppress(AttributeError):
         # Or glibc gives each image's memory back to the kernel, and faults it in for the next.
         mallopt = ctypes.CDLL(None).mallopt

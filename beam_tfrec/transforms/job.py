@@ -45,9 +45,7 @@ class BuildDataset(beam.PTransform):
         earlier = step.spread(numbers, choosing.scatter_previous, spec, state, tagged="images")
         stages, split_leaks = self._choose(step, counted.packs, earlier.main, states)
         if spec.options.model.code_version and not is_dry:
-            # What follows takes its state from this step, and so makes no record until it passes.
-            chosen = _merged_stats(step, [stage.stats for stage in stages], "Chosen")
-            states |= code.with_model(do.check_code_version, spec, chosen)
+            states = self._check_code(step, code, states, stages)
         if spec.options.makes_records_early:
             stages.append(
                 make_derived_records(step, code, spec, stages[-1].records, AsSingleton(states))
@@ -75,6 +73,17 @@ class BuildDataset(beam.PTransform):
         )
         checks = step.spread(pending | step(do.list_shards, spec), do.validate_shard, state)
         return pending | step.map(commit.publish, spec, state, ELEMENT, AsIter(checks))
+
+    def _check_code(
+        self, step: Steps, code: UsersCode, states: Elements, stages: list[Elements]
+    ) -> Elements:
+        """Gives the state again once --code-version has passed, so no record is made before."""
+        spec, chosen = self._spec, _merged_stats(step, [stage.stats for stage in stages], "Chosen")
+        tasks = (
+            states | step(do.list_spot_checks, spec, chosen) | "SpreadChecks" >> beam.GroupByKey()
+        )
+        differences = tasks | code.with_model(do.check_code_version, spec, AsSingleton(states))
+        return states | step(do.refuse_stale_records, spec, AsIter(differences))
 
     def _plan(
         self,

@@ -5,6 +5,7 @@ The steps that give rows their splits, and choose among them, are in `choosing_s
 
 import functools
 from collections import Counter
+from collections.abc import Iterable
 
 from apache_beam.metrics import Metrics
 from apache_beam.pvalue import TaggedOutput
@@ -23,6 +24,7 @@ from beam_tfrec.building.plan.key_ranges import (
     KeyRangeStats,
     PlannedRecord,
     SortedRecords,
+    SpotCheck,
 )
 from beam_tfrec.building.plan.leaks import Leaks, Membership
 from beam_tfrec.building.plan.shard_plan import Plan, ShardId, ShardSlice
@@ -78,8 +80,20 @@ def count_rows(spec: BuildSpec, batch: Batch) -> Emitted:
         yield blocks
 
 
-def check_code_version(spec: BuildSpec, state: BuildState, stats: KeyRangeStats) -> Emitted:
-    spot_check.refuse_stale_records(stats.spot_checks, spec, state)
+def list_spot_checks(spec: BuildSpec, _: BuildState, stats: KeyRangeStats) -> Emitted:
+    return enumerate(spot_check.in_tasks(stats.spot_checks, spec.options))
+
+
+def check_code_version(
+    spec: BuildSpec, group: Group[int, list[SpotCheck]], state: BuildState
+) -> Emitted:
+    for checks in group[1]:
+        if difference := spot_check.first_difference(checks, spec, state):
+            yield difference
+
+
+def refuse_stale_records(spec: BuildSpec, state: BuildState, differences: Iterable[str]) -> Emitted:
+    spot_check.refuse_stale_records(differences, spec, state)
     yield state
 
 

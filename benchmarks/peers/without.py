@@ -5,7 +5,6 @@ its own seconds. Local workers are forks of this process, so they lack the short
 """
 
 import ctypes
-import gc
 import io
 import json
 import sys
@@ -52,7 +51,6 @@ SWITCHES = {
     "msgspec tables": lambda: replace("dataset_format.table", "_as_json", plain_json),
     "cached features": no_cached_features,
     "cut records": lambda: replace("records.cutting", "rest_of", lambda _: None),
-    "rare collections": lambda: setattr(gc, "set_threshold", lambda *_: None),
     "malloc settings": no_mallopt,
     "write-behind": lambda: replace(
         "storage.files", "WrittenBehind", lambda path: io.FileIO(path, "wb")

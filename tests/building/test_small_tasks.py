@@ -117,3 +117,15 @@ def test_one_shard_of_slow_rows_uses_every_worker(tmp_path, out):
     assert (len(calls), calls.total()) == (4, 40 + 3)
     build(photos.manifest, tmp_path / "direct", num_shards=1, image_encoding="png")
     assert digests(out) == digests(tmp_path / "direct")
+
+
+def test_the_check_of_a_code_version_uses_several_workers(tmp_path, out):
+    photos, callers = Photos(tmp_path / "photos", 12), tmp_path / "photos/callers"
+    transform = f"{put(tmp_path / 'slow.py', SLOW)}:f"
+    build(photos.manifest, out, transform=transform, code_version="1")
+    callers.unlink()
+    flags = [f"--transform={transform}", "--code-version=1", "--workers=4", "--json"]
+    done = command("build", photos.manifest, "--output", out, *flags)
+    assert json.loads(done.stdout)["status"] == "unchanged"
+    calls = Counter(callers.read_text().split())
+    assert calls.total() == 12 and len(calls) > 1

@@ -6,7 +6,7 @@ before any new record is made, so a refused build leaves nothing of the changed 
 
 import heapq
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
 
@@ -95,11 +95,21 @@ class _Remade:
         return None
 
 
-def refuse_stale_records(checks: list[SpotCheck], spec: BuildSpec, state: BuildState) -> None:
-    if not checks:
-        return
+def in_tasks(checks: list[SpotCheck], options: Options) -> list[list[SpotCheck]]:
+    """Gives each check a task of its own, unless a model must be loaded and fed in batches."""
+    if checks and options.model.batch_transform:
+        return [checks]
+    return [[check] for check in checks]
+
+
+def first_difference(checks: list[SpotCheck], spec: BuildSpec, state: BuildState) -> str | None:
+    """Makes the rows again, and says how one differs from the records that it gave before."""
     events.emit(events.Phase("Checking --code-version"))
-    if found := next(_differences(checks, spec, state), None):
+    return next(_differences(checks, spec, state), None)
+
+
+def refuse_stale_records(differences: Iterable[str], spec: BuildSpec, state: BuildState) -> None:
+    if found := min(differences, default=None):
         spec.refuse(
             first_report(state.stats),
             f"--code-version is still {quoted(spec.options.model.code_version)}, but your code no "
