@@ -38,7 +38,6 @@ def reader_short_cuts(bench: Bench) -> None:
     photos, tiny = stored(bench) / "ours", bench.folder / "feeding-tiny"
     measure(bench.tool("build", bench.inputs.tiny(100_000), "--output", tiny))
     for short_cut, environment, job, dataset in (
-        ("native reading", "tensorflow", "tf-in-order", tiny),
         ("decoding the crop", "tensorflow", "tf-crops", photos),
         ("shared batches", "torch", "torch-crops", photos),
         ("partial tables", "torch", "first-batch", tiny),

@@ -58,7 +58,6 @@ SWITCHES = {
     "early read-back": lambda: replace(
         "building.write.shard", "with_read_back", lambda _, files, __: files
     ),
-    "native reading": lambda: replace("dataset.read.tf_native", "can_read", lambda _: False),
     "decoding the crop": lambda: replace("fields.tensors", "_LEAST_PART_SIDE", 1 << 30),
     "shared batches": lambda: replace("dataset.read.torch_memory", "_LEAST_BYTES", 1 << 60),
     "partial tables": whole_tables,
@@ -73,7 +72,6 @@ def _torch_crops(split: beam_tfrec.Split) -> object:
 
 
 READERS = {
-    "tf-in-order": ("tensorflow", lambda split: split.to_tf(batch_size=64)),
     "tf-crops": ("tensorflow", lambda split: split.to_tf(**_CROPS)),
     "torch-crops": ("torch", _torch_crops),
     "first-batch": (
@@ -92,6 +90,12 @@ if __name__ == "__main__":
         run()
     library, batches_of = READERS[job]
     import_module(library)
+    split = beam_tfrec.open_dataset(arguments[0]).split("train")
     started = time.perf_counter()
-    assert sum(1 for _ in batches_of(beam_tfrec.open_dataset(arguments[0]).split("train")))
+    batches = batches_of(split)
+    if library == "tensorflow":
+        # Tracing the graph is a cost of the first epoch alone.
+        list(batches.take(20))
+        started = time.perf_counter()
+    assert sum(1 for _ in batches)
     print(time.perf_counter() - started)

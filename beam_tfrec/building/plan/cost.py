@@ -60,5 +60,9 @@ def _cost_of(row: Row, maker: RecordMaker) -> RowCost:
     files = row_files.fetch(row.inputs, maker.options, regions[len(regions) // 2])
     started = time.perf_counter()
     lengths = [maker.encode(record).length for record in maker.records(row, files, [])]
-    of_a_region = (time.perf_counter() - started, len(lengths), sum(lengths))
+    seconds = time.perf_counter() - started
+    if maker.options.makes_records_early:
+        # Such records are written to a staging file before they are written to a shard.
+        seconds += seconds_to_write(len(lengths), sum(lengths))
+    of_a_region = (seconds, len(lengths), sum(lengths))
     return RowCost(*(len(regions) * value for value in of_a_region))
