@@ -10,6 +10,8 @@ _OUR_ERROR = re.compile(
     r"^(?:.*: )?beam_tfrec\.errors\.(\w+): ((?:.|\n(?!\n|\[while running))*)", re.MULTILINE
 )
 _STEP_NOTE = re.compile(r" ?\[while running '.*", re.DOTALL)
+# Beam adds its note to an exception's first argument, which for a UnicodeError is the codec's name.
+_NOTE_AFTER_A_CODEC = re.compile(r" \[while running '.*?'\](?=' codec)")
 _LONGEST_LINE = 1000
 
 
@@ -38,5 +40,6 @@ def our_error_in(text: str) -> Error | None:
 
 def last_line(text: str) -> str:
     """Of a traceback, the line that says what went wrong."""
-    lines = [line for line in _STEP_NOTE.sub("", text).splitlines() if line[:1].strip()]
+    without_notes = _STEP_NOTE.sub("", _NOTE_AFTER_A_CODEC.sub("", text))
+    lines = [line for line in without_notes.splitlines() if line[:1].strip()]
     return lines[-1][:_LONGEST_LINE] if lines else "the runner gave no reason"

@@ -28,6 +28,7 @@ from beam_tfrec.dataset_format.order import order_hash, range_of
 from beam_tfrec.model import Row
 from beam_tfrec.model.accumulator import Accumulator
 from beam_tfrec.transforms.beam_types import Emitted, Group
+from beam_tfrec.transforms.encodable import encodable
 from beam_tfrec.transforms.steps import Step
 
 
@@ -179,7 +180,7 @@ def count_units(spec: BuildSpec, group: Group[int, RowBlock[Member]], state: Bui
 
 
 def share_out(spec: BuildSpec, state: BuildState, counts: UnitCounts) -> Emitted:
-    yield Stratifier(state.record_spec(spec)).quotas(counts)
+    yield encodable(Stratifier(state.record_spec(spec)).quotas(counts))
 
 
 def assign_splits(
@@ -209,7 +210,7 @@ def count_kinds(
 
 
 def share_limits(spec: BuildSpec, _: BuildState, counts: KindCounts) -> Emitted:
-    yield limits.quotas(counts, spec.options.choices)
+    yield encodable(limits.quotas(counts, spec.options.choices))
 
 
 def apply_limits(

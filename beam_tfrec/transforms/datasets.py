@@ -30,6 +30,7 @@ from beam_tfrec.storage import paths
 from beam_tfrec.transforms import lineage
 from beam_tfrec.transforms.beam_types import Begin, Element, Elements, Emitted
 from beam_tfrec.transforms.chain import Chain, Link, leave
+from beam_tfrec.transforms.encodable import encodable
 from beam_tfrec.transforms.job import BuildDataset
 from beam_tfrec.transforms.own_values import RowStagingFile, ValueTaker, holds_values
 from beam_tfrec.transforms.rows import ASSIGNED_SPLIT, RowConverter, as_dict
@@ -204,7 +205,7 @@ def _read_shard(shard: _ShardToRead) -> Emitted:
             row["box_crowds"] = list(map(int, crowds))
         if "boxes" in row and (fills := boxes.fills_in(features)):
             row["box_fills"] = fills
-        yield row
+        yield encodable(row)
 
 
 def _with_pixels(files: list[StoredArray], decoded: Values) -> Iterator[tuple[Array, bytes]]:

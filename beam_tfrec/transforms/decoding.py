@@ -26,6 +26,7 @@ from beam_tfrec.options import Options
 from beam_tfrec.storage import staging
 from beam_tfrec.transforms import chain, lineage
 from beam_tfrec.transforms.beam_types import Element, Elements, Emitted, Group
+from beam_tfrec.transforms.encodable import encodable
 from beam_tfrec.transforms.own_values import ValueTaker, holds_values, store_in_the_row
 from beam_tfrec.transforms.rows import (
     ASSIGNED_SPLIT,
@@ -55,10 +56,10 @@ def _convert(
         yield TaggedOutput("notes", notes)
     else:
         row = convert(given)
-    yield row.record_key, (row, given)
+    yield row.record_key.encode(errors="surrogatepass"), (row, given)
 
 
-def _records(are_sets: bool, group: Group[str, tuple[Row, Plain]]) -> Emitted:
+def _records(are_sets: bool, group: Group[bytes, tuple[Row, Plain]]) -> Emitted:
     """Rows that share a key give one record if they are a set's views, or its fragments."""
     members = sorted(group[1], key=lambda member: (member[0].origin.position, member[0].key))
     if are_sets or sets.are_derived([row for row, _ in members]):
@@ -108,7 +109,7 @@ def _decode(emits_rejects: bool, batch: list[Members], record_spec: RecordSpec) 
             yield TaggedOutput("dropped", replace(member, rejection=rejection))
             if rejection.reason != SKIPPED:
                 why = {"reason": rejection.reason, "detail": str(rejection)}
-                yield TaggedOutput("rejects", own | plain_row(member) | why)
+                yield TaggedOutput("rejects", encodable(own | plain_row(member) | why))
 
 
 def _counted(rows: Iterable[Plain]) -> Generator[Plain, None, int]:
@@ -145,7 +146,7 @@ def _decoded_rows(
                 plain["position"] = (*source.origin.position, next(numbers))
             plain = {name: value for name, value in plain.items() if name not in as_meta}
             values = user_code.writable(record)
-            yield given | {"source_key": source.record_key} | plain | added | values
+            yield encodable(given | {"source_key": source.record_key} | plain | added | values)
 
 
 def _one_row(rows: list[Row], fields: list[FileField]) -> Row:

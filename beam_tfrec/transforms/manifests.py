@@ -14,6 +14,7 @@ from beam_tfrec.options import Options
 from beam_tfrec.storage import paths, staging
 from beam_tfrec.transforms import chain, lineage
 from beam_tfrec.transforms.beam_types import Begin, Elements, Emitted
+from beam_tfrec.transforms.encodable import encodable
 from beam_tfrec.transforms.steps import Steps, as_batches
 
 
@@ -55,7 +56,7 @@ def _check_notes(_: bytes, notes: ManifestNotes) -> Emitted:
 
 def _rows_of(batch: Batch, _: ManifestNotes) -> list[Plain]:
     """Returns users' rows. It waits for the notes, so that misread manifests give no row."""
-    return list(map(users_row, batch.rows))
+    return [encodable(users_row(row)) for row in batch.rows]
 
 
 class ReadBatches(beam.PTransform):

@@ -129,6 +129,12 @@ def test_a_failure_that_is_not_explained_points_to_the_traceback():
     assert first == "The job failed: KeyError: 'x'" and "--debug" in hint
 
 
+def test_a_codecs_failure_keeps_the_words_after_beams_note():
+    failure = "UnicodeDecodeError: 'ascii [while running 'Map(f)']' codec can't decode byte 0xe9"
+    first, _ = str(as_our_error(WorkerFailure(failure))).splitlines()
+    assert first == "The job failed: UnicodeDecodeError: 'ascii' codec can't decode byte 0xe9"
+
+
 def test_a_message_shows_no_python_list_or_dict(call, tmp_path, out):
     with pytest.raises(UsageError, match=r'^--splits "train=0.5,test=0.2": '):
         Options.parse({"splits": {"train": 0.5, "test": 0.2}})

@@ -72,6 +72,32 @@ def test_each_format_through_a_users_steps(tmp_path, out, name):
     assert set((tmp_path / "splits").read_text().splitlines()) == built
 
 
+@pytest.mark.parametrize("options", [{}, {"tile": 4}])
+def test_names_that_are_not_utf8_cross_a_users_shuffle(tmp_path, out, options):
+    folder = tmp_path / "caf\udce9"
+    for number, name in enumerate(["cat/th\udce9.png", "cat/plain.png", "dog/plain.png"]):
+        put(folder / name, noise(number))
+    build(folder, out, **options)
+    with pipeline() as p:
+        rows = p | ReadManifest(folder, **options) | "Rows" >> beam.Reshuffle()
+        rows | "Write" >> WriteDataset(tmp_path / "written")
+        decoded = rows | DecodeImages() | "Decoded" >> beam.Reshuffle()
+        decoded | "WriteDecoded" >> WriteDataset(tmp_path / "decoded")
+        p | ReadDataset(out) | beam.Reshuffle() | "Copy" >> WriteDataset(tmp_path / "copied")
+    assert any(key.startswith("cat/th\udce9.png") for key in records(out))
+    assert digests(tmp_path / "written") == digests(tmp_path / "decoded") == digests(out)
+    assert records(tmp_path / "copied").keys() == records(out).keys()
+
+
+def test_a_class_whose_name_is_not_utf8_is_stratified_and_limited(tmp_path, out):
+    for number in range(16):
+        put(tmp_path / "in" / ("caf\udce9", "tea")[number % 2] / f"{number}.png", noise(number))
+    build(tmp_path / "in", out, splits="train=0.5,test=0.5", stratify=True, max_per_class=3)
+    for split in ("train", "test"):
+        labels = sorted(record["label_text"] for record in records(out, split).values())
+        assert labels == ["caf\udce9"] * 3 + ["tea"] * 3
+
+
 def as_kites(row):
     return row | {"box_labels": row["box_labels"] * 0 + 1}
 
