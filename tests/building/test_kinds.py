@@ -226,7 +226,7 @@ def test_binary_records(tmp_path, out, monkeypatch, label, code):
         (
             "<i2f",
             "label:int32,x:float32[8]",
-            "its 48 bytes are not a whole number of records of 36 bytes",
+            "the file's 48 bytes are not a whole number of records of 36 bytes",
         ),
         ("<i2f", "label:float32,x:float32[2]", ":2: .*an integer read as a float"),
         ("<3f", "label:int32,x:float32[2]", ":2: .*a float read as an integer"),

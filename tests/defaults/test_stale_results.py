@@ -11,6 +11,7 @@ import pytest
 from beam_tfrec.storage import local
 from tests.support.data import build, encoded, noise, put, records, rejects
 from tests.support.scans import dicom
+from tests.support.stamps import frozen_stamp
 
 
 def bmp(seed):
@@ -60,7 +61,7 @@ def tar(path, seeds):
 
 @pytest.mark.parametrize("write", [parquet, tar])
 def test_a_full_build_trusts_no_index(tmp_path, out, monkeypatch, write):
-    monkeypatch.setattr(local, "_stamp", lambda it: f"{it.st_size}:{it.st_mtime_ns}")
+    monkeypatch.setattr(local, "_size_and_stamp", frozen_stamp)
     path = tmp_path / f"set.{write.__name__}"
     write(path, [0, 1]), at_one_time(path)
     build(path, out)

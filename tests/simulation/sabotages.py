@@ -13,6 +13,7 @@ from beam_tfrec.fields.kinds.objects import row_stats as object_survey
 from beam_tfrec.storage import local
 from tests.simulation.inputs import Kind
 from tests.simulation.settings import Condition, Settings
+from tests.support.stamps import frozen_stamp
 
 _PLAIN = Kind(False, "labels", masks=None, splits="drawn", stratify=False, has_code=False)
 _OF_LOST_WRITES = "damaged|missing|the pointer moved"
@@ -48,11 +49,7 @@ SABOTAGES = {
         local, "_sync", lambda path: os.path.isdir(path) or _sync(path), _OF_LOST_WRITES
     ),
     "a frozen stamp": Sabotage(
-        local,
-        "_stamp",
-        lambda stat: f"{stat.st_size}:{stat.st_mtime_ns}",
-        "wrong pixels",
-        edit="redraw",
+        local, "_size_and_stamp", frozen_stamp, "wrong pixels", edit="redraw"
     ),
     "masks follow the ids of boxes": Sabotage(
         object_survey,

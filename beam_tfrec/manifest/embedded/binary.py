@@ -115,7 +115,7 @@ def scan(opened: OpenManifest) -> Iterator[Chunk]:
         raise manifest.error(
             None,
             f"the file's {found.size} bytes{after} are not a whole number of records of "
-            f"{layout.size} bytes: {max(records, 0)} records leave {left} extra bytes. Check "
+            f"{layout.size} bytes. The remainder is {left}. Check "
             "--binary-record, whose sizes count values and not bytes, and --binary-header.",
         )
     step = max(1, min(CHUNK_ROWS, CHUNK_BYTES // layout.size))
