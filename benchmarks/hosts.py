@@ -17,7 +17,7 @@ from tests.support import cluster as hosts
 from tests.support.data import COMMAND
 
 _ROWS, _SECONDS_FOR_A_ROW = 1280, 0.25
-_WORKER_STARTS = "Executing: python"
+_WORKER_STARTS = "Python sdk harness starting"
 
 
 def _build(cluster: hosts.Cluster, manifest: str, name: str, *flags: str) -> None:

@@ -1,5 +1,9 @@
 """What every decoder promises. A new one needs a writer here, from another library."""
 
+import gc
+import sys
+from contextlib import suppress
+
 import numpy as np
 import pytest
 
@@ -50,3 +54,24 @@ def test_the_contract_of_a_decoder(name):
         with pytest.raises(Reject) as raised:
             decode(content, limit)
         assert raised.value.rejection.reason == reason
+
+
+@pytest.mark.parametrize("name", DECODERS)
+def test_damaged_files_do_not_use_up_the_references_to_none(name):
+    """Before Python 3.12, the process aborts when a codec has dropped the last reference."""
+    data = WRITERS[name](PIXELS)
+    middle = len(data) // 2
+    damaged = data[:middle] + bytes([data[middle] ^ 0xFF]) + data[middle + 1 :]
+
+    def references_after(decodes):
+        for _ in range(decodes):
+            with suppress(Reject):
+                decode(damaged, 9999)
+        return sys.getrefcount(None)
+
+    gc.disable()
+    try:
+        before, after = references_after(5), references_after(30)
+    finally:
+        gc.enable()
+    assert after > before - 15
