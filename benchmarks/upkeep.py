@@ -7,7 +7,7 @@ import os
 import shutil
 
 from benchmarks.bench import Bench, judge, show
-from benchmarks.measure import measure
+from benchmarks.measure import measure, times_as_long
 
 _VERSIONS, _ROWS = 10, 1_000_000
 
@@ -40,10 +40,11 @@ def find(bench: Bench) -> None:
     with open(manifest, newline="") as table:
         rows = itertools.islice(csv.DictReader(table), 0, None, _ROWS // 50)
         keys.write_text("\n".join(row["key"] for row in rows))
-    found = measure(bench.tool("find", bench.out, "--keys", keys, "--json"))
-    if len(json.loads(found.stdout)["matches"]) != 50 * _VERSIONS:
+    finding = bench.tool("find", bench.out, "--keys", keys, "--json")
+    rounds = [
+        (measure(finding), measure(bench.tool("validate", bench.out))) for _ in range(bench.runs)
+    ]
+    if len(json.loads(rounds[0][0].stdout)["matches"]) != 50 * _VERSIONS:
         raise SystemExit("find missed some records")
-    validated = measure(bench.tool("validate", bench.out))
-    show("find", [found])
-    show("validate", [validated])
-    judge("times as long as validate", found.seconds / validated.seconds, at_most=1)
+    found, validated = map(show, ("find", "validate"), zip(*rounds, strict=True))
+    judge("times as long as validate", times_as_long(found, validated), at_most=1)

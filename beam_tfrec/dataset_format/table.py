@@ -1,10 +1,11 @@
 """A shard's row table: for each row, where its record lies and what it was made from."""
 
+import io
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 from isal import igzip
@@ -75,6 +76,9 @@ class Entry(NamedTuple):
         return self.part.source if self.part else self.key
 
 
+_MEMBERS_OF_AN_ENTRY = len(Entry._fields)
+
+
 class TableWriter:
     """Writes a row table. Each line holds many entries, which is far quicker than one."""
 
@@ -126,25 +130,44 @@ def check_table(path: str, digest: str) -> bytes:
     return data
 
 
-def read_table(
-    path: str, digest: str, with_sources: bool = True, may_matter: Callable[[bytes], bool] = bool
-) -> Iterator[Entry]:
-    """Yields a row table's entries.
+def read_table(path: str, digest: str, with_sources: bool = True) -> Iterator[Entry]:
+    """Yields a row table's entries. Their sources are most of a table, and reuse needs none."""
+    yield from parse_table(table_text(path, digest), with_sources)
 
-    Their sources are most of a table, and are not needed to reuse records. A line of many entries
-    is parsed only if its JSON `may_matter`.
-    """
-    width, source = len(Entry._fields), Entry._fields.index("source")
-    for line in filter(may_matter, igzip.decompress(check_table(path, digest)).split(b"\n")[:-1]):
+
+def table_text(path: str, digest: str) -> bytes:
+    """Returns a row table's text, in which each line is a JSON array of many entries."""
+    return bytes(igzip.decompress(check_table(path, digest)))
+
+
+def parse_table(text: bytes, with_sources: bool = True) -> Iterator[Entry]:
+    source = Entry._fields.index("source")
+    for line in io.BytesIO(text):
         for values in json.loads(line):
             if not with_sources:
                 values[source] = None
-            entry = Entry(*values[:width])
-            if entry.part:
-                entry = entry._replace(part=DerivedFrom(*entry.part))
-            if prints := entry.fingerprints:
-                entry = entry._replace(fingerprints=list(map(Fingerprint._make, prints)))
-            yield entry._replace(reject=Rejection(*entry.reject)) if entry.reject else entry
+            yield _as_entry(values)
+
+
+def search_table(text: bytes, may_matter: Callable[[bytes], bool]) -> Iterator[Entry]:
+    """Yields at least the entries whose JSON `may_matter`. It is asked about whole lines first."""
+    for line in filter(may_matter, io.BytesIO(text)):
+        try:
+            each = map(bytes, msgspec.json.decode(line, type=list[msgspec.Raw]))
+        except msgspec.DecodeError:
+            # Only the json module takes NaN, or a name that is not UTF-8.
+            yield from parse_table(line)
+        else:
+            yield from map(_as_entry, map(json.loads, filter(may_matter, each)))
+
+
+def _as_entry(values: list[Any]) -> Entry:
+    entry = Entry(*values[:_MEMBERS_OF_AN_ENTRY])
+    if entry.part:
+        entry = entry._replace(part=DerivedFrom(*entry.part))
+    if prints := entry.fingerprints:
+        entry = entry._replace(fingerprints=list(map(Fingerprint._make, prints)))
+    return entry._replace(reject=Rejection(*entry.reject)) if entry.reject else entry
 
 
 def with_public_key(entry: Entry) -> Entry:

@@ -1,6 +1,7 @@
 """Finding a record, pinning a version, and erasing a person."""
 
 import json
+import math
 import random
 import shutil
 import zipfile
@@ -17,6 +18,7 @@ from beam_tfrec import DataError, RunError, UsageError, erase, find, open_datase
 from beam_tfrec.dataset.upkeep import holdings
 from beam_tfrec.dataset.upkeep.lock import LauncherProcess, Lock
 from beam_tfrec.dataset.upkeep.prune import prune
+from beam_tfrec.dataset_format.table import Entry, TableWriter, search_table, table_text
 from beam_tfrec.exporting.found import safe_path
 from beam_tfrec.records.files import RecordCursor
 from tests.support.data import (
@@ -65,6 +67,22 @@ def test_an_images_key_or_path_finds_all_its_tiles(tmp_path, out, monkeypatch, f
         "cat/1.png#y0_x8": 1,
     }.items():
         assert len({match.key for match in find(out, [name]).matches}) == tiles
+
+
+@pytest.mark.parametrize("few", [0, 12])
+def test_searching_a_row_table_misses_no_entry(tmp_path, monkeypatch, few):
+    monkeypatch.setattr(holdings, "_FEW_NAMES", few)
+    for seed in range(300):
+        draw = random.Random(seed)
+        letters = ["a", "b", *draw.sample(['"', "\\", "#", "é", "\udce9", "\n", "],[", ","], 2)]
+        keys = sorted({"".join(draw.choices(letters, k=3)) for _ in range(20)})
+        label = draw.choice(["cat", 'a "cat"', math.nan])
+        writer = TableWriter()
+        writer.extend([Entry(key, 0, 1, 2, label=label) for key in keys])
+        text = table_text(path := str(tmp_path / "table"), writer.save(path))
+        names = holdings.RequestedNames(wanted := draw.sample(keys, 3))
+        found = [entry.key for entry in search_table(text, names.may_be_in) if names.naming(entry)]
+        assert found == sorted(wanted), seed
 
 
 def test_found_records_are_written_with_their_labels_masks_and_boxes(tmp_path, out):

@@ -2,21 +2,29 @@
 
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from beam_tfrec import storage
 from beam_tfrec.dataset_format import layout
 from beam_tfrec.dataset_format.metadata import Shard, Version
-from beam_tfrec.dataset_format.table import Entry, read_table, with_public_key
+from beam_tfrec.dataset_format.table import (
+    Entry,
+    parse_table,
+    search_table,
+    table_text,
+    with_public_key,
+)
 from beam_tfrec.errors import UsageError
 from beam_tfrec.manifest.cells import normal
 from beam_tfrec.manifest.key_lists import keys_in, possible_sources
 from beam_tfrec.model.secrets import without_secrets
+from beam_tfrec.parallel import map_ahead
 from beam_tfrec.storage import paths
 
 # For so few names, searching a table's text for each is quicker than splitting the text.
 _FEW_NAMES = 12
+_READING_THREADS = 2
 _END_OF_A_TOKEN = re.compile(rb'["#]')
 
 
@@ -77,7 +85,10 @@ class RequestedNames:
         """A quick test, which is never false for the JSON of an entry that is asked for."""
         if len(self._tokens) <= 2 * _FEW_NAMES:
             return any(token in text for token in self._tokens)
-        return not self._tokens.isdisjoint(text.replace(b"#", b'"').split(b'"'))
+        if b"#" in text or b"\\" in text:
+            return not self._tokens.isdisjoint(text.replace(b"#", b'"').split(b'"'))
+        # No quote is escaped, so every second piece is a string. The others hold only numbers.
+        return not self._tokens.isdisjoint(text.split(b'"')[1::2])
 
 
 class Held(NamedTuple):
@@ -91,24 +102,33 @@ class Held(NamedTuple):
         return self.shard.file.partition("-")[0]
 
 
-def entries_in(version: Version, may_matter: Callable[[bytes], bool] = bool) -> Iterator[Held]:
-    """Yields the entries of records and of rejects. Raises DataError for a damaged table."""
-    for shard in (*version.metadata.shards, *version.metadata.rejected_shards):
-        table = version.path(layout.table_name(shard.file))
-        for entry in read_table(table, shard.table_digest, may_matter=may_matter):
+def entries_in(version: Version, names: RequestedNames | None = None) -> Iterator[Held]:
+    """Yields the entries of records and of rejects. Raises DataError for a damaged table.
+
+    With `names`, it leaves out most of the entries that they do not name.
+    """
+
+    def text_of(shard: Shard) -> bytes:
+        return table_text(version.path(layout.table_name(shard.file)), shard.table_digest)
+
+    shards = (*version.metadata.shards, *version.metadata.rejected_shards)
+    # Threads fetch and decompress the next tables while this one searches.
+    texts = map_ahead(text_of, shards, _READING_THREADS, len)
+    for shard, text in zip(shards, texts, strict=True):
+        for entry in search_table(text, names.may_be_in) if names else parse_table(text):
             yield Held(shard, with_public_key(entry))
 
 
 def named_in(version: Version, names: RequestedNames) -> Iterator[tuple[str, Held]]:
     """Yields each entry with each name for it. A path names all the records cut from its file."""
     name_of_source: dict[str, str] = {}
-    for held in entries_in(version, names.may_be_in):
+    for held in entries_in(version, names):
         for name in sorted(names.naming(held.entry)):
             if held.entry.part and name not in keys_of(held.entry):
                 name_of_source[held.entry.row_key] = name
             else:
                 yield name, held
     if name_of_source:
-        for held in entries_in(version, RequestedNames(name_of_source).may_be_in):
+        for held in entries_in(version, RequestedNames(name_of_source)):
             if held.entry.row_key in name_of_source:
                 yield name_of_source[held.entry.row_key], held
