@@ -20,6 +20,7 @@ from beam_tfrec.records.compression import Deflater
 from beam_tfrec.records.files import Digest
 
 _ENTRIES_IN_A_LINE = 1_000
+_BUFFER_BYTES = 1 << 20
 
 
 class DerivedFrom(NamedTuple):
@@ -132,33 +133,31 @@ def check_table(path: str, digest: str) -> bytes:
 
 def read_table(path: str, digest: str, with_sources: bool = True) -> Iterator[Entry]:
     """Yields a row table's entries. Their sources are most of a table, and reuse needs none."""
-    yield from parse_table(table_text(path, digest), with_sources)
-
-
-def table_text(path: str, digest: str) -> bytes:
-    """Returns a row table's text, in which each line is a JSON array of many entries."""
-    return bytes(igzip.decompress(check_table(path, digest)))
-
-
-def parse_table(text: bytes, with_sources: bool = True) -> Iterator[Entry]:
     source = Entry._fields.index("source")
-    for line in io.BytesIO(text):
+    for line in _lines(path, digest):
         for values in json.loads(line):
             if not with_sources:
                 values[source] = None
             yield _as_entry(values)
 
 
-def search_table(text: bytes, may_matter: Callable[[bytes], bool]) -> Iterator[Entry]:
+def search_table(path: str, digest: str, may_matter: Callable[[bytes], bool]) -> Iterator[Entry]:
     """Yields at least the entries whose JSON `may_matter`. It is asked about whole lines first."""
-    for line in filter(may_matter, io.BytesIO(text)):
+    for line in filter(may_matter, _lines(path, digest)):
         try:
             each = map(bytes, msgspec.json.decode(line, type=list[msgspec.Raw]))
         except msgspec.DecodeError:
             # Only the json module takes NaN, or a name that is not UTF-8.
-            yield from parse_table(line)
+            yield from map(_as_entry, json.loads(line))
         else:
             yield from map(_as_entry, map(json.loads, filter(may_matter, each)))
+
+
+def _lines(path: str, digest: str) -> Iterator[bytes]:
+    """Yields a table's lines. Each is a JSON array of many entries."""
+    compressed = io.BytesIO(check_table(path, digest))
+    with io.BufferedReader(igzip.IGzipFile(fileobj=compressed), _BUFFER_BYTES) as lines:
+        yield from lines
 
 
 def _as_entry(values: list[Any]) -> Entry:

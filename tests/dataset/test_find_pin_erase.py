@@ -18,7 +18,7 @@ from beam_tfrec import DataError, RunError, UsageError, erase, find, open_datase
 from beam_tfrec.dataset.upkeep import holdings
 from beam_tfrec.dataset.upkeep.lock import LauncherProcess, Lock
 from beam_tfrec.dataset.upkeep.prune import prune
-from beam_tfrec.dataset_format.table import Entry, TableWriter, search_table, table_text
+from beam_tfrec.dataset_format.table import Entry, TableWriter, search_table
 from beam_tfrec.exporting.found import safe_path
 from beam_tfrec.records.files import RecordCursor
 from tests.support.data import (
@@ -79,10 +79,10 @@ def test_searching_a_row_table_misses_no_entry(tmp_path, monkeypatch, few):
         label = draw.choice(["cat", 'a "cat"', math.nan])
         writer = TableWriter()
         writer.extend([Entry(key, 0, 1, 2, label=label) for key in keys])
-        text = table_text(path := str(tmp_path / "table"), writer.save(path))
+        digest = writer.save(path := str(tmp_path / "table"))
         names = holdings.RequestedNames(wanted := draw.sample(keys, 3))
-        found = [entry.key for entry in search_table(text, names.may_be_in) if names.naming(entry)]
-        assert found == sorted(wanted), seed
+        found = filter(names.naming, search_table(path, digest, names.may_be_in))
+        assert [entry.key for entry in found] == sorted(wanted), seed
 
 
 def test_found_records_are_written_with_their_labels_masks_and_boxes(tmp_path, out):

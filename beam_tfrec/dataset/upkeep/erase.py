@@ -27,7 +27,7 @@ from beam_tfrec.dataset.upkeep.lock import LauncherProcess, Lock
 from beam_tfrec.dataset.upkeep.versions import dataset_folder, finished_versions, pinned_versions
 from beam_tfrec.dataset_format import layout
 from beam_tfrec.dataset_format.metadata import Version, read_pointer, read_version
-from beam_tfrec.dataset_format.table import Entry, search_table, table_text
+from beam_tfrec.dataset_format.table import Entry, search_table
 from beam_tfrec.errors import DataError, UsageError, command, quoted
 from beam_tfrec.model.plain import Plain
 from beam_tfrec.model.problems import FINDING_EXAMPLES
@@ -216,7 +216,7 @@ def _entries_named(root: str, names: RequestedNames) -> Iterator[tuple[str, Entr
             for name, held in named_in(read_version(paths.join(root, version)), names):
                 yield name, held.entry
     for table in (path for path in prune.work_files(root) if path.endswith(".rows")):
-        for entry in search_table(table_text(table, str(digest_of(table))), names.may_be_in):
+        for entry in search_table(table, str(digest_of(table)), names.may_be_in):
             yield from ((name, entry) for name in names.naming(entry))
 
 

@@ -10,9 +10,8 @@ from beam_tfrec.dataset_format import layout
 from beam_tfrec.dataset_format.metadata import Shard, Version
 from beam_tfrec.dataset_format.table import (
     Entry,
-    parse_table,
+    read_table,
     search_table,
-    table_text,
     with_public_key,
 )
 from beam_tfrec.errors import UsageError
@@ -24,7 +23,8 @@ from beam_tfrec.storage import paths
 
 # For so few names, searching a table's text for each is quicker than splitting the text.
 _FEW_NAMES = 12
-_READING_THREADS = 2
+# One thread searches while the others fetch or decompress, for which they release the GIL.
+_SEARCHING_THREADS = 3
 _END_OF_A_TOKEN = re.compile(rb'["#]')
 
 
@@ -102,33 +102,42 @@ class Held(NamedTuple):
         return self.shard.file.partition("-")[0]
 
 
-def entries_in(version: Version, names: RequestedNames | None = None) -> Iterator[Held]:
-    """Yields the entries of records and of rejects. Raises DataError for a damaged table.
-
-    With `names`, it leaves out most of the entries that they do not name.
-    """
-
-    def text_of(shard: Shard) -> bytes:
-        return table_text(version.path(layout.table_name(shard.file)), shard.table_digest)
-
-    shards = (*version.metadata.shards, *version.metadata.rejected_shards)
-    # Threads fetch and decompress the next tables while this one searches.
-    texts = map_ahead(text_of, shards, _READING_THREADS, len)
-    for shard, text in zip(shards, texts, strict=True):
-        for entry in search_table(text, names.may_be_in) if names else parse_table(text):
+def entries_in(version: Version) -> Iterator[Held]:
+    """Yields the entries of records and of rejects. Raises DataError for a damaged table."""
+    for shard in _shards_of(version):
+        for entry in read_table(_table_of(version, shard), shard.table_digest):
             yield Held(shard, with_public_key(entry))
+
+
+def _candidates_in(version: Version, names: RequestedNames) -> Iterator[Held]:
+    """Yields the entries that the names name, and perhaps others."""
+
+    def search(shard: Shard) -> list[Held]:
+        found = search_table(_table_of(version, shard), shard.table_digest, names.may_be_in)
+        return [Held(shard, with_public_key(entry)) for entry in found]
+
+    for found in map_ahead(search, _shards_of(version), _SEARCHING_THREADS):
+        yield from found
+
+
+def _shards_of(version: Version) -> list[Shard]:
+    return [*version.metadata.shards, *version.metadata.rejected_shards]
+
+
+def _table_of(version: Version, shard: Shard) -> str:
+    return version.path(layout.table_name(shard.file))
 
 
 def named_in(version: Version, names: RequestedNames) -> Iterator[tuple[str, Held]]:
     """Yields each entry with each name for it. A path names all the records cut from its file."""
     name_of_source: dict[str, str] = {}
-    for held in entries_in(version, names):
+    for held in _candidates_in(version, names):
         for name in sorted(names.naming(held.entry)):
             if held.entry.part and name not in keys_of(held.entry):
                 name_of_source[held.entry.row_key] = name
             else:
                 yield name, held
     if name_of_source:
-        for held in entries_in(version, RequestedNames(name_of_source)):
+        for held in _candidates_in(version, RequestedNames(name_of_source)):
             if held.entry.row_key in name_of_source:
                 yield name_of_source[held.entry.row_key], held
