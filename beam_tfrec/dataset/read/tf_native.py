@@ -1,4 +1,4 @@
-"""A short cut for a plain pass, whose graph holds no Python, and so can be sent to other hosts."""
+"""A plain pass that TensorFlow reads itself. Its graph has no Python, and can go to other hosts."""
 
 import numpy as np
 import tensorflow as tf
