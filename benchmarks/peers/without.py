@@ -1,7 +1,8 @@
 """Does a job with one short cut switched off: without.py SHORT_CUT JOB ARGUMENT...
 
 SHORT_CUT may be `nothing`. JOB is `command`, or one of READERS, which takes a dataset and prints
-its own seconds. Local workers are forks of this process, so they lack the short cut too.
+its own seconds, which for TensorFlow are of CPU time. Local workers are forks of this process, so
+they lack the short cut too.
 """
 
 import ctypes
@@ -91,11 +92,13 @@ if __name__ == "__main__":
     library, batches_of = READERS[job]
     import_module(library)
     split = beam_tfrec.open_dataset(arguments[0]).split("train")
-    started = time.perf_counter()
+    # A tf.data epoch takes a second longer in some runs and not in others, at the same CPU time.
+    clock = time.process_time if library == "tensorflow" else time.perf_counter
+    started = clock()
     batches = batches_of(split)
     if library == "tensorflow":
         # Tracing the graph is a cost of the first epoch alone.
         list(batches.take(20))
-        started = time.perf_counter()
+        started = clock()
     assert sum(1 for _ in batches)
-    print(time.perf_counter() - started)
+    print(clock() - started)
