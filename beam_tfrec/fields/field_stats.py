@@ -69,9 +69,6 @@ class FieldStats:
     The methods are in the order in which a build calls them. Each does nothing by default.
     """
 
-    counts_rows = False
-    """Whether the field has a `count_row` of its own, which is then called for every row."""
-
     def __init__(self, record_spec: RecordSpec) -> None:
         self.record_spec = record_spec
 
@@ -80,6 +77,11 @@ class FieldStats:
         edited.
         """
         return metadata
+
+    @property
+    def counts_rows(self) -> bool:
+        """Whether the field has a `count_row` of its own, which is then called for every row."""
+        return type(self).count_row is not FieldStats.count_row
 
     def count_row(self, row: Row) -> Iterable[str]:
         """The names whose counts go up by one for a row that was written."""

@@ -34,7 +34,7 @@ class Transformer:
     """Calls a user's transform with seeded randomness, and checks what it returns."""
 
     def __init__(self, transform: Transform, record_spec: RecordSpec) -> None:
-        self._transform, self._setup = transform, record_spec
+        self._transform, self._record_spec = transform, record_spec
         self._fitting: list[tuple[Field, set[str]]] | None = None
         """The fields that a fit changes, each with the names of those values."""
 
@@ -68,7 +68,7 @@ class Transformer:
         for field, names in self._fitting or ():
             present = sorted(names & result.keys())
             for name in present:
-                _check_can_fit(name, result[name], is_picture=name in self._setup.arrays)
+                _check_can_fit(name, result[name], is_picture=name in self._record_spec.arrays)
             try:
                 changed |= field.fit_values(result, fit) if present else {}
             except KeyError as error:
@@ -80,10 +80,12 @@ class Transformer:
 
     def _fields_that_fit(self, record: Values, fit: ArrayFit) -> list[tuple[Field, set[str]]]:
         fitting = []
-        for field in stored_fields(self._setup):
+        for field in stored_fields(self._record_spec):
             names = set(field.fit_values(record, fit)) - {"num_views"}
             # Some fields only fill in what a record lacks, with a fit or without.
-            only_fills = names <= field.fit_values(record, None).keys() - self._setup.arrays.keys()
+            only_fills = (
+                names <= field.fit_values(record, None).keys() - self._record_spec.arrays.keys()
+            )
             if not only_fills:
                 fitting.append((field, names))
         return fitting

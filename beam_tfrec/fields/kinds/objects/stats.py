@@ -48,8 +48,6 @@ def _numbered(prefix: str, counts: FieldCounts) -> dict[int, int]:
 class ObjectStats(FieldStats):
     """Counts objects by class, writes the label map, and reports missing classes and drift."""
 
-    counts_rows = True
-
     def _by_class(self, counts: FieldCounts) -> dict[str, int]:
         return self.record_spec.categories.counted(_numbered("object/", counts))
 
