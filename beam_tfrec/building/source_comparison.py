@@ -15,7 +15,6 @@ from beam_tfrec.building.write.record_maker import Content, RecordMaker
 from beam_tfrec.dataset.check.checks import FileCheck
 from beam_tfrec.dataset.check.validation import FileToCheck
 from beam_tfrec.dataset.upkeep.last_check import newer_table, read_last_check
-from beam_tfrec.dataset_format import layout
 from beam_tfrec.dataset_format.metadata import Metadata, Shard, Version, read_version
 from beam_tfrec.dataset_format.order import order_hash
 from beam_tfrec.dataset_format.table import Entry, read_table
@@ -82,7 +81,7 @@ def _newest_table(version: Version, shard: Shard) -> tuple[str, str]:
     digest = read_last_check(root, version).newer_tables.get(shard.file)
     if digest and storage.stat(newer_table(root, digest)):
         return newer_table(root, digest), digest
-    return version.path(layout.table_name(shard.file)), shard.table_digest
+    return version.table_path(shard), shard.table_digest
 
 
 def _is_staged(source: Plain) -> bool:

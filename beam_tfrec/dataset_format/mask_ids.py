@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 
-from beam_tfrec.dataset_format import layout
 from beam_tfrec.dataset_format.metadata import Metadata, Version
 from beam_tfrec.dataset_format.table import Entry, read_table
 
@@ -34,10 +33,7 @@ def has_masks_of_its_categories(version: Version) -> bool:
     metadata = version.metadata
     if not any("mask" in split.arrays for split in metadata.splits.values()):
         return False
-    tables = (
-        (version.path(layout.table_name(shard.file)), shard.table_digest)
-        for shard in metadata.shards
-    )
+    tables = ((version.table_path(shard), shard.table_digest) for shard in metadata.shards)
     return masks_hold_categories(
         metadata, (entry for table in tables for entry in read_table(*table))
     )

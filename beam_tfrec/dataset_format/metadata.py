@@ -106,6 +106,11 @@ class Metadata:
         return sum(shard.records for shard in self.shards)
 
     @property
+    def shards_with_tables(self) -> list[Shard]:
+        """The shards, and then those that have only a row table, as none of their rows was kept."""
+        return [*self.shards, *self.rejected_shards]
+
+    @property
     def category_names(self) -> dict[int, str]:
         """The classes of objects, by id."""
         return {int(number): name for number, name in self.categories.items()}
@@ -129,6 +134,9 @@ class Version(NamedTuple):
     def path(self, name: str) -> str:
         return paths.join(self.folder, name)
 
+    def table_path(self, shard: Shard) -> str:
+        return self.path(layout.table_name(shard.file))
+
 
 class _FormatOnly(msgspec.Struct):
     format_version: int
@@ -151,7 +159,7 @@ def read_version(folder: str) -> Version:
             raise ValueError("the ids in categories are not all whole numbers")
         if not layout.is_version(metadata.version):
             raise ValueError(f"{quoted(metadata.version)} is not the name of a version")
-        for shard in (*metadata.shards, *metadata.rejected_shards):
+        for shard in metadata.shards_with_tables:
             if shard.records and not layout.is_own_in_version(shard.file):
                 raise ValueError(f"{quoted(shard.file)} is not the name of a shard")
     except FileNotFoundError:

@@ -134,7 +134,7 @@ def check_table(path: str, digest: str) -> bytes:
 def read_table(path: str, digest: str, with_sources: bool = True) -> Iterator[Entry]:
     """Yields a row table's entries. Their sources are most of a table, and reuse needs none."""
     source = Entry._fields.index("source")
-    for line in _lines(path, digest):
+    for line in table_lines(path, digest):
         for values in json.loads(line):
             if not with_sources:
                 values[source] = None
@@ -143,7 +143,7 @@ def read_table(path: str, digest: str, with_sources: bool = True) -> Iterator[En
 
 def search_table(path: str, digest: str, may_matter: Callable[[bytes], bool]) -> Iterator[Entry]:
     """Yields at least the entries whose JSON `may_matter`. It is asked about whole lines first."""
-    for line in filter(may_matter, _lines(path, digest)):
+    for line in filter(may_matter, table_lines(path, digest)):
         try:
             each = map(bytes, msgspec.json.decode(line, type=list[msgspec.Raw]))
         except msgspec.DecodeError:
@@ -153,7 +153,7 @@ def search_table(path: str, digest: str, may_matter: Callable[[bytes], bool]) ->
             yield from map(_as_entry, map(json.loads, filter(may_matter, each)))
 
 
-def _lines(path: str, digest: str) -> Iterator[bytes]:
+def table_lines(path: str, digest: str) -> Iterator[bytes]:
     """Yields a table's lines. Each is a JSON array of many entries."""
     compressed = io.BytesIO(check_table(path, digest))
     with io.BufferedReader(igzip.IGzipFile(fileobj=compressed), _BUFFER_BYTES) as lines:

@@ -16,7 +16,6 @@ from beam_tfrec.auditing.reading import label_in, stored_labels
 from beam_tfrec.dataset.check.checks import key_in
 from beam_tfrec.dataset.check.foreign import ForeignRecords
 from beam_tfrec.dataset.read.reader import Dataset
-from beam_tfrec.dataset_format import layout
 from beam_tfrec.dataset_format.metadata import Version
 from beam_tfrec.dataset_format.table import read_table
 from beam_tfrec.errors import DataError, Reject, UsageError, quoted, suggest
@@ -172,9 +171,7 @@ def drawables_of_version(version: Version, name: str) -> Iterator[Drawable]:
     if info.object_counts and not info.class_counts:
         yield from _by_objects(version, name)
         return
-    tables = (
-        (version.path(layout.table_name(shard.file)), shard.table_digest) for shard in info.shards
-    )
+    tables = ((version.table_path(shard), shard.table_digest) for shard in info.shards)
     entries = (entry for table in tables for entry in read_table(*table) if not entry.reject)
     for index, entry in enumerate(entries):
         classes = _classes(entry.label, bool(info.class_counts))

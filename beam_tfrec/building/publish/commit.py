@@ -125,7 +125,7 @@ def _finish_version(
 
 def _names_in(metadata: Metadata) -> Iterator[str]:
     """Yields the names of a version's shards, row tables and indexes."""
-    for shard in (*metadata.shards, *metadata.rejected_shards):
+    for shard in metadata.shards_with_tables:
         yield layout.table_name(shard.file)
         if shard.records:
             yield shard.file
@@ -223,7 +223,7 @@ def _keep_newer_tables(
 ) -> dict[str, str]:
     """A version never changes, so the files' new stamps and paths are kept beside it."""
     stored = version.metadata
-    own = {listed.file: listed.table_digest for listed in (*stored.shards, *stored.rejected_shards)}
+    own = {listed.file: listed.table_digest for listed in stored.shards_with_tables}
     newer = [
         (shard, files)
         for shard, files in pending.files

@@ -62,7 +62,7 @@ class Published:
             made_by = known.recipe if newer else version.metadata.recipe
             return ShardFiles(
                 version.path(shard.file),
-                newer_table(root, newer) if newer else version.path(layout.table_name(shard.file)),
+                newer_table(root, newer) if newer else version.table_path(shard),
                 shard.records,
                 shard.size,
                 shard.digest,
@@ -83,7 +83,7 @@ class Published:
                 and known.vouches_for(shard.file, self.stamps),
             )
 
-        return list(map(files_of, (*version.metadata.shards, *version.metadata.rejected_shards)))
+        return list(map(files_of, version.metadata.shards_with_tables))
 
 
 def find_published(root: str, force: bool) -> Published:
@@ -151,7 +151,7 @@ def if_intact(files: ShardFiles, version: Version | None) -> ShardFiles | None:
     if not files.is_intact():
         return None
     if shard and version and files.facts:
-        has_table = has_digest(version.path(layout.table_name(shard.file)), shard.table_digest)
+        has_table = has_digest(version.table_path(shard), shard.table_digest)
         if not has_table or _index_digest(version, shard) != files.facts.index_digest:
             return replace(files, facts=None)
     return files

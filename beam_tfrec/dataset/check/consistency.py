@@ -40,7 +40,7 @@ def of_description(version: Version) -> Iterator[Problem]:
         yield Problem(shard=layout.REJECTS, message=message)
     for shard in metadata.rejected_shards:
         try:
-            table.check_table(version.path(layout.table_name(shard.file)), shard.table_digest)
+            table.check_table(version.table_path(shard), shard.table_digest)
         except DataError as error:
             yield Problem(shard=shard.file, message=str(error))
 
@@ -194,7 +194,7 @@ def _wrongly_listed(version: Version, contents: list[ShardContents]) -> str | No
     """Returns a key of which rejects.jsonl and the row tables say different things."""
     details = {key: detail for shard in contents for key, detail in shard.rejects.items()}
     for shard in version.metadata.rejected_shards:
-        path = version.path(layout.table_name(shard.file))
+        path = version.table_path(shard)
         try:
             details |= rejects_in(table.read_table(path, shard.table_digest))
         except DataError:

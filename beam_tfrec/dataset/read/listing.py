@@ -10,11 +10,9 @@ from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
-from isal import igzip
 
-from beam_tfrec.dataset_format import layout
 from beam_tfrec.dataset_format.metadata import Shard, Version
-from beam_tfrec.dataset_format.table import check_table, read_table
+from beam_tfrec.dataset_format.table import read_table, table_lines
 from beam_tfrec.errors import DataError
 from beam_tfrec.images.picture import Array
 from beam_tfrec.records import framing
@@ -51,7 +49,7 @@ class _StartOfEntry(msgspec.Struct, array_like=True, gc=False):
 
 def packed_listing(version: Version, shard: Shard) -> bytes:
     """Returns the length and the CRC of each record, in a form that the cache can keep."""
-    table = version.path(layout.table_name(shard.file))
+    table = version.table_path(shard)
     try:
         return _packed(_in_table(table, shard.table_digest))
     except DataError:
@@ -64,7 +62,7 @@ def packed_listing(version: Version, shard: Shard) -> bytes:
 
 
 def _in_table(path: str, digest: str) -> list[tuple[int, int]]:
-    lines = igzip.decompress(check_table(path, digest)).splitlines()
+    lines = table_lines(path, digest)
     decode = msgspec.json.Decoder(list[_StartOfEntry]).decode
     try:
         pairs = [(entry.length, entry.crc) for line in lines for entry in decode(line)]

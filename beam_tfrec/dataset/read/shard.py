@@ -14,7 +14,6 @@ import numpy as np
 from beam_tfrec import storage
 from beam_tfrec.dataset.read.cache import BLOCK_BYTES, Cache
 from beam_tfrec.dataset.read.listing import Listing, packed_listing
-from beam_tfrec.dataset_format import layout
 from beam_tfrec.dataset_format.metadata import Shard, Version, read_version
 from beam_tfrec.dataset_format.table import Entry, read_table
 from beam_tfrec.errors import DataError
@@ -71,7 +70,7 @@ class ShardReader:
         return self._listing
 
     def entries(self) -> Iterator[Entry]:
-        table = self._version.path(layout.table_name(self.shard.file))
+        table = self._version.table_path(self.shard)
         with self._naming_a_rebuild():
             entries = read_table(table, self.shard.table_digest)
             yield from (entry for entry in entries if not entry.reject)

@@ -12,7 +12,6 @@ from typing import BinaryIO, NamedTuple, TypeVar
 
 from beam_tfrec import storage
 from beam_tfrec.dataset.upkeep.overwriting import writable
-from beam_tfrec.dataset_format import layout
 from beam_tfrec.dataset_format.metadata import Version, open_version
 from beam_tfrec.dataset_format.order import order_hash, range_of
 from beam_tfrec.dataset_format.table import Entry, read_table, with_public_key
@@ -177,7 +176,7 @@ def _in_key_ranges(version: Version, ranges: int) -> Iterator[dict[tuple[str, in
         for split, info in version.metadata.splits.items():
             for shard in info.shards:
                 dealt: dict[int, list[_Stored]] = defaultdict(list)
-                table = version.path(layout.table_name(shard.file))
+                table = version.table_path(shard)
                 for entry in map(with_public_key, read_table(table, shard.table_digest)):
                     if not entry.reject:
                         key_range = range_of(order_hash(entry.key, 0), ranges)

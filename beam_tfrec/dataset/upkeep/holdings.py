@@ -6,14 +6,8 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from beam_tfrec import storage
-from beam_tfrec.dataset_format import layout
 from beam_tfrec.dataset_format.metadata import Shard, Version
-from beam_tfrec.dataset_format.table import (
-    Entry,
-    read_table,
-    search_table,
-    with_public_key,
-)
+from beam_tfrec.dataset_format.table import Entry, read_table, search_table, with_public_key
 from beam_tfrec.errors import UsageError
 from beam_tfrec.manifest.cells import normal
 from beam_tfrec.manifest.key_lists import keys_in, possible_sources
@@ -104,8 +98,8 @@ class Held(NamedTuple):
 
 def entries_in(version: Version) -> Iterator[Held]:
     """Yields the entries of records and of rejects. Raises DataError for a damaged table."""
-    for shard in _shards_of(version):
-        for entry in read_table(_table_of(version, shard), shard.table_digest):
+    for shard in version.metadata.shards_with_tables:
+        for entry in read_table(version.table_path(shard), shard.table_digest):
             yield Held(shard, with_public_key(entry))
 
 
@@ -113,19 +107,11 @@ def _candidates_in(version: Version, names: RequestedNames) -> Iterator[Held]:
     """Yields the entries that the names name, and perhaps others."""
 
     def search(shard: Shard) -> list[Held]:
-        found = search_table(_table_of(version, shard), shard.table_digest, names.may_be_in)
+        found = search_table(version.table_path(shard), shard.table_digest, names.may_be_in)
         return [Held(shard, with_public_key(entry)) for entry in found]
 
-    for found in map_ahead(search, _shards_of(version), _SEARCHING_THREADS):
+    for found in map_ahead(search, version.metadata.shards_with_tables, _SEARCHING_THREADS):
         yield from found
-
-
-def _shards_of(version: Version) -> list[Shard]:
-    return [*version.metadata.shards, *version.metadata.rejected_shards]
-
-
-def _table_of(version: Version, shard: Shard) -> str:
-    return version.path(layout.table_name(shard.file))
 
 
 def named_in(version: Version, names: RequestedNames) -> Iterator[tuple[str, Held]]:
