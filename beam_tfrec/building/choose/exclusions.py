@@ -35,7 +35,10 @@ class Exclusions:
             hashes.append(_hash(key))
             for source in possible_sources(key):
                 self._derived_keys[source].add(key)
-        self._hashes = np.unique(np.asarray(hashes, np.uint64))
+        self._hashes = np.asarray(hashes, np.uint64)
+        if hashes:
+            # Its first call loads a large part of NumPy, which most builds never need.
+            self._hashes = np.unique(self._hashes)
 
     def __len__(self) -> int:
         return len(self._hashes)
@@ -100,6 +103,8 @@ def unmatched(
     options: Options, matched: bytes, absent_derived: int, examples: list[str]
 ) -> Unmatched:
     """`absent_derived` counts the keys among `matched` whose row gave no such record."""
+    if not options.choices.exclude:
+        return Unmatched(0, [], are_all=False)
     listed = exclusions_of(options)
     known, total = listed.among(np.frombuffer(matched, np.uint64)), len(listed)
     found = dict.fromkeys(examples)
