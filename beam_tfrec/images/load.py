@@ -6,6 +6,7 @@ import numpy as np
 from msgspec import Struct
 
 from beam_tfrec.errors import Reject
+from beam_tfrec.images.decoder_support.png_inflating import uncompressed
 from beam_tfrec.images.encode import Stored
 from beam_tfrec.images.formats import decode, decode_known, format_of, header_of
 from beam_tfrec.images.picture import Array, Picture, Request, check_size, upright
@@ -60,6 +61,8 @@ class Loaded(Struct, gc=False):
 def load_image(data: bytes, options: PixelOptions, max_pixels: int, notes: set[str]) -> Loaded:
     format = format_of(data)
     header = header_of(data, format, max_pixels)
+    if header and format == "png":
+        data = uncompressed(data, header)
     if not (header and format == "jpeg" and options.resize):
         white = 65535 if options.dtype == "uint16" else 255
         request = Request(max_pixels, False, header, 1, options.dicom_window, white, options.pages)
