@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 import msgspec
 from isal import igzip
+from msgspec import Struct
+from msgspec.structs import astuple, replace
 
 from beam_tfrec import storage
 from beam_tfrec.errors import DataError
@@ -38,7 +40,7 @@ class DerivedFrom(NamedTuple):
     """On the first entry alone: the tiles and objects that were not stored, by reason."""
 
 
-class Entry(NamedTuple):
+class Entry(Struct, frozen=True, array_like=True, gc=False):
     """One row's line in a row table, stored as a JSON array. New fields go at the end."""
 
     key: str
@@ -77,7 +79,7 @@ class Entry(NamedTuple):
         return self.part.source if self.part else self.key
 
 
-_MEMBERS_OF_AN_ENTRY = len(Entry._fields)
+_MEMBERS_OF_AN_ENTRY = len(Entry.__struct_fields__)
 
 
 class TableWriter:
@@ -113,7 +115,8 @@ def _as_json(entries: list[Entry]) -> bytes:
     if not may_hold_nan:
         with suppress(UnicodeEncodeError):
             return msgspec.json.Encoder(enc_hook=_plain).encode(entries)
-    return json.dumps(entries, separators=(",", ":"), check_circular=False).encode()
+    arrays = list(map(astuple, entries))
+    return json.dumps(arrays, separators=(",", ":"), check_circular=False).encode()
 
 
 def _plain(value: str | float) -> str | float:
@@ -133,7 +136,7 @@ def check_table(path: str, digest: str) -> bytes:
 
 def read_table(path: str, digest: str, with_sources: bool = True) -> Iterator[Entry]:
     """Yields a row table's entries. Their sources are most of a table, and reuse needs none."""
-    source = Entry._fields.index("source")
+    source = Entry.__struct_fields__.index("source")
     for line in table_lines(path, digest):
         for values in json.loads(line):
             if not with_sources:
@@ -163,17 +166,17 @@ def table_lines(path: str, digest: str) -> Iterator[bytes]:
 def _as_entry(values: list[Any]) -> Entry:
     entry = Entry(*values[:_MEMBERS_OF_AN_ENTRY])
     if entry.part:
-        entry = entry._replace(part=DerivedFrom(*entry.part))
+        entry = replace(entry, part=DerivedFrom(*entry.part))
     if prints := entry.fingerprints:
-        entry = entry._replace(fingerprints=list(map(Fingerprint._make, prints)))
-    return entry._replace(reject=Rejection(*entry.reject)) if entry.reject else entry
+        entry = replace(entry, fingerprints=list(map(Fingerprint._make, prints)))
+    return replace(entry, reject=Rejection(*entry.reject)) if entry.reject else entry
 
 
 def with_public_key(entry: Entry) -> Entry:
     """Removes any secret that an early release left in a key, so that it matches today's row."""
     if entry.revision > 1 or "://" not in entry.key:
         return entry
-    return entry._replace(key=",".join(map(without_secrets, re.split(",(?=http)", entry.key))))
+    return replace(entry, key=",".join(map(without_secrets, re.split(",(?=http)", entry.key))))
 
 
 def index_text(lengths: Iterable[int]) -> bytes:

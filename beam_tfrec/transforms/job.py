@@ -94,11 +94,10 @@ class BuildDataset(beam.PTransform):
         split_leaks: list[Merged],
     ) -> Elements:
         """Gives the one Plan of the shards, from what the stages have counted."""
-        spec, counted = self._spec, [stage.stats for stage in stages]
+        spec, stats = self._spec, _merged_stats(step, [stage.stats for stage in stages], "Sorted")
         if spec.may_have_small_tasks:
-            sampled = _merged_stats(step, counted, "Sampled")
-            counted.append(measure_samples(step, code, spec, states, sampled))
-        stats = _merged_stats(step, counted, "Sorted")
+            measured = measure_samples(step, code, spec, states, stats)
+            stats = Merged(_joined([stats.parts, measured], "JoinMeasured"), KeyRangeStats)
         return states | code(do.make_plan, spec, stats, *split_leaks)
 
     def _cut(

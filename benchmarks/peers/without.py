@@ -13,6 +13,8 @@ import time
 from importlib import import_module
 from types import SimpleNamespace
 
+from msgspec.structs import astuple
+
 import beam_tfrec
 
 
@@ -22,8 +24,10 @@ def replace(module: str, name: str, value: object) -> None:
     setattr(target, name, value)
 
 
-def plain_json(entries: object) -> bytes:
-    return json.dumps(entries, separators=(",", ":"), check_circular=False).encode()
+def plain_json(entries: list) -> bytes:
+    return json.dumps(
+        list(map(astuple, entries)), separators=(",", ":"), check_circular=False
+    ).encode()
 
 
 def whole_tables() -> None:
@@ -52,6 +56,7 @@ SWITCHES = {
     "msgspec tables": lambda: replace("dataset_format.table", "_as_json", plain_json),
     "cached features": no_cached_features,
     "cut records": lambda: replace("records.cutting", "rest_of", lambda _: None),
+    "inflating ahead": lambda: replace("images.load", "uncompressed", lambda data, _: data),
     "malloc settings": no_mallopt,
     "write-behind": lambda: replace(
         "storage.files", "WrittenBehind", lambda path: io.FileIO(path, "wb")

@@ -9,7 +9,7 @@ import pytest
 
 from beam_tfrec import DataError, RunError, open_dataset, storage, versions
 from beam_tfrec.building import state
-from beam_tfrec.building.derived import costly
+from beam_tfrec.building.derived import costly, samples
 from beam_tfrec.building.plan import shard_plan
 from beam_tfrec.building.publish import commit, decision
 from beam_tfrec.building.write import downloads, shard
@@ -27,6 +27,7 @@ STEPS = [
     (downloads, "download_for"),
     (assigned_splits, "save"),
     (derived, "_make_records"),
+    (samples, "measure"),
     (costly, "with_records_made"),
     (shard_plan, "make_plan"),
     (shard, "build_shard"),
@@ -34,6 +35,7 @@ STEPS = [
     (job_steps, "verify_shard"),
     (commit, "publish"),
 ]
+OF_SMALL_TASKS = {"measure", "with_records_made"}
 # These change what they are given.
 TAKE_COPIES = ("open_build", "download_for")
 CHANGES = ("create", "write", "delete")
@@ -113,7 +115,7 @@ def nights(photos, out, repeater, records_per_row=1, **options):
 @pytest.mark.parametrize("seed", range(3))
 def test_every_step_may_be_repeated_at_every_later_point(tmp_path, out, monkeypatch, seed):
     nights(Photos(tmp_path, 4), out, repeater := Repeater(monkeypatch, seed))
-    assert repeater.repeated == {name for _, name in STEPS} - {"_make_records", "with_records_made"}
+    assert repeater.repeated == {name for _, name in STEPS} - {"_make_records", *OF_SMALL_TASKS}
 
 
 class Squares(Photos):
@@ -126,17 +128,18 @@ class Squares(Photos):
 def test_the_same_with_tiles(tmp_path, out, monkeypatch, seed):
     squares, repeater = Squares(tmp_path, 4), Repeater(monkeypatch, seed)
     nights(squares, out, repeater, records_per_row=2, tile="8x16")
-    assert repeater.repeated == {name for _, name in STEPS} - {"with_records_made"}
+    assert repeater.repeated == {name for _, name in STEPS} - OF_SMALL_TASKS
     monkeypatch.undo()
     build(squares.manifest, tmp_path / "clean", num_shards=2, tile="8x16")
     assert digests(out) == digests(tmp_path / "clean")
 
 
-def test_the_same_with_small_tasks(tmp_path, out, monkeypatch):
+@pytest.mark.parametrize("stages_samples", [False, True])
+def test_the_same_with_small_tasks(tmp_path, out, monkeypatch, stages_samples):
     photos, repeater = Photos(tmp_path, 4), Repeater(monkeypatch, 0)
-    with in_small_tasks():
+    with in_small_tasks(stages_samples=stages_samples):
         nights(photos, out, repeater)
-    assert "with_records_made" in repeater.repeated
+    assert repeater.repeated >= OF_SMALL_TASKS
     monkeypatch.undo()
     build(photos.manifest, tmp_path / "clean", num_shards=2)
     assert digests(out) == digests(tmp_path / "clean")

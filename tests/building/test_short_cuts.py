@@ -6,6 +6,7 @@ import random
 
 import numpy as np
 import pytest
+from msgspec.structs import astuple
 
 from beam_tfrec.dataset.check.own_records import OwnRecords
 from beam_tfrec.dataset_format.table import Entry, TableWriter, read_table
@@ -56,4 +57,5 @@ def test_a_row_table_holds_any_key_and_label(tmp_path, key, label):
     entries = [Entry(key, n, 2**64 - 1, 0, label=label, source=source) for n in range(2500)]
     (table := TableWriter()).extend(entries)
     digest = table.save(path := str(tmp_path / "rows"))
-    assert json.dumps(list(read_table(path, digest))) == json.dumps(entries)
+    read = read_table(path, digest)
+    assert json.dumps(list(map(astuple, read))) == json.dumps(list(map(astuple, entries)))

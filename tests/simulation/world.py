@@ -71,6 +71,7 @@ class World:
         retry.FIRST_BACKOFF_SECONDS = self.store.first_backoff_seconds
         self._faults = commands.FAULTS
         self._uses_small_tasks = itertools.cycle([False, False, True])
+        self._stages_samples = itertools.cycle([True, False])
         self.kind = kind or Kind.draw(self.chance)
         print(self.kind)
         self.inputs = Inputs(folder / "inputs", self.kind, self.chance)
@@ -126,7 +127,8 @@ class World:
         )
         options = options_for(self.settings, self.kind, self.folder)
         options["force"] = self.chance.choice([None, "rollback"])
-        with in_small_tasks() if next(self._uses_small_tasks) else contextlib.nullcontext():
+        small_tasks = in_small_tasks(stages_samples=next(self._stages_samples))
+        with small_tasks if next(self._uses_small_tasks) else contextlib.nullcontext():
             outcome = self._run(functools.partial(build, table, self.out, **options), 200)
         before, self.current = self.current, self._published()
         if self.current != before:

@@ -9,7 +9,7 @@ from beam_tfrec.building.spec import BuildSpec
 
 
 @contextmanager
-def in_small_tasks(records_in_a_task=2):
+def in_small_tasks(records_in_a_task=2, stages_samples=False):
     def may_have(spec):
         return not (spec.options.makes_records_early or spec.options.running.dry_run)
 
@@ -20,4 +20,5 @@ def in_small_tasks(records_in_a_task=2):
             "records_in_a_task",
             lambda spec, *_: records_in_a_task if may_have(spec) else 0,
         )
+        patch.setattr(task_size, "is_worth_staging", lambda *_: stages_samples)
         yield

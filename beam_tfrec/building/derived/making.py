@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from beam_tfrec import events
 from beam_tfrec.building.derived import scenes
 from beam_tfrec.building.derived.batches import Steps, through_model
@@ -122,7 +124,7 @@ def _finished(making: Making, file: StagedFile) -> Task:
         if entry.reject and entry.reject.reason != SKIPPED:
             # What is wrong with a file may be told by its path, so a reject never outlasts a move.
             files_hash = 0
-        task.entries[number] = entry._replace(source_hash=source_hash, files_hash=files_hash)
+        task.entries[number] = replace(entry, source_hash=source_hash, files_hash=files_hash)
     return task
 
 
@@ -136,7 +138,7 @@ def _entries(making: Making) -> Iterator[Entry]:
         derived_from = DerivedFrom(
             record.row.key, making.task.name, number, len(made), cut_from, left_out
         )
-        yield entry._replace(part=derived_from) if making.task.is_derived else entry
+        yield replace(entry, part=derived_from) if making.task.is_derived else entry
 
 
 def make_one(source: Row, entry: Entry, maker: RecordMaker) -> Content:

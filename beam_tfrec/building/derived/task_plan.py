@@ -160,7 +160,8 @@ def joined(tasks: Iterable[Task], options: Options) -> list[PlannedRecord]:
         row = replace(source.row if number == 0 else light, key=entry.key)
         row.cut_from = entry.part.cut_from or row.cut_from
         counts = dict(sorted(left_out.items())) if number == 0 and not rejected else None
-        entry = entry._replace(
+        entry = replace(
+            entry,
             part=DerivedFrom(
                 source.row.key, WHOLE, number, len(kept), entry.part.cut_from, counts or None
             ),

@@ -1,6 +1,8 @@
 """How rows travel: in key ranges, which divide their final order, so sorting each sorts all."""
 
+import bisect
 import heapq
+import itertools
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -21,6 +23,7 @@ from beam_tfrec.model.problems import SKIPPED
 ROWS_IN_A_KEY_RANGE = 16_000
 SPOT_CHECKS = 32
 _MOST_KEY_RANGES = 1 << 16
+_RANGES_OF_A_SMALL_JOB = 8
 _SAMPLED_RECORDS = 16
 _SAMPLED_IN_A_PARTITION = 2
 _TIMED_RECORDS = 3
@@ -80,7 +83,9 @@ class Measurement(NamedTuple):
     file_bytes: int = 0
     """The bytes that were read to make it. It is 0 for a record that was made already."""
     seconds: float = 0
-    """The time that it took to make."""
+    """The time that it took to make, if it was timed."""
+    made: MadeRecord | None = None
+    """Where the record waits for its shard, if it was slow to make."""
 
 
 class SpotCheck(NamedTuple):
@@ -147,7 +152,7 @@ class KeyRangeStats(Accumulator):
     """The number of records that are `is_new`, in each shard group."""
     new_samples: list[PlannedRecord] = smallest(_TIMED_RECORDS, sample_rank)
     """A few records that are `is_new`, by which to tell how costly they all are to make."""
-    measured: dict[str, Measurement] = by_key(max)
+    measured: dict[str, Measurement] = by_key(lambda a, b: a if a.length >= b.length else b)
     """The sampled records that were measured ahead of the plan, by key."""
 
     def add_conflict(self, example: str) -> None:
@@ -199,8 +204,16 @@ def _sample(records: list[PlannedRecord]) -> list[PlannedRecord]:
 
 
 def blocks_by_hash(rows: list[Row], seed: int, are_skipped: bool = False) -> list[HashedRows]:
-    """Puts rows into blocks in order of their hashes, since the key ranges are not yet known."""
+    """Puts rows into blocks in order of their hashes, since the key ranges are not yet known.
+
+    A block that spans two ranges must be packed again, so none spans the ranges of a small job.
+    """
     hashes = [order_hash(row.group or row.key, seed) for row in rows]
+    in_order = sorted(range(len(rows)), key=hashes.__getitem__)
+    ends = [
+        bisect.bisect(in_order, number, key=lambda at: range_of(hashes[at], _RANGES_OF_A_SMALL_JOB))
+        for number in range(_RANGES_OF_A_SMALL_JOB)
+    ]
     return [
         HashedRows(
             hashes[indexes[0]],
@@ -208,7 +221,8 @@ def blocks_by_hash(rows: list[Row], seed: int, are_skipped: bool = False) -> lis
             RowBlock([rows[index] for index in indexes]),
             are_skipped,
         )
-        for indexes in in_slices(sorted(range(len(rows)), key=hashes.__getitem__))
+        for start, end in itertools.pairwise([0, *ends])
+        for indexes in in_slices(in_order[start:end])
     ]
 
 
@@ -249,7 +263,8 @@ def scatter_by_key(
 
 
 def count_ranges(rows: int) -> int:
-    return min(_MOST_KEY_RANGES, max(rows // ROWS_IN_A_KEY_RANGE, min(8, rows // 1000 + 1)))
+    at_least = min(_RANGES_OF_A_SMALL_JOB, rows // 1000 + 1)
+    return min(_MOST_KEY_RANGES, max(rows // ROWS_IN_A_KEY_RANGE, at_least))
 
 
 def needs_reordering(spec: BuildSpec) -> bool:

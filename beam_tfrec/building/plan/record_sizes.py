@@ -1,6 +1,5 @@
 """How large records will be, from a sample. A clean build and a rerun get the same answer."""
 
-import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -8,7 +7,7 @@ from typing import NamedTuple
 from beam_tfrec import events
 from beam_tfrec.building.plan.key_ranges import KeyRangeStats, Measurement, PlannedRecord
 from beam_tfrec.building.write import row_files
-from beam_tfrec.building.write.record_maker import RecordMaker
+from beam_tfrec.building.write.record_maker import Content, RecordMaker
 from beam_tfrec.building.write.row_files import RowFiles
 from beam_tfrec.errors import Reject
 from beam_tfrec.options import Options
@@ -44,7 +43,7 @@ def record_sizes(stats: KeyRangeStats, maker: RecordMaker) -> RecordSizes:
         return RecordSizes({})
     sample = sample_for_sizes(stats, maker.options)
     unmeasured = [record for record in sample if record.row.key not in stats.measured]
-    measured = stats.measured | dict(measure(unmeasured, maker))
+    measured = stats.measured | dict(_measure(unmeasured, maker))
     lengths: dict[str, list[int]] = defaultdict(list)
     new_bytes = file_bytes = 0
     for record in sample:
@@ -60,19 +59,20 @@ def record_sizes(stats: KeyRangeStats, maker: RecordMaker) -> RecordSizes:
     )
 
 
-def measure(
+def _measure(
     records: Iterable[PlannedRecord], maker: RecordMaker
 ) -> Iterator[tuple[str, Measurement]]:
     """Yields each record's key and measurement. A record is made only if no build has made it."""
 
     def look(record: PlannedRecord) -> tuple[PlannedRecord, int | RowFiles]:
-        return record, _length_or_files(record, maker.options)
+        return record, length_or_files(record, maker.options)
 
     for record, found in fetch_ahead(look, records, lambda looked: _weigh(looked[1])):
         if isinstance(found, int):
             yield record.row.key, Measurement(found)
         else:
-            yield record.row.key, _made(record, found, maker)
+            content = content_of(record, found, maker)
+            yield record.row.key, Measurement(content.length if content else 0, found.size)
 
 
 def _needs_sizes(options: Options) -> bool:
@@ -95,7 +95,7 @@ def _mean(lengths: list[int]) -> int:
     return sum(lengths) // max(len(lengths), 1) + _LABEL_AND_KEY_BYTES
 
 
-def _length_or_files(record: PlannedRecord, options: Options) -> int | RowFiles:
+def length_or_files(record: PlannedRecord, options: Options) -> int | RowFiles:
     """Returns the length of a record that is made already, or else the files to make it from."""
     if record.made or options.makes_records_early:
         return record.made.entry.content_length if record.made else 0
@@ -105,14 +105,13 @@ def _length_or_files(record: PlannedRecord, options: Options) -> int | RowFiles:
     return row_files.fetch(record.row.inputs, options)
 
 
-def _made(record: PlannedRecord, files: RowFiles, maker: RecordMaker) -> Measurement:
+def content_of(record: PlannedRecord, files: RowFiles, maker: RecordMaker) -> Content | None:
+    """Makes a sampled record. Returns None if its row is rejected."""
     events.emit(events.Activity(f"measuring {record.row.key}, to size the shards"))
-    started = time.perf_counter()
     try:
-        length = maker.content(record.row, files).length
+        return maker.content(record.row, files)
     except Reject:
-        length = 0
-    return Measurement(length, files.size, time.perf_counter() - started)
+        return None
 
 
 def _weigh(found: int | RowFiles) -> int:

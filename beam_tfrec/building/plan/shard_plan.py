@@ -17,6 +17,7 @@ from beam_tfrec.building.plan.kept_splits import REDRAW
 from beam_tfrec.building.plan.key_ranges import (
     KeyRange,
     KeyRangeStats,
+    MadeRecord,
     PlannedRecord,
     ShardGroup,
     SortedRecords,
@@ -95,6 +96,8 @@ class Plan:
     """The published records that go only by choices which the last version did not have."""
     row_cost: RowCost = field(default_factory=RowCost)
     """The cost of making a row's records. It is measured only in a dry run."""
+    made_samples: dict[str, MadeRecord] = field(default_factory=dict)
+    """The sampled records that small tasks need not make again, by key."""
 
     @functools.cached_property
     def records(self) -> int:
@@ -160,7 +163,7 @@ def make_plan(spec: BuildSpec, state: BuildState, range_stats: KeyRangeStats, le
     in_a_task = task_size.records_in_a_task(spec, range_stats, in_a_shard)
     _announce(spec, state, range_stats.rows, shards.total(), warnings)
     if in_a_task:
-        events.emit(events.Phase("Making records", range_stats.new_records.total()))
+        events.emit(events.Phase("Making records", task_size.records_to_make(range_stats)))
     else:
         events.emit(
             events.Phase("Writing" if state.lock else "Looking for the files", range_stats.rows)
@@ -187,6 +190,7 @@ def make_plan(spec: BuildSpec, state: BuildState, range_stats: KeyRangeStats, le
             if {*causes} <= state.new_choices
         ),
         _row_cost(spec, state, range_stats),
+        task_size.made_samples(range_stats),
     )
 
 

@@ -11,7 +11,13 @@ from collections import Counter
 from collections.abc import Mapping
 
 from beam_tfrec.building.plan.cost import seconds_to_write
-from beam_tfrec.building.plan.key_ranges import KeyRangeStats, PlannedRecord, ShardGroup
+from beam_tfrec.building.plan.key_ranges import (
+    KeyRangeStats,
+    MadeRecord,
+    Measurement,
+    PlannedRecord,
+    ShardGroup,
+)
 from beam_tfrec.building.spec import BuildSpec
 from beam_tfrec.building.write import row_files
 from beam_tfrec.options import Options
@@ -28,6 +34,8 @@ _WORKERS_OF_A_CLUSTER = 1000
 _SHORTEST_LOCAL_TASK_SECONDS, _SHORTEST_CLUSTER_TASK_SECONDS = 0.25, 2
 # A shard that would make fewer than this many of the shortest tasks is not worth dividing.
 _FEWEST_TASKS_OF_A_SHARD = 4
+# A sampled record is staged, and not made again, if it takes this share of the shortest task.
+_WORTH_A_FILE = 1 / 16
 
 
 def mark_new(records: list[PlannedRecord], options: Options, stats: KeyRangeStats) -> None:
@@ -58,14 +66,10 @@ def records_in_a_task(
     timed = [stats.measured[record.row.key] for record in sample_for_timing(stats)]
     if not timed:
         return 0
-    # The first record that a worker makes also pays for loading libraries, so the mean is too high.
     seconds = statistics.median(found.seconds for found in timed)
-    is_costly = seconds >= _COSTLY * seconds_to_write(1, max(found.length for found in timed))
-    workers = spec.local_workers or _WORKERS_OF_A_CLUSTER
-    shortest = (
-        _SHORTEST_LOCAL_TASK_SECONDS if spec.local_workers else _SHORTEST_CLUSTER_TASK_SECONDS
-    )
-    share_of_a_worker = stats.new_records.total() / workers
+    is_costly = _is_costly(seconds, max(found.length for found in timed))
+    workers, shortest = spec.local_workers or _WORKERS_OF_A_CLUSTER, _shortest_task(spec)
+    share_of_a_worker = records_to_make(stats) / workers
     # At worst, all the new records of a shard group lie in as few shards as can hold them.
     in_one_shard = max(
         min(new, records_in_a_shard[group]) for group, new in stats.new_records.items()
@@ -74,4 +78,26 @@ def records_in_a_task(
     has_long_shard = in_one_shard * seconds >= _FEWEST_TASKS_OF_A_SHARD * shortest
     if not (is_costly and has_few_shards and has_long_shard):
         return 0
-    return max(1, round(shortest / seconds), math.floor(share_of_a_worker / TASKS_FOR_A_WORKER))
+    return max(1, round(shortest / seconds), math.ceil(share_of_a_worker / TASKS_FOR_A_WORKER))
+
+
+def made_samples(stats: KeyRangeStats) -> dict[str, MadeRecord]:
+    return {key: found.made for key, found in stats.measured.items() if found.made}
+
+
+def records_to_make(stats: KeyRangeStats) -> int:
+    return stats.new_records.total() - len(made_samples(stats))
+
+
+def is_worth_staging(spec: BuildSpec, found: Measurement) -> bool:
+    """Whether a sampled record would take longer to make again than to keep in a file."""
+    is_slow = found.seconds >= _WORTH_A_FILE * _shortest_task(spec)
+    return is_slow and _is_costly(found.seconds, found.length)
+
+
+def _is_costly(seconds: float, length: int) -> bool:
+    return seconds >= _COSTLY * seconds_to_write(1, length)
+
+
+def _shortest_task(spec: BuildSpec) -> float:
+    return _SHORTEST_LOCAL_TASK_SECONDS if spec.local_workers else _SHORTEST_CLUSTER_TASK_SECONDS

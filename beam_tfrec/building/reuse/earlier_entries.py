@@ -91,13 +91,13 @@ def _as_far_as_it_holds(entry: Entry, files: ShardFiles, options: Options) -> En
         # It may have failed for a passing reason, such as a GPU's memory.
         or (entry.reject and entry.reject.reason == TRANSFORM)
     ):
-        return entry._replace(source_hash=_MATCHES_NOTHING, files_hash=0)
+        return replace(entry, source_hash=_MATCHES_NOTHING, files_hash=0)
     # What a stopped --full build left is good for files with the same bytes, whatever their stamps.
-    return entry._replace(source_hash=_MATCHES_NOTHING) if options.running.full else entry
+    return replace(entry, source_hash=_MATCHES_NOTHING) if options.running.full else entry
 
 
 def never_reused(previous: PreviousEntry) -> PreviousEntry:
-    entry = previous.entry._replace(source_hash=_MATCHES_NOTHING, files_hash=0)
+    entry = replace(previous.entry, source_hash=_MATCHES_NOTHING, files_hash=0)
     return replace(previous, entry=entry)
 
 

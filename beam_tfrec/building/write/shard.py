@@ -3,6 +3,8 @@
 from dataclasses import replace
 from typing import NamedTuple
 
+from msgspec import structs
+
 from beam_tfrec import events, sources, storage
 from beam_tfrec.building.reuse.shard_files import ShardFiles, load_receipt
 from beam_tfrec.building.write import shard_reuse
@@ -102,7 +104,7 @@ def _foreseen(outcome: ShardRow) -> Entry:
         entry = record.previous[outcome.matches[0]].entry
     else:
         entry = entry_without_record(record, outcome.rejection or _missing_file(record.row.inputs))
-    return entry._replace(tags_hash=outcome.tags_hash, label=outcome.label)
+    return structs.replace(entry, tags_hash=outcome.tags_hash, label=outcome.label)
 
 
 def _missing_file(inputs: Inputs) -> Rejection | None:
