@@ -36,8 +36,10 @@ def workers(bench: Bench) -> None:
     def build(name: str, rows: int, *flags: str) -> None:
         calls.write_text("")
         flags += (f"--transform={module}:f", "--code-version=1", f"--workers={_WORKERS}")
+        # This may install the package, which must not count as the build's CPU time.
+        command = bench.ours(_by_day(bench, rows), *flags).command
         cpu_before = sum(os.times()[2:4])
-        run = measure(bench.ours(_by_day(bench, rows), *flags).command)
+        run = measure(command)
         cpu = sum(os.times()[2:4]) - cpu_before
         check_output(max(bench.out.glob("v*")), rows)
         if name:
