@@ -3,7 +3,6 @@
 These are Structs because millions of them are made and pickled, at half the cost of a dataclass.
 """
 
-import copyreg
 from collections.abc import Iterable, Mapping
 from itertools import compress
 from typing import Any, cast
@@ -212,10 +211,6 @@ class Row(Struct, gc=False):
         origin = self.origin
         return f"{origin.manifest}:{origin.line}" if origin.line else self.path or self.key
 
-
-# Every row is pickled for two shuffles. pickle is a third quicker with types that are registered.
-for _kind in (Row, Inputs, Origin, Ref):
-    copyreg.pickle(_kind, _kind.__reduce__)
 
 SOURCE_FEATURES = ("source_key", "tile/y", "tile/x", "clip/start/timestamp", "clip/end/timestamp")
 """All that a `CutFrom` may have. Times are in microseconds."""

@@ -1,8 +1,6 @@
 """How rows travel: in key ranges, which divide their final order, so sorting each sorts all."""
 
-import bisect
 import heapq
-import itertools
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -23,7 +21,6 @@ from beam_tfrec.model.problems import SKIPPED
 ROWS_IN_A_KEY_RANGE = 16_000
 SPOT_CHECKS = 32
 _MOST_KEY_RANGES = 1 << 16
-_RANGES_OF_A_SMALL_JOB = 8
 _SAMPLED_RECORDS = 16
 _SAMPLED_IN_A_PARTITION = 2
 _TIMED_RECORDS = 3
@@ -204,16 +201,8 @@ def _sample(records: list[PlannedRecord]) -> list[PlannedRecord]:
 
 
 def blocks_by_hash(rows: list[Row], seed: int, are_skipped: bool = False) -> list[HashedRows]:
-    """Puts rows into blocks in order of their hashes, since the key ranges are not yet known.
-
-    A block that spans two ranges must be packed again, so none spans the ranges of a small job.
-    """
+    """Puts rows into blocks in order of their hashes, since the key ranges are not yet known."""
     hashes = [order_hash(row.group or row.key, seed) for row in rows]
-    in_order = sorted(range(len(rows)), key=hashes.__getitem__)
-    ends = [
-        bisect.bisect(in_order, number, key=lambda at: range_of(hashes[at], _RANGES_OF_A_SMALL_JOB))
-        for number in range(_RANGES_OF_A_SMALL_JOB)
-    ]
     return [
         HashedRows(
             hashes[indexes[0]],
@@ -221,8 +210,7 @@ def blocks_by_hash(rows: list[Row], seed: int, are_skipped: bool = False) -> lis
             RowBlock([rows[index] for index in indexes]),
             are_skipped,
         )
-        for start, end in itertools.pairwise([0, *ends])
-        for indexes in in_slices(in_order[start:end])
+        for indexes in in_slices(sorted(range(len(rows)), key=hashes.__getitem__))
     ]
 
 
@@ -263,8 +251,7 @@ def scatter_by_key(
 
 
 def count_ranges(rows: int) -> int:
-    at_least = min(_RANGES_OF_A_SMALL_JOB, rows // 1000 + 1)
-    return min(_MOST_KEY_RANGES, max(rows // ROWS_IN_A_KEY_RANGE, at_least))
+    return min(_MOST_KEY_RANGES, max(rows // ROWS_IN_A_KEY_RANGE, min(8, rows // 1000 + 1)))
 
 
 def needs_reordering(spec: BuildSpec) -> bool:
