@@ -44,7 +44,7 @@ def draw_photo(seed: int, size: tuple[int, int] | None = None, quality: int = 96
     return buffer.getvalue()
 
 
-def _draw_tiny(seed: int, side: int = 32) -> bytes:
+def _draw_png(seed: int, side: int = 32) -> bytes:
     _crop(random.Random(seed), (side, side)).save(buffer := io.BytesIO(), "PNG")
     return buffer.getvalue()
 
@@ -78,14 +78,19 @@ class Inputs:
 
     def tiny(self, count: int) -> Path:
         if count == 10_000:
-            return self._drawn("tiny-10000", _draw_tiny, count, ".png")
+            return self._drawn("tiny-10000", _draw_png, count, ".png")
         if count <= 100_000:
             return self._copies(f"tiny-{count}", files_of(self.tiny(10_000)), count)
         return self.keyed(self.tiny(100_000), count)
 
+    def pngs(self, count: int) -> Path:
+        """Photos of 224 x 224, stored without loss."""
+        drawn = self._drawn("pngs", partial(_draw_png, side=224), 500, ".png")
+        return self._copies(f"pngs-{count}", files_of(drawn), count)
+
     def specks(self) -> Path:
         """So small that ten million records of them fit any disk."""
-        return self._drawn("specks", partial(_draw_tiny, side=8), 1_000, ".png")
+        return self._drawn("specks", partial(_draw_png, side=8), 1_000, ".png")
 
     def keyed(self, manifest: Path, count: int) -> Path:
         """Any number of rows with keys of their own, over a manifest's files."""

@@ -13,10 +13,14 @@ _LEAST_GAIN = 1.05
 
 
 def build_short_cuts(bench: Bench) -> None:
-    """100,000 tiny PNGs and 5,000 photos to raw, without each short cut of a build"""
-    for_rows = ["msgspec tables", "cached features", "cut records", "inflating ahead"]
+    """Tiny PNGs, larger PNGs and JPEG photos to raw, without each short cut of a build"""
+    for_rows = ["msgspec tables", "cached features", "cut records"]
     for_bytes = ["malloc settings", "write-behind", "early read-back"]
-    inputs = {bench.inputs.tiny(100_000): for_rows, bench.inputs.photos(5_000): for_bytes}
+    inputs = {
+        bench.inputs.tiny(100_000): for_rows,
+        bench.inputs.pngs(10_000): ["inflating ahead"],
+        bench.inputs.photos(5_000): for_bytes,
+    }
     python = python_of("ours", bench.folder)
     for manifest, short_cuts in inputs.items():
         arguments = bench.ours(manifest).command[1:]

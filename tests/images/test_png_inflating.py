@@ -55,7 +55,7 @@ def filtered_rows(rng, height=40, width=50):
 @pytest.mark.parametrize(
     "image",
     [
-        pytest.param(smooth(32, 32), id="one block"),
+        pytest.param(smooth(48, 48), id="one block"),
         pytest.param(smooth(300, 400), id="several blocks"),
         pytest.param(noise(1, 255, 256, 1), id="exactly one full block"),
         pytest.param(noise(2, 200, 300, 4), id="several chunks"),
@@ -118,8 +118,12 @@ def test_damage_gives_the_same():
 def test_a_file_that_only_libdeflate_reads_is_never_stored_as_it_is(tmp_path, out):
     # A black image, whose runs have a length code that the standard does not define.
     codes = bytes.fromhex("63180363600c8c81313006c6c018180363600c8c0100")
-    stream = b"\x78\x01" + codes + zlib.adler32(bytes(19 * (1 + 3 * 54))).to_bytes(4)
-    put(tmp_path / "odd.png", png_of(stream, 19, 54)), put(tmp_path / "sound.png", smooth(19, 54))
+    half = bytes(19 * (1 + 3 * 54))
+    packer = zlib.compressobj()
+    start = packer.compress(half) + packer.flush(zlib.Z_SYNC_FLUSH)
+    odd = png_of(start + codes + zlib.adler32(half + half).to_bytes(4), 38, 54)
+    assert outcome(odd) == "refused" != outcome(uncompressed(odd, png_header(odd)))
+    put(tmp_path / "odd.png", odd), put(tmp_path / "sound.png", smooth(38, 54))
     manifest = write_csv(tmp_path / "m.csv", [{"path": "odd.png"}, {"path": "sound.png"}])
     report = build(manifest, out, image_encoding="original", max_rejects=1)
     assert [line["key"] for line in rejects(report)] == ["odd.png"]

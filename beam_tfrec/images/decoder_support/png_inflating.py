@@ -12,7 +12,7 @@ from isal.isal_zlib import adler32, crc32
 from beam_tfrec.images.picture import Header
 
 # A smaller image gains no time, and a larger one would cost too much memory for its copies.
-_FEWEST_BYTES, _MOST_BYTES = 2 << 10, 16 << 20
+_FEWEST_BYTES, _MOST_BYTES = 4 << 10, 16 << 20
 _SIGNATURE_BYTES = 8
 _CHUNK_START = struct.Struct(">I4s")
 _CRC_OF_NAME = crc32(b"IDAT")
