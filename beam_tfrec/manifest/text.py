@@ -143,8 +143,8 @@ def whole_text(path: str, options: Options) -> str:
 
 def without_gaps(line: int, text: str) -> Iterator[tuple[int, str]]:
     """A block in pieces that leave out its long runs of blank lines, which cost as rows do."""
-    has_gaps = "\n\n" in text or ("\r" in text and ("\n\r" in text or "\r\r" in text))
-    pieces = _GAP.split(text) if has_gaps or text.isspace() else [text]
+    has_gaps = "\n\n" in text or "\n\r" in text or "\r\r" in text or text.isspace()
+    pieces = _GAP.split(text) if has_gaps else [text]
     for piece in pieces:
         if piece and not piece.isspace():
             yield line, piece

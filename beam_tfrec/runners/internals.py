@@ -185,9 +185,6 @@ class Harness:
     def __init__(self, read_state: ReadState, users_options: dict[str, object] | None) -> None:
         if users_options is None:
             statesampler.StateSampler = _NoSampler
-            # Beam's own workers cache no side inputs either. Weighing one for the cache takes
-            # longer than reading it again.
-            worker_handlers.STATE_CACHE_SIZE_MB = 0
         else:
             # As Beam's own workers do. A model handler opens its weights through these.
             FileSystems.set_options(PipelineOptions.from_dictionary(users_options))
@@ -203,8 +200,5 @@ class Harness:
             self._descriptors[stage] = api.ProcessBundleDescriptor.FromString(bundle.descriptor)
         _feed(self._handler.data_conn, request.instruction_id, bundle.inputs)
         bundle.inputs.clear()
-        response = self._handler.push(request).get()
-        # Nothing shows the metrics of a local job.
-        response.process_bundle.ClearField("monitoring_infos")
-        outputs = _drain(self._handler.data_conn, request.instruction_id)
-        return Result(response.SerializeToString(), outputs)
+        response = self._handler.push(request).get().SerializeToString()
+        return Result(response, _drain(self._handler.data_conn, request.instruction_id))

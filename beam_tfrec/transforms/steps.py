@@ -49,10 +49,6 @@ class StorageDoFn(beam.DoFn):
         # Beam inspects each of these for timers, many times over: a third of a small build's time.
         return []
 
-    def default_type_hints(self) -> None:
-        # Beam would inspect `process` several times, to find only that it takes and gives Any.
-        return None
-
     def setup(self) -> None:
         storage.configure(self._settings)
 
@@ -169,8 +165,7 @@ class Steps:
         self.settings = storage_settings(pipeline.options)
         self._area = area
         self._on_failure = on_failure
-        self._is_local = runner_kind(pipeline.options) == "local"
-        if not self._is_local:
+        if runner_kind(pipeline.options) != "local":
             wheel.ship(pipeline.options, pinned_versions())
 
     def __call__(self, function: Step, *arguments: object) -> beam.ParDo:
@@ -211,12 +206,12 @@ class Steps:
     ) -> Merged:
         """Joins values by their `merge` method: within each bundle, then in the step that asks.
 
-        `is_large` is for values that list every class. On a cluster, which may have any number of
-        bundles, it adds a shuffle between the two, so that the side input stays FAN_IN values.
+        `is_large` adds a shuffle between the two, so that the side input stays FAN_IN values
+        however many bundles there are. It is for values that list every class.
         """
         label = label or f"Merge{kind.__name__}"
         accumulators |= label >> beam.ParDo(_MergeBundle(self.settings, kind))
-        if is_large and not self._is_local:
+        if is_large:
             groups = (
                 accumulators | f"{label}Deal" >> self(_deal) | f"{label}Group" >> beam.GroupByKey()
             )

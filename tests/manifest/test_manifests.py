@@ -253,13 +253,6 @@ def test_a_block_of_short_lines_is_shared_out(tmp_path, monkeypatch, newline):
     ]
 
 
-@pytest.mark.parametrize(("count", "chunks"), [(3000, [3000]), (5000, [2500, 2500])])
-def test_a_table_of_a_few_thousand_rows_is_parsed_by_two_workers(tmp_path, count, chunks):
-    lines = ["path,label", *(f"{i}.jpg,{i}" for i in range(count))]
-    found = batches(put(tmp_path / "m", "\n".join(lines)))
-    assert [len(batch.rows) for batch in found if batch.rows] == chunks
-
-
 def test_a_late_accent_decides_the_encoding(read, monkeypatch):
     monkeypatch.setattr(text, "BLOCK_BYTES", 64)
     assert read(("path,label\n" + "a.jpg,x\n" * 99 + "b.jpg,café\n").encode("cp1252"))[-1] == (

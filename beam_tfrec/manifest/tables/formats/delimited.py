@@ -31,7 +31,6 @@ _FORMS = {
 }
 # Further down there are chunks enough for every worker, and large ones shuffle more cheaply.
 _LINES_TO_SHARE_OUT = 200_000
-_LINES_FOR_TWO_WORKERS = 4_000
 _SEP_LINE = re.compile(r'"?sep=(.)"?[,;\t]*(?:\r\n|\r|\n)', re.IGNORECASE)
 _CAFFE_LINE = re.compile(rf'"?(.*\.(?:{MEDIA_EXTENSIONS}))"?\s+(.*)|(.*\S)\s+(-?[\d.]+)', re.I)
 _OPENING_QUOTE = re.compile(r'(?<![^\t\r\n]) *"')
@@ -91,8 +90,7 @@ def scan(opened: OpenManifest) -> Iterator[Chunk]:
 
 def _in_even_runs(line: int, text: str) -> Iterator[tuple[int, str]]:
     """Cuts a block of many short lines into chunks, which is safe only if it has no quote."""
-    count = count_lines(text)
-    runs = max(-(-count // CHUNK_ROWS), 2 if count >= _LINES_FOR_TWO_WORKERS else 1)
+    runs = -(-count_lines(text) // CHUNK_ROWS)
     if runs < 2 or line > _LINES_TO_SHARE_OUT or '"' in text:
         yield line, text
         return
