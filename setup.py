@@ -5,7 +5,7 @@ from setuptools import find_packages, setup
 setup(
     name="beam_tfrec",
     # The only place for this number: the code reads it from the installed metadata.
-    version="2.0.0",
+    version="2.0.1",
     description="Turn manifests of images and labels into validated, sharded TFRecords.",
     long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
