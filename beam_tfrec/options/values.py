@@ -62,6 +62,10 @@ class ImageColumn(NamedTuple):
     column: str
     kind: str
 
+    @property
+    def is_template(self) -> bool:
+        return "{" in self.column
+
 
 def text(value: object) -> str:
     if not isinstance(value, str | int) or value == "":

@@ -5,25 +5,21 @@ It is read as a table with a row for each image, so that options and joins can n
 
 import dataclasses
 import functools
-import glob
 import itertools
 import pickle
-import re
-import shlex
 from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from isal import isal_zlib
 
-from beam_tfrec.errors import Advice, quoted
+from beam_tfrec.errors import quoted
 from beam_tfrec.manifest import names
 from beam_tfrec.manifest.cells import Cell, folded, normal
 from beam_tfrec.manifest.chunks import Batch, Chunk, Manifest, ManifestNotes
-from beam_tfrec.manifest.folders import class_lists
+from beam_tfrec.manifest.folders import class_lists, image_doubts
 from beam_tfrec.manifest.folders.classes import ClassTree
-from beam_tfrec.manifest.folders.companions import detection, pair_advice
-from beam_tfrec.manifest.folders.companions.masks import Masks, glob_of, masks_of
+from beam_tfrec.manifest.folders.companions.masks import Masks, masks_of
 from beam_tfrec.manifest.folders.companions.pairs import Companion
 from beam_tfrec.manifest.folders.evidence import FileClassifier
 from beam_tfrec.manifest.folders.layout_match import (
@@ -51,10 +47,6 @@ from beam_tfrec.storage import paths
 _OWN_COLUMNS = ["path", "label", "split", "name", "stem", "folder"]
 _WRITTEN_SPLIT = "split as written"
 _IMAGES_IN_A_CHUNK = 2_500
-_WORD_AND_NUMBER = re.compile(r"([A-Za-z][A-Za-z_ -]*?)[._ -]+\(?\d+\)?\.\w+")
-_OF_A_CAMERA = re.compile(
-    r"(?i)img|image|dsc\w?|pxl|photo|pic|frame|scan|screenshot|train|test|val"
-)
 
 _Listed = tuple[str | None, ...]
 """An image's path, label, split and folder, then its mask or the columns of --layout."""
@@ -162,7 +154,7 @@ def _by_layout(listing: FolderListing, layout: LayoutPattern) -> _Table:
 def _named_folders(listing: FolderListing) -> list[str]:
     """The folders that --image-columns names, unless it names the columns of a joined table."""
     options = listing.options
-    wanted = [image.column for image in options.kinds.image_columns if "{" not in image.column]
+    wanted = [image.column for image in options.kinds.image_columns if not image.is_template]
     joined = {folded(name) for table in listing.manifest.joined for name in table.names}
     are_folders = all(
         folded(name) not in joined and name in listing.index.folder_names for name in wanted
@@ -263,7 +255,7 @@ def _by_classes(listing: FolderListing) -> tuple[_Table, list[Ambiguity]]:
     is_given = options.tables.join or options.tables.label_pattern or options.columns.label_column
     ambiguities = tree.split_ambiguities + ([] if is_given else tree.label_ambiguities)
     if not options.tables.mask_template:
-        ambiguities = [*_on_companions(listing, tree), *masks.ambiguities, *ambiguities]
+        ambiguities = [*image_doubts.on_companions(listing, tree), *masks.ambiguities, *ambiguities]
     has_splits = keeps_splits and any(
         folder.split or folder.has_splits_in_names for folder in listing.folders()
     )
@@ -273,7 +265,9 @@ def _by_classes(listing: FolderListing) -> tuple[_Table, list[Ambiguity]]:
     def notes(_: ImageUsage) -> ManifestNotes:
         if is_given:
             return ManifestNotes()
-        return _on_loose_images(listing, tree) if tree.is_labelled else _on_labels_in_names(listing)
+        if tree.is_labelled:
+            return image_doubts.on_loose_images(listing, tree)
+        return image_doubts.on_labels_in_names(listing)
 
     return _Table(form, rows, (), has_splits, tree.is_labelled, notes=notes), ambiguities
 
@@ -329,97 +323,12 @@ def _with_masks(
             found.findings.append(Finding("unused_data", message, len(lacking), examples))
         return found
 
-    ambiguities = [*_on_companions(listing, tree), *masks.ambiguities, *tree.split_ambiguities]
+    ambiguities = [
+        *image_doubts.on_companions(listing, tree),
+        *masks.ambiguities,
+        *tree.split_ambiguities,
+    ]
     return _Table("images and their masks", rows, ("mask",), True, False, True, notes), ambiguities
-
-
-def _on_companions(listing: FolderListing, tree: ClassTree) -> Iterator[Ambiguity]:
-    """Yields an ambiguity for each set of companions that are not plainly masks.
-
-    Within a class, a copy beside each photo is only one more photo of the class.
-    """
-    relations = masks_of(listing).relations
-    if _has_templates(listing.options) and listing.options.kinds.image_columns:
-        return
-    for relation in relations:
-        photo, companion, example, kind = relation
-        is_beside = photo.folders == companion.folders
-        if kind == detection.MASKS or (kind == detection.SCENES and is_beside and tree.is_labelled):
-            continue
-        ours, theirs = map(listing.relative, example)
-        why = (
-            f"{theirs} seems to belong to {ours}, and other files are paired in the same way. "
-            f"They seem to be {kind}."
-        )
-        if kind == detection.PERHAPS_MASKS:
-            advice = [Advice("If they are masks", ["--mask-column", companion.name])]
-        else:
-            labels = tree.plain_labels() if is_beside else {}
-            advice = list(pair_advice.for_relations(listing, relations, labels))
-            advice = [*_with_classes(listing, tree, example, advice), *advice]
-            if not advice:
-                why += " To store both, list the pairs in a table, and give --path-column A,B."
-        globs = sorted({glob_of(other.companion) for other in relations if other.kind == kind})
-        for image in pair_advice.namesakes_beside(listing, relation):
-            if kind == detection.OTHER_VALUES and image.path not in masks_of(listing).files:
-                globs.append(glob.escape(image.folder.name))
-        advice.append(Advice(f"To ignore the files like {theirs}", ignores=globs))
-        if kind == detection.SCENES and photo.text.strip():
-            advice.append(Advice(f"To ignore the files like {ours}", ignores=[glob_of(photo)]))
-        if not is_beside and (folder := listing.folder_at(paths.parent(example[1]))):
-            pattern = tree.as_a_class(folder, companion.folders[:1])
-            why += f" If the folders are classes, give --layout {shlex.quote(pattern)}."
-        yield Ambiguity(why, advice, is_of_labels=False)
-
-
-def _with_classes(
-    listing: FolderListing, tree: ClassTree, pair: tuple[str, str], advice: list[Advice]
-) -> Iterator[Advice]:
-    """Adds a --layout to the advice for pairs inside a class: mug/rgb/1.jpg and mug/depth/1.png."""
-    ours, theirs = (listing.folder_at(paths.parent(path)) for path in pair)
-    label = tree.labels.get(ours) if ours else None
-    if not (ours and theirs and label in ours.parts and label == tree.labels.get(theirs)):
-        return
-    if label and tree.is_labelled and not tree.has_numbers:
-        layout = ["--layout", tree.as_a_class(ours, (label,))]
-        for storing in advice:
-            if "--layout" not in storing.flags:
-                yield storing.followed_by(Advice(f"If {quoted(label)} is a class", layout))
-
-
-def _on_loose_images(listing: FolderListing, tree: ClassTree) -> ManifestNotes:
-    """Reports the images beside the folders of classes, where a plot or a cover would lie."""
-    bare = [folder for folder, label in tree.places if label is None]
-    loose = [folder for folder in bare if any(inner in tree.labels for inner in folder.folders)]
-    if not loose:
-        return ManifestNotes()
-    example = listing.relative(loose[0].file(next(iter(loose[0].images))))
-    message = (
-        f"{listing.root.path}: some images are outside the class folders, and are stored with no "
-        f"label, such as {example}. If they are not samples, ignore them with --ignore-files."
-    )
-    count = sum(len(folder.images) for folder in loose)
-    return ManifestNotes(findings=[Finding("suspect_labels", message, count, [example])])
-
-
-def _on_labels_in_names(listing: FolderListing) -> ManifestNotes:
-    """Reports names that may hold labels, such as cat.1.jpg and dog.1.jpg.
-
-    Holiday photos are named so too, so this is only a finding.
-    """
-    for folder in itertools.islice(listing.folders(), 20):
-        sample = folder.images.spread(200)
-        found = filter(None, map(_WORD_AND_NUMBER.fullmatch, sample))
-        words = Counter(match[1] for match in found if not _OF_A_CAMERA.fullmatch(match[1]))
-        if len(words) > 1 and words.total() >= max(0.9 * len(sample), 2 * len(words)):
-            message = (
-                f"{listing.root.path}: names such as {quoted(sample[0])} may hold labels. To "
-                "store them, give --label-pattern '([^/]+?)[._ -]+\\(?\\d+\\)?\\.\\w+$'. If the "
-                "images have no labels, give --label-column none."
-            )
-            examples = sorted(words)[:FINDING_EXAMPLES]
-            return ManifestNotes(findings=[Finding("unused_data", message, len(words), examples)])
-    return ManifestNotes()
 
 
 def _chunks(listing: FolderListing, table: _Table, usage: ImageUsage) -> Iterator[Chunk]:
@@ -474,7 +383,7 @@ def _choose_columns(
 
 
 def _has_templates(options: Options) -> bool:
-    of_images = any("{" in image.column for image in options.kinds.image_columns)
+    of_images = any(image.is_template for image in options.kinds.image_columns)
     return bool(options.tables.mask_template) or of_images
 
 
